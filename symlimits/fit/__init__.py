@@ -1,0 +1,1 @@
+"""Running a derivation on data."""

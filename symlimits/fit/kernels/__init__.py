@@ -1,0 +1,1 @@
+"""Array algorithms that know no model."""
