@@ -1,0 +1,121 @@
+"""Check a density's mass, and any formula for its entropy, by quadrature."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symlimits.errors import SymlimitsError
+from symlimits.expressions.budget import within_budget
+from symlimits.families.analysis.density import Density
+from symlimits.families.analysis.measure import (
+    in_floats,
+    in_mpmath,
+    measure,
+    measure_precisely,
+    rays,
+)
+
+_TOLERANCE = 1e-8
+_VALUES = {
+    "real": (0.7, -1.3, 2.1, -0.4, 0.15, 3.7, -2.9, 1.6, -5.5, 6.5, -0.8, 0.35),
+    "positive": (1.7, 0.6, 3.2, 0.85, 2.4, 7.5, 1.15, 0.3, 4.6, 13.0, 0.45, 31.0),
+    "unit": (0.3, 0.65, 0.15, 0.85, 0.45, 0.05, 0.55, 0.95, 0.25, 0.75, 0.4, 0.6),
+}
+_ROUNDS = 3
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Parameter values, one row each, at which the mass is 1, and the entropies there."""
+
+    points: np.ndarray
+    entropies: np.ndarray
+
+
+def trial_points(density: Density) -> np.ndarray:
+    """Fixed parameter values for which the support is not empty."""
+    rng = np.random.default_rng(0)
+    columns = [
+        np.concatenate([rng.permutation(_VALUES[domain]) for _ in range(_ROUNDS)])
+        for domain in density.domains
+    ]
+    if not columns:
+        return np.empty((1, 0))
+    columns[0][:12] = _VALUES[density.domains[0]]
+    points = np.array(list(dict.fromkeys(zip(*columns, strict=True))))
+    with np.errstate(all="ignore"):
+        width = in_floats(density.support.high - density.support.low, density.params)(*points.T)
+    return points[
+        np.broadcast_to(width >= 0 if density.support.discrete else width > 0, len(points))
+    ]
+
+
+def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Evidence:
+    """Refuse a density whose mass is not 1. `others` are the values of parameters it has shed."""
+    points = trial_points(density)
+    if not len(points):
+        raise SymlimitsError("The support is empty: its lower end is never below its upper end.")
+    _check_real(density, points, others)
+    found = measure(density, points)
+    sure = (abs(found.mass - 1) < _TOLERANCE) & (found.error < _TOLERANCE)
+    entropies = np.array(found.entropy)
+    # Floats may be what failed, so only mpmath refuses. It is slow: the clearest failures go first.
+    doubtful = sorted(np.flatnonzero(~sure), key=lambda row: not found.error[row] < _TOLERANCE)
+    for row in doubtful[:2]:
+        again = within_budget(partial(measure_precisely, density, points[row], 11), 3_000_000)
+        at = _at(density, points[row], others)
+        if again is None or not again.error < _TOLERANCE * max(1, again.mass):
+            raise SymlimitsError(
+                f"The density's mass could not be computed{at}: it is infinite, or the tails are "
+                "too heavy, or the density is too rough. Check `support` and `domains`."
+            )
+        if not abs(again.mass - 1) < _TOLERANCE:
+            raise SymlimitsError(
+                f"The density's mass is {mpmath.nstr(again.mass, 9)}, not 1{at and ','}{at}. "
+                "Check its normalising constant, `support` and `domains`."
+            )
+        sure[row], entropies[row] = True, float(again.entropy)
+    return Evidence(points[sure], entropies[sure])
+
+
+def _check_real(density: Density, points: np.ndarray, others: Mapping[sp.Symbol, sp.Expr]) -> None:
+    """Quadrature skips values that are not numbers, so a negative density must be caught here."""
+    log_p = in_floats(density.log_p, [density.x, *density.params])
+    precise = in_mpmath(density.log_p, [density.x, *density.params])
+    for point in points[:12]:
+        places = []
+        for ray in rays(density):
+            start, length = (in_floats(e, density.params)(*point) for e in (ray.start, ray.length))
+            steps = np.arange(12.0) if density.support.discrete else np.geomspace(0.011, 97, 24)
+            steps = np.append(steps, [] if density.support.discrete else length * 0.9)
+            places += list(start + ray.direction * steps[np.isfinite(steps) & (steps <= length)])
+        with np.errstate(all="ignore"):
+            broken = np.broadcast_to(np.isnan(log_p(np.array(places), *point)), len(places))
+            for x in np.array(places)[broken][:3]:
+                if mpmath.isnan(precise(*map(mpmath.mpf, (x, *point)))):
+                    at = _at(density, point, {density.x: sp.Float(x), **others})
+                    raise SymlimitsError(
+                        f"The log density is not a real number{at}. Check `support` and `domains`."
+                    )
+
+
+def disagreement(entropy: sp.Expr, density: Density, evidence: Evidence) -> str | None:
+    """Where a formula differs from the entropy by quadrature, in words; None if nowhere."""
+    formula = in_mpmath(entropy, density.params)
+    for point, expected in zip(evidence.points, evidence.entropies, strict=True):
+        with mpmath.workdps(30), np.errstate(all="ignore"):
+            value = formula(*map(mpmath.mpf, point))
+        if not abs(value - expected) < 10 * _TOLERANCE * max(1, abs(expected)):
+            at = _at(density, point, {})
+            return f"it is {mpmath.nstr(value, 9)}{at}, where quadrature gives {expected:.9g}"
+    return None
+
+
+def _at(density: Density, point: np.ndarray, others: Mapping[sp.Symbol, sp.Expr]) -> str:
+    values = {**others, **dict(zip(density.params, point, strict=True))}
+    listed = ", ".join(f"{symbol.name} = {float(value):.6g}" for symbol, value in values.items())
+    return f" at {listed}" if listed else ""

@@ -1,0 +1,142 @@
+"""Evaluate a log density far into its tails, in floats or in mpmath.
+
+Quadrature visits x = e^700. There `lambdify` overflows in log(1 + e^x), and mpmath never finishes
+exp(-exp(exp(x))), so this walks the expression with its own rules for logs and powers.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache, reduce
+from typing import Any
+
+import mpmath
+import numpy as np
+import sympy as sp
+
+from symlimits.errors import SymlimitsError
+
+Table = dict[str, Callable[..., Any]]
+_Node = Callable[[Sequence[Any]], Any]
+
+_ELEMENTARY = ("sin", "cos", "tan", "asin", "acos", "atan", "tanh", "asinh", "acosh", "atanh")
+_SPECIAL = ("erf", "erfc", "gamma", "beta", "zeta")
+_SHARED: Table = {
+    "Add": lambda *terms: reduce(operator.add, terms),
+    "Mul": lambda *factors: reduce(operator.mul, factors),
+    "And": lambda *tests: reduce(operator.and_, tests),
+    "Or": lambda *tests: reduce(operator.or_, tests),
+    "Abs": abs,
+    "Equality": operator.eq,
+    "Unequality": operator.ne,
+    "LessThan": operator.le,
+    "StrictLessThan": operator.lt,
+    "GreaterThan": operator.ge,
+    "StrictGreaterThan": operator.gt,
+}
+
+
+@cache
+def floats() -> Table:
+    """Functions of arrays."""
+    from scipy import special
+
+    return {
+        **_SHARED,
+        **{
+            name: getattr(np, name) for name in (*_ELEMENTARY, "exp", "log", "sinh", "cosh", "sign")
+        },
+        **{name: getattr(special, name) for name in _SPECIAL},
+        "number": lambda number: np.float64(number),
+        "Pow": np.power,
+        "Not": np.logical_not,
+        "Max": lambda *values: reduce(np.maximum, values),
+        "Min": lambda *values: reduce(np.minimum, values),
+        "select": lambda values, tests: np.select(
+            [np.asarray(t, bool) for t in tests], values, np.nan
+        ),
+        "sech": lambda x: 1 / np.cosh(x),
+        "loggamma": special.gammaln,
+        "polygamma": special.polygamma,
+        "factorial": lambda x: special.gamma(x + 1),
+        "binomial": special.binom,
+        "besseli": special.iv,
+        "besselk": special.kv,
+        "log_besseli": lambda order, x: np.log(special.ive(order, x)) + np.abs(x),
+        "log_besselk": lambda order, x: np.log(special.kve(order, x)) - x,
+        "log_one_plus_exp": lambda x: np.logaddexp(0, x),
+    }
+
+
+@cache
+def multiprecision() -> Table:
+    """Functions of single mpmath numbers."""
+
+    def exp(x: Any) -> Any:
+        return mpmath.exp(x) if abs(x) < 1e30 else mpmath.exp(x * mpmath.inf)
+
+    def power(base: Any, exponent: Any) -> Any:
+        return base**exponent if abs(exponent) < 1e3 else exp(exponent * mpmath.log(base))
+
+    def select(values: list[Any], tests: list[bool]) -> Any:
+        return next((value for value, test in zip(values, tests, strict=True) if test), mpmath.nan)
+
+    names = (*_ELEMENTARY, *_SPECIAL, "log", "sign", "loggamma", "factorial", "binomial")
+    return {
+        **_SHARED,
+        **{name: getattr(mpmath, name) for name in (*names, "besseli", "besselk")},
+        "number": lambda number: mpmath.mpmathify(number.evalf(mpmath.mp.dps + 5)),
+        "exp": exp,
+        "polygamma": mpmath.psi,
+        "Pow": power,
+        "Not": operator.not_,
+        "Max": max,
+        "Min": min,
+        "select": select,
+        "sinh": lambda x: mpmath.sinh(x) if abs(x) < 1 else (exp(x) - exp(-x)) / 2,
+        "cosh": lambda x: (exp(x) + exp(-x)) / 2,
+        "sech": lambda x: 2 / (exp(x) + exp(-x)),
+        "log_besseli": lambda order, x: mpmath.log(mpmath.besseli(order, x)),
+        "log_besselk": lambda order, x: mpmath.log(mpmath.besselk(order, x)),
+        "log_one_plus_exp": lambda x: max(x, 0) + mpmath.log1p(exp(-abs(x))),
+    }
+
+
+def compiled(expr: sp.Expr, symbols: Sequence[sp.Symbol], table: Table) -> Callable[..., Any]:
+    """`expr` as a function of `symbols`."""
+
+    def build(part: sp.Basic) -> _Node:
+        if part in symbols:
+            position = list(symbols).index(part)
+            return lambda values: values[position]
+        if part.is_Number or part.is_NumberSymbol or part in (sp.true, sp.false):
+            constant = table["number"](part) if isinstance(part, sp.Expr) else bool(part)
+            return lambda values: constant
+        if isinstance(part, sp.Piecewise):
+            cases = [(build(value), build(test)) for value, test in part.args]
+            return lambda values: table["select"](
+                [value(values) for value, _ in cases], [test(values) for _, test in cases]
+            )
+        name, args = _operation(part)
+        if name not in table:
+            known = sorted(n for n in table if hasattr(sp, n) and n.islower())
+            raise SymlimitsError(
+                f"A log density cannot use {type(part).__name__}. It can use arithmetic, Abs, Max, "
+                f"Min, Piecewise and {', '.join(known)}."
+            )
+        function, nodes = table[name], [build(arg) for arg in args]
+        return lambda values: function(*[node(values) for node in nodes])
+
+    root = build(expr)
+    return lambda *values: root(values)
+
+
+def _operation(part: sp.Basic) -> tuple[str, tuple[sp.Basic, ...]]:
+    if isinstance(part, sp.log):
+        inner = part.args[0]
+        if isinstance(inner, sp.besseli | sp.besselk):
+            return f"log_{type(inner).__name__}", inner.args
+        if isinstance(inner - 1, sp.exp):
+            return "log_one_plus_exp", (inner - 1).args
+    # An undefined function may share its name with a known one.
+    undefined = isinstance(part, sp.core.function.AppliedUndef)
+    return "" if undefined else type(part).__name__, part.args
