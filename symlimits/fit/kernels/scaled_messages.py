@@ -1,0 +1,155 @@
+"""Forward-backward on scaled probabilities: the fast form.
+
+Every factor is scaled to peak at 1 and raised to a floor. In the chain so defined nothing that
+matters can underflow, so its posterior is exact. It differs from the true one by at most its own
+mass on paths through a raised factor, and the messages bound that mass.
+"""
+
+import numpy as np
+
+from symlimits.fit.kernels.discrete_chain import LOG_IMPOSSIBLE, DiscreteChain, DiscretePosterior
+from symlimits.fit.kernels.time_blocks import TimeBlocks, first_steps
+
+# Three factors at this floor still multiply to a normal number; subnormal ones are slow.
+_LOG_FLOOR = -230.0
+_NEGLIGIBLE_MASS = 1e-25
+
+
+def scaled_posterior(chain: DiscreteChain) -> tuple[DiscretePosterior, np.ndarray]:
+    """The posterior, and a mask of the sequences for which it is right to rounding."""
+    n_states = len(chain.log_emission)
+    cubic_cost = 6e-10 if chain.varies else 6e-11
+    blocks = chain.blocks(n_states**2 * (1e-9 + cubic_cost * n_states))
+    sweeps = _Sweeps(chain, blocks)
+    entering, leaving = sweeps.boundary_messages()
+    probs, scale = sweeps.forward(entering)
+    pairs, overlap = sweeps.backward(entering, leaving, probs, scale)
+
+    # Each step has K transitions into each of K states, and K emissions, that may be raised.
+    raised_mass = 2 * n_states**2 * np.exp(_LOG_FLOOR) / (scale * overlap)
+    # What may stem from the floors alone is dropped, so impossible states get exactly 0.
+    probs *= probs > np.minimum(raised_mass, _NEGLIGIBLE_MASS)
+    starts = first_steps(chain.lengths)
+    trusted = np.maximum.reduceat(blocks.unpack(raised_mass), starts) < _NEGLIGIBLE_MASS
+    log_evidence = np.add.reduceat(blocks.unpack(np.log(scale) + sweeps.log_peak), starts)
+    if chain.varies:
+        pairs = blocks.unpack(pairs.transpose(2, 0, 1), axis=0)
+    probs = blocks.unpack(probs, out=sweeps.emission)
+    return DiscretePosterior(log_evidence, probs, pairs), trusted
+
+
+class _Sweeps:
+    """The floored factors in packed order, and the recursions over all blocks at once."""
+
+    def __init__(self, chain: DiscreteChain, blocks: TimeBlocks) -> None:
+        self.blocks, self.varies = blocks, chain.varies
+        self.first = chain.log_first[blocks.sequence[blocks.opening]].T.copy()
+        self.step = chain.packed_log_step(blocks)
+        self.emission = blocks.pack(chain.log_emission)
+
+        self.log_peak = _exponentiate(self.emission)
+        move_peak = np.broadcast_to(_exponentiate(self.step), self.log_peak.shape).copy()
+        move_peak[blocks.opening] = _exponentiate(self.first)
+        self.log_peak += move_peak
+        self.unraised_step = self.step * (self.step > np.exp(_LOG_FLOOR) * (1 + 1e-9))
+        if not self.varies:
+            self.step = self.step[..., 0]
+
+    def boundary_messages(self) -> tuple[np.ndarray, np.ndarray]:
+        """The forward message before each block and the backward one at its last step."""
+        blocks, n_states = self.blocks, len(self.emission)
+        uniform = np.full((n_states, blocks.count), 1 / n_states)
+        if not blocks.is_cut:
+            return uniform, uniform.copy()
+        # An opening block's transfer has equal rows, so no message crosses between sequences.
+        transfers = self._transfers().transpose(2, 0, 1)[blocks.rank]
+        entering = _messages_before(transfers)
+        leaving = _messages_before(np.ascontiguousarray(transfers[::-1].mT))[::-1]
+        return entering[blocks.order].T.copy(), leaving[blocks.order].T.copy()
+
+    def forward(self, entering: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The filtered probabilities, and the factor that normalised each step."""
+        filtered, scale = np.empty_like(self.emission), np.empty(self.emission.shape[1])
+        message, ones = entering, np.ones(len(entering))
+        for now in self.blocks.slices:
+            message = self._predict(message[:, : now.stop - now.start], now)
+            message *= self.emission[:, now]
+            message *= 1 / np.dot(ones, message, out=scale[now])
+            filtered[:, now] = message
+        return filtered, scale
+
+    def backward(
+        self, entering: np.ndarray, leaving: np.ndarray, probs: np.ndarray, scale: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Smooth the filtered `probs` in place; return pairs, and the two messages' product."""
+        slices, ones = self.blocks.slices, np.ones(len(probs))
+        pairs, overlap = np.zeros_like(self.step), np.empty_like(scale)
+        entering = entering.copy()
+        entering[:, self.blocks.opening] = 0.0
+        for time in reversed(range(len(slices))):
+            now = slices[time]
+            running = now.stop - now.start
+            message = leaving[:, :running]
+            smoothed = probs[:, now] * message
+            inverse = 1 / np.dot(ones, smoothed, out=overlap[now])
+            np.multiply(smoothed, inverse, out=probs[:, now])
+
+            ahead = self.emission[:, now] * message
+            ahead *= inverse / scale[now]
+            before = (probs[:, slices[time - 1]] if time else entering)[:, :running]
+            if self.varies:
+                np.multiply(before[:, None], ahead, out=pairs[..., now])
+                earlier = np.einsum("ijb,jb->ib", self.step[..., now], ahead)
+            else:
+                pairs += before @ ahead.T
+                earlier = self.step @ ahead
+            np.multiply(earlier, 1 / (ones @ earlier), out=message)
+        pairs *= self.unraised_step.reshape(pairs.shape)
+        return pairs, overlap
+
+    def _transfers(self) -> np.ndarray:
+        """Each block's product of factors up to scale: [state before, last state, block]."""
+        n_states, ones = len(self.emission), np.ones(len(self.emission))
+        transfers = np.empty((n_states, n_states, self.blocks.count))
+        product = np.repeat(np.eye(n_states)[..., None], self.blocks.count, axis=2)
+        for now in self.blocks.slices:
+            running = now.stop - now.start
+            transfers[..., running : product.shape[2]] = product[..., running:]
+            product = self._predict(product[..., :running], now)
+            emission = self.emission[:, now]
+            # The floor keeps all rows within range of the first, so one scale serves them all.
+            product *= emission * (1 / (ones @ (product[0] * emission)))
+        transfers[..., : product.shape[2]] = product
+        return transfers / transfers.max(axis=(0, 1))
+
+    def _predict(self, message: np.ndarray, now: slice) -> np.ndarray:
+        if self.varies:
+            predicted = np.einsum("ijb,...ib->...jb", self.step[..., now], message)
+        else:
+            predicted = self.step.T @ message
+        if now.start == 0:
+            predicted[..., self.blocks.opening] = self.first
+        return predicted
+
+
+def _exponentiate(logits: np.ndarray) -> np.ndarray:
+    """Turn logits into floored factors in place; return the peak of each last-axis entry."""
+    peak = np.maximum(logits.max(axis=tuple(range(logits.ndim - 1))), LOG_IMPOSSIBLE)
+    logits -= peak
+    np.exp(np.maximum(logits, _LOG_FLOOR, out=logits), out=logits)
+    return peak
+
+
+def _messages_before(transfers: np.ndarray) -> np.ndarray:
+    """A uniform message, normalised after 0, 1, ... of the transfers; by pairing them up."""
+    count, n_states, _ = transfers.shape
+    messages = np.full((count, n_states), 1 / n_states)
+    if count == 1:
+        return messages
+    half = count // 2
+    paired = transfers[::2].copy()
+    paired[:half] = paired[:half] @ transfers[1::2]
+    messages[::2] = _messages_before(paired / paired.max(axis=(1, 2), keepdims=True))
+    odd = np.einsum("bi,bij->bj", messages[: 2 * half : 2], transfers[: 2 * half : 2])
+    messages[1::2] = odd / odd.sum(axis=1, keepdims=True)
+    return messages

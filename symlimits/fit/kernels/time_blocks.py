@@ -1,0 +1,59 @@
+"""Concatenated sequences, cut into blocks of time that a recursion can advance together."""
+
+import numpy as np
+
+from symlimits.errors import SymlimitsError
+
+
+def checked_lengths(lengths: np.ndarray, n_steps: int) -> np.ndarray:
+    """The lengths as an index array, once they are known to partition `n_steps` steps."""
+    lengths = np.asarray(lengths, dtype=np.intp)
+    if lengths.ndim != 1 or not lengths.size or lengths.min() < 1 or lengths.sum() != n_steps:
+        raise SymlimitsError(
+            f"The sequence lengths must be positive and add up to the {n_steps} steps given."
+        )
+    return lengths
+
+
+def first_steps(lengths: np.ndarray) -> np.ndarray:
+    """Where each sequence starts."""
+    return lengths.cumsum() - lengths
+
+
+class TimeBlocks:
+    """Blocks of at most `block_length` steps, packed by their local time.
+
+    Blocks are ranked longest first, so those still running at any local time are a prefix, and
+    `slices[t]` holds their steps in the packed order.
+    """
+
+    def __init__(self, lengths: np.ndarray, block_length: int) -> None:
+        blocks_per_sequence = -(-lengths // block_length)
+        sequence = np.repeat(np.arange(len(lengths)), blocks_per_sequence)
+        place = np.arange(len(sequence)) - first_steps(blocks_per_sequence)[sequence]
+        sizes = np.minimum(block_length, lengths[sequence] - place * block_length)
+
+        self.count = len(sequence)
+        self.is_cut = self.count > len(lengths)
+        self.order = np.argsort(-sizes, kind="stable")
+        self.rank = np.argsort(self.order)
+        self.sequence = sequence[self.order]
+        self.place = place[self.order]
+        self.opening = np.flatnonzero(self.place == 0)
+
+        running = self.count - np.bincount(sizes).cumsum()[:-1]
+        offsets = first_steps(running)
+        self.slices = list(map(slice, offsets.tolist(), (offsets + running).tolist()))
+        starts = first_steps(sizes)[self.order]
+        self.steps = np.concatenate([starts[:n] + t for t, n in enumerate(running.tolist())])
+        self.positions = np.empty_like(self.steps)
+        self.positions[self.steps] = np.arange(len(self.steps))
+
+    def pack(self, array: np.ndarray, axis: int = -1) -> np.ndarray:
+        return array.take(self.steps, axis=axis, mode="clip")
+
+    def unpack(
+        self, array: np.ndarray, axis: int = -1, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        # Any mode but the default writes straight into `out`.
+        return array.take(self.positions, axis=axis, mode="clip", out=out)
