@@ -13,7 +13,7 @@ from symlimits.errors import SymlimitsError
 
 MAX_LATENTS = 22
 
-_BLOCK_ENTRIES = 2**14
+_BLOCK_ENTRIES = 2**15
 _ROW_BLOCK_ENTRIES = 2**16
 # Three factors at this floor still multiply to a normal number; subnormal ones are slow.
 _LOG_FLOOR = -230.0

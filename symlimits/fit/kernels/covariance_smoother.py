@@ -9,6 +9,7 @@ singular.
 
 import numpy as np
 
+from symlimits.errors import SymlimitsError
 from symlimits.fit.kernels.gaussian_chain import (
     GaussianChain,
     GaussianPosterior,
@@ -54,7 +55,7 @@ class _Filter:
         transition = blocks.pack(chain.at_every_step(chain.transition, 0.0), axis=0)
         offsets = blocks.pack(chain.offsets().T, axis=0)[..., None]
         shift = blocks.pack(chain.site_shift, axis=0)[..., None]
-        site_root = np.broadcast_to(semidefinite_root(chain.site_precision), noise_root.shape)
+        site_root = np.broadcast_to(_site_root(chain.site_precision), noise_root.shape)
         site_root = blocks.pack(site_root, axis=0)
 
         self.mean, self.update = np.empty((2, n_steps, size))
@@ -77,6 +78,14 @@ class _Filter:
             mean = mean + root @ surprise
             self.mean[now], self.update[now] = mean[..., 0], (shrink @ surprise)[..., 0]
             self.root[now], self.shrink[now] = root, shrink
+
+
+def _site_root(precision: np.ndarray) -> np.ndarray:
+    root = semidefinite_root(precision)
+    dropped = np.abs(root @ root.mT - precision).max(axis=(-2, -1))
+    if (dropped > 1e-8 * np.abs(precision).max(axis=(-2, -1))).any():
+        raise SymlimitsError("The Kalman smoother needs positive semidefinite site precisions.")
+    return root
 
 
 def _smooth_back(

@@ -1,6 +1,6 @@
 """Kalman smoothing through the joint precision: the fast form.
 
-Both smoothers raise LinAlgError where rounding could cost more than about nine digits.
+Both smoothers raise LinAlgError where rounding could leave fewer than about nine digits.
 """
 
 import numpy as np

@@ -13,6 +13,8 @@ from symlimits.fit.kernels.time_blocks import TimeBlocks, first_steps
 # Three factors at this floor still multiply to a normal number; subnormal ones are slow.
 _LOG_FLOOR = -230.0
 _NEGLIGIBLE_MASS = 1e-25
+_FORGOTTEN = 1e-14
+_STEPS_BETWEEN_CHECKS = 8
 
 
 def scaled_posterior(chain: DiscreteChain) -> tuple[DiscretePosterior, np.ndarray]:
@@ -23,14 +25,12 @@ def scaled_posterior(chain: DiscreteChain) -> tuple[DiscretePosterior, np.ndarra
     sweeps = _Sweeps(chain, blocks)
     entering, leaving = sweeps.boundary_messages()
     probs, scale = sweeps.forward(entering)
-    pairs, overlap = sweeps.backward(entering, leaving, probs, scale)
+    pairs, raised_mass = sweeps.backward(entering, leaving, probs, scale)
 
-    # Each step has K transitions into each of K states, and K emissions, that may be raised.
-    raised_mass = 2 * n_states**2 * np.exp(_LOG_FLOOR) / (scale * overlap)
-    # What may stem from the floors alone is dropped, so impossible states get exactly 0.
-    probs *= probs > np.minimum(raised_mass, _NEGLIGIBLE_MASS)
     starts = first_steps(chain.lengths)
     trusted = np.maximum.reduceat(blocks.unpack(raised_mass), starts) < _NEGLIGIBLE_MASS
+    # What may stem from the floors alone is dropped, so impossible states get exactly 0.
+    np.putmask(probs, probs <= np.minimum(raised_mass, _NEGLIGIBLE_MASS), 0.0)
     log_evidence = np.add.reduceat(blocks.unpack(np.log(scale) + sweeps.log_peak), starts)
     if chain.varies:
         pairs = blocks.unpack(pairs.transpose(2, 0, 1), axis=0)
@@ -74,52 +74,60 @@ class _Sweeps:
         for now in self.blocks.slices:
             message = self._predict(message[:, : now.stop - now.start], now)
             message *= self.emission[:, now]
-            message *= 1 / np.dot(ones, message, out=scale[now])
-            filtered[:, now] = message
+            inverse = 1 / np.dot(ones, message, out=scale[now])
+            message = np.multiply(message, inverse, out=filtered[:, now])
         return filtered, scale
 
     def backward(
         self, entering: np.ndarray, leaving: np.ndarray, probs: np.ndarray, scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Smooth the filtered `probs` in place; return pairs, and the two messages' product."""
+        """Smooth the filtered `probs` in place; return pairs, and bound each step's raised mass."""
         slices, ones = self.blocks.slices, np.ones(len(probs))
-        pairs, overlap = np.zeros_like(self.step), np.empty_like(scale)
+        pairs, raised_mass = np.zeros_like(self.step), np.empty_like(scale)
         entering = entering.copy()
         entering[:, self.blocks.opening] = 0.0
+        # Dividing by the forward scales then keeps the two messages' product normalised.
+        leaving = leaving / (ones @ (leaving * probs.take(self.blocks.last_positions, axis=1)))
         for time in reversed(range(len(slices))):
             now = slices[time]
             running = now.stop - now.start
             message = leaving[:, :running]
-            smoothed = probs[:, now] * message
-            inverse = 1 / np.dot(ones, smoothed, out=overlap[now])
-            np.multiply(smoothed, inverse, out=probs[:, now])
-
-            ahead = self.emission[:, now] * message
-            ahead *= inverse / scale[now]
+            probs[:, now] *= message
+            ahead = message * (1 / scale[now])
+            np.dot(ones, ahead, out=raised_mass[now])
+            ahead *= self.emission[:, now]
             before = (probs[:, slices[time - 1]] if time else entering)[:, :running]
             if self.varies:
                 np.multiply(before[:, None], ahead, out=pairs[..., now])
-                earlier = np.einsum("ijb,jb->ib", self.step[..., now], ahead)
+                np.einsum("ijb,jb->ib", self.step[..., now], ahead, out=message)
             else:
                 pairs += before @ ahead.T
-                earlier = self.step @ ahead
-            np.multiply(earlier, 1 / (ones @ earlier), out=message)
+                np.matmul(self.step, ahead, out=message)
         pairs *= self.unraised_step.reshape(pairs.shape)
-        return pairs, overlap
+        # The floors add at most one floor to a state's prediction, and one to its emission.
+        raised_mass *= 2 * np.exp(_LOG_FLOOR)
+        return pairs, raised_mass
 
     def _transfers(self) -> np.ndarray:
         """Each block's product of factors up to scale: [state before, last state, block]."""
         n_states, ones = len(self.emission), np.ones(len(self.emission))
         transfers = np.empty((n_states, n_states, self.blocks.count))
         product = np.repeat(np.eye(n_states)[..., None], self.blocks.count, axis=2)
-        for now in self.blocks.slices:
+        row_weights = np.ones((n_states, 1, self.blocks.count))
+        for time, now in enumerate(self.blocks.slices, start=1):
             running = now.stop - now.start
-            transfers[..., running : product.shape[2]] = product[..., running:]
+            if running < product.shape[2]:
+                transfers[..., running : product.shape[2]] = product[..., running:]
             product = self._predict(product[..., :running], now)
             emission = self.emission[:, now]
             # The floor keeps all rows within range of the first, so one scale serves them all.
             product *= emission * (1 / (ones @ (product[0] * emission)))
+            # Most chains soon forget their start, and from then on one row stands for all.
+            if len(product) > 1 and time % _STEPS_BETWEEN_CHECKS == 0 and _has_rank_one(product):
+                row_weights[..., :running] = product.sum(axis=1, keepdims=True)
+                product = product[:1]
         transfers[..., : product.shape[2]] = product
+        transfers *= row_weights
         return transfers / transfers.max(axis=(0, 1))
 
     def _predict(self, message: np.ndarray, now: slice) -> np.ndarray:
@@ -138,6 +146,17 @@ def _exponentiate(logits: np.ndarray) -> np.ndarray:
     logits -= peak
     np.exp(np.maximum(logits, _LOG_FLOOR, out=logits), out=logits)
     return peak
+
+
+def _has_rank_one(products: np.ndarray) -> bool:
+    """Whether every block's rows are proportional, even in their smallest entries."""
+
+    def proportional(rows: np.ndarray) -> bool:
+        ratios = rows / rows[0]
+        return bool((np.ptp(ratios, axis=1) <= _FORGOTTEN * ratios[:, 0]).all())
+
+    # One pair of rows usually settles it.
+    return proportional(products[:2]) and proportional(products)
 
 
 def _messages_before(transfers: np.ndarray) -> np.ndarray:

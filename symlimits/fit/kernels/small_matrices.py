@@ -27,7 +27,7 @@ def semidefinite_root(matrices: np.ndarray) -> np.ndarray:
     """A square R with RR' the matrix, which may be singular and badly scaled."""
     scale = np.sqrt(np.maximum(diagonals(matrices), 0.0))[..., None]
     divisor = np.where(scale > 0, scale, 1.0)
-    values, vectors = np.linalg.eigh(matrices / divisor / divisor.mT)
+    values, vectors = np.linalg.eigh(np.clip(matrices / divisor / divisor.mT, -1.0, 1.0))
     # Rounding must not give a singular matrix a little weight in its null space.
     values[values < 2 * np.finfo(float).eps * values[..., -1:]] = 0.0
     return scale * vectors * np.sqrt(values)[..., None, :]

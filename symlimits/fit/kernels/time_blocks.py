@@ -45,6 +45,7 @@ class TimeBlocks:
         offsets = first_steps(running)
         self.slices = list(map(slice, offsets.tolist(), (offsets + running).tolist()))
         starts = first_steps(sizes)[self.order]
+        self.last_positions = offsets[sizes[self.order] - 1] + np.arange(self.count)
         self.steps = np.concatenate([starts[:n] + t for t, n in enumerate(running.tolist())])
         self.positions = np.empty_like(self.steps)
         self.positions[self.steps] = np.arange(len(self.steps))

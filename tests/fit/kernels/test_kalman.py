@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
+from symlimits.errors import SymlimitsError
 from symlimits.fit.kernels import kalman
 from symlimits.fit.kernels.covariance_smoother import smooth_covariance_form
 from symlimits.fit.kernels.gaussian_chain import GaussianChain
@@ -116,6 +117,12 @@ def test_moments_under_a_nearly_singular_prior(name, tiny, rank):
     expected = dense_posterior(chain)
     assert_same(smooth(*chain[:-1], per_step=True), expected, skip=["log_det"])
     assert_same(smooth(*chain[:-1]), expected, skip=["log_det", "covs", "cross"])
+
+
+def test_refuses_sites_that_leave_no_posterior():
+    chain = random_chain([5])._replace(site_precision=-100 * np.eye(3))
+    with pytest.raises(SymlimitsError, match="semidefinite"):
+        smooth(*chain[:-1])
 
 
 def lds(**changes):
