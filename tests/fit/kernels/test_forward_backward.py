@@ -105,6 +105,20 @@ def test_blocks_of_time_join_exactly(lengths, varies, sharpness, zeros):
     assert_same(log_posterior(chain), expected)
 
 
+@pytest.mark.parametrize("varies", [False, True])
+@pytest.mark.parametrize("stickiness", [0, 5, 30])
+def test_blocks_that_forget_their_start_beside_blocks_that_do_not(varies, stickiness):
+    chain = random_chain([1001, 45, 1500], varies=varies, sharpness=8)
+    informative = np.arange(2546) % 500 < 300
+    chain = chain._replace(
+        log_step=3 * chain.log_step + stickiness * np.eye(3),
+        log_emission=chain.log_emission * informative,
+    )
+    posterior, trusted = scaled_posterior(chain)
+    assert trusted.all()
+    assert_same(posterior, by_sequence(chain, textbook))
+
+
 def test_sharp_emissions_alone_keep_the_fast_form():
     assert scaled_posterior(random_chain([500, 3], sharpness=1e4))[1].all()
 
