@@ -1,0 +1,50 @@
+"""Array expressions in index form: sympy does the scalar algebra, and this layer the indices."""
+
+from .arrays import Tensor, as_array, broadcast, elementwise, entry_at, open_array, shape_of
+from .calculus import NotDifferentiable, derivative, differential, gradient
+from .calls import Call, FunctionSymbol
+from .expectation import SCOPES, Expect, Updated, is_random
+from .indices import (
+    Binder,
+    Delta,
+    Entry,
+    Formula,
+    Index,
+    canonical_order,
+    deltas,
+    entry_indices,
+    free_indices,
+    fresh,
+    fresh_indices,
+    map_children,
+    relabel,
+    substitute,
+    variable_of,
+)
+from .matrices import Inverse, LogDet
+from .reductions import LogSumExp, Maximum, Product, Total, Winner, connected
+from .rewrite import (
+    Term,
+    at_state,
+    entries_of,
+    holds,
+    multiply_out,
+    replace_entries,
+    replace_parts,
+    separate,
+    split_logs,
+)
+from .symbols import (
+    Constant,
+    Dim,
+    Input,
+    Param,
+    Previous,
+    RandomSlot,
+    RandomVariable,
+    Seen,
+    Shape,
+    Slot,
+    Variable,
+    variables,
+)

@@ -1,0 +1,113 @@
+"""Derivatives with respect to one entry of an array."""
+
+from collections.abc import Callable, Sequence
+
+import sympy as sp
+
+from ..errors import SymlimitsError
+from .arrays import Tensor
+from .calls import Call
+from .expectation import Expect, Updated
+from .indices import Binder, Entry, Index, deltas, fresh_indices
+from .matrices import Inverse, LogDet
+from .reductions import LogSumExp, Maximum, Product, Total, Winner
+from .symbols import Dim, Variable, variables
+
+
+class NotDifferentiable(SymlimitsError):
+    """The variable passes through an unspecified function."""
+
+
+def derivative(expr: sp.Expr, variable: Variable, at: Sequence[sp.Expr] = ()) -> sp.Expr:
+    """∂expr / ∂variable[at]. For a symmetric matrix it is the symmetric gradient."""
+
+    def of_entry(entry: sp.Expr) -> sp.Expr:
+        indices = entry.args[1:]
+        if variable.domain != "spd":
+            return deltas(indices, at)
+        return (deltas(indices, at) + deltas(indices, (*at[:-2], at[-1], at[-2]))) / 2
+
+    return differential(expr, variable, of_entry)
+
+
+def differential(
+    expr: sp.Expr, variable: Variable, change: Callable[[sp.Expr], sp.Expr]
+) -> sp.Expr:
+    """The first-order change of `expr` when each entry of `variable` moves by `change(entry)`."""
+
+    def d(expr: sp.Expr) -> sp.Expr:
+        if variable not in variables(expr):
+            return sp.S.Zero
+        if expr == variable or (isinstance(expr, Entry) and expr.base == variable):
+            return change(expr)
+        if expr.is_Add:
+            return sp.Add(*map(d, expr.args))
+        if expr.is_Mul:
+            args = expr.args
+            return sp.Add(*(sp.Mul(*args[:n], d(a), *args[n + 1 :]) for n, a in enumerate(args)))
+        if expr.is_Pow:
+            base, power = expr.args
+            through_power = expr * sp.log(base) * d(power) if variable in variables(power) else 0
+            return sp.Mul(power, base ** (power - 1), d(base)) + through_power
+        if isinstance(expr, Expect):
+            return Expect(d(expr.body), expr.scope)
+        if isinstance(expr, Updated):
+            return d(expr.value)
+        if isinstance(expr, Binder):
+            return _through_binder(expr, d)
+        if isinstance(expr, Entry | Call):
+            call = expr.base if isinstance(expr, Entry) else expr
+            raise NotDifferentiable(
+                f"{variable.name} passes through the unspecified function {call.function.name}, "
+                "so its derivative is not known."
+            )
+        moving = [(n, arg) for n, arg in enumerate(expr.args) if variable in variables(arg)]
+        return sp.Add(*(_partial(expr, n) * d(arg) for n, arg in moving))
+
+    return d(expr)
+
+
+def _partial(expr: sp.Expr, position: int) -> sp.Expr:
+    if isinstance(expr, sp.Abs):
+        return sp.sign(expr.args[0])
+    if isinstance(expr, sp.sign | sp.Heaviside):
+        return sp.S.Zero
+    return expr.fdiff(position + 1)
+
+
+def _through_binder(expr: Binder, d: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    if isinstance(expr, Winner):
+        return sp.S.Zero
+    bound, body = expr.open()
+    if isinstance(expr, Total | Tensor):
+        return expr.func(d(body), *bound)
+    if isinstance(expr, Product):
+        return expr * Total(d(body) / body, *bound)
+    if isinstance(expr, Maximum):
+        return Total(Winner(expr.body, *expr.bound, *bound) * d(body), *bound)
+    if isinstance(expr, LogSumExp):
+        return Total(sp.exp(body - expr) * d(body), *bound)
+    inner, matrix = expr.open()
+    if isinstance(expr, LogDet):
+        return Total(Inverse(matrix, *inner, *bound) * d(body), *bound)
+    left, right = (Inverse(matrix, *inner, a, b) for a, b in zip(expr.outer, bound, strict=True))
+    return -Total(left * d(body) * right, *bound)
+
+
+def gradient(expr: sp.Expr, variable: Variable) -> sp.Expr:
+    """The array of derivatives by each entry of `variable`, on the last axes."""
+    own, body = expr.open() if isinstance(expr, Tensor) else ((), expr)
+    at = fresh_indices(variable.axes)
+    return Tensor(derivative(body, variable, at), *own, *at)
+
+
+def differentiate_by_symbol(expr: sp.Expr, symbol: sp.Expr) -> sp.Expr | None:
+    """What `expr.diff(symbol)` gives for one of our nodes. None leaves it unevaluated."""
+    if isinstance(symbol, Entry):
+        return differential(expr, symbol.base, lambda entry: entry.selects(symbol))
+    if isinstance(symbol, Dim | Index):
+        return None
+    if isinstance(symbol, Variable):
+        return gradient(expr, symbol)
+    stand_in = Variable("stand-in", identity=repr(sp.Dummy().dummy_index))
+    return gradient(expr.xreplace({symbol: stand_in}), stand_in).xreplace({stand_in: symbol})

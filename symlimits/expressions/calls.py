@@ -1,0 +1,52 @@
+"""Unspecified functions, such as a neural network."""
+
+from typing import Any
+
+import sympy as sp
+
+from ..errors import SymlimitsError
+from .indices import Entry, Formula, fresh_indices
+from .symbols import Shape, Variable, checked_domain, checked_latex, checked_name, checked_shape
+
+
+class FunctionSymbol(Variable):
+    """A function known only by the shape and domain of its value."""
+
+    def __call__(self, *arguments: Any) -> sp.Expr:
+        from .arrays import Tensor, as_array
+
+        if not arguments:
+            raise SymlimitsError(f"The function {self.name!r} needs at least one argument.")
+        indices = fresh_indices(self.shape)
+        return Tensor(Entry(Call(self, *map(as_array, arguments)), *indices), *indices)
+
+
+class Call(Formula):
+    """The value of an unspecified function, with args (function, *arrays)."""
+
+    states = None
+
+    @property
+    def function(self) -> FunctionSymbol:
+        return self.args[0]
+
+    @property
+    def axes(self) -> Shape:
+        return self.function.shape
+
+    @property
+    def domain(self) -> str:
+        return self.function.domain
+
+    def _eval_is_positive(self) -> bool | None:
+        return self.function.is_positive or None
+
+
+def function(
+    name: str, shape: Any = (), domain: str = "real", *, latex: str | None = None
+) -> FunctionSymbol:
+    """An unspecified function, to be called on nodes: `function("f", D)(z)`."""
+    owner = f"function {checked_name(name, 'function')!r}"
+    sizes = checked_shape(shape, owner)
+    domain = checked_domain(domain, sizes, owner)
+    return FunctionSymbol(name, sizes, domain, checked_latex(latex, owner))

@@ -1,0 +1,78 @@
+"""Expectations ⟨·⟩, and the label of an updated parameter."""
+
+from functools import lru_cache
+from typing import Any
+
+import sympy as sp
+from sympy.core.symbol import Str
+
+from .indices import Formula, Index
+from .reductions import Total
+from .symbols import Variable
+
+# What ⟨·⟩ averages over: data points; or, in a chain, first steps, later steps, or all steps.
+SCOPES = ("point", "first", "next", "step")
+
+
+class Expect(Formula):
+    """The mean over the data of E_q[body]. Sums and factors that are not random stand outside."""
+
+    def __new__(cls, body: Any, scope: str | Str = "point") -> sp.Expr:
+        label = Str(scope) if isinstance(scope, str) else scope
+        return sp.Add(*(cls._of_term(term, label) for term in sp.Add.make_args(sp.S(body))))
+
+    @classmethod
+    def _of_term(cls, term: sp.Expr, scope: Str) -> sp.Expr:
+        factors = sp.Mul.make_args(term)
+        inside = [factor for factor in factors if is_random(factor)]
+        outside = sp.Mul(*(factor for factor in factors if not is_random(factor)))
+        if not inside:
+            return term
+        for factor in inside:
+            if isinstance(factor, Total):
+                indices, body = factor.open()
+                rest = sp.Mul(*(other for other in inside if other is not factor))
+                return outside * Total(cls(rest * body, scope), *indices)
+        if len(inside) == 1 and inside[0].is_Add:
+            return outside * cls(inside[0], scope)
+        return outside * Formula.__new__(cls, sp.Mul(*inside), scope)
+
+    @property
+    def body(self) -> sp.Expr:
+        return self.args[0]
+
+    @property
+    def scope(self) -> str:
+        return self.args[1].name
+
+    def _eval_is_positive(self) -> bool | None:
+        return self.body.is_positive or None
+
+    def _eval_is_nonnegative(self) -> bool | None:
+        return self.body.is_nonnegative or None
+
+
+@lru_cache(maxsize=200_000)
+def is_random(expr: sp.Basic) -> bool:
+    """Whether `expr` holds a node or an input outside every expectation."""
+    if isinstance(expr, Variable):
+        return expr.random
+    return not isinstance(expr, Expect | Index) and any(map(is_random, expr.args))
+
+
+class Updated(Formula):
+    """A parameter's update, with args (value, name, latex). It prints as θ_new."""
+
+    @classmethod
+    def of(cls, parameter: Variable, value: sp.Expr) -> "Updated":
+        return cls(value, Str(parameter.name), Str(parameter.latex or ""))
+
+    @property
+    def value(self) -> sp.Expr:
+        return self.args[0]
+
+    def doit(self, **hints: Any) -> sp.Expr:
+        return self.value.doit(**hints)
+
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        return None if self.free_symbols else self.value._evalf(prec)

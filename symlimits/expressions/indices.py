@@ -1,0 +1,300 @@
+"""Indices, indexed entries, and the base of every node that binds an index."""
+
+import itertools
+from collections.abc import Iterable, Mapping
+from functools import cmp_to_key, lru_cache
+from typing import Any, Self
+
+import numpy as np
+import sympy as sp
+from sympy.core.symbol import Str
+
+from .symbols import DISCRETE_DOMAINS, PRINTERS, Constant, Variable, exact
+
+_serials = itertools.count()
+canonical_order = cmp_to_key(sp.Basic.compare)
+
+
+class Formula(sp.Expr):
+    """A real scalar node of ours inside a sympy expression."""
+
+    is_commutative = True
+    is_real = True
+    is_number = False
+
+    def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr | None:
+        from .calculus import differentiate_by_symbol
+
+        return differentiate_by_symbol(self, symbol)
+
+    def _latex(self, printer: Any) -> str:
+        return PRINTERS["latex"](self)
+
+    def _sympystr(self, printer: Any) -> str:
+        return PRINTERS["text"](self)
+
+
+class Index(Formula):
+    """An index that runs from 0 to `size` - 1.
+
+    A bound index is labelled by the height of its binder, so two sums that differ only in their
+    index are equal. Code works on fresh indices, which nothing can capture.
+    """
+
+    is_integer = True
+    is_nonnegative = True
+
+    @property
+    def label(self) -> str:
+        return self.args[0].name
+
+    @property
+    def size(self) -> sp.Expr:
+        return self.args[1]
+
+    @property
+    def is_fresh(self) -> bool:
+        return self.label[0] == "i"
+
+
+def fresh(size: sp.Expr) -> Index:
+    return Index(Str(f"i{next(_serials):012d}"), size)
+
+
+def fresh_indices(shape: Iterable[sp.Expr]) -> tuple[Index, ...]:
+    return tuple(map(fresh, shape))
+
+
+class Delta(Formula):
+    """1 where two indices are equal, else 0."""
+
+    is_nonnegative = True
+
+    def __new__(cls, left: Any, right: Any) -> sp.Expr:
+        left, right = sorted((sp.S(left), sp.S(right)), key=canonical_order)
+        if left == right:
+            return sp.S.One
+        if left.is_Integer and right.is_Integer:
+            return sp.S.Zero
+        return Formula.__new__(cls, left, right)
+
+    def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
+        return self if exponent.is_positive else None
+
+
+def deltas(left: Iterable[Any], right: Iterable[Any]) -> sp.Expr:
+    return sp.Mul(*itertools.starmap(Delta, zip(left, right, strict=True)))
+
+
+class Entry(Formula):
+    """One entry of an array. For a categorical variable, `Entry(c, k)` is 1 where c = k."""
+
+    is_symbol = True
+    _diff_wrt = True
+
+    def __new__(cls, base: Any, *indices: Any) -> sp.Expr:
+        if not indices:
+            return base
+        at = tuple(map(sp.S, indices))
+        if not hasattr(base, "axes"):  # `subs` put a value in the array's place
+            from .arrays import entry_of_value
+
+            return entry_of_value(base, at)
+        if isinstance(base, Constant) and all(index.is_Integer for index in at):
+            return exact(base.value[tuple(map(int, at))])
+        if base.domain == "spd":
+            at = (*at[:-2], *sorted(at[-2:], key=canonical_order))
+        return Formula.__new__(cls, base, *at)
+
+    @property
+    def base(self) -> Any:
+        return self.args[0]
+
+    @property
+    def indices(self) -> tuple[sp.Expr, ...]:
+        return self.args[1:]
+
+    def _eval_is_positive(self) -> bool | None:
+        diagonal = self.base.domain == "spd" and self.args[-1] == self.args[-2]
+        return diagonal or self.base.domain in ("positive", "unit", "simplex") or None
+
+    def _eval_is_nonnegative(self) -> bool | None:
+        return self.base.domain in ("nonnegative", *DISCRETE_DOMAINS) or None
+
+    def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
+        indicator = self.base.domain in ("binary", "categorical")
+        return self if indicator and exponent.is_positive else None
+
+    def selects(self, other: "Entry") -> sp.Expr:
+        """1 where `other`, an entry of the same array, is this very number."""
+        same = deltas(self.indices, other.indices)
+        if self.base.domain == "spd" and other.args[-1] != other.args[-2]:
+            same += deltas(self.indices, (*other.indices[:-2], other.args[-1], other.args[-2]))
+        return same
+
+    def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Basic | None:
+        if isinstance(old, Entry) and old.base == self.base:
+            here = self.selects(old)
+            return here * new + (1 - here) * self
+        named = isinstance(old, sp.Symbol) and old.name == getattr(self.base, "name", None)
+        if named and self.base.states is not None and not isinstance(new, Variable):
+            return Delta(self.indices[0], new)
+        return None
+
+
+class Binder(Formula):
+    """A node with args (body, *bound indices, *outer indices)."""
+
+    outer_count = 0
+
+    @property
+    def body(self) -> sp.Expr:
+        return self.args[0]
+
+    @property
+    def bound(self) -> tuple[Index, ...]:
+        return self.args[1 : len(self.args) - self.outer_count]
+
+    @property
+    def outer(self) -> tuple[sp.Expr, ...]:
+        return self.args[len(self.args) - self.outer_count :]
+
+    def __new__(cls, body: Any, *args: Any) -> sp.Expr:
+        split = len(args) - cls.outer_count
+        body, bound = sp.S(body), args[:split]
+        if not all(index.is_fresh for index in bound):  # sympy is rebuilding this node
+            renamed = fresh_indices(index.size for index in bound)
+            body, bound = relabel(body, dict(zip(bound, renamed, strict=True))), renamed
+        return cls.build(body, bound, tuple(map(sp.S, args[split:])))
+
+    @classmethod
+    def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
+        """Simplify, given fresh bound indices."""
+        return cls.close(body, bound, outer)
+
+    @classmethod
+    def close(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...] = ()) -> Self:
+        """Bind the indices under their canonical labels, with no simplification."""
+        level = height(body) + 1
+        taken = {index.label[:4] for index in free_indices(body)}
+        while f"b{level:03d}" in taken:
+            level += 1
+        labelled = [Index(Str(f"b{level:03d}.{n:02d}"), i.size) for n, i in enumerate(bound)]
+        body = relabel(body, dict(zip(bound, labelled, strict=True)))
+        return Formula.__new__(cls, body, *labelled, *outer)
+
+    def open(self) -> tuple[tuple[Index, ...], sp.Expr]:
+        """Fresh indices, and the body in terms of them."""
+        indices = fresh_indices(index.size for index in self.bound)
+        return indices, relabel(self.body, dict(zip(self.bound, indices, strict=True)))
+
+    def at(self, *values: Any) -> sp.Expr:
+        """The body at these values of the bound indices."""
+        return substitute(self.body, dict(zip(self.bound, map(sp.S, values), strict=True)))
+
+    def entries(self) -> np.ndarray | None:
+        """The body at every value of the bound indices, if their sizes are numbers."""
+        if not all(index.size.is_Integer for index in self.bound):
+            return None
+        values = np.empty([int(index.size) for index in self.bound], dtype=object)
+        for position in np.ndindex(values.shape):
+            values[position] = self.at(*position)
+        return values
+
+    def write_out(self, entries: np.ndarray) -> sp.Expr | None:
+        """This node in plain sympy, from its entries."""
+        return None
+
+    def doit(self, **hints: Any) -> sp.Expr:
+        entries = self.entries()
+        written = None if entries is None else self.write_out(entries)
+        return super().doit(**hints) if written is None else written.doit(**hints)
+
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        if self.free_symbols or free_indices(self):
+            return None
+        written = self.doit()
+        return None if isinstance(written, Binder) else written._evalf(prec)
+
+
+@lru_cache(maxsize=200_000)
+def free_indices(expr: sp.Basic) -> frozenset[Index]:
+    if isinstance(expr, Index):
+        return frozenset([expr])
+    if isinstance(expr, Binder):
+        inner = free_indices(expr.body).difference(expr.bound)
+        return inner.union(*map(free_indices, expr.outer))
+    return frozenset().union(*map(free_indices, expr.args))
+
+
+@lru_cache(maxsize=200_000)
+def height(expr: sp.Basic) -> int:
+    """The highest level among the binders in `expr`."""
+    inner = max(map(height, expr.args), default=0)
+    return max(inner, int(expr.bound[0].label[1:4])) if isinstance(expr, Binder) else inner
+
+
+def relabel(expr: sp.Expr, labels: Mapping[Index, Index]) -> sp.Expr:
+    """Give free indices distinct new labels. That changes no value, so nothing is re-evaluated."""
+    if free_indices(expr).isdisjoint(labels):
+        return expr
+    if isinstance(expr, Index):
+        return labels[expr]
+    if isinstance(expr, Binder):
+        inner = {old: new for old, new in labels.items() if old not in expr.bound}
+        outer = sorted((relabel(index, labels) for index in expr.outer), key=canonical_order)
+        return Formula.__new__(type(expr), relabel(expr.body, inner), *expr.bound, *outer)
+    args = [relabel(arg, labels) for arg in expr.args]
+    if expr.is_Add or expr.is_Mul:
+        return expr._from_args(sorted(args, key=canonical_order), is_commutative=True)
+    if isinstance(expr, Entry | Delta):
+        return expr.func(*args)
+    if isinstance(expr, sp.Max | sp.Min):
+        return expr.func(*args, evaluate=False)
+    if expr.is_Pow or isinstance(expr, Formula | sp.Function):
+        node = sp.Expr.__new__(type(expr), *args)
+        if expr.is_Pow:
+            node.is_commutative = True
+        elif isinstance(expr, sp.Function):
+            node.nargs = expr.nargs
+        return node
+    return expr.func(*args)
+
+
+def substitute(expr: sp.Expr, values: Mapping[Index, sp.Expr]) -> sp.Expr:
+    """Put numbers or other indices in the place of free indices, and simplify."""
+    if free_indices(expr).isdisjoint(values):
+        return expr
+    if isinstance(expr, Index):
+        return values[expr]
+    if isinstance(expr, Binder):
+        bound, body = expr.open()
+        outer = (substitute(index, values) for index in expr.outer)
+        return expr.func(substitute(body, values), *bound, *outer)
+    return expr.func(*(substitute(arg, values) for arg in expr.args))
+
+
+def map_children(expr: sp.Expr, rule: Any) -> sp.Expr:
+    """Rebuild `expr` with `rule` applied to its scalar children. Binders are opened first."""
+    if isinstance(expr, Binder):
+        bound, body = expr.open()
+        changed = rule(body)
+        return expr if changed is body else expr.func(changed, *bound, *expr.outer)
+    if isinstance(expr, Index | Delta) or (isinstance(expr, Entry) and not expr.base.args):
+        return expr
+    args = [rule(arg) if isinstance(arg, sp.Expr) else arg for arg in expr.args]
+    same = all(new is old for new, old in zip(args, expr.args, strict=True))
+    return expr if same else expr.func(*args)
+
+
+def entry_indices(expr: sp.Expr, variable: sp.Expr) -> tuple[sp.Expr, ...] | None:
+    """The indices at which `expr` reads `variable`, if it is just that: () for a scalar."""
+    if isinstance(expr, Entry):
+        return expr.indices if expr.base == variable else None
+    return () if expr == variable else None
+
+
+def variable_of(expr: sp.Expr) -> Variable | None:
+    """The variable of which `expr` is an entry, or which it is."""
+    base = expr.base if isinstance(expr, Entry) else expr
+    return base if isinstance(base, Variable) else None

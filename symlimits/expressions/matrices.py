@@ -1,0 +1,76 @@
+"""Log-determinant and inverse of a symmetric matrix, given by its entries."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .indices import Binder, Delta, Index, canonical_order, free_indices, substitute
+
+
+def _diagonal(body: sp.Expr, row: Index, column: Index) -> sp.Expr | None:
+    """The diagonal entry at `row`, if the matrix is diagonal."""
+    delta = Delta(row, column)
+    if all(delta in sp.Mul.make_args(term) for term in sp.Add.make_args(body)):
+        return substitute(body, {column: row})
+    factors = sp.Mul.make_args(body)
+    if body.is_Mul and any(f.is_Add and _diagonal(f, row, column) is not None for f in factors):
+        return substitute(body, {column: row})
+    return None
+
+
+class LogDet(Binder):
+    """log |M|, with args (M_ij, i, j)."""
+
+    @classmethod
+    def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
+        from .reductions import Total
+
+        if (diagonal := _diagonal(body, *bound)) is not None:
+            return Total(sp.log(diagonal), bound[0])
+        return min(cls.close(body, bound), cls.close(body, bound[::-1]), key=canonical_order)
+
+    def write_out(self, entries: np.ndarray) -> sp.Expr:
+        return sp.log(sp.Matrix(entries).det(method="domain-ge"))
+
+
+class Inverse(Binder):
+    """Entry (a, b) of M⁻¹, with args (M_ij, i, j, a, b)."""
+
+    outer_count = 2
+
+    @classmethod
+    def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
+        if (diagonal := _diagonal(body, *bound)) is not None:
+            return Delta(*outer) / substitute(diagonal, {bound[0]: outer[0]})
+        factors = sp.Mul.make_args(body)
+        scale = sp.Mul(*(f for f in factors if free_indices(f).isdisjoint(bound)))
+        body = sp.Mul(*(f for f in factors if not free_indices(f).isdisjoint(bound)))
+        if isinstance(body, Inverse) and set(body.outer) == set(bound):
+            return body.at(*outer) / scale
+        outer = tuple(sorted(outer, key=canonical_order))
+        options = cls.close(body, bound, outer), cls.close(body, bound[::-1], outer)
+        return min(options, key=canonical_order) / scale
+
+    def write_out(self, entries: np.ndarray) -> sp.Expr | None:
+        if not all(index.is_Integer for index in self.outer):
+            return None
+        return sp.Matrix(entries).inv()[self.outer]
+
+
+def cancel_inverse(
+    factors: list[sp.Expr], bound: tuple[Index, ...]
+) -> tuple[sp.Expr, tuple[Index, ...]] | None:
+    """Σ_b (M⁻¹)_ab M_bc = δ_ac, in a product of factors summed over `bound`."""
+    for inverse in factors:
+        if not isinstance(inverse, Inverse) or inverse.outer[0] == inverse.outer[1]:
+            continue
+        for kept, shared in (inverse.outer, inverse.outer[::-1]):
+            users = [f for f in factors if f is not inverse and shared in free_indices(f)]
+            if shared not in bound or len(users) != 1 or shared in free_indices(inverse.body):
+                continue
+            for end in free_indices(users[0]) - {shared}:
+                if end.size == shared.size and inverse.at(shared, end) == users[0]:
+                    rest = [f for f in factors if f is not inverse and f is not users[0]]
+                    return sp.Mul(Delta(kept, end), *rest), tuple(i for i in bound if i != shared)
+    return None

@@ -1,0 +1,180 @@
+"""Sums, products, maxima and log-sum-exp over bound indices."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .indices import Binder, Delta, Entry, Index, canonical_order, free_indices, substitute
+from .matrices import cancel_inverse
+
+_MAX_ORDERINGS = 24
+
+
+class Total(Binder):
+    """Σ over indices. Its body is a product of factors that the indices tie together."""
+
+    @classmethod
+    def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
+        return _sum(body, bound)
+
+    def write_out(self, entries: np.ndarray) -> sp.Expr:
+        return sp.Add(*entries.flat)
+
+    def _eval_is_positive(self) -> bool | None:
+        return self.body.is_positive or None
+
+    def _eval_is_nonnegative(self) -> bool | None:
+        return self.body.is_nonnegative or None
+
+
+def _sum(body: sp.Expr, bound: tuple[Index, ...]) -> sp.Expr:
+    if not bound or body is sp.S.Zero:
+        return body
+    if body.is_Add:
+        return sp.Add(*(_sum(term, bound) for term in body.args))
+    factors = sp.Mul.make_args(body)
+    inside = [f for f in factors if not free_indices(f).isdisjoint(bound)]
+    outside = [f for f in factors if free_indices(f).isdisjoint(bound)]
+    for rule in (_collapse_delta, _merge_inner_sum, _open_brackets, cancel_inverse):
+        if (rewritten := rule(inside, bound)) is not None:
+            return sp.Mul(*outside, _sum(*rewritten))
+    unused = [index.size for index in bound if index not in free_indices(body)]
+    return sp.Mul(*outside, *unused, *itertools.starmap(_close, connected(inside, bound)))
+
+
+Rewritten = tuple[sp.Expr, tuple[Index, ...]] | None
+
+
+def _others(factors: Sequence[sp.Expr], factor: sp.Expr) -> sp.Expr:
+    return sp.Mul(*(other for other in factors if other is not factor))
+
+
+def _collapse_delta(factors: list[sp.Expr], bound: tuple[Index, ...]) -> Rewritten:
+    for factor in factors:
+        if isinstance(factor, Delta):
+            gone, kept = factor.args if factor.args[0] in bound else factor.args[::-1]
+            if gone in bound:
+                body = substitute(_others(factors, factor), {gone: kept})
+                return body, tuple(index for index in bound if index != gone)
+    return None
+
+
+def _merge_inner_sum(factors: list[sp.Expr], bound: tuple[Index, ...]) -> Rewritten:
+    for factor in factors:
+        if isinstance(factor, Total):
+            indices, body = factor.open()
+            return _others(factors, factor) * body, bound + indices
+    return None
+
+
+def _open_brackets(factors: list[sp.Expr], bound: tuple[Index, ...]) -> Rewritten:
+    """Distribute over a bracket that stands alone, or that hides a delta."""
+
+    def hides_delta(expr: sp.Expr) -> bool:
+        if isinstance(expr, Delta):
+            return not free_indices(expr).isdisjoint(bound)
+        return (expr.is_Add or expr.is_Mul) and any(map(hides_delta, expr.args))
+
+    for factor in factors:
+        if factor.is_Add and (len(factors) == 1 or hides_delta(factor)):
+            rest = _others(factors, factor)
+            return sp.Add(*(rest * term for term in factor.args)), bound
+    return None
+
+
+def connected(
+    factors: Sequence[sp.Expr], indices: Sequence[Index]
+) -> list[tuple[list[sp.Expr], list[Index]]]:
+    """Group the factors that these indices tie together, each group with its indices."""
+    groups: list[tuple[list[sp.Expr], frozenset[Index]]] = []
+    for factor in factors:
+        members, used = [factor], free_indices(factor).intersection(indices)
+        for group in [group for group in groups if group[1] & used]:
+            groups.remove(group)
+            members, used = group[0] + members, used | group[1]
+        groups.append((members, used))
+    return [(members, [i for i in indices if i in used]) for members, used in groups]
+
+
+def _close(factors: list[sp.Expr], bound: list[Index]) -> sp.Expr:
+    for factor in factors:
+        if isinstance(factor, Entry) and factor.base.domain in ("simplex", "categorical"):
+            last, rest = factor.args[-1], _others(factors, factor)
+            if last in bound and last not in free_indices(rest) | set(factor.indices[:-1]):
+                return _sum(rest, tuple(index for index in bound if index != last))
+    if len(factors) == 1 and factors[0].is_Add:
+        return _sum(factors[0], tuple(bound))
+    body = sp.Mul(*factors)
+    by_size = sorted(bound, key=lambda index: canonical_order(index.size))
+    alike = [list(group) for _, group in itertools.groupby(by_size, lambda index: index.size)]
+    if math.prod(math.factorial(len(group)) for group in alike) > _MAX_ORDERINGS:
+        return Total.close(body, tuple(by_size))
+    orders = itertools.product(*map(itertools.permutations, alike))
+    return min((Total.close(body, sum(order, ())) for order in orders), key=canonical_order)
+
+
+class Reduction(Binder):
+    """A reduction over one index, other than a sum."""
+
+    @classmethod
+    def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
+        if bound[0] not in free_indices(body):
+            return cls.of_constant(body, bound[0].size)
+        return cls.close(body, bound)
+
+    @staticmethod
+    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
+        raise NotImplementedError
+
+
+class Product(Reduction):
+    @staticmethod
+    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
+        return body**size
+
+    def write_out(self, entries: np.ndarray) -> sp.Expr:
+        return sp.Mul(*entries.flat)
+
+    def _eval_is_positive(self) -> bool | None:
+        return self.body.is_positive or None
+
+
+class Maximum(Reduction):
+    @staticmethod
+    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
+        return body
+
+    def write_out(self, entries: np.ndarray) -> sp.Expr:
+        return sp.Max(*entries.flat)
+
+    def _eval_is_positive(self) -> bool | None:
+        return self.body.is_positive or None
+
+    def _eval_is_nonnegative(self) -> bool | None:
+        return self.body.is_nonnegative or None
+
+
+class LogSumExp(Reduction):
+    @classmethod
+    def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
+        terms = sp.Add.make_args(body)
+        shift = sp.Add(*(term for term in terms if bound[0] not in free_indices(term)))
+        return shift + super().build(body - shift, bound, outer)
+
+    @staticmethod
+    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
+        return body + sp.log(size)
+
+    def write_out(self, entries: np.ndarray) -> sp.Expr:
+        return sp.log(sp.Add(*map(sp.exp, entries.flat)))
+
+
+class Winner(Binder):
+    """1 where the body is largest at the outer index, else 0. Ties share the 1."""
+
+    outer_count = 1
+    is_nonnegative = True

@@ -1,0 +1,181 @@
+"""Directed rewrites. Each keeps the value of the expression."""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple
+
+import sympy as sp
+
+from .expectation import Expect, is_random
+from .indices import Delta, Index, entry_indices, free_indices, map_children
+from .matrices import LogDet
+from .reductions import Product, Total
+from .special import logbeta
+from .symbols import Variable, variables
+
+_HIGHEST_EXPANDED_POWER = 4
+
+Predicate = Callable[[sp.Expr], bool]
+
+
+def holds(*wanted: Variable) -> Predicate:
+    """A test for expressions that hold any of these variables."""
+    chosen = frozenset(wanted)
+    return lambda expr: not variables(expr).isdisjoint(chosen)
+
+
+def replace_entries(expr: sp.Expr, variable: Variable, value: Callable[..., sp.Expr]) -> sp.Expr:
+    """Put `value(*indices)` in the place of each entry of `variable`."""
+
+    def rule(part: sp.Expr) -> sp.Expr:
+        if variable not in variables(part):
+            return part
+        if part == variable and variable.axes:  # passed whole to a function
+            from .arrays import Tensor, open_array
+
+            indices, _ = open_array(variable)
+            return Tensor(value(*indices), *indices)
+        at = entry_indices(part, variable)
+        return map_children(part, rule) if at is None else sp.S(value(*at))
+
+    return rule(expr)
+
+
+def replace_parts(expr: sp.Expr, kind: type, rule: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    """Apply `rule` to each outermost part of this type. It sees only fresh free indices."""
+
+    def visit(part: sp.Expr) -> sp.Expr:
+        if isinstance(part, kind):
+            return rule(part)
+        return map_children(part, visit) if part.has(kind) else part
+
+    return visit(expr)
+
+
+def at_state(expr: sp.Expr, node: Variable, state: sp.Expr) -> sp.Expr:
+    """`expr` where a categorical node is in this state."""
+    return replace_entries(expr, node, lambda index: Delta(index, state))
+
+
+def entries_of(expr: sp.Expr, variable: Variable) -> Iterator[sp.Expr]:
+    """Each use of `variable` in `expr`, with whatever bound indices it has there."""
+    if entry_indices(expr, variable) is not None:
+        yield expr
+    elif variable in variables(expr):
+        for arg in expr.args:
+            yield from entries_of(arg, variable)
+
+
+def split_logs(expr: sp.Expr) -> sp.Expr:
+    """Write the logarithm of a product or power of positive factors as a sum."""
+    if not expr.has(sp.log, LogDet, logbeta):
+        return expr
+    expr = map_children(expr, split_logs)
+    if isinstance(expr, logbeta):
+        return expr.by_loggamma()
+    if isinstance(expr, sp.log):
+        return _log_of(expr.args[0])
+    if isinstance(expr, LogDet):
+        bound, body = expr.open()
+        factors = sp.Mul.make_args(body)
+        scale = sp.Mul(*(f for f in factors if free_indices(f).isdisjoint(bound) and f.is_positive))
+        if scale != 1:
+            return bound[0].size * _log_of(scale) + LogDet(body / scale, *bound)
+    return expr
+
+
+def _log_of(x: sp.Expr) -> sp.Expr:
+    if x.is_Mul:
+        positive = [factor for factor in x.args if factor.is_positive]
+        rest = sp.Mul(*(factor for factor in x.args if not factor.is_positive))
+        return sp.Add(*map(_log_of, positive)) + (_log_of(rest) if positive else sp.log(x))
+    if isinstance(x, sp.exp):
+        return x.args[0]
+    if x.is_Pow and x.base.is_positive:
+        return x.exp * _log_of(x.base)
+    if isinstance(x, Product) and x.is_positive:
+        bound, body = x.open()
+        return Total(_log_of(body), *bound)
+    if x.is_Rational and x.is_positive and max(x.p, x.q) < 10**9:
+        return sp.Add(*(n * sp.log(prime) for prime, n in sp.factorrat(x).items()))
+    return sp.log(x)
+
+
+class Term(NamedTuple):
+    """Σ over `indices` of `inner` times `outer`."""
+
+    indices: tuple[Index, ...]
+    inner: sp.Expr
+    outer: sp.Expr
+
+    def total(self) -> sp.Expr:
+        return Total(self.inner * self.outer, *self.indices)
+
+
+def separate(expr: sp.Expr, chosen: Predicate) -> list[Term]:
+    """Expand just enough to write `expr` as a sum of (chosen part) times (the rest).
+
+    A factor that will not split, such as |y - Wz|, goes whole into the inner part.
+    """
+    if not chosen(expr):
+        return [Term((), sp.S.One, expr)]
+    if expr.is_Add:
+        rest = sp.Add(*(term for term in expr.args if not chosen(term)))
+        terms = [part for term in expr.args if chosen(term) for part in separate(term, chosen)]
+        return terms + ([Term((), sp.S.One, rest)] if rest != 0 else [])
+    if expr.is_Mul:
+        return _multiply(separate(factor, chosen) for factor in expr.args)
+    if expr.is_Pow:
+        base, power = expr.args
+        if power.is_Integer and 1 < power <= _HIGHEST_EXPANDED_POWER:
+            return _multiply(separate(base, chosen) for _ in range(power))
+        if base.is_Mul and all(factor.is_nonnegative for factor in base.args):
+            return _multiply(separate(factor**power, chosen) for factor in base.args)
+    if isinstance(expr, Total):
+        bound, body = expr.open()
+        return [term._replace(indices=bound + term.indices) for term in separate(body, chosen)]
+    if isinstance(expr, Expect):
+        terms = separate(expr.body, chosen)
+        if not any(is_random(term.inner) for term in terms):
+            return [term._replace(outer=Expect(term.outer, expr.scope)) for term in terms]
+    if isinstance(expr, sp.sin | sp.cos):
+        angle = sp.Add(*filter(chosen, sp.Add.make_args(expr.args[0])))
+        if (rest := expr.args[0] - angle) != 0:
+            cos, sin = sp.cos(angle), sp.sin(angle)
+            if isinstance(expr, sp.cos):
+                return separate(cos * sp.cos(rest) - sin * sp.sin(rest), chosen)
+            return separate(sin * sp.cos(rest) + cos * sp.sin(rest), chosen)
+    return [Term((), expr, sp.S.One)]
+
+
+def _multiply(sums: Iterable[list[Term]]) -> list[Term]:
+    return [
+        Term(
+            sum((term.indices for term in choice), ()),
+            sp.Mul(*(term.inner for term in choice)),
+            sp.Mul(*(term.outer for term in choice)),
+        )
+        for choice in itertools.product(*sums)
+    ]
+
+
+def multiply_out(expr: sp.Expr) -> sp.Expr:
+    """Distribute products over sums, through Σ, so that equal terms meet. Powers stay."""
+    if expr.is_Add:
+        return sp.Add(*map(multiply_out, expr.args))
+    if isinstance(expr, Total):
+        bound, body = expr.open()
+        return _distribute(Total(multiply_out(body), *bound))
+    if expr.is_Mul:
+        return _distribute(sp.Mul(*map(multiply_out, expr.args)))
+    return expr
+
+
+def _distribute(expr: sp.Expr) -> sp.Expr:
+    return sp.Add(
+        *(
+            sp.Mul(*choice)
+            for term in sp.Add.make_args(expr)
+            for choice in itertools.product(*map(sp.Add.make_args, sp.Mul.make_args(term)))
+        )
+    )

@@ -1,0 +1,75 @@
+"""Domains and supports as sets of numbers: what is in them, and random points of them."""
+
+import numpy as np
+
+_SLACK = 1e-6  # single precision is enough to sum to 1, or to be symmetric
+
+DESCRIPTIONS = {
+    "real": "finite",
+    "circle": "finite",
+    "positive": "positive",
+    "nonnegative": "0 or more",
+    "unit": "between 0 and 1",
+    "binary": "0 or 1",
+    "count": "a whole number, 0 or more",
+    "categorical": "a whole number, 0 or more",
+    "simplex": "0 or more, with sum 1 along the last axis",
+    "spd": "symmetric and positive definite",
+}
+
+
+def inside(values: np.ndarray, domain: str) -> np.ndarray:
+    """Which entries are in the domain. A simplex or a matrix is in or out as a whole."""
+    finite = np.isfinite(values)
+    match domain:
+        case "positive":
+            return finite & (values > 0)
+        case "nonnegative":
+            return finite & (values >= 0)
+        case "unit":
+            return (values >= 0) & (values <= 1)
+        case "binary":
+            return (values == 0) | (values == 1)
+        case "count" | "categorical":
+            return finite & (values >= 0) & (values == np.floor(values))
+        case "simplex":
+            return (values >= 0).all(-1) & (np.abs(values.sum(-1) - 1) <= _SLACK)
+        case "spd":
+            return _is_spd(np.where(finite, values, 0.0)) & finite.all((-2, -1))
+    return finite
+
+
+def _is_spd(matrices: np.ndarray) -> np.ndarray:
+    diagonal = np.diagonal(matrices, axis1=-2, axis2=-1)
+    scale = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[..., None]
+    unit = matrices / scale / scale.mT
+    symmetric = (np.abs(unit - unit.mT) <= _SLACK).all((-2, -1))
+    return symmetric & (np.linalg.eigvalsh(unit)[..., 0] > 0)
+
+
+def random_point(
+    rng: np.random.Generator, domain: str, shape: tuple[int, ...], spread: float = 1.0
+) -> np.ndarray:
+    """A point of the domain. Real and positive entries range over about `spread`."""
+    normal = rng.standard_normal(shape)
+    reach = 0.5 + np.log(spread)
+    match domain:
+        case "positive" | "nonnegative":
+            return np.exp(reach * normal)
+        case "unit":
+            return 1 / (1 + np.exp(-(0.5 + reach) * normal))
+        case "circle":
+            return rng.uniform(-np.pi, np.pi, shape)
+        case "binary":
+            return 1.0 * (normal > 0)
+        case "count":
+            return np.floor(3 * spread * np.abs(normal))
+        case "categorical":
+            return np.eye(shape[-1])[normal.argmax(-1)]
+        case "simplex":
+            weights = np.exp((0.5 + reach) * normal)
+            return weights / weights.sum(-1, keepdims=True)
+        case "spd":
+            scale = np.exp(reach * rng.standard_normal((*shape[:-2], 1, 1)))
+            return scale * (normal @ normal.mT / shape[-1] + np.eye(shape[-1]) / 2)
+    return spread * normal

@@ -1,0 +1,130 @@
+"""Bernoulli and categorical, by probabilities or by logits."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ..expressions import Entry, LogSumExp, Tensor, Total, entry_at, open_array
+from ..expressions.special import sigmoid, softplus
+from .base import Distribution, Family, built_in, one_of
+
+BERNOULLI = built_in(
+    Family(
+        "Bernoulli",
+        "binary",
+        {"p": "unit"},
+        lambda x, p: _weighted_log(x, p) + _weighted_log(1 - x, 1 - p),
+        lambda p: -_weighted_log(p, p) - _weighted_log(1 - p, 1 - p),
+        lambda rng, size, p: 1.0 * (rng.random(size) < p),
+    )
+)
+BERNOULLI_LOGITS = built_in(
+    Family(
+        "Bernoulli",
+        "binary",
+        {"logits": "real"},
+        lambda x, logits: x * logits - softplus(logits),
+        lambda logits: softplus(logits) - logits * sigmoid(logits),
+        lambda rng, size, logits: 1.0 * (rng.logistic(size=size) < logits),
+    )
+)
+
+
+def _weighted_log(weight: sp.Expr, p: sp.Expr) -> sp.Expr:
+    """weight · log p. An outcome that cannot occur has weight 0, or no likelihood at all."""
+    return weight * (sp.log(p) if p != 0 else -(10**200))
+
+
+def Bernoulli(p: Any = None, *, logits: Any = None) -> Distribution:
+    """Independent entries that are 0 or 1: scipy's `bernoulli`."""
+    spelling, value = one_of("Bernoulli({})", (), p=p, logits=logits)
+    if spelling == "p":
+        logits = _argument_of(sigmoid, value)
+    return Distribution(BERNOULLI, p) if logits is None else Distribution(BERNOULLI_LOGITS, logits)
+
+
+def _argument_of(function: type, array: Any) -> sp.Expr | None:
+    if not isinstance(array, sp.Expr):
+        return None
+    indices, entry = open_array(array)
+    return Tensor(entry.args[0], *indices) if isinstance(entry, function) else None
+
+
+def _over_states(x: sp.Expr | None, array: sp.Expr, term: Any) -> sp.Expr:
+    (state,), entry = open_array(array)
+    return Total(term(entry) * (1 if x is None else Entry(x, state)), state)
+
+
+def _entropy(p: sp.Expr) -> sp.Expr:
+    return -_over_states(None, p, lambda entry: entry * sp.log(entry))
+
+
+def _normaliser(logits: sp.Expr) -> sp.Expr:
+    (state,), entry = open_array(logits)
+    return LogSumExp(entry, state)
+
+
+def _entropy_of_logits(logits: sp.Expr) -> sp.Expr:
+    (state,), _ = open_array(logits)
+    log_p = entry_at(logits, [state]) - _normaliser(logits)
+    return -Total(sp.exp(log_p) * log_p, state)
+
+
+def _tempered(p: sp.Expr) -> dict[str, sp.Expr]:
+    (state,), entry = open_array(p)
+    return {"p": Tensor(entry * (sp.log(entry) + _entropy(p)), state)}
+
+
+def _sample(rng: np.random.Generator, size: Any, logits: np.ndarray) -> np.ndarray:
+    return np.argmax(logits + rng.gumbel(size=(*size, logits.shape[-1])), axis=-1)
+
+
+def _sample_by_p(rng: np.random.Generator, size: Any, p: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return _sample(rng, size, np.log(p))
+
+
+CATEGORICAL = built_in(
+    Family(
+        "Categorical",
+        "categorical",
+        {"p": "simplex"},
+        lambda x, p: _over_states(x, p, sp.log),
+        _entropy,
+        _sample_by_p,
+        ranks={"p": 1},
+        tempering=_tempered,
+    )
+)
+CATEGORICAL_LOGITS = built_in(
+    Family(
+        "Categorical",
+        "categorical",
+        {"logits": "real"},
+        lambda x, logits: _over_states(x, logits, sp.S) - _normaliser(logits),
+        _entropy_of_logits,
+        _sample,
+        ranks={"logits": 1},
+        tempering=lambda logits: {"logits": logits},
+    )
+)
+
+
+def Categorical(p: Any = None, *, logits: Any = None) -> Distribution:
+    """One index from 0 to K - 1."""
+    spelling, value = one_of("Categorical({})", (), p=p, logits=logits)
+    if spelling == "p":
+        logits = _softmax_argument(value)
+    if logits is None:
+        return Distribution(CATEGORICAL, p)
+    return Distribution(CATEGORICAL_LOGITS, logits)
+
+
+def _softmax_argument(p: Any) -> sp.Expr | None:
+    log_p = _argument_of(sp.exp, p)
+    if log_p is None or len(getattr(log_p, "shape", ())) != 1:
+        return None
+    (state,), entry = open_array(log_p)
+    logits = sp.Add(*(t for t in sp.Add.make_args(entry) if not isinstance(-t, LogSumExp)))
+    return Tensor(logits, state) if entry == logits - LogSumExp(logits, state) else None

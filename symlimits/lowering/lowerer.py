@@ -1,0 +1,447 @@
+"""From index form to array code: one method for each type of node."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from string import ascii_letters
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from ..errors import SymlimitsError
+from ..expressions import (
+    Call,
+    Constant,
+    Delta,
+    Entry,
+    Expect,
+    Index,
+    Inverse,
+    LogDet,
+    LogSumExp,
+    Maximum,
+    Product,
+    Slot,
+    Tensor,
+    Total,
+    Updated,
+    Variable,
+    Winner,
+    fresh_indices,
+    open_array,
+    variables,
+)
+from ..expressions.special import logbeta
+from .backends import Backend
+from .block import Block
+from .stable import stabilise
+
+# In code for a posterior, ⟨·⟩ is a sum under these weights, divided by this count.
+WEIGHTS, COUNT = Slot("weights"), Slot("count")
+
+_LETTERS = ascii_letters.replace("VWXYZ", "")
+_IN_THE_ARRAY_MODULE = {
+    **{n: n for n in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "atan2")},
+    "Abs": "abs",
+    "sign": "sign",
+}
+_HELPERS = ("sigmoid", "softplus", "loggamma", "erf", "loggamma_tail", "digamma_tail")
+_HELPERS_WITH_AN_ORDER = ("polygamma", "bessel_scaled")
+
+
+class Value(NamedTuple):
+    """Code for an array whose last axes are `axes`. If `batched`, other axes may come first."""
+
+    code: str
+    axes: tuple[Index, ...] = ()
+    batched: bool = False
+
+
+class Lowerer:
+    """Writes expressions into a block. A node that it does not know may define `_lower`."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        block: Block,
+        arguments: dict[Variable, str],
+        is_batched: Callable[[Variable], bool],
+    ) -> None:
+        self.backend, self.block, self.is_batched = backend, block, is_batched
+        self._code = dict(arguments)
+        self.used: set[Variable] = set()
+        self.aliases: dict[str, str] = {}  # the backend's names, kept clear of the user's
+        self.bound: dict[str, Any] = {}  # constants and Python functions that the code refers to
+        self.sizes: dict[Variable, str] = {}  # names for dims as they were before `asarray`
+        self._assigned: set[Variable] = set()
+        self._memo: dict[sp.Expr, Value] = {}
+
+    def array(self, array: sp.Expr) -> str:
+        """Code for a whole array, with every axis at its full size."""
+        indices, body = open_array(array)
+        return self.spread(self.lower(body if self.backend.exact else stabilise(body)), indices)
+
+    def assign(self, variable: Variable, code: str) -> None:
+        """Let later expressions read `variable` from this code."""
+        self._code[variable] = code
+        self._assigned.add(variable)
+        self._memo.clear()
+
+    def lower(self, expr: sp.Expr) -> Value:
+        if expr not in self._memo:
+            self._memo[expr] = self._dispatch(expr)
+        return self._memo[expr]
+
+    def _dispatch(self, expr: sp.Expr) -> Value:
+        if hasattr(expr, "_lower"):
+            return expr._lower(self)
+        if expr.is_number and (expr.is_Atom or not self.backend.exact):
+            return self._number(expr)
+        for kind in type(expr).__mro__:
+            if method := getattr(self, f"_lower_{kind.__name__}", None):
+                return method(expr)
+        raise SymlimitsError(f"{expr} cannot be turned into numeric code.")
+
+    # Building blocks
+
+    def helper(self, name: str) -> str:
+        if name not in self.aliases:
+            self.aliases[name] = self.block.unused_name(name)
+        return self.aliases[name]
+
+    def xp(self, name: str) -> str:
+        return f"{self.helper(self.backend.module)}.{name}"
+
+    def bind(self, wish: str, value: Any) -> str:
+        """A global name for a constant, or for a Python function that only a fit will call."""
+        known = next((name for name, held in self.bound.items() if held is value), None)
+        name = known or self.block.unused_name(wish)
+        self.bound[name] = value
+        return name
+
+    def emit(self, code: str, axes: Sequence[Index], *sources: Value) -> Value:
+        return Value(self.block.emit(code), tuple(axes), any(v.batched for v in sources))
+
+    def combine(self, template: str, *values: Value) -> Value:
+        """Apply an elementwise `template`, with a {} for each value, on their common axes."""
+        widest = sorted(values, key=lambda value: -len(value.axes))
+        axes = tuple(dict.fromkeys(axis for value in widest for axis in value.axes))
+        return self.emit(template.format(*(self.align(v, axes) for v in values)), axes, *values)
+
+    def apply(self, function: str, *arguments: sp.Expr) -> Value:
+        holes = ", ".join("{}" for _ in arguments)
+        return self.combine(f"{function}({holes})", *map(self.lower, arguments))
+
+    def align(self, value: Value, axes: Sequence[Index]) -> str:
+        """Code for `value` that broadcasts against these axes."""
+        own = [axis for axis in axes if axis in value.axes]
+        code = self.contract([value], own).code
+        keys = [":" if axis in own else "None" for axis in axes]
+        while keys and keys[0] == "None" and not value.batched:
+            keys.pop(0)
+        if "None" not in keys:
+            return code
+        if self.backend.exact:
+            code = f"{self.helper('asarray')}({code})"
+        return f"{code}[{', '.join(['...'] * value.batched + keys)}]"
+
+    def spread(self, value: Value, axes: Sequence[Index]) -> str:
+        """Code for `value` with exactly these axes, each at its full size."""
+        code = self.align(value, axes)
+        if set(axes) == set(value.axes):
+            return code
+        sizes = "".join(f"{self.size(axis.size)}, " for axis in axes)
+        zeros = f"{self.helper('asarray')}({self.xp('zeros')}(({sizes})))"
+        return self.block.emit(f"{code} + {zeros}")
+
+    def size(self, size: sp.Expr) -> str:
+        """A Python int. It is read off an array where possible, so that JAX knows it statically."""
+        if size.is_Integer:
+            return str(size)
+        for variable in self._code:
+            if size in variable.axes and not callable(variable):
+                axis = variable.axes.index(size) - len(variable.axes)
+                return f"{self._read(variable)}.shape[{axis}]"
+        code = self._read(size)
+        if code.isidentifier() and size not in self.sizes:
+            self.sizes[size] = self.block.unused_name(f"size_{code}")
+        return self.sizes.get(size, code)
+
+    def contract(self, values: Sequence[Value], axes: Sequence[Index]) -> Value:
+        """The product of the values, summed over every axis but these."""
+        axes = tuple(axes)
+        if len(values) == 1:
+            (value,) = values
+            if value.axes == axes:
+                return value
+            if value.axes[:-1] == axes and value.axes[-1] not in axes and not value.batched:
+                return self.emit(f"{self.xp('sum')}({value.code}, -1)", axes, value)
+            if len(set(axes)) == 2 and value.axes == axes[::-1]:
+                return self.emit(f"{value.code}.{'mT' if value.batched else 'T'}", axes, value)
+        if product := self._matrix_product(values, axes):
+            return product
+        return self.emit(self._einsum(values, axes, any(v.batched for v in values)), axes, *values)
+
+    def _matrix_product(self, values: Sequence[Value], axes: tuple[Index, ...]) -> Value | None:
+        if len(values) != 2 or any(v.batched or len(v.axes) > 2 for v in values):
+            return None
+        for left, right in (values, values[::-1]):
+            inner = [axis for axis in left.axes if axis in right.axes]
+            rows, columns = ([a for a in v.axes if a not in inner] for v in (left, right))
+            if len(inner) == 1 and axes == (*rows, *columns):
+                a, b = self.contract([left], rows + inner), self.contract([right], inner + columns)
+                return self.emit(f"{a.code} @ {b.code}", axes)
+        return None
+
+    def _einsum(self, values: Sequence[Value], axes: Sequence[Index], keep_batch: bool) -> str:
+        letters: dict[Index, str] = {}
+        for axis in (axis for value in values for axis in value.axes):
+            wish = str(axis.size)[0].lower() + "ijklmn" + _LETTERS
+            unused = (c for c in wish if c in _LETTERS and c not in letters.values())
+            letters[axis] = letters.get(axis) or next(unused, "")
+        if "" in letters.values():
+            raise SymlimitsError("A product has more indices than einsum has letters.")
+        terms = ["..." * v.batched + "".join(map(letters.__getitem__, v.axes)) for v in values]
+        result = "..." * keep_batch + "".join(map(letters.__getitem__, axes))
+        operands = ", ".join(value.code for value in values)
+        return f"{self.helper('einsum')}('{','.join(terms)}->{result}', {operands})"
+
+    def pick(self, value: Value, at: Sequence[sp.Expr]) -> Value:
+        """Index the axes that follow `value.axes`, by indices, repeated indices or numbers."""
+        keys = [":" if isinstance(key, Index) else self._position(key) for key in at]
+        axes = (*value.axes, *(key for key in at if isinstance(key, Index)))
+        code = value.code
+        if any(key != ":" for key in keys):
+            code = self.block.emit(f"{code}[..., {', '.join(keys)}]")
+            code += "[()]" * (self.backend.exact and not axes)
+        return self.contract([Value(code, axes, value.batched)], tuple(dict.fromkeys(axes)))
+
+    @staticmethod
+    def _position(key: sp.Expr) -> str:
+        return str(key.as_coeff_Add()[0])  # D - 1 is the last entry
+
+    def _read(self, variable: Variable) -> str:
+        if variable not in self._code:
+            raise SymlimitsError(f"{variable} is no declared dim, parameter or node.")
+        if variable not in self._assigned:
+            self.used.add(variable)
+        return self._code[variable]
+
+    # Leaves
+
+    def _number(self, number: sp.Expr) -> Value:
+        if not (number.is_real and math.isfinite(float(number))):
+            raise SymlimitsError(f"An expression holds {number}, which is no finite real number.")
+        if number in (sp.pi, sp.E):
+            return Value(f"{self.helper('math')}.{'pi' if number == sp.pi else 'e'}")
+        if self.backend.exact:
+            return Value(self.bind("number", number))
+        if number.is_Rational and max(abs(number.p), number.q) < 2**31:
+            return Value(str(number) if number.is_Integer and number >= 0 else f"({number})")
+        if isinstance(number, sp.log):
+            return Value(f"{self.helper('math')}.log({self.lower(number.args[0]).code})")
+        if number.is_Mul:
+            return self._lower_Mul(number)
+        return Value(f"({float(number)!r})")
+
+    def _lower_Symbol(self, variable: Variable) -> Value:
+        return Value(self._read(variable), (), self.is_batched(variable))
+
+    def _lower_Constant(self, constant: Constant) -> Value:
+        return Value(self.bind("constant", constant.value))
+
+    def _lower_Entry(self, entry: Entry) -> Value:
+        return self.pick(self.lower(entry.base), entry.indices)
+
+    def _lower_Index(self, index: Index) -> Value:
+        code = f"{self.helper('asarray')}({self.xp('arange')}({self.size(index.size)}))"
+        return self.emit(code, [index])
+
+    def _lower_Delta(self, delta: Delta) -> Value:
+        sizes = [key.size for key in delta.args if isinstance(key, Index)]
+        if not sizes:
+            return self.combine("1.0 * ({} == {})", *map(self.lower, delta.args))
+        return self.pick(self.emit(f"{self.helper('eye')}({self.size(sizes[0])})", ()), delta.args)
+
+    # Scalar operations
+
+    def _lower_Add(self, add: sp.Add) -> Value:
+        negative = {term: bool(term.as_coeff_Mul()[0] < 0) for term in add.args}
+        values = {term: self.lower(-term if negative[term] else term) for term in add.args}
+        # Small operands first: the large array is then passed over once.
+        terms = sorted(add.args, key=lambda term: (values[term].batched, negative[term]))
+        result = None
+        for start in range(0, len(terms), 16):
+            part = terms[start : start + 16]
+            template = "".join(" - {}" if negative[term] else " + {}" for term in part)
+            template = "{}" + template if result else template.removeprefix(" + ").strip()
+            result = self.combine(template, *[result] * bool(result), *map(values.get, part))
+        assert result is not None
+        return result
+
+    def _lower_Mul(self, product: sp.Mul) -> Value:
+        if weighted := self._weighted_log(product.args):
+            return weighted
+        number, factors = product.as_coeff_mul()
+        above = [sp.Integer(abs(number.p))] * (abs(number.p) != 1)
+        below = [sp.Integer(number.q)] * (number.q != 1)
+        for factor in factors:
+            if factor.is_Pow and factor.exp.is_Number and factor.exp < 0:
+                below.append(sp.Pow(factor.base, -factor.exp))
+            else:
+                above.append(factor)
+        top = sorted(map(self.lower, above or [sp.S.One]), key=lambda value: value.batched)
+        template = "-" * bool(number < 0) + " * ".join("{}" for _ in top)
+        template += f" / ({' * '.join('{}' for _ in below)})" * bool(below)
+        return self.combine(template, *top, *map(self.lower, below))
+
+    def _weighted_log(self, factors: Sequence[sp.Expr]) -> Value | None:
+        """w log u as xlogy, where u can be 0."""
+        for factor in factors:
+            weight = [other for other in factors if other is not factor]
+            if _is_log_of_maybe_zero(factor) and not all(other.is_number for other in weight):
+                return self.apply(self.helper("xlogy"), sp.Mul(*weight), factor.args[0])
+        return None
+
+    def _lower_Pow(self, power: sp.Pow) -> Value:
+        base, exponent = power.args
+        if exponent is sp.S.Half:
+            return self.apply(self.xp("sqrt"), base)
+        if exponent.is_Number and exponent < 0:
+            return self.combine("1 / {}", self.lower(sp.Pow(base, -exponent)))
+        return self.combine("{} ** {}", self.lower(base), self.lower(exponent))
+
+    def _lower_Function(self, call: sp.Function) -> Value:
+        name = type(call).__name__
+        if name in _IN_THE_ARRAY_MODULE:
+            return self.apply(self.xp(_IN_THE_ARRAY_MODULE[name]), *call.args)
+        if name in _HELPERS:
+            return self.apply(self.helper(name), *call.args)
+        if name in _HELPERS_WITH_AN_ORDER and call.args[0].is_Integer:
+            template = f"{self.helper(name)}({call.args[0]}, {{}})"
+            return self.combine(template, self.lower(call.args[1]))
+        raise SymlimitsError(f"The function {name} in {call} cannot be turned into numeric code.")
+
+    def _lower_logbeta(self, call: logbeta) -> Value:
+        return self.lower(call.by_loggamma())
+
+    def _lower_besseli(self, call: sp.besseli) -> Value:
+        return self.lower(stabilise(call))
+
+    def _lower_Heaviside(self, call: sp.Heaviside) -> Value:
+        return self.apply(self.helper("heaviside"), call.args[0])
+
+    def _lower_Max(self, call: sp.Max) -> Value:
+        first, *rest = call.args
+        return self.apply(self.helper("maximum"), first, sp.Max(*rest, evaluate=False))
+
+    def _lower_Min(self, call: sp.Min) -> Value:
+        return self.lower(-sp.Max(*(-arg for arg in call.args), evaluate=False))
+
+    def _lower_Updated(self, updated: Updated) -> Value:
+        return self.lower(updated.value)
+
+    # Operations over indices
+
+    def _factors(self, body: sp.Expr) -> list[Value]:
+        factors = sp.Mul.make_args(body)
+        weighted = self._weighted_log(factors)
+        return [weighted] if weighted else list(map(self.lower, factors))
+
+    def _lower_Total(self, total: Total) -> Value:
+        if solved := self._solve(total):
+            return solved
+        values = self._factors(total.body)
+        return self.contract(values, _kept(values, total.bound))
+
+    def _solve(self, total: Total) -> Value | None:
+        """Σ_b (M⁻¹)_ab x_b… as a linear solve, where x has one more axis at most."""
+        factors = sp.Mul.make_args(total.body)
+        inverses = [factor for factor in factors if isinstance(factor, Inverse)]
+        if len(inverses) != 1 or not all(isinstance(i, Index) for i in inverses[0].outer):
+            return None
+        summed = [index for index in inverses[0].outer if index in total.bound]
+        if len(summed) != 1:
+            return None
+        (row,) = (index for index in inverses[0].outer if index != summed[0])
+        matrix = self._matrix(inverses[0])
+        values = [self.lower(factor) for factor in factors if factor is not inverses[0]]
+        columns = _kept(values, [*total.bound, *matrix.axes])
+        batched = any(value.batched for value in [matrix, *values])
+        if len(columns) > 1 or row in (*columns, *matrix.axes) or batched:
+            return None
+        if not set(matrix.axes).isdisjoint(total.bound):
+            return None
+        axes = [*matrix.axes, *summed, *columns]
+        right = self.spread(
+            self.contract(values, _kept(values, set(total.bound) - {*summed})), axes
+        )
+        added, dropped = ("", "") if columns else ("[..., None]", "[..., 0]")
+        code = f"{self.helper('solve')}({matrix.code}, {right}{added}){dropped}"
+        return self.emit(code, [*matrix.axes, row, *columns])
+
+    def _matrix(self, binder: Any) -> Value:
+        """The body with the bound indices last. The result lists only the other axes."""
+        body = self.lower(binder.body)
+        axes = _kept([body], binder.bound)
+        return Value(self.spread(body, [*axes, *binder.bound]), tuple(axes), body.batched)
+
+    def _reduce(self, template: str, binder: Any) -> Value:
+        value = self._matrix(binder)
+        return self.emit(template.format(value.code), value.axes, value)
+
+    def _lower_Product(self, product: Product) -> Value:
+        return self._reduce(self.xp("prod") + "({}, -1)", product)
+
+    def _lower_Maximum(self, maximum: Maximum) -> Value:
+        return self._reduce(self.xp("amax") + "({}, -1)", maximum)
+
+    def _lower_LogSumExp(self, node: LogSumExp) -> Value:
+        return self._reduce(self.helper("logsumexp") + "({})", node)
+
+    def _lower_LogDet(self, node: LogDet) -> Value:
+        return self._reduce(self.helper("logdet") + "({})", node)
+
+    def _lower_Winner(self, node: Winner) -> Value:
+        return self.pick(self._reduce(self.helper("winner") + "({})", node), node.outer)
+
+    def _lower_Inverse(self, node: Inverse) -> Value:
+        return self.pick(self._reduce(self.helper("inverse") + "({})", node), node.outer)
+
+    def _lower_Expect(self, expect: Expect) -> Value:
+        values = [Value(self._read(WEIGHTS), (), True), *self._factors(expect.body)]
+        axes = _kept(values, ())
+        return self.emit(f"{self._einsum(values, axes, False)} / {self._read(COUNT)}", axes)
+
+    def _lower_Call(self, call: Call) -> Value:
+        """The function sees a stack of arguments, and gives a stack of values."""
+        opened = [
+            array.open() if isinstance(array, Tensor) else _entries(array)
+            for array in call.args[1:]
+        ]
+        values = [self.lower(body) for _, body in opened]
+        outer = _kept(values, [index for indices, _ in opened for index in indices])
+        pairs = [
+            f"({self.spread(value, [*outer, *indices])}, {len(indices)})"
+            for value, (indices, _) in zip(values, opened, strict=True)
+        ]
+        function = self._read(call.function)
+        code = f"{self.helper('call_on_stack')}({function}, {len(call.axes)}, {', '.join(pairs)})"
+        return self.emit(code, outer, *values)
+
+
+def _entries(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
+    indices = fresh_indices(getattr(array, "shape", ()))
+    return indices, Entry(array, *indices)
+
+
+def _kept(values: Iterable[Value], summed: Any) -> list[Index]:
+    axes = dict.fromkeys(axis for value in values for axis in value.axes)
+    return [axis for axis in axes if axis not in summed]
+
+
+def _is_log_of_maybe_zero(factor: sp.Expr) -> bool:
+    if not isinstance(factor, sp.log) or factor.is_number:
+        return False
+    (inside,) = factor.args
+    closed = any(variable.domain in ("unit", "simplex") for variable in variables(inside))
+    return closed or not inside.is_positive

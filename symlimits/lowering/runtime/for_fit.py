@@ -1,0 +1,41 @@
+"""What a fit does differently from an exported function: speed, and no exception or NaN."""
+
+from typing import Any
+
+import numpy as np
+
+from ..contraction import contract
+
+Array = Any
+IMPOSSIBLE = -1e200  # a log probability that can still be multiplied by 0
+
+einsum = contract
+
+
+def xlogy(x: Array, y: Array) -> Array:
+    """A weight that is only rounding error must not make a state impossible."""
+    possible = y > 0
+    if np.all(possible):
+        return x * np.log(y)
+    logs = np.log(np.where(possible, y, 1.0))
+    return x * logs + np.where(possible | (np.abs(x) < 1e-14), 0.0, x * IMPOSSIBLE)
+
+
+def inverse(matrix: Array) -> Array:
+    """Singular normal equations have many solutions, and the shortest will do."""
+    try:
+        return np.linalg.inv(matrix)
+    except np.linalg.LinAlgError:
+        return np.linalg.pinv(np.nan_to_num(matrix), hermitian=True)
+
+
+def solve(matrix: Array, columns: Array) -> Array:
+    """On the unit-diagonal matrix, with a ridge that shows only if it is singular."""
+    diagonal = np.abs(np.diagonal(matrix, axis1=-2, axis2=-1))
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[..., None]
+    unit = matrix * scale * scale.mT
+    unit *= 1 + 2e-15 * np.eye(matrix.shape[-1])
+    try:
+        return scale * np.linalg.solve(unit, scale * columns)
+    except np.linalg.LinAlgError:
+        return scale * (inverse(unit) @ (scale * columns))

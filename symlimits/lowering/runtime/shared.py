@@ -1,0 +1,77 @@
+"""Helpers that are the same in every floating-point backend. `xp` stands for its array module."""
+
+import math
+
+import numpy as xp
+
+from .for_numpy import Array, asarray, loggamma, maximum, polygamma
+
+
+def xlogy(x: Array, y: Array) -> Array:
+    """x log y, with 0 log 0 = 0."""
+    x, y = asarray(x), asarray(y)
+    return x * xp.log(xp.where((x == 0) & (y == 0), 1.0, y))
+
+
+def softplus(x: Array) -> Array:
+    return xp.logaddexp(asarray(0.0), x)
+
+
+def sigmoid(x: Array) -> Array:
+    return xp.exp(-softplus(-x))
+
+
+def logsumexp(x: Array) -> Array:
+    """Over the last axis."""
+    top = maximum(xp.amax(x, -1), -1e300)
+    return top + xp.log(xp.sum(xp.exp(x - top[..., None]), -1))
+
+
+def winner(x: Array) -> Array:
+    """1 at the maximum of the last axis. Ties share it."""
+    best = asarray(x == xp.amax(x, -1)[..., None])
+    return best / xp.sum(best, -1)[..., None]
+
+
+def heaviside(x: Array) -> Array:
+    return (1 + xp.sign(x)) / 2
+
+
+def logdet(matrix: Array) -> Array:
+    return xp.linalg.slogdet(matrix)[1]
+
+
+def inverse(matrix: Array) -> Array:
+    return xp.linalg.inv(matrix)
+
+
+def solve(matrix: Array, columns: Array) -> Array:
+    return xp.linalg.solve(matrix, columns)
+
+
+def loggamma_tail(x: Array) -> Array:
+    """log Γ(x) less Stirling's formula, whose large terms cancel in an entropy."""
+    large = x > 20
+    r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
+    series = r / 12 - r**3 / 360 + r**5 / 1260 - r**7 / 1680 + r**9 / 1188
+    stirling = (small - 0.5) * xp.log(small) - small + math.log(2 * math.pi) / 2
+    return xp.where(large, series, loggamma(small) - stirling)
+
+
+def digamma_tail(x: Array) -> Array:
+    """ψ(x) - log x."""
+    large = x > 20
+    r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
+    series = -r / 2 - r**2 / 12 + r**4 / 120 - r**6 / 252 + r**8 / 240 - r**10 / 132
+    return xp.where(large, series, polygamma(0, small) - xp.log(small))
+
+
+def call_on_stack(function: Array, rank: int, *arguments: tuple[Array, int]) -> Array:
+    """Call an unspecified function once, with all leading axes flattened into the first."""
+    arrays = [(asarray(array), own) for array, own in arguments]
+    leading = sum(xp.sum(0 * a.reshape(*a.shape[: a.ndim - n], -1), -1) for a, n in arrays)
+    batch = tuple(asarray(leading).shape)
+    shapes = [tuple(array.shape[array.ndim - own :]) for array, own in arrays]
+    stacks = [xp.broadcast_to(a, batch + s) for (a, _), s in zip(arrays, shapes, strict=True)]
+    result = asarray(function(*(a.reshape(-1, *s) for a, s in zip(stacks, shapes, strict=True))))
+    return result.reshape(batch + tuple(result.shape[result.ndim - rank :]))

@@ -1,0 +1,54 @@
+"""Rewrites that keep a formula accurate in floating point at extreme parameters."""
+
+import sympy as sp
+
+from ..expressions import map_children, multiply_out, replace_parts, split_logs
+from ..expressions.special import logbeta, loggamma, polygamma
+
+
+class loggamma_tail(sp.Function):
+    is_real = True
+
+
+class digamma_tail(sp.Function):
+    is_real = True
+
+
+class bessel_scaled(sp.Function):
+    is_positive = True
+
+
+_GAMMAS = (loggamma, logbeta, polygamma)
+
+
+def stabilise(expr: sp.Expr) -> sp.Expr:
+    """Take the large parts out of log Γ, ψ and Iₙ, so that they cancel exactly."""
+    if expr.has(sp.besseli):
+        expr = _cancel_in(expr, (sp.besseli,))
+    if expr.has(polygamma) and expr.has(loggamma, logbeta):
+        expr = _cancel_in(expr, _GAMMAS)
+    return expr
+
+
+def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
+    def split(part: sp.Expr) -> sp.Expr:
+        if not part.has(*kinds):
+            return part
+        if isinstance(part, logbeta):
+            return split(part.by_loggamma())
+        x = part.args[-1]
+        if isinstance(part, loggamma):
+            stirling = (x - sp.S.Half) * sp.log(x) - x + sp.log(2 * sp.pi) / 2
+            return stirling + loggamma_tail(x)
+        if isinstance(part, polygamma) and part.args[0] == 0:
+            return sp.log(x) + digamma_tail(x)
+        if isinstance(part, sp.besseli):
+            return sp.exp(x) * bessel_scaled(abs(part.args[0]), x)
+        return map_children(part, split)
+
+    def rewritten(term: sp.Expr) -> sp.Expr:
+        if not term.has(*kinds):
+            return term
+        return multiply_out(replace_parts(split(term), sp.log, split_logs))
+
+    return sp.Add(*map(rewritten, sp.Add.make_args(expr)))

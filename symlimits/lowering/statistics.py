@@ -1,0 +1,184 @@
+"""Expectations as means and central moments, which stay accurate far from the origin."""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import sympy as sp
+
+from ..expressions import (
+    Constant,
+    Entry,
+    Expect,
+    FunctionSymbol,
+    Index,
+    Param,
+    Seen,
+    Slot,
+    Tensor,
+    Total,
+    Variable,
+    free_indices,
+    is_random,
+    replace_parts,
+    separate,
+    variable_of,
+    variables,
+)
+
+
+class Statistic(Slot):
+    """A probability ⟨w⟩, or under the weight w a mean or a covariance of features.
+
+    Each of `weight` and `features` is an array over all of the statistic's axes.
+    """
+
+    scope: str
+    weight: sp.Expr
+    features: tuple[sp.Expr, ...]
+    digest: str
+
+    @property
+    def key(self) -> str:
+        return f"<{self.name} {self.digest}>"
+
+    @property
+    def is_open(self) -> bool:
+        """Whether it holds a parameter, and so changes during an M-step."""
+        return any(map(_is_open, self.features))
+
+
+def _is_open(expr: sp.Expr) -> bool:
+    return any(isinstance(variable, Param | FunctionSymbol) for variable in variables(expr))
+
+
+def statistics_in(*arrays: sp.Expr) -> list[Statistic]:
+    found = {v for array in arrays for v in variables(array) if isinstance(v, Statistic)}
+    return sorted(found, key=lambda statistic: statistic.key)
+
+
+@lru_cache(maxsize=4096)
+def in_statistics(expr: sp.Expr) -> sp.Expr:
+    """`expr`, with each expectation written in statistics."""
+    return replace_parts(expr, Expect, _centred)
+
+
+def _centred(expect: Expect) -> sp.Expr:
+    """⟨w a b⟩ = ⟨w⟩ (mean a · mean b + cov(a, b)), where a and b are linear in features."""
+    weight, factors = _weight_and_factors(expect.body)
+    linear = [separate(factor, is_random) for factor in factors]
+    if any(_is_open(term.inner) for terms in linear for term in terms):
+        return moment(sp.S.One, [expect.body], expect.scope)
+
+    def mean_of(feature: sp.Expr) -> sp.Expr:
+        return sp.S.One if feature == 1 else moment(weight, [feature], expect.scope)
+
+    means = [sp.Add(*(Total(t.outer * mean_of(t.inner), *t.indices) for t in ts)) for ts in linear]
+    covariances = [
+        Total(
+            a.outer * b.outer * moment(weight, [a.inner, b.inner], expect.scope),
+            *a.indices,
+            *b.indices,
+        )
+        for a in (linear[0] if len(linear) == 2 else ())
+        for b in linear[1]
+        if a.inner != 1 and b.inner != 1
+    ]
+    return moment(weight, [], expect.scope) * (sp.Mul(*means) + sp.Add(*covariances))
+
+
+def _weight_and_factors(body: sp.Expr) -> tuple[sp.Expr, list[sp.Expr]]:
+    """Indicators become the weight, and what is left becomes two factors at most."""
+    weights, factors = [], []
+    for factor in sp.Mul.make_args(body):
+        variable = variable_of(factor)
+        if isinstance(variable, Seen) or (variable is not None and variable.states is not None):
+            weights.append(factor)
+        elif factor.is_Pow and factor.exp == 2:
+            factors += [factor.base, factor.base]
+        else:
+            factors.append(factor)
+    if len(factors) > 2:
+        switches = [f for f in factors if _is_binary(f) or _is_binary(1 - f)]
+        weights, factors = weights + switches, [f for f in factors if f not in switches]
+    return sp.Mul(*weights), factors if len(factors) <= 2 else [sp.Mul(*factors)]
+
+
+def _is_binary(expr: sp.Expr) -> bool:
+    return getattr(variable_of(expr), "domain", None) == "binary"
+
+
+def moment(weight: sp.Expr, features: Sequence[sp.Expr], scope: str) -> sp.Expr:
+    """The entry of a statistic: ⟨w⟩ for no feature, the mean of one, the covariance of two."""
+    if weight == 1 and not features:
+        return sp.S.One
+    features = sorted(features, key=_words)
+    switches = sorted(sp.Mul.make_args(weight), key=lambda w: (len(_words(w)[0]), _words(w)))
+    own = [_indices_in(part) for part in (*switches[::-1], *features)]
+    indices = list(dict.fromkeys(index for group in own for index in group))
+    arrays = [Tensor(part, *indices) for part in (weight, *features)]
+    digest = hashlib.sha256(f"{scope} {' '.join(map(_spelling, arrays))}".encode()).hexdigest()[:8]
+    name = _name(switches[::-1] if weight != 1 else [], features, scope, digest)
+    domain = "real"
+    if len(features) == 2 and _words(features[0]) == _words(features[1]) and len(indices) > 1:
+        exchanged = [*indices[:-2], indices[-1], indices[-2]]
+        if Tensor(features[0], *exchanged) == arrays[2] and Tensor(weight, *exchanged) == arrays[0]:
+            domain = "spd"
+    # A node's identity keeps apart the statistics of two networks that use one name.
+    identity = f"{digest} {hash(tuple(arrays))}"
+    statistic = Statistic(name, tuple(index.size for index in indices), domain, identity=identity)
+    statistic.scope, statistic.digest = scope, digest
+    statistic.weight, statistic.features = arrays[0], tuple(arrays[1:])
+    return Entry(statistic, *indices)
+
+
+def _name(switches: list[sp.Expr], features: Sequence[sp.Expr], scope: str, digest: str) -> str:
+    """P_z, E_y, Var_y or Cov_y_z; then _given_z; then the scope; then a digest if in doubt."""
+    parts = [*switches, *features]
+    if not features:
+        words = ["P", *(word for switch in switches for word in _words(switch))]
+    else:
+        variance = len(features) == 2 and features[0] == features[1]
+        named = features[:1] if variance else features
+        kind = "Var" if variance else "E" if len(features) == 1 else "Cov"
+        words = [kind, *(word for feature in named for word in _words(feature)[:6])]
+        words += ["given"] * bool(switches) + [word for w in switches for word in _words(w)]
+        parts = [*switches, *named]
+    indices = [index for part in parts for index in _indices_in(part)]
+    plain = all(map(_is_plain, parts)) and len(set(indices)) == len(indices)
+    return "_".join(words + [scope] * (scope != "point") + [digest] * (not plain))
+
+
+def _is_plain(part: sp.Expr) -> bool:
+    """A whole node, or one function of it."""
+    inner = part.args[0] if isinstance(part, sp.Function) and len(part.args) == 1 else part
+    whole = len(free_indices(inner)) == len(inner.args[1:])
+    return variable_of(inner) is not None and whole
+
+
+def _walk(expr: sp.Basic) -> Iterator[sp.Basic]:
+    yield expr
+    if not isinstance(expr, Index):
+        for arg in expr.args:
+            yield from _walk(arg)
+
+
+def _indices_in(expr: sp.Expr) -> list[Index]:
+    return [part for part in dict.fromkeys(_walk(expr)) if part in free_indices(expr)]
+
+
+def _words(expr: sp.Expr) -> list[str]:
+    functions = [type(p).__name__.lower() for p in _walk(expr) if isinstance(p, sp.Function)]
+    nodes = sorted({variable.label for variable in variables(expr) if variable.random})
+    return [*dict.fromkeys(functions), *nodes] or ["one"]
+
+
+def _spelling(expr: sp.Basic) -> str:
+    """Text that tells expressions apart, and is the same in every process."""
+    if isinstance(expr, Variable):
+        return expr.label
+    if isinstance(expr, Constant):
+        return expr.digest
+    if not expr.args:
+        return str(expr)
+    return f"{type(expr).__name__}({','.join(map(_spelling, expr.args))})"
