@@ -32,3 +32,4 @@ from .families import (
     StudentT,
 )
 from .lowering import to_mpmath, to_numpy, to_source
+from .printing import latex

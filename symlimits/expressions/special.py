@@ -38,7 +38,7 @@ class Special(sp.Function):
         raise NotImplementedError
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
-        text = PRINTERS["latex"](self)
+        text = PRINTERS["latex"](self, printer)
         return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
 
 

@@ -88,7 +88,7 @@ class Variable(ArrayOperators, sp.Symbol):
         return self if self.domain == "binary" and exponent.is_positive else None
 
     def _latex(self, printer: Any) -> str:
-        return PRINTERS["latex"](self)
+        return PRINTERS["latex"](self, printer)
 
 
 def _restore(cls: type[Variable], name: str, domain: str, signature: str) -> Variable:
@@ -196,11 +196,11 @@ class Constant(sp.AtomicExpr):
         return " ".join(np.array2string(self.value, separator=", ", threshold=16).split())
 
     def _latex(self, printer: Any) -> str:
-        return PRINTERS["latex"](self)
+        return PRINTERS["latex"](self, printer)
 
 
 # The printing stage fills this in, so that sympy's own printers can show our nodes.
-PRINTERS: dict[str, Any] = {"latex": str, "text": sp.srepr}
+PRINTERS: dict[str, Any] = dict.fromkeys(("latex", "text"), lambda expr, *_: sp.srepr(expr))
 
 
 @lru_cache(maxsize=200_000)

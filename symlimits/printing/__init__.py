@@ -1,0 +1,12 @@
+"""Formulas as an author would write them, and the documents that results are shown as.
+
+expression -> matrix notation (matrix) -> layout (layout, tree) -> string (as_latex, as_text)
+"""
+
+from ..expressions.symbols import PRINTERS
+from .document import Block, Displayed, Equation, Heading, Paragraph, Steps, Table
+from .formulas import equation, latex, text
+from .hooks import latex_hook, text_hook
+from .notation import Applied, InOrder, Notation, new, partial
+
+PRINTERS.update(latex=latex_hook, text=text_hook)

@@ -1,0 +1,179 @@
+"""LaTeX, for amsmath and for MathJax."""
+
+import re
+
+from . import tree
+from .render import Renderer, bare, first_atom, has_word, is_short, is_sum, subscripts
+from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
+
+FENCES = {
+    "(": ("(", ")"),
+    "[": ("[", "]"),
+    "|": ("|", "|"),
+    "‖": (r"\|", r"\|"),
+    "⟨": (r"\langle", r"\rangle"),
+}
+_ENDS_IN_WORD = re.compile(r"(?:\\[A-Za-z]+|[_^][A-Za-z0-9])$")
+
+
+def join(*pieces: str) -> str:
+    """Side by side, with a space only where a command or script would run into a letter."""
+    joined = ""
+    for piece in pieces:
+        joined += " " * (piece[:1].isalpha() and bool(_ENDS_IN_WORD.search(joined[-24:]))) + piece
+    return joined
+
+
+def is_tall(node: Node) -> bool:
+    if isinstance(node, Script):
+        return is_tall(node.base)
+    return isinstance(node, Fraction | Big | tree.Grid) or any(map(is_tall, node.children()))
+
+
+class Latex(Renderer):
+    def _Atom(self, atom: Atom) -> str:
+        return atom.latex
+
+    def _Script(self, script: Script) -> str:
+        shown = self(self.base(script))
+        if script.below:
+            shown += "_" + self._group(self._indices(script.below))
+        if script.above is not None:
+            shown += "^" + self._group(self._small(script.above))
+        return shown
+
+    def _indices(self, scripts: tuple[Node, ...]) -> str:
+        return ",".join(join(*map(self._small, group)) for group in subscripts(scripts))
+
+    def _small(self, node: Node) -> str:
+        """In a script, where a stacked fraction would be too small to read."""
+        if isinstance(node, Fraction) and all(isinstance(bare(n), Atom) for n in node.children()):
+            return "/".join(LATEX.bracketed(part, is_sum(part)) for part in node.children())
+        if isinstance(node, Infix):
+            return node.sign.latex.join(map(LATEX, self.operands(node)))
+        return LATEX(node)
+
+    @staticmethod
+    def _group(text: str) -> str:
+        return text if re.fullmatch(r"[A-Za-z0-9]|\\[A-Za-z]+", text) else f"{{{text}}}"
+
+    def _Sum(self, total: Sum) -> str:
+        shown, gap = "", "" if is_short(total) else " "
+        for negative, term in self.terms(total):
+            sign = "-" if negative else "+"
+            shown += (self.between_terms(f"{gap}{sign}{gap}") if shown else "-" * negative) + self(
+                term
+            )
+        return shown
+
+    def between_terms(self, sign: str) -> str:
+        return sign
+
+    def _Row(self, product: Row) -> str:
+        factors = self.factors(product)
+        pieces = [self(factors[0])]
+        for before, factor in zip(factors, factors[1:], strict=False):
+            pieces += [self.between_factors(before, factor), self(factor)]
+        return join(*pieces)
+
+    def between_factors(self, left: Node, right: Node) -> str:
+        first = first_atom(right)
+        if isinstance(first, Fraction) and isinstance(left, Atom) and left.kind == "number":
+            return r"\cdot"
+        if isinstance(first, Atom) and first.kind == "number":
+            return r"\cdot " if first.latex[0].isdigit() or _is_number(left) else ""
+        # TeX puts its own space around an operator such as \log.
+        words = [n for n in (left, right) if has_word(n) and not _is_operator(n)]
+        return r"\," if words and not _is_operator(right) and not isinstance(right, Big) else ""
+
+    def _Fraction(self, fraction: Fraction) -> str:
+        return rf"\frac{{{LATEX(fraction.top)}}}{{{LATEX(fraction.bottom)}}}"
+
+    def _Root(self, root: tree.Root) -> str:
+        return rf"\sqrt{{{LATEX(root.body)}}}"
+
+    def _Fence(self, fence: Fence) -> str:
+        return self.fenced(fence.kind, self(fence.body), fence.body)
+
+    def fenced(self, kind: str, inside: str, *bodies: Node) -> str:
+        left, right = FENCES[kind]
+        if any(map(is_tall, bodies)):
+            return join(*self.tall(left, right, inside))
+        inner = (part for body in bodies for part in body.walk() if isinstance(part, Fence))
+        if kind in "|‖" and any(part.kind in "|‖" for part in inner):
+            return join(rf"\bigl{left}", inside, rf"\bigr{right}")
+        return join(left, inside, right)
+
+    def tall(self, left: str, right: str, inside: str) -> tuple[str, ...]:
+        return rf"\left{left}", inside, rf"\right{right}"
+
+    def _Apply(self, call: Apply) -> str:
+        first = bare(call.arguments[0])
+        if call.bare and _needs_no_brackets(first):
+            return join(self(call.name), self(first))
+        simple = all(isinstance(bare(argument), Atom) for argument in call.arguments)
+        inside = ("," if simple else ", ").join(map(self, call.arguments))
+        return self(call.name) + self.fenced("(", inside, *call.arguments)
+
+    def _Big(self, big: Big) -> str:
+        letters = ",".join(map(self, big.indices))
+        body = self.bracketed(big.body, is_sum(big.body))
+        return join(f"{big.sign.latex}_{self._group(letters)}", body)
+
+    def _Infix(self, infix: Infix) -> str:
+        return f" {infix.sign.latex} ".join(map(self, self.operands(infix)))
+
+    def _Grid(self, grid: tree.Grid) -> str:
+        power = r"\1\\cdot 10^{\2\3}"
+        lines = (re.sub(r"(\d)e\+?(-?)0*(\d+)", power, " & ".join(cells)) for cells in grid.rows)
+        return r"\begin{pmatrix}" + r" \\ ".join(lines) + r"\end{pmatrix}"
+
+
+def _is_operator(node: Node) -> bool:
+    first = first_atom(node)
+    return isinstance(first, Atom) and first == tree.operator(first.text)
+
+
+def _is_number(node: Node) -> bool:
+    return isinstance(node, Fraction) or (isinstance(node, Atom) and node.kind == "number")
+
+
+def _needs_no_brackets(argument: Node) -> bool:
+    """log λ, log σ², log|Σ|, log B(a,b) and log Σ_k."""
+    if isinstance(argument, Script):
+        return isinstance(argument.base, Atom) and not is_sum(argument.base)
+    if isinstance(argument, Fence):
+        return argument.kind == "|"
+    if isinstance(argument, Apply):
+        return not argument.bare
+    return isinstance(argument, tree.Root) or (isinstance(argument, Atom) and not is_sum(argument))
+
+
+class BreakableLatex(Latex):
+    """For maths in a paragraph, which TeX breaks into lines: best outside all brackets."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+
+    def __call__(self, node: Node) -> str:
+        inside = isinstance(node, Fence | Apply)
+        self.depth += inside
+        shown = super().__call__(node)
+        self.depth -= inside
+        return shown
+
+    def between_terms(self, sign: str) -> str:
+        return rf"\penalty{min(self.depth, 5) * 600} {sign}" if " " in sign else sign
+
+    def between_factors(self, left: Node, right: Node) -> str:
+        wide = tree.width(left) + tree.width(right) > 12
+        point = rf"\factorbreak{{{min(self.depth, 5) * 600 + 1500}}}" if wide else r"\penalty9000 "
+        return point + super().between_factors(left, right)
+
+    def tall(self, left: str, right: str, inside: str) -> tuple[str, ...]:
+        # TeX cannot break between \left and \right.
+        size = "Big" if r"\frac" not in inside else "bigg"
+        return rf"\{size}l{left}", inside, rf"\{size}r{right}"
+
+
+LATEX = Latex()

@@ -1,0 +1,130 @@
+"""Text for a terminal, and the plainer text of error messages."""
+
+import re
+
+from . import tree
+from .escape import RAISED
+from .render import Renderer, bare, has_word, is_closed, is_short, is_sum, reaches_right, subscripts
+from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
+
+_CLOSING = dict(zip("([|‖⟨", ")]|‖⟩", strict=True))
+_RAISE = str.maketrans({plain: raised for raised, plain in RAISED.items()})
+
+
+class Text(Renderer):
+    def _Atom(self, atom: Atom) -> str:
+        return atom.text
+
+    def _Script(self, script: Script) -> str:
+        base = self.base(script)
+        shown, lower, upper = self(base), "", ""
+        if script.below:
+            lower = self._indices(script.below)
+            norm = isinstance(base, Fence) and base.kind == "‖" and lower == "1"
+            lower = (
+                "₁" if norm else f"_{lower}" if re.fullmatch(r"[\w']+", lower) else f"_{{{lower}}}"
+            )
+        if script.above is not None:
+            upper = self(script.above)
+            if script.above == tree.TRANSPOSE:
+                upper = "ᵀ"
+            elif re.fullmatch(r"-?[0-9]+", upper):
+                upper = upper.translate(_RAISE)
+            else:
+                simple = len(upper) == 1 or isinstance(script.above, Fence)
+                return f"{shown}{lower}^{upper if simple else f'({upper})'}"
+        # σ²_d: after the subscript, the power would seem to be that of d.
+        return shown + upper + lower if isinstance(base, Atom) else shown + lower + upper
+
+    def _indices(self, scripts: tuple[Node, ...]) -> str:
+        groups = ("".join(map(self, group)) for group in subscripts(scripts))
+        return ",".join(groups).replace(" > ", ">")
+
+    def _Sum(self, total: Sum) -> str:
+        shown, gap = "", "" if is_short(total) else " "
+        for negative, term in self.terms(total):
+            sign = "-" if negative else "+"
+            shown += (f"{gap}{sign}{gap}" if shown else "-" * negative) + self(term)
+        return shown
+
+    def _Row(self, product: Row) -> str:
+        factors = self.factors(product)
+        shown = self(factors[0])
+        for before, factor in zip(factors, factors[1:], strict=False):
+            piece = self(factor)
+            shown += self._between(before, factor, shown, piece) + piece
+        return shown
+
+    def _between(self, left: Node, right: Node, before: str, after: str) -> str:
+        if after[0].isdigit():
+            return "·"
+        if before == "∂":
+            return ""
+        scripted = isinstance(left, Script) and (left.below or "^" in self(left))
+        apart = isinstance(left, Fraction | Apply) or isinstance(right, Fraction | Apply | Big)
+        return " " if scripted or apart or has_word(left) or has_word(right) else ""
+
+    def _Fraction(self, fraction: Fraction) -> str:
+        top, bottom = fraction.top, fraction.bottom
+        derivative = isinstance(bottom, Row) and self(bottom.factors[0]) == "∂"
+        closed = is_closed(bottom) or isinstance(bottom, Apply) or derivative
+        open_top = is_sum(top) or (reaches_right(top) and not isinstance(top, Apply))
+        return f"{self.bracketed(top, open_top)}/{self.bracketed(bottom, not closed)}"
+
+    def _Root(self, root: tree.Root) -> str:
+        return f"√({self(root.body)})"
+
+    def _Fence(self, fence: Fence) -> str:
+        inside = self(fence.body)
+        if fence.kind == "|" and "|" in inside:
+            inside = f"({inside})"
+        return fence.kind + inside + _CLOSING[fence.kind]
+
+    def _Apply(self, call: Apply) -> str:
+        first = call.arguments[0]
+        if call.bare and isinstance(first, Fence) and first.kind == "|":
+            return self(call.name) + self(first)
+        return f"{self(call.name)}({', '.join(map(self, call.arguments))})"
+
+    def _Big(self, big: Big) -> str:
+        letters = ",".join(map(self, big.indices))
+        letters = letters if len(big.indices) == 1 else f"{{{letters}}}"
+        # The sign for sums, since a covariance Σ_k is the letter.
+        sign = "∑" if big.sign == tree.SUM else "∏"
+        return f"{sign}_{letters} {self.bracketed(big.body, is_sum(big.body))}"
+
+    def _Infix(self, infix: Infix) -> str:
+        return f" {infix.sign.text} ".join(map(self, self.operands(infix)))
+
+    def _Grid(self, grid: tree.Grid) -> str:
+        if len(grid.rows[0]) == 1:
+            return f"[{', '.join(cells[0] for cells in grid.rows)}]"
+        return "[" + ", ".join(f"[{', '.join(cells)}]" for cells in grid.rows) + "]"
+
+
+class Typed(Text):
+    """Close to what the user typed, and to what sympy's `str` puts around it."""
+
+    def _Script(self, script: Script) -> str:
+        base = self.base(script)
+        if isinstance(base, Fence) and base.kind in "‖⟨":
+            return super()._Script(script)
+        shown = self(base)
+        if script.below:
+            shown += f"[{', '.join(map(self, script.below))}]"
+        if script.above == tree.TRANSPOSE:
+            return f"{shown}.T"
+        if script.above is not None:
+            shown += "**" + self.bracketed(script.above, not isinstance(bare(script.above), Atom))
+        return shown
+
+    def _Row(self, product: Row) -> str:
+        shown = (self.bracketed(f, isinstance(f, Row)) for f in self.factors(product))
+        return (" @ " if product.matrix else "*").join(shown)
+
+    def _Root(self, root: tree.Root) -> str:
+        return f"sqrt({self(root.body)})"
+
+
+TEXT = Text()
+TYPED = Typed()

@@ -1,0 +1,44 @@
+"""What sympy's own `str` and `latex` call when they meet one of our nodes."""
+
+from typing import Any
+
+import sympy as sp
+
+from .as_latex import LATEX
+from .as_text import TYPED
+from .foreign import embedded
+from .layout import Layout
+from .names import Names
+from .render import has_word
+from .tree import Node
+
+
+def _is_part(printer: Any) -> bool:
+    return getattr(printer, "_print_level", 0) > 1
+
+
+def _laid_out(expr: sp.Basic, printer: Any, typed: bool) -> Node:
+    if not _is_part(printer):
+        layout = Layout(Names(expr, typed=typed))
+    else:
+        # sympy shows us one part at a time, so its printer remembers the names so far, and π and
+        # e are reserved since they may stand in a part that we never see.
+        if not hasattr(printer, "_symlimits_layout"):
+            printer._symlimits_layout = Layout(Names(sp.pi, sp.E, typed=typed))
+        layout = printer._symlimits_layout
+        layout.names.include(expr)
+    layout.name_free_indices(expr)
+    return layout(expr)
+
+
+def latex_hook(expr: sp.Basic, printer: Any = None) -> str:
+    node = _laid_out(expr, printer, typed=False)
+    if not _is_part(printer):
+        return LATEX(node)
+    shown = embedded(node, expr, LATEX)
+    return rf"{{\,{shown}\,}}" if has_word(node) and expr.is_symbol else shown
+
+
+def text_hook(expr: sp.Basic, printer: Any = None) -> str:
+    node = _laid_out(expr, printer, typed=True)
+    return embedded(node, expr, TYPED) if _is_part(printer) else TYPED(node)

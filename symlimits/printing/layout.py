@@ -1,0 +1,393 @@
+"""From an expression to its layout. There is one method for each kind of node."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from decimal import Decimal
+
+import sympy as sp
+
+from .. import expressions as ex
+from . import algebra as al
+from . import terms, tree
+from .escape import latex_word
+from .foreign import foreign, prints_itself
+from .matrix import MatrixPass
+from .names import Names
+from .notation import Notation
+from .spelling import is_loose
+from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, operator, row
+
+_WIDEST_FRACTION = 45  # wider ones are written as products, which can break across lines
+_LARGEST_GRID = 6
+_PLAIN_FUNCTIONS = frozenset(
+    ["exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "sign", "softplus"]
+)
+
+
+class Layout:
+    def __init__(self, names: Names) -> None:
+        self.names = names
+        self.matrices = MatrixPass(names.stacks)
+        self.letters: dict[ex.Index, Node] = {}
+        self.first_step = False
+
+    def __call__(self, expr: sp.Basic) -> Node:
+        if prints_itself(expr):
+            return foreign(expr, self)
+        for kind in type(expr).__mro__:
+            if method := getattr(self, f"_{kind.__name__}", None):
+                return method(expr)
+        return foreign(expr, self)
+
+    # Indices
+
+    def name_free_indices(self, *expressions: sp.Basic) -> None:
+        free = frozenset().union(*map(ex.free_indices, expressions))
+        for index in sorted(free, key=lambda index: index.label):
+            self._Index(index)
+
+    def _Index(self, index: ex.Index) -> Node:
+        if index not in self.letters:
+            in_use = [letter for letter in self.letters.values() if isinstance(letter, Atom)]
+            self.letters[index] = self.names.index(index, in_use)
+        return self.letters[index]
+
+    @contextmanager
+    def binding(self, indices: Sequence[ex.Index]) -> Iterator[tuple[Node, ...]]:
+        outside = dict(self.letters)
+        yield tuple(map(self._Index, indices))
+        self.letters = outside
+
+    def _Delta(self, delta: ex.Delta) -> Node:
+        at = tuple(map(self, delta.args))
+        if "δ" in self.names.letters:
+            return Fence("[", tree.Infix(tree.EQUALS, at))
+        return Script(Atom(r"\delta", "δ"), at)
+
+    # Names
+
+    def _Symbol(self, symbol: sp.Symbol) -> Node:
+        return self._named(symbol, ())
+
+    def _named(self, base: sp.Expr, at: Sequence[Node]) -> Node:
+        if not isinstance(base, sp.Symbol):
+            return Script(self(base), tuple(at)) if at else self(base)
+        name = below(self.names.of(base), *self._time_of(base), *at)
+        if isinstance(base, ex.Seen):
+            return Apply(operator("seen"), (name,))
+        return name
+
+    def _time_of(self, symbol: sp.Symbol) -> tuple[Node, ...]:
+        if isinstance(symbol, ex.Previous):
+            return (tree.Sum((self._time(), tree.ONE), (False, True)),)
+        if getattr(symbol, "per_step", False):
+            return (tree.ONE if self.first_step else self._time(),)
+        return ()
+
+    def _time(self) -> Node:
+        return self.names.time or Atom("t", "t", "index")
+
+    def _Entry(self, entry: ex.Entry) -> Node:
+        at = [self(index) for index in entry.indices]
+        if entry.base.states is not None:
+            return Fence("[", tree.Infix(tree.EQUALS, (self(entry.base), *at)))
+        return self._named(entry.base, at)
+
+    def _Whole(self, whole: al.Whole) -> Node:
+        base, *leading = whole.args
+        at = [self(index) for index in leading]
+        rest = base.axes[len(at) :]
+        # A row must not pass for a column.
+        unclear = any(i.is_Integer or i.size in rest for i in leading if not i.is_Add)
+        return self._named(base, at + [Atom(":", ":", "word")] * len(rest) * unclear)
+
+    def _New(self, new: sp.Expr) -> Node:
+        return below(self(new.args[0]), tree.NEW)
+
+    def _Updated(self, update: ex.Updated) -> Node:
+        free = list(ex.free_indices(update))
+        sizes = [index.size for index in free]
+        if len(free) > 1:
+            axes = getattr(self.names.variable(update.args[1].name), "axes", ())
+            if len(set(sizes)) < len(sizes) or not set(sizes) <= set(axes):
+                return self(update.value)  # which index is which cannot be told
+            free.sort(key=lambda index: axes.index(index.size))
+        return below(self.names.of(update), *map(self, free), tree.NEW)
+
+    def _Notation(self, notation: Notation) -> Node:
+        return Atom(notation.latex, notation.text, "loose" if is_loose(notation.latex) else "word")
+
+    def _Partial(self, partial: sp.Expr) -> Node:
+        d = Atom(r"\partial", "∂")
+        return tree.Fraction(*(Row((d, self(part))) for part in partial.args))
+
+    def _Call(self, call: ex.Call) -> Node:
+        return Apply(self(call.function), tuple(map(self, call.args[1:])))
+
+    def _Applied(self, applied: sp.Expr) -> Node:
+        return Apply(self(applied.args[0]), tuple(map(self, applied.args[1:])))
+
+    # Numbers
+
+    def _Pi(self, _: sp.Expr) -> Node:
+        return Atom(r"\pi", "π")
+
+    def _Exp1(self, _: sp.Expr) -> Node:
+        return Atom("e", "e")
+
+    def _Infinity(self, _: sp.Expr) -> Node:
+        return Atom(r"\infty", "∞")
+
+    def _Rational(self, value: sp.Rational) -> Node:
+        return self._Mul(value)
+
+    _Float = _Rational
+
+    def _Constant(self, constant: ex.Constant) -> Node:
+        value = constant.value
+        if value.ndim > 2 or max(value.shape) > _LARGEST_GRID:
+            label = f"const_{constant.digest[:4]}"
+            return Atom(latex_word(label, "mathtt"), label, "word")
+        cells = value.reshape(len(value), -1)
+        return tree.Grid(tuple(tuple(f"{cell:.12g}" for cell in line) for line in cells))
+
+    # Arithmetic
+
+    def _Add(self, total: sp.Expr) -> Node:
+        if terms.place(total) == terms.SHORT_SUM and terms.pull_content(total)[0].q > 1:
+            return self._Mul(total)
+        return self._sum(terms.ordered_terms(total))
+
+    def _InOrder(self, total: sp.Expr) -> Node:
+        parts = [terms.ordered_terms(part) if part.is_Add else [part] for part in total.args]
+        return self._sum([term for part in parts for term in part if term != 0] or [sp.S.Zero])
+
+    def _sum(self, parts: Sequence[sp.Expr]) -> Node:
+        negative, shown = zip(*map(self._term, parts), strict=True)
+        return shown[0] if negative == (False,) else tree.Sum(shown, negative)
+
+    def _Mul(self, product: sp.Expr) -> Node:
+        return self._sum([product])
+
+    def _term(self, term: sp.Expr) -> tuple[bool, Node]:
+        # Where a sum stands depends on whether it keeps its Σ.
+        parts = [
+            self.matrices.total(f) if isinstance(f, ex.Total) else f for f in sp.Mul.make_args(term)
+        ]
+        coefficient, factors = terms.split_product(*parts)
+        top, bottom = _digits(abs(coefficient))
+        outside: list[Node] = []
+        lower = [f for f in factors if f.is_Pow and f.exp.as_coeff_Mul()[0].is_negative]
+        bottom += [self._power(factor.base, -factor.exp) for factor in lower]
+        upper = [factor for factor in factors if factor not in lower]
+        beside_array = any(map(al.is_array, upper))
+        for factor in upper:
+            shown = self(factor)
+            if isinstance(factor, al.Inner) and (beside_array or len(upper) > 1):
+                shown = Fence("(", shown)
+            raised = terms.place(factor) <= terms.FENCED or (
+                isinstance(factor, al.Mean) and any(f.has(ex.Expect) for f in lower)
+            )
+            fits = tree.width(row(*top, shown)) < _WIDEST_FRACTION
+            flat = not any(isinstance(part, tree.Fraction) for part in shown.walk())
+            (top if raised and fits and flat and not outside else outside).append(shown)
+        if bottom and tree.width(row(*bottom)) > _WIDEST_FRACTION:
+            top.append(Script(Fence("(", row(*bottom)), (), tree.MINUS_ONE))
+        elif bottom:
+            top = [tree.Fraction(row(*top), row(*bottom))]
+        return bool(coefficient < 0), row(*top, *outside)
+
+    def _Pow(self, power: sp.Expr) -> Node:
+        if power.exp.as_coeff_Mul()[0].is_negative:
+            return self._Mul(power)
+        return self._power(*power.args)
+
+    def _power(self, base: sp.Expr, exponent: sp.Expr) -> Node:
+        shown = self(base)
+        if exponent == 1:
+            return shown
+        named = isinstance(base, sp.Symbol | ex.Entry) and base.is_positive
+        if named and isinstance(shown, Script) and shown.above == tree.TWO and exponent.is_Integer:
+            return Script(shown.base, shown.below, number(2 * exponent))  # σ⁴
+        if exponent is sp.S.Half and tree.width(shown) < _WIDEST_FRACTION:
+            return tree.Root(shown)
+        return above(shown, self(exponent))
+
+    # Functions
+
+    def _Function(self, call: sp.Expr) -> Node:
+        name = type(call).__name__
+        if name not in _PLAIN_FUNCTIONS:
+            return foreign(call, self)
+        return self._apply(operator(name), *call.args)
+
+    def _apply(self, name: Node, *arguments: sp.Expr) -> Node:
+        return Apply(name, tuple(map(self, arguments)))
+
+    def _log(self, call: sp.Expr) -> Node:
+        return _log_of(self(call.args[0])) if len(call.args) == 1 else foreign(call, self)
+
+    def _Abs(self, call: sp.Expr) -> Node:
+        return Fence("|", self(call.args[0]))
+
+    def _Max(self, call: sp.Expr) -> Node:
+        return self._apply(operator(type(call).__name__.lower()), *call.args)
+
+    _Min = _Max
+
+    def _sigmoid(self, call: sp.Expr) -> Node:
+        return self._apply(self.names.standard("sigmoid"), *call.args)
+
+    def _gamma(self, call: sp.Expr) -> Node:
+        return self._apply(self.names.standard("gamma"), *call.args)
+
+    def _loggamma(self, call: sp.Expr) -> Node:
+        return _log_of(self._gamma(call))
+
+    def _beta(self, call: sp.Expr) -> Node:
+        return self._apply(self.names.standard("beta"), *call.args)
+
+    def _logbeta(self, call: sp.Expr) -> Node:
+        return _log_of(self._beta(call))
+
+    def _polygamma(self, call: sp.Expr) -> Node:
+        order, argument = call.args
+        psi: Node = self.names.standard("digamma")
+        return self._apply(above(psi, Fence("(", self(order))) if order != 0 else psi, argument)
+
+    # Expectations and reductions
+
+    def _Expect(self, mean: sp.Expr) -> Node:
+        scope, outer = mean.args[1].name, self.first_step
+        self.first_step = scope == "first"
+        shown = Fence("⟨", self(mean.args[0]))
+        self.first_step = outer
+        if scope == "next":
+            return Script(shown, (tree.Infix(Atom(">", ">"), (self._time(), tree.ONE)),))
+        return Script(shown, (self._time(),)) if scope == "step" else shown
+
+    _Mean = _Expect
+
+    def _Total(self, total: ex.Total) -> Node:
+        return self(self.matrices.total(total))
+
+    def _Over(self, total: al.Over) -> Node:
+        with self.binding(total.args[1:]) as letters:
+            return tree.Big(tree.SUM, letters, self(total.args[0]))
+
+    def _Picked(self, picked: al.Picked) -> Node:
+        body, index, node = picked.args
+        with self.binding(()):
+            self.letters[index] = self(node)
+            return self(body)
+
+    def _reduced(self, reduction: ex.Binder) -> tuple[tuple[Node, ...], Node]:
+        bound, body = reduction.open()
+        with self.binding(bound) as letters:
+            return letters, self(body)
+
+    def _Product(self, product: sp.Expr) -> Node:
+        if not isinstance(product, ex.Product):
+            return foreign(product, self)
+        return tree.Big(tree.PRODUCT, *self._reduced(product))
+
+    def _Maximum(self, maximum: ex.Maximum) -> Node:
+        letters, body = self._reduced(maximum)
+        return Apply(Script(operator("max"), letters), (body,))
+
+    def _LogSumExp(self, total: ex.LogSumExp) -> Node:
+        letters, body = self._reduced(total)
+        return _log_of(tree.Big(tree.SUM, letters, Apply(operator("exp"), (body,))))
+
+    def _Winner(self, winner: ex.Winner) -> Node:
+        letters, body = self._reduced(winner)
+        best = Apply(Script(operator("argmax"), letters), (body,))
+        return Fence("[", tree.Infix(tree.EQUALS, (self(winner.outer[0]), best)))
+
+    # Arrays
+
+    def _matrix(self, binder: ex.Binder) -> sp.Expr:
+        bound, body = binder.open()
+        return self.matrices.array_or_list(body, bound)
+
+    def _Tensor(self, tensor: ex.Tensor) -> Node:
+        return self(self._matrix(tensor))
+
+    def _LogDet(self, determinant: ex.LogDet) -> Node:
+        return _log_of(Fence("|", self(self._matrix(determinant))))
+
+    def _Inverse(self, inverse: ex.Inverse) -> Node:
+        matrix = Fence("(", self(al.Inverted(self._matrix(inverse))))
+        return Script(matrix, tuple(map(self, inverse.outer)))
+
+    def _Listed(self, listed: al.Listed) -> Node:
+        with self.binding(listed.args[1:]) as letters:
+            return Script(Fence("[", self(listed.args[0])), letters)
+
+    def _Transposed(self, array: al.Transposed) -> Node:
+        return above(self(array.args[0]), tree.TRANSPOSE)
+
+    def _Inverted(self, array: al.Inverted) -> Node:
+        return above(self(array.args[0]), tree.MINUS_ONE)
+
+    def _Chain(self, product: sp.Expr) -> Node:
+        return Row(tuple(map(self, product.args)), matrix=True)
+
+    _Inner = _Chain
+
+    def _Entrywise(self, product: al.Entrywise) -> Node:
+        return tree.Infix(tree.ENTRYWISE, tuple(map(self, product.args)))
+
+    def _Diagonal(self, diagonal: al.Diagonal) -> Node:
+        vector, power = diagonal.args
+        shown = self._apply(operator("diag"), vector)
+        return shown if power == 1 else above(shown, self(power))
+
+    def _DiagonalOf(self, diagonal: al.DiagonalOf) -> Node:
+        return self._apply(operator("diag"), *diagonal.args)
+
+    def _Identity(self, _: al.Identity) -> Node:
+        return self.names.standard("identity")
+
+    def _Ones(self, _: al.Ones) -> Node:
+        return Atom(r"\mathbf{1}", "𝟏", "number")
+
+    def _Softmax(self, call: al.Softmax) -> Node:
+        return self._apply(operator("softmax"), *call.args)
+
+    def _Trace(self, trace: al.Trace) -> Node:
+        return self._apply(operator("tr"), *trace.args)
+
+    def _Norm(self, norm: al.Norm) -> Node:
+        array, kind = norm.args
+        bars = Fence("‖", self(array))
+        if kind == 1:
+            return Script(bars, (tree.ONE,))
+        return Script(bars, () if kind == 2 else (Atom(r"\mathrm{F}", "F"),), tree.TWO)
+
+
+def _log_of(argument: Node) -> Node:
+    return Apply(operator("log"), (argument,), bare=True)
+
+
+def _digits(value: sp.Expr) -> tuple[list[Node], list[Node]]:
+    """A number, as factors above and below the line. What was typed as 0.37 stays so."""
+    if value.is_Float:
+        return [_decimal(Decimal(f"{value:.12g}").normalize())], []
+    if value.q > 20 and 10**40 % value.q == 0 and len(str(value.p)) <= 17:
+        return [_decimal((Decimal(value.p) / value.q).normalize())], []
+    top = _decimal(Decimal(value.p).normalize()) if _is_round(value.p) else number(value.p)
+    return [top] * (value.p != 1), [number(value.q)] * (value.q != 1)
+
+
+def _is_round(whole: int) -> bool:
+    return whole >= 10**9 and len(str(whole).rstrip("0")) <= 6
+
+
+def _decimal(value: Decimal) -> Node:
+    power = value.adjusted()
+    if -5 < power < 9:
+        return number(f"{value:f}")
+    ten = Script(number(10), (), tree.Sum((number(abs(power)),), (power < 0,)))
+    digits = value.scaleb(-power)
+    return ten if digits == 1 else Row((number(f"{digits:f}"), ten))
