@@ -24,12 +24,28 @@ from .expressions.symbols import covariate as input
 from .expressions.symbols import dims, param
 from .families import (
     Bernoulli,
+    Beta,
+    Binomial,
     Categorical,
     Cauchy,
+    Dirichlet,
+    Exponential,
+    Gamma,
+    GeneralizedNormal,
+    Geometric,
+    Gumbel,
+    InverseGamma,
     Laplace,
+    Logistic,
+    LogNormal,
     MultivariateNormal,
     Normal,
+    Poisson,
     StudentT,
+    Uniform,
+    VonMises,
+    Weibull,
+    family,
 )
 from .lowering import to_mpmath, to_numpy, to_source
 from .printing import latex

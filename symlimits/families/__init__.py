@@ -1,6 +1,12 @@
 """Families of distributions. They know nothing of models or of EM."""
 
 from .base import BUILT_IN, Distribution, Family, Spelled
+from .bounded import Beta, Dirichlet, Uniform, VonMises
+from .counts import Binomial, Geometric, Poisson
+from .entropy_node import NumericEntropy
 from .finite import Bernoulli, Categorical
 from .gaussian import MultivariateNormal, Normal
 from .heavy_tailed import Cauchy, Laplace, StudentT
+from .location_scale import GeneralizedNormal, Gumbel, Logistic
+from .positive import Exponential, Gamma, InverseGamma, LogNormal, Weibull
+from .user import UserFamily, family

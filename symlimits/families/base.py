@@ -19,7 +19,7 @@ class Family:
     """
 
     name: str
-    support: str  # real, positive, unit, circle, binary, count, categorical or simplex
+    support: str  # real, positive, nonnegative, unit, circle, binary, count, categorical or simplex
     domains: Mapping[str, str]  # real, positive, nonnegative, unit, count, simplex or spd
     log_density: Callable[..., sp.Expr]  # (x, *arguments)
     entropy: Callable[..., sp.Expr]

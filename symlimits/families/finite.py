@@ -14,8 +14,8 @@ BERNOULLI = built_in(
         "Bernoulli",
         "binary",
         {"p": "unit"},
-        lambda x, p: _weighted_log(x, p) + _weighted_log(1 - x, 1 - p),
-        lambda p: -_weighted_log(p, p) - _weighted_log(1 - p, 1 - p),
+        lambda x, p: weighted_log(x, p) + weighted_log(1 - x, 1 - p),
+        lambda p: -weighted_log(p, p) - weighted_log(1 - p, 1 - p),
         lambda rng, size, p: 1.0 * (rng.random(size) < p),
     )
 )
@@ -31,7 +31,7 @@ BERNOULLI_LOGITS = built_in(
 )
 
 
-def _weighted_log(weight: sp.Expr, p: sp.Expr) -> sp.Expr:
+def weighted_log(weight: sp.Expr, p: sp.Expr) -> sp.Expr:
     """weight · log p. An outcome that cannot occur has weight 0, or no likelihood at all."""
     return weight * (sp.log(p) if p != 0 else -(10**200))
 

@@ -19,12 +19,12 @@ class Backend:
 
 
 BACKENDS = {
-    "numpy": Backend("np", ("shared", "for_numpy")),
-    "jax": Backend("jnp", ("shared", "for_jax")),
-    "torch": Backend("torch", ("shared", "for_torch")),
+    "numpy": Backend("np", ("shared", "count_entropy", "quadrature", "for_numpy")),
+    "jax": Backend("jnp", ("shared", "count_entropy", "for_jax")),
+    "torch": Backend("torch", ("shared", "count_entropy", "for_torch")),
 }
 MPMATH = Backend("xp", ("for_mpmath",), exact=True)
-FIT = Backend("np", ("shared", "for_numpy", "for_fit"))
+FIT = Backend("np", (*BACKENDS["numpy"].files, "for_fit"))
 
 
 @cache

@@ -41,10 +41,12 @@ WEIGHTS, COUNT = Slot("weights"), Slot("count")
 _LETTERS = ascii_letters.replace("VWXYZ", "")
 _IN_THE_ARRAY_MODULE = {
     **{n: n for n in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "atan2")},
+    **{n: n for n in ("asin", "acos", "asinh", "acosh", "atanh")},
     "Abs": "abs",
     "sign": "sign",
 }
-_HELPERS = ("sigmoid", "softplus", "loggamma", "erf", "loggamma_tail", "digamma_tail")
+_HELPERS: tuple[str, ...] = ("sigmoid", "softplus", "loggamma", "erf", "erfc")
+_HELPERS += ("loggamma_tail", "digamma_tail", "bessel_shortfall")
 _HELPERS_WITH_AN_ORDER = ("polygamma", "bessel_scaled")
 
 
@@ -299,8 +301,19 @@ class Lowerer:
         for factor in factors:
             weight = [other for other in factors if other is not factor]
             if _is_log_of_maybe_zero(factor) and not all(other.is_number for other in weight):
+                if (excess := self._excess_over_one(factor)) is not None:
+                    return self.apply(self.helper("xlog1py"), sp.Mul(*weight), excess)
                 return self.apply(self.helper("xlogy"), sp.Mul(*weight), factor.args[0])
         return None
+
+    def _excess_over_one(self, log: sp.log) -> sp.Expr | None:
+        """y, in a log(1 + y) whose sum would round a small y away."""
+        one, rest = log.args[0].as_coeff_Add()
+        return rest if one == 1 and not self.backend.exact else None
+
+    def _lower_log(self, log: sp.log) -> Value:
+        excess = self._excess_over_one(log)
+        return self._lower_Function(log) if excess is None else self.apply(self.xp("log1p"), excess)
 
     def _lower_Pow(self, power: sp.Pow) -> Value:
         base, exponent = power.args

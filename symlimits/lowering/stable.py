@@ -18,6 +18,10 @@ class bessel_scaled(sp.Function):
     is_positive = True
 
 
+class bessel_shortfall(sp.Function):
+    is_real = True
+
+
 _GAMMAS = (loggamma, logbeta, polygamma)
 
 
@@ -43,6 +47,8 @@ def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
         if isinstance(part, polygamma) and part.args[0] == 0:
             return sp.log(x) + digamma_tail(x)
         if isinstance(part, sp.besseli):
+            if part.args[0] == 1 and any(log.has(sp.besseli) for log in expr.atoms(sp.log)):
+                return split(sp.besseli(0, x)) * (1 - bessel_shortfall(x))
             return sp.exp(x) * bessel_scaled(abs(part.args[0]), x)
         return map_children(part, split)
 

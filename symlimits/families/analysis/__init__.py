@@ -6,15 +6,16 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from symlimits.errors import SymlimitsError
-from symlimits.expressions.budget import within_budget
-from symlimits.families.analysis.checks import Evidence, check_mass, disagreement, trial_points
-from symlimits.families.analysis.closed_form import closed_forms, merge_logs
-from symlimits.families.analysis.density import Density
-from symlimits.families.analysis.guess import guess_entropy
-from symlimits.families.analysis.logs import split_logs
-from symlimits.families.analysis.measure import in_floats, measure
-from symlimits.families.analysis.standard import Standard, standardise
+from ...errors import SymlimitsError
+from ...expressions.budget import within_budget
+from .checks import Evidence, check_mass, disagreement, trial_points
+from .closed_form import closed_forms, merge_logs
+from .density import Density
+from .guess import guess_entropy
+from .logs import split_logs
+from .measure import in_floats, measure
+from .preparation import prepared, prepared_entropy
+from .standard import Standard, standardise
 
 
 @dataclass(frozen=True)
@@ -30,27 +31,36 @@ class Analysis:
     entropy: sp.Expr | None = None
     guess: sp.Expr | None = None
 
+    @property
+    def log_scale(self) -> sp.Expr:
+        return split_logs(sp.log(self.standard.scale), self.density)
+
 
 def analyse(density: Density, given: sp.Expr | None = None) -> Analysis:
     """Check a density, and find its entropy or check the one given."""
-    # Compiling refuses unknown functions, before sympy spends any time on them.
-    in_floats(density.log_p, [density.x, *density.params])
-    split = within_budget(partial(split_logs, density.log_p, density))
-    density = density if split is None else replace(density, log_p=split)
+    density = prepared(density)
+    given = None if given is None else prepared_entropy(given, density)
     standard = standardise(density)
     evidence = check_mass(standard.density, standard.values)
     if given is not None:
         _check_given(given, density, standard)
         return Analysis(density, standard, "given", given)
     for entropy in closed_forms(standard.density):
-        if disagreement(entropy, standard.density, evidence) is None:
+        if _is_confirmed(entropy, standard.density, evidence):
             log_scale = split_logs(sp.log(standard.scale), density)
             return Analysis(density, standard, "derived", merge_logs(entropy + log_scale))
     if not standard.density.params:
-        guess = within_budget(partial(guess_entropy, standard.density), 4_000_000)
+        guess = guess_entropy(standard.density)
         if guess is not None:
-            return Analysis(density, standard, "guessed", guess=guess)
+            return Analysis(density, standard, "guessed", guess=merge_logs(guess))
     return Analysis(density, standard, "numeric")
+
+
+def _is_confirmed(entropy: sp.Expr, density: Density, evidence: Evidence) -> bool:
+    try:
+        return disagreement(entropy, density, evidence) is None
+    except SymlimitsError:  # it uses a function that cannot be evaluated
+        return False
 
 
 def _check_given(given: sp.Expr, density: Density, standard: Standard) -> None:

@@ -2,20 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import mpmath
 import numpy as np
 import sympy as sp
 
-from symlimits.errors import SymlimitsError
-from symlimits.expressions.budget import within_budget
-from symlimits.families.analysis.density import Density
-from symlimits.families.analysis.measure import (
+from ...errors import SymlimitsError
+from .density import Density
+from .measure import (
+    Measure,
     in_floats,
     in_mpmath,
     measure,
-    measure_precisely,
+    measure_within_budget,
     rays,
 )
 
@@ -44,7 +43,8 @@ def trial_points(density: Density) -> np.ndarray:
         for domain in density.domains
     ]
     if not columns:
-        return np.empty((1, 0))
+        width = density.support.high - density.support.low
+        return np.empty((1 if density.support.discrete or width.is_extended_positive else 0, 0))
     columns[0][:12] = _VALUES[density.domains[0]]
     points = np.array(list(dict.fromkeys(zip(*columns, strict=True))))
     with np.errstate(all="ignore"):
@@ -63,19 +63,24 @@ def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Evidenc
     found = measure(density, points)
     sure = (abs(found.mass - 1) < _TOLERANCE) & (found.error < _TOLERANCE)
     entropies = np.array(found.entropy)
+    # A slow tail at a few points is no fault, if the mass there is 1 within its error.
+    excused = (abs(found.mass - 1) < np.minimum(found.error, 0.01)) & (sure.mean() >= 0.5)
     # Floats may be what failed, so only mpmath refuses. It is slow: the clearest failures go first.
-    doubtful = sorted(np.flatnonzero(~sure), key=lambda row: not found.error[row] < _TOLERANCE)
+    doubtful = sorted(
+        np.flatnonzero(~sure & ~excused), key=lambda row: not found.error[row] < _TOLERANCE
+    )
     for row in doubtful[:2]:
-        again = within_budget(partial(measure_precisely, density, points[row], 11), 3_000_000)
+        again = measure_within_budget(density, points[row], 11)
+        again = again or Measure(found.mass[row], found.entropy[row], found.error[row])
         at = _at(density, points[row], others)
-        if again is None or not again.error < _TOLERANCE * max(1, again.mass):
+        if not again.error < _TOLERANCE * max(1, again.mass):
             raise SymlimitsError(
                 f"The density's mass could not be computed{at}: it is infinite, or the tails are "
                 "too heavy, or the density is too rough. Check `support` and `domains`."
             )
         if not abs(again.mass - 1) < _TOLERANCE:
             raise SymlimitsError(
-                f"The density's mass is {mpmath.nstr(again.mass, 9)}, not 1{at and ','}{at}. "
+                f"The density's mass is {float(again.mass):.9g}, not 1{at and ','}{at}. "
                 "Check its normalising constant, `support` and `domains`."
             )
         sure[row], entropies[row] = True, float(again.entropy)

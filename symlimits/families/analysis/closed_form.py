@@ -1,16 +1,16 @@
 """Candidate closed forms for a density's entropy. The caller checks them by quadrature."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 import sympy as sp
 
-from symlimits.expressions.budget import within_budget
-from symlimits.families.analysis.density import Density
-from symlimits.families.analysis.euler import entropy_by_euler
-from symlimits.families.analysis.identities import entropy_by_identities
-from symlimits.families.analysis.logs import split_logs
+from ...expressions.budget import within_budget
+from ...expressions.special import Special, digamma, polygamma
+from .density import Density
+from .euler import entropy_by_euler
+from .identities import entropy_by_identities
+from .logs import split_logs
 
 _MOST_STATES = 8
 
@@ -21,22 +21,14 @@ def closed_forms(density: Density) -> Iterator[sp.Expr]:
         _branches_on_parameters(part, density.x) for part in sp.preorder_traversal(density.log_p)
     ):
         return
-    # Rebuilding loggamma(10**9) would evaluate it, in arithmetic that no budget can interrupt.
-    large = {
-        call: sp.Dummy(real=True)
-        for call in density.log_p.atoms(sp.Function)
-        if call.is_number and any(abs(number) > 1000 for number in call.atoms(sp.Rational))
-    }
-    masked = replace(density, log_p=density.log_p.xreplace(large))
     for method in (_entropy_by_enumeration, entropy_by_euler, entropy_by_identities):
         try:
-            entropy = within_budget(partial(method, masked), 600_000)
+            entropy = within_budget(partial(method, density), 600_000)
         except (sp.PolynomialError, NotImplementedError):
             continue
-        if entropy is not None:
+        if entropy is not None and not entropy.has(sp.Subs, sp.Derivative, sp.Piecewise, sp.sign):
             tidied = within_budget(partial(tidy, entropy, density))
-            entropy = entropy if tidied is None else tidied
-            yield entropy.xreplace({mask: call for call, mask in large.items()})
+            yield entropy if tidied is None else tidied
 
 
 def _branches_on_parameters(part: sp.Basic, x: sp.Symbol) -> bool:
@@ -53,17 +45,26 @@ def _entropy_by_enumeration(density: Density) -> sp.Expr | None:
     return -sp.Add(*(sp.exp(log_p) * log_p for log_p in logs if log_p != -sp.oo))
 
 
+def _is_simple(call: sp.Expr) -> bool:
+    """Whether sympy writes this gamma function in elementary constants."""
+    return bool((2 * call.args[-1]).is_Integer and call.args[0] in (0, call.args[-1]))
+
+
 def tidy(entropy: sp.Expr, density: Density) -> sp.Expr:
     """One term for each special function, with its coefficient factored."""
+    entropy = entropy.xreplace(
+        {call: call.doit() for call in entropy.atoms(Special) if _is_simple(call)}
+    )
     entropy = split_logs(entropy, density)
-    for call in entropy.atoms(sp.polygamma):
+    for call in entropy.atoms(polygamma):
         order, a = call.args
-        if order == 0 and entropy.has(above := sp.polygamma(0, a + 1, evaluate=False)):
+        if order == 0 and entropy.has(above := digamma(a + 1)):
             entropy = entropy.xreplace({above: call + 1 / a})
     calls = {call: sp.Dummy() for call in sp.ordered(entropy.atoms(sp.Function) | {sp.EulerGamma})}
+    special = [dummy for call, dummy in calls.items() if not isinstance(call, sp.exp)]
     groups: dict[sp.Expr, sp.Expr] = {}
     for term in sp.Add.make_args(sp.expand(entropy.xreplace(calls), power_exp=False)):
-        coefficient, call = sp.factor(term).as_independent(*calls.values(), as_Add=False)
+        coefficient, call = sp.factor(term).as_independent(*special, as_Add=False)
         groups[call] = groups.get(call, 0) + coefficient
     total = sp.Add(*(sp.factor(coefficient) * call for call, coefficient in groups.items()))
     return total.xreplace({dummy: call for call, dummy in calls.items()})

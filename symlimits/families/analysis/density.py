@@ -34,6 +34,13 @@ def parameter(name: str, domain: str) -> sp.Symbol:
     return sp.Symbol(name, real=True) if domain == "real" else sp.Symbol(name, positive=True)
 
 
+def variable(name: str, support: Interval) -> sp.Symbol:
+    """Never an integer to sympy: the tail of a sum is taken as an integral."""
+    if support.low.is_positive or (support.low.is_nonnegative and not support.discrete):
+        return sp.Symbol(name, positive=True)
+    return sp.Symbol(name, nonnegative=True) if support.discrete else sp.Symbol(name, real=True)
+
+
 @dataclass(frozen=True)
 class Density:
     log_p: sp.Expr

@@ -10,11 +10,9 @@ from dataclasses import replace
 
 import sympy as sp
 
-from symlimits.families.analysis.density import Density, Interval
-from symlimits.families.analysis.logs import split_logs
-
-# Past this, sympy writes the digamma function of a number as a very long fraction.
-_LARGEST_NUMBER = 200
+from ...expressions.special import digamma
+from .density import Density, Interval
+from .logs import split_logs
 
 
 def entropy_by_euler(density: Density) -> sp.Expr | None:
@@ -25,7 +23,7 @@ def entropy_by_euler(density: Density) -> sp.Expr | None:
         chart = replace(density, x=t, support=Interval(sp.S.Zero, end))
         log_p = density.log_p.xreplace({density.x: place})
         log_p = log_p.replace(
-            lambda e: isinstance(e, sp.cosh | sp.sech), lambda e: e.rewrite(sp.exp)
+            lambda e: isinstance(e, sp.cosh), lambda e: e.rewrite(sp.exp)
         ).replace(lambda e: isinstance(e, sp.log), lambda e: sp.log(_product(e.args[0], t)))
         mean = _mean(split_logs(log_p, chart), t, end, extra_power)
         if mean is not None:
@@ -70,20 +68,18 @@ def _mean(log_p: sp.Expr, t: sp.Symbol, end: sp.Expr, extra_power: int) -> sp.Ex
     if r.has(t) or q == 0 or offset == 0:
         return None
     a = sp.cancel((power + extra_power + 1) / q)
-    if any(v.is_number and abs(v) > _LARGEST_NUMBER for v in (a, weight if logarithmic else a)):
-        return None
     r = r / offset
     if not logarithmic and end.is_infinite:
-        r, log_s, log_kernel = -weight * r, sp.digamma(a), -a
+        r, log_s, log_kernel = -weight * r, digamma(a), -a
     elif logarithmic and end.is_infinite:
         total = sp.expand(-weight)
         b = sp.expand(total - a)
-        log_s = sp.digamma(a) - sp.digamma(b)
-        log_kernel = weight * (sp.log(offset) + sp.digamma(total) - sp.digamma(b))
+        log_s = digamma(a) - digamma(b)
+        log_kernel = weight * (sp.log(offset) + digamma(total) - digamma(b))
     elif logarithmic and sp.expand(r * end**q + 1) == 0:
         b = sp.expand(weight + 1)
-        r, log_s = -r, sp.digamma(a) - sp.digamma(a + b)
-        log_kernel = weight * (sp.log(offset) + sp.digamma(b) - sp.digamma(a + b))
+        r, log_s = -r, digamma(a) - digamma(a + b)
+        log_kernel = weight * (sp.log(offset) + digamma(b) - digamma(a + b))
     else:
         return None
     return constant + power * (log_s - sp.log(r)) / q + log_kernel

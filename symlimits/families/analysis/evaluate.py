@@ -13,13 +13,13 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symlimits.errors import SymlimitsError
+from ...errors import SymlimitsError
 
 Table = dict[str, Callable[..., Any]]
 _Node = Callable[[Sequence[Any]], Any]
 
 _ELEMENTARY = ("sin", "cos", "tan", "asin", "acos", "atan", "tanh", "asinh", "acosh", "atanh")
-_SPECIAL = ("erf", "erfc", "gamma", "beta", "zeta")
+_SPECIAL = ("erf", "erfc")
 _SHARED: Table = {
     "Add": lambda *terms: reduce(operator.add, terms),
     "Mul": lambda *factors: reduce(operator.mul, factors),
@@ -33,6 +33,13 @@ _SHARED: Table = {
     "GreaterThan": operator.ge,
     "StrictGreaterThan": operator.gt,
 }
+FUNCTIONS = (
+    *_SHARED,
+    *_ELEMENTARY,
+    *_SPECIAL,
+    *("Pow", "Not", "Max", "Min", "exp", "log", "sinh", "cosh", "sign"),
+    *("loggamma", "polygamma", "besseli"),
+)
 
 
 @cache
@@ -54,15 +61,10 @@ def floats() -> Table:
         "select": lambda values, tests: np.select(
             [np.asarray(t, bool) for t in tests], values, np.nan
         ),
-        "sech": lambda x: 1 / np.cosh(x),
         "loggamma": special.gammaln,
         "polygamma": special.polygamma,
-        "factorial": lambda x: special.gamma(x + 1),
-        "binomial": special.binom,
         "besseli": special.iv,
-        "besselk": special.kv,
         "log_besseli": lambda order, x: np.log(special.ive(order, x)) + np.abs(x),
-        "log_besselk": lambda order, x: np.log(special.kve(order, x)) - x,
         "log_one_plus_exp": lambda x: np.logaddexp(0, x),
     }
 
@@ -77,16 +79,19 @@ def multiprecision() -> Table:
     def power(base: Any, exponent: Any) -> Any:
         return base**exponent if abs(exponent) < 1e3 else exp(exponent * mpmath.log(base))
 
+    def number(value: sp.Expr) -> Any:
+        return mpmath.mpf(value.evalf(mpmath.mp.dps + 5) if value.is_finite else float(value))
+
     def select(values: list[Any], tests: list[bool]) -> Any:
         return next((value for value, test in zip(values, tests, strict=True) if test), mpmath.nan)
 
-    names = (*_ELEMENTARY, *_SPECIAL, "log", "sign", "loggamma", "factorial", "binomial")
+    names = (*_ELEMENTARY, *_SPECIAL, "log", "sign", "loggamma", "besseli")
     return {
         **_SHARED,
-        **{name: getattr(mpmath, name) for name in (*names, "besseli", "besselk")},
-        "number": lambda number: mpmath.mpmathify(number.evalf(mpmath.mp.dps + 5)),
+        **{name: getattr(mpmath, name) for name in names},
+        "number": number,
         "exp": exp,
-        "polygamma": mpmath.psi,
+        "polygamma": lambda order, x: mpmath.psi(int(order), x),
         "Pow": power,
         "Not": operator.not_,
         "Max": max,
@@ -94,9 +99,7 @@ def multiprecision() -> Table:
         "select": select,
         "sinh": lambda x: mpmath.sinh(x) if abs(x) < 1 else (exp(x) - exp(-x)) / 2,
         "cosh": lambda x: (exp(x) + exp(-x)) / 2,
-        "sech": lambda x: 2 / (exp(x) + exp(-x)),
         "log_besseli": lambda order, x: mpmath.log(mpmath.besseli(order, x)),
-        "log_besselk": lambda order, x: mpmath.log(mpmath.besselk(order, x)),
         "log_one_plus_exp": lambda x: max(x, 0) + mpmath.log1p(exp(-abs(x))),
     }
 
@@ -118,9 +121,11 @@ def compiled(expr: sp.Expr, symbols: Sequence[sp.Symbol], table: Table) -> Calla
             )
         name, args = _operation(part)
         if name not in table:
-            known = sorted(n for n in table if hasattr(sp, n) and n.islower())
+            known = sorted(
+                [*filter(str.islower, FUNCTIONS), "gamma", "beta", "factorial", "binomial"]
+            )
             raise SymlimitsError(
-                f"A log density cannot use {type(part).__name__}. It can use arithmetic, Abs, Max, "
+                f"A formula cannot use {type(part).__name__}. It can use arithmetic, Abs, Max, "
                 f"Min, Piecewise and {', '.join(known)}."
             )
         function, nodes = table[name], [build(arg) for arg in args]
@@ -133,8 +138,8 @@ def compiled(expr: sp.Expr, symbols: Sequence[sp.Symbol], table: Table) -> Calla
 def _operation(part: sp.Basic) -> tuple[str, tuple[sp.Basic, ...]]:
     if isinstance(part, sp.log):
         inner = part.args[0]
-        if isinstance(inner, sp.besseli | sp.besselk):
-            return f"log_{type(inner).__name__}", inner.args
+        if isinstance(inner, sp.besseli):
+            return "log_besseli", inner.args
         if isinstance(inner - 1, sp.exp):
             return "log_one_plus_exp", (inner - 1).args
     # An undefined function may share its name with a known one.

@@ -2,7 +2,7 @@
 
 import sympy as sp
 
-from symlimits.families.analysis.density import Density
+from .density import Density
 
 # A sum of coefficient x statistic. The key is the statistic, with the branch that it lives on.
 Form = dict[tuple[int, sp.Expr], sp.Expr]

@@ -10,18 +10,19 @@ import mpmath
 import numpy as np
 import sympy as sp
 
-from symlimits.families.analysis.density import Density
-from symlimits.families.analysis.evaluate import compiled, floats, multiprecision
-from symlimits.families.analysis.quadrature import (
+from ...expressions.budget import within_budget
+from ...lowering.runtime.quadrature import (
     clenshaw_curtis,
     float_numbers,
     integral_totals,
     series_totals,
 )
+from .density import Density
+from .evaluate import compiled, floats, multiprecision
 
 MOST_TERMS = 4096
 
-Compiler = Callable[[sp.Expr, Sequence[sp.Symbol]], Callable[..., Any]]
+Compiler = Callable[[sp.Expr, Sequence[sp.Symbol]], Any]
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,8 @@ def measure(density: Density, points: np.ndarray) -> Measure:
 def measure_precisely(density: Density, point: Sequence[Any], digits: int) -> Measure:
     """In mpmath, at one point."""
     # Large parameters and large counts cancel, and cost as many digits as they have.
-    size = max((abs(mpmath.mag(value)) for value in point if value), default=0)
+    constants = [abs(number.p) // number.q for number in density.log_p.atoms(sp.Rational)]
+    size = max((abs(mpmath.mag(value)) for value in (*point, *constants) if value), default=0)
     with mpmath.workdps(digits + 8 + size // 3 + 50 * density.support.discrete):
         cos_pi, exp, log, erfc = (
             np.frompyfunc(function, 1, 1)
@@ -134,6 +136,10 @@ def measure_precisely(density: Density, point: Sequence[Any], digits: int) -> Me
         )
         found = _measure(density, [np.array([mpmath.mpf(v)]) for v in point], in_mpmath, numbers)
     return Measure(found.mass[0], found.entropy[0], found.error[0])
+
+
+def measure_within_budget(density: Density, point: Sequence[Any], digits: int) -> Measure | None:
+    return within_budget(lambda: measure_precisely(density, point, digits), 2_000_000)
 
 
 def _erfc(x: Any) -> Any:

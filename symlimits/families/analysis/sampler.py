@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from symlimits.errors import SymlimitsError
-from symlimits.families.analysis.density import Density
-from symlimits.families.analysis.measure import distance, in_floats, rays
-from symlimits.families.analysis.quadrature import float_numbers, integrate_ray
-from symlimits.families.analysis.standard import Standard
+from ...errors import SymlimitsError
+from ...lowering.runtime.quadrature import float_numbers, integrate_ray
+from .density import Density
+from .measure import distance, in_floats, rays
+from .standard import Standard
 
 _ROWS, _DRAWS = 512, 16_384
 _MOST_COUNTS = 2**24

@@ -6,9 +6,9 @@ from functools import partial
 
 import sympy as sp
 
-from symlimits.expressions.budget import within_budget
-from symlimits.families.analysis.density import Density, Interval
-from symlimits.families.analysis.logs import split_logs
+from ...expressions.budget import within_budget
+from .density import Density, Interval
+from .logs import split_logs
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def _cancel_inside(expr: sp.Expr, stretch: sp.Expr) -> sp.Expr:
         if part.is_Pow:
             return sp.expand_power_base(sp.factor(part.base) ** part.exp, deep=False)
         if isinstance(part, sp.Piecewise):
-            return sp.Piecewise(*((sp.expand_mul(v), c) for v, c in part.args))
+            return part
         return part.func(*(sp.factor(arg) for arg in part.args))
 
     return expr.replace(

@@ -21,6 +21,10 @@ def xlogy(x: Array, y: Array) -> Array:
     return x * logs + np.where(possible | (np.abs(x) < 1e-14), 0.0, x * IMPOSSIBLE)
 
 
+def xlog1py(x: Array, y: Array) -> Array:
+    return x * np.log1p(y) if np.all(y > -1) else xlogy(x, 1 + y)
+
+
 def inverse(matrix: Array) -> Array:
     """Singular normal equations have many solutions, and the shortest will do."""
     try:

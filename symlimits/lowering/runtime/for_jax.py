@@ -37,6 +37,10 @@ def erf(x: Array) -> Array:
     return special.erf(x)
 
 
+def erfc(x: Array) -> Array:
+    return special.erfc(x)
+
+
 def bessel_scaled(order: int, x: Array) -> Array:
     """e⁻ˣ Iₙ(x)."""
     if order > 1:

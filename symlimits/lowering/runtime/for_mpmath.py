@@ -53,8 +53,9 @@ def _logdet(matrix: Array) -> Any:
 
 
 _SAME_NAME = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "sign")
+_INVERSES = ("asin", "acos", "asinh", "acosh", "atanh")
 xp = SimpleNamespace(
-    **{name: _each(getattr(mpmath, name)) for name in _SAME_NAME},
+    **{name: _each(getattr(mpmath, name)) for name in (*_SAME_NAME, *_INVERSES)},
     abs=_each(abs),
     atan2=_each(mpmath.atan2, 2),
     sum=np.sum,
@@ -70,6 +71,8 @@ maximum = _each(max, 2)
 loggamma = _each(mpmath.loggamma)
 polygamma = _each(mpmath.psi, 2)
 erf = _each(mpmath.erf)
+erfc = _each(mpmath.erfc)
+bessel_shortfall = _each(lambda x: 1 - mpmath.besseli(1, x) / mpmath.besseli(0, x))
 bessel_scaled = _each(lambda order, x: mpmath.besseli(order, x) * mpmath.exp(-x), 2)
 xlogy = _each(lambda x, y: x * mpmath.log(y) if x else mpmath.mpf(0), 2)
 softplus = _each(lambda x: mpmath.log1p(mpmath.exp(x)))

@@ -41,6 +41,12 @@ def erf(x: Array) -> Array:
     return special.erf(x)
 
 
+def erfc(x: Array) -> Array:
+    from scipy import special
+
+    return special.erfc(x)
+
+
 def bessel_scaled(order: int, x: Array) -> Array:
     """e⁻ˣ Iₙ(x)."""
     from scipy import special

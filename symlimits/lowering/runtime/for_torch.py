@@ -35,6 +35,10 @@ def erf(x: Array) -> Array:
     return torch.erf(x)
 
 
+def erfc(x: Array) -> Array:
+    return torch.erfc(x)
+
+
 def bessel_scaled(order: int, x: Array) -> Array:
     """e⁻ˣ Iₙ(x)."""
     if order > 1:

@@ -4,13 +4,19 @@ import math
 
 import numpy as xp
 
-from .for_numpy import Array, asarray, loggamma, maximum, polygamma
+from .for_numpy import Array, asarray, bessel_scaled, loggamma, maximum, polygamma
 
 
 def xlogy(x: Array, y: Array) -> Array:
     """x log y, with 0 log 0 = 0."""
     x, y = asarray(x), asarray(y)
     return x * xp.log(xp.where((x == 0) & (y == 0), 1.0, y))
+
+
+def xlog1py(x: Array, y: Array) -> Array:
+    """x log(1 + y), with 0 log 0 = 0."""
+    x, y = asarray(x), asarray(y)
+    return x * xp.log1p(xp.where((x == 0) & (y == -1), 0.0, y))
 
 
 def softplus(x: Array) -> Array:
@@ -64,6 +70,14 @@ def digamma_tail(x: Array) -> Array:
     r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
     series = -r / 2 - r**2 / 12 + r**4 / 120 - r**6 / 252 + r**8 / 240 - r**10 / 132
     return xp.where(large, series, polygamma(0, small) - xp.log(small))
+
+
+def bessel_shortfall(x: Array) -> Array:
+    """1 - I₁(x) / I₀(x)."""
+    large = x > 1000
+    r, small = 1 / xp.where(large, x, 1000.0), xp.where(large, 1.0, x)
+    series = r / 2 + r**2 / 8 + r**3 / 8 + 25 * r**4 / 128 + 13 * r**5 / 32
+    return xp.where(large, series, 1 - bessel_scaled(1, small) / bessel_scaled(0, small))
 
 
 def call_on_stack(function: Array, rank: int, *arguments: tuple[Array, int]) -> Array:
