@@ -1,25 +1,39 @@
 """Rewrites that keep a formula accurate in floating point at extreme parameters."""
 
+from typing import Any
+
+import mpmath
 import sympy as sp
 
 from ..expressions import map_children, multiply_out, replace_parts, split_logs
-from ..expressions.special import logbeta, loggamma, polygamma
+from ..expressions.special import Special, logbeta, loggamma, polygamma
 
 
-class loggamma_tail(sp.Function):
-    is_real = True
+class loggamma_tail(Special):
+    @staticmethod
+    def number(*args: Any) -> Any:
+        (x,) = args
+        return mpmath.loggamma(x) - (x - 0.5) * mpmath.log(x) + x - mpmath.log(2 * mpmath.pi) / 2
 
 
-class digamma_tail(sp.Function):
-    is_real = True
+class digamma_tail(Special):
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return mpmath.digamma(*args) - mpmath.log(*args)
 
 
-class bessel_scaled(sp.Function):
+class bessel_scaled(Special):
     is_positive = True
 
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return mpmath.besseli(*args) * mpmath.exp(-args[1])
 
-class bessel_shortfall(sp.Function):
-    is_real = True
+
+class bessel_shortfall(Special):
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return 1 - mpmath.besseli(1, *args) / mpmath.besseli(0, *args)
 
 
 _GAMMAS = (loggamma, logbeta, polygamma)

@@ -151,6 +151,19 @@ def test_entropy_at_extreme_parameters(family):
         assert fast(**values) == pytest.approx(float(exact(**values)), rel=1e-11, abs=1e-12), change
 
 
+@every_family
+def test_entropy_with_a_number_as_an_argument(family):
+    arguments, usual = symbols(family), point(family, 0)
+    exact = sl.to_mpmath(family.entropy(*arguments))
+    for argument in arguments:
+        for number in (2, 10**17) if argument.domain == "positive" and not argument.shape else ():
+            entropy = family.entropy(
+                *(sp.Integer(number) if a == argument else a for a in arguments)
+            )
+            expected = float(exact(**usual | {argument.name: number}))
+            assert sl.to_numpy(entropy)(**usual) == pytest.approx(expected, rel=1e-11, abs=1e-12)
+
+
 @pytest.mark.parametrize(
     ("distribution", "expected"),
     [
