@@ -1,5 +1,6 @@
 """Entropies without a closed form, as expressions and as code."""
 
+import functools
 import pickle
 
 import numpy as np
@@ -68,9 +69,10 @@ RATES = np.array([1e-6, 0.3, 4, 35.9, 36.1, 1e9])
 def test_jax():
     jax = pytest.importorskip("jax")
     poisson, binomial = exported(POISSON, "jax"), exported(BINOMIAL, "jax")
+    jit = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
     with jax.enable_x64():
-        values, slopes = jax.jit(jax.vmap(jax.value_and_grad(poisson)))(RATES)
-        by_p = float(jax.jit(jax.grad(lambda p: binomial(n=300, p=p)))(0.3))
+        values, slopes = jit(jax.vmap(jax.value_and_grad(poisson)))(RATES)
+        by_p = float(jit(jax.grad(lambda p: binomial(n=300, p=p)))(0.3))
     np.testing.assert_allclose(values, sl.to_numpy(POISSON)(rate=RATES), rtol=1e-12)
     np.testing.assert_allclose(slopes, [slope(at) for at in RATES], rtol=1e-7)
     assert by_p == pytest.approx(float(BINOMIAL.diff(p).subs({n: 300, p: 0.3})))

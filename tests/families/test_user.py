@@ -69,7 +69,7 @@ def test_a_numeric_entropy_holds_its_shape_parameters_only():
     assert r"skew\_normal" in sl.latex(entropy)
 
 
-@pytest.mark.parametrize("name", ["rice", "triangular", "negative_binomial"])
+@pytest.mark.parametrize("name", ["rice", "triangular", "poisson"])
 def test_a_numeric_entropy_exports(name):
     family, names = made(name), {}
     entropy, values = family.entropy(*params(family)), point(family)

@@ -4,11 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
 import sympy as sp
 
+from ...errors import SymlimitsError
 from ...expressions.budget import within_budget
+from .checks import trial_points
 from .density import Density, Interval
 from .logs import split_logs
+from .measure import in_floats
 
 
 @dataclass(frozen=True)
@@ -85,7 +89,7 @@ def _holds(density: Density, move: _Move) -> bool:
     if any(density.domains[density.params.index(p)] == "unit" for p in move.values):
         return False
     target = _at(density, move.values)
-    if target.log_p.has(sp.nan, sp.zoo) or not move.shift.is_finite:
+    if target.log_p.has(sp.nan, sp.zoo, sp.I) or not move.shift.is_finite:
         return False
     if support.periodic:
         if not _is_zero(density.log_p.xreplace({x: x + 2 * sp.pi}) - density.log_p):
@@ -97,9 +101,23 @@ def _holds(density: Density, move: _Move) -> bool:
     u = sp.Dummy(positive=True) if target.support.low.is_nonnegative else sp.Dummy(real=True)
     moved = density.log_p.xreplace({x: move.shift + move.stretch * u}) + sp.log(move.stretch)
     difference = moved - target.log_p.xreplace({x: u})
+    if _is_refuted(difference, u, density):
+        return False
     difference = _cancel_inside(difference, move.stretch)
     within = replace(density, x=u, support=target.support)
     return _is_zero(split_logs(difference, within))
+
+
+def _is_refuted(difference: sp.Expr, u: sp.Symbol, density: Density) -> bool:
+    """Numbers dismiss most claims at once, which leaves the budget for proving the others."""
+    points = trial_points(density)
+    try:
+        function = in_floats(difference, [u, *density.params])
+    except SymlimitsError:  # sympy brought in a function such as re
+        return False
+    with np.errstate(all="ignore"):
+        values = function(np.array([[0.6], [1.4]]), *points.T)
+    return bool(len(points) and np.mean(np.isfinite(values) & (abs(values) > 1e-3)) > 0.25)
 
 
 def _cancel_inside(expr: sp.Expr, stretch: sp.Expr) -> sp.Expr:
