@@ -1,5 +1,6 @@
 """Declare a Bayesian network; derive its entropy limit and EM updates; print, export, fit."""
 
+from . import models
 from .errors import ConvergenceWarning, NoEntropyLimit, SymlimitsError
 from .expressions.calls import function
 from .expressions.functions import (
@@ -47,5 +48,7 @@ from .families import (
     Weibull,
     family,
 )
+from .graph import chain, latent, observed
 from .lowering import to_mpmath, to_numpy, to_source
+from .network import Network
 from .printing import latex

@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 
-from .indices import Formula, Index
+from .indices import Formula, Index, free_indices
 from .reductions import Total
 from .symbols import Variable
 
@@ -44,6 +44,12 @@ class Expect(Formula):
     @property
     def scope(self) -> str:
         return self.args[1].name
+
+    def summed_over(self, index: Index) -> sp.Expr | None:
+        users = [factor for factor in sp.Mul.make_args(self.body) if index in free_indices(factor)]
+        if len(users) == 1 and isinstance(users[0], Formula) and users[0].summed_over(index) == 1:
+            return Expect(self.body / users[0], self.scope)
+        return None
 
     def _eval_is_positive(self) -> bool | None:
         return self.body.is_positive or None

@@ -22,16 +22,20 @@ class Formula(sp.Expr):
     is_real = True
     is_number = False
 
+    def summed_over(self, index: "Index") -> sp.Expr | None:
+        """The sum of this node over one of its indices, if that is known."""
+        return None
+
     def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr | None:
         from .calculus import differentiate_by_symbol
 
         return differentiate_by_symbol(self, symbol)
 
     def _latex(self, printer: Any) -> str:
-        return PRINTERS["latex"](self)
+        return PRINTERS["latex"](self, printer)
 
     def _sympystr(self, printer: Any) -> str:
-        return PRINTERS["text"](self)
+        return PRINTERS["text"](self, printer)
 
 
 class Index(Formula):
@@ -124,6 +128,11 @@ class Entry(Formula):
     def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
         indicator = self.base.domain in ("binary", "categorical")
         return self if indicator and exponent.is_positive else None
+
+    def summed_over(self, index: Index) -> sp.Expr | None:
+        normalised = self.base.domain in ("simplex", "categorical") and self.args[-1] == index
+        elsewhere = any(index in free_indices(arg) for arg in self.args[:-1])
+        return sp.S.One if normalised and not elsewhere else None
 
     def selects(self, other: "Entry") -> sp.Expr:
         """1 where `other`, an entry of the same array, is this very number."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .indices import Binder, Delta, Entry, Index, canonical_order, free_indices, substitute
+from .indices import Binder, Delta, Formula, Index, canonical_order, free_indices, substitute
 from .matrices import cancel_inverse
 
 _MAX_ORDERINGS = 24
@@ -101,11 +101,12 @@ def connected(
 
 
 def _close(factors: list[sp.Expr], bound: list[Index]) -> sp.Expr:
-    for factor in factors:
-        if isinstance(factor, Entry) and factor.base.domain in ("simplex", "categorical"):
-            last, rest = factor.args[-1], _others(factors, factor)
-            if last in bound and last not in free_indices(rest) | set(factor.indices[:-1]):
-                return _sum(rest, tuple(index for index in bound if index != last))
+    for index in bound:
+        users = [factor for factor in factors if index in free_indices(factor)]
+        alone = len(users) == 1 and isinstance(users[0], Formula)
+        if alone and (summed := users[0].summed_over(index)) is not None:
+            rest = tuple(other for other in bound if other != index)
+            return _sum(summed * _others(factors, users[0]), rest)
     if len(factors) == 1 and factors[0].is_Add:
         return _sum(factors[0], tuple(bound))
     body = sp.Mul(*factors)

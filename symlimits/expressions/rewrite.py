@@ -120,8 +120,10 @@ def separate(expr: sp.Expr, chosen: Predicate) -> list[Term]:
     if not chosen(expr):
         return [Term((), sp.S.One, expr)]
     if expr.is_Add:
-        rest = sp.Add(*(term for term in expr.args if not chosen(term)))
-        terms = [part for term in expr.args if chosen(term) for part in separate(term, chosen)]
+        parts = [part for term in expr.args for part in separate(term, chosen)]
+        # The rest stays one bracket: its terms may be large and nearly cancel.
+        rest = sp.Add(*(part.total() for part in parts if part.inner == 1))
+        terms = [part for part in parts if part.inner != 1]
         return terms + ([Term((), sp.S.One, rest)] if rest != 0 else [])
     if expr.is_Mul:
         return _multiply(separate(factor, chosen) for factor in expr.args)

@@ -114,10 +114,10 @@ def moment(weight: sp.Expr, features: Sequence[sp.Expr], scope: str) -> sp.Expr:
         return sp.S.One
     features = sorted(features, key=_words)
     switches = sorted(sp.Mul.make_args(weight), key=lambda w: (len(_words(w)[0]), _words(w)))
-    own = [_indices_in(part) for part in (*switches[::-1], *features)]
+    own = [indices_in(part) for part in (*switches[::-1], *features)]
     indices = list(dict.fromkeys(index for group in own for index in group))
     arrays = [Tensor(part, *indices) for part in (weight, *features)]
-    digest = hashlib.sha256(f"{scope} {' '.join(map(_spelling, arrays))}".encode()).hexdigest()[:8]
+    digest = hashlib.sha256(f"{scope} {' '.join(map(spelling, arrays))}".encode()).hexdigest()[:8]
     name = _name(switches[::-1] if weight != 1 else [], features, scope, digest)
     domain = "real"
     if len(features) == 2 and _words(features[0]) == _words(features[1]) and len(indices) > 1:
@@ -144,7 +144,7 @@ def _name(switches: list[sp.Expr], features: Sequence[sp.Expr], scope: str, dige
         words = [kind, *(word for feature in named for word in _words(feature)[:6])]
         words += ["given"] * bool(switches) + [word for w in switches for word in _words(w)]
         parts = [*switches, *named]
-    indices = [index for part in parts for index in _indices_in(part)]
+    indices = [index for part in parts for index in indices_in(part)]
     plain = all(map(_is_plain, parts)) and len(set(indices)) == len(indices)
     return "_".join(words + [scope] * (scope != "point") + [digest] * (not plain))
 
@@ -163,7 +163,8 @@ def _walk(expr: sp.Basic) -> Iterator[sp.Basic]:
             yield from _walk(arg)
 
 
-def _indices_in(expr: sp.Expr) -> list[Index]:
+def indices_in(expr: sp.Expr) -> list[Index]:
+    """The free indices, in the order in which they occur."""
     return [part for part in dict.fromkeys(_walk(expr)) if part in free_indices(expr)]
 
 
@@ -173,7 +174,7 @@ def _words(expr: sp.Expr) -> list[str]:
     return [*dict.fromkeys(functions), *nodes] or ["one"]
 
 
-def _spelling(expr: sp.Basic) -> str:
+def spelling(expr: sp.Basic) -> str:
     """Text that tells expressions apart, and is the same in every process."""
     if isinstance(expr, Variable):
         return expr.label
@@ -181,4 +182,4 @@ def _spelling(expr: sp.Basic) -> str:
         return expr.digest
     if not expr.args:
         return str(expr)
-    return f"{type(expr).__name__}({','.join(map(_spelling, expr.args))})"
+    return f"{type(expr).__name__}({','.join(map(spelling, expr.args))})"

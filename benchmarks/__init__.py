@@ -1,0 +1,1 @@
+"""Each module has a generator `rows()` that measures some workloads beside their peers."""

@@ -1,0 +1,7 @@
+"""From a graph to verdicts, Q̄, the M-step and the gap."""
+
+from .energy import energy, expected_entropy, inner_energy, normal_form
+from .gap import Counterexample, Gaps, factor_gap
+from .m_step import MStep, Step
+from .updates import Update, update
+from .verdicts import Q_ENTROPY, Verdicts, check, limit

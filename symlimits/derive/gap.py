@@ -1,0 +1,207 @@
+"""Q - Q̄, node by node, and whether it vanishes at stationary points."""
+
+from collections.abc import Callable, Collection
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from ..expressions import (
+    Expect,
+    Param,
+    Tensor,
+    Updated,
+    multiply_out,
+    open_array,
+    replace_parts,
+    split_logs,
+    variables,
+)
+from ..expressions.special import softplus
+from ..graph import Factor, Graph, Node
+from ..lowering import Output, Program
+from ..printing import Displayed, Equation, Notation, Paragraph, Steps, latex, text
+from .energy import averaged, counted
+from .results import ByName, listed
+from .stationary import Proof, Prover
+from .updates import update
+
+
+class Counterexample(NamedTuple):
+    """The outcome of a search by fitting. `gap` is None if it found none."""
+
+    gap: float | None
+    description: str
+
+
+Search = Callable[[str | None], Counterexample]  # by node name; None is the total
+
+
+@lru_cache(maxsize=8192)
+def factor_gap(factor: Factor) -> sp.Expr:
+    """⟨log p(node | parents)⟩ + ⟨H(node | parents)⟩, with the normaliser cancelled."""
+    shares = []
+    for case in factor.cases:
+        terms = sp.Add.make_args(factor.family.log_density(case.x, *case.arguments))
+        own = sp.Add(*(term for term in terms if factor.node in variables(term)))
+        rest = sp.Add(*terms) - own + factor.family.entropy(*case.arguments)
+        rest = min(rest, multiply_out(split_logs(rest)), key=sp.count_ops)
+        shares.append(averaged(factor, case, own + rest))
+    return counted(factor, sp.Add(*shares))
+
+
+def _through_update(graph: Graph, factor: Factor, learned: Collection[Param]) -> sp.Expr:
+    """The gap as c (1 - θ_new / θ), where it has that form: Eq. 30 and 31."""
+    gap = factor_gap(factor)
+    spread = factor.family.spread and factor.arguments[factor.family.spread[0]]
+    scalars = [p for p in variables(sp.S(spread or 1)) if p in learned and not p.shape]
+    for parameter in scalars:
+        if (value := update(graph, parameter).expr) is not None:
+            size = replace_parts(gap, Expect, lambda expect: sp.S.Zero)
+            for power in (1, 2):
+                if multiply_out(gap - size * (1 - value**power / parameter**power)) == 0:
+                    return sp.Mul(size, 1 - (Updated.of(parameter, value) / parameter) ** power)
+    return gap
+
+
+class Gap(Displayed):
+    """A share `expr` of Q - Q̄. `vanishes` is True by proof, False by counterexample, or None."""
+
+    def __init__(self, gaps: "Gaps", node: Node | None, expr: sp.Expr) -> None:
+        self.expr, self._gaps, self._node = expr, gaps, node
+
+    @cached_property
+    def _proof(self) -> Proof | None:
+        graph = self._gaps._graph
+        factors = graph.factors if self._node is None else graph.factors_of(self._node)
+        return self._gaps._prover.prove(factors)
+
+    @cached_property
+    def _counterexample(self) -> Counterexample:
+        return self._gaps._search(None if self._node is None else self._node.name)
+
+    @property
+    def vanishes(self) -> bool | None:
+        if self._proof is not None:
+            return True
+        return None if self._counterexample.gap is None else False
+
+    @property
+    def reason(self) -> str:
+        if self._proof is None:
+            start = "It is no combination that was found of the equations of a stationary point"
+            fixed = f" with {listed(self._gaps._fixed)} fixed" if self._gaps._fixed else ""
+            return f"{start}{fixed}. {self._counterexample.description}"
+        if not self._proof:
+            return "It is zero at all parameters."
+        learned = dict.fromkeys(c.variable.name for c in self._proof if c.motion is None)
+        parts = [f"the gradient of Q in {listed(learned)}"] if learned else []
+        parts += [f"the borrowed {c.motion} of {c.variable.name}" for c in self._proof if c.motion]
+        conditions = (
+            [
+                f"{listed(learned)} {'are' if len(learned) > 1 else 'is'} stationary, away "
+                "from the edge of the domain"
+            ]
+            if learned
+            else []
+        )
+        if any(condition.motion for condition in self._proof):
+            conditions.append("the E-step has converged on the true free energy")
+        return (
+            f"It is a combination of {listed(parts)}, so it is zero wherever {listed(conditions)}."
+        )
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The gap, its proof as an equation, and the verdict."""
+        blocks: list[Any] = [Equation(self._name, self.expr)]
+        if self._proof:
+            terms = (c * _notation(condition) for condition, c in self._proof.items())
+            blocks.append(Equation(self._name, sp.Add(*terms)))
+        word = {True: "vanishes", False: "does not vanish", None: "undecided"}[self.vanishes]
+        name = "Total" if self._node is None else self._node.name
+        return Steps([*blocks, Paragraph(f"{name}: {word}. {self.reason}")])
+
+    @property
+    def _name(self) -> Any:
+        if self._node is None:
+            return Notation(r"Q - \bar{Q}", "Q - Q̄")
+        return Notation(rf"\Delta[{latex(self._node)}]", f"Δ[{text(self._node)}]")
+
+    def _formula(self) -> sp.Expr:
+        return self.expr
+
+    def _blocks(self) -> list[Any]:
+        return list(self.steps)
+
+    def _program(self) -> Program:
+        share = "" if self._node is None else f": the share of node {self._node.name}"
+        return Program.of_array(self.expr, f"The gap between Q and its entropy limit{share}.")
+
+
+def _notation(condition: Any) -> sp.Expr:
+    """A condition's left side. The dot sums over all entries."""
+    tex, plain = latex(condition.variable), text(condition.variable)
+    if condition.motion:
+        slope = rf"\frac{{\partial\log p}}{{\partial {tex}}}", f"∂log p/∂{plain}"
+        if condition.motion == "shift":
+            return Notation(rf"\langle\mathbf{{1}}\cdot {slope[0]}\rangle", f"⟨1·{slope[1]}⟩")
+        return Notation(
+            rf"\langle {tex}\cdot {slope[0]} + \dim {tex}\rangle",
+            f"⟨{plain}·{slope[1]} + dim {plain}⟩",
+        )
+    slope = rf"\frac{{\partial Q}}{{\partial {tex}}}", f"∂Q/∂{plain}"
+    if not condition.variable.shape:
+        return condition.multiplier * Notation(*slope)
+    indices, entry = open_array(condition.multiplier)
+    number, entry = entry.as_coeff_Mul()
+    multiplier = Tensor(entry, *indices)
+    return number * Notation(
+        rf"\left({latex(multiplier)}\right)\cdot {slope[0]}", f"({text(multiplier)})·{slope[1]}"
+    )
+
+
+class Gaps(ByName[Gap]):
+    """Each node's gap by name, and their `total`."""
+
+    def __init__(
+        self, graph: Graph, fixed: Collection[str], posterior: str, search: Search
+    ) -> None:
+        self._graph, self._fixed, self._posterior, self._search = graph, fixed, posterior, search
+        self._learned = dict.fromkeys(p for name, p in graph.params.items() if name not in fixed)
+        shares = {
+            node: sp.Add(
+                *(_through_update(graph, f, self._learned) for f in graph.factors_of(node))
+            )
+            for node in graph.nodes.values()
+        }
+        super().__init__({node.name: Gap(self, node, share) for node, share in shares.items()})
+        self.total = Gap(self, None, sp.Add(*shares.values()))
+
+    @cached_property
+    def _prover(self) -> Prover:
+        """A mean-field fit ascends a bound, so Q need not be stationary where the bound is used."""
+        bounded = self._graph.factors if self._posterior == "mean_field" else []
+        loose = {v for factor in bounded if is_bounded(factor) for v in factor.variables}
+        learned = [parameter for parameter in self._learned if parameter not in loose]
+        return Prover(self._graph, learned, borrowing=self._posterior in ("exact", "gaussian"))
+
+    def _formula(self) -> Any:
+        return Equation(self.total._name, self.total.expr)
+
+    def _blocks(self) -> list[Any]:
+        return super()._blocks() + self.total._blocks()
+
+    def _program(self) -> Program:
+        total = "total"
+        while total in self:
+            total += "_"
+        outputs = [Output(name, gap.expr, f"Node {name}.") for name, gap in self.items()]
+        outputs.append(Output(total, self.total.expr, "All nodes."))
+        return Program("gap", "The gap between Q and its entropy limit, by node.", outputs)
+
+
+def is_bounded(factor: Factor) -> bool:
+    """Whether a mean-field fit replaces the factor by a bound: it has a softplus of latents."""
+    inside = (v for part in factor.log_density.atoms(softplus) for v in variables(part))
+    return any(isinstance(variable, Node) and not variable.observed for variable in inside)

@@ -1,0 +1,231 @@
+"""The proof that a gap is zero: it is a combination of equations that hold at stationary points.
+
+Gaps and equations are all linear in the scores ∂log p/∂argument of the factors. With the scores as
+unknowns, finding the combination is linear algebra, and its solution is the proof.
+"""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+import sympy as sp
+
+from ..expressions import (
+    Delta,
+    Entry,
+    NotDifferentiable,
+    Param,
+    RandomSlot,
+    Tensor,
+    Total,
+    Variable,
+    derivative,
+    differential,
+    entry_at,
+    free_indices,
+    fresh_indices,
+    is_random,
+    multiply_out,
+    open_array,
+    shape_of,
+    substitute,
+    variables,
+)
+from ..graph import Case, Factor, Graph, Node
+from .identities import in_scores
+
+Form = dict[sp.Expr, sp.Expr]  # a linear form: the coefficient of each term that holds a score
+
+
+@dataclass(frozen=True, eq=False)
+class Condition:
+    """Σ multiplier · ∂Q/∂parameter = 0; or a node's borrowed "scale" or "shift" equation."""
+
+    variable: Variable
+    multiplier: sp.Expr | None = None
+    motion: str | None = None
+
+
+Proof = dict[Condition, sp.Expr]
+
+
+class Prover:
+    """Holds the equations of one network in echelon form."""
+
+    def __init__(self, graph: Graph, learned: Collection[Param], borrowing: bool) -> None:
+        self.graph = graph
+        self._numbers = {factor: number for number, factor in enumerate(graph.factors)}
+        self._rows: dict[sp.Expr, tuple[int, Form, Proof]] = {}
+        self._blocked = frozenset().union(*(factor.bounding for factor in graph.factors))
+        self._borrowing = borrowing
+        for parameter in learned:
+            if parameter not in self._blocked:
+                for multiplier in dict.fromkeys(self._multipliers(parameter)):
+                    self._add(Condition(parameter, multiplier))
+
+    def prove(self, factors: Iterable[Factor]) -> Proof | None:
+        """The combination of conditions that equals the gap of these factors."""
+        gap = self._own_forms(factors, "gap")
+        if gap is None:
+            return None
+        left, proof = self._reduce(gap, {})
+        if left and self._borrowing:  # only now, so that a proof borrows nothing that it can spare
+            self._borrowing = False
+            for node in self.graph.latents:
+                motions = {"real": ("scale", "shift"), "positive": ("scale",)}.get(node.domain, ())
+                for motion in motions if self._blocked.isdisjoint([node, node.previous]) else ():
+                    self._add(Condition(node, motion=motion))
+            left, proof = self._reduce(gap, {})
+        if left or not all(map(_is_finite, proof.values())):
+            return None
+        return {condition: -coefficient for condition, coefficient in proof.items()}
+
+    # The linear forms
+
+    def _form(self, factor: Factor, case: Case, by_argument: Mapping[str, sp.Expr]) -> Form:
+        """Σ coefficient · score, over the entries of the factor's arguments."""
+        form: Form = {}
+        for name, coefficient in by_argument.items():
+            at, entry = case.indices[: len(factor.whole.indices)], coefficient
+            summed, domain = case.indices, "real"
+            if factor.family.ranks:
+                at, entry = open_array(coefficient)
+                summed, domain = case.indices + at, factor.family.domains[name]
+            shape = tuple(index.size for index in at)
+            label = f"score {self._numbers[factor]} {name}"
+            score = Entry(RandomSlot(label, shape, "spd" if domain == "spd" else "real"), *at)
+            terms = multiply_out(Total(multiply_out(case.weight * entry * score), *summed))
+            for term in sp.Add.make_args(terms):
+                parts = sp.Mul.make_args(term)
+                key = sp.Mul(*filter(is_random, parts))
+                _accumulate(form, {key: sp.Mul(*(p for p in parts if not is_random(p)))}, sp.S.One)
+        return form
+
+    def _own_forms(self, factors: Iterable[Factor], what: str) -> Form | None:
+        total: Form = {}
+        for factor in factors:
+            for case in factor.cases:
+                if (combination := in_scores(factor.family, what, case.arguments)) is None:
+                    return None
+                _accumulate(total, self._form(factor, case, combination), sp.S.One)
+        return total
+
+    def _induced(self, variable: Variable, change: sp.Expr) -> Form:
+        """The change of Q through the arguments, when `variable` moves by the array `change`."""
+        own, entry = open_array(change)
+
+        def moved(use: sp.Expr) -> sp.Expr:
+            return substitute(entry, dict(zip(own, use.args[1:], strict=False)))
+
+        total: Form = {}
+        for factor in self.graph.using(variable):
+            for case in factor.cases:
+                changes = {}
+                for name, argument in zip(factor.arguments, case.arguments, strict=True):
+                    at, body = open_array(argument)
+                    changes[name] = Tensor(differential(body, variable, moved), *at)
+                _accumulate(total, self._form(factor, case, changes), sp.S.One)
+        return total
+
+    def _equation(self, condition: Condition) -> Form | None:
+        if condition.multiplier is not None:
+            return self._induced(condition.variable, condition.multiplier)
+        node = condition.variable
+        assert isinstance(node, Node) and condition.motion is not None
+        total = self._own_forms(self.graph.factors_of(node), condition.motion)
+        for variable in (node, node.previous) if total is not None else ():
+            if variable is not None:
+                change = variable if condition.motion == "scale" else sp.S.One
+                _accumulate(total, self._induced(variable, change), sp.S.One)
+        return total
+
+    def _multipliers(self, parameter: Param) -> Iterator[sp.Expr]:
+        """Directions in which to move a parameter: those a gap asks for, its scale, its offset."""
+        for factor in self.graph.using(parameter):
+            for case in factor.cases:
+                wanted = in_scores(factor.family, "gap", case.arguments) or {}
+                arguments = dict(zip(factor.arguments, case.arguments, strict=True))
+                for name, coefficient in wanted.items():
+                    if (found := _direction(parameter, arguments[name], coefficient)) is not None:
+                        yield found
+        if parameter.domain != "simplex":
+            yield parameter
+        if parameter.domain not in ("simplex", "spd"):
+            yield sp.S.One
+
+    # Gaussian elimination on sparse rows
+
+    def _add(self, condition: Condition) -> None:
+        try:
+            form = self._equation(condition)
+        except NotDifferentiable:
+            return
+        left, proof = self._reduce(form or {}, {condition: sp.S.One})
+        if left:
+            pivot = min(left, key=lambda key: (not left[key].is_Number, sp.default_sort_key(key)))
+            self._rows[pivot] = len(self._rows), left, proof
+
+    def _reduce(self, form: Form, proof: Proof) -> tuple[Form, Proof]:
+        form, proof = dict(form), dict(proof)
+        while pivots := [key for key in form if key in self._rows]:
+            pivot = min(pivots, key=lambda key: self._rows[key][0])
+            _, row, row_proof = self._rows[pivot]
+            scale = -form.pop(pivot) / row[pivot]
+            _accumulate(form, {key: c for key, c in row.items() if key != pivot}, scale)
+            _accumulate(proof, row_proof, scale)
+        return form, proof
+
+
+def _accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:
+    for key, coefficient in terms.items():
+        value = total.pop(key, 0) + scale * coefficient
+        if value.has(sp.Add):
+            value = multiply_out(value)
+            if any(power.exp.is_negative and power.base.is_Add for power in value.atoms(sp.Pow)):
+                value = sp.cancel(value)
+        if value != 0:
+            total[key] = value
+
+
+def _direction(parameter: Param, argument: sp.Expr, wanted: sp.Expr) -> sp.Expr | None:
+    """The move of the parameter that moves an argument as wanted, if one entry drives each."""
+    if parameter not in variables(argument):
+        return None
+    own, entry = open_array(argument)
+    target = entry_at(wanted, own)
+    at = fresh_indices(parameter.axes)
+    try:
+        slope = sp.Mul.make_args(derivative(entry, parameter, at))
+    except NotDifferentiable:
+        return None
+    links = [
+        part for part in slope if isinstance(part, Delta) and not free_indices(part).isdisjoint(at)
+    ]
+    rest = sp.Mul(*(part for part in slope if part not in links))
+    if len(links) != len(at) or rest == 0:
+        return None
+    linked = set().union(*map(free_indices, links)) - set(at)
+    direction = Total(sp.Mul(*links) * target / rest, *linked)
+    if is_random(direction) or not free_indices(direction) <= set(at) or not _is_finite(direction):
+        return None
+    if parameter.domain == "simplex" and multiply_out(Total(multiply_out(direction), at[-1])) != 0:
+        return None
+    return Tensor(direction, *at)
+
+
+def _is_finite(expr: sp.Expr) -> bool:
+    """Whether no denominator can vanish. Var = 1 + s² is stationary at s = 0, with any gap."""
+    for power in expr.atoms(sp.Pow):
+        if not power.exp.is_nonnegative:
+            base = power.base
+            units = [
+                e for e in base.atoms(Entry, Variable) if not shape_of(e) and _domain(e) == "unit"
+            ]
+            odds = {entry: 1 / (1 + sp.Dummy(positive=True)) for entry in units}
+            base = sp.factor(base.xreplace(odds)) if odds else base
+            if not (base.is_positive or base.is_negative):
+                return False
+    return not expr.has(sp.nan, sp.zoo)
+
+
+def _domain(entry: sp.Expr) -> str:
+    return (entry.base if isinstance(entry, Entry) else entry).domain

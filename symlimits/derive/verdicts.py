@@ -1,0 +1,102 @@
+"""Whether each node's entropy depends on its parents, and the entropy limit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import sympy as sp
+
+from ..errors import NoEntropyLimit
+from ..expressions import Slot, is_random, variables
+from ..graph import Graph, Node
+from ..lowering import Output, Program
+from ..printing import Displayed, Equation, Notation, Paragraph, latex, text
+from .constancy import without_parents
+from .energy import counted, expected_entropy
+from .results import ByName, listed
+from .witness import MILD, WIDE, Witness, Worlds, find_witness
+
+# The mean entropy of a Gaussian q, which a fit reports among its statistics.
+Q_ENTROPY = Slot("entropy_q", latex=r"\langle\tfrac{1}{2}\log|2\pi e\Sigma_q|\rangle")
+
+
+@dataclass(frozen=True, repr=False)
+class Verdict(Displayed):
+    """`independent` is True by proof, False by `witness`, and None if undecided."""
+
+    _node: Node
+    entropy: sp.Expr
+    independent: bool | None
+    reason: str
+    witness: Witness | None = None
+
+    def _formula(self) -> sp.Expr:
+        return self.entropy
+
+    def _blocks(self) -> list[Any]:
+        word = {True: "independent", False: "dependent", None: "undecided"}[self.independent]
+        name = Notation(rf"\mathcal{{H}}[{latex(self._node)}]", f"H[{text(self._node)}]")
+        return [
+            Paragraph(f"{self._node.name}: {word}. {self.reason}"),
+            Equation(name, self.entropy),
+        ]
+
+    def _program(self) -> Program:
+        return Program.of_array(self.entropy, f"The entropy of node {self._node.name}, in nats.")
+
+
+class Verdicts(ByName[Verdict]):
+    def _program(self) -> Program:
+        outputs = [Output(name, verdict.entropy) for name, verdict in self.items()]
+        return Program("entropies", "The entropy of each node, in nats.", outputs)
+
+
+def check(graph: Graph) -> Verdicts:
+    worlds = Worlds(graph)
+    return Verdicts({name: _judge(graph, node, worlds) for name, node in graph.nodes.items()})
+
+
+def _judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
+    factors = graph.factors_of(node)
+    entropies = {factor: factor.entropy for factor in factors}
+    doubtful = [factor for factor in factors if is_random(factor.entropy)]
+    parents = sorted({v.label for f in doubtful for v in variables(f.entropy) if v.random})
+
+    def verdict(independent: bool | None, reason: str, witness: Witness | None = None) -> Verdict:
+        entropy = sp.Add(*(counted(factor, once) for factor, once in entropies.items()))
+        return Verdict(node, entropy, independent, reason, witness)
+
+    if not doubtful:
+        rooted = not any(variable.random for factor in factors for variable in factor.variables)
+        return verdict(True, "It has no parents." if rooted else "No parent enters its entropy.")
+    for factor in doubtful:
+        witness = find_witness(factor, worlds, MILD)
+        if witness is None and (constant := without_parents(factor.entropy)) is not None:
+            entropies[factor] = constant
+        elif witness := witness or find_witness(factor, worlds, WIDE):
+            low, high = witness.entropies
+            digits = 4 if high - low > 1e-2 * abs(low) else 12
+            reason = (
+                f"Its entropy depends on {listed(parents)}: at the same parameters it is "
+                f"{low:.{digits}g} for one value and {high:.{digits}g} for another."
+            )
+            return verdict(False, reason, witness)
+    if any(map(is_random, entropies.values())):
+        reason = f"Its entropy holds {listed(parents)}, which could not be shown to cancel, "
+        return verdict(None, reason + "yet no values were found at which it differs.")
+    return verdict(True, f"Its entropy is exactly the same at every value of {listed(parents)}.")
+
+
+def limit(graph: Graph, verdicts: Verdicts, expected: bool = False) -> sp.Expr:
+    """Q̄ = -Σ H(node): Proposition 2 of Lücke & Henniges (2012)."""
+    failing = [name for name, verdict in verdicts.items() if not verdict.independent]
+    if failing and not expected:
+        reasons = " ".join(f"Node {name!r}: {verdicts[name].reason}" for name in failing)
+        raise NoEntropyLimit(
+            f"Proposition 2 does not apply. {reasons} "
+            "limit(expected=True) averages such entropies under q."
+        )
+    entropies = [verdict.entropy for verdict in verdicts.values() if verdict.independent]
+    entropies += [
+        expected_entropy(f) for name in failing for f in graph.factors_of(graph.nodes[name])
+    ]
+    return -sp.Add(*entropies)

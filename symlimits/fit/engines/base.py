@@ -1,0 +1,100 @@
+"""What every E-step engine offers to the loop."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from ...graph import Graph, Node
+from ...lowering import Values
+from ..beliefs import Belief, Marginal, Posterior, covariance
+from ..dataset import Chunk, Dataset
+from ..plan import Plan
+from ..survey import Survey
+
+
+@dataclass(frozen=True)
+class Setting:
+    """A derivation and its data. `constants` has the sizes, and any functions that were given."""
+
+    plan: Plan
+    survey: Survey
+    constants: dict[str, Any]
+
+    @property
+    def graph(self) -> Graph:
+        return self.plan.graph
+
+
+class Unsuited(Exception):
+    """An engine's constructor says why it cannot serve a network."""
+
+
+class Engine(ABC):
+    """Maps (chunk, θ, state) to a posterior. It holds no data, and changes no state in place."""
+
+    name: ClassVar[str]
+    posterior: ClassVar[str] = "exact"  # or gaussian, truncated, mean_field
+    tol: ClassVar[float] = 1e-8
+    chunk_size: int
+    costly = False  # if so, "auto" prefers an approximate engine that serves the network
+
+    def __init__(self, setting: Setting) -> None:
+        self.graph = setting.graph
+
+    def condense(self, dataset: Dataset) -> Dataset:
+        """Fewer points that give the same means, if there are such."""
+        return dataset
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        """Work that all chunks share. `detailed` asks for beliefs about each point."""
+        return values
+
+    def points_at_once(self, context: Any) -> int:
+        """The size of a chunk, in points or steps. With per-point state it must never change."""
+        return self.chunk_size
+
+    @abstractmethod
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior: ...
+
+    def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        """The q that `infer` gave along with this state."""
+        return self.infer(chunk, context, state)
+
+    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
+        """From a detailed posterior: each latent's, with one row for each point or step."""
+        return {
+            node.name: _marginal(node, posterior.beliefs["step" if node.per_step else "point"])
+            for node in self.graph.latents
+        }
+
+
+def _marginal(node: Node, belief: Belief) -> Marginal:
+    values, weights = belief.values[node.key], belief.weights
+    shape = values.shape[2:]
+    flat = np.broadcast_to(values, weights.shape + shape).reshape(*weights.shape, -1)
+    mean = np.einsum("sn,sni->ni", weights, flat)
+    if node.states is not None:
+        states = np.arange(shape[0])
+        centre = mean @ states
+        return Marginal(centre, np.sum(mean * (states - centre[:, None]) ** 2, 1), probs=mean)
+    if node.domain == "binary":
+        probs = np.clip(mean, 0, 1).reshape(-1, *shape)
+        return Marginal(probs, probs * (1 - probs), probs=probs)
+    cov = np.einsum("sn,sni,snj->nij", weights, flat - mean, flat - mean, optimize=True)
+    if (within := belief.values.get(covariance(node, node).key)) is not None:
+        within = within.reshape(*within.shape[:2], *cov.shape[1:])
+        cov = cov + np.einsum("sn,snij->nij", weights, within)
+    var = np.diagonal(cov, axis1=1, axis2=2).reshape(-1, *shape).copy()
+    return Marginal(mean.reshape(-1, *shape), var, cov=cov.reshape(-1, *shape, *shape))
+
+
+def require_independent_points(graph: Graph) -> None:
+    if stepping := [node.name for node in graph.nodes.values() if node.per_step]:
+        raise Unsuited(f"node {stepping[0]!r} repeats along a sequence")
+
+
+def require_all_seen(setting: Setting) -> None:
+    if setting.survey.filled:
+        raise Unsuited(f"it cannot infer the missing entries of {setting.survey.filled[0].name!r}")

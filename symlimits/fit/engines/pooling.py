@@ -1,0 +1,215 @@
+"""A log density as coefficient(θ, state) · feature(data), where it splits so.
+
+Then one matrix product gives all logits, and one more gives each state's sums of the features,
+from which every expectation follows.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from ...expressions import (
+    Dim,
+    Entry,
+    Expect,
+    RandomSlot,
+    Slot,
+    Tensor,
+    Total,
+    Variable,
+    gradient,
+    holds,
+    replace_entries,
+    replace_parts,
+    separate,
+    variables,
+)
+from ...graph import Factor, sized
+from ...lowering import Compiled, Values
+from ...lowering.runtime.for_fit import IMPOSSIBLE
+from ...lowering.statistics import indices_in, spelling
+from ..beliefs import Belief, Reading
+from ..survey import Survey
+
+# Expanded squares lose a digit for each factor of 10 in the terms that cancel.
+_LARGEST_TERM = 1e5
+_MOST_COEFFICIENTS = 2**24
+
+
+def _centre(variable: Variable) -> Slot:
+    return Slot(f"centre {variable.key}", variable.axes)
+
+
+def _feature(array: sp.Expr) -> RandomSlot:
+    return RandomSlot(f"feature {spelling(array)}", getattr(array, "shape", ()))
+
+
+@dataclass(frozen=True)
+class PooledReading(Reading):
+    """The belief has one row for each state, with its sums of the data's features."""
+
+    data: frozenset[Variable]
+
+    def split(self, expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+        """Each feature, and its term of `expr`. Real data is taken about its mean."""
+        for variable in self.data & variables(expr):
+            if variable.domain == "real":
+                expr = replace_entries(
+                    expr, variable, lambda *at, v=variable: Entry(v, *at) + Entry(_centre(v), *at)
+                )
+        for term in separate(expr, holds(*self.data)):
+            indices = indices_in(term.inner)
+            array = Tensor(term.inner, *indices)
+            yield array, Total(term.outer * Entry(_feature(array), *indices), *term.indices)
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        return sp.Add(*(term for _, term in self.split(expr)))
+
+
+class _Split(NamedTuple):
+    features: list[sp.Expr]
+    coefficients: Compiled
+
+
+@lru_cache(maxsize=128)
+def _split(
+    log_density: sp.Expr, wanted: tuple[sp.Expr, ...], reading: PooledReading
+) -> _Split | None:
+    features = {sp.S.One: None}
+
+    def note(expr: sp.Expr) -> sp.Expr:
+        body = expr.body if isinstance(expr, Expect) else expr
+        features.update((array, None) for array, _ in reading.split(body))
+        return expr
+
+    note(log_density)
+    for definition in wanted:
+        replace_parts(definition, Expect, note)
+    allowed = reading.data | {_centre(variable) for variable in reading.data}
+    if not all(v in allowed or isinstance(v, Dim) for f in features for v in variables(f)):
+        return None
+    pooled = reading.mean_of(log_density)
+    return _Split(list(features), Compiled([gradient(pooled, _feature(f)) for f in features]))
+
+
+class _Rows(NamedTuple):
+    """Where a feature lies in the table. Of a vector's outer product, it holds one triangle."""
+
+    key: str
+    shape: tuple[int, ...]
+    rows: slice
+    outer_product_of: str | None
+
+
+class Pooling:
+    """Built by `of`, which gives None for a density that does not split."""
+
+    def __init__(
+        self, split: _Split, reading: PooledReading, survey: Survey, constants: Values
+    ) -> None:
+        self.reading, self._coefficients = reading, split.coefficients
+        real = [variable for variable in reading.data if variable.domain == "real"]
+        self._means = {variable.key: survey.means[variable.key] for variable in real}
+        self._constants = {**constants, **{_centre(v).key: survey.means[v.key] for v in real}}
+        self._keys = [variable.key for variable in reading.data]
+        self._layout, self.width, computed = [], 0, []
+        for array in split.features:
+            slot, vector = _feature(array), _outer_product_of(array)
+            shape = sized(slot.axes, constants)
+            size = math.prod(shape) if vector is None else shape[0] * (shape[0] + 1) // 2
+            self._layout.append(
+                _Rows(slot.key, shape, slice(self.width, self.width + size), vector)
+            )
+            self.width += size
+            computed.append(array if vector is None else sp.S.Zero)
+        self._features = Compiled(computed)
+        self._typical = np.ones(self.width)
+
+    @classmethod
+    def of(
+        cls,
+        factors: Sequence[Factor],
+        wanted: Iterable[sp.Expr],
+        states: int,
+        survey: Survey,
+        sample: Values,
+        constants: Values,
+    ) -> "Pooling | None":
+        """`wanted` holds the expectations to serve, and `sample` some data with points first."""
+        log_density = sp.Add(*(factor.log_density for factor in factors))
+        data = frozenset(v for v in variables(log_density) if v.random and v.key in sample)
+        reading = PooledReading(data)
+        split = _split(log_density, tuple(wanted), reading) if data else None
+        if split is None:
+            return None
+        pooling = cls(split, reading, survey, constants)
+        if pooling.width * max(states, 256) > _MOST_COEFFICIENTS:
+            return None
+        count = len(sample[pooling._keys[0]])
+        rows = slice(None, None, -(-count // 200))
+        pooling._typical = np.sqrt(np.mean(pooling.features(sample, rows) ** 2, 1))
+        pooling._typical[0] = 0  # nothing cancels in the constant, but what the others put there
+        return pooling
+
+    def coefficients(self, values: Values, states: int) -> np.ndarray | None:
+        """(states, features), or None where the expanded form would lose accuracy."""
+        table = np.empty((states, self.width))
+        arrays = self._coefficients({**self._constants, **values})
+        for (_, shape, rows, vector), array in zip(self._layout, arrays, strict=True):
+            array = np.broadcast_to(array, (states, 1, *shape))[:, 0]
+            if vector is not None:
+                upper = np.triu_indices(shape[0])
+                array = (array + np.triu(array.mT, 1))[:, upper[0], upper[1]]
+            table[:, rows] = array.reshape(states, -1)
+        table[:, 0] = np.maximum(table[:, 0], IMPOSSIBLE)
+        accurate = np.max(np.abs(table) @ self._typical) < _LARGEST_TERM
+        return table if accurate and np.abs(table[:, 1:]).max(initial=0) < 1e100 else None
+
+    def features(self, data: Values, rows: slice, out: np.ndarray | None = None) -> np.ndarray:
+        """(features, points). Points run along memory, which suits every step that follows."""
+        values = dict(self._constants)
+        for key in self._keys:
+            block = data[key][rows]
+            values[key] = np.subtract(block, self._means.get(key, 0.0), order="F")
+        count = len(block)
+        table = np.empty((self.width, count)) if out is None else out[:, :count]
+        for (_, shape, place, vector), array in zip(
+            self._layout, self._features(values), strict=True
+        ):
+            if vector is None:
+                table[place] = np.reshape(array, (-1, math.prod(shape))).T
+                continue
+            columns, start = values[vector].T, place.start
+            for first in range(shape[0]):
+                np.multiply(
+                    columns[first:], columns[first], out=table[start : start + shape[0] - first]
+                )
+                start += shape[0] - first
+        return table
+
+    def belief(self, sums: np.ndarray, states: Values, count: float) -> Belief:
+        """From each state's weighted sums of the features."""
+        values: dict[str, Any] = {**self._constants, **states}
+        for key, shape, rows, vector in self._layout:
+            array = sums[:, rows]
+            if vector is not None:
+                upper, packed = np.triu_indices(shape[0]), array
+                array = np.empty((len(sums), *shape))
+                array[:, upper[0], upper[1]] = array[:, upper[1], upper[0]] = packed
+            values[key] = array.reshape(len(sums), 1, *shape)
+        return Belief(np.ones((len(sums), 1)), values, count, self.reading)
+
+
+def _outer_product_of(array: sp.Expr) -> str | None:
+    if isinstance(array, Tensor) and len(array.bound) == 2:
+        for vector in variables(array):
+            if len(vector.axes) == 1 and array.shape == vector.axes * 2:
+                row, column = (Entry(vector, index) for index in array.bound)
+                if array.body == row * column:
+                    return vector.key
+    return None

@@ -1,0 +1,36 @@
+"""The options of a fit, checked once."""
+
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from ..errors import SymlimitsError
+from .floors import MIN_VARIANCE
+
+MAX_ITER = 2000
+METHODS = ("em", "gradient")
+
+
+@dataclass(frozen=True)
+class Options:
+    posterior: str = "auto"
+    method: str = "em"
+    max_iter: int = MAX_ITER
+    tol: float | None = None  # the engine's own, by default
+    n_init: int = 1
+    min_variance: float = MIN_VARIANCE
+    accelerate: bool = True
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise SymlimitsError(f"method={self.method!r}: choose from {', '.join(METHODS)}.")
+        require("max_iter", self.max_iter, Integral, 0)
+        require("n_init", self.n_init, Integral, 1)
+        require("min_variance", self.min_variance, Real, 0)
+        require("tol", self.tol or 0, Real, 0)
+
+
+def require(name: str, value: object, kind: type, least: int) -> None:
+    if not (isinstance(value, kind) and least <= value < float("inf")):  # type: ignore[operator]
+        what = "a whole number" if kind is Integral else "a number"
+        raise SymlimitsError(f"{name}={value!r} must be {what}, {least} or more.")

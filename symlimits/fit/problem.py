@@ -1,0 +1,162 @@
+"""A network with its data: what engines are chosen for, and the E-step over all chunks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import SymlimitsError
+from .dataset import Chunk, Dataset
+from .engines import Engine, Setting, choose
+from .moments import Moments, Tally
+from .objective import Beliefs
+from .threads import in_order
+
+_EMPTY = 1e-100  # a probability below this is what clipping leaves of 0
+_KEPT_ENTRIES = 2**24  # more than this is inferred again, rather than kept, for an M-step
+_MOST_SWEEPS = 500
+
+
+class Pass(NamedTuple):
+    """What chunks add up to."""
+
+    tally: Tally
+    free_energy: float
+    unseen_entropy: float
+    unsettled: float
+    beliefs: list[Beliefs] | None
+    entries: int
+
+
+class Problem:
+    """The engine for a setting, and the data in the form that it works on."""
+
+    def __init__(self, setting: Setting, posterior: str, engine: Engine | None = None) -> None:
+        self.setting, self.plan = setting, setting.plan
+        self.engine = engine or choose(setting, posterior)
+        self.dataset: Dataset = self.engine.condense(setting.survey.dataset)
+        # Beliefs are worth keeping only if an M-step will ask for more than the statistics.
+        self._keep = any(statistic.is_open for statistic in self.plan.moments.statistics)
+
+    def e_step(self, params: Mapping[str, Any], states: Any = None) -> "Estimate":
+        """q and all figures at these parameters. A variational engine goes on from `states`."""
+        values = {**self.setting.constants, **params}
+        moments, engine = self.plan.moments, self.engine
+        try:
+            context = engine.prepare(values)
+            task = partial(
+                _infer, engine, moments, values, context, self._keep and self.dataset.is_local
+            )
+            total, states = self.dataset.fold(
+                task, partial(_merge, moments), engine.points_at_once(context), states
+            )
+        except np.linalg.LinAlgError:
+            raise Breakdown(self._blame("a covariance is singular")) from None
+        for statistic in moments.statistics:
+            if not statistic.features:
+                mass = total.tally.values[statistic.key]
+                total.tally.values[statistic.key] = np.where(mass < _EMPTY, 0.0, mass)
+        if not abs(total.free_energy) < 1e150:
+            raise Breakdown(self._blame("the data has no finite likelihood"))
+        return Estimate(
+            self, dict(params), {**values, **total.tally.values}, total, context, states
+        )
+
+    def settled(self, params: Mapping[str, Any], tol: float, states: Any = None) -> "Estimate":
+        """The E-step, repeated until q no longer moves."""
+        for _ in range(_MOST_SWEEPS):
+            estimate = self.e_step(params, states)
+            if estimate.unsettled <= tol:
+                break
+            states = estimate.states
+        return estimate
+
+    def _blame(self, what: str) -> str:
+        graph = self.plan.graph
+        nodes = ", ".join(repr(node.name) for node in graph.observed)
+        return (
+            f"For node {nodes}, {what} at these values of {', '.join(graph.params)}. Look for "
+            "a variance or probability of 0, or an input outside the domain of its argument."
+        )
+
+
+class Breakdown(SymlimitsError):
+    """The E-step has no answer at these parameters."""
+
+
+def _infer(
+    engine: Engine,
+    moments: Moments,
+    values: Any,
+    context: Any,
+    keep: bool,
+    chunk: Chunk,
+    state: Any,
+) -> tuple[Pass, Any]:
+    q = engine.infer(chunk, context, state)
+    tally = moments.measure(q.beliefs, values)
+    tally.counts.update({scope: belief.count for scope, belief in q.beliefs.items()})
+    arrays = [a for b in q.beliefs.values() for a in (b.weights, *b.values.values())] * keep
+    kept = [q.beliefs] if keep else None
+    figures = q.free_energy, q.unseen_entropy, q.unsettled
+    return Pass(tally, *figures, kept, sum(map(np.size, arrays))), q.state
+
+
+def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:
+    entries, kept = first.entries + second.entries, None
+    if first.beliefs is not None and second.beliefs is not None and entries <= _KEPT_ENTRIES:
+        kept = first.beliefs + second.beliefs
+    return Pass(
+        moments.merge(first.tally, second.tally),
+        first.free_energy + second.free_energy,
+        first.unseen_entropy + second.unseen_entropy,
+        max(first.unsettled, second.unsettled),
+        kept,
+        entries,
+    )
+
+
+def _recall(engine: Engine, context: Any, task: Any, chunk: Chunk, state: Any) -> tuple[Any, None]:
+    return task(engine.recall(chunk, context, state).beliefs), None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Parameters, and the E-step at them. `values` adds the sizes and the statistics."""
+
+    problem: Problem
+    params: dict[str, Any]
+    values: dict[str, Any]
+    total: Pass
+    context: Any
+    states: Any
+
+    @property
+    def free_energy(self) -> float:
+        return float(self.total.free_energy / self.problem.dataset.count)
+
+    @property
+    def unsettled(self) -> float:
+        return self.total.unsettled
+
+    @property
+    def counts(self) -> Mapping[str, float]:
+        return self.total.tally.counts
+
+    @cached_property
+    def figures(self) -> dict[str, float]:
+        unseen = self.total.unseen_entropy / self.problem.dataset.count
+        energy, limit = (float(x + unseen) for x in self.problem.plan.figures(self.values))
+        return {"Q": energy, "Q_bar": limit, "free_energy": self.free_energy}
+
+    def fold(self, task: Callable[[Beliefs], Any], merge: Callable[[Any, Any], Any]) -> Any:
+        """Run a task on this same q, chunk by chunk."""
+        if self.total.beliefs is not None:
+            return reduce(merge, in_order(task, self.total.beliefs))
+        engine = self.problem.engine
+        again = partial(_recall, engine, self.context, task)
+        return self.problem.dataset.fold(
+            again, merge, engine.points_at_once(self.context), self.states
+        )[0]

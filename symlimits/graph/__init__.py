@@ -1,0 +1,6 @@
+"""Nodes, the graph that they form, and its factors."""
+
+from .factors import Case, Factor
+from .nodes import Node, chain, latent, observed
+from .probes import sized
+from .structure import Graph, look_up

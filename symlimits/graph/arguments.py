@@ -1,0 +1,124 @@
+"""Reading a distribution's arguments, and refusing those that can leave their domain."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ..errors import SymlimitsError
+from ..expressions import (
+    Dim,
+    FunctionSymbol,
+    Input,
+    Param,
+    Previous,
+    RandomVariable,
+    Shape,
+    Tensor,
+    as_array,
+    broadcast,
+    open_array,
+    shape_of,
+    variables,
+)
+from ..families import Distribution, Family, Spelled
+from ..families.domains import DESCRIPTIONS, inside
+from ..lowering import evaluate
+from .probes import random_values, small_sizes
+
+_DECLARED = (Dim, Param, Input, FunctionSymbol, RandomVariable, Previous)
+_REMEDIES = {
+    "positive": 'Declare its parameters with domain="positive", or wrap it in sl.exp or sl.softplus.',
+    "unit": 'Declare it with domain="unit", or wrap it in sl.sigmoid.',
+    "simplex": 'Declare it with domain="simplex", or wrap it in sl.softmax.',
+    "spd": 'Declare it with domain="spd", or build it as in W @ W.T + sl.diag(variances).',
+    "count": "Use whole numbers, a count node or an input.",
+    "real": "Look for a logarithm or root of something that is not declared positive.",
+}
+
+
+def read_arguments(
+    distribution: Distribution, shape: Shape | None
+) -> tuple[dict[str, sp.Expr], Shape]:
+    """The arguments as arrays, and the axes of the variable. Errors do not name the node yet."""
+    family, arguments = distribution.family, {}
+    for name, given in distribution.arguments.items():
+        spelling, value, convert = given if isinstance(given, Spelled) else (name, given, sp.S)
+        array = as_array(value)
+        rank = family.ranks.get(name)
+        if rank is not None and len(shape_of(array)) != rank and name != family.location:
+            raise SymlimitsError(
+                f"{spelling} of {family.name} has shape {shape_of(array)}, but needs {rank} "
+                f"{'axes' if rank > 1 else 'axis'}. Index a stack by a categorical node."
+            )
+        _check_domain(array, family.domains[name], f"{spelling} of {family.name}")
+        arguments[name] = as_array(convert(array))
+    return arguments, _axes(family, arguments, shape)
+
+
+def _axes(family: Family, arguments: dict[str, sp.Expr], shape: Shape | None) -> Shape:
+    if family.support == "categorical":
+        if shape:
+            raise SymlimitsError(f"A categorical node is one index, so it has no shape {shape}.")
+        return shape_of(*arguments.values())
+    if family.ranks:
+        axes = next(shape_of(arguments[n])[-1:] for n in family.ranks if n != family.location)
+        if family.location:
+            indices, (entry,) = broadcast([arguments[family.location]], axes)
+            arguments[family.location] = Tensor(entry, *indices)
+            if shape_of(arguments[family.location]) != axes:
+                raise SymlimitsError(f"{family.location} of {family.name} needs shape {axes}.")
+    else:
+        axes = tuple(index.size for index in broadcast(list(arguments.values()), shape or ())[0])
+    if shape is not None and axes != shape:
+        raise SymlimitsError(f"The stated shape is {shape}, but the arguments have shape {axes}.")
+    return axes
+
+
+def _check_domain(array: sp.Expr, domain: str, what: str) -> None:
+    """What sympy cannot prove, random values get a chance to refute."""
+    if foreign := [s for s in array.free_symbols if not isinstance(s, _DECLARED)]:
+        raise SymlimitsError(f"{what} holds the symbol {foreign[0]}. Declare it with sl.param.")
+    indices, entry = open_array(array)
+    square = len(indices) == 2 and indices[0].size == indices[1].size
+    if domain == "spd" and not square:
+        raise SymlimitsError(f"{what} has shape {shape_of(array)}, but must be square.")
+    if not _is_proven(array, entry, domain) and _is_refuted(array, domain):
+        remedy = _REMEDIES[domain.replace("nonnegative", "positive")]
+        raise SymlimitsError(f"{what} must be {DESCRIPTIONS[domain]}, but {array} is not. {remedy}")
+
+
+def _is_proven(array: sp.Expr, entry: sp.Expr, domain: str) -> bool:
+    if getattr(array, "domain", None) == domain:
+        return True
+    if domain == "real":
+        roots = any(not power.exp.is_Integer for power in entry.atoms(sp.Pow))
+        plain = all(type(f).__module__.startswith("symlimits") for f in entry.atoms(sp.Function))
+        return plain and not roots and not entry.has(sp.zoo, sp.nan, sp.oo, -sp.oo, sp.I)
+    return domain in ("positive", "nonnegative") and bool(entry.is_positive) and not entry.is_number
+
+
+def _is_refuted(array: sp.Expr, domain: str) -> bool:
+    rng, sizes = np.random.default_rng(0), small_sizes(array)
+    inputs = domain if domain in ("unit", "count", "simplex", "spd") else "positive"
+    if any(isinstance(v, Input) for v in variables(array)) and domain in ("simplex", "spd"):
+        return False  # left to the data
+    for spread in (1.0, 1.0, 30.0) * 8:
+        values = random_values(rng, variables(array), sizes, (16,), spread, inputs)
+        with np.errstate(all="ignore"):
+            if _is_outside(evaluate(array, values), domain, mild=spread == 1):
+                return True
+        if not variables(array):
+            break
+    return False
+
+
+def _is_outside(value: Any, domain: str, mild: bool) -> bool:
+    """Large values overflow and underflow, so there only a wrong sign counts."""
+    value = np.asarray(value, dtype=float)
+    if mild:
+        value = np.clip(value, -1e300, 1e300)
+        return not inside(value.round(12) if domain == "unit" else value, domain).all()
+    if domain in ("real", "spd"):
+        return False
+    return bool((value < -1e-9).any() or (domain == "unit" and (value > 1 + 1e-9).any()))

@@ -1,0 +1,121 @@
+"""The factors of the joint density, in index form."""
+
+import itertools
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import sympy as sp
+
+from ..expressions import (
+    Entry,
+    Index,
+    Param,
+    Seen,
+    Total,
+    Variable,
+    at_state,
+    canonical_order,
+    entries_of,
+    entry_at,
+    free_indices,
+    fresh,
+    fresh_indices,
+    multiply_out,
+    variables,
+)
+from ..families import Family
+from .nodes import Node
+
+_MOST_SWITCHES = 4
+
+
+class Case(NamedTuple):
+    """The factor is Σ over `indices` of `weight` times the family's fact at `x` and `arguments`."""
+
+    indices: tuple[Index, ...]
+    weight: sp.Expr
+    x: sp.Expr
+    arguments: tuple[sp.Expr, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """p(node | parents). It occurs `count` times in a data point, and `scope` says where."""
+
+    node: Node
+    family: Family
+    arguments: dict[str, sp.Expr]
+    scope: str
+    count: sp.Expr
+    seen: Seen | None = None  # the mask of a node with missing entries
+
+    @cached_property
+    def variables(self) -> frozenset[Variable]:
+        """What the arguments hold."""
+        return frozenset().union(*map(variables, self.arguments.values()))
+
+    @cached_property
+    def whole(self) -> Case:
+        """The factor as declared: one entry of a scalar family, or a multivariate one whole."""
+        if self.family.ranks:
+            weight = sp.S.One if self.seen is None else self.seen
+            return Case((), weight, self.node, tuple(self.arguments.values()))
+        at = fresh_indices(self.node.axes)
+        arguments = tuple(entry_at(array, at) for array in self.arguments.values())
+        weight = sp.S.One if self.seen is None else Entry(self.seen, *at)
+        return Case(at, weight, Entry(self.node, *at), arguments)
+
+    @cached_property
+    def log_density(self) -> sp.Expr:
+        """log p(node | parents), for one occurrence."""
+        indices, weight, x, arguments = self.whole
+        terms = sp.Add.make_args(self.family.log_density(x, *arguments))
+        return sp.Add(*(Total(weight * term, *indices) for term in terms))
+
+    @cached_property
+    def entropy(self) -> sp.Expr:
+        """H(node | parents), for one occurrence."""
+        indices, weight, _, arguments = self.whole
+        return Total(weight * self.family.entropy(*arguments), *indices)
+
+    @cached_property
+    def cases(self) -> list[Case]:
+        """The factor by the states of its discrete parents: f(μ[c]) = Σ_k [c = k] f(μ_k)."""
+        indices, weight, x, arguments = self.whole
+        for parent in sorted(self.variables, key=canonical_order):
+            if parent.states is not None:
+                state = fresh(parent.states)
+                indices, weight = (*indices, state), weight * Entry(parent, state)
+                arguments = tuple(at_state(argument, parent, state) for argument in arguments)
+        switches = self._switches(arguments)
+        cases = []
+        for states in itertools.product((sp.S.Zero, sp.S.One), repeat=len(switches)):
+            setting = dict(zip(switches, states, strict=True))
+            chosen = sp.Mul(*(switch if on else 1 - switch for switch, on in setting.items()))
+            values = (multiply_out(a.xreplace(setting)) if setting else a for a in arguments)
+            cases.append(Case(indices, weight * chosen, x, tuple(values)))
+        return cases
+
+    def _switches(self, arguments: tuple[sp.Expr, ...]) -> list[sp.Expr]:
+        """The binary entries that choose between arguments, and do not merely add to a mean."""
+        found: set[sp.Expr] = set()
+        for name, argument in zip(self.arguments, arguments, strict=True):
+            picked = any(
+                isinstance(entry.base, Param) and any(i.is_Integer for i in entry.indices)
+                for entry in argument.atoms(Entry)
+            )
+            if name != self.family.location or picked:
+                bits = [v for v in variables(argument) if v.domain == "binary"]
+                uses = (use for bit in bits for use in entries_of(argument, bit))
+                found.update(use for use in uses if all(i.is_fresh for i in free_indices(use)))
+        return sorted(found, key=canonical_order) if len(found) <= _MOST_SWITCHES else []
+
+    @cached_property
+    def bounding(self) -> frozenset[Variable]:
+        """The variables that move the ends of the support."""
+        if self.family.ends is None:
+            return frozenset()
+        return frozenset().union(
+            *map(variables, map(sp.S, self.family.ends(*self.whole.arguments)))
+        )

@@ -1,0 +1,169 @@
+"""Declaring nodes and chains."""
+
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from ..errors import SymlimitsError
+from ..expressions import (
+    Input,
+    Previous,
+    RandomVariable,
+    Shape,
+    Variable,
+    broadcast,
+    canonical_order,
+    variables,
+)
+from ..expressions.symbols import checked_latex, checked_name, checked_shape
+from ..families import Distribution, Family
+from .arguments import read_arguments
+
+
+class Conditional(NamedTuple):
+    """A family, with its arguments as arrays."""
+
+    family: Family
+    arguments: dict[str, sp.Expr]
+
+    @property
+    def variables(self) -> frozenset[Variable]:
+        return frozenset().union(*map(variables, self.arguments.values()))
+
+
+class Node(RandomVariable):
+    """A random variable of a network. A chain has two conditionals: the first step, and the rest."""
+
+    observed: bool
+    conditionals: tuple[Conditional, ...]
+    parents: tuple[Variable, ...]  # nodes and inputs
+    previous: Previous | None
+    length: sp.Expr | None  # that of the chain it repeats along, if it has one above it
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except SymlimitsError as error:
+        raise SymlimitsError(f"Node {name!r}: {error}") from None
+
+
+def _read(distribution: Any, shape: Shape | None) -> tuple[Conditional, Shape]:
+    if not isinstance(distribution, Distribution):
+        raise SymlimitsError(
+            f"It needs a distribution such as sl.Normal(...), not {distribution!r}."
+        )
+    arguments, axes = read_arguments(distribution, shape)
+    return Conditional(distribution.family, arguments), axes
+
+
+def _domain(conditional: Conditional) -> str:
+    """The support, narrowed where its ends show that."""
+    family = conditional.family
+    if family.ends is None or family.support != "real":
+        return family.support
+    low, high = map(sp.S, family.ends(*broadcast(list(conditional.arguments.values()))[1]))
+    if not low.is_nonnegative:
+        return "real"
+    return "unit" if (1 - high).is_nonnegative else "positive"
+
+
+def _traits(conditional: Conditional, axes: Shape, latex: str | None) -> dict[str, Any]:
+    categorical = conditional.family.support == "categorical"
+    return {
+        "shape": () if categorical else axes,
+        "states": axes[0] if categorical else None,
+        "domain": _domain(conditional),
+        "latex": checked_latex(latex, "the node"),
+    }
+
+
+def _node(
+    name: str,
+    traits: dict[str, Any],
+    conditionals: tuple[Conditional, ...],
+    observed: bool = False,
+    previous: Previous | None = None,
+    length: sp.Expr | None = None,
+) -> Node:
+    used = frozenset().union(*(conditional.variables for conditional in conditionals))
+    if stray := [v for v in used if isinstance(v, Previous) and v != previous]:
+        raise SymlimitsError(f"Only the chain {stray[0].name!r} itself may use its previous step.")
+    parents = sorted((v for v in used if isinstance(v, Node | Input)), key=canonical_order)
+    lengths = {length, *(getattr(parent, "length", None) for parent in parents)} - {None}
+    if len(lengths) > 1:
+        raise SymlimitsError(f"It joins chains of different lengths, {lengths}. Give them one.")
+    node = Node(name, **traits, identity=uuid.uuid4().hex)
+    node.observed, node.conditionals, node.parents = observed, conditionals, tuple(parents)
+    node.previous, node.length = previous, next(iter(lengths), None)
+    node.per_step = previous is not None or any(parent.per_step for parent in parents)
+    return node
+
+
+def _declare(name: str, dist: Any, shape: Any, parents: Any, latex: Any, observed: bool) -> Node:
+    with _naming(checked_name(name, "node")):
+        conditional, axes = _read(dist, None if shape is None else checked_shape(shape, "the node"))
+        node = _node(name, _traits(conditional, axes, latex), (conditional,), observed)
+        if parents is not None:
+            _check_parents(node, parents)
+    return node
+
+
+def _check_parents(node: Node, parents: Any) -> None:
+    """Inputs may be listed or left out."""
+    listed = (
+        parents if isinstance(parents, Iterable) and not isinstance(parents, str) else [parents]
+    )
+    stated = {str(getattr(parent, "name", parent)) for parent in listed}
+    actual = {parent.name for parent in node.parents}
+    if not {parent.name for parent in node.parents if isinstance(parent, Node)} <= stated <= actual:
+        raise SymlimitsError(
+            f"The stated parents are {sorted(stated)}, but its distribution uses {sorted(actual)}. "
+            "Correct parents=, or leave it out."
+        )
+
+
+def latent(
+    name: str, dist: Any, shape: Any = None, parents: Any = None, *, latex: str | None = None
+) -> Node:
+    """A hidden node. Its shape and parents are read from the distribution, and checked if given."""
+    return _declare(name, dist, shape, parents, latex, observed=False)
+
+
+def observed(
+    name: str, dist: Any, shape: Any = None, parents: Any = None, *, latex: str | None = None
+) -> Node:
+    """A node that the data holds. Its shape and parents are read as for `latent`."""
+    return _declare(name, dist, shape, parents, latex, observed=True)
+
+
+def chain(
+    name: str,
+    first: Any,
+    step: Callable[[Any], Any],
+    length: Any,
+    *,
+    shape: Any = None,
+    latex: str | None = None,
+) -> Node:
+    """A latent Markov chain. It has one step's shape, and a node that uses it repeats each step."""
+    with _naming(checked_name(name, "chain")):
+        (steps,) = checked_shape([length], "its length")
+        start, axes = _read(first, None if shape is None else checked_shape(shape, "the chain"))
+        if not callable(step):
+            raise SymlimitsError("step must be a function: step=lambda previous: sl.Normal(...).")
+        traits = _traits(start, axes, latex)
+        if start.family.ends is not None:  # later steps need not stay within the first one's ends
+            traits["domain"] = start.family.support
+        previous = Previous(name, **traits)
+        onward, step_axes = _read(step(previous), traits["shape"])
+        if (onward.family.support, step_axes) != (start.family.support, axes):
+            raise SymlimitsError(
+                f"The first step is {start.family.support} with axes {axes}, but later steps are "
+                f"{onward.family.support} with axes {step_axes}. They must agree."
+            )
+        return _node(name, traits, (start, onward), previous=previous, length=steps)

@@ -1,0 +1,67 @@
+"""Small random values for the variables of an expression, to test claims about it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ..expressions import Dim, Entry, FunctionSymbol, Input, Variable, canonical_order, variables
+from ..families.domains import into_domain, random_point
+
+# An input declares no domain. Its values are tried from these until an expression is defined.
+INPUT_DOMAINS = ("real", "positive", "unit", "count")
+
+
+def small_sizes(*arrays: sp.Expr) -> dict[str, Any]:
+    """A size for each dim: small, mostly distinct, and large enough for every int index."""
+    used = set().union(*map(variables, arrays))
+    dims = {v for v in used if isinstance(v, Dim)}
+    dims.update(size for v in used for size in v.axes if isinstance(size, Dim))
+    sizes = {dim.key: 3 + n % 3 for n, dim in enumerate(sorted(dims, key=canonical_order))}
+    for entry in set().union(*(array.atoms(Entry) for array in arrays)):
+        for size, index in zip(entry.base.axes, entry.indices, strict=True):
+            if isinstance(size, Dim) and size.key in sizes and (index.is_Integer or index.is_Add):
+                sizes[size.key] = max(sizes[size.key], abs(int(index.as_coeff_Add()[0])) + 2)
+    return sizes
+
+
+def sized(axes: Iterable[sp.Expr], sizes: Any) -> tuple[int, ...]:
+    return tuple(int(sizes[size.key] if isinstance(size, Dim) else size) for size in axes)
+
+
+def random_values(
+    rng: np.random.Generator,
+    wanted: Iterable[Variable],
+    sizes: dict[str, Any],
+    batch: tuple[int, ...],
+    spread: float = 1.0,
+    input_domain: str = "real",
+) -> dict[str, Any]:
+    """The sizes, and a value for each variable. A random one gets a batch of them."""
+    values = dict(sizes)
+    for variable in sorted(wanted, key=canonical_order):
+        if isinstance(variable, Dim):
+            continue
+        shape = sized(variable.axes, sizes)
+        if isinstance(variable, FunctionSymbol):
+            values[variable.key] = _random_function(rng, variable.domain, shape)
+        else:
+            domain = input_domain if isinstance(variable, Input) else variable.domain
+            values[variable.key] = random_point(
+                rng, domain, batch * variable.random + shape, spread
+            )
+    return values
+
+
+def _random_function(
+    rng: np.random.Generator, domain: str, shape: tuple[int, ...]
+) -> Callable[..., np.ndarray]:
+    seed = rng.integers(2**32)
+
+    def function(*stacks: np.ndarray) -> np.ndarray:
+        flat = np.hstack([stack.reshape(len(stack), -1) for stack in stacks])
+        weights = np.random.default_rng(seed).standard_normal((flat.shape[1], *shape))
+        return into_domain(np.sin(np.tensordot(flat, weights, 1) + 1), domain)
+
+    return function

@@ -1,0 +1,131 @@
+"""Ancestral sampling."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..errors import SymlimitsError
+from ..expressions import Variable
+from ..lowering import compiled
+from .factors import Factor
+from .nodes import Node
+from .probes import sized
+from .structure import Graph, look_up
+from .values import (
+    Sizes,
+    as_mapping,
+    as_numbers,
+    at_full_shape,
+    one_hot,
+    read_functions,
+    read_params,
+    require_params,
+)
+
+
+def sample(
+    graph: Graph, n: int, params: Any, dims: Any, inputs: Any, functions: Any, rng: Any
+) -> dict[str, np.ndarray]:
+    """n draws of every node, from values as a user gives them."""
+    if not isinstance(n, Integral) or n < 1:
+        raise SymlimitsError(f"n is {n!r}. Ask for a positive whole number of samples.")
+    sizes = Sizes(graph, dims)
+    given = read_params(graph, params, "params", sizes)
+    require_params(graph, given)
+    covariates = _read_inputs(graph, inputs, n, sizes)
+    sizes.require(graph)
+    if any(sizes[d.name] % 1 for d in graph.lengths if not d.is_Integer):
+        raise SymlimitsError(f"dims gives a length that is no whole number: {dict(sizes)}.")
+    values = {**sizes, **at_full_shape(graph, given, sizes), **covariates}
+    values.update(read_functions(graph, functions, sizes))
+    draw(graph, n, values, as_generator(rng))
+    return {name: _as_users_hold_it(node, values[name]) for name, node in graph.nodes.items()}
+
+
+def as_generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise SymlimitsError(f"rng is {rng!r}. Give a seed (0 or more) or a Generator.") from None
+
+
+def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[str, np.ndarray]:
+    given = {
+        look_up(graph.inputs, k, "inputs", "input"): v
+        for k, v in as_mapping(inputs, "inputs").items()
+    }
+    values = {}
+    for name, variable in graph.inputs.items():
+        if variable not in given:
+            raise SymlimitsError(f"The input {name!r} needs values: inputs={{{name!r}: array}}.")
+        array = as_numbers(given[variable], f"Input {name!r}")
+        axes = (graph.length_of(variable),) * variable.per_step + variable.shape
+        if variable.per_step and array.ndim == len(axes):  # the same for every sequence
+            array = np.broadcast_to(array, (n, *array.shape))
+        if array.shape[:1] != (n,) or not np.isfinite(array).all():
+            raise SymlimitsError(f"Input {name!r} needs finite values for each of {n} samples.")
+        sizes.match(axes, array.shape[1:], f"Each sample of input {name!r}")
+        values[name] = array if variable.per_step else array[:, None]
+    return values
+
+
+def _as_users_hold_it(node: Node, values: np.ndarray) -> np.ndarray:
+    values = values if node.per_step else values[:, 0]
+    return values if node.states is None else values.argmax(-1)
+
+
+def draw(
+    graph: Graph,
+    n: int,
+    values: dict[str, Any],
+    rng: np.random.Generator,
+    instead: Callable[[Node, tuple[int, ...]], np.ndarray | None] = lambda node, batch: None,
+    longest: int | None = None,
+) -> None:
+    """Add each node to `values`, with leading axes (n, steps); 1 step if it does not repeat.
+
+    `instead` may supply a node's values in the place of its distribution.
+    """
+    for node in graph.nodes.values():
+        (steps,) = sized([graph.length_of(node)], values) if node.per_step else (1,)
+        steps = min(steps, longest or steps)
+        drawn = instead(node, (n, steps))
+        first, *later = graph.factors_of(node)
+        if drawn is None and node.previous is None:
+            drawn = _draw_factor(first, values, (n, steps), rng)
+        elif drawn is None:
+            assert node.previous is not None
+            path = [_draw_factor(first, at_step(values, first, 0), (n, 1), rng)]
+            for step in range(1, steps):
+                now = {**at_step(values, later[0], step), node.previous.key: path[-1]}
+                path.append(_draw_factor(later[0], now, (n, 1), rng))
+            drawn = np.concatenate(path, axis=1)
+        values[node.key] = drawn
+
+
+def at_step(values: dict[str, Any], factor: Factor, step: int) -> dict[str, Any]:
+    """The values as the factor sees them at one step."""
+    varying: list[Variable] = [v for v in factor.variables if getattr(v, "per_step", False)]
+    return {**values, **{v.key: values[v.key][:, step : step + 1] for v in varying}}
+
+
+def _draw_factor(
+    factor: Factor, values: dict[str, Any], batch: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    family, node = factor.family, factor.node
+    arrays = list(factor.arguments.values())
+    arguments = [np.asarray(value, dtype=float) for value in compiled(*arrays)(values)]
+    if not family.ranks:
+        for position, array in enumerate(arrays):
+            own = len(getattr(array, "shape", ()))
+            leading = arguments[position].ndim - own
+            spare = range(leading, leading + len(node.shape) - own)
+            arguments[position] = np.expand_dims(arguments[position], tuple(spare))
+        batch += sized(node.shape, values)
+    try:
+        drawn = np.asarray(family.sample(rng, batch, *arguments), dtype=float)
+    except ValueError as error:
+        raise SymlimitsError(f"Node {node.name!r} cannot be sampled here: {error}") from None
+    return one_hot(node, drawn, values)

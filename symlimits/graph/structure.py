@@ -1,0 +1,157 @@
+"""A network's nodes in order, its names, and its factors."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+import sympy as sp
+
+from ..errors import SymlimitsError
+from ..expressions import (
+    Dim,
+    FunctionSymbol,
+    Input,
+    Param,
+    Previous,
+    Seen,
+    Variable,
+    canonical_order,
+)
+from .factors import Factor
+from .nodes import Node
+
+MAX_NODES = 2000
+_KINDS = {Dim: "dim", Param: "parameter", Input: "input", FunctionSymbol: "function", Node: "node"}
+
+
+class Graph:
+    """The nodes given and all their ancestors, parents first.
+
+    The density of a node in `masked` counts only the entries that were seen. `rewrite` turns
+    each factor into another, for a stand-in that is easier to fit.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        masked: Collection[str] = (),
+        rewrite: Callable[[Factor], Factor] = lambda factor: factor,
+    ) -> None:
+        self.nodes = {node.name: node for node in _check_names(_in_order(nodes))}
+        self.masked = frozenset(masked)
+        self.factors = [rewrite(f) for node in self.nodes.values() for f in self._factors(node)]
+        used = [v for f in self.factors for v in sorted(f.variables, key=canonical_order)]
+        used += [*self.nodes.values(), *(v for f in self.factors for v in f.count.free_symbols)]
+        used += [size for variable in used for size in variable.axes if isinstance(size, Dim)]
+        named = _check_names(v for v in used if not isinstance(v, Previous))
+        self.params = {v.name: v for v in named if isinstance(v, Param)}
+        self.dims = {v.name: v for v in named if isinstance(v, Dim)}
+        self.inputs = {v.name: v for v in named if isinstance(v, Input)}
+        self.functions = {v.name: v for v in named if isinstance(v, FunctionSymbol)}
+        self.latents = [node for node in self.nodes.values() if not node.observed]
+        self.observed = [node for node in self.nodes.values() if node.observed]
+        self._users: dict[Variable, list[Factor]] = {}
+        self._own: dict[Variable, list[Factor]] = {}
+        for factor in self.factors:
+            self._own.setdefault(factor.node, []).append(factor)
+            for variable in factor.variables:
+                self._users.setdefault(variable, []).append(factor)
+
+    def using(self, *wanted: Variable) -> list[Factor]:
+        """The factors whose arguments hold any of these variables."""
+        return list(dict.fromkeys(f for variable in wanted for f in self._users.get(variable, ())))
+
+    def factors_of(self, node: Variable) -> list[Factor]:
+        return self._own[node]
+
+    @cached_property
+    def lengths(self) -> list[sp.Expr]:
+        """The lengths of the chains. Steps that come from inputs alone have the length T."""
+        found = dict.fromkeys(n.length for n in self.nodes.values() if n.length is not None)
+        stepping = any(node.per_step for node in self.nodes.values())
+        return list(found) or [Dim("T")] * stepping
+
+    def length_of(self, variable: Any) -> sp.Expr:
+        length = getattr(variable, "length", None)
+        if length is None and len(self.lengths) > 1:
+            raise SymlimitsError(
+                f"{variable.name!r} varies by step, but the chains have the lengths "
+                f"{self.lengths}. Give them one length."
+            )
+        return self.lengths[0] if length is None else length
+
+    def _factors(self, node: Node) -> list[Factor]:
+        seen = None
+        if node.name in self.masked:
+            whole = node.conditionals[0].family.ranks
+            seen = Seen(node.name, () if whole else node.shape, "binary", node.latex)
+        if node.previous is not None:
+            places = [("first", sp.S.One), ("next", self.length_of(node) - 1)]
+        else:
+            places = [("step", self.length_of(node)) if node.per_step else ("point", sp.S.One)]
+        return [
+            Factor(node, *conditional, scope, count, seen)
+            for conditional, (scope, count) in zip(node.conditionals, places, strict=True)
+            if count != 0
+        ]
+
+    def param_names(self, names: Any, what: str) -> list[str]:
+        """Parameters as the user named them: one or several, by name or by symbol."""
+        listed = [names] if isinstance(names, str | Variable) else names
+        if not isinstance(listed, Iterable):
+            raise SymlimitsError(f"{what} takes parameter names, not {names!r}.")
+        return [look_up(self.params, name, what, "parameter").name for name in listed]
+
+
+def look_up(known: dict[str, Any], name: Any, what: str, kind: str) -> Any:
+    """The entry for a name or a symbol."""
+    key = getattr(name, "name", name)
+    if not (isinstance(key, str) and key in known):
+        choices = f"The {kind}s are {', '.join(known)}." if known else f"There are no {kind}s."
+        raise UnknownName(f"{what} names {key!r}, which is no {kind} here. {choices}")
+    return known[key]
+
+
+class UnknownName(SymlimitsError, KeyError):
+    """A KeyError too, so that results behave as mappings."""
+
+    __str__ = SymlimitsError.__str__
+
+
+def _in_order(given: Sequence[Node]) -> list[Node]:
+    for node in given:
+        if not isinstance(node, Node):
+            raise SymlimitsError(
+                f"A network is made of nodes, such as sl.observed(...), not {node!r}."
+            )
+    if not given:
+        raise SymlimitsError("A network needs at least one node: sl.Network(y).")
+    done: dict[Node, None] = {}
+    pending = [(node, False) for node in reversed(given)]
+    visited = set()
+    while pending:
+        node, parents_done = pending.pop()
+        if parents_done:
+            done[node] = None
+        elif node not in visited:
+            visited.add(node)
+            pending.append((node, True))
+            pending += [(p, False) for p in reversed(node.parents) if isinstance(p, Node)]
+        if len(visited) > MAX_NODES:
+            raise SymlimitsError(
+                f"The network has more than the limit of {MAX_NODES} nodes. "
+                "Join like nodes into one with a shape, or into a chain."
+            )
+    return list(done)
+
+
+def _check_names(used: Iterable[Any]) -> list[Any]:
+    by_name: dict[str, Any] = {}
+    for variable in used:
+        if (other := by_name.setdefault(variable.name, variable)) != variable:
+            kinds = (f"a {_KINDS[type(v)]} of shape {v.shape}" for v in (other, variable))
+            raise SymlimitsError(
+                f"Two things are named {variable.name!r}: {' and '.join(kinds)}. "
+                "Rename one, or declare it once and use that."
+            )
+    return list(by_name.values())

@@ -1,0 +1,146 @@
+"""The front: one object through which a network is derived, sampled, fitted and audited."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from . import derive
+from .errors import SymlimitsError
+from .fit import fitting
+from .fit.audit import Audit, audit
+from .fit.counterexample import Search
+from .fit.options import MAX_ITER, MIN_VARIANCE, Options
+from .fit.result import Fit
+from .graph import Graph, Node, look_up, sampling
+from .printing import Displayed, Paragraph
+
+_POSTERIORS = ("exact", "gaussian", "truncated", "mean_field")
+
+
+class Network(Displayed):
+    """The nodes given, and all their ancestors."""
+
+    def __init__(self, *nodes: Node) -> None:
+        listed = [n for item in nodes for n in (item if isinstance(item, list | tuple) else [item])]
+        self._graph = Graph(listed)
+        self._gaps: dict[Any, derive.Gaps] = {}
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """The parameters' symbols by name."""
+        return dict(self._graph.params)
+
+    @property
+    def dims(self) -> dict[str, Any]:
+        """The dims' symbols by name."""
+        return dict(self._graph.dims)
+
+    @property
+    def nodes(self) -> dict[str, Any]:
+        """The nodes' symbols by name, parents first."""
+        return dict(self._graph.nodes)
+
+    def parents(self, node: Any) -> set[str]:
+        """The names of the other nodes, and the inputs, that a node's distribution uses."""
+        return {
+            parent.name for parent in look_up(self._graph.nodes, node, "parents", "node").parents
+        }
+
+    @cached_property
+    def _verdicts(self) -> derive.Verdicts:
+        return derive.check(self._graph)
+
+    def check(self) -> derive.Verdicts:
+        """For each node: its entropy, and whether that is independent of its parents."""
+        return self._verdicts
+
+    def limit(self, *, expected: bool = False) -> sp.Expr:
+        """The entropy limit Q̄. With `expected`, a dependent entropy is averaged under q."""
+        return derive.limit(self._graph, self._verdicts, expected)
+
+    def inner_energy(self) -> sp.Expr:
+        """Q = ⟨log p(y, z | θ)⟩."""
+        return derive.inner_energy(self._graph.factors)
+
+    def m_step(self, *, fixed: Any = ()) -> derive.MStep:
+        """For each parameter that is not fixed: the maximiser of Q with the others held."""
+        return derive.MStep(self._graph, self._graph.param_names(fixed, "fixed"))
+
+    def gap(self, *, fixed: Any = (), posterior: str = "exact") -> derive.Gaps:
+        """Q - Q̄ for each node and in `.total`, and whether it vanishes at stationary points."""
+        if posterior not in _POSTERIORS:
+            raise SymlimitsError(f"posterior={posterior!r}: choose from {', '.join(_POSTERIORS)}.")
+        held = tuple(sorted(set(self._graph.param_names(fixed, "fixed"))))
+        if (held, posterior) not in self._gaps:
+            search = Search(self, held, posterior)
+            self._gaps[held, posterior] = derive.Gaps(self._graph, held, posterior, search)
+        return self._gaps[held, posterior]
+
+    def free_energy_limit(self, *, posterior: str = "gaussian") -> sp.Expr:
+        """F̄ = Q̄ + the mean entropy of a Gaussian q: Eq. 32 of Lücke & Henniges (2012)."""
+        others = [node.name for node in self._graph.latents if node.domain != "real"]
+        if posterior != "gaussian" or others:
+            why = f", and node {others[0]!r} is not real-valued" if others else ""
+            raise SymlimitsError(f'The free energy has a limit for posterior="gaussian" only{why}.')
+        return self.limit(expected=True) + derive.Q_ENTROPY
+
+    def sample(
+        self,
+        n: int,
+        params: Mapping[str, Any],
+        *,
+        dims: Mapping[str, int] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        functions: Mapping[str, Any] | None = None,
+        rng: Any = None,
+    ) -> dict[str, np.ndarray]:
+        """n draws of every node, by name. A node that repeats along a chain is (n, T, ...)."""
+        return sampling.sample(self._graph, n, params, dims, inputs, functions, rng)
+
+    def fit(
+        self,
+        data: Any,
+        *,
+        dims: Mapping[str, int] | None = None,
+        init: Mapping[str, Any] | None = None,
+        fixed: Mapping[str, Any] | None = None,
+        posterior: str = "auto",
+        method: str = "em",
+        max_iter: int = MAX_ITER,
+        tol: float | None = None,
+        n_init: int = 1,
+        min_variance: float = MIN_VARIANCE,
+        accelerate: bool = True,
+        rng: Any = None,
+        progress: bool | None = None,
+    ) -> Fit:
+        """Run the derived M-step as EM, with an E-step chosen from the graph.
+
+        `init` and `fixed` are values by parameter name; a masked array in `fixed` holds its
+        unmasked entries only. The fit ends when no update moves a parameter by more than `tol`
+        of its natural unit; `tol=0` runs `max_iter` iterations. `accelerate=False` is textbook EM.
+        """
+        options = Options(
+            posterior, method, max_iter, tol, n_init, min_variance, accelerate, progress
+        )
+        return fitting.fit(self, data, dims, init, fixed, options, rng)
+
+    def audit(
+        self,
+        data: Any,
+        params: Mapping[str, Any],
+        *,
+        dims: Mapping[str, int] | None = None,
+        fixed: Any = (),
+        posterior: Any = "auto",
+        functions: Mapping[str, Any] | None = None,
+        tol: float = 1e-5,
+    ) -> Audit:
+        """The figures of a fit at given parameters, and whether any update would move them."""
+        return audit(self, data, params, dims, fixed, posterior, functions, tol)
+
+    def _blocks(self) -> list[Any]:
+        return [Paragraph(f"A network of the nodes {', '.join(self._graph.nodes)}.")]
