@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import sympy as sp
 
 from ..errors import SymlimitsError
-from .arrays import Tensor
+from .arrays import Tensor, open_array, shape_of
 from .calls import Call
 from .expectation import Expect, Updated
 from .indices import Binder, Entry, Index, deltas, fresh_indices
@@ -96,7 +96,7 @@ def _through_binder(expr: Binder, d: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
 
 def gradient(expr: sp.Expr, variable: Variable) -> sp.Expr:
     """The array of derivatives by each entry of `variable`, on the last axes."""
-    own, body = expr.open() if isinstance(expr, Tensor) else ((), expr)
+    own, body = open_array(expr) if shape_of(expr) else ((), expr)
     at = fresh_indices(variable.axes)
     return Tensor(derivative(body, variable, at), *own, *at)
 
