@@ -3,12 +3,16 @@
 from ...errors import SymlimitsError
 from .base import Engine, Setting, Unsuited
 from .enumeration import Enumeration
+from .hidden_markov import HiddenMarkov
+from .kalman import Kalman
 from .linear_gaussian import LinearGaussian
 
 # The first that serves a network is used, so special and exact ones come first.
 ENGINES: list[type[Engine]] = [
     Enumeration,
     LinearGaussian,
+    Kalman,
+    HiddenMarkov,
 ]
 
 

@@ -11,8 +11,8 @@ from ...expressions import Tensor, Variable, gradient, open_array, variables
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
 from ...graph import Factor
 from ...lowering import Compiled, Values
+from ...lowering.contraction import contract
 from ..beliefs import degree, in_canonical_order
-from ..kernels.small_matrices import times
 from .base import Unsuited
 from .quadratic import Stack
 
@@ -97,6 +97,10 @@ class _Conditional:
 
 
 _conditional = lru_cache(maxsize=256)(_Conditional)
+
+
+def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    return contract("...ij,...j->...i", matrices, vectors)
 
 
 def _flat(array: Any, *shapes: tuple[int, ...]) -> np.ndarray:

@@ -1,0 +1,76 @@
+"""The exact posterior of Gaussian chains whose observations are Gaussian sites."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ...lowering import Values, compiled
+from ..beliefs import GaussianReading, Posterior
+from ..dataset import Chunk
+from ..kernels.kalman import smooth
+from ..sequences import by_scope
+from .base import Engine, Setting
+from .enumeration import widest
+from .gaussian_chain import ChainPrior
+from .partly_seen import PartlySeen
+from .quadratic import quadratic
+
+_CHUNK_ENTRIES = 2**20
+
+
+class Kalman(Engine):
+    """The latents of a step are one state. Each observed node adds a site on it."""
+
+    name = "kalman"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        graph, sizes = self.graph, setting.constants
+        self.prior = ChainPrior(graph, sizes)
+        self.partly = PartlySeen(setting, [], graph.latents) if setting.survey.filled else None
+        apart = self.partly.factors if self.partly else []
+        observed = [f for f in graph.factors if f.node.observed and f not in apart]
+        self.sites = quadratic(tuple(observed), frozenset(graph.latents))
+        self.log_densities = {
+            scope: compiled(sp.Add(*(f.log_density for f in observed if f.scope == scope)))
+            for scope in dict.fromkeys(factor.scope for factor in observed)
+        }
+        self.reading = GaussianReading(self.prior.unknowns | frozenset(setting.survey.filled))
+        self.per_step = bool(self.partly or self.prior.varies or self.sites.varying)
+        width = self.prior.stack.size + widest(graph, sizes)
+        self.chunk_size = max(1, _CHUNK_ENTRIES // width ** (2 if self.per_step else 1))
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        return values, detailed or self.per_step
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        values, per_step = context
+        assert chunk.lengths is not None
+        stack, steps = self.prior.stack, int(chunk.lengths.sum())
+        data, _ = by_scope(self.graph, chunk.values, chunk, ["step"]).get("step", ({}, 0))
+        at_zero = {**values, **data, **stack.split(np.zeros((1, 1, stack.size)))}
+        precision, shift = self.sites.precision(stack, at_zero), self.sites.slope(stack, at_zero)
+        if self.partly:
+            sighting = self.partly.given(at_zero, steps)
+            more_precision, more_shift = sighting.site()
+            precision, shift = precision + more_precision, shift + more_shift
+        q = smooth(
+            *self.prior.dynamics(values, chunk),
+            precision[0, 0] if precision.shape[1] == 1 else precision[0],
+            np.broadcast_to(shift[0], (steps, stack.size)),
+            chunk.lengths,
+            per_step=per_step,
+        )
+        beliefs = self.prior.beliefs(chunk, q, self.reading)
+        evidence, unseen = q.log_ratio, 0.0
+        for scope, log_density in self.log_densities.items():
+            evidence += log_density({**values, **beliefs[scope].values})[0].sum()
+        if self.partly:
+            assert q.covs is not None
+            seen_density, means = sighting.at(q.means[None])
+            slots = self.partly.slots(means, sighting.joint_cov(q.covs[None]))
+            beliefs["step"].values.update(slots)
+            evidence += seen_density.sum()
+            unseen = np.broadcast_to(sighting.unseen_entropy, (1, steps)).sum()
+        return Posterior(beliefs, evidence, unseen_entropy=unseen)
