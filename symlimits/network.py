@@ -79,6 +79,10 @@ class Network(Displayed):
             self._gaps[held, posterior] = derive.Gaps(self._graph, held, posterior, search)
         return self._gaps[held, posterior]
 
+    def e_step(self, *, posterior: str = "auto") -> derive.EStep:
+        """The update for the q of one data point, and in `.gap` the ELBO gap as a divergence."""
+        return derive.e_step(self._graph, posterior)
+
     def free_energy_limit(self, *, posterior: str = "gaussian") -> sp.Expr:
         """F̄ = Q̄ + the mean entropy of a Gaussian q: Eq. 32 of Lücke & Henniges (2012)."""
         others = [node.name for node in self._graph.latents if node.domain != "real"]

@@ -1,5 +1,6 @@
 """From a graph to verdicts, Q̄, the M-step and the gap."""
 
+from .e_step import EStep, e_step
 from .energy import energy, expected_entropy, inner_energy, normal_form
 from .gap import Counterexample, Gaps, factor_gap
 from .m_step import MStep, Step

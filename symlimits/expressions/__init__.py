@@ -26,6 +26,7 @@ from .reductions import LogSumExp, Maximum, Product, Total, Winner, connected
 from .rewrite import (
     Term,
     at_state,
+    degree,
     entries_of,
     holds,
     multiply_out,

@@ -1,13 +1,15 @@
 """Directed rewrites. Each keeps the value of the expression."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import sympy as sp
 
 from .expectation import Expect, is_random
-from .indices import Delta, Index, entry_indices, free_indices, map_children
+from .indices import Delta, Index, entry_indices, free_indices, map_children, variable_of
 from .matrices import LogDet
 from .reductions import Product, Total
 from .special import logbeta
@@ -22,6 +24,20 @@ def holds(*wanted: Variable) -> Predicate:
     """A test for expressions that hold any of these variables."""
     chosen = frozenset(wanted)
     return lambda expr: not variables(expr).isdisjoint(chosen)
+
+
+@lru_cache(maxsize=50_000)
+def degree(expr: sp.Expr, unknowns: frozenset[Variable]) -> float:
+    """The degree of a polynomial in the entries of these variables. Infinite if it is none."""
+    if unknowns.isdisjoint(variables(expr)):
+        return 0
+    if variable_of(expr) is not None:
+        return 1
+    if expr.is_Add or expr.is_Mul:
+        return (max if expr.is_Add else sum)(degree(arg, unknowns) for arg in expr.args)
+    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+        return int(expr.exp) * degree(expr.base, unknowns)
+    return degree(expr.body, unknowns) if isinstance(expr, Total) else math.inf
 
 
 def replace_entries(expr: sp.Expr, variable: Variable, value: Callable[..., sp.Expr]) -> sp.Expr:

@@ -16,10 +16,10 @@ from ..expressions import (
     Total,
     Variable,
     canonical_order,
+    degree,
     derivative,
     fresh_indices,
     replace_parts,
-    variable_of,
     variables,
 )
 from ..lowering import COUNT, WEIGHTS, Values
@@ -103,20 +103,6 @@ class GaussianReading(Reading):
 
     def is_affine(self, expr: sp.Expr) -> bool:
         return degree(expr, self.uncertain) <= 1
-
-
-@lru_cache(maxsize=50_000)
-def degree(expr: sp.Expr, unknowns: frozenset[Variable]) -> float:
-    """The degree of a polynomial in the entries of these variables. Infinite if it is none."""
-    if unknowns.isdisjoint(variables(expr)):
-        return 0
-    if variable_of(expr) is not None:
-        return 1
-    if expr.is_Add or expr.is_Mul:
-        return (max if expr.is_Add else sum)(degree(arg, unknowns) for arg in expr.args)
-    if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
-        return int(expr.exp) * degree(expr.base, unknowns)
-    return degree(expr.body, unknowns) if isinstance(expr, Total) else np.inf
 
 
 class Belief(NamedTuple):
