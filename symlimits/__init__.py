@@ -50,5 +50,5 @@ from .families import (
 )
 from .graph import chain, latent, observed
 from .lowering import to_mpmath, to_numpy, to_source
-from .network import Network
+from .network import Network, load
 from .printing import latex

@@ -9,7 +9,7 @@ import sympy as sp
 
 from . import derive
 from .errors import SymlimitsError
-from .fit import fitting
+from .fit import fitting, storage
 from .fit.audit import Audit, audit
 from .fit.counterexample import Search
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
@@ -148,3 +148,8 @@ class Network(Displayed):
 
     def _blocks(self) -> list[Any]:
         return [Paragraph(f"A network of the nodes {', '.join(self._graph.nodes)}.")]
+
+
+def load(path: Any) -> Fit:
+    """The fit that `Fit.save` wrote, with its `.network`. No code in the file is run."""
+    return storage.read(path, Network, Fit)

@@ -55,8 +55,13 @@ class ElboGap(Displayed):
     """log p(y) - F for one data point. `expr` exports where the posterior has a closed form."""
 
     expr: sp.Expr
-    steps: Steps
     _equation: Equation
+    _argument: tuple[Any, ...]
+    _for_this_network: tuple[Any, ...] = ()
+
+    @property
+    def steps(self) -> Steps:
+        return Steps([*self._argument, *self._for_this_network])
 
     def _formula(self) -> Equation:
         return self._equation
@@ -82,6 +87,6 @@ def elbo_gap(words: Words, written_out: sp.Expr | None = None, about_q: Any = No
         Paragraph("That is never negative, and is 0 only where q is the posterior."),
     ]
     if written_out is None:
-        return ElboGap(words.divergence, Steps(steps), equation)
+        return ElboGap(words.divergence, equation, tuple(steps))
     equation = Equation(left, written_out)
-    return ElboGap(written_out, Steps([*steps, about_q, equation]), equation)
+    return ElboGap(written_out, equation, tuple(steps), (about_q, equation))

@@ -72,7 +72,7 @@ class EStep(Displayed):
         return self._equation
 
     def _blocks(self) -> list[Any]:
-        return [*self.gap.steps, *self.steps]
+        return [*self.gap._argument, *self.steps]
 
     def _program(self) -> Program:
         if self.expr.has(Applied):
@@ -166,7 +166,7 @@ class _Derivation:
             off, on = (log_joint.xreplace({label: value}) for value in (sp.S.Zero, sp.S.One))
             return off * Delta(state, 0) + on * Delta(state, 1)
 
-        q, ell = self._symbol("q", (size,), "positive"), self._symbol("ell", (size,), tex=r"\ell")
+        q, ell = self._symbol("q", (size,), "unit"), self._symbol("ell", (size,), tex=r"\ell")
         eta = self._symbol("eta")
         free_energy = Total(Entry(q, j) * (Entry(ell, j) - sp.log(Entry(q, j))), j)
         lagrangian = InOrder(free_energy, eta * (1 - Total(Entry(q, j), j)))
@@ -194,11 +194,12 @@ class _Derivation:
         ]  # fmt: skip
         gap = elbo_gap(self.words)
         if integrated is None:
-            open_q = Entry(self._symbol(q.name, (size,), "unit"), k)
-            divergence = Total(open_q * sp.log(open_q), k) - Total(open_q * log_share, k)
-            about = Paragraph("With the probabilities ", open_q.base, " for the states,")
+            q_k = Entry(q, k)
+            divergence = Total(q_k * sp.log(q_k), k) - Total(q_k * log_share, k)
+            about = Paragraph("With the probabilities ", q, " for the states,")
             gap = elbo_gap(self.words, divergence, about)
-        expr = Tensor(sp.exp(log_share), k)
+        # Left unevaluated, or a weight of 0 would stand outside and meet an overflow.
+        expr = Tensor(sp.exp(log_share, evaluate=False), k)
         return EStep(expr, "responsibilities", Steps(steps), gap, Equation(q, expr))
 
     def _gaussian(self, node: Node) -> tuple[EStep, sp.Expr]:

@@ -10,6 +10,7 @@ from ..errors import ConvergenceWarning, SymlimitsError
 from ..graph import Graph
 from ..graph.sampling import as_generator
 from . import setup
+from .ascent import gradient_ascent
 from .engines import Setting
 from .floors import Floors
 from .loop import Run, em, progress_bar
@@ -20,7 +21,7 @@ from .result import Fit, figures_of
 from .start import starting_values
 from .threads import computing
 
-_METHODS = {"em": em}
+_METHODS = {"em": em, "gradient": gradient_ascent}
 _MOST_NAMED = 12
 
 

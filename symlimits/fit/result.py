@@ -8,7 +8,7 @@ import numpy as np
 
 from ..derive import Q_ENTROPY
 from ..printing import Displayed, Paragraph, Table
-from . import setup
+from . import setup, storage
 from .beliefs import Marginal
 from .dataset import Chunk, Dataset
 from .engines import Engine
@@ -86,6 +86,14 @@ class Fit(Figures):
         return self._network
 
     @property
+    def fixed(self) -> dict[str, Any]:
+        """The values that were held, as `fit(fixed=...)` takes them."""
+        return {
+            name: np.ma.masked_invalid(value) if np.isnan(value).any() else _plain(value)
+            for name, value in self._fixed.items()
+        }
+
+    @property
     def limit_holds(self) -> bool | None:
         """Whether Q = Q̄ at the stationary points of a fit like this. None if undecided."""
         return self._verdict[0]
@@ -133,6 +141,10 @@ class Fit(Figures):
         from .plot import plot_history
 
         return plot_history(self.history, None if self.limit_holds else self._limit_note(), ax)
+
+    def save(self, path: Any) -> None:
+        """Write the network and the fit to one file, which `sl.load` reads back."""
+        storage.write(self, path)
 
     def score(self, data: Any) -> float:
         """The mean log-likelihood of the data, or its bound F if the posterior is approximate."""
