@@ -6,7 +6,7 @@ scale too, and handing it to the weights, is an EM step of a larger model (Liu, 
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -27,6 +27,15 @@ from ..expressions import (
 from ..families.gaussian import MULTIVARIATE_NORMAL, NORMAL
 from ..graph import Graph, Node
 from ..lowering import compiled, moment
+from .objective import HeldPosterior
+from .unmixing import Unmixing
+
+
+class Motion(NamedTuple):
+    """The old latent is `matrix` times the new one, plus `shift`. Any q that is kept must follow."""
+
+    matrix: np.ndarray
+    shift: Any = 0.0
 
 
 @dataclass(frozen=True)
@@ -40,22 +49,34 @@ class Loading:
 
 @dataclass(frozen=True)
 class Expansion:
-    """For a standard normal latent that enters its children only through learned weights."""
+    """For a latent that enters its children only through learned weights."""
 
     node: Node
     loadings: tuple[Loading, ...]
-    arrays: tuple[sp.Expr, sp.Expr]  # the latent's mean and covariance
+    arrays: tuple[sp.Expr, ...] = ()  # the mean and covariance of a standard normal latent
+    unmixing: Unmixing | None = None  # for any other
 
-    def apply(self, values: dict[str, Any]) -> None:
+    def apply(self, values: dict[str, Any], posterior: HeldPosterior) -> Motion | None:
+        """Changes the weights and offsets in `values`."""
+        if self.unmixing is None:
+            motion = self._whitening(values)
+        elif (matrix := self.unmixing(values, posterior)) is not None:
+            motion = Motion(np.linalg.inv(matrix))
+        else:
+            return None
+        for loading in self.loadings:
+            weights = np.moveaxis(values[loading.weights.key], loading.axis, -1)
+            if np.ndim(motion.shift) and loading.offset is not None:
+                values[loading.offset.key] = values[loading.offset.key] + weights @ motion.shift
+            values[loading.weights.key] = np.moveaxis(weights @ motion.matrix, -1, loading.axis)
+        return motion
+
+    def _whitening(self, values: dict[str, Any]) -> Motion:
         mean, cov = compiled(*self.arrays)(values)
         shifted = all(loading.offset is not None for loading in self.loadings)
         spreads, directions = np.linalg.eigh(cov if shifted else cov + np.outer(mean, mean))
         root = directions * np.sqrt(np.maximum(spreads, 0)) @ directions.T
-        for loading in self.loadings:
-            weights = np.moveaxis(values[loading.weights.key], loading.axis, -1)
-            if shifted and loading.offset is not None:
-                values[loading.offset.key] = values[loading.offset.key] + weights @ mean
-            values[loading.weights.key] = np.moveaxis(weights @ root, -1, loading.axis)
+        return Motion(root, mean if shifted else 0.0)
 
 
 def expansions(graph: Graph, learned: Collection[Param]) -> list[Expansion]:
@@ -67,7 +88,17 @@ def expansions(graph: Graph, learned: Collection[Param]) -> list[Expansion]:
                 mean = moment(sp.S.One, [Entry(node, i)], scope)
                 cov = moment(sp.S.One, [Entry(node, i), Entry(node, j)], scope)
                 found.append(Expansion(node, loadings, (Tensor(mean, i), Tensor(cov, i, j))))
+        elif _is_source(graph, node) and (loadings := loadings_of(graph, node, learned)):
+            found.append(Expansion(node, loadings, unmixing=Unmixing(graph.factors_of(node)[0])))
     return found
+
+
+def _is_source(graph: Graph, node: Node) -> bool:
+    """A real vector without parents, whose entries are independent and not Gaussian."""
+    factor = graph.factors_of(node)[0]
+    plain = len(node.shape) == 1 and node.domain == "real" and not node.per_step
+    independent = not factor.family.ranks and not any(v.random for v in factor.variables)
+    return plain and independent and factor.family is not NORMAL
 
 
 def _is_standard_normal(graph: Graph, node: Node) -> bool:

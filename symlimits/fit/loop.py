@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from .acceleration import Anderson
+from .engines import Guide
 from .maximiser import Maximiser
 from .options import Options
 from .problem import Breakdown, Estimate
 
 _ROUNDING = 1e-10
 _QUIET_SECONDS = 2.0
+_SETTLED = 1e-2  # of a step's length: extrapolation needs a q that is a function of the parameters
 
 
 @dataclass
@@ -50,11 +52,13 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
             if iteration == options.max_iter:
                 break
         following = None
+        accuracy = _SETTLED * max([tol, *run.moves.values()])
+        guide = Guide(maximise.motions, accuracy if options.accelerate and tol else np.inf)
         if extrapolate and (further := anderson.propose(current.params, new, curvatures)):
-            following = _tried(current, {**new, **further}, maximise)
+            following = _tried(current, {**new, **further}, maximise, guide)
             anderson.judge(following is not None)
         try:
-            following = following or current.problem.e_step(new, current.states)
+            following = following or current.problem.e_step(new, current.states, guide)
         except Breakdown as error:
             run.stop = str(error)
             return
@@ -68,12 +72,14 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
     run.stop = "max_iter"
 
 
-def _tried(current: Estimate, params: dict[str, Any], maximise: Maximiser) -> Estimate | None:
+def _tried(
+    current: Estimate, params: dict[str, Any], maximise: Maximiser, guide: Guide
+) -> Estimate | None:
     """The E-step at a bold proposal, unless F is lower there."""
     with suppress(Breakdown, np.linalg.LinAlgError):
         allowed = {name: maximise.allowed(name, params[name]) for name in maximise.charts}
         maximise.coordinates.distances(allowed, allowed, {})  # fails for a matrix that is not spd
-        estimate = current.problem.e_step({**params, **allowed}, current.states)
+        estimate = current.problem.e_step({**params, **allowed}, current.states, guide)
         if estimate.free_energy >= current.free_energy - 1e-14 * (1 + abs(current.free_energy)):
             return estimate
     return None

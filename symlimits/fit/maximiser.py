@@ -13,6 +13,7 @@ from ..families.domains import inside
 from ..graph import sized
 from ..lowering import evaluate, statistics_in
 from .coordinates import Coordinates, SimplexChart, chart
+from .expansion import Motion
 from .floors import Floors
 from .moments import Moments
 from .objective import HeldPosterior, objective
@@ -36,6 +37,7 @@ class Maximiser:
         self.coordinates = Coordinates(self.charts, list(self.charts))
         self._numeric = tuple(step.parameter for step in plan.steps if step.value is None)
         self._climber = QuasiNewton()
+        self.motions: dict[Any, Motion] = {}  # of the latents, in the last M-step
 
     def curvatures(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self.plan.curved, self.plan.curvatures(values), strict=True))
@@ -44,7 +46,7 @@ class Maximiser:
         self, values: Mapping[str, Any], posterior: HeldPosterior, expand: bool = True
     ) -> dict[str, Any]:
         """The new parameters, from the sizes, parameters and statistics of an E-step."""
-        values = dict(values)
+        values, self.motions = dict(values), {}
         for position, (parameter, update, _) in enumerate(self.plan.steps):
             if update is None:
                 if parameter == self._numeric[0]:
@@ -56,7 +58,8 @@ class Maximiser:
             new = self.closed_form(parameter, update, values)
             values[parameter.key] = self.allowed(parameter.name, new)
         for expansion in self.plan.expansions if expand else ():
-            expansion.apply(values)
+            if (motion := expansion.apply(values, posterior)) is not None:
+                self.motions[expansion.node] = motion
         return {name: values[name] for name in self.plan.graph.params}
 
     def closed_form(self, parameter: Param, update: sp.Expr, values: Mapping[str, Any]) -> Any:
@@ -96,7 +99,8 @@ class Maximiser:
         fully: bool = False,
     ) -> dict[str, Any]:
         """Better values for parameters with no closed form. Any gain makes an EM step."""
-        energy = objective(self.plan.graph, tuple(params))
+        graph = self.plan.graph
+        energy = objective(graph, tuple(params), posterior.surrogate(graph.using(*params)))
         coordinates = Coordinates(self.charts, [parameter.name for parameter in params])
         matrices = [parameter.name for parameter in params if parameter.domain == "spd"]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import SymlimitsError
 from .dataset import Chunk, Dataset
-from .engines import Engine, Setting, choose
+from .engines import Engine, Guide, Setting, choose
 from .moments import Moments, Tally
 from .objective import Beliefs
 from .threads import in_order
@@ -40,12 +40,14 @@ class Problem:
         # Beliefs are worth keeping only if an M-step will ask for more than the statistics.
         self._keep = any(statistic.is_open for statistic in self.plan.moments.statistics)
 
-    def e_step(self, params: Mapping[str, Any], states: Any = None) -> "Estimate":
+    def e_step(
+        self, params: Mapping[str, Any], states: Any = None, guide: Guide | None = None
+    ) -> "Estimate":
         """q and all figures at these parameters. A variational engine goes on from `states`."""
         values = {**self.setting.constants, **params}
         moments, engine = self.plan.moments, self.engine
         try:
-            context = engine.prepare(values)
+            context = engine.guided(engine.prepare(values), guide or Guide())
             task = partial(
                 _infer, engine, moments, values, context, self._keep and self.dataset.is_local
             )
@@ -67,7 +69,7 @@ class Problem:
     def settled(self, params: Mapping[str, Any], tol: float, states: Any = None) -> "Estimate":
         """The E-step, repeated until q no longer moves."""
         for _ in range(_MOST_SWEEPS):
-            estimate = self.e_step(params, states)
+            estimate = self.e_step(params, states, Guide(accuracy=tol))
             if estimate.unsettled <= tol:
                 break
             states = estimate.states
@@ -150,6 +152,9 @@ class Estimate:
         unseen = self.total.unseen_entropy / self.problem.dataset.count
         energy, limit = (float(x + unseen) for x in self.problem.plan.figures(self.values))
         return {"Q": energy, "Q_bar": limit, "free_energy": self.free_energy}
+
+    def surrogate(self, factors: list[Any]) -> Any:
+        return self.problem.engine.surrogate(factors)
 
     def fold(self, task: Callable[[Beliefs], Any], merge: Callable[[Any, Any], Any]) -> Any:
         """Run a task on this same q, chunk by chunk."""

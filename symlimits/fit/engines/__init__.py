@@ -1,11 +1,14 @@
 """E-step engines, chosen from the structure of the graph."""
 
 from ...errors import SymlimitsError
-from .base import Engine, Setting, Unsuited
+from .base import Engine, Guide, Setting, Unsuited
 from .enumeration import Enumeration
+from .gaussian import Gaussian
+from .gaussian_markov import GaussianMarkov
 from .hidden_markov import HiddenMarkov
 from .kalman import Kalman
 from .linear_gaussian import LinearGaussian
+from .mean_field import MeanField, MeanFieldAtZero
 
 # The first that serves a network is used, so special and exact ones come first.
 ENGINES: list[type[Engine]] = [
@@ -13,6 +16,10 @@ ENGINES: list[type[Engine]] = [
     LinearGaussian,
     Kalman,
     HiddenMarkov,
+    Gaussian,
+    GaussianMarkov,
+    MeanField,
+    MeanFieldAtZero,
 ]
 
 

@@ -1,15 +1,18 @@
 """What every E-step engine offers to the loop."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
+import sympy as sp
 
-from ...graph import Graph, Node
+from ...graph import Factor, Graph, Node
 from ...lowering import Values
 from ..beliefs import Belief, Marginal, Posterior, covariance
 from ..dataset import Chunk, Dataset
+from ..expansion import Motion
 from ..plan import Plan
 from ..survey import Survey
 
@@ -25,6 +28,14 @@ class Setting:
     @property
     def graph(self) -> Graph:
         return self.plan.graph
+
+
+@dataclass(frozen=True)
+class Guide:
+    """For an engine with state: how the latents were moved, and how far to settle q this time."""
+
+    motions: Mapping[Any, Motion] = field(default_factory=dict)  # by node
+    accuracy: float = np.inf  # one sweep
 
 
 class Unsuited(Exception):
@@ -51,6 +62,10 @@ class Engine(ABC):
         """Work that all chunks share. `detailed` asks for beliefs about each point."""
         return values
 
+    def guided(self, context: Any, guide: Guide) -> Any:
+        """The context, with what the engine needs of the guide."""
+        return context
+
     def points_at_once(self, context: Any) -> int:
         """The size of a chunk, in points or steps. With per-point state it must never change."""
         return self.chunk_size
@@ -61,6 +76,10 @@ class Engine(ABC):
     def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         """The q that `infer` gave along with this state."""
         return self.infer(chunk, context, state)
+
+    def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
+        """What F has in the place of these factors' share of Q, if that is only a bound on it."""
+        return None
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         """From a detailed posterior: each latent's, with one row for each point or step."""
