@@ -1,6 +1,16 @@
 """Data and checks that several test modules share."""
 
+import importlib.util
+from functools import partial
+
 import numpy as np
+
+import symlimits as sl
+from symlimits.fit.beliefs import Belief
+from symlimits.fit.dataset import Chunk
+from symlimits.fit.plan import plan
+from symlimits.fit.sequences import by_scope
+from symlimits.graph.values import one_hot
 
 
 def bars(side=5, height=10.0):
@@ -12,3 +22,50 @@ def bars(side=5, height=10.0):
 def assert_monotone(fit):
     free_energy = fit.history["free_energy"]
     assert np.all(np.diff(free_energy) >= -1e-9 * (1 + np.abs(free_energy[1:])))
+
+
+def statistics_of(net, samples, params, dims):
+    """The statistics of a q that puts equal weight on these values of all nodes."""
+    graph = net._graph
+    stored = {name: one_hot(graph.nodes[name], x, dims) for name, x in samples.items()}
+    count = len(next(iter(samples.values())))
+    for name, node in graph.nodes.items():
+        if node.per_step:
+            stored[name] = stored[name].reshape(-1, *stored[name].shape[2:])
+    chunk = Chunk(stored, count, np.full(count, dims["T"]) if graph.lengths else None)
+    scoped = by_scope(graph, stored, chunk).items()
+    beliefs = {scope: Belief(np.ones((1, n)), values, n) for scope, (values, n) in scoped}
+    moments = plan(graph, frozenset(), frozenset()).moments
+    measured = moments.measure(beliefs, {**params, **dims}).values
+    return {statistic.name: measured[statistic.key] for statistic in moments.statistics}
+
+
+def exported(result, backend):
+    """The public function of a result's standalone module."""
+    if backend == "jax":
+        importlib.import_module("jax").config.update("jax_enable_x64", True)
+    module = {}
+    exec(sl.to_source(result, backend=backend), module)
+    return module[module["__all__"][0]]
+
+
+def standalone(result):
+    """The result's function for each backend that is installed."""
+    backends = (name for name in ("numpy", "jax", "torch") if importlib.util.find_spec(name))
+    return [exported(result, backend) for backend in backends]
+
+
+MODELS = {
+    "ppca": sl.models.ppca,
+    "factor_analysis": sl.models.factor_analysis,
+    **{p: partial(sl.models.sparse_coding, prior=p) for p in ("laplace", "cauchy", "student_t")},
+    "bsc": sl.models.binary_sparse_coding,
+    "mca": sl.models.mca,
+    "lds": sl.models.lds,
+    **{
+        f"gmm_{c}": partial(sl.models.gmm, covariance=c)
+        for c in ("diag", "spherical", "full", "tied")
+    },
+    "hmm": sl.models.hmm,
+    "sbn": sl.models.sigmoid_belief_net,
+}

@@ -50,6 +50,9 @@ def _random_posteriors(rng: np.random.Generator, factors: Sequence[Factor]) -> I
     """Random parameters, and equally weighted random values of the nodes."""
     arrays = [array for factor in factors for array in (factor.log_density, factor.count)]
     used, sizes = set().union(*map(variables, arrays)), small_sizes(*arrays)
+    # More columns than latents, or weights that are inverted through would be singular.
+    columns = {size for factor in factors for size in factor.node.shape if not size.is_Integer}
+    sizes.update({size.key: sizes[size.key] + 3 for size in columns})
     states = math.prod(sized([v.states for v in used if v.states is not None], sizes))
     longest = max((size for v in used for size in sized(v.axes, sizes)), default=1)
     count = 200 + min(states, 400) * (longest + 12) * 2

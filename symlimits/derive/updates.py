@@ -60,7 +60,7 @@ class Update(Displayed):
     def steps(self) -> Steps:
         steps = [self._gradient_equation()] * (self.gradient is not None)
         steps.append(Paragraph(self._explanation))
-        return Steps(steps + [self._formula()] * self.closed_form)
+        return Steps([*steps, self._formula()] if self.closed_form else steps)
 
     def _gradient_equation(self) -> Any:
         return (

@@ -6,8 +6,8 @@ from typing import Any
 import sympy as sp
 
 from ..errors import NoEntropyLimit
-from ..expressions import Slot, is_random, variables
-from ..graph import Graph, Node
+from ..expressions import Slot, Total, is_random, variables
+from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
 from ..printing import Displayed, Equation, Notation, Paragraph, latex, text
 from .constancy import without_parents
@@ -70,7 +70,7 @@ def _judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
         return verdict(True, "It has no parents." if rooted else "No parent enters its entropy.")
     for factor in doubtful:
         witness = find_witness(factor, worlds, MILD)
-        if witness is None and (constant := without_parents(factor.entropy)) is not None:
+        if witness is None and (constant := _proved_constant(factor)) is not None:
             entropies[factor] = constant
         elif witness := witness or find_witness(factor, worlds, WIDE):
             low, high = witness.entropies
@@ -84,6 +84,16 @@ def _judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
         reason = f"Its entropy holds {listed(parents)}, which could not be shown to cancel, "
         return verdict(None, reason + "yet no values were found at which it differs.")
     return verdict(True, f"Its entropy is exactly the same at every value of {listed(parents)}.")
+
+
+def _proved_constant(factor: Factor) -> sp.Expr | None:
+    """Case by case first: there a family can deal with a probability of exactly 0."""
+    if len(factor.cases) > 1:
+        entropy = factor.family.entropy
+        cases = (Total(c.weight * entropy(*c.arguments), *c.indices) for c in factor.cases)
+        if (constant := without_parents(sp.Add(*cases))) is not None:
+            return constant
+    return without_parents(factor.entropy)
 
 
 def limit(graph: Graph, verdicts: Verdicts, expected: bool = False) -> sp.Expr:

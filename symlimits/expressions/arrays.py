@@ -28,7 +28,7 @@ from .reductions import Total
 from .symbols import Constant, Shape, Variable, exact
 
 MAX_DEPTH = 60
-MAX_OPERATIONS = 20_000
+MAX_OPERATIONS = 5_000
 
 
 class Tensor(ArrayOperators, Binder):

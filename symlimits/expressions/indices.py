@@ -245,15 +245,24 @@ def height(expr: sp.Basic) -> int:
 
 def relabel(expr: sp.Expr, labels: Mapping[Index, Index]) -> sp.Expr:
     """Give free indices distinct new labels. That changes no value, so nothing is re-evaluated."""
-    if free_indices(expr).isdisjoint(labels):
-        return expr
-    if isinstance(expr, Index):
-        return labels[expr]
-    if isinstance(expr, Binder):
-        inner = {old: new for old, new in labels.items() if old not in expr.bound}
-        outer = sorted((relabel(index, labels) for index in expr.outer), key=canonical_order)
-        return Formula.__new__(type(expr), relabel(expr.body, inner), *expr.bound, *outer)
-    args = [relabel(arg, labels) for arg in expr.args]
+    done: dict[sp.Expr, sp.Expr] = dict(labels.items())
+
+    def visit(part: sp.Expr) -> sp.Expr:
+        if free_indices(part).isdisjoint(labels):
+            return part
+        if part not in done and isinstance(part, Binder):
+            inner = {old: new for old, new in labels.items() if old not in part.bound}
+            args = relabel(part.body, inner), *part.bound
+            outer = sorted(map(visit, part.outer), key=canonical_order)
+            done[part] = Formula.__new__(type(part), *args, *outer)
+        elif part not in done:
+            done[part] = _with_args(part, list(map(visit, part.args)))
+        return done[part]
+
+    return visit(expr)
+
+
+def _with_args(expr: sp.Expr, args: list[sp.Expr]) -> sp.Expr:
     if expr.is_Add or expr.is_Mul:
         return expr._from_args(sorted(args, key=canonical_order), is_commutative=True)
     if isinstance(expr, Entry | Delta):

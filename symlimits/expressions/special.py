@@ -78,6 +78,26 @@ class softplus(Special):
         return mpmath.log1p(mpmath.exp(args[0]))
 
 
+class log_mgf(Special):
+    """log(1 - p + p eˣ), with args (p, x). As a plain sum it loses a small eˣ when p is 1."""
+
+    @classmethod
+    def eval(cls, p: sp.Expr, x: sp.Expr) -> sp.Expr | None:
+        return sp.S.Zero if x is sp.S.Zero or p is sp.S.Zero else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        p, x = self.args
+        return (sp.exp(x) - 1) * sp.exp(-self) if argindex == 1 else p * sp.exp(x - self)
+
+    def plain(self) -> sp.Expr:
+        p, x = self.args
+        return sp.log(1 - p + p * sp.exp(x))
+
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return mpmath.log((1 - args[0]) + args[0] * mpmath.exp(args[1]))
+
+
 class loggamma(Special):
     @classmethod
     def eval(cls, x: sp.Expr) -> sp.Expr | None:

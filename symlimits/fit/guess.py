@@ -12,6 +12,7 @@ from ..families.domains import into_domain
 from ..graph import Factor, Graph, Node, sized
 from ..lowering import evaluate
 from .dataset import repeats
+from .kernels.patterns import clusters, principal_components, resemblances, skewed_causes
 from .survey import Survey
 
 
@@ -57,9 +58,13 @@ class Guesser:
             return into_domain(noise, node.domain)
         features = self._features(node)
         if node.states is not None:
-            return np.eye(size)[_clusters(features, size, self.rng, settle=self.attempt % 4 != 3)]
+            return np.eye(size)[clusters(features, size, self.rng, settle=self.attempt % 4 != 3)]
         if node.domain == "binary":
-            return _resemblances(features, size, self.rng).reshape(shape)
+            bits = resemblances(features, size, self.rng)
+            if self.attempt % 3 != 1:
+                causes = skewed_causes(features, size, self.rng)
+                bits[:, : causes.shape[1]] = causes
+            return bits.reshape(shape)
         return into_domain(
             self._scores(node, features, noise.reshape(-1, size)).reshape(shape), node.domain
         )
@@ -108,7 +113,7 @@ class Guesser:
             (end for other, end in self._components.items() if other in siblings), default=0
         )
         self._components[node] = first + size
-        scores, leftover = _principal_components(features, first + size)
+        scores, leftover = principal_components(features, first + size)
         scores = scores[:, first:]
         if self.graph.factors_of(node)[0].family.name not in ("Normal", "MultivariateNormal"):
             scores = (
@@ -158,53 +163,3 @@ def _has_one_unit(factor: Factor) -> bool:
         return factor.node.domain != "real" and factor.node.domain != "positive"
     spread = factor.arguments[factor.family.spread[0]]
     return not shape_of(spread)
-
-
-def _principal_components(features: np.ndarray, count: int) -> tuple[np.ndarray, bool]:
-    """Up to `count` scores of unit variance, and whether they leave anything unexplained."""
-    wide = features.shape[1] > len(features)
-    variances, vectors = np.linalg.eigh(features @ features.T if wide else features.T @ features)
-    rank = int(np.sum(variances > 1e-12 * variances[-1]))
-    vectors = vectors[:, ::-1][:, : min(count, rank)]
-    scores = vectors if wide else features @ vectors
-    signs = np.sign(
-        vectors.T @ np.sqrt(np.arange(1, len(vectors) + 1))
-    )  # eigh's signs are arbitrary
-    return scores * np.where(signs, signs, 1) / np.sqrt(np.mean(scores**2, 0)), rank > count
-
-
-def _seeds(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Greedy k-means++ (Arthur & Vassilvitskii 2007)."""
-    norms = np.sum(features**2, 1)
-    chosen, nearest = [], np.full(len(features), np.inf)
-    for _ in range(count):
-        weights = nearest if 0 < nearest.sum() < np.inf else np.ones(len(features))
-        tried = rng.choice(len(features), 3 if chosen else 1, p=weights / weights.sum())
-        distances = norms[tried, None] + norms - 2 * features[tried] @ features.T
-        options = np.clip(distances, 0, nearest)
-        best = options.sum(1).argmin()
-        chosen.append(tried[best])
-        nearest = options[best]
-    return features[chosen]
-
-
-def _clusters(
-    features: np.ndarray, count: int, rng: np.random.Generator, settle: bool
-) -> np.ndarray:
-    centres, labels = _seeds(features, count, rng), np.zeros(len(features), dtype=int)
-    for _ in range(20 if settle else 1):
-        before, labels = labels, np.argmax(features @ centres.T - np.sum(centres**2, 1) / 2, 1)
-        if np.mean(before != labels) < 2e-3:
-            break
-        members = np.eye(count)[labels]
-        sizes = members.sum(0)[:, None]
-        centres = np.where(sizes > 0, members.T @ features / np.maximum(sizes, 1), centres)
-    return labels
-
-
-def _resemblances(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Each bit is on, more or less, for the points that resemble an exemplar of its own."""
-    likeness = features @ _seeds(features, count, rng).T
-    likeness /= likeness.std(0) + 1e-300
-    likeness += rng.standard_normal(likeness.shape)
-    return 1.0 * (likeness > np.quantile(likeness, 1 - np.clip(2 / count, 0.05, 0.4), axis=0))

@@ -61,7 +61,7 @@ def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[str, n
         if variable not in given:
             raise SymlimitsError(f"The input {name!r} needs values: inputs={{{name!r}: array}}.")
         array = as_numbers(given[variable], f"Input {name!r}")
-        axes = (graph.length_of(variable),) * variable.per_step + variable.shape
+        axes = (graph.length_of(variable), *variable.shape) if variable.per_step else variable.shape
         if variable.per_step and array.ndim == len(axes):  # the same for every sequence
             array = np.broadcast_to(array, (n, *array.shape))
         if array.shape[:1] != (n,) or not np.isfinite(array).all():

@@ -1,0 +1,76 @@
+"""Quick ways to find structure in centred features, with one row for each point."""
+
+import numpy as np
+
+
+def principal_components(features: np.ndarray, count: int) -> tuple[np.ndarray, bool]:
+    """Up to `count` scores of unit variance, and whether they leave anything unexplained."""
+    wide = features.shape[1] > len(features)
+    variances, vectors = np.linalg.eigh(features @ features.T if wide else features.T @ features)
+    rank = int(np.sum(variances > 1e-12 * variances[-1]))
+    vectors = vectors[:, ::-1][:, : min(count, rank)]
+    scores = vectors if wide else features @ vectors
+    signs = np.sign(
+        vectors.T @ np.sqrt(np.arange(1, len(vectors) + 1))
+    )  # eigh's signs are arbitrary
+    return scores * np.where(signs, signs, 1) / np.sqrt(np.mean(scores**2, 0)), rank > count
+
+
+def _seeds(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Greedy k-means++ (Arthur & Vassilvitskii 2007)."""
+    norms = np.sum(features**2, 1)
+    chosen, nearest = [], np.full(len(features), np.inf)
+    for _ in range(count):
+        weights = nearest if 0 < nearest.sum() < np.inf else np.ones(len(features))
+        tried = rng.choice(len(features), 3 if chosen else 1, p=weights / weights.sum())
+        distances = norms[tried, None] + norms - 2 * features[tried] @ features.T
+        options = np.clip(distances, 0, nearest)
+        best = options.sum(1).argmin()
+        chosen.append(tried[best])
+        nearest = options[best]
+    return features[chosen]
+
+
+def clusters(
+    features: np.ndarray, count: int, rng: np.random.Generator, settle: bool
+) -> np.ndarray:
+    centres, labels = _seeds(features, count, rng), np.zeros(len(features), dtype=int)
+    for _ in range(20 if settle else 1):
+        before, labels = labels, np.argmax(features @ centres.T - np.sum(centres**2, 1) / 2, 1)
+        if np.mean(before != labels) < 2e-3:
+            break
+        members = np.eye(count)[labels]
+        sizes = members.sum(0)[:, None]
+        centres = np.where(sizes > 0, members.T @ features / np.maximum(sizes, 1), centres)
+    return labels
+
+
+def resemblances(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Each bit is on, more or less, for the points that resemble an exemplar of its own."""
+    likeness = features @ _seeds(features, count, rng).T
+    likeness /= likeness.std(0) + 1e-300
+    likeness += rng.standard_normal(likeness.shape)
+    return 1.0 * (likeness > np.quantile(likeness, 1 - np.clip(2 / count, 0.05, 0.4), axis=0))
+
+
+def skewed_causes(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Up to `count` bits. A cause that is mostly off skews the data along its own direction."""
+    if not features.any():
+        return np.empty((len(features), 0))
+    scores, _ = principal_components(features, count)
+    directions = scores[rng.integers(len(scores), size=min(10 * count, 300))].T
+    for _ in range(12):  # the tensor power method, from many of the points
+        directions = directions / (np.linalg.norm(directions, axis=0) + 1e-300)
+        along = scores @ directions
+        squares = along * along
+        unit, directions = directions, scores.T @ squares
+    chosen: list[int] = []
+    for candidate in np.argsort(-np.mean(squares * along, 0)):
+        if len(chosen) < count and np.all(np.abs(unit[:, candidate] @ unit[:, chosen]) < 0.6):
+            chosen.append(candidate)
+    along = along[:, chosen]
+    on = along > 0.5
+    for _ in range(5):  # two-means, on each direction
+        high, low = (np.sum(along * side, 0) / np.maximum(side.sum(0), 1) for side in (on, ~on))
+        on = along > (high + low) / 2
+    return 1.0 * (on ^ (rng.random(on.shape) < 0.02))

@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+import sympy as sp
+
+import symlimits as sl
+from symlimits.derive.confirm import is_maximiser
+from symlimits.families.domains import inside, random_point
+from symlimits.graph import sized
+from tests.support import MODELS, statistics_of
+
+D, H, K = sl.dims("D H K")
+real, vector = sl.param("t"), sl.param("t", D)
+positive, unit = sl.param("t", domain="positive"), sl.param("t", domain="unit")
+s = sl.param("s", domain="positive")
+z = sl.latent("z", sl.Normal(0, var=1), shape=H)
+bit = sl.latent("bit", sl.Bernoulli(0.4))
+c = sl.latent("c", sl.Categorical(sl.param("lam", K, "simplex")))
+
+
+def network(*distributions):
+    return sl.Network([sl.observed(f"y{n}", d) for n, d in enumerate(distributions)])
+
+
+def assert_updates_are_stationary(net):
+    """Against the log densities as declared, under samples drawn at other parameters."""
+    rng, dims = np.random.default_rng(3), {name: {"D": 4}.get(name, 3) for name in net.dims}
+    truth, params = (
+        {n: random_point(rng, p.domain, sized(p.shape, dims), 0.7) for n, p in net.params.items()}
+        for _ in range(2)
+    )
+    samples = net.sample(500, truth, dims=dims, rng=rng)
+
+    def energy(values):
+        statistics = statistics_of(net, samples, values, dims)
+        return sl.to_numpy(net.inner_energy())(**values, **dims, **statistics)
+
+    for name, update in net.m_step().items():
+        if update.closed_form:
+            new = sl.to_numpy(update)(**params, **dims, **statistics_of(net, samples, params, dims))
+            assert inside(np.asarray(new), net.params[name].domain).all()
+            direction = random_point(rng, net.params[name].domain, np.shape(new)) - new
+            low, top, high = (
+                energy({**params, name: new + h * direction}) for h in (-1e-6, 0, 1e-6)
+            )
+            assert (
+                abs(high - low) / 2e-6 < 1e-5 * abs(top)
+                and top >= energy(params)
+                and top >= high - 1e-12
+            )
+
+
+NUMERIC = {"cauchy": {"gamma"}, "student_t": {"nu"}, "mca": {"W"}, "sbn": {"B", "c"}}
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_the_models_of_the_sources(model):
+    net = MODELS[model]()
+    assert {n for n, u in net.m_step().items() if not u.closed_form} == NUMERIC.get(model, set())
+    assert_updates_are_stationary(net)
+
+
+def test_equations_28_and_29():
+    steps = sl.models.sparse_coding().m_step()
+    assert sl.latex(steps["gamma"].expr) == r"\frac{\langle\|z\|_1\rangle}{H}"
+    assert sl.latex(steps["sigma2"].expr) == r"\frac{\langle\|y - Wz\|^2\rangle}{D}"
+    assert sl.latex(steps["W"].expr) == r"\langle yz^\top\rangle\langle zz^\top\rangle^{-1}"
+    assert "W" not in sl.models.sparse_coding().m_step(fixed="W")
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        network(sl.Normal(z, var=2 * positive), sl.Normal(0, var=positive)),
+        network(sl.Normal(z, std=positive)),
+        network(sl.Normal(z, var=1 / positive)),
+        network(sl.Normal(0, var=sl.exp(vector))),
+        network(sl.Normal(0, std=sl.softplus(real))),
+        network(sl.Normal(0, var=positive * sl.param("v", (K, D), "positive")[c])),
+        network(sl.Normal(sl.param("t", (2, D))[bit], var=sl.param("v", 2, "positive")[bit])),
+        network(
+            sl.Normal(vector, var=s),
+            sl.MultivariateNormal(2 * vector, sl.param("S", (D, D), "spd")),
+        ),
+        network(sl.Normal(sl.param("t", (K, D, H))[c] @ z, var=sl.param("v", D, "positive"))),
+        network(sl.Normal(sl.param("A", (D, H)) @ sl.param("t", (H, H)) @ z, var=s)),
+        network(sl.MultivariateNormal(0, s * sl.param("t", (D, D), "spd"))),
+        network(sl.Bernoulli(unit + (1 - 2 * unit) * bit)),
+        network(sl.Bernoulli(sl.param("t", (K, D), "unit")[c])),
+        network(sl.Bernoulli(logits=sl.param("t", (K, D))[c])),
+        network(sl.Categorical(sl.param("t", (K, D), "simplex")[c])),
+        network(sl.Poisson(sl.param("t", (K, D), "positive")[c])),
+        network(sl.Poisson(sl.exp(real))),
+        network(sl.Gamma(s, rate=positive)),
+        network(sl.Weibull(s, positive)),
+        network(sl.VonMises(sl.param("t", K)[c], s)),
+        network(sl.Binomial(5, unit), sl.Geometric(unit)),
+        network(sl.LogNormal(vector, log_var=s)),
+    ],
+)
+def test_closed_forms_are_solved_for_made_up_networks(net):
+    assert net.m_step()["t"].closed_form
+    assert_updates_are_stationary(net)
+
+
+@pytest.mark.parametrize(
+    "net",
+    [
+        network(sl.Normal(positive, var=1)),  # the mean of the data may be negative
+        network(sl.Normal(sl.exp(real), var=1)),
+        network(sl.Normal(0, var=1 + positive)),
+        network(sl.Normal(sl.sum(vector), var=1)),  # the maximiser is not unique
+        network(sl.Normal(vector[0], var=1)),
+        network(sl.Laplace(real, 1)),
+        network(sl.Uniform(0, positive)),
+        network(sl.Normal(sl.function("f")(real * z), var=1)),
+    ],
+)
+def test_no_closed_form_is_claimed_where_it_could_be_wrong(net):
+    update = net.m_step()["t"]
+    assert not update.closed_form and update.expr is None and repr(update.steps)
+
+
+def test_the_numeric_check_refuses_the_misprint_of_equation_29():
+    net = sl.models.sparse_coding()
+    gamma, right = net.params["gamma"], net.m_step()["gamma"].expr
+    assert is_maximiser(right, gamma, net._graph.using(gamma))
+    for wrong in (H * right, right * sp.Rational(1001, 1000)):
+        assert not is_maximiser(wrong, gamma, net._graph.using(gamma))
+
+
+def test_weights_and_offset_are_solved_jointly():
+    """One M-step is least squares, however far the inputs are from the origin."""
+    x = sl.input("x", H)
+    net = network(sl.Normal(sl.param("w", H) @ x + real, var=s))
+    rng = np.random.default_rng(0)
+    inputs = 1e7 + rng.normal(size=(50, 2))
+    targets = (inputs - 1e7) @ [1, -2] + rng.normal(size=50)
+    start = {"w": [0, 0], "t": 0, "s": 1}
+    fit = net.fit({"y0": targets, "x": inputs}, init=start, max_iter=1, tol=0)
+    wanted = np.linalg.lstsq(inputs - inputs.mean(0), targets - targets.mean())[0]
+    np.testing.assert_allclose(fit.params["w"], wanted, rtol=1e-7)

@@ -1,0 +1,112 @@
+import numpy as np
+import pytest
+import sympy as sp
+
+import symlimits as sl
+
+D, H, K, T = sl.dims("D H K T")
+W, w = sl.param("W", (D, H)), sl.param("w")
+s = sl.param("s", domain="positive")
+z = sl.latent("z", sl.Normal(0, var=1), shape=H)
+c = sl.latent("c", sl.Categorical(sl.param("lam", K, "simplex")))
+bit = sl.latent("bit", sl.Bernoulli(0.5))
+
+
+def observed(distribution, **options):
+    return sl.Network(sl.observed("y", distribution, **options))
+
+
+def test_a_network_reads_its_parts_from_the_declaration():
+    net = observed(
+        sl.Normal(W @ z + sl.param("mu", (K, D))[c] + sl.input("x"), var=s), parents=[z, "c"]
+    )
+    assert net.parents("y") == {"z", "c", "x"}
+    assert net.parents(z) == set()
+    assert set(net.params) == {"W", "mu", "s", "lam"} and net.params["W"] == W
+    assert net.dims == {"D": D, "H": H, "K": K}
+    assert list(net.nodes)[-1] == "y" and net.nodes["y"].shape == (D,)
+
+
+def leaked_previous():
+    kept = []
+    sl.chain("x", sl.Normal(0, var=1), lambda p: kept.append(p) or sl.Normal(p, var=1), T)
+    return observed(sl.Normal(kept[0], var=1))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: sl.Normal(0, 2), r"var=2.*std=2"),
+        (lambda: observed(sl.Normal(0, var=w)), "'y': var of Normal must be positive, but w"),
+        (lambda: observed(sl.Normal(0, std=-1)), "'y': std of Normal must be positive"),
+        (lambda: observed(sl.Normal(0, var=s * bit)), "must be positive"),
+        (lambda: observed(sl.Normal(0, var=20 + z)), "must be positive"),
+        (lambda: observed(sl.Normal(sl.log(w), var=1)), "mean of Normal must be finite"),
+        (lambda: observed(sl.Bernoulli(s)), "between 0 and 1"),
+        (lambda: observed(sl.Categorical([0.5, 0.6])), "sum 1"),
+        (lambda: observed(sl.MultivariateNormal(0, sl.param("S", (D, D)))), "positive definite"),
+        (lambda: observed(sl.MultivariateNormal(z, sl.eye(D))), "'y'.*do not match"),
+        (lambda: observed(sl.Normal(z, var=sl.param("v", D, "positive"))), "'y'.*do not match"),
+        (lambda: observed(sl.Normal(z, var=1), shape=D), "'y'.*do not match"),
+        (lambda: observed(sl.Normal(z, var=1), parents=[]), r"'y'.*stated parents.*\['z'\]"),
+        (lambda: observed(sl.Normal(z, var=1), parents=[z, c]), "stated parents"),
+        (lambda: observed(sl.Normal(sp.Symbol("q"), var=1)), "symbol q"),
+        (lambda: observed(sl.Normal(W[c], var=1)), "'c' has K states"),
+        (lambda: observed(sl.Normal(sl.param("y"), var=1)), "Two things are named 'y'"),
+        (lambda: observed(sl.Normal(z * sl.param("H"), var=1)), "Two things are named 'H'"),
+        (lambda: observed(sl.Normal(w * sl.param("w", D), var=1)), "Two things are named 'w'"),
+        (
+            lambda: observed(sl.Normal(bit + sl.latent("bit", sl.Bernoulli(0.5)), var=1)),
+            "named 'bit'",
+        ),
+        (lambda: observed(sl.Normal), "needs a distribution"),
+        (lambda: sl.Network(W), "made of nodes"),
+        (lambda: sl.chain("x", sl.Bernoulli(0.5), lambda p: sl.Normal(p, var=1), T), "must agree"),
+        (leaked_previous, "Only the chain 'x'"),
+        (lambda: sl.models.ppca().m_step(fixed=["w"]), "'w'.*The parameters are"),
+        (lambda: sl.models.gmm(covariance="round"), "Choose from"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(sl.SymlimitsError, match=message):
+        mistake()
+
+
+def test_a_network_past_the_node_limit_is_refused(monkeypatch):
+    monkeypatch.setattr("symlimits.graph.structure.MAX_NODES", 2)
+    with pytest.raises(sl.SymlimitsError, match="limit of 2 nodes"):
+        sl.Network(z, c, bit)
+
+
+def test_samples_have_the_moments_of_the_model():
+    weights = np.array([[1.0, 0.5], [0.0, 2.0], [-1.0, 1.0]])
+    params = {"W": weights, "mu": [1, 2, 3], "sigma2": 0.5}
+    drawn = sl.models.ppca().sample(40_000, params, rng=0)
+    assert drawn["z"].shape == (40_000, 2)
+    np.testing.assert_allclose(drawn["y"].mean(0), [1, 2, 3], atol=0.04)
+    np.testing.assert_allclose(np.cov(drawn["y"].T), weights @ weights.T + np.eye(3) / 2, atol=0.1)
+
+
+def test_a_sampled_chain_follows_its_transitions():
+    moves = np.array([[0.9, 0.1], [0.4, 0.6]])
+    params = {"lam": [1, 0], "A": moves, "mu": [[0], [10]], "sigma2": 0.01}
+    drawn = sl.models.hmm().sample(500, params, dims={"T": 40}, rng=0)
+    states = drawn["z"]
+    assert drawn["y"].shape == (500, 40, 1) and not states[:, 0].any()
+    np.testing.assert_array_equal(drawn["y"][..., 0] > 5, states)
+    for state in (0, 1):
+        assert states[:, 1:][states[:, :-1] == state].mean() == pytest.approx(
+            moves[state, 1], abs=0.03
+        )
+
+
+def test_sampling_takes_inputs_and_functions():
+    decoder = sl.function("f", 2)
+    net = observed(sl.Normal(decoder(z) + sl.input("x"), var=1e-12))
+    given = {"dims": {"H": 3}, "inputs": {"x": [1.0, 2.0]}}
+    drawn = net.sample(2, {}, functions={"f": lambda z: z[:, :2] ** 2}, rng=0, **given)
+    np.testing.assert_allclose(drawn["y"], drawn["z"][:, :2] ** 2 + [[1], [2]], atol=1e-4)
+    with pytest.raises(sl.SymlimitsError, match="function 'f' has shape"):
+        net.sample(2, {}, functions={"f": lambda z: z}, **given)
+    with pytest.raises(sl.SymlimitsError, match="'f' is unspecified"):
+        net.sample(2, {}, **given)
