@@ -44,7 +44,7 @@ class MStep(ByName[Update]):
         self._graph = graph
 
     def _sequence(self, partly_fixed: Collection[str] = ()) -> list[Step]:
-        """Linear blocks, each solved jointly with its offset; numeric ones; then all the rest."""
+        """Linear blocks, each with its offset; other real parameters; numeric ones; the rest."""
         linear, numeric, rest = [], [], []
         for name, found in self.items():
             if found._solved is None or (name in partly_fixed and found._solved.coupled):
@@ -63,7 +63,9 @@ class MStep(ByName[Update]):
                 groups[step.jointly_with].append(step)
         for offset in offsets:
             groups[offset._parameter].append(Step(offset._parameter, offset.expr))
-        return [step for group in groups.values() for step in group] + numeric + rest
+        real = [step for step in rest if step.parameter.domain == "real"]
+        rest = [step for step in rest if step.parameter.domain != "real"]
+        return [step for group in groups.values() for step in group] + real + numeric + rest
 
     def _program(self) -> Program:
         for found in self.values():

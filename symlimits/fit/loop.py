@@ -10,12 +10,15 @@ import numpy as np
 
 from .acceleration import Anderson
 from .engines import Guide
+from .first_steps import FirstSteps
 from .maximiser import Maximiser
 from .options import Options
 from .problem import Breakdown, Estimate
 
 _ROUNDING = 1e-10
+_STANDSTILL = 50  # iterations
 _QUIET_SECONDS = 2.0
+_BEFORE_REFITS = 6  # iterations of plain EM
 _SETTLED = 1e-2  # of a step's length: extrapolation needs a q that is a function of the parameters
 
 
@@ -36,7 +39,8 @@ class Run:
 
 def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[None]:
     """Alternate M-steps and E-steps. Yields after each iteration, and sets `run.stop` at the end."""
-    anderson = Anderson(maximise.coordinates)
+    first_steps = FirstSteps(run.estimate.problem, maximise)
+    anderson = Anderson(first_steps.others)
     extrapolate = options.accelerate and tol > 0 and bool(maximise.charts)
     for iteration in range(options.max_iter + 1):
         current = run.estimate
@@ -46,7 +50,7 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
         if tol:
             curvatures = maximise.curvatures(current.values)
             run.moves = maximise.coordinates.distances(current.params, new, curvatures)
-            if max([current.unsettled, *run.moves.values()]) <= tol:
+            if max([current.unsettled, *run.moves.values()]) <= _enough(run, options, tol):
                 run.stop = "converged"
                 return
             if iteration == options.max_iter:
@@ -55,8 +59,10 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
         accuracy = _SETTLED * max([tol, *run.moves.values()])
         guide = Guide(maximise.motions, accuracy if options.accelerate and tol else np.inf)
         if extrapolate and (further := anderson.propose(current.params, new, curvatures)):
-            following = _tried(current, {**new, **further}, maximise, guide)
+            following = _tried(current, {**new, **further}, maximise, guide, first_steps)
             anderson.judge(following is not None)
+        if extrapolate and first_steps.names and iteration >= _BEFORE_REFITS:
+            following = following or _tried(current, new, maximise, guide, first_steps)
         try:
             following = following or current.problem.e_step(new, current.states, guide)
         except Breakdown as error:
@@ -72,14 +78,24 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
     run.stop = "max_iter"
 
 
+def _enough(run: Run, options: Options, tol: float) -> float:
+    """The default tolerance gives way once F stands still, as it does at the edge of a domain."""
+    if options.tol is not None or len(run.history) <= _STANDSTILL:
+        return tol
+    now, before = (run.history[n]["free_energy"] for n in (-1, -1 - _STANDSTILL))
+    return 100 * tol if now - before < _ROUNDING * (1 + abs(now)) else tol
+
+
 def _tried(
-    current: Estimate, params: dict[str, Any], maximise: Maximiser, guide: Guide
+    current: Estimate, params: dict[str, Any], maximise: Maximiser, guide: Guide, first: FirstSteps
 ) -> Estimate | None:
     """The E-step at a bold proposal, unless F is lower there."""
     with suppress(Breakdown, np.linalg.LinAlgError):
         allowed = {name: maximise.allowed(name, params[name]) for name in maximise.charts}
         maximise.coordinates.distances(allowed, allowed, {})  # fails for a matrix that is not spd
-        estimate = current.problem.e_step({**params, **allowed}, current.states, guide)
+        estimate = current.problem.e_step(
+            first.refit({**params, **allowed}, current), current.states, guide
+        )
         if estimate.free_energy >= current.free_energy - 1e-14 * (1 + abs(current.free_energy)):
             return estimate
     return None
