@@ -83,6 +83,14 @@ class Network(Displayed):
         """The update for the q of one data point, and in `.gap` the ELBO gap as a divergence."""
         return derive.e_step(self._graph, posterior)
 
+    def bounds(self, *, xi: float | None = None) -> derive.Bounds:
+        """`.lower` and `.upper` on the log evidence, for Bernoulli nodes with affine logits.
+
+        The lower bound has a free ξ for each entry, unless `xi` fixes it. At 0 it is the plain
+        Jensen bound, which `posterior="mean_field_xi0"` fits.
+        """
+        return derive.Bounds(self._graph, xi)
+
     def free_energy_limit(self, *, posterior: str = "gaussian") -> sp.Expr:
         """F̄ = Q̄ + the mean entropy of a Gaussian q: Eq. 32 of Lücke & Henniges (2012)."""
         others = [node.name for node in self._graph.latents if node.domain != "real"]
@@ -90,6 +98,10 @@ class Network(Displayed):
             why = f", and node {others[0]!r} is not real-valued" if others else ""
             raise SymlimitsError(f'The free energy has a limit for posterior="gaussian" only{why}.')
         return self.limit(expected=True) + derive.Q_ENTROPY
+
+    def report(self) -> derive.Report:
+        """The whole derivation, with `.to_markdown()` and `.to_latex()`, a complete document."""
+        return derive.Report(self._graph, self.check(), self.m_step(), self.gap())
 
     def sample(
         self,

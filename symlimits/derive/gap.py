@@ -20,9 +20,22 @@ from ..expressions import (
 from ..expressions.special import softplus
 from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
-from ..printing import Displayed, Equation, Notation, Paragraph, Steps, latex, text
+from ..printing import (
+    About,
+    Applied,
+    Displayed,
+    Dot,
+    Equation,
+    InOrder,
+    Notation,
+    Paragraph,
+    Steps,
+    Timeless,
+    partial,
+    word,
+)
 from .energy import averaged, counted
-from .results import ByName, listed
+from .results import ByName, Q, listed
 from .stationary import Proof, Prover
 from .updates import update
 
@@ -126,7 +139,7 @@ class Gap(Displayed):
     def _name(self) -> Any:
         if self._node is None:
             return Notation(r"Q - \bar{Q}", "Q - Q̄")
-        return Notation(rf"\Delta[{latex(self._node)}]", f"Δ[{text(self._node)}]")
+        return About(Notation(r"\Delta", "Δ"), self._node)
 
     def _formula(self) -> sp.Expr:
         return self.expr
@@ -141,24 +154,18 @@ class Gap(Displayed):
 
 def _notation(condition: Any) -> sp.Expr:
     """A condition's left side. The dot sums over all entries."""
-    tex, plain = latex(condition.variable), text(condition.variable)
+    variable = condition.variable
     if condition.motion:
-        slope = rf"\frac{{\partial\log p}}{{\partial {tex}}}", f"∂log p/∂{plain}"
+        whole = Timeless(variable)
+        slope = partial(Notation(r"\log p", "log p"), whole)
         if condition.motion == "shift":
-            return Notation(rf"\langle\mathbf{{1}}\cdot {slope[0]}\rangle", f"⟨1·{slope[1]}⟩")
-        return Notation(
-            rf"\langle {tex}\cdot {slope[0]} + \dim {tex}\rangle",
-            f"⟨{plain}·{slope[1]} + dim {plain}⟩",
-        )
-    slope = rf"\frac{{\partial Q}}{{\partial {tex}}}", f"∂Q/∂{plain}"
-    if not condition.variable.shape:
-        return condition.multiplier * Notation(*slope)
+            return Expect(Dot(Notation(r"\mathbf{1}", "1"), slope))
+        return InOrder(Expect(Dot(whole, slope)), Applied(word("dim"), whole))
+    if not variable.shape:
+        return condition.multiplier * partial(Q, variable)
     indices, entry = open_array(condition.multiplier)
     number, entry = entry.as_coeff_Mul()
-    multiplier = Tensor(entry, *indices)
-    return number * Notation(
-        rf"\left({latex(multiplier)}\right)\cdot {slope[0]}", f"({text(multiplier)})·{slope[1]}"
-    )
+    return number * Dot(Tensor(entry, *indices), partial(Q, variable))
 
 
 class Gaps(ByName[Gap]):

@@ -9,7 +9,7 @@ from ..errors import NoEntropyLimit
 from ..expressions import Slot, Total, is_random, variables
 from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
-from ..printing import Displayed, Equation, Notation, Paragraph, latex, text
+from ..printing import About, Displayed, Equation, Notation, Paragraph
 from .constancy import without_parents
 from .energy import counted, expected_entropy
 from .results import ByName, listed
@@ -34,7 +34,7 @@ class Verdict(Displayed):
 
     def _blocks(self) -> list[Any]:
         word = {True: "independent", False: "dependent", None: "undecided"}[self.independent]
-        name = Notation(rf"\mathcal{{H}}[{latex(self._node)}]", f"H[{text(self._node)}]")
+        name = About(Notation(r"\mathcal{H}", "H"), self._node)
         return [
             Paragraph(f"{self._node.name}: {word}. {self.reason}"),
             Equation(name, self.entropy),

@@ -4,9 +4,23 @@ expression -> matrix notation (matrix) -> layout (layout, tree) -> string (as_la
 """
 
 from ..expressions.symbols import PRINTERS
-from .document import Block, Displayed, Equation, Heading, Paragraph, Steps, Table
+from .article import as_article
+from .document import Block, Displayed, Equation, Heading, Paragraph, Steps, Table, blocks_of
 from .formulas import equation, latex, text
 from .hooks import latex_hook, text_hook
-from .notation import Applied, InOrder, Notation, new, partial
+from .notation import (
+    About,
+    Applied,
+    AtFirstStep,
+    Dot,
+    InOrder,
+    Keyword,
+    Notation,
+    Timeless,
+    new,
+    partial,
+    word,
+)
+from .picture import Picture, Vertex
 
 PRINTERS.update(latex=latex_hook, text=text_hook)

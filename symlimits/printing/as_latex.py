@@ -25,12 +25,16 @@ def join(*pieces: str) -> str:
 
 
 def is_tall(node: Node) -> bool:
+    if isinstance(node, Atom):
+        return bool(re.search(r"\\(?:frac|sum|int|prod)(?![a-z])", node.latex))
     if isinstance(node, Script):
         return is_tall(node.base)
     return isinstance(node, Fraction | Big | tree.Grid) or any(map(is_tall, node.children()))
 
 
 class Latex(Renderer):
+    comma = ", "
+
     def _Atom(self, atom: Atom) -> str:
         return atom.latex
 
@@ -78,6 +82,8 @@ class Latex(Renderer):
 
     def between_factors(self, left: Node, right: Node) -> str:
         first = first_atom(right)
+        if left == tree.PARTIAL or tree.DOT in (left, right):
+            return ""
         if isinstance(first, Fraction) and isinstance(left, Atom) and left.kind == "number":
             return r"\cdot"
         if isinstance(first, Atom) and first.kind == "number":
@@ -112,7 +118,7 @@ class Latex(Renderer):
         if call.bare and _needs_no_brackets(first):
             return join(self(call.name), self(first))
         simple = all(isinstance(bare(argument), Atom) for argument in call.arguments)
-        inside = ("," if simple else ", ").join(map(self, call.arguments))
+        inside = ("," if simple else self.comma).join(map(self, call.arguments))
         return self(call.name) + self.fenced("(", inside, *call.arguments)
 
     def _Big(self, big: Big) -> str:
@@ -152,6 +158,8 @@ def _needs_no_brackets(argument: Node) -> bool:
 class BreakableLatex(Latex):
     """For maths in a paragraph, which TeX breaks into lines: best outside all brackets."""
 
+    comma = r",\penalty500\ "
+
     def __init__(self) -> None:
         self.depth = 0
 
@@ -160,14 +168,17 @@ class BreakableLatex(Latex):
         self.depth += inside
         shown = super().__call__(node)
         self.depth -= inside
-        return shown
+        solid = isinstance(node, Atom | Fraction | tree.Root | tree.Grid)
+        if isinstance(node, Script):  # its base can break, but not its scripts
+            solid = sum(map(tree.width, list(node.children())[1:])) > 20
+        return rf"\fitted{{{shown}}}" if solid and tree.width(node) > 20 else shown
 
     def between_terms(self, sign: str) -> str:
         return rf"\penalty{min(self.depth, 5) * 600} {sign}" if " " in sign else sign
 
     def between_factors(self, left: Node, right: Node) -> str:
         wide = tree.width(left) + tree.width(right) > 12
-        point = rf"\factorbreak{{{min(self.depth, 5) * 600 + 1500}}}" if wide else r"\penalty9000 "
+        point = rf"\penalty{min(self.depth, 5) * 600 + 2500} " if wide else r"\penalty9000 "
         return point + super().between_factors(left, right)
 
     def tall(self, left: str, right: str, inside: str) -> tuple[str, ...]:

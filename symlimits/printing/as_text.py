@@ -22,7 +22,11 @@ class Text(Renderer):
             lower = self._indices(script.below)
             norm = isinstance(base, Fence) and base.kind == "‖" and lower == "1"
             lower = (
-                "₁" if norm else f"_{lower}" if re.fullmatch(r"[\w']+", lower) else f"_{{{lower}}}"
+                "₁"
+                if norm
+                else f"_{lower}"
+                if re.fullmatch(r"(?:[^\W_]|')+", lower)
+                else f"_{{{lower}}}"
             )
         if script.above is not None:
             upper = self(script.above)
@@ -52,13 +56,13 @@ class Text(Renderer):
         shown = self(factors[0])
         for before, factor in zip(factors, factors[1:], strict=False):
             piece = self(factor)
-            shown += self._between(before, factor, shown, piece) + piece
+            shown += self._between(before, factor, piece) + piece
         return shown
 
-    def _between(self, left: Node, right: Node, before: str, after: str) -> str:
+    def _between(self, left: Node, right: Node, after: str) -> str:
         if after[0].isdigit():
             return "·"
-        if before == "∂":
+        if left == tree.PARTIAL or tree.DOT in (left, right):
             return ""
         scripted = isinstance(left, Script) and (left.below or "^" in self(left))
         apart = isinstance(left, Fraction | Apply) or isinstance(right, Fraction | Apply | Big)
@@ -66,7 +70,7 @@ class Text(Renderer):
 
     def _Fraction(self, fraction: Fraction) -> str:
         top, bottom = fraction.top, fraction.bottom
-        derivative = isinstance(bottom, Row) and self(bottom.factors[0]) == "∂"
+        derivative = isinstance(bottom, Row) and bottom.factors[0] == tree.PARTIAL
         closed = is_closed(bottom) or isinstance(bottom, Apply) or derivative
         open_top = is_sum(top) or (reaches_right(top) and not isinstance(top, Apply))
         return f"{self.bracketed(top, open_top)}/{self.bracketed(bottom, not closed)}"

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from decimal import Decimal
 
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
 from .. import expressions as ex
 from . import algebra as al
@@ -14,11 +15,13 @@ from .foreign import foreign, prints_itself
 from .matrix import MatrixPass
 from .names import Names
 from .notation import Notation
+from .render import is_closed
 from .spelling import is_loose
 from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, operator, row
 
 _WIDEST_FRACTION = 45  # wider ones are written as products, which can break across lines
 _LARGEST_GRID = 6
+_NAMESAKES = sp.MatrixExpr, sp.Trace, sp.Product, AppliedUndef  # they may be named as ours are
 _PLAIN_FUNCTIONS = frozenset(
     ["exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "sign", "softplus"]
 )
@@ -32,7 +35,7 @@ class Layout:
         self.first_step = False
 
     def __call__(self, expr: sp.Basic) -> Node:
-        if prints_itself(expr):
+        if prints_itself(expr) or isinstance(expr, _NAMESAKES):
             return foreign(expr, self)
         for kind in type(expr).__mro__:
             if method := getattr(self, f"_{kind.__name__}", None):
@@ -85,7 +88,8 @@ class Layout:
         return ()
 
     def _time(self) -> Node:
-        return self.names.time or Atom("t", "t", "index")
+        letter = self.names.time.text if self.names.time else "t"
+        return Atom(letter, letter)
 
     def _Entry(self, entry: ex.Entry) -> Node:
         at = [self(index) for index in entry.indices]
@@ -118,8 +122,7 @@ class Layout:
         return Atom(notation.latex, notation.text, "loose" if is_loose(notation.latex) else "word")
 
     def _Partial(self, partial: sp.Expr) -> Node:
-        d = Atom(r"\partial", "∂")
-        return tree.Fraction(*(Row((d, self(part))) for part in partial.args))
+        return tree.Fraction(*(Row((tree.PARTIAL, self(part))) for part in partial.args))
 
     def _Call(self, call: ex.Call) -> Node:
         return Apply(self(call.function), tuple(map(self, call.args[1:])))
@@ -127,13 +130,34 @@ class Layout:
     def _Applied(self, applied: sp.Expr) -> Node:
         return Apply(self(applied.args[0]), tuple(map(self, applied.args[1:])))
 
+    def _Dot(self, product: sp.Expr) -> Node:
+        left, right = map(self, product.args)
+        return Row((left if is_closed(left) else Fence("(", left), tree.DOT, right))
+
+    def _Timeless(self, wrapper: sp.Expr) -> Node:
+        return self.names.of(wrapper.args[0])
+
+    def _About(self, quantity: sp.Expr) -> Node:
+        notation, node = quantity.args
+        label = Atom(notation.latex, notation.text)
+        return Row((label, Fence("[", self.names.of(node))))
+
+    def _Keyword(self, keyword: sp.Expr) -> Node:
+        return tree.Infix(tree.EQUALS, tuple(map(self, keyword.args)))
+
+    def _AtFirstStep(self, wrapper: sp.Expr) -> Node:
+        outer, self.first_step = self.first_step, True
+        shown = self(wrapper.args[0])
+        self.first_step = outer
+        return shown
+
     # Numbers
 
     def _Pi(self, _: sp.Expr) -> Node:
-        return Atom(r"\pi", "π")
+        return Atom(r"\pi", "pi" if self.names.typed else "π")
 
     def _Exp1(self, _: sp.Expr) -> Node:
-        return Atom("e", "e")
+        return Atom("e", "E" if self.names.typed else "e")
 
     def _Infinity(self, _: sp.Expr) -> Node:
         return Atom(r"\infty", "∞")
@@ -238,6 +262,9 @@ class Layout:
     def _sigmoid(self, call: sp.Expr) -> Node:
         return self._apply(self.names.standard("sigmoid"), *call.args)
 
+    def _log_mgf(self, call: sp.Expr) -> Node:
+        return self(call.plain())
+
     def _gamma(self, call: sp.Expr) -> Node:
         return self._apply(self.names.standard("gamma"), *call.args)
 
@@ -286,9 +313,7 @@ class Layout:
         with self.binding(bound) as letters:
             return letters, self(body)
 
-    def _Product(self, product: sp.Expr) -> Node:
-        if not isinstance(product, ex.Product):
-            return foreign(product, self)
+    def _Product(self, product: ex.Product) -> Node:
         return tree.Big(tree.PRODUCT, *self._reduced(product))
 
     def _Maximum(self, maximum: ex.Maximum) -> Node:

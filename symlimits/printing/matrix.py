@@ -138,6 +138,9 @@ class MatrixPass:
                 # Built directly: the constructors would take the sum back out.
                 inner = sp.Expr.__new__(Expect, Total.close(factor.body, own), factor.args[1])
                 return self._sum([*rest, inner], _without(bound, own), axes)
+            if axes and factor.is_Add and len(free_indices(factor) & {*bound, *axes}) > 2:
+                terms = (Total(sp.Mul(*rest, term), *bound) for term in factor.args)
+                return sp.Add(*(self._view(term, axes) for term in terms))
         # A sum over the things in a stack is the first to keep its Σ.
         order = sorted(bound, key=lambda index: index.size not in self.stacks)
         for count in range(len(bound) if len(bound) <= _MOST_INDICES else 0):
@@ -219,7 +222,8 @@ class _Walk:
         elif len(own) == 1 and isinstance(factor, sp.Abs):
             return al.Norm(self.view(factor.args[0], own), 1)
         elif len(own) == 1 and isinstance(factor, Entry | Inverse):
-            if isinstance(diagonal := self.view(factor, own), al.DiagonalOf):
+            diagonal = self.view(factor, own)
+            if isinstance(diagonal, al.DiagonalOf):
                 return al.Trace(diagonal.args[0])
         raise NoMatrixForm
 

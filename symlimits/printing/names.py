@@ -55,8 +55,8 @@ class Names:
         if getattr(symbol, "states", None) is not None:
             self.stacks.add(symbol.states)
         self.stacks.update(getattr(symbol, "axes", ())[:-2])
-        twin = self.variable(symbol.name) if _is_echo(symbol) else None
-        if twin is not None:
+        twin = self.variable(symbol.name)
+        if twin is not None and (_is_echo(symbol) or _is_echo(twin)):
             self.spelled[symbol] = self.spelled[twin]
             return
         options = self._options(symbol, names)
@@ -135,7 +135,7 @@ class Names:
         spare = [letter for letter in "ijlmnpqrsuvw" if letter not in owners]
         own = initial.isascii() and initial.isalpha() and initial not in "eo"
         if own and owners.get(initial, index.size) == index.size and initial not in self.letters:
-            return self._unused(_primed(initial), in_use)
+            spare = [initial, f"{initial}'", f"{initial}''", *spare]
         return self._unused(itertools.chain(spare, _primed("i")), in_use)
 
     def _unused(self, letters: Iterable[str], in_use: Iterable[Atom]) -> Atom:

@@ -6,6 +6,7 @@ import sympy as sp
 
 from ..expressions import Formula
 from ..expressions.symbols import PRINTERS
+from .escape import latex_word
 
 
 class Notation(sp.AtomicExpr):
@@ -44,6 +45,31 @@ class Partial(Formula):
 
 class Applied(Formula):
     """A named thing with arguments, such as a distribution, with args (name, *arguments)."""
+
+
+class Dot(Formula):
+    """The sum over all entries of the product of two arrays."""
+
+
+class Timeless(Formula):
+    """A node as a whole: a chain without its step."""
+
+
+class About(Formula):
+    """A quantity that belongs to a node, such as H[z], with args (notation, node)."""
+
+
+class Keyword(Formula):
+    """name = value among arguments, with args (name, value)."""
+
+
+class AtFirstStep(Formula):
+    """Its argument at t = 1."""
+
+
+def word(name: str) -> Notation:
+    """Any text, as an upright word in a formula."""
+    return Notation(latex_word(name), name)
 
 
 class InOrder(Formula):

@@ -7,8 +7,6 @@ from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, S
 class Renderer:
     """A format supplies the methods that return strings from strings."""
 
-    stacked = False  # whether a fraction has a bar, which does the work of brackets
-
     def __call__(self, node: Node) -> str:
         return getattr(self, f"_{type(node).__name__}")(node)
 

@@ -22,11 +22,10 @@ from ..expressions import (
 )
 from ..expressions.special import logbeta, loggamma
 from . import algebra as al
-from .notation import New, Notation, Partial
+from .notation import Dot, InOrder, New, Notation, Partial
 
-NUMBER, CONSTANT, SIZE, INDICATOR, NAME, SHORT_SUM, FENCED, BRACKET, FUNCTION, ARRAY, BIG = range(
-    11
-)
+NUMBER, CONSTANT, SIZE, INDICATOR, NAME, SHORT_SUM = range(6)
+FENCED, BRACKET, FUNCTION, ARRAY, BIG, DERIVATIVE = range(6, 12)
 
 
 def place(factor: sp.Expr) -> int:
@@ -40,6 +39,8 @@ def place(factor: sp.Expr) -> int:
         return CONSTANT
     if isinstance(factor, Dim):
         return SIZE
+    if isinstance(factor, Partial | Dot):  # it would seem to act on what follows
+        return DERIVATIVE
     if isinstance(factor, Total | Product | al.Over):
         return BIG
     if al.is_array(factor):
@@ -50,9 +51,11 @@ def place(factor: sp.Expr) -> int:
         return NAME if factor.base.states is None else INDICATOR
     if factor.is_Atom or isinstance(factor, Index | Updated | New):
         return NAME
+    if isinstance(factor, InOrder):
+        return DERIVATIVE if factor.has(Partial) else BRACKET
     if factor.is_Add:
         return SHORT_SUM if _is_short(factor) else BRACKET
-    if isinstance(factor, Expect | sp.Abs | al.Norm | al.Inner | Partial | Maximum):
+    if isinstance(factor, Expect | sp.Abs | al.Norm | al.Inner | Maximum):
         return FENCED
     return FUNCTION
 
@@ -102,7 +105,7 @@ def split_product(*parts: sp.Expr) -> tuple[sp.Expr, list[sp.Expr]]:
     number, factors = sp.S.One, []
     waiting = list(parts)
     while waiting:
-        factor = waiting.pop()
+        factor = waiting.pop(0)
         if factor.is_Mul:
             waiting += factor.args
         elif factor.is_Rational or factor.is_Float:
@@ -113,7 +116,7 @@ def split_product(*parts: sp.Expr) -> tuple[sp.Expr, list[sp.Expr]]:
             factors.append(rest)
         else:
             factors.append(factor)
-    return number, sorted(factors[::-1], key=factor_order)
+    return number, sorted(factors, key=factor_order)
 
 
 def ordered_terms(total: sp.Expr) -> list[sp.Expr]:
