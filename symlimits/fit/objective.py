@@ -9,7 +9,7 @@ import sympy as sp
 
 from .. import derive
 from ..expressions import Expect, Param, gradient, holds
-from ..graph import Graph
+from ..graph import Factor, Graph
 from ..lowering import Compiled, Values, in_statistics, statistics_in
 from .beliefs import Belief, Reading, resolved
 
@@ -22,15 +22,22 @@ class HeldPosterior(Protocol):
     @property
     def counts(self) -> Mapping[str, float]: ...
 
+    def surrogate(self, factors: list[Factor]) -> sp.Expr | None: ...
+
     def fold(self, task: Callable[[Beliefs], Any], merge: Callable[[Any, Any], Any]) -> Any: ...
 
 
 class Objective:
     """The terms of Q that hold the parameters. `open` ones need q itself, scope by scope."""
 
-    def __init__(self, graph: Graph, params: tuple[Param, ...]) -> None:
+    def __init__(
+        self, graph: Graph, params: tuple[Param, ...], bound: sp.Expr | None = None
+    ) -> None:
         self.params, closed = params, []
         self.open: dict[str, sp.Expr] = {}
+        if bound is not None:  # an engine's stand-in for Q, in the arrays of its beliefs
+            self.closed, self.open = sp.S.Zero, {"point": bound}
+            return
         for term in filter(
             holds(*params), sp.Add.make_args(derive.inner_energy(graph.using(*params)))
         ):

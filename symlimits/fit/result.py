@@ -12,6 +12,7 @@ from . import setup, storage
 from .beliefs import Marginal
 from .dataset import Chunk, Dataset
 from .engines import Engine
+from .evidence import Evidence, evidence
 from .problem import Estimate, Problem
 from .threads import computing
 
@@ -33,6 +34,28 @@ class Figures(Displayed):
     gaps: dict[str, float]
     engine: str
     _posterior: str
+
+    def bounds(self, data: Any) -> Evidence:
+        """The values of `Network.bounds` at `params`, with φ, ξ and ε optimised for each point."""
+        self._network.bounds()
+        with computing():
+            return evidence(
+                self._at(data, None if self._posterior == "mean_field" else "mean_field")
+            )
+
+    def _at(self, data: Any, posterior: str | None = None) -> Estimate:
+        graph = self._network._graph
+        dims = {
+            name: size for name, size in self.dims.items() if graph.dims[name] not in graph.lengths
+        }
+        fixed = frozenset(graph.params)
+        setting, params = setup.at_params(
+            graph, data, self.params, fixed, dims, columns=getattr(self, "_columns", None)
+        )
+        # Engines of one kind differ in speed alone, but for the bounds that mean-field ones ascend.
+        own = self.engine if self._posterior == "mean_field" else self._posterior
+        problem = Problem(setting, posterior or own)
+        return problem.settled(params, problem.engine.tol)
 
     def _rows(self) -> list[list[Any]]:
         exact = self.log_likelihood is not None
@@ -163,18 +186,6 @@ class Fit(Figures):
         return {
             n.name: _joined([part[n.name] for part in parts], dataset, n.per_step) for n in latents
         }
-
-    def _at(self, data: Any) -> Estimate:
-        graph = self._network._graph
-        dims = {
-            name: size for name, size in self.dims.items() if graph.dims[name] not in graph.lengths
-        }
-        fixed = frozenset(graph.params)
-        setting, params = setup.at_params(
-            graph, data, self.params, fixed, dims, columns=self._columns
-        )
-        problem = Problem(setting, self._posterior)
-        return problem.settled(params, problem.engine.tol)
 
 
 def _marginals(engine: Engine, context: Any, chunk: Chunk, state: Any) -> tuple[list[Any], None]:

@@ -34,6 +34,9 @@ class _Guessed:
     def counts(self) -> Mapping[str, float]:
         return {scope: belief.count for scope, belief in self.beliefs.items()}
 
+    def surrogate(self, factors: list[Factor]) -> None:
+        return None
+
     def fold(self, task: Callable[[Beliefs], Any], merge: Any) -> Any:
         return task(self.beliefs)
 

@@ -337,6 +337,11 @@ class Lowerer:
     def _lower_logbeta(self, call: logbeta) -> Value:
         return self.lower(call.by_loggamma())
 
+    def _lower_log_mgf(self, call: sp.Function) -> Value:
+        if self.backend.exact:
+            return self.lower(call.plain())
+        return self.apply(self.helper("log_mgf"), *call.args)
+
     def _lower_besseli(self, call: sp.besseli) -> Value:
         return self.lower(stabilise(call))
 

@@ -25,6 +25,21 @@ def xlog1py(x: Array, y: Array) -> Array:
     return x * np.log1p(y) if np.all(y > -1) else xlogy(x, 1 + y)
 
 
+def softplus(x: Array) -> Array:
+    """numpy vectorises exp and log1p, but not logaddexp."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def sigmoid(x: Array) -> Array:
+    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+
+
+def log_mgf(p: Array, x: Array) -> Array:
+    if -700 < np.min(x) <= np.max(x) < 700:
+        return np.log((1 - p) + p * np.exp(x))
+    return np.logaddexp(np.log1p(-p), np.log(p) + x)
+
+
 def inverse(matrix: Array) -> Array:
     """Singular normal equations have many solutions, and the shortest will do."""
     try:

@@ -27,6 +27,11 @@ def sigmoid(x: Array) -> Array:
     return xp.exp(-softplus(-x))
 
 
+def log_mgf(p: Array, x: Array) -> Array:
+    """log(1 - p + p eˣ)."""
+    return xp.logaddexp(xp.log1p(-asarray(p)), xp.log(asarray(p)) + x)
+
+
 def logsumexp(x: Array) -> Array:
     """Over the last axis."""
     top = maximum(xp.amax(x, -1), -1e300)

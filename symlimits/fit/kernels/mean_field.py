@@ -1,0 +1,166 @@
+"""Coordinate ascent on the mean-field bound of sigmoid units with logits η = c + Bz.
+
+Arrays are laid out as (points, units), (points, bits) and, for B, (bits, points or 1, units).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_LARGEST_EXPONENT = 150.0  # the sweeps only choose φ and ξ: the bound is evaluated elsewhere
+_RIDGE, _HALVINGS = 1e-9, 8
+
+
+class Units(NamedTuple):
+    """The sigmoid units. `bit` is the bit that a unit is, or -1 if `observed` has its value."""
+
+    offsets: np.ndarray
+    slopes: np.ndarray
+    weights: np.ndarray
+    observed: np.ndarray
+    bit: np.ndarray
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-np.maximum(x, -700.0)))
+
+
+def binary_entropy(p: np.ndarray) -> np.ndarray:
+    return -p * np.log(np.maximum(p, 1e-300)) - (1 - p) * np.log(np.maximum(1 - p, 1e-300))
+
+
+def mean_logits(units: Units, phi: np.ndarray) -> np.ndarray:
+    if units.slopes.shape[1] == 1:
+        return units.offsets + phi @ units.slopes[:, 0]
+    return units.offsets + np.einsum("nj,jnu->nu", phi, units.slopes)
+
+
+class _Tilted:
+    """e^(tB) and its mean under each bit's q, for t = -ξ (`low`) and t = 1 - ξ (`high`)."""
+
+    def __init__(self, offsets: np.ndarray, slopes: np.ndarray, on: np.ndarray, xi: np.ndarray):
+        self.low = np.exp(slopes * -xi)
+        self.high = self.low * np.exp(slopes)
+        off = 1 - on
+        self.low_mean, self.high_mean = off + on * self.low, off + on * self.high
+        log_low = _log_product(self.low_mean)
+        self.odds = offsets + _log_product(self.high_mean) - log_low
+        self.rest = log_low + np.maximum(self.odds, 0) + np.log1p(np.exp(-np.abs(self.odds)))
+
+
+def _log_product(factors: np.ndarray) -> np.ndarray:
+    """Four factors at a time stay in range."""
+    return sum(np.log(factors[j : j + 4].prod(0)) for j in range(0, len(factors), 4))  # type: ignore[return-value]
+
+
+def sweep(
+    units: Units, fields: np.ndarray, phi: np.ndarray, xi: np.ndarray, tune: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """New φ and ξ with a bound no lower. `fields` has the log odds that the priors give."""
+    slopes = np.clip(units.slopes, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
+    tilted = _Tilted(units.offsets, slopes, phi.T[:, :, None], xi)
+    if tune:
+        xi = _better_xi(units.offsets, slopes, phi, xi, tilted)
+    phi, weights = phi.copy(), units.weights
+    low_share, high_share = sigmoid(-tilted.odds), sigmoid(tilted.odds)
+    own = np.flatnonzero(units.bit >= 0)
+    pull = units.observed - xi
+    pull[:, own] += phi[:, units.bit[own]]
+    pull *= weights
+    for j in range(phi.shape[1]):
+        old = phi[:, j].copy()
+        linear = fields[:, j] + np.einsum("nu,nu->n", pull, units.slopes[j])
+        for unit in own[units.bit[own] == j]:
+            linear += units.offsets[:, unit] + np.einsum("nj,jn->n", phi, units.slopes[:, :, unit])
+        # What the argument of each unit's log would be multiplied by, with this bit off or on.
+        low_off, high_off = low_share / tilted.low_mean[j], high_share / tilted.high_mean[j]
+        low_on, high_on = low_off * tilted.low[j], high_off * tilted.high[j]
+        phi[:, j] = _better_phi(old, linear, weights, low_off + high_off, low_on + high_on)
+        on = phi[:, j, None]
+        low_share, high_share = (1 - on) * low_off + on * low_on, (1 - on) * high_off + on * high_on
+        total = low_share + high_share
+        low_share /= total
+        high_share /= total
+        pull[:, own[units.bit[own] == j]] += on - old[:, None]
+    return phi, xi
+
+
+def _better_phi(
+    phi: np.ndarray, linear: np.ndarray, weights: np.ndarray, off: np.ndarray, on: np.ndarray
+) -> np.ndarray:
+    """The maximiser under a tangent to -log, taken at the best of φ, 0 and 1."""
+    at_off = -np.einsum("nu,nu->n", weights, np.log(off))
+    at_on = linear - np.einsum("nu,nu->n", weights, np.log(on))
+    change = on - off
+    jumping = np.flatnonzero(np.maximum(at_off, at_on) > phi * linear + binary_entropy(phi))
+    change[jumping] /= np.where((at_on > at_off)[jumping, None], on[jumping], off[jumping])
+    return sigmoid(linear - np.einsum("nu,nu->n", weights, change))
+
+
+def _better_xi(
+    offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np.ndarray, tilted: _Tilted
+) -> np.ndarray:
+    """A Newton step on each unit's convex bound, which `tilted` follows."""
+    on = phi.T[:, :, None]
+    shift = np.einsum("nj,jnu->nu", phi, slopes)
+    means, variances = [], []
+    for factor, mean in ((tilted.low, tilted.low_mean), (tilted.high, tilted.high_mean)):
+        moved = on * factor
+        moved /= mean
+        moved *= slopes
+        means.append(moved.sum(0))
+        variances.append(np.einsum("jnu,jnu->nu", moved, slopes - moved))
+    share = sigmoid(tilted.odds)
+    slope = shift - (1 - share) * means[0] - share * means[1]
+    bend = (1 - share) * (variances[0] + share * (means[1] - means[0]) ** 2) + share * variances[1]
+    # Where η is certain any ξ will do. The ridge then leads to the limit for a small variance.
+    step = -(slope + _RIDGE * (xi - sigmoid(offsets + shift))) / (np.abs(bend) + _RIDGE)
+    ceiling = xi * shift + tilted.rest
+    ceiling += 1e-13 * (1 + np.abs(ceiling))
+    new = np.clip(xi + step, 0, 1)
+    vars(tilted).update(vars(_Tilted(offsets, slopes, on, new)))
+    n, u = np.nonzero(~(new * shift + tilted.rest <= ceiling))
+    for halving in range(_HALVINGS + 1):
+        if not len(n):
+            break
+        new[n, u] = xi[n, u] + (new[n, u] - xi[n, u]) * (0.5 if halving < _HALVINGS else 0.0)
+        own = slopes[:, n * (slopes.shape[1] > 1), u]
+        again = _Tilted(offsets[n, u], own, phi.T[:, n], new[n, u])
+        for name, array in vars(again).items():
+            getattr(tilted, name)[..., n, u] = array
+        worse = ~(new[n, u] * shift[n, u] + again.rest <= ceiling[n, u])
+        n, u = n[worse], u[worse]
+    return new
+
+
+def best_epsilon(units: Units, fields: np.ndarray) -> np.ndarray:
+    """The ε of the least upper bound, for observed units. It is convex: Newton's method in logits."""
+    signs, weights = 2 * units.observed - 1, units.weights
+    signed = np.moveaxis(units.slopes, 0, -1) * signs[..., None]
+    offsets = signs * units.offsets
+    fields = np.clip(fields, -1e4, 1e4)
+
+    def bound(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        epsilon = sigmoid(logits)
+        odds = fields + np.einsum("nu,nuj->nj", weights * epsilon, signed)
+        own = np.sum(weights * (epsilon * offsets - binary_entropy(epsilon)), 1)
+        return own + np.logaddexp(0, odds).sum(1), epsilon, sigmoid(odds)
+
+    logits = np.zeros(signs.shape)
+    value, epsilon, means = bound(logits)
+    for _ in range(200):
+        slope = logits + offsets + np.einsum("nuj,nj->nu", signed, means)
+        scaled = signed * np.sqrt(means * (1 - means))[:, None]
+        weighted = (scaled * (weights * epsilon * (1 - epsilon))[..., None]).mT
+        inner = np.eye(means.shape[1]) + weighted @ scaled
+        step = (scaled @ np.linalg.solve(inner, weighted @ slope[..., None]))[..., 0] - slope
+        for _ in range(30):
+            worse = ~(bound(logits + step)[0] <= value + 1e-13 * (1 + np.abs(value)))
+            if not worse.any():
+                break
+            step[worse] /= 2
+        logits = logits + np.where(worse[:, None], 0, step)
+        value, epsilon, means = bound(logits)
+        if np.abs(step).max() < 1e-7:
+            break
+    return epsilon
