@@ -107,7 +107,8 @@ def transposed(array: sp.Expr) -> sp.Expr:
 
 def chain(parts: list[sp.Expr], kind: type = Chain) -> sp.Expr:
     """The product of arrays, in this order."""
-    scales, links = [], []
+    scales: list[sp.Expr] = []
+    links: list[sp.Expr] = []
     for part in parts:
         scale, rest = split_scale(part)
         scales.append(scale)

@@ -212,7 +212,8 @@ class Displayed:
 
     def __repr__(self) -> str:
         blocks = blocks_of(self)
-        names, lines = names_in(blocks), []
+        names = names_in(blocks)
+        lines: list[str] = []
         for block in blocks:
             apart = isinstance(block, Heading) and lines
             indent = "    " * (

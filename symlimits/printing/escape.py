@@ -54,7 +54,7 @@ def _cluster(cluster: str) -> str:
         return " "
     if cluster.isascii() and cluster.isprintable():
         return cluster
-    base, *marks = unicodedata.normalize("NFD", cluster)
+    base, *marks = list(unicodedata.normalize("NFD", cluster))
     latin = base.isascii() and base.isalpha()
     if len(marks) == 1:
         if marks[0] in _MATHS_ACCENTS and (base in GREEK or (latin and len(cluster) == 2)):

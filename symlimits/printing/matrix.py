@@ -126,6 +126,11 @@ class MatrixPass:
     def _sum(self, factors: Factors, bound: Axes, axes: Axes) -> sp.Expr:
         if not bound:
             return self._view(sp.Mul(*factors), axes)
+        for factor in factors:  # a bracket that is no matrix may be a sum of products of them
+            if axes and factor.is_Add and len(free_indices(factor) & {*bound, *axes}) > 2:
+                rest = [other for other in factors if other is not factor]
+                terms = (Total(sp.Mul(*rest, term), *bound) for term in factor.args)
+                return self._view(sp.Add(*terms), axes)
         for factor in factors:
             rest = [other for other in factors if other is not factor]
             shared = frozenset().union(*map(free_indices, rest))
@@ -138,9 +143,6 @@ class MatrixPass:
                 # Built directly: the constructors would take the sum back out.
                 inner = sp.Expr.__new__(Expect, Total.close(factor.body, own), factor.args[1])
                 return self._sum([*rest, inner], _without(bound, own), axes)
-            if axes and factor.is_Add and len(free_indices(factor) & {*bound, *axes}) > 2:
-                terms = (Total(sp.Mul(*rest, term), *bound) for term in factor.args)
-                return sp.Add(*(self._view(term, axes) for term in terms))
         # A sum over the things in a stack is the first to keep its Σ.
         order = sorted(bound, key=lambda index: index.size not in self.stacks)
         for count in range(len(bound) if len(bound) <= _MOST_INDICES else 0):

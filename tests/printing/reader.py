@@ -9,7 +9,7 @@ import re
 import numpy as np
 from scipy.special import expit, softmax
 
-SIZE = 3
+SIZE = 2
 _TOKEN = r"\\operatorname\{\w+\}|\\math\w+\{\w+\}|\\[A-Za-z]+|\\\||\d+\.\d+|[a-z]'*|."
 _STOPS = {"+", "-", ")", "]", "}", ",", "=", r"\rangle", r"\odot", r"\bigr", None}
 

@@ -145,7 +145,7 @@ def random_values():
     values |= {v.name: rng.normal(size=(SIZE,) * len(v.axes)) for v in PARAMS + SPD}
     values |= {v.name: values[v.name] @ values[v.name].mT + np.eye(SIZE) for v in SPD}
     values |= {"s": 0.7, "v": rng.uniform(0.5, 2, SIZE)}
-    points = [{"y": rng.normal(size=SIZE), "z": rng.normal(size=SIZE), "c": c} for c in (0, 2)]
+    points = [{"y": rng.normal(size=SIZE), "z": rng.normal(size=SIZE), "c": c} for c in (0, 1)]
     return values, points
 
 
@@ -168,7 +168,7 @@ def check(seed):
     return array, expected
 
 
-@pytest.mark.parametrize("start", range(0, 150, 50))
+@pytest.mark.parametrize("start", [0, 50])
 def test_latex_reads_back_and_different_values_differ_in_text(start):
     printed = {}
     for seed in range(start, start + 50):

@@ -6,6 +6,7 @@ import pytest
 
 import symlimits as sl
 from symlimits.__main__ import main
+from symlimits.printing import as_article, blocks_of
 
 NOISY = [sl.models.ppca, sl.models.factor_analysis, sl.models.binary_sparse_coding, sl.models.mca]
 MODELS = [
@@ -32,9 +33,12 @@ def made_up():
     return sl.Network(y, count)
 
 
-@pytest.mark.parametrize(("model", "options"), [*MODELS, (made_up, {})])
-def test_the_report_compiles_inside_the_margins(model, options, compile_latex):
-    compile_latex(model(**options).report().to_latex())
+def test_the_report_of_every_model_compiles_inside_the_margins(compile_latex):
+    compile_latex(as_article(*(blocks_of(model(**options).report()) for model, options in MODELS)))
+
+
+def test_a_made_up_network_compiles_inside_the_margins(compile_latex):
+    compile_latex(made_up().report().to_latex())
 
 
 def test_markdown_holds_the_picture_and_the_limit():
