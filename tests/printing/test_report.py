@@ -3,6 +3,7 @@ import re
 from xml.etree import ElementTree
 
 import pytest
+import sympy as sp
 
 import symlimits as sl
 from symlimits.__main__ import main
@@ -85,3 +86,15 @@ def test_derive_explains_errors(source, output, message, tmp_path, capsys):
         (tmp_path / "model.py").write_text(source)
     assert main(["derive", str(tmp_path / "model.py"), "-o", str(tmp_path / output)]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_a_guessed_entropy_stays_marked(compile_latex):
+    cosine = sl.family(
+        "RaisedCosine",
+        lambda x, m: sp.log((1 + sp.cos(x - m)) / (2 * sp.pi)),
+        support=lambda m: (m - sp.pi, m + sp.pi),
+    )
+    report = sl.Network(sl.observed("y", cosine(0))).report()
+    assert all("guessed" in shown for shown in (repr(report), report.to_markdown()))
+    assert r"\text{guessed}" in report.to_latex()
+    compile_latex(report.to_latex())
