@@ -11,10 +11,12 @@ from ..errors import ConvergenceWarning, SymlimitsError
 from ..graph import Graph, sized
 from ..graph.probes import random_values, small_sizes
 from ..graph.sampling import sample
+from .engines.grid import REACH, Grid
 from .result import Fit
 
 _ATTEMPTS, _POINTS, _ITERATIONS, _MOST_ENTRIES = 3, 60, 300, 400
 _TOL, _CLEAR = 1e-5, 3e-3  # a gap this far above the tolerance is not an error of convergence
+_NOT_RUN = "no small fit could be run"
 
 
 class Search:
@@ -34,6 +36,8 @@ class Search:
             if abs(gap) > _CLEAR:
                 sizes = "".join(f", {name} = {size:g}" for name, size in found.dims.items())
                 where = f"{_POINTS} seeded points{sizes}, {found.engine} engine"
+                if found.engine == Grid.name:
+                    where += ": the exact posterior by quadrature"
                 return Counterexample(gap, f"A converged fit ({where}) leaves a gap of {gap:.2g}.")
             outcome = "small fits left no clear gap"
         return Counterexample(None, f"No counterexample was found either: {outcome}.")
@@ -51,15 +55,33 @@ class Search:
             return "a network with an unspecified function cannot be fitted"
         if sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values()) > _MOST_ENTRIES:
             return "the network is too large for a quick fit"
+        found = self._attempt(self._posterior, sizes, rng)
+        real = [node.domain for node in graph.latents] == ["real"]
+        if found == _NOT_RUN and self._posterior == "exact" and real:
+            # An approximate q would prove nothing here. With one latent, a grid is exact.
+            ones = {size.name: 1 for size in graph.latents[0].axes if not size.is_Integer}
+            return self._attempt(Grid, {**sizes, **ones}, rng)
+        return found
+
+    def _attempt(self, posterior: Any, sizes: dict[str, Any], rng: Any) -> Fit | str:
+        graph: Graph = self._network._graph
         try:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 data, truth, other = _made_up(graph, sizes, rng)
+                data = _within_grid(data, graph) if posterior is Grid else data
                 options = {"init": truth, "fixed": {name: other[name] for name in self._fixed}}
                 options.update(max_iter=_ITERATIONS, tol=_TOL, progress=False, dims=sizes)
-                fit = self._network.fit(data, posterior=self._posterior, **options)
+                fit = self._network.fit(data, posterior=posterior, **options)
         except SymlimitsError:
-            return "no small fit could be run"
+            return _NOT_RUN
         return fit if fit.converged and not fit._notes else "no small fit reached an interior point"
+
+
+def _within_grid(data: dict[str, Any], graph: Graph) -> dict[str, Any]:
+    """As many points, with the others repeated in the place of those whose latent lies far out."""
+    latent = np.abs(data[graph.latents[0].name]).reshape(_POINTS, -1).max(1)
+    rows = np.resize(np.flatnonzero(latent <= max(REACH / 5, latent.min())), _POINTS)
+    return {name: array[rows] for name, array in data.items()}
 
 
 def _sizes(graph: Graph) -> dict[str, Any]:

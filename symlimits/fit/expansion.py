@@ -32,7 +32,7 @@ from .unmixing import Unmixing
 
 
 class Motion(NamedTuple):
-    """The old latent is `matrix` times the new one, plus `shift`. Any q that is kept must follow."""
+    """The old latent is `matrix` times the new one, plus `shift`. A q that is kept must follow."""
 
     matrix: np.ndarray
     shift: Any = 0.0

@@ -8,6 +8,7 @@ import sympy as sp
 from ..expressions import Formula, Slot, derivative, variables
 from ..lowering import Compiled
 from .kernels.smoothing import smooth_abs, smooth_by_quadrature, smooth_log1p_square
+from .kernels.tabulated import Tabulated
 
 U = Slot("u")
 KINKS = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min)
@@ -62,13 +63,13 @@ def _quadrature(profile: Profile, order: int) -> Any:
     for _ in range(order):
         slope = derivative(slope, U)
     kinked = any(U in variables(part) for part in profile.g.atoms(*KINKS))
-    keys = [slot.key for slot in (U, *profile.extras)]
-    return partial(
-        smooth_by_quadrature,
-        order,
-        partial(_call, Compiled([slope]), keys),
-        partial(_call, Compiled([profile.g]), keys) if kinked else None,
-    )
+    whole = _function(profile.g, profile.extras) if kinked else None
+    return partial(smooth_by_quadrature, order, _function(slope, profile.extras), whole)
+
+
+def _function(g: sp.Expr, extras: tuple[Slot, ...]) -> Any:
+    function = partial(_call, Compiled([g]), [slot.key for slot in (U, *extras)])
+    return function if extras else Tabulated(function)
 
 
 def _call(function: Compiled, keys: list[str], *arrays: Any) -> Any:

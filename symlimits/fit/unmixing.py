@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
-import sympy as sp
 
 from ..expressions import Entry, RandomSlot, Tensor, Total, gradient, replace_entries
 from ..graph import Factor
@@ -48,7 +47,7 @@ class Unmixing:
 
 
 def _newton(slope: np.ndarray, bend: np.ndarray) -> np.ndarray:
-    """If the entries are independent, the Hessian couples each B_hk with B_kh alone (Amari 1997)."""
+    """With independent entries, the Hessian couples each B_hk with B_kh alone."""
     least = (bend + bend.T) / 2 - np.hypot((bend - bend.T) / 2, 1)
     lifted = bend + np.maximum(_LEAST_BEND - least, 0)
     step = (lifted.T * slope - slope.T) / (lifted * lifted.T - 1)

@@ -73,7 +73,9 @@ def _pair_up(
 
 
 def _step(left: str, right: str, kept: set[str], sizes: dict[str, int]) -> tuple[Step, str]:
-    shared = [c for c in dict.fromkeys(left) if c in right]
+    # In the order of the larger operand, which then needs no transposed copy.
+    larger = max(left, right, key=lambda term: math.prod(sizes[c] for c in term))
+    shared = [c for c in dict.fromkeys(larger) if c in left and c in right]
     batch, summed = [c for c in shared if c in kept], [c for c in shared if c not in kept]
     rows = [c for c in dict.fromkeys(left) if c in kept and c not in right]
     columns = [c for c in dict.fromkeys(right) if c in kept and c not in left]

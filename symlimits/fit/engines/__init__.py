@@ -2,6 +2,7 @@
 
 from ...errors import SymlimitsError
 from .base import Engine, Guide, Setting, Unsuited
+from .binary_quadratic import BinaryQuadratic
 from .enumeration import Enumeration
 from .gaussian import Gaussian
 from .gaussian_markov import GaussianMarkov
@@ -9,9 +10,11 @@ from .hidden_markov import HiddenMarkov
 from .kalman import Kalman
 from .linear_gaussian import LinearGaussian
 from .mean_field import MeanField, MeanFieldAtZero
+from .truncated import Truncated
 
 # The first that serves a network is used, so special and exact ones come first.
 ENGINES: list[type[Engine]] = [
+    BinaryQuadratic,
     Enumeration,
     LinearGaussian,
     Kalman,
@@ -20,12 +23,15 @@ ENGINES: list[type[Engine]] = [
     GaussianMarkov,
     MeanField,
     MeanFieldAtZero,
+    Truncated,
 ]
 
 
-def choose(setting: Setting, posterior: str) -> Engine:
-    """`posterior` is "auto", a kind of posterior, or the name of an engine."""
+def choose(setting: Setting, posterior: str | type[Engine]) -> Engine:
+    """`posterior` is "auto", a kind of posterior, the name of an engine, or an unlisted engine."""
     candidates = [e for e in ENGINES if posterior in ("auto", e.posterior, e.name)]
+    if isinstance(posterior, type) and issubclass(posterior, Engine):
+        candidates = [posterior]
     if not candidates:
         choices = dict.fromkeys(
             ["auto", *(e.posterior for e in ENGINES), *(e.name for e in ENGINES)]

@@ -46,7 +46,7 @@ class _Points:
 
 
 class Gaussian(Engine):
-    """The state is q itself, less the precisions, which would double its memory."""
+    """The state is q itself."""
 
     name = posterior = "gaussian"
     tol = 1e-6
@@ -76,13 +76,12 @@ class Gaussian(Engine):
             q = start(points, np.zeros((chunk.count, size)), identity)
         else:
             q = self._moved(state, guide.motions)
-            q = q._replace(precision=invert_each(q.cov)[0])
         q, energy, distance = ascend(
             points, q, guide.accuracy if state else min(guide.accuracy, FIRST_ACCURACY)
         )
         free_energy = np.sum(energy + (q.log_det + size * LOG_2PI_E) / 2)
         beliefs = self._beliefs(chunk, q)
-        return Posterior(beliefs, free_energy, q._replace(precision=None), float(distance.max()))
+        return Posterior(beliefs, free_energy, q, float(distance.max()))
 
     def recall(self, chunk: Chunk, context: Any, state: Gaussians) -> Posterior:
         return Posterior(self._beliefs(chunk, state), np.nan, state)
@@ -101,6 +100,11 @@ class Gaussian(Engine):
             place = self.stack.places[node]
             matrix[place, place], shift[place] = motion
         back = np.linalg.inv(matrix)
-        cov = back @ (q.cov.reshape(-1, len(back)) @ back.T).reshape(q.cov.shape)
+        cov, precision = _between(back, q.cov), _between(matrix.T, q.precision)
         log_det = q.log_det + 2 * np.linalg.slogdet(back)[1]
-        return q._replace(mean=(q.mean - shift) @ back.T, cov=cov, log_det=log_det)
+        return Gaussians((q.mean - shift) @ back.T, cov, precision, log_det, q.step)
+
+
+def _between(outer: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    """outer M outer' for each M."""
+    return outer @ (matrices.reshape(-1, len(outer)) @ outer.T).reshape(matrices.shape)

@@ -20,7 +20,7 @@ class Gaussians(NamedTuple):
 
     mean: np.ndarray
     cov: np.ndarray
-    precision: Any
+    precision: np.ndarray
     log_det: np.ndarray
     step: np.ndarray
 

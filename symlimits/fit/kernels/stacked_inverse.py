@@ -11,7 +11,7 @@ def invert_each(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     small = matrices.shape[-1] <= _LARGEST_VECTORISED and not few
     roots = _across_the_stack(matrices) if small else _one_by_one(matrices)
     log_dets = 2 * np.log(roots.diagonal(axis1=1, axis2=2)).sum(1)
-    return roots @ np.ascontiguousarray(roots.mT), log_dets
+    return roots @ roots.mT, log_dets
 
 
 def _one_by_one(matrices: np.ndarray) -> np.ndarray:
