@@ -81,7 +81,8 @@ class Dataset:
     def _spans(self, size: int) -> Iterator[tuple[int, int, int, int]]:
         """The first and last point, and the first and last step, of each chunk."""
         if self.lengths is None:
-            size = math.ceil(self.count / math.ceil(self.count / size))
+            chunks = math.ceil(self.count / size)
+            size = math.ceil(self.count / (chunks + chunks % 2 * (chunks > 1)))  # even, for threads
             return ((n, min(n + size, self.count), 0, 0) for n in range(0, self.count, size))
         ends = np.concatenate([[0], np.cumsum(self.lengths)])
         cuts = np.unique([*np.searchsorted(ends, np.arange(0, ends[-1], size)), self.count])

@@ -14,7 +14,7 @@ from .base import Engine, Setting, require_all_seen, require_independent_points
 from .pooling import Pooling
 from .states import MANY_STATES, count_states, normalise, state_table
 
-_CACHED_ENTRIES = 2**16  # of one block of logits and features
+_BLOCK_ENTRIES, _BLOCK_POINTS = 2**19, 4200  # of logits and features that are worked on at once
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
 _LEAST_LOGIT = -300  # below it, exp and the products after it slow down on subnormal numbers
 
@@ -42,9 +42,8 @@ class Enumeration(Engine):
             graph.factors, wanted, self.count, survey, survey.sample.values, sizes
         )
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
-        self.block = max(
-            16, _CACHED_ENTRIES // (self.count + (self.pooling.width if self.pooling else 0))
-        )
+        width = self.count + (self.pooling.width if self.pooling else 0)
+        self.block = min(max(8, _BLOCK_ENTRIES // width), _BLOCK_POINTS)
         self.chunk_size = max(self.block, min(2**14, 2**23 // self.count))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
@@ -68,10 +67,12 @@ class Enumeration(Engine):
     def _pooled(self, chunk: Chunk, coefficients: np.ndarray) -> Posterior:
         assert self.pooling is not None
         sums, evidence = np.zeros(coefficients.shape), 0.0
-        room = np.empty((self.pooling.width, min(self.block, chunk.count)))
-        for start in range(0, chunk.count, self.block):
-            features = self.pooling.features(chunk.values, slice(start, start + self.block), room)
-            weights = coefficients @ features
+        block = math.ceil(chunk.count / math.ceil(chunk.count / self.block))
+        # Rows a power of two apart would all fall on the same lines of the cache.
+        room, logits = (np.empty((rows, block | 8)) for rows in coefficients.shape[::-1])
+        for start in range(0, chunk.count, block):
+            features = self.pooling.features(chunk.values, slice(start, start + block), room)
+            weights = np.matmul(coefficients, features, out=logits[:, : features.shape[1]])
             top = weights.max(0)
             weights -= top
             np.exp(np.maximum(weights, _LEAST_LOGIT, out=weights), out=weights)
