@@ -106,11 +106,11 @@ def _check_chunk(
                 gappy.add(variable.name)
         if not isinstance(variable, Input):
             for factor in graph.factors_of(variable):
-                _check_support(factor, values, {**known, **chunk.values}, refuse)
+                check_support(factor, values, {**known, **chunk.values}, refuse)
     return gappy, None
 
 
-def _check_support(factor: Factor, values: np.ndarray, known: dict[str, Any], refuse: Any) -> None:
+def check_support(factor: Factor, values: np.ndarray, known: dict[str, Any], refuse: Any) -> None:
     family, node = factor.family, factor.node
     if family.support != "real":
         outside = ~inside(values, family.support)
