@@ -1,6 +1,7 @@
 """Indices, indexed entries, and the base of every node that binds an index."""
 
 import itertools
+import os
 from collections.abc import Iterable, Mapping
 from functools import cmp_to_key, lru_cache
 from typing import Any, Self
@@ -11,7 +12,8 @@ from sympy.core.symbol import Str
 
 from .symbols import DISCRETE_DOMAINS, PRINTERS, Constant, Variable, exact
 
-_serials = itertools.count()
+# Expressions travel to other processes, whose own fresh indices must not meet these.
+_serials = itertools.count(int.from_bytes(os.urandom(4)) * 10**12)
 canonical_order = cmp_to_key(sp.Basic.compare)
 
 
@@ -62,7 +64,7 @@ class Index(Formula):
 
 
 def fresh(size: sp.Expr) -> Index:
-    return Index(Str(f"i{next(_serials):012d}"), size)
+    return Index(Str(f"i{next(_serials):022d}"), size)
 
 
 def fresh_indices(shape: Iterable[sp.Expr]) -> tuple[Index, ...]:

@@ -10,7 +10,7 @@ from ..expressions import Variable
 from ..graph import Graph, look_up
 from ..graph.values import Sizes
 from .dataset import Dataset, repeats
-from .tables import as_table, column_names, is_frame
+from .tables import as_table, column_names, is_dask, is_frame
 
 Columns = dict[str, list[str]]
 
@@ -39,7 +39,12 @@ def read_data(graph: Graph, data: Any, sizes: Sizes, columns: Columns | None = N
     if len(set(counts.values())) > 1:
         shown = ", ".join(f"{count} for {variable.name!r}" for variable, count in counts.items())
         raise SymlimitsError(f"The data differs in its number of points: {shown}.")
-    return Dataset(arrays, _common_lengths(graph, lengths, sizes), layout, found_columns)
+    kind = Dataset
+    if any(map(is_dask, arrays.values())):
+        from .cluster import ClusterDataset
+
+        kind = ClusterDataset
+    return kind(arrays, _common_lengths(graph, lengths, sizes), layout, found_columns)
 
 
 def _by_variable(graph: Graph, data: Any) -> dict[Variable, Any]:

@@ -13,12 +13,20 @@ def is_frame(data: Any) -> bool:
     return hasattr(data, "columns") and hasattr(data, "to_numpy")
 
 
+def is_dask(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__")
+
+
 def column_names(data: Any) -> list[str] | None:
     return [str(name) for name in data.columns] if is_frame(data) else None
 
 
 def as_table(data: Any, what: str, columns: Sequence[str] | None = None) -> np.ndarray:
     """A numeric array is not copied or read here. A frame must have `columns`, in any order."""
+    if is_dask(data):
+        from .cluster import checked
+
+        return checked(data, what)
     if is_frame(data):
         return _from_frame(data, what, columns)
     if hasattr(data, "to_numpy"):

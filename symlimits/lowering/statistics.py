@@ -125,7 +125,9 @@ def moment(weight: sp.Expr, features: Sequence[sp.Expr], scope: str) -> sp.Expr:
         if Tensor(features[0], *exchanged) == arrays[2] and Tensor(weight, *exchanged) == arrays[0]:
             domain = "spd"
     # A node's identity keeps apart the statistics of two networks that use one name.
-    identity = f"{digest} {hash(tuple(arrays))}"
+    # It must be the same in every process, which `hash` is not.
+    traits = sorted(v.name + v._signature for array in arrays for v in variables(array))
+    identity = hashlib.sha256(f"{digest} {traits}".encode()).hexdigest()[:24]
     statistic = Statistic(name, tuple(index.size for index in indices), domain, identity=identity)
     statistic.scope, statistic.digest = scope, digest
     statistic.weight, statistic.features = arrays[0], tuple(arrays[1:])
