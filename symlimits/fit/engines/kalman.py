@@ -1,22 +1,30 @@
 """The exact posterior of Gaussian chains whose observations are Gaussian sites."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
+from ...graph import Node
 from ...lowering import Values, compiled
 from ..beliefs import GaussianReading, Posterior
 from ..dataset import Chunk
+from ..kernels.gaussian_chain import GaussianPosterior
 from ..kernels.kalman import smooth
 from ..sequences import by_scope
 from .base import Engine, Setting
 from .enumeration import widest
-from .gaussian_chain import ChainPrior
-from .partly_seen import PartlySeen
+from .gaussian_chain import ChainPrior, Dynamics
+from .partly_seen import PartlySeen, Sighting
 from .quadratic import quadratic
 
 _CHUNK_ENTRIES = 2**20
+
+
+class Smoothed(NamedTuple):
+    q: GaussianPosterior
+    dynamics: Dynamics
+    sighting: Sighting | None
 
 
 class Kalman(Engine):
@@ -44,10 +52,10 @@ class Kalman(Engine):
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         return values, detailed or self.per_step
 
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        values, per_step = context
+    def smoothed(self, chunk: Chunk, values: Values, per_step: bool) -> Smoothed:
+        """`per_step` asks for the covariance of each step."""
         assert chunk.lengths is not None
-        stack, steps = self.prior.stack, int(chunk.lengths.sum())
+        stack, steps, sighting = self.prior.stack, int(chunk.lengths.sum()), None
         data, _ = by_scope(self.graph, chunk.values, chunk, ["step"]).get("step", ({}, 0))
         at_zero = {**values, **data, **stack.split(np.zeros((1, 1, stack.size)))}
         precision, shift = self.sites.precision(stack, at_zero), self.sites.slope(stack, at_zero)
@@ -55,22 +63,37 @@ class Kalman(Engine):
             sighting = self.partly.given(at_zero, steps)
             more_precision, more_shift = sighting.site()
             precision, shift = precision + more_precision, shift + more_shift
+        dynamics = self.prior.dynamics(values, chunk)
         q = smooth(
-            *self.prior.dynamics(values, chunk),
+            *dynamics,
             precision[0, 0] if precision.shape[1] == 1 else precision[0],
             np.broadcast_to(shift[0], (steps, stack.size)),
             chunk.lengths,
             per_step=per_step,
         )
+        return Smoothed(q, dynamics, sighting)
+
+    def first_steps(self, chunk: Chunk, values: Values, node: Node) -> tuple[Any, Any]:
+        """How far the data moves each first step of a chain, and its covariance: (N or 1, H, H)."""
+        assert chunk.lengths is not None
+        alike = not self.per_step and np.ptp(chunk.lengths) == 0
+        q, dynamics, _ = self.smoothed(chunk, values, not alike)
+        first, place = np.cumsum(chunk.lengths) - chunk.lengths, self.prior.stack.places[node]
+        covs = q.first_cov_sum[None] / chunk.count if q.covs is None else q.covs[first]
+        return (q.means[first] - dynamics.first_mean)[:, place], covs[:, place, place]
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        values, per_step = context
+        q, _, sighting = self.smoothed(chunk, values, per_step)
         beliefs = self.prior.beliefs(chunk, q, self.reading)
         evidence, unseen = q.log_ratio, 0.0
         for scope, log_density in self.log_densities.items():
             evidence += log_density({**values, **beliefs[scope].values})[0].sum()
-        if self.partly:
+        if self.partly and sighting:
             assert q.covs is not None
             seen_density, means = sighting.at(q.means[None])
             slots = self.partly.slots(means, sighting.joint_cov(q.covs[None]))
             beliefs["step"].values.update(slots)
             evidence += seen_density.sum()
-            unseen = np.broadcast_to(sighting.unseen_entropy, (1, steps)).sum()
+            unseen = np.broadcast_to(sighting.unseen_entropy, seen_density.shape).sum()
         return Posterior(beliefs, evidence, unseen_entropy=unseen)

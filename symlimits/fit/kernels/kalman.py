@@ -6,6 +6,7 @@ import numpy as np
 
 from symlimits.fit.kernels.covariance_smoother import smooth_covariance_form
 from symlimits.fit.kernels.gaussian_chain import GaussianChain, GaussianPosterior
+from symlimits.fit.kernels.narrow_start import smooth_after_first
 from symlimits.fit.kernels.precision_smoother import smooth_invariant, smooth_varying
 from symlimits.fit.kernels.time_blocks import checked_lengths, first_steps
 
@@ -50,7 +51,10 @@ def smooth(
     try:
         # Overflow here only ever fails the guard.
         with np.errstate(all="ignore"):
-            posterior = _smooth_by_precision(chain, per_step)
+            try:
+                posterior = _smooth_by_precision(chain, per_step)
+            except np.linalg.LinAlgError:
+                posterior = smooth_after_first(chain, per_step, _smooth_by_precision)
     except np.linalg.LinAlgError:
         with np.errstate(under="ignore"):
             posterior = smooth_covariance_form(chain)
