@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 
-from .indices import Formula, Index, free_indices
+from .indices import Delta, Formula, Index, free_indices
 from .reductions import Total
 from .symbols import Variable
 
@@ -23,7 +23,7 @@ class Expect(Formula):
 
     @classmethod
     def _of_term(cls, term: sp.Expr, scope: Str) -> sp.Expr:
-        factors = sp.Mul.make_args(term)
+        factors = [part for factor in sp.Mul.make_args(term) for part in _bare_deltas(factor)]
         inside = [factor for factor in factors if is_random(factor)]
         outside = sp.Mul(*(factor for factor in factors if not is_random(factor)))
         if not inside:
@@ -56,6 +56,17 @@ class Expect(Formula):
 
     def _eval_is_nonnegative(self) -> bool | None:
         return self.body.is_nonnegative or None
+
+
+def _bare_deltas(factor: sp.Expr) -> list[sp.Expr]:
+    """A delta in every term of a bracket comes out, where a sum around the ⟨·⟩ can collapse it."""
+    if not factor.is_Add:
+        return [factor]
+    terms = [sp.Mul.make_args(term) for term in factor.args]
+    common = [f for f in terms[0] if isinstance(f, Delta) and all(f in term for term in terms)]
+    if not common:
+        return [factor]
+    return [*common, sp.Add(*(sp.Mul(*(f for f in term if f not in common)) for term in terms))]
 
 
 @lru_cache(maxsize=200_000)
