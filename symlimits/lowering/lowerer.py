@@ -31,7 +31,7 @@ from ..expressions import (
     variables,
 )
 from ..expressions.special import logbeta
-from .backends import Backend
+from .backends import FIT, Backend
 from .block import Block
 from .stable import stabilise
 
@@ -411,6 +411,11 @@ class Lowerer:
         return self._reduce(self.xp("prod") + "({}, -1)", product)
 
     def _lower_Maximum(self, maximum: Maximum) -> Value:
+        if self.backend is FIT and (parts := switched(maximum)):
+            (index,), (bits, heights) = maximum.bound, map(self.lower, parts)
+            axes = _kept([heights], [index])
+            table = self.spread(heights, [index, *axes])
+            return self.emit(f"{self.helper('switched_max')}({bits.code}, {table})", axes, bits)
         return self._reduce(self.xp("amax") + "({}, -1)", maximum)
 
     def _lower_LogSumExp(self, node: LogSumExp) -> Value:
@@ -445,6 +450,15 @@ class Lowerer:
         function = self._read(call.function)
         code = f"{self.helper('call_on_stack')}({function}, {len(call.axes)}, {', '.join(pairs)})"
         return self.emit(code, outer, *values)
+
+
+def switched(maximum: Maximum) -> tuple[sp.Expr, sp.Expr] | None:
+    """The bit and the height in max_h z_h w_h, if the heights are the same for all points."""
+    for bit in sp.Mul.make_args(maximum.body):
+        if isinstance(bit, Entry) and bit.base.domain == "binary" and bit.indices == maximum.bound:
+            height = sp.Mul(*(f for f in sp.Mul.make_args(maximum.body) if f is not bit))
+            return None if any(v.random for v in variables(height)) else (bit, height)
+    return None
 
 
 def _entries(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:

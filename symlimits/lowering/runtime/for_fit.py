@@ -40,6 +40,22 @@ def log_mgf(p: Array, x: Array) -> Array:
     return np.logaddexp(np.log1p(-p), np.log(p) + x)
 
 
+def switched_max(bits: Array, heights: Array) -> Array:
+    """max_h bits[..., h] heights[h], in time that grows with the bits that are on."""
+    on = np.reshape(bits, (-1, len(heights))) != 0
+    rows, columns = np.divmod(np.flatnonzero(on), len(heights))
+    counts = np.bincount(rows, minlength=len(on))
+    order = np.argsort(-counts, kind="stable")
+    starts, counts = (np.cumsum(counts) - counts)[order], counts[order]
+    tops = np.zeros((len(on), *heights.shape[1:]))
+    tops[counts == len(heights)] = -np.inf
+    heights = np.ascontiguousarray(heights)
+    for rank in range(counts.max(initial=0)):
+        busy = tops[: np.count_nonzero(counts > rank)]
+        np.maximum(busy, heights.take(columns[starts[: len(busy)] + rank], 0), out=busy)
+    return tops.take(np.argsort(order), 0).reshape(bits.shape[:-1] + heights.shape[1:])
+
+
 def inverse(matrix: Array) -> Array:
     """Singular normal equations have many solutions, and the shortest will do."""
     try:
