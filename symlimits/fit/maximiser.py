@@ -2,16 +2,19 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from ..derive.kinks import kinks
 from ..expressions import Param
 from ..families.domains import inside
 from ..graph import sized
 from ..lowering import evaluate, statistics_in
+from . import kinked
 from .coordinates import Coordinates, SimplexChart, chart
 from .expansion import Motion
 from .floors import Floors
@@ -99,6 +102,23 @@ class Maximiser:
         fully: bool = False,
     ) -> dict[str, Any]:
         """Better values for parameters with no closed form. Any gain makes an EM step."""
+        found: dict[str, Any] = {}
+        for block in kinks(self.plan.graph, tuple(params)):
+            with suppress(kinked.NoRows):
+                new = kinked.maximise(block, {**values, **found}, posterior, self.charts, fully)
+                found.update({name: self.allowed(name, value) for name, value in new.items()})
+        if smooth := [parameter for parameter in params if parameter.name not in found]:
+            found.update(self._climb(smooth, {**values, **found}, posterior, climber, fully))
+        return found
+
+    def _climb(
+        self,
+        params: Sequence[Param],
+        values: Mapping[str, Any],
+        posterior: HeldPosterior,
+        climber: QuasiNewton,
+        fully: bool,
+    ) -> dict[str, Any]:
         graph = self.plan.graph
         energy = objective(graph, tuple(params), posterior.surrogate(graph.using(*params)))
         coordinates = Coordinates(self.charts, [parameter.name for parameter in params])

@@ -1,6 +1,7 @@
 """A log joint that is quadratic in binary latents, with one coupling for all points."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import sympy as sp
@@ -46,13 +47,13 @@ def _mean(node: Variable) -> RandomSlot:
 
 @dataclass(frozen=True)
 class MomentReading(Reading):
-    """Means and covariances of bits. The means get slots of their own, since z² = z fails for them."""
+    """Means and covariances of bits. The means get their own slots: z² = z fails for them."""
 
     bits: frozenset[Variable]
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         for node in self.bits & variables(expr):
-            expr = replace_entries(expr, node, lambda *at, v=_mean(node): Entry(v, *at))
+            expr = replace_entries(expr, node, partial(Entry, _mean(node)))
         return GaussianReading(frozenset(map(_mean, self.bits))).mean_of(expr)
 
 

@@ -99,7 +99,7 @@ def search(
 
 
 class Flips:
-    """The bits in which each state differs from its point's first. They are few, so sums are quick."""
+    """The few bits in which each state differs from its point's first."""
 
     def __init__(self, kept: np.ndarray, bits: int) -> None:
         self.shape, self.first = kept.shape[:2], unpacked(kept[:, 0], bits).astype(float)
@@ -109,7 +109,7 @@ class Flips:
         self.sign = 1 - 2 * self.first.take(self.place)
 
     def _pairs(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """The state, the place in a (bits, bits) array and the sign, of each two flips of a state."""
+        """For each two flips of a state: the state, their place in the coupling, and their sign."""
         left, apart = np.flatnonzero(self.state[1:] == self.state[:-1]), 1
         while len(left):
             right = left + apart
