@@ -17,6 +17,7 @@ from .enumeration import widest
 from .gaussian_chain import ChainPrior, Dynamics
 from .partly_seen import PartlySeen, Sighting
 from .quadratic import quadratic
+from .two_moments import DataMoments, TwoMoments
 
 _CHUNK_ENTRIES = 2**20
 
@@ -46,6 +47,7 @@ class Kalman(Engine):
         }
         self.reading = GaussianReading(self.prior.unknowns | frozenset(setting.survey.filled))
         self.per_step = bool(self.partly or self.prior.varies or self.sites.varying)
+        self.two_moments = None if self.per_step else TwoMoments.of(setting, self.prior)
         width = self.prior.stack.size + widest(graph, sizes)
         self.chunk_size = max(1, _CHUNK_ENTRIES // width ** (2 if self.per_step else 1))
 
@@ -84,6 +86,8 @@ class Kalman(Engine):
 
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         values, per_step = context
+        if self.two_moments and not per_step:
+            return self._summarised(chunk, values, state)
         q, _, sighting = self.smoothed(chunk, values, per_step)
         beliefs = self.prior.beliefs(chunk, q, self.reading)
         evidence, unseen = q.log_ratio, 0.0
@@ -97,3 +101,12 @@ class Kalman(Engine):
             evidence += seen_density.sum()
             unseen = np.broadcast_to(sighting.unseen_entropy, seen_density.shape).sum()
         return Posterior(beliefs, evidence, unseen_entropy=unseen)
+
+    def _summarised(self, chunk: Chunk, values: Values, known: DataMoments | None) -> Posterior:
+        fast, size = self.two_moments, self.prior.stack.size
+        assert fast is not None and chunk.lengths is not None
+        data, precision = fast.data(chunk), fast.precision(values)
+        sites = precision[:size, :size], fast.shift(data, precision, values)
+        q = smooth(*self.prior.dynamics(values, chunk), *sites, chunk.lengths)
+        beliefs, log_density, known = fast.summary(chunk, data, known, precision, q, values)
+        return Posterior(beliefs, q.log_ratio + log_density, known)
