@@ -73,7 +73,8 @@ class HiddenMarkov(Engine):
         )
         given = {*graph.observed, *graph.inputs.values()}
         self.moves_vary = any(given & factor.variables for factor in factors["next"])
-        self.chunk_size = max(1, _CHUNK_ENTRIES // self.count ** (3 if self.moves_vary else 1))
+        per_step = max(self.count ** (3 if self.moves_vary else 1), survey.dataset.width)
+        self.chunk_size = max(1, _CHUNK_ENTRIES // per_step)
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         values = {**values, **self.states}
