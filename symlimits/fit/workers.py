@@ -1,8 +1,8 @@
 """Folds on the workers of a `distributed.Client`, which keep the blocks and their states.
 
 A state follows from the one before it, so the graph behind it would grow with every fold. Now
-and then that graph is cut, and spare copies go to two workers. If a worker is lost, the folds
-since then run again from a spare.
+and then that graph is cut, and spare copies go to two workers, or one stays here while there
+is only one worker. If a worker is lost, the folds since then run again from a spare.
 """
 
 import hashlib
@@ -11,7 +11,7 @@ import pickle
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import cloudpickle
@@ -97,19 +97,17 @@ class Workers:
     def _cut(self, states: States) -> States:
         """One block's states at a time pass through here. A failure leaves it for the next fold."""
         client, current, spares = self._client, [], []
-        with suppress(CancelledError, OSError, KeyError):
+        with suppress(CancelledError, OSError, LookupError):
             workers, holders = sorted(client.nthreads()), client.who_has(states.current)
             for number, future in enumerate(states.current):
                 packed = pickle.dumps((None, future.result()[1]), protocol=5)
                 home = next(iter(holders.get(future.key, ())), workers[0])
-                others = [worker for worker in workers if worker != home] or [home]
+                others = [worker for worker in workers if worker != home]
+                place = partial(client.scatter, packed, hash=False, timeout=5)
+                current.append(place(workers=[home]))
                 # Spares feed no task, so that Dask has no reason to move them together.
-                own, *copies = (
-                    client.scatter(packed, workers=[worker], hash=False, timeout=5)
-                    for worker in (home, home, others[number % len(others)])
-                )
-                current.append(own)
-                spares.append(copies)
+                apart = place(workers=[others[number % len(others)]]) if others else packed
+                spares.append([place(workers=[home]), apart])
             return States(current, spares, ())
         return states
 
@@ -130,8 +128,8 @@ class Workers:
         return Parcel(buffer.getvalue(), parts)
 
 
-def _is_held(future: Any) -> bool:
-    return future.status == "finished"
+def _is_held(spare: Any) -> bool:
+    return isinstance(spare, bytes) or spare.status == "finished"
 
 
 _part = lru_cache(maxsize=16)(pickle.loads)

@@ -50,6 +50,7 @@ def test_fixed_entries_stay():
     assert fit.log_likelihood == pytest.approx(em.log_likelihood, abs=1e-10)
 
 
+@pytest.mark.filterwarnings("ignore:State . of node")
 def test_the_floor_holds_and_is_named():
     data = np.c_[CLUSTERS[:, 0], np.ones(300)]
     with pytest.warns(sl.ConvergenceWarning, match="floor"):

@@ -1,0 +1,48 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_limits
+
+import symlimits as sl
+
+STEPS = {"rng": 0, "max_iter": 2, "tol": 0}
+CASES = {
+    "mixture": (sl.models.gmm(), {"K": 2}, ()),
+    "factors": (sl.models.factor_analysis(), {"H": 2}, ()),
+    "chain": (sl.models.hmm(), {"K": 2}, (500,)),
+}
+
+
+def draws(count, steps=()):
+    rng = np.random.default_rng(0)
+    data = rng.standard_normal((count, 8), np.float32) + (rng.random((count, 1)) < 0.5)
+    return data.reshape(-1, *steps, 8)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_a_memmap_is_read_in_chunks_and_memory_stays_flat(case, tmp_path):
+    (net, dims, steps), peaks = CASES[case], []
+    net.fit(draws(1000, steps), dims=dims, **STEPS)
+    for count in (270_000, 800_000):
+        np.save(tmp_path / f"{count}.npy", draws(count, steps))
+        data = np.load(tmp_path / f"{count}.npy", mmap_mode="r")
+        with threadpool_limits(1):
+            tracemalloc.start()
+            try:
+                net.fit(data, dims=dims, **STEPS).score(data)
+                peaks.append(tracemalloc.get_traced_memory()[1])
+            finally:
+                tracemalloc.stop()
+    assert peaks[1] < 1.2 * peaks[0]
+    assert peaks[1] < 8 * data.size  # what a copy in float64 would take
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_the_number_of_threads_changes_no_bit(case):
+    (net, dims, steps), fits = CASES[case], []
+    for threads in (1, 3):
+        with threadpool_limits(threads):
+            fits.append(net.fit(draws(150_000, steps), dims=dims, **STEPS))
+    np.testing.assert_equal(fits[0].params, fits[1].params)
+    np.testing.assert_equal(fits[0].history, fits[1].history)
