@@ -7,28 +7,37 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..expressions import Inverse, Tensor, Variable, free_indices, replace_parts, variables
+from ..expressions import (
+    Input,
+    Inverse,
+    Tensor,
+    Variable,
+    canonical_order,
+    free_indices,
+    replace_parts,
+    variables,
+)
 from ..families.domains import inside, random_point
 from ..graph import Factor, sized
 from ..graph.probes import INPUT_DOMAINS, random_values, small_sizes
 from ..lowering import COUNT, WEIGHTS, evaluate
 
-_STEP = 1e-5
+_STEP, _MOST_STATES = 1e-5, 4096
 
 
 def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]) -> bool:
     """Whether Q, taken from the densities as declared, peaks at the update for a random q."""
     rng, passed = np.random.default_rng(0), 0
+    inverted = [inverse.bound[0].size for inverse in update.atoms(Inverse)]
+    inverted += parameter.shape[-1:] if parameter.domain == "spd" else ()
 
     def energy(values: dict[str, Any], value: np.ndarray) -> float:
         moved = {**values, parameter.key: value}
-        terms = (
-            evaluate(f.count, moved) * np.mean(evaluate(f.log_density, moved)) for f in factors
-        )
-        return float(sum(terms))
+        log_joint = sum(evaluate(f.count, moved) * evaluate(f.log_density, moved) for f in factors)
+        return float(np.sum(values[WEIGHTS.key] * log_joint))
 
     with np.errstate(all="ignore"):
-        for values in _random_posteriors(rng, factors):
+        for values in _random_posteriors(rng, factors, inverted):
             before = energy(values, values[parameter.key])
             if not abs(before) < 1e12:
                 continue
@@ -46,22 +55,35 @@ def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]
     return False
 
 
-def _random_posteriors(rng: np.random.Generator, factors: Sequence[Factor]) -> Iterator[Any]:
-    """Random parameters, and equally weighted random values of the nodes."""
+def _random_posteriors(
+    rng: np.random.Generator, factors: Sequence[Factor], inverted: Sequence[sp.Expr]
+) -> Iterator[Any]:
+    """Random parameters, and weighted values of the nodes: enough in each state for full rank."""
     arrays = [array for factor in factors for array in (factor.log_density, factor.count)]
     used, sizes = set().union(*map(variables, arrays)), small_sizes(*arrays)
     # More columns than latents, or weights that are inverted through would be singular.
     columns = {size for factor in factors for size in factor.node.shape if not size.is_Integer}
     sizes.update({size.key: sizes[size.key] + 3 for size in columns})
-    states = math.prod(sized([v.states for v in used if v.states is not None], sizes))
-    longest = max((size for v in used for size in sized(v.axes, sizes)), default=1)
-    count = 200 + min(states, 400) * (longest + 12) * 2
+    choosers = sorted((v for v in used if v.states is not None), key=canonical_order)
+    counts = sized([chooser.states for chooser in choosers], sizes)
+    rows = min(math.prod(counts), _MOST_STATES)
+    points = 2 * max(sized(inverted, sizes), default=0) + 40 + 160 // rows
     for inputs in INPUT_DOMAINS:
-        for _ in range(2):
-            values = random_values(rng, used, sizes, (count,), input_domain=inputs)
+        for shift in (0.5, -0.5):  # a root must be in the domain for data of either sign
+            others = used.difference(choosers)
+            values = random_values(rng, others, sizes, (rows, points), input_domain=inputs)
+            for node in others:
+                if node.random and node.domain == "real" and not isinstance(node, Input):
+                    values[node.key] += shift
+            row = np.arange(rows)
+            for chooser, count in zip(choosers, counts, strict=True):
+                row, states = np.divmod(row, count)
+                states = states if rows < _MOST_STATES else rng.integers(count, size=rows)
+                values[chooser.key] = np.eye(count)[states, None]
             for factor in factors:
                 _clip_to_ends(factor, values)
-            yield {**values, WEIGHTS.key: np.ones(count), COUNT.key: count}
+            weights = rng.uniform(1, 3, (rows, 1)) * rng.uniform(1, 2, (rows, points))
+            yield {**values, WEIGHTS.key: weights / weights.sum(), COUNT.key: 1}
 
 
 def _clip_to_ends(factor: Factor, values: dict[str, Any]) -> None:

@@ -16,6 +16,7 @@ from ..expressions import Variable, derivative, split_logs
 from ..expressions.budget import within_budget
 from ..expressions.special import sigmoid
 from ..families import Family
+from ..families.templates import SWITCHES
 
 Combination = dict[str, sp.Expr]  # the coefficient of each argument's score
 
@@ -53,7 +54,7 @@ def _solved(family: Family, what: str) -> Combination | None:
     log_p = sp.S(family.log_density(x, *arguments.values()))
     if what == "gap":
         target = log_p + family.entropy(*arguments.values())
-    elif family.ends is not None or log_p.has(sp.sign, sp.Heaviside, sp.Piecewise):
+    elif family.ends is not None or log_p.has(*SWITCHES):
         return None  # integration by parts would leave a boundary term
     else:
         target = x * derivative(log_p, x) + 1 if what == "scale" else derivative(log_p, x)

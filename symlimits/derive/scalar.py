@@ -88,6 +88,8 @@ def _unknowns(equation: Equation, t: Any, domain: str) -> Iterator[tuple[sp.Expr
     }
     atoms = set().union(*(function.atoms(*inverses) for function in equation))
     for atom in sorted(atoms, key=lambda atom: (atom.args[0] != t, sp.default_sort_key(atom))):
+        if isinstance(atom, sp.exp) and atom.args[0].could_extract_minus_sign():
+            atom = 1 / atom
         offset, slope = atom.args[0].subs(t, 0), atom.args[0].diff(t)
         if slope.is_Number and slope != 0:
             ends, inverse = inverses[type(atom)]
@@ -115,6 +117,8 @@ def _root(equation: Equation, ends: tuple[int, ...]) -> sp.Expr | None:
         return None
     above, below = sp.fraction(sp.cancel(slope))
     if sp.degree(above, _U) != 1 or any(sp.expand(below.subs(_U, end)) != 0 for end in ends):
+        return None
+    if ends == (0,) and sp.degree(below, _U) > 2:  # Q levels off as u grows
         return None
     linear, constant = (part.xreplace(back) for part in sp.Poly(above, _U).all_coeffs())
     return ratio(-constant, linear)

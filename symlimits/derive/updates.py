@@ -94,7 +94,7 @@ class Update(Displayed):
 def update(graph: Graph, parameter: Param) -> Update:
     factors = graph.using(parameter)
     if moved := [factor.node.name for factor in factors if parameter in factor.bounding]:
-        reason = f"{parameter.name} moves an end of the support of {moved[0]}, so no gradient of Q"
+        reason = f"{parameter.name} moves an edge of the density of {moved[0]}, so no gradient of Q"
         return Update(parameter, None, None, reason + " finds its maximiser.")
     at = fresh_indices(parameter.axes)
     try:

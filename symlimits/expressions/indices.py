@@ -9,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 import sympy as sp
 from sympy.core.symbol import Str
+from sympy.printing.pretty.stringpict import prettyForm
 
+from ..errors import SymlimitsError
 from .symbols import DISCRETE_DOMAINS, PRINTERS, Constant, Variable, exact
 
 # Expressions travel to other processes, whose own fresh indices must not meet these.
@@ -38,6 +40,16 @@ class Formula(sp.Expr):
 
     def _sympystr(self, printer: Any) -> str:
         return PRINTERS["text"](self, printer)
+
+    def _pretty(self, printer: Any) -> Any:
+        return prettyForm(f"({self})")
+
+    def _pythoncode(self, printer: Any) -> str:
+        raise SymlimitsError(
+            f"sympy.lambdify cannot write {self}. Use sl.to_numpy or sl.to_mpmath."
+        )
+
+    _numpycode = _mpmathcode = _lambdacode = _pythoncode
 
 
 class Index(Formula):
@@ -102,6 +114,8 @@ class Entry(Formula):
         if not indices:
             return base
         at = tuple(map(sp.S, indices))
+        if isinstance(base, sp.Mul) and base.has(sp.Dummy):  # a simultaneous `subs` is under way
+            return Formula.__new__(cls, base, *at)
         if not hasattr(base, "axes"):  # `subs` put a value in the array's place
             from .arrays import entry_of_value
 
@@ -121,18 +135,20 @@ class Entry(Formula):
         return self.args[1:]
 
     def _eval_is_positive(self) -> bool | None:
-        diagonal = self.base.domain == "spd" and self.args[-1] == self.args[-2]
-        return diagonal or self.base.domain in ("positive", "unit", "simplex") or None
+        domain = getattr(self.base, "domain", None)
+        diagonal = domain == "spd" and self.args[-1] == self.args[-2]
+        return diagonal or domain in ("positive", "unit", "simplex") or None
 
     def _eval_is_nonnegative(self) -> bool | None:
-        return self.base.domain in ("nonnegative", *DISCRETE_DOMAINS) or None
+        return getattr(self.base, "domain", None) in ("nonnegative", *DISCRETE_DOMAINS) or None
 
     def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
-        indicator = self.base.domain in ("binary", "categorical")
+        indicator = getattr(self.base, "domain", None) in ("binary", "categorical")
         return self if indicator and exponent.is_positive else None
 
     def summed_over(self, index: Index) -> sp.Expr | None:
-        normalised = self.base.domain in ("simplex", "categorical") and self.args[-1] == index
+        domain = getattr(self.base, "domain", None)
+        normalised = domain in ("simplex", "categorical") and self.args[-1] == index
         elsewhere = any(index in free_indices(arg) for arg in self.args[:-1])
         return sp.S.One if normalised and not elsewhere else None
 
@@ -222,10 +238,12 @@ class Binder(Formula):
         return super().doit(**hints) if written is None else written.doit(**hints)
 
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
-        if self.free_symbols or free_indices(self):
+        if free_indices(self):
             return None
-        written = self.doit()
-        return None if isinstance(written, Binder) else written._evalf(prec)
+        written = (
+            self.doit()
+        )  # `subs` may have replaced every entry of an array that is still named
+        return None if written.free_symbols or isinstance(written, Binder) else written._evalf(prec)
 
 
 @lru_cache(maxsize=200_000)

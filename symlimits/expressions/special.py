@@ -37,6 +37,11 @@ class Special(sp.Function):
     def number(*args: Any) -> Any:
         raise NotImplementedError
 
+    def _pythoncode(self, printer: Any) -> str:
+        return f"({printer._print(self.plain())})"
+
+    _numpycode = _mpmathcode = _lambdacode = _pythoncode
+
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         text = PRINTERS["latex"](self, printer)
         return text if exp is None else rf"\left({text}\right)^{{{exp}}}"

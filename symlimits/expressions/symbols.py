@@ -91,6 +91,10 @@ class Variable(ArrayOperators, sp.Symbol):
         return PRINTERS["latex"](self, printer)
 
 
+# sympy's code printers dispatch by class name, and have a node of their own called Variable.
+Variable.__name__ = "NamedArray"
+
+
 def _restore(cls: type[Variable], name: str, domain: str, signature: str) -> Variable:
     self = sp.Symbol.__xnew__(cls, name, **cls._assume(domain))
     self._signature = signature

@@ -42,6 +42,9 @@ class where(sp.Function):
         return text if exp is None else f"{text}^{{{exp}}}"
 
 
+SWITCHES = (where, sp.sign, sp.Heaviside)  # they may jump where their first argument is 0
+
+
 def for_networks(expr: sp.Expr) -> sp.Expr:
     expr = expr.replace(lambda part: isinstance(part, sp.Piecewise), _from_piecewise)
     return expr.replace(

@@ -1,6 +1,7 @@
 """The factors of the joint density, in index form."""
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -25,6 +26,7 @@ from ..expressions import (
     variables,
 )
 from ..families import Family
+from ..families.templates import SWITCHES
 from .nodes import Node
 
 _MOST_SWITCHES = 4
@@ -113,9 +115,31 @@ class Factor:
 
     @cached_property
     def bounding(self) -> frozenset[Variable]:
-        """The variables that move the ends of the support."""
-        if self.family.ends is None:
-            return frozenset()
-        return frozenset().union(
-            *map(variables, map(sp.S, self.family.ends(*self.whole.arguments)))
-        )
+        """The variables that move an end of the support, or a jump of the density."""
+        _, _, x, arguments = self.whole
+        edges = [] if self.family.ends is None else list(map(sp.S, self.family.ends(*arguments)))
+        edges += _jumps(sp.S(self.family.log_density(x, *arguments)), x)
+        return frozenset().union(*map(variables, edges)) - {self.node}
+
+
+def _jumps(log_p: sp.Expr, x: sp.Expr) -> Iterator[sp.Expr]:
+    """The tests in a density at whose zero it could not be shown to be continuous."""
+    for test in {switch.args[0] for switch in log_p.atoms(*SWITCHES)}:
+        point, step = sp.Dummy(real=True), sp.Dummy(positive=True)
+        linear = sp.expand(test.xreplace({x: point}))
+        if (slope := linear.diff(point)) != 0 and not slope.has(point):
+            root = sp.expand(-linear.subs(point, 0) / slope)
+            sides = (
+                log_p.xreplace(
+                    {
+                        s: s.func(side, *s.args[1:])
+                        for s in log_p.atoms(*SWITCHES)
+                        if s.args[0] == test
+                    }
+                )
+                for side in (step, -step)
+            )
+            above, below = (side.xreplace({x: root}) for side in sides)
+            if sp.expand(above - below) == 0:
+                continue
+        yield test

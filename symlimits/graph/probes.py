@@ -1,16 +1,19 @@
 """Small random values for the variables of an expression, to test claims about it."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from ..errors import SymlimitsError
 from ..expressions import Dim, Entry, FunctionSymbol, Input, Variable, canonical_order, variables
 from ..families.domains import into_domain, random_point
 
 # An input declares no domain. Its values are tried from these until an expression is defined.
 INPUT_DOMAINS = ("real", "positive", "unit", "count")
+_MOST_ENTRIES = 50_000_000
 
 
 def small_sizes(*arrays: sp.Expr) -> dict[str, Any]:
@@ -44,6 +47,11 @@ def random_values(
         if isinstance(variable, Dim):
             continue
         shape = sized(variable.axes, sizes)
+        if math.prod(batch * variable.random + shape) > _MOST_ENTRIES:
+            raise SymlimitsError(
+                f"{variable.name!r} has the shape {shape}, which is too large to test a "
+                "derivation on. Declare its sizes with sl.dims."
+            )
         if isinstance(variable, FunctionSymbol):
             values[variable.key] = _random_function(rng, variable.domain, shape)
         else:

@@ -28,7 +28,7 @@ def assert_updates_are_stationary(net):
         {n: random_point(rng, p.domain, sized(p.shape, dims), 0.7) for n, p in net.params.items()}
         for _ in range(2)
     )
-    samples = net.sample(500, truth, dims=dims, rng=rng)
+    samples = net.sample(3000, truth, dims=dims, rng=rng)
 
     def energy(values):
         statistics = statistics_of(net, samples, values, dims)
@@ -40,10 +40,10 @@ def assert_updates_are_stationary(net):
             assert inside(np.asarray(new), net.params[name].domain).all()
             direction = random_point(rng, net.params[name].domain, np.shape(new)) - new
             low, top, high = (
-                energy({**params, name: new + h * direction}) for h in (-1e-6, 0, 1e-6)
+                energy({**params, name: new + h * direction}) for h in (-1e-5, 0, 1e-5)
             )
             assert (
-                abs(high - low) / 2e-6 < 1e-5 * abs(top)
+                abs(high - low) / 2e-5 < 1e-5 * abs(top)
                 and top >= energy(params)
                 and top >= high - 1e-12
             )
@@ -106,6 +106,7 @@ def test_closed_forms_are_solved_for_made_up_networks(net):
     "net",
     [
         network(sl.Normal(positive, var=1)),  # the mean of the data may be negative
+        network(sl.Normal(1 / positive, var=1)),
         network(sl.Normal(sl.exp(real), var=1)),
         network(sl.Normal(0, var=1 + positive)),
         network(sl.Normal(sl.sum(vector), var=1)),  # the maximiser is not unique
@@ -118,6 +119,19 @@ def test_closed_forms_are_solved_for_made_up_networks(net):
 def test_no_closed_form_is_claimed_where_it_could_be_wrong(net):
     update = net.m_step()["t"]
     assert not update.closed_form and update.expr is None and repr(update.steps)
+
+
+def test_a_jump_in_a_density_has_no_gradient_but_a_kink_has():
+    def tilted(left, right):
+        def log_density(x, loc):
+            return sp.Piecewise(
+                (x - loc + sp.log(left), x < loc), (2 * (loc - x) + sp.log(right), True)
+            )
+
+        return network(sl.family("Tilted", log_density)(real)).m_step()["t"].gradient
+
+    assert tilted(sp.Rational(1, 2), 1) is None
+    assert tilted(sp.Rational(2, 3), sp.Rational(2, 3)) is not None
 
 
 def test_the_numeric_check_refuses_the_misprint_of_equation_29():

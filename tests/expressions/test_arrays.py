@@ -107,6 +107,19 @@ def test_subs_reaches_sizes_entries_and_whole_arrays():
     assert (D * s).subs("s", 2).subs(sp.Symbol("D"), 3) == 6
 
 
+def test_subs_of_every_entry_and_of_two_arrays_at_once():
+    assert float(sl.sum(sl.log(v)).subs({D: 2, v[0]: 1, v[1]: 2})) == pytest.approx(np.log(2))
+    u = sl.param("u", D, "positive")
+    assert sl.sum(u * sl.log(v)).subs({u: v, v: u}, simultaneous=True) == sl.sum(v * sl.log(u))
+
+
+def test_sympys_own_tools_work_or_say_what_to_use():
+    assert sp.lambdify([D, s], D * sl.softplus(s))(2, 0.0) == pytest.approx(2 * np.log(2))
+    assert "x" in sp.pretty(sl.prod(x))
+    with pytest.raises(sl.SymlimitsError, match="sl.to_numpy"):
+        sp.lambdify([x], sl.prod(x))
+
+
 def test_a_derivative_by_a_size_is_not_silently_zero():
     assert sl.sum(sl.log(v)).diff(D).has(sp.Derivative)
 
