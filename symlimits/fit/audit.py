@@ -100,12 +100,15 @@ def audit(
             "posterior is the name of an E-step, or your own q as a dict by latent, such as "
             f'{{"z": sl.Normal(means, var=variances)}}, not {type(posterior).__name__}.'
         )
+    errors: dict[str, Any] | None = None
+    slack: dict[str, Any] = {}
+    notes: list[str] = []
     with computing():
         setting, values = setup.at_params(graph, data, params, held, dims, functions)
         if isinstance(posterior, str):
             problem = Problem(setting, posterior)
             estimate = problem.settled(values, min(problem.engine.tol, tol / 100))
-            found, errors, slack, notes = _findings(estimate), None, {}, []
+            found = _findings(estimate)
         else:
             setting, factors = read_factors(setting, posterior, values)
             engine = GivenPosterior(setting, factors)

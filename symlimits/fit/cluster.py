@@ -42,8 +42,9 @@ class Job:
     size: int
 
     def __call__(self, block: Any, states: Any) -> tuple[Any, Any]:
-        lengths, *arrays = block
-        own = Dataset(dict(zip(self.variables, arrays, strict=True)), lengths, encode=self.encode)
+        start, lengths, *columns = block
+        arrays = dict(zip(self.variables, columns, strict=True))
+        own = Dataset(arrays, lengths, encode=self.encode, start=start)
         with np.errstate(all="ignore"):
             return own.fold(self.task, self.merge, self.size, states)
 
@@ -86,7 +87,7 @@ class ClusterDataset(Dataset):
 
     @cached_property
     def _blocks(self) -> list[Any]:
-        """Delayed tuples of the lengths and the arrays. No sequence is cut."""
+        """Delayed tuples of the first point's number, the lengths and the arrays. No sequence is cut."""
         ends = None if self.lengths is None else np.concatenate([[0], np.cumsum(self.lengths)])
         cuts = self._cuts(ends)
         columns = []
@@ -96,7 +97,7 @@ class ClusterDataset(Dataset):
             local = not isinstance(array, da.Array)
             array = da.from_array(array, chunks, name=False) if local else array.rechunk(chunks)
             columns.append(array.to_delayed().ravel())
-        return list(map(dask.delayed(_packed), self._lengths(cuts), *columns))
+        return list(map(dask.delayed(_packed), cuts.tolist(), self._lengths(cuts), *columns))
 
     def _cuts(self, ends: np.ndarray | None) -> np.ndarray:
         """The first point of each block of the largest Dask array, and the count."""

@@ -26,6 +26,7 @@ class Chunk:
     values: dict[str, np.ndarray]
     count: int
     lengths: np.ndarray | None = None
+    start: int = 0  # the number of its first point in all the data, however that is split
 
 
 Task = Callable[[Chunk, Any], tuple[Result, Any]]  # (chunk, its state) -> (result, new state)
@@ -43,6 +44,7 @@ class Dataset:
     layout: str = "array"  # sequences came as one "array", a "list", or a "single" one
     columns: dict[str, list[str]] = field(default_factory=dict)
     encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] = dict
+    start: int = 0  # of one block of a larger dataset
 
     is_local = True  # whether chunks are worked on in this process
 
@@ -90,7 +92,8 @@ class Dataset:
 
     def _chunk(self, start: int, stop: int, first_step: int, last_step: int) -> Chunk:
         lengths = None if self.lengths is None else self.lengths[start:stop]
-        return self._take(slice(start, stop), slice(first_step, last_step), stop - start, lengths)
+        chunk = self._take(slice(start, stop), slice(first_step, last_step), stop - start, lengths)
+        return replace(chunk, start=self.start + start)
 
     def _take(self, points: Any, steps: Any, count: int, lengths: np.ndarray | None) -> Chunk:
         values = {

@@ -15,13 +15,17 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import cloudpickle
+from numpy.linalg import LinAlgError
 
+from ..errors import SymlimitsError
 from ..graph import Graph
 from .engines import Engine
 from .moments import Moments
 from .problem import Breakdown
 
 LONGEST_HISTORY = 24
+# The fit reports these, or recovers from them, so a worker should not log them as failures.
+_EXPECTED = (SymlimitsError, LinAlgError)
 _ATTEMPTS, _GATHERED_AT_ONCE = 6, 32
 
 
@@ -74,6 +78,8 @@ class Workers:
         while summaries:
             batch, summaries = summaries[:_GATHERED_AT_ONCE], summaries[_GATHERED_AT_ONCE:]
             for result, has_state in self._client.gather(batch):
+                if isinstance(result, _EXPECTED):
+                    raise result
                 total = result if total is None else merge(total, result)
                 stateful |= has_state
         return total, stateful
@@ -141,7 +147,10 @@ def _run(parcel: Parcel, block: Any, before: Any) -> tuple[Any, Any]:
             return _part(parcel.parts[digest])
 
     before = pickle.loads(before) if isinstance(before, bytes) else before
-    return Unpickler(io.BytesIO(parcel.job)).load()(block, before and before[1])
+    try:
+        return Unpickler(io.BytesIO(parcel.job)).load()(block, before and before[1])
+    except _EXPECTED as error:
+        return error, None
 
 
 def _summary(outcome: tuple[Any, Any]) -> tuple[Any, bool]:

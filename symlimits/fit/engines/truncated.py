@@ -7,7 +7,7 @@ F never falls.
 import math
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -19,7 +19,7 @@ from ...lowering.lowerer import switched
 from ..beliefs import Belief, Marginal, Posterior
 from ..dataset import Chunk
 from ..kernels.kept_states import Flips, first_states, flip_gains, search, unpacked
-from .base import Engine, Setting, Unsuited, require_all_seen, require_independent_points
+from .base import Engine, Guide, Setting, Unsuited, require_all_seen, require_independent_points
 from .coupled_bits import CoupledBits, require_bits
 from .enumeration import widest
 from .quadratic import Stack
@@ -27,9 +27,17 @@ from .states import normalise
 
 KEPT_STATES = 32
 _CHUNK_ENTRIES, _BLOCK_ENTRIES = 2**20, 2**17  # of one array over states, points and columns
-_RESTART_EVERY = 16  # E-steps, for each point: states chosen under old parameters can be a trap
+# A point is searched when its best state changes, and else once in so many E-steps. Now and then
+# it starts afresh, since states that were chosen under old parameters can be a trap.
+_SEARCH_EVERY, _RESTART_EVERY = 4, 32
 
 State = tuple[np.ndarray, int]  # the states kept, and the number of E-steps so far
+
+
+class _Context(NamedTuple):
+    values: Values
+    coupling: np.ndarray | None
+    thorough: bool = False  # whether to search at every point
 
 
 class Truncated(Engine):
@@ -50,13 +58,17 @@ class Truncated(Engine):
         with suppress(Unsuited):
             self.form = CoupledBits(setting)
         self.width = max(self.bits.size, widest(graph, sizes), _widest_reduction(log_joint, sizes))
-        self.chunk_size = max(1, _CHUNK_ENTRIES // (self.count * self.width))
+        room = _CHUNK_ENTRIES * (1 if self.form is None else 4)  # coupled bits stay packed
+        self.chunk_size = max(1, room // (self.count * self.width))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return values, None if self.form is None else self.form.coupling(values)
+        return _Context(values, None if self.form is None else self.form.coupling(values))
+
+    def guided(self, context: Any, guide: Guide) -> Any:
+        return context._replace(thorough=guide.accuracy <= self.tol)
 
     def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
-        (values, coupling), size = context, self.bits.size
+        (values, coupling, thorough), size = context, self.bits.size
         kept, turn = state or (first_states(chunk.count, self.count, size), 0)
         before, fields = self._scores(chunk, context, kept)
         if coupling is None:
@@ -67,8 +79,11 @@ class Truncated(Engine):
             neighbours = partial(_coupled_neighbours, base, fields, coupling)
         scores = before
         if self.count < 2**size:
-            afresh = (np.arange(chunk.count) + turn) % (_RESTART_EVERY if turn else 1) == 0
-            kept, scores = search(kept, before, size, neighbours, afresh)
+            due = (np.arange(chunk.count) + chunk.start + turn) % (_RESTART_EVERY if turn else 1)
+            points = np.flatnonzero((due % _SEARCH_EVERY == 0) | (before.argmax(1) > 0) | thorough)
+            afresh = due[points] == 0
+            for otherwise in (turn // _RESTART_EVERY % 2 == 0,) if turn else (False, True):
+                kept, scores = search(kept, scores, size, neighbours, points, afresh, otherwise)
         beliefs, evidence = self._beliefs(chunk, context, kept, scores)
         # The share of q that has just come in. Scores reached by two routes differ by rounding.
         gain = evidence - normalise(before.T)[1] - 1e-12 * np.abs(evidence)
@@ -86,7 +101,7 @@ class Truncated(Engine):
 
     def _scores(self, chunk: Chunk, context: Any, kept: np.ndarray) -> tuple[np.ndarray, Any]:
         """The log joint (points, states), and the fields of coupled bits."""
-        (values, coupling), points = context, np.arange(chunk.count)
+        (values, coupling, _), points = context, np.arange(chunk.count)
         if coupling is None or self.form is None:
             states = unpacked(kept.swapaxes(0, 1), self.bits.size)
             return self._log_joint(chunk, values, points, states).T, None
@@ -117,7 +132,7 @@ class Truncated(Engine):
         self, chunk: Chunk, context: Any, kept: np.ndarray, scores: np.ndarray
     ) -> tuple[dict[str, Belief], np.ndarray]:
         weights, evidence = normalise(scores.T)
-        if context[1] is not None and self.form is not None:
+        if context.coupling is not None and self.form is not None:
             moments = Flips(kept, self.bits.size).moments(np.ascontiguousarray(weights.T))
             return {"point": self.form.belief(chunk, *moments)}, evidence
         arrays = {key: array[None] for key, array in chunk.values.items()}

@@ -17,7 +17,7 @@ from ..dataset import Chunk
 from ..engines import Engine, Setting
 from ..engines.enumeration import widest
 from ..sequences import by_scope
-from .factors import ROW, QFactor
+from .factors import QFactor
 from .reading import ProductReading, covariance_slot, mean_slot
 
 _BATCHES = 16  # independent parts of the draws, whose spread gives the standard errors
@@ -74,7 +74,7 @@ class GivenPosterior(Engine):
             node, family, slots = factor
             arguments = [chunk.values[slot.key] for slot in slots]
             if node in self._drawn:
-                seed = position, int(chunk.values[ROW.key][0])
+                seed = position, chunk.start
                 draws[node.key] = one_hot(node, self._draw(factor, arguments, seed), self.sizes)
             if node in self.reading.gaussian | self.reading.finite:
                 means[node.key], covariances[node.key] = _moments(factor, arguments)

@@ -16,7 +16,6 @@ from ..dataset import Dataset
 from ..engines import Setting
 from ..survey import check_support
 
-ROW = RandomSlot("row")  # the number of each data point, which seeds its chunk
 _POSITIVE = ("positive", "nonnegative", "unit")
 _SUPPORTS_WITHIN = {
     "real": ("real", *_POSITIVE),
@@ -65,7 +64,7 @@ def read_factors(
         name = setting.survey.filled[0].name
         raise SymlimitsError(f"Your posterior does not cover the missing entries of {name!r}.")
     factors, dataset = [], setting.survey.dataset
-    arrays = {**dataset.arrays, ROW: np.arange(dataset.count)}
+    arrays = dict(dataset.arrays)
     for node, q in _by_node(setting.graph, posterior).items():
         what = f"The posterior of {node.name!r}"
         if any(node in factor.bounding for factor in setting.graph.using(node)):

@@ -39,7 +39,8 @@ def describe(graph: Graph) -> dict[str, Any]:
 def declare(data: dict[str, Any]) -> list[Node]:
     if max(len(data["nodes"]), len(data["families"]) / 2) > MAX_NODES:
         raise SymlimitsError(f"the network is past the limit of {MAX_NODES} nodes.")
-    families = {**BUILT_IN, **dict(enumerate(map(UserFamily.from_data, data["families"])))}
+    families: dict[Any, Family] = dict(enumerate(map(UserFamily.from_data, data["families"])))
+    families.update(BUILT_IN)
     nodes: dict[str, Node] = {}
 
     def distribution(stored: list[Any], previous: Any = None) -> Distribution:
