@@ -112,7 +112,7 @@ def _many_short_lds() -> Row:
 def _hmm() -> Iterator[Row]:
     from hmmlearn.hmm import GaussianHMM
 
-    rng, K, D, iterations = np.random.default_rng(0), 8, 4, 10
+    rng, K, D, iterations = np.random.default_rng(0), 8, 4, 20
     p = {
         "lam": np.full(K, 1 / K),
         "A": 0.9 * np.eye(K) + 0.1 * rng.dirichlet(np.ones(K), K),
@@ -131,7 +131,7 @@ def _hmm() -> Iterator[Row]:
         return model.fit(data[0]).monitor_.history[0]
 
     times, (mine, likelihood, _) = race(
-        _fit(HMM, data, p, iterations), hmmlearn, _fit(HMM, longer, p, iterations), repeats=3
+        _fit(HMM, data, p, iterations), hmmlearn, _fit(HMM, longer, p, iterations), repeats=2
     )
     ours, theirs, tenfold = (time / iterations for time in times)
     check = agreement(mine, likelihood)

@@ -1,5 +1,6 @@
 """The exact posterior of discrete chains, by forward-backward over their joint states."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ MAX_CHAIN_STATES = 2**10
 _CACHED_ENTRIES = 2**16  # of one block of logits and features
 _PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
+_KEPT_FEATURES = 4  # for each state. More are computed twice, so as not to outweigh the messages
 
 
 class HiddenMarkov(Engine):
@@ -102,7 +104,15 @@ class HiddenMarkov(Engine):
         later = step_rows(chunk.lengths)[1] if self.moves_vary else None
         log_step = self._log_step({**values, **moving}, later, steps)
 
-        log_emission = self._log_emission(values, data["step"], coefficients, steps)
+        kept = []
+        if coefficients is None:
+            log_emission = self._log_emission(values, data["step"], steps)
+        else:
+            log_emission = np.empty((count, steps))
+            for rows, features in self._features(data["step"], steps):
+                np.matmul(coefficients, features, out=log_emission[:, rows])
+                if len(features) <= _KEPT_FEATURES * count:
+                    kept.append((rows, features))
         inferred, unseen = {}, None
         if self.partly:
             sighting = self.partly.given({**values, **data["step"]}, steps)
@@ -124,7 +134,10 @@ class HiddenMarkov(Engine):
             arrays = {**data["step"], **self.states, **inferred}
             beliefs["step"] = Belief(probs, arrays, steps, self.reading)
         else:
-            beliefs["step"] = self._pooled(probs, _steps(data["step"]))
+            assert self.pooling is not None
+            blocks = kept or self._features(data["step"], steps)
+            sums: Any = sum(probs[:, rows] @ features.T for rows, features in blocks)
+            beliefs["step"] = self.pooling.belief(sums, self.states, steps)
         entropy = 0.0 if unseen is None else np.sum(probs * unseen)
         return Posterior(beliefs, evidence.sum(), unseen_entropy=entropy)
 
@@ -140,28 +153,16 @@ class HiddenMarkov(Engine):
                 table[later] = np.broadcast_to(moves, (*shape, len(later))).transpose(2, 0, 1)
         return table if self.allowed.all() else np.where(self.allowed, table, -np.inf)
 
-    def _log_emission(
-        self, values: Values, data: Values, coefficients: np.ndarray | None, steps: int
-    ) -> np.ndarray:
+    def _log_emission(self, values: Values, data: Values, steps: int) -> np.ndarray:
         table = np.empty((self.count, steps))
-        if coefficients is None:
-            for rows in _blocks(steps, self.plain_size):
-                own = {key: array[:, rows] for key, array in data.items()}
-                (table[:, rows],) = self.log_densities["step"]({**values, **own})
-            return table
-        assert self.pooling is not None
-        room = np.empty((self.pooling.width, min(self.block, steps)))
-        for rows in _blocks(steps, self.block):
-            np.matmul(coefficients, self.pooling.features(_steps(data), rows, room), table[:, rows])
+        for rows in _blocks(steps, self.plain_size):
+            own = {key: array[:, rows] for key, array in data.items()}
+            (table[:, rows],) = self.log_densities["step"]({**values, **own})
         return table
 
-    def _pooled(self, probs: np.ndarray, data: Values) -> Belief:
+    def _features(self, data: Values, steps: int) -> Iterator[tuple[slice, np.ndarray]]:
         assert self.pooling is not None
-        steps, sums = probs.shape[1], np.zeros((self.count, self.pooling.width))
-        room = np.empty((self.pooling.width, min(self.block, steps)))
-        for rows in _blocks(steps, self.block):
-            sums += probs[:, rows] @ self.pooling.features(data, rows, room).T
-        return self.pooling.belief(sums, self.states, steps)
+        return ((r, self.pooling.features(_steps(data), r)) for r in _blocks(steps, self.block))
 
 
 def _is_real_and_local(node: Node) -> bool:

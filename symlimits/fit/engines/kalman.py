@@ -17,7 +17,7 @@ from .enumeration import widest
 from .gaussian_chain import ChainPrior, Dynamics
 from .partly_seen import PartlySeen, Sighting
 from .quadratic import quadratic
-from .two_moments import DataMoments, TwoMoments
+from .two_moments import TwoMoments
 
 _CHUNK_ENTRIES = 2**20
 
@@ -87,7 +87,7 @@ class Kalman(Engine):
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         values, per_step = context
         if self.two_moments and not per_step:
-            return self._summarised(chunk, values, state)
+            return self.two_moments.infer(chunk, values, state)
         q, _, sighting = self.smoothed(chunk, values, per_step)
         beliefs = self.prior.beliefs(chunk, q, self.reading)
         evidence, unseen = q.log_ratio, 0.0
@@ -101,12 +101,3 @@ class Kalman(Engine):
             evidence += seen_density.sum()
             unseen = np.broadcast_to(sighting.unseen_entropy, seen_density.shape).sum()
         return Posterior(beliefs, evidence, unseen_entropy=unseen)
-
-    def _summarised(self, chunk: Chunk, values: Values, known: DataMoments | None) -> Posterior:
-        fast, size = self.two_moments, self.prior.stack.size
-        assert fast is not None and chunk.lengths is not None
-        data, precision = fast.data(chunk), fast.precision(values)
-        sites = precision[:size, :size], fast.shift(data, precision, values)
-        q = smooth(*self.prior.dynamics(values, chunk), *sites, chunk.lengths)
-        beliefs, log_density, known = fast.summary(chunk, data, known, precision, q, values)
-        return Posterior(beliefs, q.log_ratio + log_density, known)

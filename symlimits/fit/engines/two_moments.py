@@ -4,20 +4,31 @@ Where every density and statistic is quadratic in the latents and the data toget
 can be replaced by one Gaussian point with their mean and covariance.
 """
 
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from ...expressions import Variable
-from ...lowering import Values, compiled
-from ..beliefs import Belief, GaussianReading, covariance, degree, in_canonical_order
+from ...expressions import Slot, Variable, gradient, variables
+from ...lowering import Compiled, Values, evaluate
+from ..beliefs import (
+    Belief,
+    GaussianReading,
+    Posterior,
+    Reading,
+    covariance,
+    degree,
+    in_canonical_order,
+)
 from ..dataset import Chunk, repeats
 from ..kernels.gaussian_chain import GaussianPosterior
+from ..kernels.kalman import smooth
 from .base import Setting
 from .gaussian_chain import ChainPrior
-from .quadratic import Stack, quadratic
+from .quadratic import Stack
 
 _FARTHEST = 1e3  # of a column's mean from 0, in standard deviations: the data is not centred
 _LARGEST_TERM = 1e3  # of those that cancel in one step's log density
@@ -34,7 +45,8 @@ class TwoMoments:
     """Built by `of`, which gives None for a network or data that it does not serve."""
 
     def __init__(self, setting: Setting, prior: ChainPrior) -> None:
-        graph, self._prior, self._scopes = setting.graph, prior, {}
+        graph, self._prior = setting.graph, prior
+        self._scopes: dict[str, _Scope] = {}
         for scope in ("first", "next", "step"):
             factors = [factor for factor in graph.factors if factor.scope == scope]
             used = {v for f in factors for v in (f.node, *f.variables) if v.random}
@@ -43,8 +55,10 @@ class TwoMoments:
             self._scopes[scope] = _Scope([*graph.latents, *earlier], data, setting.constants)
         observed = tuple(f for f in graph.factors if f.node.observed and f.scope == "step")
         self._step = self._scopes["step"]
-        self._sites = quadratic(observed, self._step.reading.uncertain)
-        self._log_density = compiled(sp.Add(*(factor.log_density for factor in observed)))
+        self._log_density = sp.Add(*(factor.log_density for factor in observed))
+        self._nodes, self._pairs, self._expansion = _expansion(
+            self._log_density, self._step.reading.uncertain
+        )
 
     @classmethod
     def of(cls, setting: Setting, prior: ChainPrior) -> "TwoMoments | None":
@@ -65,56 +79,43 @@ class TwoMoments:
         )
         return cls(setting, prior) if serves else None
 
-    def data(self, chunk: Chunk) -> np.ndarray:
-        """(steps, columns): what the factors of each step use."""
-        columns = self._step.columns(chunk)
-        return columns[0] if len(columns) == 1 else np.hstack(columns)
-
-    def precision(self, values: Values) -> np.ndarray:
-        """Of the observed factors, in the state and the data together."""
-        return self._sites.precision(self._step.stack, values)[0, 0]
-
-    def shift(self, data: np.ndarray, precision: np.ndarray, values: Values) -> np.ndarray:
-        """Of each step's site."""
-        stack, size = self._step.stack, self._prior.stack.size
-        at_zero = self._sites.slope(stack, {**values, **stack.split(np.zeros(stack.size))})
-        shift = -precision[:size, size:] @ data.T
-        shift += at_zero[0, 0, :size, None]
-        return shift.T
-
-    def summary(
-        self,
-        chunk: Chunk,
-        data: np.ndarray,
-        known: DataMoments | None,
-        precision: np.ndarray,
-        q: GaussianPosterior,
-        values: Values,
-    ) -> tuple[dict[str, Belief], float, DataMoments]:
-        """The beliefs, the observed factors' log density at the means, and the data's moments."""
+    def infer(self, chunk: Chunk, values: Values, known: DataMoments | None) -> Posterior:
         assert chunk.lengths is not None
-        steps, size = q.means.shape
+        stack, size, columns = self._step.stack, self._prior.stack.size, self._step.columns(chunk)
+        data = columns[0] if len(columns) == 1 else np.hstack(columns)
+        steps, first = len(data), np.cumsum(chunk.lengths) - chunk.lengths
         known = known or DataMoments(*_centred_moments(data.T.copy(), steps))
-        means, first = np.ascontiguousarray(q.means.T), np.cumsum(chunk.lengths) - chunk.lengths
-        beliefs = {"first": self._first(chunk, means, first, q)}
-        beliefs["next"] = self._next(chunk, means, first, q)
 
-        centred = means.copy()
-        mean, cov = _centred_moments(centred, steps)
-        cross = (centred @ data - np.outer(centred.sum(1), known.mean)) / steps
-        mean, joint = np.concatenate([mean, known.mean]), np.empty_like(precision)
-        joint[:size, :size], joint[:size, size:] = cov, cross
+        # The observed factors, expanded about a state of 0 and the mean of the data.
+        point = np.concatenate([np.zeros(size), known.mean])
+        height, *arrays = self._expansion({**values, **stack.split(point)})
+        slope = stack.vector(self._nodes, arrays[: len(self._nodes)])[0, 0, :size]
+        precision = stack.matrix(self._pairs, arrays[len(self._nodes) :])[0, 0]
+        site, coupling = precision[:size, :size], precision[:size, size:]
+        shift = -coupling @ data.T
+        shift += (slope + coupling @ known.mean)[:, None]
+        q = smooth(*self._prior.dynamics(values, chunk), site, shift.T, chunk.lengths)
+
+        means = np.ascontiguousarray(q.means.T)
+        point[:size] = mean = means.sum(1) / steps
+        centred, joint = np.subtract(means, mean[:, None], out=shift), np.empty_like(precision)
+        cross = (centred @ data - centred.sum(1)[:, None] * known.mean) / steps
+        joint[:size, :size], joint[:size, size:] = centred @ centred.T / steps, cross
         joint[size:, :size], joint[size:, size:] = cross.T, known.cov
-        terms, split = precision * joint, self._step.stack.split
+        terms = precision * joint
+        terms[:size, :size] += site * mean * mean[:, None]
         if np.abs(terms).sum() < _LARGEST_TERM:
-            at_mean = self._log_density({**values, **split(mean)})[0]
-            log_density = steps * (at_mean - terms.sum() / 2)
+            log_density = steps * (height + slope @ mean - terms.sum() / 2)
         else:
-            points = split(np.hstack([q.means, data]))
-            log_density = np.broadcast_to(self._log_density({**values, **points})[0], steps).sum()
+            points = stack.split(np.hstack([q.means, data]))
+            log_density = evaluate(self._log_density, {**values, **points}).sum()
         joint[:size, :size] += q.cov_sum / steps
-        beliefs["step"] = self._step.belief(mean, joint, steps)
-        return beliefs, log_density, known
+        beliefs = {
+            "first": self._first(chunk, means, first, q),
+            "next": self._next(chunk, means, first, q),
+            "step": self._step.belief(point, joint, steps),
+        }
+        return Posterior(beliefs, q.log_ratio + log_density, known)
 
     def _first(
         self, chunk: Chunk, means: np.ndarray, first: np.ndarray, q: GaussianPosterior
@@ -149,10 +150,11 @@ class _Scope:
 
     def __init__(self, latents: list[Variable], data: list[Variable], sizes: Values) -> None:
         self._data, self.stack = data, Stack([*latents, *data], sizes)
-        self.reading = GaussianReading(frozenset(self.stack.places))
+        self.reading = _PointReading(frozenset(self.stack.places))
         places, shapes = self.stack.places, self.stack.shapes
-        self._slots = [
-            (covariance(u, v).key, (places[u], places[v]), (1, 1, *shapes[u], *shapes[v]))
+        self._means = [(_held(v).key, places[v], shapes[v]) for v in places]
+        self._covs = [
+            (_held(covariance(u, v)).key, (places[u], places[v]), shapes[u] + shapes[v])
             for u, v in combinations_with_replacement(in_canonical_order(*places), 2)
         ]
 
@@ -166,9 +168,34 @@ class _Scope:
         ]
 
     def belief(self, mean: np.ndarray, cov: np.ndarray, count: int) -> Belief:
-        values = self.stack.split(mean[None, None])
-        values.update((key, cov[place].reshape(shape)) for key, place, shape in self._slots)
+        values = {key: mean[place].reshape(shape) for key, place, shape in self._means}
+        values.update((key, cov[place].reshape(shape)) for key, place, shape in self._covs)
         return Belief(np.full((1, 1), float(count)), values, count, self.reading)
+
+
+@dataclass(frozen=True)
+class _PointReading(Reading):
+    """The belief is one Gaussian, so its arrays are not random and nothing is left to average."""
+
+    uncertain: frozenset[Variable]
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        mean = GaussianReading(self.uncertain).mean_of(expr)
+        return mean.xreplace({v: _held(v) for v in variables(mean) if v.random})
+
+
+def _held(variable: Variable) -> Slot:
+    return Slot(f"held {variable.key}", variable.axes)
+
+
+@lru_cache(maxsize=128)
+def _expansion(log_density: sp.Expr, random: frozenset[Variable]) -> tuple[list, list, Compiled]:
+    """The variables, their pairs, and the density with its slopes and precisions in those."""
+    nodes = in_canonical_order(*variables(log_density) & random)
+    slopes = {node: gradient(log_density, node) for node in nodes}
+    pairs = list(combinations_with_replacement(nodes, 2))
+    bends = [-gradient(slopes[u], v) for u, v in pairs]
+    return nodes, pairs, Compiled([log_density, *slopes.values(), *bends])
 
 
 def _centred_moments(

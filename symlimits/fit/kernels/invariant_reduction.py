@@ -13,6 +13,8 @@ from symlimits.fit.kernels.small_matrices import inverse_cholesky
 # How many nodes each elimination removed, and the diagonal of their inverse Cholesky factor.
 _Pivots = list[tuple[int, np.ndarray]]
 
+_UNCOUPLED = 1e-44  # the squared norm of a whitened coupling that rounding would swallow
+
 
 class InvariantPrecision(NamedTuple):
     """A node's block is the sum of a part from each side: `first` or `left`, `right` or `last`.
@@ -56,6 +58,25 @@ def _solve(precision: InvariantPrecision, shift: np.ndarray, pivots: _Pivots) ->
     return (_without_odd if shift.shape[1] % 2 else _without_last)(precision, shift, pivots)
 
 
+def _uncoupled(
+    precision: InvariantPrecision, shift: np.ndarray, pivots: _Pivots
+) -> SharedCovariance:
+    """The coupling squares at each level, so the nodes are soon too far apart to feel it."""
+    first, left, right, last, pull = precision
+    covs, inner = [], shift.shape[1] - 2
+    for block, nodes in (
+        (first + right, shift[:, :1]),
+        (left + right, shift[:, 1:-1]),
+        (left + last, shift[:, -1:]),
+    ):
+        whiten = inverse_cholesky(block)
+        pivots.append((nodes.shape[1], whiten.diagonal()))
+        covs.append(whiten.T.dot(whiten))
+        nodes[:] = covs[-1].dot(nodes.reshape(len(pull), -1)).reshape(nodes.shape)
+    total = covs[0] + inner * covs[1] + covs[2]
+    return SharedCovariance(covs[0], covs[2], total, np.zeros_like(pull))
+
+
 def _without_last(
     precision: InvariantPrecision, shift: np.ndarray, pivots: _Pivots
 ) -> SharedCovariance:
@@ -80,9 +101,11 @@ def _without_odd(
     first, left, right, last, pull = precision
     size, n_odd = len(pull), shift.shape[1] // 2
     whiten = inverse_cholesky(left + right)
-    pivots.append((n_odd, whiten.diagonal()))
     white_before, white_after = whiten.dot(pull), whiten.dot(pull.T)
     gain_before, gain_after = whiten.T.dot(white_before), whiten.T.dot(white_after)
+    if np.vdot(gain_before, gain_after.T) < _UNCOUPLED:
+        return _uncoupled(precision, shift, pivots)
+    pivots.append((n_odd, whiten.diagonal()))
     cov = whiten.T.dot(whiten)
     coarser = InvariantPrecision(
         first,

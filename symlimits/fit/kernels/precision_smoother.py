@@ -96,7 +96,7 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
     log_whiten = log_diagonal_sum(whiten_first) + (length - 1) * log_diagonal_sum(whiten)
     energy = float(np.vdot(noise, noise) + np.vdot(first_noise, first_noise))
     return GaussianPosterior(
-        means=means.reshape(size, length, count).T.reshape(-1, size),
+        means=means.reshape(size, length, count).mT.reshape(size, -1).T,
         first_cov_sum=count * shared.first,
         last_cov_sum=count * shared.last,
         cov_sum=count * shared.total,
