@@ -36,7 +36,7 @@ def evidence(estimate: Estimate) -> Evidence:
     assert isinstance(engine, MeanField)
     if bounds.why_no_upper_bound(engine.graph) is not None:
         return Evidence(estimate.free_energy, None)
-    task = partial(_upper, engine, compiled(bounds.upper_bound(engine.graph)), estimate.context)
+    task = partial(_upper, engine, compiled(bounds.upper_bound(engine.graph)), estimate.values)
     total, _ = dataset.fold(task, operator.add, engine.chunk_size)
     return Evidence(estimate.free_energy, total / dataset.count)
 

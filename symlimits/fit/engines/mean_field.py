@@ -14,12 +14,12 @@ from ...lowering import Values, compiled
 from ..beliefs import Belief, Marginal, Posterior
 from ..dataset import Chunk
 from ..kernels import mean_field as kernel
-from .base import Engine, Setting, Unsuited
+from .base import Engine, Guide, Setting, Unsuited
 from .product_reading import Affine, LogisticMeans, ProductReading
 from .quadratic import Stack
 
-_CHUNK_ENTRIES = 2**17  # of one array over bits, points and units
-_SWEEPS, _FIRST_SWEEPS = 2, 30
+_CHUNK_ENTRIES = 2**18  # of one array over bits, points and units
+_SWEEPS, _MOST_SWEEPS, _FIRST_ACCURACY = 4, 60, 1e-2
 
 State = tuple[np.ndarray, np.ndarray]  # φ and ξ
 
@@ -41,6 +41,9 @@ class MeanField(Engine):
         self.bounded = [f for f in graph.factors if bounds.has_latent_parents(f)]
         if not self.bounded:
             raise Unsuited("no node depends on a latent")
+        for step in setting.plan.steps:
+            if step.value is not None and any(step.parameter in f.variables for f in self.bounded):
+                raise Unsuited(f"the update of {step.parameter.name} maximises Q, not the bound")
         self.units = Stack([factor.node for factor in self.bounded], sizes)
         self.logits = [
             Affine(Tensor(f.whole.arguments[0], *f.whole.indices), self.bits, sizes)
@@ -55,17 +58,31 @@ class MeanField(Engine):
     def surrogate(self, factors: list[Factor]) -> sp.Expr:
         return _mean_bound(tuple(factors), self.xi)
 
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        return values, False
+
+    def guided(self, context: Any, guide: Guide) -> Any:
+        return context[0], guide.accuracy <= self.tol
+
     def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
-        units, fields = self.numbers(chunk, context)
-        phi, xi = state or self._start(units, fields)
-        for _ in range(_SWEEPS if state else _FIRST_SWEEPS):
-            before, (phi, xi) = phi, kernel.sweep(units, fields, phi, xi, self.xi is None)
-            if (moved := float(np.abs(phi - before).max())) < 1e-3 * self.tol:
+        values, thorough = context
+        units, fields = self.numbers(chunk, values)
+        phi, xi = map(np.copy, state or self._start(units, fields))
+        points, moves = np.arange(chunk.count), np.zeros(chunk.count)
+        enough = self.tol / 10 if thorough else None if state else _FIRST_ACCURACY
+        for _ in range(_MOST_SWEEPS if enough else _SWEEPS):
+            before = phi[points]
+            phi[points], xi[points] = kernel.sweep(
+                units.at(points), fields[points], before, xi[points], self.xi is None
+            )
+            moves[points] = np.abs(phi[points] - before).max(1)
+            enough = enough or moves.max() / 10 + self.tol / 10
+            if not len(points := points[moves[points] > enough]):
                 break
         arrays = self._arrays(chunk, (phi, xi))
-        values = {**context, **arrays}
+        values = {**values, **arrays}
         belief = self._belief(chunk, {**arrays, **self.means(values, phi)})
-        return Posterior(belief, np.sum(self.lower(values)[0]), (phi, xi), moved)
+        return Posterior(belief, np.sum(self.lower(values)[0]), (phi, xi), moves.max())
 
     def recall(self, chunk: Chunk, context: Any, state: State) -> Posterior:
         """Enough for the surrogate and the marginals, which are all that ask."""

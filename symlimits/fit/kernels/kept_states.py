@@ -42,18 +42,21 @@ def _largest(scores: np.ndarray, count: int) -> np.ndarray:
 
 
 def _proposals(
-    best: np.ndarray, points: np.ndarray, bits: int, wanted: int, neighbours: Neighbours
+    best: np.ndarray, points: np.ndarray, barred: np.ndarray, wanted: int, neighbours: Neighbours
 ) -> tuple[np.ndarray, np.ndarray]:
     """The best states one flip from `best`, or from the most promising of its own neighbours.
 
     Some of those have a bit switched off at any cost: that is how one cause replaces another.
     """
+    bits, bars = barred.shape[1], np.nonzero(barred)
     masks, state = _single_bits(bits), unpacked(best, bits)
     (near,) = neighbours(points, state[None])
+    near[bars] = -np.inf
     sides = (np.where(state == on, near, -np.inf) for on in (0, 1))
     branches = np.hstack([_largest(side, _BRANCHES) % bits for side in sides])
     parents = np.concatenate([best[:, None], best[:, None] ^ masks[branches]], axis=1)
     further = neighbours(points, unpacked(parents[:, 1:].swapaxes(0, 1), bits))
+    further[:, bars[0], bars[1]] = -np.inf
     scores = np.hstack([near, *further])
     chosen = _largest(scores, wanted)
     states = parents.reshape(-1, masks.shape[1]).take(chosen // bits, 0)
@@ -73,28 +76,39 @@ def _repeats(states: np.ndarray) -> np.ndarray:
 
 
 def search(
-    kept: np.ndarray, scores: np.ndarray, bits: int, neighbours: Neighbours, afresh: np.ndarray
+    kept: np.ndarray,
+    scores: np.ndarray,
+    bits: int,
+    neighbours: Neighbours,
+    points: np.ndarray,
+    afresh: np.ndarray,
+    otherwise: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Better states and their log joints, best first.
+    """Better states and their log joints: for these points, with the best one first.
 
-    Each point climbs from its best state or, where `afresh` says so, from all bits off.
+    Each point climbs from its best state or, where `afresh` says so, from all bits off. With
+    `otherwise` those first climb without the bits of their best state, to find a rival to it.
     """
-    kept, scores, points = kept.copy(), scores.copy(), np.arange(len(kept))
-    count, at, height = kept.shape[1], kept[points, scores.argmax(1)], scores.max(1)
+    kept, scores, count = kept.copy(), scores.copy(), kept.shape[1]
+    at, height = kept[points, scores[points].argmax(1)], scores[points].max(1)
+    barred = unpacked(at, bits).view(bool) & (afresh & otherwise)[:, None]
     at[afresh], height[afresh] = 0, -np.inf
-    for _ in range(bits):
-        states, values = _proposals(at, points, bits, count + 4 * _BRANCHES, neighbours)
+    for _ in range(2 * bits):
+        if not len(points):
+            break
+        states, values = _proposals(at, points, barred, count + 4 * _BRANCHES, neighbours)
         top = np.arange(len(points)), values.argmax(1)
         rising = (values[top] > height) & np.any(states[top] != at, axis=1)
-        at, height = states[top][rising], values[top][rising]
+        at[rising], height[rising] = states[top][rising], values[top][rising]
+        going = rising | barred.any(1)
+        at, height, barred = at[going], height[going], (barred & rising[:, None])[going]
         states, values = np.hstack([kept[points], states]), np.hstack([scores[points], values])
         values[_repeats(states)] = -np.inf
         order = np.argsort(-values, axis=1, kind="stable")[:, :count]
         order += values.shape[1] * np.arange(len(points))[:, None]
         kept[points] = states.reshape(-1, kept.shape[2]).take(order, 0)
         scores[points] = values.take(order)
-        if not len(points := points[rising]):
-            break
+        points = points[going]
     return kept, scores
 
 
@@ -141,8 +155,8 @@ def _sums(places: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> np.
 
 def flip_gains(states: np.ndarray, fields: np.ndarray, coupling: np.ndarray) -> np.ndarray:
     """The change in fields·z + z'Jz/2 from flipping each bit."""
-    gains = states @ coupling
+    gains = (states.reshape(-1, len(coupling)) @ coupling).reshape(states.shape)
     gains += fields
-    gains *= 1 - 2 * states
+    np.negative(gains, out=gains, where=states > 0)
     gains += np.diagonal(coupling) / 2
     return gains

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_LARGEST_EXPONENT = 150.0  # the sweeps only choose φ and ξ: the bound is evaluated elsewhere
+_LARGEST_EXPONENT = 600.0  # the sweeps only choose φ and ξ: the bound is evaluated elsewhere
 _RIDGE, _HALVINGS = 1e-9, 8
 
 
@@ -19,6 +19,11 @@ class Units(NamedTuple):
     weights: np.ndarray
     observed: np.ndarray
     bit: np.ndarray
+
+    def at(self, points: np.ndarray) -> "Units":
+        slopes = self.slopes if self.slopes.shape[1] == 1 else self.slopes[:, points]
+        own = self.offsets[points], slopes, self.weights[points], self.observed[points]
+        return Units(*own, self.bit)
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -43,14 +48,16 @@ class _Tilted:
         self.high = self.low * np.exp(slopes)
         off = 1 - on
         self.low_mean, self.high_mean = off + on * self.low, off + on * self.high
-        log_low = _log_product(self.low_mean)
-        self.odds = offsets + _log_product(self.high_mean) - log_low
+        largest = np.nan_to_num(np.abs(slopes).max())
+        log_low = _log_product(self.low_mean, largest)
+        self.odds = offsets + _log_product(self.high_mean, largest) - log_low
         self.rest = log_low + np.maximum(self.odds, 0) + np.log1p(np.exp(-np.abs(self.odds)))
 
 
-def _log_product(factors: np.ndarray) -> np.ndarray:
-    """Four factors at a time stay in range."""
-    return sum(np.log(factors[j : j + 4].prod(0)) for j in range(0, len(factors), 4))  # type: ignore[return-value]
+def _log_product(factors: np.ndarray, largest: float) -> np.ndarray:
+    """As many factors at a time as stay in range, if `largest` bounds the log of each."""
+    size = max(1, int(_LARGEST_EXPONENT / (largest + 1)))
+    return np.sum([np.log(factors[j : j + size].prod(0)) for j in range(0, len(factors), size)], 0)
 
 
 def sweep(
