@@ -45,9 +45,11 @@ class Figures(Displayed):
 
     def _at(self, data: Any, posterior: str | None = None) -> Estimate:
         graph = self._network._graph
-        dims = {
-            name: size for name, size in self.dims.items() if graph.dims[name] not in graph.lengths
-        }
+        # Other data may have other sizes where no parameter depends on them.
+        free = {axis for v in (*graph.observed, *graph.inputs.values()) for axis in v.shape}
+        free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
+        free.update(graph.lengths)
+        dims = {name: size for name, size in self.dims.items() if graph.dims[name] not in free}
         fixed = frozenset(graph.params)
         setting, params = setup.at_params(
             graph, data, self.params, fixed, dims, columns=getattr(self, "_columns", None)
@@ -137,7 +139,8 @@ class Fit(Figures):
             worst = max(self.gaps, key=lambda name: abs(self.gaps[name]))
             return (
                 False,
-                f"This fit is stationary{held}, yet node {worst} has a gap of {self.gaps[worst]:.2g}.",
+                f"This fit is stationary{held}, yet node {worst} has a gap of "
+                f"{self.gaps[worst]:.2g}.",
             )
         if any(np.isnan(value).any() for value in self._fixed.values()):
             return None, "No proof covers parameters that are fixed in part."
