@@ -107,22 +107,7 @@ class Gap(Displayed):
             return f"{start}{fixed}. {self._counterexample.description}"
         if not self._proof:
             return "It is zero at all parameters."
-        learned = dict.fromkeys(c.variable.name for c in self._proof if c.motion is None)
-        parts = [f"the gradient of Q in {listed(learned)}"] if learned else []
-        parts += [f"the borrowed {c.motion} of {c.variable.name}" for c in self._proof if c.motion]
-        conditions = (
-            [
-                f"{listed(learned)} {'are' if len(learned) > 1 else 'is'} stationary, away "
-                "from the edge of the domain"
-            ]
-            if learned
-            else []
-        )
-        if any(condition.motion for condition in self._proof):
-            conditions.append("the E-step has converged on the true free energy")
-        return (
-            f"It is a combination of {listed(parts)}, so it is zero wherever {listed(conditions)}."
-        )
+        return "".join(p if isinstance(p, str) else p.name for p in _in_words(self._proof))
 
     @cached_property
     def steps(self) -> Steps:
@@ -132,8 +117,10 @@ class Gap(Displayed):
             terms = (c * _notation(condition) for condition, c in self._proof.items())
             blocks.append(Equation(self._name, sp.Add(*terms)))
         word = {True: "vanishes", False: "does not vanish", None: "undecided"}[self.vanishes]
-        name = "Total" if self._node is None else self._node.name
-        return Steps([*blocks, Paragraph(f"{name}: {word}. {self.reason}")])
+        name = "Total" if self._node is None else Timeless(self._node)
+        reason = _in_words(self._proof) if self._proof else [self.reason]
+        pieces = (piece if isinstance(piece, str) else Timeless(piece) for piece in reason)
+        return Steps([*blocks, Paragraph(name, f": {word}. ", *pieces)])
 
     @property
     def _name(self) -> Any:
@@ -150,6 +137,31 @@ class Gap(Displayed):
     def _program(self) -> Program:
         share = "" if self._node is None else f": the share of node {self._node.name}"
         return Program.of_array(self.expr, f"The gap between Q and its entropy limit{share}.")
+
+
+def _in_words(proof: Proof) -> list[Any]:
+    """A sentence, in pieces of text and the variables between them."""
+
+    def joined(phrases: list[list[Any]]) -> list[Any]:
+        joints = ["", *[", "] * (len(phrases) - 2), " and "]
+        return [p for joint, phrase in zip(joints, phrases, strict=False) for p in (joint, *phrase)]
+
+    learned = [[v] for v in dict.fromkeys(c.variable for c in proof if c.motion is None)]
+    borrowed = [[f"the borrowed {c.motion} of ", c.variable] for c in proof if c.motion]
+    parts, conditions = borrowed, []
+    if learned:
+        parts = [["the gradient of Q in ", *joined(learned)], *borrowed]
+        verb = "are" if len(learned) > 1 else "is"
+        conditions.append([*joined(learned), f" {verb} stationary (off the edge of the domain)"])
+    if borrowed:
+        conditions.append(["the E-step has converged on the true free energy"])
+    return [
+        "It is a combination of ",
+        *joined(parts),
+        ", so it is zero wherever ",
+        *joined(conditions),
+        ".",
+    ]
 
 
 def _notation(condition: Any) -> sp.Expr:

@@ -75,9 +75,11 @@ class Report(Displayed):
         yield Heading("The entropy limit")
         failing = [name for name, verdict in self._verdicts.items() if not verdict.independent]
         if failing:
+            refuted = all(self._verdicts[name].independent is False for name in failing)
+            outcome = "fails" if refuted else "is not established"
             yield (
                 "There is no limit in the parameters alone: that needs every entropy to be "
-                f"independent of the parents, which is not established for {listed(failing)}. "
+                f"independent of the parents, which {outcome} for {listed(failing)}. "
                 "With such entropies averaged under q, the expected limit is"
             )
         else:

@@ -9,7 +9,7 @@ from ..errors import NoEntropyLimit
 from ..expressions import Slot, Total, is_random, variables
 from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
-from ..printing import About, Displayed, Equation, Notation, Paragraph
+from ..printing import About, Displayed, Equation, Notation, Paragraph, Timeless
 from .constancy import without_parents
 from .energy import counted, expected_entropy
 from .results import ByName, listed
@@ -36,7 +36,7 @@ class Verdict(Displayed):
         word = {True: "independent", False: "dependent", None: "undecided"}[self.independent]
         name = About(Notation(r"\mathcal{H}", "H"), self._node)
         return [
-            Paragraph(f"{self._node.name}: {word}. {self.reason}"),
+            Paragraph(Timeless(self._node), f": {word}. {self.reason}"),
             Equation(name, self.entropy),
         ]
 

@@ -179,10 +179,8 @@ def _describe(variable: Variable) -> str:
     if not isinstance(variable, Statistic):
         return f"{shape}, {'one-hot' if variable.states else variable.domain}"
     indices, weight = open_array(variable.weight)
-
-    texts = [PRINTERS["text"](entry_at(feature, indices)) for feature in variable.features]
+    given, *texts = PRINTERS["texts"](weight, *(entry_at(f, indices) for f in variable.features))
     kind = ("probability", "mean", "covariance")[len(texts)]
-    given = PRINTERS["text"](weight)
     what = " and ".join(texts) + f", weighted by {given}" * (weight != 1) if texts else given
     return f"{shape}, the {kind} of {what} over the data and q"
 

@@ -7,7 +7,7 @@ from ..expressions.symbols import PRINTERS
 from .article import as_article
 from .document import Block, Displayed, Equation, Heading, Paragraph, Steps, Table, blocks_of
 from .formulas import equation, latex, text
-from .hooks import latex_hook, text_hook
+from .hooks import latex_hook, text_hook, texts_hook
 from .notation import (
     About,
     Applied,
@@ -23,4 +23,4 @@ from .notation import (
 )
 from .picture import Picture, Vertex
 
-PRINTERS.update(latex=latex_hook, text=text_hook)
+PRINTERS.update(latex=latex_hook, text=text_hook, texts=texts_hook)

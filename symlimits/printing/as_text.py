@@ -3,12 +3,13 @@
 import re
 
 from . import tree
-from .escape import RAISED
+from .escape import LOWERED, RAISED
 from .render import Renderer, bare, has_word, is_closed, is_short, is_sum, reaches_right, subscripts
 from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
 
 _CLOSING = dict(zip("([|‖⟨", ")]|‖⟩", strict=True))
 _RAISE = str.maketrans({plain: raised for raised, plain in RAISED.items()})
+_LOWER = str.maketrans({plain: lowered for lowered, plain in LOWERED.items()})
 
 
 class Text(Renderer):
@@ -20,14 +21,12 @@ class Text(Renderer):
         shown, lower, upper = self(base), "", ""
         if script.below:
             lower = self._indices(script.below)
-            norm = isinstance(base, Fence) and base.kind == "‖" and lower == "1"
-            lower = (
-                "₁"
-                if norm
-                else f"_{lower}"
-                if re.fullmatch(r"(?:[^\W_]|')+", lower)
-                else f"_{{{lower}}}"
-            )
+            if isinstance(base, Fence) and base.kind == "‖" and lower == "1":
+                lower = "₁"
+            elif base is tree.BESSEL and lower.isdigit():
+                lower = lower.translate(_LOWER)
+            else:
+                lower = f"_{lower}" if re.fullmatch(r"(?:[^\W_]|')+", lower) else f"_{{{lower}}}"
         if script.above is not None:
             upper = self(script.above)
             if script.above == tree.TRANSPOSE:
@@ -35,7 +34,9 @@ class Text(Renderer):
             elif re.fullmatch(r"-?[0-9]+", upper):
                 upper = upper.translate(_RAISE)
             else:
-                simple = len(upper) == 1 or isinstance(script.above, Fence)
+                simple = (
+                    len(upper) == 1 or isinstance(script.above, Fence) or upper == tree.NEW.text
+                )
                 return f"{shown}{lower}^{upper if simple else f'({upper})'}"
         # σ²_d: after the subscript, the power would seem to be that of d.
         return shown + upper + lower if isinstance(base, Atom) else shown + lower + upper

@@ -14,7 +14,7 @@ from .layout import Layout
 from .names import Names
 
 _RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"\le": "≤", r"\ge": "≥"}
-_LINE = 80  # characters of maths that fit a notebook cell
+_LINE = 68  # characters of maths that fit a notebook cell
 
 
 class Block:

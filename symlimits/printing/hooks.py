@@ -42,3 +42,10 @@ def latex_hook(expr: sp.Basic, printer: Any = None) -> str:
 def text_hook(expr: sp.Basic, printer: Any = None) -> str:
     node = _laid_out(expr, printer, typed=True)
     return embedded(node, expr, TYPED) if _is_part(printer) else TYPED(node)
+
+
+def texts_hook(*expressions: sp.Basic) -> list[str]:
+    """Parts of one sentence, in which a letter stands for one index throughout."""
+    layout = Layout(Names(*expressions, typed=True))
+    layout.name_free_indices(*expressions)
+    return [TYPED(layout(expr)) for expr in expressions]

@@ -106,7 +106,7 @@ class Layout:
         return self._named(base, at + [Atom(":", ":", "word")] * len(rest) * unclear)
 
     def _New(self, new: sp.Expr) -> Node:
-        return below(self(new.args[0]), tree.NEW)
+        return _as_new(self(new.args[0]))
 
     def _Updated(self, update: ex.Updated) -> Node:
         free = list(ex.free_indices(update))
@@ -116,7 +116,7 @@ class Layout:
             if len(set(sizes)) < len(sizes) or not set(sizes) <= set(axes):
                 return self(update.value)  # which index is which cannot be told
             free.sort(key=lambda index: axes.index(index.size))
-        return below(self.names.of(update), *map(self, free), tree.NEW)
+        return _as_new(below(self.names.of(update), *map(self, free)))
 
     def _Notation(self, notation: Notation) -> Node:
         return Atom(notation.latex, notation.text, "loose" if is_loose(notation.latex) else "word")
@@ -205,6 +205,7 @@ class Layout:
         bottom += [self._power(factor.base, -factor.exp) for factor in lower]
         upper = [factor for factor in factors if factor not in lower]
         beside_array = any(map(al.is_array, upper))
+        over_function = any(isinstance(factor.base, sp.Function) for factor in lower)
         for factor in upper:
             shown = self(factor)
             if isinstance(factor, al.Inner) and (beside_array or len(upper) > 1):
@@ -212,6 +213,7 @@ class Layout:
             raised = terms.place(factor) <= terms.FENCED or (
                 isinstance(factor, al.Mean) and any(f.has(ex.Expect) for f in lower)
             )
+            raised |= over_function and terms.place(factor) == terms.FUNCTION  # I₁(κ)/I₀(κ)
             fits = tree.width(row(*top, shown)) < _WIDEST_FRACTION
             flat = not any(isinstance(part, tree.Fraction) for part in shown.walk())
             (top if raised and fits and flat and not outside else outside).append(shown)
@@ -276,6 +278,12 @@ class Layout:
 
     def _logbeta(self, call: sp.Expr) -> Node:
         return _log_of(self._beta(call))
+
+    def _besseli(self, call: sp.Expr) -> Node:
+        order, argument = call.args
+        if self.names.typed:
+            return self._apply(operator("besseli"), order, argument)
+        return self._apply(Script(self.names.standard("bessel"), (self(order),)), argument)
 
     def _polygamma(self, call: sp.Expr) -> Node:
         order, argument = call.args
@@ -389,6 +397,12 @@ class Layout:
         if kind == 1:
             return Script(bars, (tree.ONE,))
         return Script(bars, () if kind == 2 else (Atom(r"\mathrm{F}", "F"),), tree.TWO)
+
+
+def _as_new(name: Node) -> Node:
+    """W_new, but with the mark raised where subscripts would crowd it."""
+    crowded = isinstance(name, Script) and name.below
+    return above(name, tree.NEW) if crowded else below(name, tree.NEW)
 
 
 def _log_of(argument: Node) -> Node:

@@ -9,7 +9,7 @@ import sympy as sp
 from ..expressions import Index, Previous, Seen, Updated, Variable
 from .notation import Notation
 from .spelling import spell, spell_override, verbatim
-from .tree import Atom, Script, operator
+from .tree import BESSEL, Atom, Script, operator
 
 # What stands in for a standard symbol when a user's variable has its letter.
 _STANDARD = {
@@ -17,6 +17,7 @@ _STANDARD = {
     "digamma": (Atom(r"\psi", "ψ"), operator("digamma")),
     "gamma": (Atom(r"\Gamma", "Γ"), operator("Gamma")),
     "beta": (Atom("B", "B"), operator("Beta")),
+    "bessel": (BESSEL, operator("BesselI")),
     "identity": (Atom("I", "I"), Atom(r"\mathrm{Id}", "Id", "word")),
 }
 

@@ -1,6 +1,7 @@
 """From a layout to a string. The rules for brackets are here, once for every format."""
 
 from . import tree
+from .spelling import is_one_term
 from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
 
 
@@ -29,7 +30,7 @@ class Renderer:
 
     def terms(self, total: Sum) -> list[tuple[bool, Node]]:
         return [
-            (negative, Fence("(", term) if is_sum(term) and not _is_entrywise(term) else term)
+            (negative, Fence("(", term) if is_sum(term) and not _is_one_term(term) else term)
             for negative, term in zip(total.negative, total.terms, strict=True)
         ]
 
@@ -73,7 +74,10 @@ def _is_power(script: Node | None) -> bool:
     return script is not None and script not in (tree.MINUS_ONE, tree.TRANSPOSE)
 
 
-def _is_entrywise(node: Node) -> bool:
+def _is_one_term(node: Node) -> bool:
+    node = bare(node)
+    if isinstance(node, Atom):
+        return is_one_term(node.latex) and is_one_term(node.text)
     return isinstance(node, Infix) and node.sign == tree.ENTRYWISE
 
 

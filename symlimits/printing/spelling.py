@@ -8,7 +8,9 @@ from .tree import TWO, Atom, Node, Script, number
 _LETTER_OF = {name: letter for letter, name in GREEK.items()}
 _ALIASES = {"lam": "lambda", "lamda": "lambda", "lambda_": "lambda", "Lam": "Lambda"}
 _OPERATORS = "log exp sin cos tan sinh cosh tanh max min tr diag sigmoid softplus softmax sign erf"
-_RESERVED = frozenset([*_OPERATORS.split(), "new", "Id", "Beta", "digamma", "lgamma", "seen"])
+_RESERVED = frozenset(
+    [*_OPERATORS.split(), "new", "Id", "Beta", "BesselI", "digamma", "lgamma", "seen"]
+)
 
 _TOKEN = r"(?:\\[A-Za-z]+|[A-Za-z0-9])"
 _BASE = rf"(?:\\[A-Za-z]+\{{[^{{}}]*\}}|\\(?:bar|hat|tilde|vec|dot) ?{_TOKEN}|{_TOKEN})"
@@ -70,7 +72,16 @@ def _fragment(latex: str) -> Atom:
 
 def is_loose(latex: str) -> bool:
     """Whether fixed notation needs brackets to be a factor."""
-    outer = latex
-    while (inner := re.sub(r"\{[^{}]*\}|\([^()]*\)|\\langle.*?\\rangle", "", outer)) != outer:
-        outer = inner
-    return bool(re.search(r"[-+/=<>]|\\sum|\\int|\\prod|\\log|\\max", outer))
+    return bool(re.search(r"[-+/=<>]|\\sum|\\int|\\prod|\\log|\\max", _outside_brackets(latex)))
+
+
+def is_one_term(latex: str) -> bool:
+    """Whether fixed notation can stand in a sum without brackets, as log p(y) can."""
+    return not re.search(r"[-+=<>]|\\pm|\\mp", _outside_brackets(latex))
+
+
+def _outside_brackets(latex: str) -> str:
+    enclosed = r"\{[^{}]*\}|\([^()]*\)|\[[^\[\]]*\]|\\langle.*?\\rangle"
+    while (shorter := re.sub(enclosed, "", latex)) != latex:
+        latex = shorter
+    return latex

@@ -14,6 +14,7 @@ from ..expressions import (
     LogDet,
     Maximum,
     Product,
+    Slot,
     Total,
     Updated,
     Variable,
@@ -150,7 +151,8 @@ def _sizes(term: sp.Expr) -> list[str]:
 def _order_of_entropies(term: sp.Expr) -> tuple[object, ...]:
     """The terms of one node have the same dims, so they end up side by side."""
     shifted = any(factor.is_Add and _is_size(factor) for factor in sp.Mul.make_args(term))
-    return _sizes(term), not shifted, term.has(Expect), _spelling(term)
+    measured = isinstance(term, Slot)  # the entropy of q follows Q̄
+    return measured, _sizes(term), not shifted, term.has(Expect), _spelling(term)
 
 
 def _order_of_terms(term: sp.Expr, simple: bool) -> tuple[object, ...]:

@@ -78,3 +78,35 @@ def test_sympy_s_own_printers_bracket_our_nodes():
 def test_strings_stay_text_in_markdown():
     shown = Steps([Paragraph("$a_b$ <i>", D)])._repr_markdown_()
     assert shown == r"&#36;a\_b&#36; &lt;i&gt;$D$"
+
+
+def test_bessel_functions():
+    kappa = sl.param("kappa", domain="positive")
+    ratio = kappa * sp.besseli(1, kappa) / sp.besseli(0, kappa)
+    assert sl.latex(ratio) == r"\frac{\kappa I_1(\kappa)}{I_0(\kappa)}"
+    assert text(ratio) == "κ I₁(κ)/I₀(κ)"
+    assert "BesselI" in sl.latex(sl.param("I") * sp.besseli(0, kappa))
+
+
+def test_new_is_raised_where_a_name_has_subscripts():
+    updates = sl.models.gmm().m_step()
+    assert sl.latex(updates["mu"]).startswith(r"\mu_k^{\mathrm{new}} = ")
+    assert sl.latex(updates["sigma2"]).startswith(r"(\sigma_{kd}^2)^{\mathrm{new}} = ")
+    assert sl.latex(sl.models.ppca().m_step()["W"]).startswith(r"W_{\mathrm{new}} = ")
+
+
+def test_one_term_of_fixed_notation_needs_no_brackets():
+    assert "log p(y) - F = -E_q[log p(z | y)] - H[q]" in text(sl.models.gmm().e_step())
+    limit = sl.latex(sl.models.sparse_coding().free_energy_limit())
+    assert limit.startswith(GAUSSIAN + r" - H\log(2e\gamma) + \langle")
+    assert sl.latex(sl.param("x") - sl.param("a", latex="b + c")) == "x - (b + c)"
+
+
+def test_a_proof_names_parameters_by_their_symbols():
+    gap = sl.models.ppca().gap()["y"]
+    assert "gradient of Q in σ²" in text(gap) and "gradient of Q in sigma2" in gap.reason
+
+
+def test_an_exported_docstring_tells_indices_apart():
+    source = sl.to_source(sl.models.ppca().m_step())
+    assert "covariance of z[h] and z[h']" in source
