@@ -26,12 +26,12 @@ def mixed(weights, log_densities):
     return special.logsumexp(np.log(weights) + np.transpose(log_densities), 1)
 
 
-def check(net, log_likelihood, inputs=None, limit=True, seed=0):
+def check(net, log_likelihood, inputs=None, limit=True, seed=0, known=None):
     rng, dims = np.random.default_rng(seed), {name: DIMS[name] for name in net.dims}
     truth = {n: random_point(rng, p.domain, sized(p.shape, dims)) for n, p in net.params.items()}
     truth = {
         n: v * (2 if net.params[n].domain in ("real", "positive") else 1) for n, v in truth.items()
-    }
+    } | (known or {})
     data = {**net.sample(500, truth, dims=dims, inputs=inputs, rng=rng), **(inputs or {})}
     fit = net.fit(data, dims=dims, n_init=3, rng=0)
 
@@ -149,3 +149,36 @@ def test_a_family_of_ones_own():
         lambda r, lam, y, **_: mixed(lam, [stats.rayleigh(0, k).logpdf(y).sum(1) for k in r]),
         limit=False,
     )
+
+
+def test_probabilistic_linear_discriminant_analysis():
+    """Prince & Elder (2007). A data point is E images of one person."""
+    nuisance = sl.latent("w", sl.Normal(0, var=1), shape=(E, K))
+    mean = mu + W @ z + nuisance @ sl.param("U", (D, K)).T
+    net = sl.Network(sl.observed("y", sl.Normal(mean, var=s)))
+
+    def log_likelihood(W, U, mu, s, y, **_):
+        n = y.shape[1]
+        cov = np.kron(np.ones((n, n)), W @ W.T) + np.kron(np.eye(n), U @ U.T + s * np.eye(4))
+        return gaussian(y.reshape(len(y), -1), np.tile(mu, n), cov)
+
+    fit = check(net, log_likelihood)
+    more_images = np.random.default_rng(1).normal(size=(10, 5, 4))
+    wanted = log_likelihood(**fit.params, y=more_images).mean()
+    assert fit.score(more_images) == pytest.approx(wanted, rel=1e-9)
+
+
+def test_raters_with_confusion_matrices():
+    """Dawid & Skene (1979)."""
+    raters = [
+        sl.observed(f"y{j}", sl.Categorical(sl.param(f"pi{j}", (K, D), "simplex")[c]))
+        for j in range(3)
+    ]
+
+    def log_likelihood(lam, **named):
+        chances = [named[f"pi{j}"][:, named[f"y{j}"]] for j in range(3)]
+        return np.log(lam @ np.prod(chances, axis=0))
+
+    # Raters near chance would put the maximum on the edge of the simplex.
+    confusion = np.array([[0.5, 0.3, 0.1, 0.1], [0.1, 0.1, 0.2, 0.6]])
+    check(sl.Network(*raters), log_likelihood, known={f"pi{j}": confusion for j in range(3)})
