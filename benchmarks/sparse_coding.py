@@ -7,7 +7,7 @@ import symlimits as sl
 from .harness import Row, race
 
 D = H = 64
-N, SWEEPS = 10_000, 4
+N, SWEEPS = 10_000, 6
 
 
 def rows():

@@ -114,8 +114,9 @@ def _shortfalls(run: Run, options: Options) -> Iterator[str]:
         "interrupt": "It was interrupted. Go on with init=fit.params.",
         "rounding": "Rounding errors have grown larger than the gain of a step.",
     }.get(run.stop, run.stop)
-    name = max(run.moves, key=run.moves.__getitem__, default=None)
-    moving = f": {name} still moves by {run.moves[name]:.1e} a step" if name else ""
+    moves = {**run.moves, "the posterior": run.estimate.unsettled}
+    name = max(moves, key=moves.__getitem__)
+    moving = f": {name} still moves by {moves[name]:.1e} a step" if moves[name] else ""
     yield f"The fit stopped after {steps} iterations, short of convergence{moving}. {why}"
 
 

@@ -60,6 +60,8 @@ class SmoothingReading(GaussianReading):
         if all(isinstance(f, sp.exp) and self.is_affine(f.args[0]) for f in factors):
             u = sp.Add(*(factor.args[0] for factor in factors))
             return sp.exp(u + self.covariance_of(u, u) / 2)
+        if isinstance(expr, sp.sin | sp.cos) and self.is_affine(u := expr.args[0]):
+            return expr * sp.exp(-self.covariance_of(u, u) / 2)
         if isinstance(expr, sp.log) and (u := self._root_of_excess(expr.args[0] - 1)) is not None:
             return self._smoothed(Profile(sp.log(1 + U**2)), u)
         return self._by_profile(expr)

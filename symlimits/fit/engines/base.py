@@ -114,6 +114,12 @@ def require_independent_points(graph: Graph) -> None:
         raise Unsuited(f"node {stepping[0]!r} repeats along a sequence")
 
 
+def require_real_latents(graph: Graph) -> None:
+    for node in graph.latents:
+        if node.domain != "real" or any(f.family.ends is not None for f in graph.factors_of(node)):
+            raise Unsuited(f"latent {node.name!r} does not range over the real line")
+
+
 def require_all_seen(setting: Setting) -> None:
     if setting.survey.filled:
         raise Unsuited(f"it cannot infer the missing entries of {setting.survey.filled[0].name!r}")

@@ -21,7 +21,7 @@ from .quadratic import Stack
 
 _CHUNK_ENTRIES = 2**17
 LOG_2PI_E = math.log(2 * math.pi * math.e)
-FIRST_ACCURACY = 0.3  # an M-step on a q that knows nothing yet would undo a good start
+FIRST_ACCURACY = 0.3  # for each latent. An M-step on a q that knows nothing would undo the start
 
 
 @dataclass(frozen=True)
@@ -74,11 +74,10 @@ class Gaussian(Engine):
         if state is None:
             identity = np.tile(np.eye(size), (chunk.count, 1, 1))
             q = start(points, np.zeros((chunk.count, size)), identity)
+            accuracy = min(guide.accuracy, FIRST_ACCURACY * math.sqrt(size))
         else:
-            q = self._moved(state, guide.motions)
-        q, energy, distance = ascend(
-            points, q, guide.accuracy if state else min(guide.accuracy, FIRST_ACCURACY)
-        )
+            q, accuracy = self._moved(state, guide.motions), guide.accuracy
+        q, energy, distance = ascend(points, q, accuracy)
         free_energy = np.sum(energy + (q.log_det + size * LOG_2PI_E) / 2)
         beliefs = self._beliefs(chunk, q)
         return Posterior(beliefs, free_energy, q, float(distance.max()))

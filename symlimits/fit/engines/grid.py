@@ -10,7 +10,14 @@ from ...graph import sized
 from ...lowering import Values, compiled
 from ..beliefs import Belief, Posterior
 from ..dataset import Chunk
-from .base import Engine, Setting, Unsuited, require_all_seen, require_independent_points
+from .base import (
+    Engine,
+    Setting,
+    Unsuited,
+    require_all_seen,
+    require_independent_points,
+    require_real_latents,
+)
 from .states import normalise
 
 REACH = 24.0
@@ -29,8 +36,9 @@ class Grid(Engine):
         latents = self.graph.latents
         require_independent_points(self.graph)
         require_all_seen(setting)
+        require_real_latents(self.graph)
         shapes = [sized(node.axes, setting.constants) for node in latents]
-        if sum(map(math.prod, shapes)) != 1 or latents[0].domain != "real":
+        if sum(map(math.prod, shapes)) != 1:
             raise Unsuited("the latents are not one real number")
         t, step = np.linspace(-1, 1, _NODES, retstep=True)
         stretch = math.asinh(REACH / _CORE)

@@ -11,7 +11,7 @@ from ...graph import Factor
 from ...lowering import Compiled, Values
 from ..beliefs import in_canonical_order, resolved
 from ..smoothing_reading import NoGaussianMean, SmoothingReading
-from .base import Setting, Unsuited, require_all_seen
+from .base import Setting, Unsuited, require_all_seen, require_real_latents
 from .natural_gradient import Energy
 from .quadratic import Stack
 
@@ -71,8 +71,7 @@ def _cause(error: Exception) -> str:
 def gaussian_reading(setting: Setting) -> SmoothingReading:
     """For a network whose latents are all real."""
     latents = setting.graph.latents
-    if other := [node.name for node in latents if node.domain != "real"]:
-        raise Unsuited(f"latent {other[0]!r} does not range over the real line")
+    require_real_latents(setting.graph)
     if not latents:
         raise Unsuited("there is no latent")
     require_all_seen(setting)

@@ -11,7 +11,7 @@ import numpy as np
 
 _MOST_TRIALS = 60
 _SHORTEST, _LONGEST = 1e-12, 2.0
-_ROUNDING = 1e-11
+_ROUNDING, _SHORT_GAIN = 1e-11, 1e-8
 _START_VARIANCES = 10.0 ** np.arange(-12, 9, 2)
 
 
@@ -104,8 +104,9 @@ def _step(
     after = _dot(new.slope, shift) - landscape.trace(new.curvature - precision, widening) / 2
     gain = new.value - energy.value + (log_det - q.log_det) / 2
     noise = _ROUNDING * (1 + np.abs(energy.value))
-    level = (gain >= -noise) & ((before + after >= 0) | (before < 1e-22))
-    moved = ((gain > noise) | level) & np.isfinite(after)
+    short = np.abs(before) < _SHORT_GAIN  # F is then a parabola along the step
+    rising = (before + after >= 0) | (np.abs(before) < _ROUNDING**2)
+    moved = ((gain > noise) | (rising & (short | (gain >= -noise)))) & np.isfinite(gain + after)
 
     # The secant's zero is the best size for this step, and a good one for the next.
     best = np.clip(np.where(before > after, before / (before - after), 4.0), 0.2, 4.0)

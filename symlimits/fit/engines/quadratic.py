@@ -81,6 +81,8 @@ class Quadratic:
         bends: dict[tuple[Variable, ...], sp.Expr] = {}
         for factor in factors:
             own = in_canonical_order(*variables(factor.log_density) & unknowns)
+            if factor.node in unknowns and factor.family.ends is not None:
+                raise Unsuited(f"node {factor.node.name!r} does not range over the real line")
             if degree(factor.log_density, unknowns) > 2:
                 names = ", ".join(repr(node.name) for node in own)
                 raise Unsuited(

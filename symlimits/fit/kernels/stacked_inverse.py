@@ -5,6 +5,7 @@ import numpy as np
 _LARGEST_VECTORISED = 12
 
 
+@np.errstate(invalid="ignore", divide="ignore")
 def invert_each(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each inverse and its log-determinant, which is NaN unless it is positive definite."""
     few = len(matrices) < 2 * matrices.shape[-1]

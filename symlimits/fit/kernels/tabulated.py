@@ -18,7 +18,7 @@ class Tabulated:
 
     @cached_property
     def _table(self) -> np.ndarray:
-        """Coefficients by falling power and panel. The first and last panel stand for the outside."""
+        """Coefficients by falling power and panel. The outer two panels stand for the outside."""
         nodes = (1 + np.polynomial.chebyshev.chebpts1(_DEGREE + 1)) / 2
         starts = np.arange(-_REACH * _PANELS_PER_UNIT, _REACH * _PANELS_PER_UNIT)
         u = (starts + np.append(nodes, _CHECKS)[:, None]) / _PANELS_PER_UNIT
