@@ -1,21 +1,22 @@
 """The front: one object through which a network is derived, sampled, fitted and audited."""
 
 from collections.abc import Mapping
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
 
 from . import derive
 from .errors import SymlimitsError
-from .fit import fitting, storage
-from .fit.audit import Audit, audit
-from .fit.counterexample import Search
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
-from .fit.result import Fit
 from .graph import Graph, Node, look_up, sampling
 from .printing import Displayed, Paragraph
+
+# The fit stage loads on first use: a derivation has no need of it.
+if TYPE_CHECKING:
+    from .fit.audit import Audit
+    from .fit.result import Fit
 
 _POSTERIORS = ("exact", "gaussian", "truncated", "mean_field")
 
@@ -75,7 +76,7 @@ class Network(Displayed):
             raise SymlimitsError(f"posterior={posterior!r}: choose from {', '.join(_POSTERIORS)}.")
         held = tuple(sorted(set(self._graph.param_names(fixed, "fixed"))))
         if (held, posterior) not in self._gaps:
-            search = Search(self, held, posterior)
+            search = partial(_search, self, held, posterior)
             self._gaps[held, posterior] = derive.Gaps(self._graph, held, posterior, search)
         return self._gaps[held, posterior]
 
@@ -132,13 +133,15 @@ class Network(Displayed):
         accelerate: bool = True,
         rng: Any = None,
         progress: bool | None = None,
-    ) -> Fit:
+    ) -> "Fit":
         """Run the derived M-step as EM, with an E-step chosen from the graph.
 
         `init` and `fixed` are values by parameter name; a masked array in `fixed` holds its
         unmasked entries only. The fit ends when no update moves a parameter by more than `tol`
         of its natural unit; `tol=0` runs `max_iter` iterations. `accelerate=False` is textbook EM.
         """
+        from .fit import fitting
+
         options = Options(
             posterior, method, max_iter, tol, n_init, min_variance, accelerate, progress
         )
@@ -154,14 +157,24 @@ class Network(Displayed):
         posterior: Any = "auto",
         functions: Mapping[str, Any] | None = None,
         tol: float = 1e-5,
-    ) -> Audit:
+    ) -> "Audit":
         """The figures of a fit at given parameters, and whether any update would move them."""
+        from .fit.audit import audit
+
         return audit(self, data, params, dims, fixed, posterior, functions, tol)
 
     def _blocks(self) -> list[Any]:
         return [Paragraph(f"A network of the nodes {', '.join(self._graph.nodes)}.")]
 
 
-def load(path: Any) -> Fit:
+def _search(network: Network, fixed: tuple[str, ...], posterior: str) -> Any:
+    from .fit.counterexample import Search
+
+    return Search(network, fixed, posterior)
+
+
+def load(path: Any) -> "Fit":
     """The fit that `Fit.save` wrote, with its `.network`. No code in the file is run."""
-    return storage.read(path, Network, Fit)
+    from .fit import result, storage
+
+    return storage.read(path, Network, result.Fit)

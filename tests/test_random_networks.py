@@ -88,15 +88,8 @@ def check_fit(pair, params, dims, samples, tally):
         return
     tally[f"engine: {fit.engine}"] += 1
     assert_monotone(fit)
-    # The loop would repeat a figure rather than let it fall, so a stall has to be a true one.
-    assert fit.history["free_energy"][1] != fit.history["free_energy"][0] or stays(fit, data)
+    assert "Rounding" not in " ".join(fit._notes) or not fit._interior  # F would have fallen
     assert all(np.isfinite(value).all() for value in (fit.Q, fit.Q_bar, *fit.params.values()))
-
-
-def stays(fit, data):
-    with warnings.catch_warnings(action="ignore", category=sl.ConvergenceWarning):
-        again = fit.network.fit(data, dims=fit.dims, init=fit.params, max_iter=2, progress=False)
-    return "Rounding" not in repr(again._notes) or not again._interior
 
 
 @pytest.mark.timeout(240 + 10 * COUNT)

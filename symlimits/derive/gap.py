@@ -184,9 +184,10 @@ class Gaps(ByName[Gap]):
     """Each node's gap by name, and their `total`."""
 
     def __init__(
-        self, graph: Graph, fixed: Collection[str], posterior: str, search: Search
+        self, graph: Graph, fixed: Collection[str], posterior: str, search: Callable[[], Search]
     ) -> None:
-        self._graph, self._fixed, self._posterior, self._search = graph, fixed, posterior, search
+        self._graph, self._fixed, self._posterior = graph, fixed, posterior
+        self._start_search = search
         self._learned = dict.fromkeys(p for name, p in graph.params.items() if name not in fixed)
         shares = {
             node: sp.Add(
@@ -196,6 +197,10 @@ class Gaps(ByName[Gap]):
         }
         super().__init__({node.name: Gap(self, node, share) for node, share in shares.items()})
         self.total = Gap(self, None, sp.Add(*shares.values()))
+
+    @cached_property
+    def _search(self) -> Search:
+        return self._start_search()
 
     @cached_property
     def _prover(self) -> Prover:

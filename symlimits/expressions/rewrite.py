@@ -181,7 +181,7 @@ def multiply_out(expr: sp.Expr) -> sp.Expr:
     """Distribute products over sums, through Σ, so that equal terms meet. Powers stay."""
     if expr.is_Add:
         return sp.Add(*map(multiply_out, expr.args))
-    if isinstance(expr, Total):
+    if isinstance(expr, Total) and any(f.is_Add for f in sp.Mul.make_args(expr.body)):
         bound, body = expr.open()
         return _distribute(Total(multiply_out(body), *bound))
     if expr.is_Mul:

@@ -106,6 +106,8 @@ def _better(best: Run | None, run: Run) -> Run:
 
 
 def _shortfalls(run: Run, options: Options) -> Iterator[str]:
+    if run.stalled:
+        yield "Rounding errors outgrew the gain of a step, so the last iterations changed nothing."
     if run.stop == "converged" or (run.stop == "max_iter" and options.tol == 0):
         return
     steps = len(run.history) - 1
@@ -128,7 +130,13 @@ def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[s
         reached = floors.reached(name, estimate.params[name])
         if name in held and parameter.domain != "spd":
             reached = reached & np.isnan(held[name])
-        if reached.any():
+        if reached.any() and all(f.scope == "first" for f in setting.graph.using(parameter)):
+            yield (
+                f"{name} reached the variance floor (min_variance), where Q̄ diverges. Each "
+                "sequence has only one first step, and these are too few or too alike to show "
+                f"its spread. Give it in fixed={{{name!r}: ...}}, or fit more sequences."
+            )
+        elif reached.any():
             yield (
                 f"{_entries(name, reached)} reached the variance floor (min_variance). The "
                 "likelihood grows without bound there: look for constant or dependent columns, "

@@ -11,7 +11,6 @@ from ..expressions import Delta, Index, Param, entries_of, open_array, variables
 from ..graph import Graph, Node, sized
 from .survey import Survey
 
-MIN_VARIANCE = 1e-13
 _CONDITION = 1e-9  # a narrower direction of a covariance is mostly rounding error
 _RANGES = {"positive": (1e-150, 1e150), "unit": (1e-13, 1 - 1e-13)}
 

@@ -30,6 +30,7 @@ class Run:
     history: list[dict[str, float]] = field(default_factory=list)
     moves: dict[str, float] = field(default_factory=dict)  # of the next step, by parameter
     stop: str = "interrupt"  # or converged, max_iter, rounding, or why the E-step broke down
+    stalled: bool = False  # with tol=0: a step was not taken, since F would have fallen
 
     def accept(self, estimate: Estimate) -> None:
         figures = estimate.figures
@@ -72,7 +73,7 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
             if tol:
                 run.stop = "rounding"
                 return
-            following = current
+            following, run.stalled = current, True
         run.accept(following)
         yield
     run.stop = "max_iter"

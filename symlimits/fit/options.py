@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 
 from ..errors import SymlimitsError
-from .floors import MIN_VARIANCE
 
 MAX_ITER = 2000
+MIN_VARIANCE = 1e-13
 METHODS = ("em", "gradient")
 
 
