@@ -15,9 +15,9 @@ class Words:
     """The densities of one network, as notation."""
 
     def __init__(self, graph: Graph) -> None:
-        def spelled(show: Any, bar: str) -> dict[str, str]:
+        def spelled(show: Any, bar: str, all_steps: str) -> dict[str, str]:
             y, z, x = (
-                ", ".join(map(show, group))
+                ", ".join(all_steps % show(v) if v.per_step else show(v) for v in group)
                 for group in (graph.observed, graph.latents, graph.inputs.values())
             )
             given = f"{bar}{x}" if x else ""
@@ -29,7 +29,8 @@ class Words:
                 "q": f"q({z})",
             }
 
-        self._latex, self._text = spelled(latex, r" \mid "), spelled(text, " | ")
+        self._latex = spelled(latex, r" \mid ", r"\{%s\}")
+        self._text = spelled(text, " | ", "{%s}")
 
     def __call__(self, tex: str, plain: str) -> Notation:
         """Each template names densities as %(joint)s, %(evidence)s, %(posterior)s and %(q)s."""

@@ -200,7 +200,8 @@ class _Derivation:
             gap = elbo_gap(self.words, divergence, about)
         # Left unevaluated, or a weight of 0 would stand outside and meet an overflow.
         expr = Tensor(sp.exp(log_share, evaluate=False), k)
-        return EStep(expr, "responsibilities", Steps(steps), gap, Equation(q, expr))
+        equation = Equation(q, Tensor(sp.exp(in_state(k)), k), "∝")
+        return EStep(expr, "responsibilities", Steps(steps), gap, equation)
 
     def _gaussian(self, node: Node) -> tuple[EStep, sp.Expr]:
         """Complete the square. Also gives the log joint with the node integrated out."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import SymlimitsError
 from ..families.domains import inside
+from .first_steps import FirstSteps
 from .loop import Run, em
 from .maximiser import Maximiser
 from .objective import objective
@@ -22,23 +23,27 @@ _NEAR = 1e-2  # after a longer step, an M-step to measure convergence would be w
 class _Likelihood:
     """By Fisher's identity its gradient is that of Q, with q the posterior at the same point."""
 
-    def __init__(self, start: Estimate, maximise: Maximiser) -> None:
-        self.latest, self._maximise = start, maximise
+    def __init__(self, start: Estimate, maximise: Maximiser, first: FirstSteps | None) -> None:
+        self.latest, self._maximise, self._first = start, maximise, first
+        self.coordinates = first.others if first else maximise.coordinates
         self._energy = objective(maximise.plan.graph, tuple(maximise.plan.learned))
         self._matrices = {p.name for p in maximise.plan.learned if p.domain == "spd"}
+        self._matrices &= self.coordinates.charts.keys()
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         maximise, outside = self._maximise, (-np.inf, np.zeros_like(x))
-        raw = maximise.coordinates.decode(x)
+        raw = self.coordinates.decode(x)
         if not all(inside(raw[name], "spd").all() for name in self._matrices):
             return outside
         moved = {name: maximise.allowed(name, value) for name, value in raw.items()}
         try:
-            self.latest = self.latest.problem.e_step({**self.latest.params, **moved})
+            params = {**self.latest.params, **moved}
+            params = self._first.refit(params, self.latest) if self._first else params
+            self.latest = self.latest.problem.e_step(params)
             _, slopes = self._energy(self.latest.values, self.latest)
             for name in raw.keys() - self._matrices:  # past the floor, nothing changes
                 slopes[name] = np.where(np.isclose(moved[name], raw[name], atol=0), slopes[name], 0)
-            return self.latest.free_energy, maximise.coordinates.pull_back(moved, slopes)
+            return self.latest.free_energy, self.coordinates.pull_back(moved, slopes)
         except (Breakdown, np.linalg.LinAlgError):
             return outside
 
@@ -54,7 +59,9 @@ def gradient_ascent(run: Run, maximise: Maximiser, options: Options, tol: float)
             f'method="gradient" needs the likelihood, but the {engine.name} engine gives a bound '
             'on it. Use method="em", or posterior="exact" where an exact E-step exists.'
         )
-    for estimate, length in itertools.islice(_steps(run.estimate, maximise), options.max_iter):
+    for estimate, length in itertools.islice(
+        likelihood_steps(run.estimate, maximise), options.max_iter
+    ):
         run.accept(estimate)
         yield
         if tol and length < _NEAR and _largest_move(estimate, maximise) <= tol:
@@ -63,9 +70,12 @@ def gradient_ascent(run: Run, maximise: Maximiser, options: Options, tol: float)
     yield from em(run, maximise, replace(options, max_iter=left), tol)
 
 
-def _steps(estimate: Estimate, maximise: Maximiser) -> Iterator[tuple[Estimate, float]]:
-    likelihood, climber = _Likelihood(estimate, maximise), QuasiNewton()
-    coordinates, taken = maximise.coordinates, _STEPS_PER_SCALING
+def likelihood_steps(
+    estimate: Estimate, maximise: Maximiser, first: FirstSteps | None = None
+) -> Iterator[tuple[Estimate, float]]:
+    """Each better estimate, and the length of the step. `first` sets its own parameters."""
+    likelihood, climber = _Likelihood(estimate, maximise, first), QuasiNewton()
+    coordinates, taken = likelihood.coordinates, _STEPS_PER_SCALING
     while maximise.charts and taken == _STEPS_PER_SCALING:
         scales = coordinates.scales(estimate.params, maximise.curvatures(estimate.values))
         steps, taken = climber.ascend(likelihood, coordinates.encode(estimate.params), scales), 0

@@ -45,6 +45,8 @@ class Audit(Figures):
         by = "with your posterior" if self.engine == "given" else f"by the {self.engine} engine"
         blocks: list[Any] = [Paragraph(f"Audit {by}."), Table(self._rows())]
         blocks += map(Paragraph, self._notes)
+        if not self.moves:
+            return [*blocks, Paragraph("There is no update by which to judge a parameter.")]
         if self.stationary:
             return [*blocks, Paragraph(f"Stationary: no update moves by more than {self._tol:g}.")]
         rows = [["parameter", "given", "update", "relative move"]]

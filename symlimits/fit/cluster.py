@@ -87,7 +87,7 @@ class ClusterDataset(Dataset):
 
     @cached_property
     def _blocks(self) -> list[Any]:
-        """Delayed tuples of the first point's number, the lengths and the arrays. No sequence is cut."""
+        """Delayed tuples (first point, lengths, *arrays). No sequence is cut."""
         ends = None if self.lengths is None else np.concatenate([[0], np.cumsum(self.lengths)])
         cuts = self._cuts(ends)
         columns = []

@@ -119,7 +119,7 @@ def test_a_kink_or_a_bounded_support_is_not_taken_for_a_gaussian():
 )
 def test_other_structures_print(name, posterior):
     step = getattr(sl.models, name)().e_step(posterior=posterior)
-    assert "log p(y" in repr(step)
+    assert "The log joint is" in repr(step.steps)
     assert step._repr_markdown_()
     assert sl.latex(step)
 

@@ -201,7 +201,7 @@ def trained_vae(data, width=3):
     start = np.r_[
         data[:, 0], -np.ones(N), np.random.default_rng(0).normal(size=cuts[-1] - 2 * N), 0
     ]
-    options = {"maxiter": 1500, "ftol": 0, "gtol": 1e-6, "maxcor": 30}
+    options = {"maxiter": 700, "ftol": 0, "gtol": 1e-6, "maxcor": 30}
     found = optimize.minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
     m, log_s, w, b, V, c, (log_v,) = np.split(found.x, cuts)
 

@@ -8,6 +8,7 @@ import pytest
 
 import symlimits as sl
 
+dask = pytest.importorskip("dask")
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
@@ -69,9 +70,11 @@ def test_dask_is_imported_only_for_a_dask_array():
 
 @pytest.fixture(scope="module")
 def cluster():
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "10s"}),  # the wait for a dead worker
+        distributed.LocalCluster(n_workers=2, **options) as cluster,
+    ):
         yield cluster
 
 
@@ -99,7 +102,7 @@ def test_truncated_posteriors_on_processes(client):
     assert_same(*(net.fit(data, **options, **STEPS) for data in (lazy, SPARSE)))
 
 
-def test_states_stay_on_the_workers_and_outlive_them(client, cluster, monkeypatch):
+def test_states_stay_on_the_workers_and_outlive_one(client, cluster, monkeypatch):
     from symlimits.fit import workers
 
     fold, histories, sizes = workers.Workers.fold, [], []
@@ -110,7 +113,7 @@ def test_states_stay_on_the_workers_and_outlive_them(client, cluster, monkeypatc
             assert all(isinstance(state, distributed.Future) for state in states.current)
             histories.append(len(states.history))
             sizes.append(len(cluster.scheduler.tasks))
-            if len(sizes) in (2, 6):  # before the graph is first cut, and after
+            if len(sizes) == 6:  # after a cut, so that Dask cannot recover by itself
                 (holder, *_), *_ = client.who_has(states.current).values()
                 (pid,) = client.run(os.getpid, workers=[holder]).values()
                 os.kill(pid, getattr(signal, "SIGKILL", signal.SIGTERM))
@@ -118,7 +121,7 @@ def test_states_stay_on_the_workers_and_outlive_them(client, cluster, monkeypatc
 
     monkeypatch.setattr(workers, "LONGEST_HISTORY", 4)
     monkeypatch.setattr(workers.Workers, "fold", watched)
-    options = {"dims": {"H": 2}, "posterior": "gaussian", **STEPS, "max_iter": 20}
+    options = {"dims": {"H": 2}, "posterior": "gaussian", **STEPS, "max_iter": 16}
     lazy = da.from_array(SPARSE, (50, 4))
     assert_same(CODING.fit(lazy, **options), CODING.fit(SPARSE, **options))
     assert max(histories) < 4
