@@ -12,6 +12,7 @@ from scipy import special, stats
 
 import symlimits as sl
 from symlimits.families import BUILT_IN
+from symlimits.fit.result import Fit
 from symlimits.fit.storage import fits
 from symlimits.lowering.statistics import spelling
 
@@ -107,7 +108,7 @@ def test_every_built_in_family_and_model_is_declared_again_as_it_was():
 
 def test_the_file_covers_every_field_of_a_fit():
     stored = {field for field, _ in fits.FIELDS.values()} | {"_network"}
-    assert stored == {field.name for field in dataclasses.fields(sl.network.Fit)}
+    assert stored == {field.name for field in dataclasses.fields(Fit)}
 
 
 def test_the_names_of_families_in_format_1_stay_known():
