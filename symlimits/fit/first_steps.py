@@ -20,6 +20,7 @@ from .engines.kalman import Kalman
 from .maximiser import Maximiser
 from .problem import Estimate, Problem
 
+_WIDER = 100  # than a step's noise
 _DAMPING = 1e-6  # where the data says nothing of a first step, the parameters stay
 _MOST_SEQUENCES = 100  # per entry of the state. With more, EM is as good and costs half
 
@@ -44,7 +45,6 @@ class FirstSteps:
             free = {name for name, chart in maximise.charts.items() if chart.free.all()}
             if problem.dataset.count <= _MOST_SEQUENCES * engine.prior.stack.size:
                 self._openings = list(_openings(engine.graph, free, problem.dataset.count))
-        self._variances: dict[Node, np.ndarray] = {}
         self.names = {p.name for _, *own in self._openings for p in own if p is not None}
 
         rest = [name for name in maximise.charts if name not in self.names]
@@ -63,9 +63,8 @@ class FirstSteps:
         is_matrix = spread.domain == "spd"
         cov = given if is_matrix else np.diag(given.ravel())
         # A narrow start hides what the data says of the first step, so a wide one asks it.
-        if node not in self._variances:
-            self._variances[node] = _variances(node, current)
-        wide = cov + np.diag(self._variances[node])
+        width = _width(node, current)
+        wide = cov + (width if is_matrix else np.diag(np.diag(width)))
         probe = wide if is_matrix else np.diag(wide).reshape(given.shape)
         values = {**problem.setting.constants, **params, spread.name: probe}
         task = partial(_scores, problem.engine, node, values, cov, wide)
@@ -108,12 +107,12 @@ def _own(graph: Graph, factor: Factor, argument: str, free: set[str]) -> Any:
     return parameter if whole and uses == 1 and graph.using(parameter) == [factor] else None
 
 
-def _variances(node: Node, current: Estimate) -> np.ndarray:
-    """Of each entry of the chain, over all steps of some sequences."""
-    problem: Any = current.problem
-    q = problem.engine.smoothed(problem.setting.survey.sample, current.values, False).q
-    variances = q.means.var(0) + np.diag(q.cov_sum) / len(q.means)
-    return variances[problem.engine.prior.stack.places[node]]
+def _width(node: Node, current: Estimate) -> np.ndarray:
+    """Wide enough to show the data's pull, yet near enough to the noise for the fast smoother."""
+    engine: Any = current.problem.engine
+    sample, place = current.problem.setting.survey.sample, engine.prior.stack.places[node]
+    noise = engine.prior.dynamics(current.values, sample).step_cov[..., place, place]
+    return _WIDER * noise.reshape(-1, *noise.shape[-2:]).mean(0)
 
 
 def _scores(

@@ -12,8 +12,9 @@ from ..graph.sampling import as_generator
 from . import setup
 from .ascent import gradient_ascent
 from .engines import Setting
+from .fading_noise import em_past_fading_noise
 from .floors import Floors
-from .loop import Run, em, progress_bar
+from .loop import Run, progress_bar
 from .maximiser import Maximiser
 from .options import Options
 from .problem import Breakdown, Problem
@@ -21,7 +22,7 @@ from .result import Fit, figures_of
 from .start import starting_values
 from .threads import computing
 
-_METHODS = {"em": em, "gradient": gradient_ascent}
+_METHODS = {"em": em_past_fading_noise, "gradient": gradient_ascent}
 _MOST_NAMED = 12
 
 
@@ -130,7 +131,13 @@ def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[s
         reached = floors.reached(name, estimate.params[name])
         if name in held and parameter.domain != "spd":
             reached = reached & np.isnan(held[name])
-        if reached.any() and all(f.scope == "first" for f in setting.graph.using(parameter)):
+        scopes = {factor.scope for factor in setting.graph.using(parameter)}
+        if reached.any() and scopes == {"next"}:
+            yield (
+                f"{_entries(name, reached)} reached the variance floor (min_variance), where Q̄ "
+                "diverges: the chain moves without noise, at least in some direction."
+            )
+        elif reached.any() and scopes == {"first"}:
             yield (
                 f"{name} reached the variance floor (min_variance), where Q̄ diverges. Each "
                 "sequence has only one first step, and these are too few or too alike to show "
