@@ -200,7 +200,7 @@ def test_overcomplete_directions_are_recovered():
     rng, truth = np.random.default_rng(0), np.array([np.cos(angles), np.sin(angles)])
     data = rng.standard_t(1.5, (600, 3)) @ truth.T + 0.5 * rng.standard_normal((600, 2))
     net = model("sparse_coding", prior="student_t")
-    fit = net.fit(data, dims={"H": 3}, fixed={"sigma2": 0.25}, rng=0, tol=1e-3, n_init=4)
+    fit = net.fit(data, dims={"H": 3}, fixed={"sigma2": 0.25}, rng=0, tol=1e-3, n_init=2)
     found = np.sort(np.arctan2(*fit.params["W"][::-1]) % np.pi)
     np.testing.assert_allclose(found, angles, atol=0.1)
 
