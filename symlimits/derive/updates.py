@@ -13,6 +13,7 @@ from ..lowering import Program
 from ..printing import Displayed, Equation, Paragraph, Steps, new, partial
 from .confirm import is_maximiser
 from .energy import counted, energy_once
+from .kinks import kinks
 from .linear import solve_linear
 from .results import Q
 from .scalar import solve_covariance, solve_scalar, solve_simplex
@@ -31,6 +32,7 @@ _HOW = {
     "covariance": "Multiply by the matrix on both sides, and set the result to zero:",
 }
 _NUMERIC = "No closed form was found for its root, so a fit ascends this gradient."
+_KINKED = "It jumps at the kinks of Q, so a fit searches those for the maximum, and not its root."
 
 
 class Solved(NamedTuple):
@@ -113,4 +115,4 @@ def update(graph: Graph, parameter: Param) -> Update:
             if is_maximiser(expr := Tensor(value, *at), parameter, factors):
                 solved = Solved(kind, coupled, Tensor(slope, *at), curvature)
                 return Update(parameter, expr, gradient, _HOW[kind], solved)
-    return Update(parameter, None, gradient, _NUMERIC)
+    return Update(parameter, None, gradient, _KINKED if kinks(graph, (parameter,)) else _NUMERIC)

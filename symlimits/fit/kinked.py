@@ -20,6 +20,7 @@ from .kernels.least_deviations import least_deviations
 from .objective import Beliefs, HeldPosterior
 
 _NEGLIGIBLE = 1e-13  # a probability whose row could not move F beyond rounding
+_LIKELY = 1e-5  # rows above it choose a maximum's heights under |·|, and all rows judge them
 _MOST_SWEEPS = 100
 
 
@@ -42,16 +43,22 @@ def maximise(
     if not parts:
         return {}
     rows = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
-    gates, targets, weights = _pooled(*rows) if block.loss.power == 2 else rows
+    power = block.loss.power
+    if power == 2:
+        rows = guides = _pooled(*rows)
+    else:
+        likely = rows.pop()
+        guides = [array[likely] for array in rows]
     start = np.transpose(values[parameter.key], block.axes)
     heights = start.reshape(len(start), -1)
     free = np.transpose(charts[parameter.name].free, block.axes).reshape(heights.shape)
     least = 1e-12 * heights.max() if parameter.domain == "positive" else -np.inf
     for _ in range(_MOST_SWEEPS if fully else 1):
         before = heights
-        heights = maximal_causes.sweep(
-            heights, free, gates, targets, weights, block.loss.power, least
-        )
+        heights = maximal_causes.sweep(heights, free, guides[0], guides[1], guides[2], power, least)
+        if power == 1:
+            old, new = (maximal_causes.deviation(h, *rows) for h in (before, heights))
+            heights = np.where(new < old, heights, before)
         if np.allclose(heights, before, 1e-12, 0):
             break
     return {parameter.name: np.transpose(heights.reshape(start.shape), np.argsort(block.axes))}
@@ -105,7 +112,7 @@ def _gated_rows(block: Heights, values: Values, beliefs: Beliefs) -> list[Sequen
     gates = _table(block.gate, [block.cause], values) != 0
     gates = np.broadcast_to(gates, (len(probs), *sized([block.cause.size], values)))
     rows = gates, targets, weights * probs[:, None]
-    return [_pooled(*rows) if block.loss.power == 2 else rows]
+    return [_pooled(*rows) if block.loss.power == 2 else (*rows, probs > _LIKELY)]
 
 
 def _pooled(gates: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:

@@ -38,7 +38,6 @@ class Maximiser:
             for p in plan.learned
         }
         self.coordinates = Coordinates(self.charts, list(self.charts))
-        self._numeric = tuple(step.parameter for step in plan.steps if step.value is None)
         self._climber = QuasiNewton()
         self.motions: dict[Any, Motion] = {}  # of the latents, in the last M-step
 
@@ -50,10 +49,15 @@ class Maximiser:
     ) -> dict[str, Any]:
         """The new parameters, from the sizes, parameters and statistics of an E-step."""
         values, self.motions = dict(values), {}
+        numeric = [  # a closed form maximises Q, and not a bound that stands in for it
+            parameter
+            for parameter, update, _ in self.plan.steps
+            if update is None or posterior.surrogate(self.plan.graph.using(parameter)) is not None
+        ]
         for position, (parameter, update, _) in enumerate(self.plan.steps):
-            if update is None:
-                if parameter == self._numeric[0]:
-                    values.update(self.ascend(self._numeric, values, posterior, self._climber))
+            if parameter in numeric:
+                if parameter == numeric[0]:
+                    values.update(self.ascend(numeric, values, posterior, self._climber))
                 continue
             if position and (stale := _open_moments(update)):
                 measure = partial(stale.measure, values=values)

@@ -41,9 +41,6 @@ class MeanField(Engine):
         self.bounded = [f for f in graph.factors if bounds.has_latent_parents(f)]
         if not self.bounded:
             raise Unsuited("no node depends on a latent")
-        for step in setting.plan.steps:
-            if step.value is not None and any(step.parameter in f.variables for f in self.bounded):
-                raise Unsuited(f"the update of {step.parameter.name} maximises Q, not the bound")
         self.units = Stack([factor.node for factor in self.bounded], sizes)
         self.logits = [
             Affine(Tensor(f.whole.arguments[0], *f.whole.indices), self.bits, sizes)
@@ -55,8 +52,9 @@ class MeanField(Engine):
         self.means = LogisticMeans(setting.plan.moments.definitions("point"), self.bits, sizes)
         self.chunk_size = max(16, _CHUNK_ENTRIES // (self.bits.size * self.units.size))
 
-    def surrogate(self, factors: list[Factor]) -> sp.Expr:
-        return _mean_bound(tuple(factors), self.xi)
+    def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
+        bounded = any(map(bounds.has_latent_parents, factors))
+        return _mean_bound(tuple(factors), self.xi) if bounded else None
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         return values, False

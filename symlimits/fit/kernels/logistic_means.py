@@ -12,7 +12,7 @@ _WIDEST_RANGE = 2e4
 
 
 def logistic_means(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
-    """(3, points, units), for offsets (points or 1, units) and slopes (bits, points or 1, units)."""
+    """(3, points, units), for offsets (n, units) and slopes (bits, n, units), where n may be 1."""
     if phi.shape[1] <= 8 and len(offsets) == slopes.shape[1] == 1:
         states, probs = _joint(phi)
         logits = offsets + states @ slopes[:, 0]

@@ -40,6 +40,13 @@ def sweep(
     return heights
 
 
+def deviation(
+    heights: np.ndarray, gates: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """Each unit's loss for p = 1."""
+    return np.einsum("ru,ru->u", weights, np.abs(targets - switched_max(gates, heights)))
+
+
 def _best(
     old: np.ndarray,
     rivals: np.ndarray,

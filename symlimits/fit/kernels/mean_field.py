@@ -141,7 +141,7 @@ def _better_xi(
 
 
 def best_epsilon(units: Units, fields: np.ndarray) -> np.ndarray:
-    """The ε of the least upper bound, for observed units. It is convex: Newton's method in logits."""
+    """The ε of the least upper bound, which is convex in it, by Newton's method in logits."""
     signs, weights = 2 * units.observed - 1, units.weights
     signed = np.moveaxis(units.slopes, 0, -1) * signs[..., None]
     offsets = signs * units.offsets
