@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..expressions import SCOPES, Variable
+from ..expressions import SCOPES, Previous, Variable
 from ..graph import Graph
 from .dataset import Chunk, repeats
 
@@ -36,7 +36,7 @@ def by_scope(
         for variable, timing in [*used, (factor.seen, node)]:
             if variable is None or not variable.random or variable.key in own:
                 continue
-            if variable == node.previous and node.key in values:
+            if isinstance(variable, Previous) and node.key in values:
                 own[variable.key] = values[node.key].take(steps - 1, axis=0)[None]
             elif (array := values.get(variable.key)) is not None:
                 if not repeats(timing):

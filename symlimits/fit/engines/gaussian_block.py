@@ -53,7 +53,9 @@ class GaussianBlock:
     def at(self, values: Values) -> Affine:
         """Each array has the leading axes of the given variables that it depends on, if any."""
         values, size = {**values, **self._zeros}, self.stack.size
-        offsets, noises, links, slopes = [], [], [], []
+        offsets, noises = [], []
+        links: list[tuple[Any, np.ndarray]] = []
+        slopes: list[tuple[Any, np.ndarray]] = []
         for node, conditional in zip(self.stack.places, self._conditionals, strict=True):
             offset, spread, *gradients = conditional.arrays(values)
             place, shape = self.stack.places[node], self.stack.shapes[node]
