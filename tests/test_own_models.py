@@ -126,6 +126,18 @@ def test_poisson_mixture():
     )
 
 
+def test_zero_inflated_poisson():
+    on = sl.latent("on", sl.Bernoulli(sl.param("p", domain="unit")))
+    net = sl.Network(sl.observed("y", sl.Poisson(on * s)))
+    assert net.m_step()["s"].closed_form
+    fit = check(
+        net,
+        lambda p, s, y, **_: np.log(p * stats.poisson(s).pmf(y) + (1 - p) * (y == 0)),
+        limit=False,
+    )
+    assert fit.log_likelihood - 1 < fit.Q < fit.log_likelihood
+
+
 def test_von_mises_mixture():
     loc, kappa = sl.param("loc", (K, D)), sl.param("kappa", K, "positive")
 

@@ -31,13 +31,17 @@ def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]
     inverted = [inverse.bound[0].size for inverse in update.atoms(Inverse)]
     inverted += parameter.shape[-1:] if parameter.domain == "spd" else ()
 
-    def energy(values: dict[str, Any], value: np.ndarray) -> float:
+    def log_joint(values: dict[str, Any], value: np.ndarray) -> np.ndarray:
         moved = {**values, parameter.key: value}
-        log_joint = sum(evaluate(f.count, moved) * evaluate(f.log_density, moved) for f in factors)
-        return float(np.sum(values[WEIGHTS.key] * log_joint))
+        return sum(evaluate(f.count, moved) * evaluate(f.log_density, moved) for f in factors)
+
+    def energy(values: dict[str, Any], value: np.ndarray) -> float:
+        return float(np.sum(values[WEIGHTS.key] * log_joint(values, value)))
 
     with np.errstate(all="ignore"):
         for values in _random_posteriors(rng, factors, inverted):
+            weights = values[WEIGHTS.key] * ~(log_joint(values, values[parameter.key]) < -1e150)
+            values[WEIGHTS.key] = weights / weights.sum()  # none on what is impossible
             before = energy(values, values[parameter.key])
             if not abs(before) < 1e12:
                 continue
@@ -83,7 +87,7 @@ def _random_posteriors(
             for factor in factors:
                 _clip_to_ends(factor, values)
             weights = rng.uniform(1, 3, (rows, 1)) * rng.uniform(1, 2, (rows, points))
-            yield {**values, WEIGHTS.key: weights / weights.sum(), COUNT.key: 1}
+            yield {**values, WEIGHTS.key: weights, COUNT.key: 1}
 
 
 def _clip_to_ends(factor: Factor, values: dict[str, Any]) -> None:

@@ -6,13 +6,17 @@ from functools import lru_cache
 import sympy as sp
 
 from ..expressions import Expect, Total, is_random, map_children, separate
+from ..families.finite import LOG_ZERO
 from ..graph import Case, Factor
 
 
 def averaged(factor: Factor, case: Case, integrand: sp.Expr) -> sp.Expr:
-    """The mean of one case of a factor, over the data and q, for one occurrence."""
-    terms = (Expect(case.weight * term, factor.scope) for term in sp.Add.make_args(integrand))
-    return sp.Add(*(Total(term, *case.indices) for term in terms))
+    """The mean of one case of a factor, over the data and q, for one occurrence.
+
+    No posterior has mass on an impossible outcome, so such a term is 0 log 0 = 0.
+    """
+    terms = (t for t in sp.Add.make_args(integrand) if abs(t.as_coeff_Mul()[0]) < -LOG_ZERO)
+    return sp.Add(*(Total(Expect(case.weight * t, factor.scope), *case.indices) for t in terms))
 
 
 def counted(factor: Factor, once: sp.Expr) -> sp.Expr:

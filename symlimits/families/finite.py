@@ -9,6 +9,8 @@ from ..expressions import Entry, LogSumExp, Tensor, Total, entry_at, open_array
 from ..expressions.special import sigmoid, softplus
 from .base import Distribution, Family, built_in, one_of
 
+LOG_ZERO = -(10**200)  # finite, so that it can be multiplied by 0
+
 BERNOULLI = built_in(
     Family(
         "Bernoulli",
@@ -33,7 +35,7 @@ BERNOULLI_LOGITS = built_in(
 
 def weighted_log(weight: sp.Expr, p: sp.Expr) -> sp.Expr:
     """weight · log p. An outcome that cannot occur has weight 0, or no likelihood at all."""
-    return weight * (sp.log(p) if p != 0 else -(10**200))
+    return weight * (sp.log(p) if p != 0 else LOG_ZERO)
 
 
 def Bernoulli(p: Any = None, *, logits: Any = None) -> Distribution:

@@ -124,7 +124,10 @@ def _shortfalls(run: Run, options: Options) -> Iterator[str]:
 
 
 def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[str]:
-    """Variances at their floor, and states that no data point is in."""
+    """Variances at their floor, states that no data point is in, and columns with no data."""
+    for name, columns in setting.survey.unseen.items():
+        if np.any(columns):
+            yield f"{_entries(name, np.asarray(columns))} is always missing: no data informs it."
     estimate = run.estimate
     for parameter in setting.plan.learned:
         name = parameter.name

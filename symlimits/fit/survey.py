@@ -30,12 +30,14 @@ class Survey:
     filled: tuple[Variable, ...]  # nodes whose missing entries stay NaN, to be inferred
     means: dict[str, np.ndarray]
     variances: dict[str, np.ndarray]  # by column, and from the sample if the data is large
+    unseen: dict[str, Any]  # for each node with missing entries: the columns that have no others
 
 
 def survey(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> Survey:
     """`known` holds the sizes, and the parameters that will not change."""
     check = partial(_check_chunk, graph, tuple(dataset.arrays), dataset.columns, dict(known))
-    gappy, _ = dataset.fold(check, set.union, max(1, 2**18 // dataset.width))
+    unseen, _ = dataset.fold(check, _unseen_in_both, max(1, 2**18 // dataset.width))
+    gappy = set(unseen)
     filled = tuple(v for v in dataset.arrays if v.name in gappy and _is_filled(graph, v))
     graph = _masked(graph, frozenset(gappy - {variable.name for variable in filled}))
     raw = dataset.sample().values
@@ -50,7 +52,7 @@ def survey(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> Survey:
                 benign[variable.key] = np.nan_to_num(lowest, nan=_INSIDE.get(variable.domain, 0.0))
     sizes = {name: known[name] for name in graph.dims}
     dataset = dataset.encoded(partial(_encode, graph, benign, sizes))
-    return Survey(graph, dataset, dataset.sample(), filled, means, variances)
+    return Survey(graph, dataset, dataset.sample(), filled, means, variances, unseen)
 
 
 @lru_cache(maxsize=64)
@@ -91,8 +93,8 @@ def _check_chunk(
     known: dict[str, Any],
     chunk: Chunk,
     state: None,
-) -> tuple[set[str], None]:
-    gappy = set()
+) -> tuple[dict[str, Any], None]:
+    gappy = {}
     for variable in given:
         values = chunk.values[variable.key]
         refuse = partial(_refuse, variable, values, columns.get(variable.name))
@@ -103,11 +105,15 @@ def _check_chunk(
             if isinstance(variable, Input):
                 refuse(np.isnan(values), "an input has no density, so it cannot be missing")
             if np.isnan(values).any():
-                gappy.add(variable.name)
+                gappy[variable.name] = np.isnan(values).all(0)
         if not isinstance(variable, Input):
             for factor in graph.factors_of(variable):
                 check_support(factor, values, {**known, **chunk.values}, refuse)
     return gappy, None
+
+
+def _unseen_in_both(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    return {name: first.get(name, False) & second.get(name, False) for name in first | second}
 
 
 def check_support(factor: Factor, values: np.ndarray, known: dict[str, Any], refuse: Any) -> None:

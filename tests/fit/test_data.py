@@ -183,6 +183,11 @@ def test_the_limit_counts_what_was_seen():
     assert fit.converged and abs(fit.Q - fit.Q_bar) < 1e-6
 
 
+def test_a_column_that_is_always_missing_is_named():
+    with pytest.warns(sl.ConvergenceWarning, match=r"y\[1\] is always missing"):
+        PPCA.fit(DATA * [1, np.nan, 1], dims={"H": 1})
+
+
 def test_other_missing_values_are_refused_by_name():
     count = sl.observed("count", sl.Poisson(sl.param("r", domain="positive")))
     net = sl.Network(sl.observed("y", sl.Normal(count + sl.input("x"), var=1)))
