@@ -143,14 +143,15 @@ class HiddenMarkov(Engine):
 
     def _log_step(self, values: Values, later: np.ndarray | None, steps: int) -> np.ndarray:
         """(previous state, state), after an axis of steps if the moves vary."""
-        shape = self.count, self.count
-        if later is None:
-            table = np.broadcast_to(self.log_densities["next"](values)[0], (*shape, 1))[..., 0]
-        else:
-            table = np.zeros((steps, *shape))
-            if len(later):
-                moves = self.log_densities["next"](values)[0]
-                table[later] = np.broadcast_to(moves, (*shape, len(later))).transpose(2, 0, 1)
+        count, moves = self.count, 1 if later is None else len(later)
+        table = np.zeros((1 if later is None else steps, count, count))
+        # One-hot states make the density's arrays cubic in their number, unless it goes in blocks.
+        for rows in _blocks(count, max(1, _PLAIN_ENTRIES // (count**2 * moves))) if moves else ():
+            earlier = {key: array[rows] for key, array in self.earlier.items()}
+            (own,) = self.log_densities["next"]({**values, **earlier})
+            own = np.broadcast_to(own, (len(self.allowed[rows]), count, moves))
+            table[slice(None) if later is None else later, rows] = own.transpose(2, 0, 1)
+        table = table[0] if later is None else table
         return table if self.allowed.all() else np.where(self.allowed, table, -np.inf)
 
     def _log_emission(self, values: Values, data: Values, steps: int) -> np.ndarray:
