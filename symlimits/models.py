@@ -4,6 +4,18 @@ from typing import Any
 
 import symlimits as sl
 
+__all__ = [
+    "binary_sparse_coding",
+    "factor_analysis",
+    "gmm",
+    "hmm",
+    "lds",
+    "mca",
+    "ppca",
+    "sigmoid_belief_net",
+    "sparse_coding",
+]
+
 
 def _choose(option: str, value: Any, choices: tuple[str, ...]) -> None:
     if value not in choices:

@@ -185,14 +185,14 @@ def _describe(variable: Variable) -> str:
     return f"{shape}, the {kind} of {what} over the data and q"
 
 
-def to_numpy(result: Any) -> Callable[..., Any]:
+def to_numpy(x: Any) -> Callable[..., Any]:
     """A numpy function of dims, parameters and statistics, by keyword. Scalars broadcast."""
-    return _Function(result, BACKENDS["numpy"]).callable(lambda value: value)
+    return _Function(x, BACKENDS["numpy"]).callable(lambda value: value)
 
 
-def to_mpmath(result: Any) -> Callable[..., Any]:
+def to_mpmath(x: Any) -> Callable[..., Any]:
     """Like `to_numpy`, at mpmath's working precision. Arrays come back as object arrays."""
-    written = _Function(result, MPMATH)
+    written = _Function(x, MPMATH)
 
     def precise(value: Any) -> Any:
         if isinstance(value, np.ndarray):
@@ -228,11 +228,11 @@ def _magnitude(value: Any) -> int:
     return int(np.log10(largest)) if np.isfinite(largest) else 0
 
 
-def to_source(result: Any, backend: str = "numpy") -> str:
+def to_source(x: Any, backend: str = "numpy") -> str:
     """The text of a standalone module, for numpy, jax or torch, with one public function."""
     if backend not in BACKENDS:
         raise SymlimitsError(f"backend={backend!r} is unknown. Choose from {', '.join(BACKENDS)}.")
-    written = _Function(result, BACKENDS[backend])
+    written = _Function(x, BACKENDS[backend])
     notes = written.documentation().replace("\\", "\\\\").replace('"', "'")
     lowerer, name = written.lowerer, written.program.name
     asarray = "asarray" if lowerer.bound else ""
