@@ -107,7 +107,7 @@ class Gap(Displayed):
             return f"{start}{fixed}. {self._counterexample.description}"
         if not self._proof:
             return "It is zero at all parameters."
-        return "".join(p if isinstance(p, str) else p.name for p in _in_words(self._proof))
+        return "".join(map(str, _in_words(self._proof)))
 
     @cached_property
     def steps(self) -> Steps:
@@ -119,7 +119,7 @@ class Gap(Displayed):
         word = {True: "vanishes", False: "does not vanish", None: "undecided"}[self.vanishes]
         name = "Total" if self._node is None else Timeless(self._node)
         reason = _in_words(self._proof) if self._proof else [self.reason]
-        pieces = (piece if isinstance(piece, str) else Timeless(piece) for piece in reason)
+        pieces = (Timeless(piece) if isinstance(piece, Node) else piece for piece in reason)
         return Steps([*blocks, Paragraph(name, f": {word}. ", *pieces)])
 
     @property
@@ -150,9 +150,9 @@ def _in_words(proof: Proof) -> list[Any]:
     borrowed = [[f"the borrowed {c.motion} of ", c.variable] for c in proof if c.motion]
     parts, conditions = borrowed, []
     if learned:
-        parts = [["the gradient of Q in ", *joined(learned)], *borrowed]
+        parts = [["the gradient of ", Q, " in ", *joined(learned)], *borrowed]
         verb = "are" if len(learned) > 1 else "is"
-        conditions.append([*joined(learned), f" {verb} stationary (off the edge of the domain)"])
+        conditions.append([*joined(learned), f" {verb} stationary in the interior of the domain"])
     if borrowed:
         conditions.append(["the E-step has converged on the true free energy"])
     return [

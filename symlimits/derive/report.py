@@ -66,8 +66,11 @@ class Report(Displayed):
             *self._energy(),
             *self._updates(),
             Heading("The gap"),
-            "Each node has a share Δ of Q − Q̄. The verdicts are for the exact posterior, with "
-            "every parameter learned.",
+            Paragraph(
+                "Each node has a share Δ of ",
+                InOrder(Q, -Q_BAR),
+                ". The verdicts are for the exact posterior, with every parameter learned.",
+            ),
             self._gaps,
         )
 
@@ -95,7 +98,7 @@ class Report(Displayed):
 
     def _energy(self) -> Iterator[Any]:
         yield Heading("The inner energy")
-        yield "Q is the mean of the log joint density. ⟨·⟩ averages over the data and over q."
+        yield Paragraph(Q, " is the mean log joint density. ⟨·⟩ averages over the data and over q.")
         if self._graph.lengths:
             yield "With a subscript it also averages over those steps of a sequence."
         nodes = self._graph.nodes.values()
@@ -106,9 +109,11 @@ class Report(Displayed):
         if not self._m_step:
             yield "The network has no parameters."
             return
-        yield (
-            "Each update maximises Q with the other parameters held. Apply them one after "
-            "another: applied all at once they can diverge."
+        yield Paragraph(
+            "Each update maximises ",
+            Q,
+            " with the other parameters held. Apply them one after another: applied all at once "
+            "they can diverge.",
         )
         for name, update in self._m_step.items():
             yield Heading(("Update of ", self._graph.params[name]), 3)

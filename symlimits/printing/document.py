@@ -14,7 +14,7 @@ from .layout import Layout
 from .names import Names
 
 _RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"\le": "≤", r"\ge": "≥"}
-_LINE = 68  # characters of maths that fit a notebook cell
+_LINE = 66  # characters of maths that fit a notebook cell
 
 
 class Block:
@@ -77,7 +77,7 @@ class Equation(Block):
     def markdown(self, names: Names) -> str:
         *left, right = self._sides(names)
         start = "".join(f"{LATEX(side)} {self._sign()} " for side in left)
-        lines = _lines(right)
+        lines = _lines(right, _LINE - sum(tree.width(side) + 2 for side in left))
         if len(lines) == 1:
             return f"$${start}{lines[0]}$$"
         body = r" \\ &\quad ".join(lines)
@@ -87,13 +87,13 @@ class Equation(Block):
         return rf"\formula{{{self.breakable(names)}}}"
 
 
-def _lines(node: tree.Node) -> list[str]:
+def _lines(node: tree.Node, room: float) -> list[str]:
     """A long sum, broken between its terms."""
-    if not isinstance(node, tree.Sum) or tree.width(node) <= _LINE:
+    if not isinstance(node, tree.Sum) or tree.width(node) <= room:
         return [LATEX(node)]
     lines, used = [""], 0.0
     for n, (negative, term) in enumerate(LATEX.terms(node)):
-        if used and used + tree.width(term) > _LINE:
+        if used and used + tree.width(term) > room:
             lines, used = [*lines, ""], 0
         lines[-1] += (" - " if negative else " + " if n else "") + LATEX(term)
         used += tree.width(term) + 2
