@@ -24,7 +24,6 @@ MAX_CHAIN_STATES = 2**10
 _CACHED_ENTRIES = 2**16  # of one block of logits and features
 _PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
-_KEPT_FEATURES = 4  # for each state. More are computed twice, so as not to outweigh the messages
 
 
 class HiddenMarkov(Engine):
@@ -104,15 +103,12 @@ class HiddenMarkov(Engine):
         later = step_rows(chunk.lengths)[1] if self.moves_vary else None
         log_step = self._log_step({**values, **moving}, later, steps)
 
-        kept = []
         if coefficients is None:
             log_emission = self._log_emission(values, data["step"], steps)
         else:
             log_emission = np.empty((count, steps))
             for rows, features in self._features(data["step"], steps):
                 np.matmul(coefficients, features, out=log_emission[:, rows])
-                if len(features) <= _KEPT_FEATURES * count:
-                    kept.append((rows, features))
         inferred, unseen = {}, None
         if self.partly:
             sighting = self.partly.given({**values, **data["step"]}, steps)
@@ -135,7 +131,7 @@ class HiddenMarkov(Engine):
             beliefs["step"] = Belief(probs, arrays, steps, self.reading)
         else:
             assert self.pooling is not None
-            blocks = kept or self._features(data["step"], steps)
+            blocks = self._features(data["step"], steps)
             sums: Any = sum(probs[:, rows] @ features.T for rows, features in blocks)
             beliefs["step"] = self.pooling.belief(sums, self.states, steps)
         entropy = 0.0 if unseen is None else np.sum(probs * unseen)
@@ -162,8 +158,10 @@ class HiddenMarkov(Engine):
         return table
 
     def _features(self, data: Values, steps: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """Block by block, in one buffer: computing them twice is faster than keeping them."""
         assert self.pooling is not None
-        return ((r, self.pooling.features(_steps(data), r)) for r in _blocks(steps, self.block))
+        room, own = np.empty((self.pooling.width, min(self.block, steps))), _steps(data)
+        return ((r, self.pooling.features(own, r, room)) for r in _blocks(steps, self.block))
 
 
 def _is_real_and_local(node: Node) -> bool:

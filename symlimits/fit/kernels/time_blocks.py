@@ -1,5 +1,7 @@
 """Concatenated sequences, cut into blocks of time that a recursion can advance together."""
 
+from functools import cached_property
+
 import numpy as np
 
 from symlimits.errors import SymlimitsError
@@ -44,17 +46,48 @@ class TimeBlocks:
         running = self.count - np.bincount(sizes).cumsum()[:-1]
         offsets = first_steps(running)
         self.slices = list(map(slice, offsets.tolist(), (offsets + running).tolist()))
-        starts = first_steps(sizes)[self.order]
         self.last_positions = offsets[sizes[self.order] - 1] + np.arange(self.count)
-        self.steps = np.concatenate([starts[:n] + t for t, n in enumerate(running.tolist())])
-        self.positions = np.empty_like(self.steps)
-        self.positions[self.steps] = np.arange(len(self.steps))
+        self._starts, self._running = first_steps(sizes)[self.order], running
+        self._is_grid = self.is_cut and len(lengths) == 1
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        return np.concatenate([self._starts[:n] + t for t, n in enumerate(self._running.tolist())])
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        positions = np.empty_like(self.steps)
+        positions[self.steps] = np.arange(len(self.steps))
+        return positions
 
     def pack(self, array: np.ndarray, axis: int = -1) -> np.ndarray:
-        return array.take(self.steps, axis=axis, mode="clip")
+        if not (self._is_grid and axis == -1):
+            return array.take(self.steps, axis=axis, mode="clip")
+        packed = np.empty(array.shape, array.dtype)
+        for target, source in self._matching(packed, array):
+            target[...] = source
+        return packed
 
     def unpack(
         self, array: np.ndarray, axis: int = -1, out: np.ndarray | None = None
     ) -> np.ndarray:
-        # Any mode but the default writes straight into `out`.
-        return array.take(self.positions, axis=axis, mode="clip", out=out)
+        if not (self._is_grid and axis == -1):
+            # Any mode but the default writes straight into `out`.
+            return array.take(self.positions, axis=axis, mode="clip", out=out)
+        out = np.empty(array.shape, array.dtype) if out is None else out
+        for source, target in self._matching(array, out):
+            target[...] = source
+        return out
+
+    def _matching(self, packed: np.ndarray, plain: np.ndarray) -> list[tuple[np.ndarray, ...]]:
+        """Views of the same steps: packing one sequence is a transpose, which beats a gather."""
+        lead, length = plain.shape[:-1], len(self.slices)
+        full, rest = divmod(plain.shape[-1], length)
+        grid = plain[..., : full * length].reshape(*lead, full, length).mT
+        head = packed[..., : rest * (full + 1)].reshape(*lead, rest, full + 1)
+        tail = packed[..., rest * (full + 1) :].reshape(*lead, length - rest, full)
+        return [
+            (head[..., :full], grid[..., :rest, :]),
+            (head[..., full], plain[..., full * length :]),
+            (tail, grid[..., rest:, :]),
+        ]
