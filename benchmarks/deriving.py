@@ -1,8 +1,10 @@
 """Importing and deriving, each in a fresh process, against the time of `import sympy`."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 from .harness import Row
 
@@ -31,6 +33,8 @@ net.limit(), net.m_step(), net.gap().total.vanishes
 
 
 def rows() -> Iterator[Row]:
+    # An installed package has its bytecode, as sympy does. A checkout may not.
+    compileall.compile_dir(Path(__file__).parent.parent / "symlimits", quiet=1)
     yield _against_sympy("`import symlimits`", "", IMPORT, 1.5)
     limits = "; ".join(f"sl.models.{model}.limit()" for model in TABLE_1)
     yield _against_sympy("all of Table 1", IMPORT, limits, 5)
@@ -58,7 +62,7 @@ def _best(*programs: tuple[str, str]) -> list[float]:
 
 
 def _milliseconds(setup: str, code: str) -> float:
-    script = f"import time\n{setup}\nbegun = time.perf_counter()\n{code}\nprint(time.perf_counter() - begun)"
+    script = f"from time import perf_counter as now\n{setup}\nt = now()\n{code}\nprint(now() - t)"
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, check=True, timeout=300
     )

@@ -10,7 +10,7 @@ import sympy as sp
 from . import derive
 from .errors import SymlimitsError
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
-from .graph import Graph, Node, look_up, sampling
+from .graph import Graph, look_up, sampling
 from .printing import Displayed, Paragraph
 
 # The fit stage loads on first use: a derivation has no need of it.
@@ -24,7 +24,7 @@ _POSTERIORS = ("exact", "gaussian", "truncated", "mean_field")
 class Network(Displayed):
     """The nodes given, and all their ancestors."""
 
-    def __init__(self, *nodes: Node) -> None:
+    def __init__(self, *nodes: Any) -> None:
         listed = [n for item in nodes for n in (item if isinstance(item, list | tuple) else [item])]
         self._graph = Graph(listed)
         self._gaps: dict[Any, derive.Gaps] = {}

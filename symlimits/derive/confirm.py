@@ -31,7 +31,7 @@ def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]
     inverted = [inverse.bound[0].size for inverse in update.atoms(Inverse)]
     inverted += parameter.shape[-1:] if parameter.domain == "spd" else ()
 
-    def log_joint(values: dict[str, Any], value: np.ndarray) -> np.ndarray:
+    def log_joint(values: dict[str, Any], value: np.ndarray) -> Any:
         moved = {**values, parameter.key: value}
         return sum(evaluate(f.count, moved) * evaluate(f.log_density, moved) for f in factors)
 

@@ -132,7 +132,9 @@ class Prover:
         node = condition.variable
         assert isinstance(node, Node) and condition.motion is not None
         total = self._own_forms(self.graph.factors_of(node), condition.motion)
-        for variable in (node, node.previous) if total is not None else ():
+        if total is None:
+            return None
+        for variable in (node, node.previous):
             if variable is not None:
                 change = variable if condition.motion == "scale" else sp.S.One
                 _accumulate(total, self._induced(variable, change), sp.S.One)

@@ -130,7 +130,9 @@ def _holds_exactly(factor: Factor, witness: Witness, parents: list[Variable]) ->
         stored = dict(side)
         for parent in parents:
             if parent.states is not None:
-                stored[parent.label] = np.eye(*sized(parent.axes, witness.dims))[side[parent.label]]
+                stored[parent.label] = np.eye(sized(parent.axes, witness.dims)[0])[
+                    side[parent.label]
+                ]
         try:
             results.append(complex(entropy(**witness.params, **witness.dims, **stored)))
         except (ArithmeticError, ValueError):

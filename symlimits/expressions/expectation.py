@@ -35,7 +35,7 @@ class Expect(Formula):
                 return outside * Total(cls(rest * body, scope), *indices)
         if len(inside) == 1 and inside[0].is_Add:
             return outside * cls(inside[0], scope)
-        return outside * Formula.__new__(cls, sp.Mul(*inside), scope)
+        return outside * sp.Expr.__new__(cls, sp.Mul(*inside), scope)
 
     @property
     def body(self) -> sp.Expr:

@@ -94,7 +94,7 @@ class Delta(Formula):
             return sp.S.One
         if left.is_Integer and right.is_Integer:
             return sp.S.Zero
-        return Formula.__new__(cls, left, right)
+        return sp.Expr.__new__(cls, left, right)
 
     def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
         return self if exponent.is_positive else None
@@ -115,7 +115,7 @@ class Entry(Formula):
             return base
         at = tuple(map(sp.S, indices))
         if isinstance(base, sp.Mul) and base.has(sp.Dummy):  # a simultaneous `subs` is under way
-            return Formula.__new__(cls, base, *at)
+            return sp.Expr.__new__(cls, base, *at)
         if not hasattr(base, "axes"):  # `subs` put a value in the array's place
             from .arrays import entry_of_value
 
@@ -124,7 +124,7 @@ class Entry(Formula):
             return exact(base.value[tuple(map(int, at))])
         if base.domain == "spd":
             at = (*at[:-2], *sorted(at[-2:], key=canonical_order))
-        return Formula.__new__(cls, base, *at)
+        return sp.Expr.__new__(cls, base, *at)
 
     @property
     def base(self) -> Any:
@@ -208,7 +208,7 @@ class Binder(Formula):
             level += 1
         labelled = [Index(Str(f"b{level:03d}.{n:02d}"), i.size) for n, i in enumerate(bound)]
         body = relabel(body, dict(zip(bound, labelled, strict=True)))
-        return Formula.__new__(cls, body, *labelled, *outer)
+        return sp.Expr.__new__(cls, body, *labelled, *outer)
 
     def open(self) -> tuple[tuple[Index, ...], sp.Expr]:
         """Fresh indices, and the body in terms of them."""
@@ -274,7 +274,7 @@ def relabel(expr: sp.Expr, labels: Mapping[Index, Index]) -> sp.Expr:
             inner = {old: new for old, new in labels.items() if old not in part.bound}
             args = relabel(part.body, inner), *part.bound
             outer = sorted(map(visit, part.outer), key=canonical_order)
-            done[part] = Formula.__new__(type(part), *args, *outer)
+            done[part] = sp.Expr.__new__(type(part), *args, *outer)
         elif part not in done:
             done[part] = _with_args(part, list(map(visit, part.args)))
         return done[part]

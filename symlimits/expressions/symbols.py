@@ -78,7 +78,8 @@ class Variable(ArrayOperators, sp.Symbol):
         return _restore, base, vars(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        for name, value in state.items():
+            setattr(self, name, value)
 
     def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Basic | None:
         # `subs("D", 3)` and `subs(sympy.Symbol("D"), 3)` can only mean this symbol.

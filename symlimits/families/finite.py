@@ -46,7 +46,7 @@ def Bernoulli(p: Any = None, *, logits: Any = None) -> Distribution:
     return Distribution(BERNOULLI, p) if logits is None else Distribution(BERNOULLI_LOGITS, logits)
 
 
-def _argument_of(function: type, array: Any) -> sp.Expr | None:
+def _argument_of(function: Any, array: Any) -> sp.Expr | None:
     if not isinstance(array, sp.Expr):
         return None
     indices, entry = open_array(array)

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -105,7 +105,8 @@ class GaussianReading(Reading):
         return degree(expr, self.uncertain) <= 1
 
 
-class Belief(NamedTuple):
+@dataclass(frozen=True)
+class Belief:
     """q for one scope of a chunk. Arrays have leading axes (states, points), each possibly 1.
 
     ⟨f⟩ is the sum of `weights` times f over those axes, divided by `count`.

@@ -39,7 +39,7 @@ class Run:
 
 
 def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[None]:
-    """Alternate M-steps and E-steps. Yields after each iteration, and sets `run.stop` at the end."""
+    """Alternate M-steps and E-steps. Yields after each iteration, and at last sets `run.stop`."""
     first_steps = FirstSteps(run.estimate.problem, maximise)
     anderson = Anderson(first_steps.others)
     extrapolate = options.accelerate and tol > 0 and bool(maximise.charts)

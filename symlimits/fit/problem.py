@@ -101,7 +101,7 @@ def _infer(
     tally = moments.measure(q.beliefs, values)
     tally.counts.update({scope: belief.count for scope, belief in q.beliefs.items()})
     arrays = [a for b in q.beliefs.values() for a in (b.weights, *b.values.values())] * keep
-    kept = [q.beliefs] if keep else None
+    kept: list[Beliefs] | None = [q.beliefs] if keep else None
     figures = q.free_energy, q.unseen_entropy, q.unsettled
     return Pass(tally, *figures, kept, sum(map(np.size, arrays))), q.state
 

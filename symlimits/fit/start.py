@@ -123,10 +123,10 @@ def _gaussian(factor: Factor) -> Factor:
             name: replace_parts(array, Maximum, lambda top: Total(top.body, *top.bound))
             for name, array in arguments.items()
         }
-    if family.support == "real" and family.location and family.spread and not family.ranks:
-        if family is not NORMAL:
-            name, power = family.spread
-            variance = as_array(arguments[name] ** (2 / sp.S(power)))
-            family, arguments = NORMAL, {"mean": arguments[family.location], "var": variance}
+    other = family is not NORMAL and family.support == "real" and not family.ranks
+    if other and (location := family.location) and family.spread:
+        name, power = family.spread
+        variance = as_array(arguments[name] ** (2 / sp.S(power)))
+        family, arguments = NORMAL, {"mean": arguments[location], "var": variance}
     same = family is factor.family and arguments is factor.arguments
     return factor if same else replace(factor, family=family, arguments=arguments)

@@ -20,7 +20,7 @@ _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", de
 
 
 class _Blas:
-    """BLAS's thread limit is one setting for the process, so concurrent fits share one hold on it."""
+    """BLAS's thread limit is one setting for the process, so concurrent fits share a hold."""
 
     def __init__(self) -> None:
         from threadpoolctl import ThreadpoolController

@@ -28,7 +28,7 @@ from .probes import random_values, small_sizes
 
 _DECLARED = (Dim, Param, Input, FunctionSymbol, RandomVariable, Previous)
 _REMEDIES = {
-    "positive": 'Declare its parameters with domain="positive", or wrap it in sl.exp or sl.softplus.',
+    "positive": 'Declare its parameters with domain="positive", or wrap it in sl.exp.',
     "unit": 'Declare it with domain="unit", or wrap it in sl.sigmoid.',
     "simplex": 'Declare it with domain="simplex", or wrap it in sl.softmax.',
     "spd": 'Declare it with domain="spd", or build it as in W @ W.T + sl.diag(variances).',

@@ -35,7 +35,7 @@ class Conditional(NamedTuple):
 
 
 class Node(RandomVariable):
-    """A random variable of a network. A chain has two conditionals: the first step, and the rest."""
+    """A random variable of a network. A chain has two conditionals: first step, and the rest."""
 
     observed: bool
     conditionals: tuple[Conditional, ...]

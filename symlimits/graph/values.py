@@ -23,7 +23,9 @@ class Sizes(dict[str, Any]):
         for name, size in as_mapping(dims, "dims").items():
             dim = look_up(graph.dims, name, "dims", "dim")
             whole = isinstance(size, Real) and np.isfinite(float(size)) and size == int(float(size))
-            if not (isinstance(size, Real) and size >= 1 and (whole or dim in graph.lengths)):
+            if not (
+                isinstance(size, Real) and float(size) >= 1 and (whole or dim in graph.lengths)
+            ):
                 raise SymlimitsError(f"dims gives {dim} = {size!r}. A size is a positive int.")
             self[dim.name], self._sources[dim.name] = int(float(size)) if whole else size, "dims"
 

@@ -111,10 +111,12 @@ class _Function:
         return checked
 
     def _check(self, given: dict[str, Any]) -> None:
-        values = {v: given.get(self.keywords[v], given.get(v.name)) for v in self.keywords}
+        values: dict[Variable, Any] = {
+            v: given.get(self.keywords[v], given.get(v.name)) for v in self.keywords
+        }
         if missing := [self.keywords[v] for v in self.arguments if values[v] is None]:
             raise MissingArgument(f"Missing argument: {', '.join(missing)}.")
-        sizes = {
+        sizes: dict[Variable, Any] = {
             v: value for v, value in values.items() if isinstance(v, Dim) and np.isscalar(value)
         }
         for variable in self.arguments:

@@ -271,12 +271,13 @@ class Lowerer:
         values = {term: self.lower(-term if negative[term] else term) for term in add.args}
         # Small operands first: the large array is then passed over once.
         terms = sorted(add.args, key=lambda term: (values[term].batched, negative[term]))
-        result = None
+        result: Value | None = None
         for start in range(0, len(terms), 16):
             part = terms[start : start + 16]
             template = "".join(" - {}" if negative[term] else " + {}" for term in part)
             template = "{}" + template if result else template.removeprefix(" + ").strip()
-            result = self.combine(template, *[result] * bool(result), *map(values.get, part))
+            earlier = [result] if result else []
+            result = self.combine(template, *earlier, *(values[term] for term in part))
         assert result is not None
         return result
 

@@ -1,4 +1,4 @@
-"""The exact posterior of latents that are jointly Gaussian, given the state of any discrete ones."""
+"""The exact posterior of latents that are jointly Gaussian, given any discrete ones."""
 
 import math
 from functools import partial
@@ -121,7 +121,7 @@ class LinearGaussian(Engine):
         return start, free
 
     def _unseen_entropy(self, precision: np.ndarray, free: np.ndarray) -> Any:
-        """H(missing | seen, parents) of childless nodes. Without it, Q is that of the seen entries."""
+        """H(missing | seen, parents) of childless nodes. Q and Q̄ leave it out."""
         places = [self.stack.places[node] for node in self.filled if not self.graph.using(node)]
         return sum(
             (free[..., p].sum(-1) * (_LOG_2PI + 1) - np.linalg.slogdet(precision[..., p, p])[1]) / 2

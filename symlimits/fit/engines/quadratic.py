@@ -99,7 +99,7 @@ class Quadratic:
             Compiled(list(slopes.values())),
             Compiled(list(bends.values())),
         )
-        # The other random variables that the precision holds: it is not one matrix if there are any.
+        # The other random variables that the precision holds: with any, it is not one matrix.
         self.varying = {v for bend in bends.values() for v in variables(bend) if v.random}
 
     def slope(self, stack: Stack, values: Values) -> np.ndarray:

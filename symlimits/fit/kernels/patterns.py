@@ -19,7 +19,8 @@ def principal_components(features: np.ndarray, count: int) -> tuple[np.ndarray, 
 def _seeds(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Greedy k-means++ (Arthur & Vassilvitskii 2007)."""
     norms = np.sum(features**2, 1)
-    chosen, nearest = [], np.full(len(features), np.inf)
+    chosen: list[int] = []
+    nearest = np.full(len(features), np.inf)
     for _ in range(count):
         weights = nearest if 0 < nearest.sum() < np.inf else np.ones(len(features))
         tried = rng.choice(len(features), 3 if chosen else 1, p=weights / weights.sum())
