@@ -51,7 +51,11 @@ def random_point(
     rng: np.random.Generator, domain: str, shape: tuple[int, ...], spread: float = 1.0
 ) -> np.ndarray:
     """A point of the domain. Real and positive entries range over about `spread`."""
-    normal = rng.standard_normal(shape)
+    return into_domain(rng.standard_normal(shape), domain, spread)
+
+
+def into_domain(normal: np.ndarray, domain: str, spread: float = 1.0) -> np.ndarray:
+    """Map standard normal numbers into the domain."""
     reach = 0.5 + np.log(spread)
     match domain:
         case "positive" | "nonnegative":
@@ -59,17 +63,17 @@ def random_point(
         case "unit":
             return 1 / (1 + np.exp(-(0.5 + reach) * normal))
         case "circle":
-            return rng.uniform(-np.pi, np.pi, shape)
+            return np.pi * np.tanh(normal)
         case "binary":
             return 1.0 * (normal > 0)
         case "count":
             return np.floor(3 * spread * np.abs(normal))
         case "categorical":
-            return np.eye(shape[-1])[normal.argmax(-1)]
+            return np.eye(normal.shape[-1])[normal.argmax(-1)]
         case "simplex":
             weights = np.exp((0.5 + reach) * normal)
             return weights / weights.sum(-1, keepdims=True)
         case "spd":
-            scale = np.exp(reach * rng.standard_normal((*shape[:-2], 1, 1)))
-            return scale * (normal @ normal.mT / shape[-1] + np.eye(shape[-1]) / 2)
+            size, scale = normal.shape[-1], np.exp(reach * normal[..., :1, -1:])
+            return scale * (normal @ normal.mT / size + np.eye(size) / 2)
     return spread * normal
