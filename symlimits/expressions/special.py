@@ -8,6 +8,7 @@ import sympy as sp
 from .symbols import PRINTERS
 
 _LARGEST_WRITTEN_OUT = 30
+_SAFE_BITS = 8  # at larger arguments, the terms of an entropy cancel in their leading digits
 
 
 class Special(sp.Function):
@@ -24,14 +25,19 @@ class Special(sp.Function):
         large = any(arg.is_number and abs(arg) > _LARGEST_WRITTEN_OUT for arg in inner.args)
         return inner.plain() if isinstance(inner, Special) and not large else inner
 
+    @classmethod
+    def _should_evalf(cls, arg: sp.Expr) -> int:
+        return -1 if arg.is_Float and abs(arg) >= 2**_SAFE_BITS else super()._should_evalf(arg)
+
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        """With digits to spare: beside a free symbol, sympy adds floats and tracks no error."""
         values = [arg._evalf(prec + 30) for arg in self.args]
         if not all(value.is_Number and value.is_finite for value in values):
             return None
         spare = max(0, *(int(mpmath.mag(value._to_mpmath(53) or 1)) for value in values))
         with mpmath.workprec(prec + 30 + min(spare, 2000)):
             result = self.number(*(arg._to_mpmath(mpmath.mp.prec, False) for arg in self.args))
-            return sp.Expr._from_mpmath(result, prec)
+            return sp.Expr._from_mpmath(result, mpmath.mp.prec if spare > _SAFE_BITS else prec)
 
     @staticmethod
     def number(*args: Any) -> Any:

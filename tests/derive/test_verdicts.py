@@ -157,6 +157,13 @@ def test_a_huge_argument_does_not_hang_sympy():
     assert float(entropy.evalf()) == pytest.approx(stats.norm().entropy())
 
 
+@pytest.mark.parametrize("nu", [10**12, 1e12])
+def test_a_huge_argument_keeps_its_digits_beside_a_free_dim(nu):
+    net = MODELS["student_t"]()
+    entropy = net.check()["z"].entropy.subs(net.params["nu"], nu).evalf()
+    assert float(entropy.subs(H, 1)) == pytest.approx(stats.norm().entropy(), abs=1e-11)
+
+
 def test_the_limit_of_a_gaussian_dag_is_minus_the_entropy_of_its_joint():
     top = sl.latent("top", sl.Normal(0, var=s), shape=2)
     A, B = sl.param("A", (3, 2)), sl.param("B", (2, 3))
