@@ -156,6 +156,11 @@ class Layout:
     def _Pi(self, _: sp.Expr) -> Node:
         return Atom(r"\pi", "pi" if self.names.typed else "π")
 
+    def _EulerGamma(self, _: sp.Expr) -> Node:
+        if self.names.typed:
+            return Atom(r"\mathrm{EulerGamma}", "EulerGamma", "word")
+        return self.names.standard("euler")
+
     def _Exp1(self, _: sp.Expr) -> Node:
         return Atom("e", "E" if self.names.typed else "e")
 

@@ -16,6 +16,7 @@ _STANDARD = {
     "sigmoid": (Atom(r"\sigma", "σ"), operator("sigmoid")),
     "digamma": (Atom(r"\psi", "ψ"), operator("digamma")),
     "gamma": (Atom(r"\Gamma", "Γ"), operator("Gamma")),
+    "euler": (Atom(r"\gamma", "γ"), Atom(r"\gamma_{\mathrm{Euler}}", "γ_Euler", "word")),
     "beta": (Atom("B", "B"), operator("Beta")),
     "bessel": (BESSEL, operator("BesselI")),
     "identity": (Atom("I", "I"), Atom(r"\mathrm{Id}", "Id", "word")),

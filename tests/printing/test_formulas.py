@@ -80,6 +80,12 @@ def test_strings_stay_text_in_markdown():
     assert shown == r"&#36;a\_b&#36; &lt;i&gt;$D$"
 
 
+def test_euler_s_constant_is_told_from_a_parameter():
+    assert sl.latex(sp.EulerGamma) == r"\gamma"
+    net = sl.Network(sl.observed("y", sl.Gumbel(0, sl.param("gamma", domain="positive"))))
+    assert sl.latex(net.limit()) == r"-1 - \gamma_{\mathrm{Euler}} - \log\gamma"
+
+
 def test_bessel_functions():
     kappa = sl.param("kappa", domain="positive")
     ratio = kappa * sp.besseli(1, kappa) / sp.besseli(0, kappa)
