@@ -48,6 +48,10 @@ def differential(
         if expr.is_Pow:
             base, power = expr.args
             through_power = expr * sp.log(base) * d(power) if variable in variables(power) else 0
+            scale = sp.Mul(*(f for f in sp.Mul.make_args(base) if variable in variables(f)))
+            if not power.is_Integer and scale != base and scale.is_positive:
+                # The other factors may be 0, where |x|ᵃ⁻¹ |x| has no value.
+                return sp.Mul(power, expr, d(scale), 1 / scale) + through_power
             return sp.Mul(power, base ** (power - 1), d(base)) + through_power
         if isinstance(expr, Expect):
             return Expect(d(expr.body), expr.scope)

@@ -15,7 +15,7 @@ from . import setup
 from .engines import Setting
 from .floors import Floors
 from .given import GivenPosterior, dims_shown, read_factors
-from .maximiser import Maximiser
+from .maximiser import Maximiser, out_of_range
 from .options import require
 from .problem import Estimate, Problem
 from .quasi_newton import QuasiNewton
@@ -193,7 +193,7 @@ def _updates(estimate: Estimate) -> dict[str, Any]:
     maximise, updates = _maximiser(setting), {}
     for parameter in setting.plan.learned:
         name, update = parameter.name, setting.plan.updates[parameter]
-        if update.closed_form:
+        if update.closed_form and not out_of_range(in_statistics(update.expr), values):
             new = maximise.closed_form(parameter, in_statistics(update.expr), values)
         elif update.gradient is not None:
             found = maximise.ascend([parameter], values, estimate, QuasiNewton(), fully=True)

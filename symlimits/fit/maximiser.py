@@ -13,7 +13,7 @@ from ..derive.kinks import kinks
 from ..expressions import Param
 from ..families.domains import inside
 from ..graph import sized
-from ..lowering import evaluate, statistics_in
+from ..lowering import Statistic, evaluate, statistics_in
 from . import kinked
 from .coordinates import Coordinates, SimplexChart, chart
 from .expansion import Motion
@@ -62,6 +62,9 @@ class Maximiser:
             if position and (stale := _open_moments(update)):
                 measure = partial(stale.measure, values=values)
                 values.update(posterior.fold(measure, stale.merge).values)
+            if out_of_range(update, values):
+                values.update(self.ascend([parameter], values, posterior, QuasiNewton(), True))
+                continue
             new = self.closed_form(parameter, update, values)
             values[parameter.key] = self.allowed(parameter.name, new)
         for expansion in self.plan.expansions if expand else ():
@@ -150,6 +153,21 @@ class Maximiser:
             if length < (0.05 * travelled if partly else 1e-12):
                 break
         return {} if x is None else at(x)
+
+
+def out_of_range(update: sp.Expr, values: Mapping[str, Any]) -> bool:
+    """Whether a statistic such as ⟨yᵃ⟩ has overflowed or underflowed. ⟨(y/b)ᵃ⟩ in Q does not."""
+    sizes = (np.abs(values[statistic.key]) for statistic in _free_powers(update))
+    return not all(np.all((size > 1e-290) & np.isfinite(size)) for size in sizes)
+
+
+@lru_cache(maxsize=1024)
+def _free_powers(update: sp.Expr) -> list[Statistic]:
+    return [
+        statistic
+        for statistic in statistics_in(update)
+        if any(not power.exp.is_Number for f in statistic.features for power in f.atoms(sp.Pow))
+    ]
 
 
 @lru_cache(maxsize=1024)

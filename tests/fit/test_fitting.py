@@ -129,6 +129,24 @@ def test_numeric_m_steps_reach_the_maximum_likelihood(shift):
     assert [fit.params[name] for name in ("df", "loc", "scale")] == pytest.approx(wanted, 1e-3)
 
 
+def test_a_point_at_the_cusp_of_a_density():
+    scale, power = (sl.param(name, domain="positive") for name in ("scale", "power"))
+    net = sl.Network(sl.observed("y", sl.GeneralizedNormal(0, scale, power)))
+    fit = net.fit([0, 1, -4, 9], fixed={"power": 0.5})
+    assert fit.params["scale"] == pytest.approx((0.5 * 1.5) ** 2)
+
+
+@pytest.mark.parametrize("unit", [1e-7, 1e7])
+def test_a_power_of_the_data_that_no_float_holds(unit):
+    data = stats.weibull_min.rvs(60, size=50, random_state=0)
+    scale, power = (sl.param(name, domain="positive") for name in ("scale", "power"))
+    net = sl.Network(sl.observed("y", sl.Weibull(power, scale)))
+    best = net.fit(data).params
+    assert net.fit(data * unit).params["scale"] / unit == pytest.approx(best["scale"])
+    audit = net.audit(data * unit, {**best, "scale": unit})
+    assert audit.updates["scale"] / unit == pytest.approx(best["scale"])
+
+
 def test_an_unbounded_likelihood_names_the_variance():
     with pytest.warns(sl.ConvergenceWarning, match="sigma2 reached the variance floor") as caught:
         fit = sl.models.ppca().fit([[t, 2 * t, 0] for t in (1, 2, 3, 5)], dims={"H": 1})
