@@ -49,10 +49,9 @@ def exported(result, backend):
     return module[module["__all__"][0]]
 
 
-def standalone(result):
-    """The result's function for each backend that is installed."""
-    backends = (name for name in ("numpy", "jax", "torch") if importlib.util.find_spec(name))
-    return [exported(result, backend) for backend in backends]
+def standalone(result, backends):
+    """The result's function for each of these backends that is installed."""
+    return [exported(result, name) for name in backends if importlib.util.find_spec(name)]
 
 
 MODELS = {

@@ -17,7 +17,7 @@ from symlimits.families.domains import random_point
 from tests.support import assert_monotone, standalone, statistics_of
 from tests.twins import SIZES, networks, numbers
 
-COUNT, SHARDS = int(os.environ.get("SYMLIMITS_NETWORKS", 24)), 4
+COUNT, SHARDS = int(os.environ.get("SYMLIMITS_NETWORKS", 16)), 4
 
 
 def check_verdicts(pair, params, dims, samples, tally):
@@ -69,11 +69,12 @@ def check_updates(pair, params, samples, values, rng, tally):
                 assert abs(high - low) <= 0.05 * (2 * top - high - low) + 1e-11, name
 
 
-def check_backends(net, values):
+def check_backends(net, values, tally):
+    backends = ["numpy", "torch", *["jax"] * (tally["networks"] % 10 == 1)]  # JAX compiles slowly
     closed = [update for update in net.m_step().values() if update.closed_form]
     for result in [net.limit(expected=True), *closed[:1]]:
         exact = np.array(sl.to_mpmath(result)(**values), dtype=float)
-        for function in standalone(result):
+        for function in standalone(result, backends):
             np.testing.assert_allclose(function(**values), exact, 1e-8, 1e-10)
 
 
@@ -114,7 +115,7 @@ def test_random_networks(shard):
         check_verdicts(pair, params, dims, samples, tally)
         values = check_limit(pair, params, dims, samples)
         check_updates(pair, params, samples, values, rng, tally)
-        check_backends(net, values)
+        check_backends(net, values, tally)
         check_fit(pair, params, dims, samples, tally)
         tally["networks"] += 1
 

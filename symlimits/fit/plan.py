@@ -86,16 +86,11 @@ def _information(factor: Factor, case: Case, name: str, parameter: Param, at: tu
     terms = sp.Add.make_args(multiply_out(slope))
     if slope == 0 or len(own) > 1:
         return sp.S.Zero
-    other = fresh_indices(index.size for index in own)
-    metric = 1 / entry**2 if family.domains[name] == "positive" else sp.S.One
+    other, metric = own, 1 / entry**2 if family.domains[name] == "positive" else sp.S.One
     if name == family.location and family.spread is not None:
         bound, spread = open_array(arguments[family.spread[0]])
-        metric = (
-            Inverse(spread, *bound, *own, *other)
-            if own
-            else spread ** (-2 / sp.S(family.spread[1]))
-        )
-    if not isinstance(metric, Inverse):
-        other = own
+        other, metric = fresh_indices(i.size for i in own), spread ** (-2 / sp.S(family.spread[1]))
+        if own:
+            metric = Inverse(spread, *bound, *own, *other)
     moved = [relabel(term, dict(zip(own, other, strict=True))) for term in terms]
     return sp.Add(*(Total(a * b * metric, *{*own, *other}) for a in terms for b in moved))

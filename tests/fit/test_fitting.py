@@ -147,6 +147,12 @@ def test_a_power_of_the_data_that_no_float_holds(unit):
     assert audit.updates["scale"] / unit == pytest.approx(best["scale"])
 
 
+def test_a_covariance_with_a_factor():
+    cov = 2 * sl.param("S", (4, 4), "spd")
+    fit = sl.Network(sl.observed("y", sl.MultivariateNormal(sl.param("m", 4), cov))).fit(DATA)
+    np.testing.assert_allclose(fit.params["S"], np.cov(DATA.T, bias=True) / 2)
+
+
 def test_an_unbounded_likelihood_names_the_variance():
     with pytest.warns(sl.ConvergenceWarning, match="sigma2 reached the variance floor") as caught:
         fit = sl.models.ppca().fit([[t, 2 * t, 0] for t in (1, 2, 3, 5)], dims={"H": 1})
