@@ -379,7 +379,7 @@ class Lowerer:
         if len(inverses) != 1 or not all(isinstance(i, Index) for i in inverses[0].outer):
             return None
         summed = [index for index in inverses[0].outer if index in total.bound]
-        if len(summed) != 1:
+        if len(summed) != 1 or len(factors) == 1:
             return None
         (row,) = (index for index in inverses[0].outer if index != summed[0])
         matrix = self._matrix(inverses[0])

@@ -34,6 +34,9 @@ def assert_updates_are_stationary(net):
         statistics = statistics_of(net, samples, values, dims)
         return sl.to_numpy(net.inner_energy())(**values, **dims, **statistics)
 
+    if all(update.closed_form for update in net.m_step().values()):
+        statistics = statistics_of(net, samples, params, dims)
+        assert energy(sl.to_numpy(net.m_step())(**params, **dims, **statistics)) > energy(params)
     for name, update in net.m_step().items():
         if update.closed_form:
             new = sl.to_numpy(update)(**params, **dims, **statistics_of(net, samples, params, dims))
@@ -84,6 +87,7 @@ def test_equations_28_and_29():
         network(sl.Normal(sl.param("t", (K, D, H))[c] @ z, var=sl.param("v", D, "positive"))),
         network(sl.Normal(sl.param("A", (D, H)) @ sl.param("t", (H, H)) @ z, var=s)),
         network(sl.MultivariateNormal(0, s * sl.param("t", (D, D), "spd"))),
+        network(sl.MultivariateNormal(sl.param("m", H) * z + real, sl.param("S", (H, H), "spd"))),
         network(sl.Bernoulli(unit + (1 - 2 * unit) * bit)),
         network(sl.Bernoulli(sl.param("t", (K, D), "unit")[c])),
         network(sl.Bernoulli(logits=sl.param("t", (K, D))[c])),
