@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
@@ -17,6 +17,11 @@ _SAMPLE_ENTRIES, _WHOLE_ENTRIES, _SAMPLE_POINTS = 100_000, 600_000, 1000
 
 def repeats(variable: Variable) -> bool:
     return getattr(variable, "per_step", False)
+
+
+def add_each(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    """The merge for tasks that give a list of sums."""
+    return [a + b for a, b in zip(first, second, strict=True)]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ import numpy as np
 from ..expressions import Entry, Param, open_array, variable_of
 from ..graph import Factor, Graph, Node
 from .coordinates import Coordinates
-from .dataset import Chunk
+from .dataset import Chunk, add_each
 from .engines.gaussian_block import times
 from .engines.kalman import Kalman
 from .maximiser import Maximiser
@@ -68,7 +68,7 @@ class FirstSteps:
         probe = wide if is_matrix else np.diag(wide).reshape(given.shape)
         values = {**problem.setting.constants, **params, spread.name: probe}
         task = partial(_scores, problem.engine, node, values, cov, wide)
-        sums, _ = problem.dataset.fold(task, _added, problem.engine.chunk_size)
+        sums, _ = problem.dataset.fold(task, add_each, problem.engine.chunk_size)
         score, square, information = (total / problem.dataset.count for total in sums)
         excess = square - information - (mean is not None) * np.outer(score, score)
         root = np.linalg.cholesky(information + _DAMPING * np.linalg.inv(wide))
@@ -125,7 +125,3 @@ def _scores(
     blur = np.linalg.inv(np.eye(len(cov)) + site @ cov)
     scores = times(blur @ precisions, moves)
     return [scores.sum(0), scores.T @ scores, chunk.count * (blur @ site).mean(0)], None
-
-
-def _added(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
-    return [a + b for a, b in zip(first, second, strict=True)]

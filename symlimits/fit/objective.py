@@ -12,6 +12,7 @@ from ..expressions import Expect, Param, gradient, holds
 from ..graph import Factor, Graph
 from ..lowering import Compiled, Values, in_statistics, statistics_in
 from .beliefs import Belief, Reading, resolved
+from .dataset import add_each
 
 Beliefs = Mapping[str, Belief]
 
@@ -52,7 +53,7 @@ class Objective:
         results = _with_gradients(self.closed, self.params, Reading())(values)
         if self.open:
             task = partial(_open_part, self.open, self.params, values, held.counts)
-            results = _add(results, held.fold(task, _add))
+            results = add_each(results, held.fold(task, add_each))
         value, *slopes = results
         return float(value), {
             p.name: np.asarray(s) for p, s in zip(self.params, slopes, strict=True)
@@ -80,9 +81,5 @@ def _open_part(
     for scope, expr in terms.items():
         if (belief := beliefs[scope]).count:
             results = _with_gradients(expr, params, belief.reading)(belief.within(values))
-            total = _add(total, [belief.count / counts[scope] * result for result in results])
+            total = add_each(total, [belief.count / counts[scope] * result for result in results])
     return total
-
-
-def _add(first: list[Any], second: list[Any]) -> list[Any]:
-    return [a + b for a, b in zip(first, second, strict=True)]

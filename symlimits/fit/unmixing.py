@@ -14,6 +14,7 @@ from ..expressions import Entry, RandomSlot, Tensor, Total, gradient, replace_en
 from ..graph import Factor
 from ..lowering import Compiled, Values
 from .beliefs import covariance
+from .dataset import add_each
 from .objective import Beliefs, HeldPosterior
 from .smoothing_reading import SmoothingReading
 
@@ -28,7 +29,7 @@ class Unmixing:
 
     def __call__(self, values: Values, held: HeldPosterior) -> np.ndarray | None:
         count = held.counts["point"]
-        sums = held.fold(partial(_slopes, self.prior, values), _add)
+        sums = held.fold(partial(_slopes, self.prior, values), add_each)
         if not sums:
             return None
         value, slope, bend = (part / count for part in sums)
@@ -38,7 +39,7 @@ class Unmixing:
         step *= min(1, _LONGEST_STEP / (np.linalg.norm(np.nan_to_num(step), 2) + 1e-300))
         for _ in range(_BACKTRACKS):
             matrix, promised = identity + step, np.vdot(slope, step)
-            (new,) = held.fold(partial(_value, self.prior, values, matrix), _add)
+            (new,) = held.fold(partial(_value, self.prior, values, matrix), add_each)
             gain = new / count + np.linalg.slogdet(matrix)[1] - value
             if gain >= -1e-14 * (1 + abs(value)):
                 return matrix
@@ -93,7 +94,3 @@ def _slopes(prior: Factor, values: Values, beliefs: Beliefs) -> list[Any]:
 def _value(prior: Factor, values: Values, matrix: np.ndarray, beliefs: Beliefs) -> list[Any]:
     mean, cov = _moments(prior, beliefs)
     return _prior_at(prior, values, mean @ matrix.T, np.vecdot(matrix @ cov, matrix))[:1]
-
-
-def _add(first: list[Any], second: list[Any]) -> list[Any]:
-    return [a + b for a, b in zip(first, second, strict=True)]

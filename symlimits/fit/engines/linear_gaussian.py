@@ -11,7 +11,7 @@ from ...expressions import Variable
 from ...lowering import Values, compiled
 from ...lowering.contraction import contract
 from ..beliefs import Belief, GaussianReading, Posterior, degree
-from ..dataset import Chunk, Dataset
+from ..dataset import Chunk, Dataset, add_each
 from .base import Engine, Setting, Unsuited, require_independent_points
 from .enumeration import widest
 from .quadratic import Stack, invert, quadratic
@@ -61,9 +61,7 @@ class LinearGaussian(Engine):
         task = partial(
             _raw_moments, {variable.key: self._means[variable.key] for variable in shapes}
         )
-        (first, second), _ = dataset.fold(
-            task, _add_pairs, max(512, _CHUNK_ENTRIES // dataset.width)
-        )
+        (first, second), _ = dataset.fold(task, add_each, max(512, _CHUNK_ENTRIES // dataset.width))
         shift = first / dataset.count
         cov = second / dataset.count - np.outer(shift, shift)
         scale = np.sqrt(np.where(np.diag(cov) > 0, np.diag(cov), 1.0))
@@ -146,7 +144,3 @@ def _raw_moments(means: dict[str, np.ndarray], chunk: Chunk, state: None) -> tup
     blocks = [(chunk.values[key] - mean).reshape(chunk.count, -1) for key, mean in means.items()]
     centred = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
     return (np.ones(chunk.count) @ centred, centred.T @ centred), None
-
-
-def _add_pairs(first: Any, second: Any) -> Any:
-    return first[0] + second[0], first[1] + second[1]
