@@ -55,7 +55,8 @@ def fit(
             n_iter=len(run.history) - 1,
             history={key: np.array([row[key] for row in run.history]) for key in run.history[0]},
             _fixed=held,
-            _interior=not any("floor" in edge for edge in edges),
+            _interior=not any("floor" in edge for edge in edges)
+            and not _stopped_at_edge(network, run, held, options),
             _notes=tuple(notes),
             _columns=setting.survey.dataset.columns,
         )
@@ -121,6 +122,15 @@ def _shortfalls(run: Run, options: Options) -> Iterator[str]:
     name = max(moves, key=moves.__getitem__)
     moving = f": {name} still moves by {moves[name]:.1e} a step" if moves[name] else ""
     yield f"The fit stopped after {steps} iterations, short of convergence{moving}. {why}"
+
+
+def _stopped_at_edge(network: Any, run: Run, held: dict, options: Options) -> bool:
+    """Whether it has converged with a gap that is proved zero at all interior points."""
+    engine, figures = run.estimate.problem.engine, run.estimate.figures
+    allowed = 1e-3 + 1e3 * (options.tol or engine.tol) * (1 + abs(figures["Q"]))
+    if run.stop != "converged" or abs(figures["Q"] - figures["Q_bar"]) <= allowed:
+        return False
+    return network.gap(fixed=held, posterior=engine.posterior).total._proof is not None
 
 
 def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[str]:

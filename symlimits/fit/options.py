@@ -27,7 +27,7 @@ class Options:
         require("max_iter", self.max_iter, Integral, 0)
         require("n_init", self.n_init, Integral, 1)
         require("min_variance", self.min_variance, Real, 0)
-        require("tol", self.tol or 0, Real, 0)
+        require("tol", 0 if self.tol is None else self.tol, Real, 0)
 
 
 def require(name: str, value: object, kind: type, least: int) -> None:

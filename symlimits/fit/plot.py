@@ -8,10 +8,14 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from ..errors import SymlimitsError
+
 
 def plot_history(history: Mapping[str, np.ndarray], caveat: str | None, ax: Any) -> Any:
     if ax is None:
         _, ax = plt.subplots(figsize=(6.4, 4), layout="constrained")
+    if not hasattr(ax, "plot"):
+        raise SymlimitsError(f"ax= takes one matplotlib Axes, not a {type(ax).__name__}.")
     marker = "o" if len(history["Q"]) < 3 else None
     (line,) = ax.plot(history["Q"], marker=marker, label="$Q$")
     ax.plot(history["Q_bar"], "--", marker=marker, color=line.get_color(), label=r"$\bar{Q}$")

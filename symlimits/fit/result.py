@@ -131,7 +131,9 @@ class Fit(Figures):
         )
         clear = abs(distance) > (CLEAR_GAP if self._posterior == "exact" else 10 * CLEAR_GAP)
         if not self._interior and clear:
-            return False, "A variance is at its floor, where Q is not stationary."
+            if any("floor" in note for note in self._notes):
+                return False, "A variance is at its floor, where Q is not stationary."
+            return False, "A parameter is at the edge of its range, where Q is not stationary."
         if gap._proof is not None:
             return True, gap.reason
         if self.converged and clear:

@@ -232,7 +232,7 @@ def _magnitude(value: Any) -> int:
 
 def to_source(x: Any, backend: str = "numpy") -> str:
     """The text of a standalone module, for numpy, jax or torch, with one public function."""
-    if backend not in BACKENDS:
+    if not isinstance(backend, str) or backend not in BACKENDS:
         raise SymlimitsError(f"backend={backend!r} is unknown. Choose from {', '.join(BACKENDS)}.")
     written = _Function(x, BACKENDS[backend])
     notes = written.documentation().replace("\\", "\\\\").replace('"', "'")

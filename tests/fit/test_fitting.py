@@ -153,6 +153,28 @@ def test_a_covariance_with_a_factor():
     np.testing.assert_allclose(fit.params["S"], np.cov(DATA.T, bias=True) / 2)
 
 
+@pytest.mark.parametrize("variance", [sl.param("s", domain="unit"), sl.sigmoid(sl.param("s"))])
+def test_the_limit_does_not_hold_at_the_edge_of_a_range(variance):
+    net = sl.Network(sl.observed("y", sl.Normal(0, var=variance)))
+    assert net.fit([-0.5, 0.5]).limit_holds is True
+    fit = net.fit([-3.0, 3.0])
+    assert fit.Q - fit.Q_bar == pytest.approx(-4)
+    assert fit.limit_holds is False and "edge of its range" in " ".join(repr(fit).split())
+
+
+def test_a_loose_tolerance_is_no_edge():
+    assert fitted("ppca", tol=0.1).limit_holds is True
+
+
+def test_options_of_the_wrong_kind():
+    with pytest.raises(sl.SymlimitsError, match="tol"):
+        fitted("ppca", tol=[])
+    with pytest.raises(sl.SymlimitsError, match="one matplotlib Axes"):
+        fitted("ppca").plot(ax=np.empty(2, object))
+    with pytest.raises(sl.SymlimitsError, match="backend"):
+        sl.to_source(MODELS["ppca"]().limit(), backend=["jax"])
+
+
 def test_an_unbounded_likelihood_names_the_variance():
     with pytest.warns(sl.ConvergenceWarning, match="sigma2 reached the variance floor") as caught:
         fit = sl.models.ppca().fit([[t, 2 * t, 0] for t in (1, 2, 3, 5)], dims={"H": 1})
