@@ -22,7 +22,9 @@ class Options:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
+        if not isinstance(self.posterior, str | type):
+            raise SymlimitsError("In a fit, posterior is a name. Only audit takes a q of your own.")
+        if not isinstance(self.method, str) or self.method not in METHODS:
             raise SymlimitsError(f"method={self.method!r}: choose from {', '.join(METHODS)}.")
         require("max_iter", self.max_iter, Integral, 0)
         require("n_init", self.n_init, Integral, 1)

@@ -120,6 +120,10 @@ class _Function:
             v: value for v, value in values.items() if isinstance(v, Dim) and np.isscalar(value)
         }
         for variable in self.arguments:
+            if isinstance(values[variable], str):
+                raise SymlimitsError(
+                    f"{variable.name} is the text {values[variable]!r}, no number."
+                )
             if variable.axes and not isinstance(variable, FunctionSymbol):
                 shape = np.shape(values[variable])
                 wanted = [

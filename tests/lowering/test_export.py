@@ -85,6 +85,8 @@ def test_functions_have_signatures_and_name_what_is_wrong():
     )
     with pytest.raises(sl.SymlimitsError, match="Missing argument: H, sigma2"):
         limit(D=3)
+    with pytest.raises(sl.SymlimitsError, match="H is the text"):
+        limit(H="two", sigma2=[1])
     with pytest.raises(sl.SymlimitsError, match=r"sigma2 has shape \(2,\).*D = 3"):
         limit(D=3, H=1, sigma2=[1, 1])
 
