@@ -15,7 +15,7 @@ import symlimits as sl
 from .harness import Row, agreement, race
 
 D = K = 16
-ITERATIONS = 10
+ITERATIONS = 20
 
 
 def rows() -> Iterator[Row]:

@@ -1,6 +1,8 @@
 """Declare a Bayesian network; derive its entropy limit and EM updates; print, export, fit."""
 
-from . import models
+from importlib import import_module as _import
+from typing import TYPE_CHECKING, Any
+
 from .errors import ConvergenceWarning, NoEntropyLimit, SymlimitsError
 from .expressions.calls import function
 from .expressions.functions import (
@@ -21,37 +23,41 @@ from .expressions.functions import (
     sum,
     tanh,
 )
+from .expressions.symbols import PRINTERS as _PRINTERS
 from .expressions.symbols import covariate as input
 from .expressions.symbols import dims, param
-from .families import (
-    Bernoulli,
-    Beta,
-    Binomial,
-    Categorical,
-    Cauchy,
-    Dirichlet,
-    Exponential,
-    Gamma,
-    GeneralizedNormal,
-    Geometric,
-    Gumbel,
-    InverseGamma,
-    Laplace,
-    Logistic,
-    LogNormal,
-    MultivariateNormal,
-    Normal,
-    Poisson,
-    StudentT,
-    Uniform,
-    VonMises,
-    Weibull,
-    family,
-)
-from .graph import chain, latent, observed
-from .lowering import to_mpmath, to_numpy, to_source
-from .network import Network, load
-from .printing import latex
+
+if TYPE_CHECKING:
+    from . import models
+    from .families import (
+        Bernoulli,
+        Beta,
+        Binomial,
+        Categorical,
+        Cauchy,
+        Dirichlet,
+        Exponential,
+        Gamma,
+        GeneralizedNormal,
+        Geometric,
+        Gumbel,
+        InverseGamma,
+        Laplace,
+        Logistic,
+        LogNormal,
+        MultivariateNormal,
+        Normal,
+        Poisson,
+        StudentT,
+        Uniform,
+        VonMises,
+        Weibull,
+        family,
+    )
+    from .graph import chain, latent, observed
+    from .lowering import to_mpmath, to_numpy, to_source
+    from .network import Network, load
+    from .printing import latex
 
 __all__ = [
     "Bernoulli",
@@ -111,3 +117,30 @@ __all__ = [
     "to_numpy",
     "to_source",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The later stages load on first use, in their order, until one has the name."""
+    if name == "models":
+        return _import(".models", __name__)
+    for stage in ("printing", "lowering", "families", "graph", "network") * (name in __all__):
+        if hasattr(module := _import(f".{stage}", __name__), name):
+            return globals().setdefault(name, getattr(module, name))
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _first_print(kind: str) -> Any:
+    """Stands in for a printer until the printing stage loads and replaces it."""
+
+    def hook(*arguments: Any) -> Any:
+        _import(".printing", __name__)
+        return _PRINTERS[kind](*arguments)
+
+    return hook
+
+
+_PRINTERS.update({kind: _first_print(kind) for kind in ("latex", "text", "texts")})

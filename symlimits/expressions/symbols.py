@@ -205,7 +205,7 @@ class Constant(sp.AtomicExpr):
 
 
 # The printing stage fills this in, so that sympy's own printers can show our nodes.
-PRINTERS: dict[str, Any] = dict.fromkeys(("latex", "text"), lambda expr, *_: sp.srepr(expr))
+PRINTERS: dict[str, Any] = {}
 
 
 @lru_cache(maxsize=200_000)

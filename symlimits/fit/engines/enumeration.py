@@ -44,7 +44,7 @@ class Enumeration(Engine):
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
         width = self.count + (self.pooling.width if self.pooling else 0)
         self.block = min(max(8, _BLOCK_ENTRIES // width), _BLOCK_POINTS)
-        self.chunk_size = max(self.block, min(2**14, 2**23 // self.count))
+        self.chunk_size = max(self.block, min(2**15, 2**23 // self.count))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         values = {**values, **self.states}
@@ -76,7 +76,7 @@ class Enumeration(Engine):
             top = weights.max(0)
             weights -= top
             np.exp(np.maximum(weights, _LEAST_LOGIT, out=weights), out=weights)
-            total = weights.sum(0)
+            total = np.ones(self.count) @ weights
             smaller = weights if len(weights) < len(features) else features
             smaller *= 1 / total
             sums += weights @ features.T

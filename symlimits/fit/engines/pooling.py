@@ -24,6 +24,7 @@ from ...expressions import (
     Variable,
     gradient,
     holds,
+    open_array,
     replace_entries,
     replace_parts,
     separate,
@@ -103,7 +104,7 @@ class _Rows(NamedTuple):
     key: str
     shape: tuple[int, ...]
     rows: slice
-    outer_product_of: str | None
+    vector: str | None  # the key of that vector
 
 
 class Pooling:
@@ -118,6 +119,8 @@ class Pooling:
         self._constants = {**constants, **{_centre(v).key: survey.means[v.key] for v in real}}
         self._keys = [variable.key for variable in reading.data]
         self._layout, self.width, computed = [], 0, []
+        # The rows of the data and of its squares, which are written in place.
+        self._powers: dict[tuple[str, int], slice] = {}
         for array in split.features:
             slot, vector = _feature(array), _outer_product_of(array)
             shape = sized(slot.axes, constants)
@@ -126,7 +129,10 @@ class Pooling:
                 _Rows(slot.key, shape, slice(self.width, self.width + size), vector)
             )
             self.width += size
-            computed.append(array if vector is None else sp.S.Zero)
+            power = _power_of_data(array)
+            if power is not None:
+                self._powers[power] = self._layout[-1].rows
+            computed.append(array if vector is None and power is None else sp.S.Zero)
         self._features = Compiled(computed)
         self._typical = np.ones(self.width)
 
@@ -163,7 +169,7 @@ class Pooling:
         for (_, shape, rows, vector), array in zip(self._layout, arrays, strict=True):
             array = np.broadcast_to(array, (states, 1, *shape))[:, 0]
             if vector is not None:
-                upper = np.triu_indices(shape[0])
+                upper = _upper_triangle(shape[0])
                 array = (array + np.triu(array.mT, 1))[:, upper[0], upper[1]]
             table[:, rows] = array.reshape(states, -1)
         table[:, 0] = np.maximum(table[:, 0], IMPOSSIBLE)
@@ -172,17 +178,19 @@ class Pooling:
 
     def features(self, data: Values, rows: slice, out: np.ndarray | None = None) -> np.ndarray:
         """(features, points). Points run along memory, which suits every step that follows."""
-        values = dict(self._constants)
-        for key in self._keys:
-            block = data[key][rows]
-            values[key] = np.subtract(block, self._means.get(key, 0.0), order="F")
-        count = len(block)
+        values, count = dict(self._constants), len(data[self._keys[0]][rows])
         table = np.empty((self.width, count)) if out is None else out[:, :count]
-        for (_, shape, place, vector), array in zip(
-            self._layout, self._features(values), strict=True
-        ):
+        for key in self._keys:
+            room = table[self._powers[key, 1]].T if (key, 1) in self._powers else None
+            mean = self._means.get(key, 0.0)
+            values[key] = np.subtract(data[key][rows], mean, out=room, order="F")
+            if (key, 2) in self._powers:
+                np.square(values[key].T, out=table[self._powers[key, 2]])
+        arrays = self._features(values)
+        for (_, shape, place, vector), array in zip(self._layout, arrays, strict=True):
             if vector is None:
-                table[place] = np.reshape(array, (-1, math.prod(shape))).T
+                if place not in self._powers.values():
+                    table[place] = np.reshape(array, (-1, math.prod(shape))).T
                 continue
             columns, start = values[vector].T, place.start
             for first in range(shape[0]):
@@ -198,11 +206,22 @@ class Pooling:
         for key, shape, rows, vector in self._layout:
             array = sums[:, rows]
             if vector is not None:
-                upper, packed = np.triu_indices(shape[0]), array
+                upper, packed = _upper_triangle(shape[0]), array
                 array = np.empty((len(sums), *shape))
                 array[:, upper[0], upper[1]] = array[:, upper[1], upper[0]] = packed
             values[key] = array.reshape(len(sums), 1, *shape)
         return Belief(np.ones((len(sums), 1)), values, count, self.reading)
+
+
+_upper_triangle = lru_cache(maxsize=16)(np.triu_indices)
+
+
+def _power_of_data(array: sp.Expr) -> tuple[str, int] | None:
+    """The key and the power, if the feature is a vector of data or its square."""
+    indices, entry = open_array(array)
+    base, power = entry.as_base_exp()
+    whole = isinstance(base, Entry) and base.indices == indices and len(indices) == 1
+    return (base.base.key, int(power)) if whole and power in (1, 2) else None
 
 
 def _outer_product_of(array: sp.Expr) -> str | None:
