@@ -1,7 +1,9 @@
 """Chunks on threads, in the place of BLAS's own."""
 
+import ctypes
 import itertools
 import os
+import platform
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -49,9 +51,22 @@ class _Blas:
 _blas = cache(_Blas)
 
 
+@cache
+def _keep_freed_memory() -> None:
+    """glibc hands freed arrays back to the system, and every chunk would fault them in again.
+
+    It keeps twice the largest block that it has seen freed. This one is never touched.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+        libc.free(ctypes.c_void_p(libc.malloc(30 * 2**20)))
+
+
 @contextmanager
 def computing() -> Iterator[None]:
     """Use as many threads as BLAS may, and BLAS only one. Overflow is checked, not warned of."""
+    _keep_freed_memory()
     with _blas().held() as threads, ThreadPoolExecutor(threads) as pool, np.errstate(all="ignore"):
         token = _pool.set((pool, threads) if threads > 1 else None)
         try:
