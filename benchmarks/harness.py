@@ -28,7 +28,7 @@ HEADER = (
 )
 
 
-def race(*runners: Callable[[], object], repeats: int = 5) -> tuple[list[float], list]:
+def race(*runners: Callable[[], object], repeats: int = 9) -> tuple[list[float], list]:
     """The best wall time of each runner in ms, and what each last returned."""
     best, results = [float("inf")] * len(runners), [None] * len(runners)
     for _ in range(repeats):
