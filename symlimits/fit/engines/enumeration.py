@@ -14,7 +14,7 @@ from .base import Engine, Setting, require_all_seen, require_independent_points
 from .pooling import Pooling
 from .states import MANY_STATES, count_states, normalise, state_table
 
-_BLOCK_ENTRIES, _BLOCK_POINTS = 2**19, 4200  # of logits and features that are worked on at once
+_BLOCK_ENTRIES, _BLOCK_POINTS = 2**19, 7000  # of logits and features that are worked on at once
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
 _LEAST_LOGIT = -300  # below it, exp and the products after it slow down on subnormal numbers
 
