@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import sympy as sp
 
+from ...expressions import Variable, degree
 from ...graph import Factor, Graph, Node
 from ...lowering import Values
 from ..beliefs import Belief, Marginal, Posterior, covariance
@@ -123,3 +124,14 @@ def require_real_latents(graph: Graph) -> None:
 def require_all_seen(setting: Setting) -> None:
     if setting.survey.filled:
         raise Unsuited(f"it cannot infer the missing entries of {setting.survey.filled[0].name!r}")
+
+
+def needs_two_moments(setting: Setting, random: frozenset[Variable]) -> bool:
+    """Whether these variables are real, and the likelihood and statistics quadratic in them."""
+    statistics = setting.plan.moments.statistics
+    features = [getattr(f, "body", f) for statistic in statistics for f in statistic.features]
+    return (
+        all(variable.domain == "real" for variable in random)
+        and all(degree(factor.log_density, random) <= 2 for factor in setting.graph.factors)
+        and all(degree(feature, random) <= 1 for feature in features)
+    )

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...expressions import Variable
 from ...lowering import Values, compiled
 from ...lowering.contraction import contract
-from ..beliefs import Belief, GaussianReading, Posterior, degree
+from ..beliefs import Belief, GaussianReading, Posterior
 from ..dataset import Chunk, Dataset, add_each
-from .base import Engine, Setting, Unsuited, require_independent_points
+from .base import Engine, Setting, Unsuited, needs_two_moments, require_independent_points
 from .enumeration import widest
 from .quadratic import Stack, invert, quadratic
 from .states import MANY_STATES, count_states, normalise, state_table
@@ -47,8 +46,9 @@ class LinearGaussian(Engine):
         self.pointwise = bool(self.filled or self.quadratic.varying - set(discrete))
         width = widest(graph, sizes) + self.stack.size ** (2 if self.pointwise else 1)
         self.chunk_size = max(1, _CHUNK_ENTRIES // (self.count * width))
-        self._condensable = not (discrete or self.filled or graph.masked) and _needs_two_moments(
-            setting
+        random = frozenset([*graph.nodes.values(), *graph.inputs.values()])
+        self._condensable = not (discrete or self.filled or graph.masked) and needs_two_moments(
+            setting, random
         )
         self._means, self._variances = survey.means, survey.variances
 
@@ -125,19 +125,6 @@ class LinearGaussian(Engine):
             (free[..., p].sum(-1) * (_LOG_2PI + 1) - np.linalg.slogdet(precision[..., p, p])[1]) / 2
             for p in places
         )
-
-
-def _needs_two_moments(setting: Setting) -> bool:
-    """Whether the likelihood and every statistic are quadratic in real data."""
-    graph = setting.graph
-    random: frozenset[Variable] = frozenset([*graph.nodes.values(), *graph.inputs.values()])
-    statistics = setting.plan.moments.statistics
-    features = [getattr(f, "body", f) for statistic in statistics for f in statistic.features]
-    return (
-        all(variable.domain == "real" for variable in random)
-        and all(degree(factor.log_density, random) <= 2 for factor in graph.factors)
-        and all(degree(feature, random) <= 1 for feature in features)
-    )
 
 
 def _raw_moments(means: dict[str, np.ndarray], chunk: Chunk, state: None) -> tuple[Any, None]:

@@ -20,13 +20,12 @@ from ..beliefs import (
     Posterior,
     Reading,
     covariance,
-    degree,
     in_canonical_order,
 )
 from ..dataset import Chunk, repeats
 from ..kernels.gaussian_chain import GaussianPosterior
 from ..kernels.kalman import smooth
-from .base import Setting
+from .base import Setting, needs_two_moments
 from .gaussian_chain import ChainPrior
 from .quadratic import Stack
 
@@ -64,14 +63,10 @@ class TwoMoments:
     def of(cls, setting: Setting, prior: ChainPrior) -> "TwoMoments | None":
         graph, survey = setting.graph, setting.survey
         random = frozenset([*prior.unknowns, *graph.observed, *graph.inputs.values()])
-        statistics = setting.plan.moments.statistics
-        features = [getattr(f, "body", f) for statistic in statistics for f in statistic.features]
         serves = (
             {factor.scope for factor in graph.factors} == {"first", "next", "step"}
             and not (graph.masked or survey.filled)
-            and all(variable.domain == "real" for variable in random)
-            and all(degree(factor.log_density, random) <= 2 for factor in graph.factors)
-            and all(degree(feature, random) <= 1 for feature in features)
+            and needs_two_moments(setting, random)
             and all(
                 np.all(mean**2 <= _FARTHEST**2 * survey.variances[key])
                 for key, mean in survey.means.items()
