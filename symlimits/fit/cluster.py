@@ -12,6 +12,7 @@ import numpy as np
 
 from ..errors import SymlimitsError
 from .dataset import Dataset, Result, Task, repeats
+from .threads import numpy_settings
 
 
 def checked(array: Any, what: str) -> Any:
@@ -45,7 +46,7 @@ class Job:
         start, lengths, *columns = block
         arrays = dict(zip(self.variables, columns, strict=True))
         own = Dataset(arrays, lengths, encode=self.encode, start=start)
-        with np.errstate(all="ignore"):
+        with numpy_settings():
             return own.fold(self.task, self.merge, self.size, states)
 
 

@@ -18,6 +18,8 @@ import numpy as np
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_BUFFER_ENTRIES = 512
+
 _pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
 
 
@@ -64,10 +66,19 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
+def numpy_settings() -> Iterator[None]:
+    """For this thread, until the block ends. Overflow is checked, and not warned of."""
+    with np.errstate(all="ignore"):
+        # numpy copies rows that are shorter than its buffer, which doubles the cost of a pass.
+        np.setbufsize(_BUFFER_ENTRIES)
+        yield
+
+
+@contextmanager
 def computing() -> Iterator[None]:
-    """Use as many threads as BLAS may, and BLAS only one. Overflow is checked, not warned of."""
+    """Use as many threads as BLAS may, and BLAS only one."""
     _keep_freed_memory()
-    with _blas().held() as threads, ThreadPoolExecutor(threads) as pool, np.errstate(all="ignore"):
+    with _blas().held() as threads, ThreadPoolExecutor(threads) as pool, numpy_settings():
         token = _pool.set((pool, threads) if threads > 1 else None)
         try:
             yield
@@ -85,7 +96,7 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
     pool, threads = current
     running: deque[Future[Result]] = deque()
     for item in itertools.chain(head, items):
-        running.append(pool.submit(np.errstate(all="ignore")(work), item))
+        running.append(pool.submit(numpy_settings()(work), item))
         if len(running) > 2 * threads:
             yield running.popleft().result()
     while running:

@@ -10,13 +10,12 @@ from ...graph import Graph, sized
 from ...lowering import Values, compiled
 from ..beliefs import Belief, Posterior
 from ..dataset import Chunk
+from ..kernels.state_weights import weigh
 from .base import Engine, Setting, require_all_seen, require_independent_points
 from .pooling import Pooling
 from .states import MANY_STATES, count_states, normalise, state_table
 
-_BLOCK_ENTRIES, _BLOCK_POINTS = 2**19, 7000  # of logits and features that are worked on at once
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
-_LEAST_LOGIT = -300  # below it, exp and the products after it slow down on subnormal numbers
 
 
 def widest(graph: Graph, sizes: Values) -> int:
@@ -42,14 +41,12 @@ class Enumeration(Engine):
             graph.factors, wanted, self.count, survey, survey.sample.values, sizes
         )
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
-        width = self.count + (self.pooling.width if self.pooling else 0)
-        self.block = min(max(8, _BLOCK_ENTRIES // width), _BLOCK_POINTS)
-        self.chunk_size = max(self.block, min(2**15, 2**23 // self.count))
+        block = self.pooling.block if self.pooling else 8
+        self.chunk_size = max(block, min(2**15, 2**23 // self.count))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         values = {**values, **self.states}
-        fast = self.pooling is not None and not detailed
-        return values, self.pooling.coefficients(values, self.count) if fast else None  # type: ignore[union-attr]
+        return values, self.pooling.coefficients(values) if self.pooling and not detailed else None
 
     def points_at_once(self, context: Any) -> int:
         return self.plain_size if context[1] is None else self.chunk_size
@@ -67,18 +64,14 @@ class Enumeration(Engine):
     def _pooled(self, chunk: Chunk, coefficients: np.ndarray) -> Posterior:
         assert self.pooling is not None
         sums, evidence = np.zeros(coefficients.shape), 0.0
-        block = math.ceil(chunk.count / math.ceil(chunk.count / self.block))
-        # Rows a power of two apart would all fall on the same lines of the cache.
-        room, logits = (np.empty((rows, block | 8)) for rows in coefficients.shape[::-1])
-        for start in range(0, chunk.count, block):
-            features = self.pooling.features(chunk.values, slice(start, start + block), room)
-            weights = np.matmul(coefficients, features, out=logits[:, : features.shape[1]])
-            top = weights.max(0)
-            weights -= top
-            np.exp(np.maximum(weights, _LEAST_LOGIT, out=weights), out=weights)
+        # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
+        skip = self.pooling.is_real
+        for _, features in self.pooling.blocks(chunk.values):
+            weights = coefficients @ features
+            shift, skip = weigh(weights, skip)
             total = np.ones(self.count) @ weights
             smaller = weights if len(weights) < len(features) else features
             smaller *= 1 / total
             sums += weights @ features.T
-            evidence += top.sum() + np.log(total).sum()
+            evidence += shift.sum() + np.log(total).sum()
         return Posterior({"point": self.pooling.belief(sums, self.states, chunk.count)}, evidence)

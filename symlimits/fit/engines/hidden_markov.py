@@ -1,6 +1,5 @@
 """The exact posterior of discrete chains, by forward-backward over their joint states."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,6 @@ from .states import count_states, state_table
 
 MAX_CHAIN_STATES = 2**10
 
-_CACHED_ENTRIES = 2**16  # of one block of logits and features
 _PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
 
@@ -69,9 +67,6 @@ class HiddenMarkov(Engine):
             self.pooling = Pooling.of(factors["step"], wanted, self.count, survey, sample, sizes)
         width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * width))
-        self.block = max(
-            16, _CACHED_ENTRIES // (self.count + (self.pooling.width if self.pooling else 0))
-        )
         given = {*graph.observed, *graph.inputs.values()}
         self.moves_vary = any(given & factor.variables for factor in factors["next"])
         per_step = max(self.count ** (3 if self.moves_vary else 1), survey.dataset.width)
@@ -81,7 +76,7 @@ class HiddenMarkov(Engine):
         values = {**values, **self.states}
         if self.pooling is None or detailed:
             return values, None
-        return values, self.pooling.coefficients(values, self.count)
+        return values, self.pooling.coefficients(values)
 
     def points_at_once(self, context: Any) -> int:
         return min(self.chunk_size, 8 * self.plain_size) if context[1] is None else self.chunk_size
@@ -106,8 +101,9 @@ class HiddenMarkov(Engine):
         if coefficients is None:
             log_emission = self._log_emission(values, data["step"], steps)
         else:
+            assert self.pooling is not None
             log_emission = np.empty((count, steps))
-            for rows, features in self._features(data["step"], steps):
+            for rows, features in self.pooling.blocks(_steps(data["step"])):
                 np.matmul(coefficients, features, out=log_emission[:, rows])
         inferred, unseen = {}, None
         if self.partly:
@@ -131,7 +127,7 @@ class HiddenMarkov(Engine):
             beliefs["step"] = Belief(probs, arrays, steps, self.reading)
         else:
             assert self.pooling is not None
-            blocks = self._features(data["step"], steps)
+            blocks = self.pooling.blocks(_steps(data["step"]))  # faster made twice than kept
             sums: Any = sum(probs[:, rows] @ features.T for rows, features in blocks)
             beliefs["step"] = self.pooling.belief(sums, self.states, steps)
         entropy = 0.0 if unseen is None else np.sum(probs * unseen)
@@ -156,12 +152,6 @@ class HiddenMarkov(Engine):
             own = {key: array[:, rows] for key, array in data.items()}
             (table[:, rows],) = self.log_densities["step"]({**values, **own})
         return table
-
-    def _features(self, data: Values, steps: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Block by block, in one buffer: computing them twice is faster than keeping them."""
-        assert self.pooling is not None
-        room, own = np.empty((self.pooling.width, min(self.block, steps))), _steps(data)
-        return ((r, self.pooling.features(own, r, room)) for r in _blocks(steps, self.block))
 
 
 def _is_real_and_local(node: Node) -> bool:

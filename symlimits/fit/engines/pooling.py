@@ -40,6 +40,9 @@ from ..survey import Survey
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e5
 _MOST_COEFFICIENTS = 2**24
+# Of logits and features at once. Smaller blocks suit the cache, but make threads wait for Python.
+_BLOCK_ENTRIES, _BLOCK_POINTS = 2**19, 7000
+_TILE_ENTRIES = 2**15  # a transpose reads its source once per column, so that must stay in cache
 
 
 def _centre(variable: Variable) -> Slot:
@@ -111,13 +114,14 @@ class Pooling:
     """Built by `of`, which gives None for a density that does not split."""
 
     def __init__(
-        self, split: _Split, reading: PooledReading, survey: Survey, constants: Values
+        self, split: _Split, reading: PooledReading, states: int, survey: Survey, constants: Values
     ) -> None:
         self.reading, self._coefficients = reading, split.coefficients
         real = [variable for variable in reading.data if variable.domain == "real"]
         self._means = {variable.key: survey.means[variable.key] for variable in real}
         self._constants = {**constants, **{_centre(v).key: survey.means[v.key] for v in real}}
         self._keys = [variable.key for variable in reading.data]
+        self.is_real = len(real) == len(reading.data)
         self._layout, self.width, computed = [], 0, []
         # The rows of the data and of its squares, which are written in place.
         self._powers: dict[tuple[str, int], slice] = {}
@@ -134,7 +138,8 @@ class Pooling:
                 self._powers[power] = self._layout[-1].rows
             computed.append(array if vector is None and power is None else sp.S.Zero)
         self._features = Compiled(computed)
-        self._typical = np.ones(self.width)
+        self._typical, self._states = np.ones(self.width), states
+        self.block = min(max(8, _BLOCK_ENTRIES // (states + self.width)), _BLOCK_POINTS)
 
     @classmethod
     def of(
@@ -153,17 +158,19 @@ class Pooling:
         split = _split(log_density, tuple(wanted), reading) if data else None
         if split is None:
             return None
-        pooling = cls(split, reading, survey, constants)
+        pooling = cls(split, reading, states, survey, constants)
         if pooling.width * max(states, 256) > _MOST_COEFFICIENTS:
             return None
         count = len(sample[pooling._keys[0]])
-        rows = slice(None, None, -(-count // 200))
-        pooling._typical = np.sqrt(np.mean(pooling.features(sample, rows) ** 2, 1))
+        some = {key: sample[key][:: -(-count // 200)] for key in pooling._keys}
+        squares = [features**2 for _, features in pooling.blocks(some)]
+        pooling._typical = np.sqrt(np.hstack(squares).mean(1))
         pooling._typical[0] = 0  # nothing cancels in the constant, but what the others put there
         return pooling
 
-    def coefficients(self, values: Values, states: int) -> np.ndarray | None:
+    def coefficients(self, values: Values) -> np.ndarray | None:
         """(states, features), or None where the expanded form would lose accuracy."""
+        states = self._states
         table = np.empty((states, self.width))
         arrays = self._coefficients({**self._constants, **values})
         for (_, shape, rows, vector), array in zip(self._layout, arrays, strict=True):
@@ -176,16 +183,30 @@ class Pooling:
         accurate = np.max(np.abs(table) @ self._typical) < _LARGEST_TERM
         return table if accurate and np.abs(table[:, 1:]).max(initial=0) < 1e100 else None
 
-    def features(self, data: Values, rows: slice, out: np.ndarray | None = None) -> np.ndarray:
-        """(features, points). Points run along memory, which suits every step that follows."""
-        values, count = dict(self._constants), len(data[self._keys[0]][rows])
-        table = np.empty((self.width, count)) if out is None else out[:, :count]
+    def blocks(self, data: Values) -> Iterator[tuple[slice, np.ndarray]]:
+        """Some points, and their table (features, points). Each table overwrites the last."""
+        count = len(data[self._keys[0]])
+        size = math.ceil(count / math.ceil(count / self.block))
+        # Rows a power of two apart would all fall on the same lines of the cache.
+        room = np.empty((self.width, size | 8))
+        for start in range(0, count, size):
+            rows = slice(start, min(start + size, count))
+            yield rows, self._fill(room[:, : rows.stop - start], data, rows)
+
+    def _fill(self, table: np.ndarray, data: Values, rows: slice) -> np.ndarray:
+        """Points run along memory, which suits every step that follows."""
+        values = dict(self._constants)
         for key in self._keys:
-            room = table[self._powers[key, 1]].T if (key, 1) in self._powers else None
-            mean = self._means.get(key, 0.0)
-            values[key] = np.subtract(data[key][rows], mean, out=room, order="F")
+            given = data[key][rows]
+            in_place = (key, 1) in self._powers
+            room = table[self._powers[key, 1]].T if in_place else np.empty(given.shape, order="F")
+            tile = max(64, _TILE_ENTRIES // given[0].size)
+            for start in range(0, len(given), tile):
+                some = slice(start, start + tile)
+                np.subtract(given[some], self._means.get(key, 0.0), out=room[some], order="F")
+            values[key] = room
             if (key, 2) in self._powers:
-                np.square(values[key].T, out=table[self._powers[key, 2]])
+                np.square(room.T, out=table[self._powers[key, 2]])
         arrays = self._features(values)
         for (_, shape, place, vector), array in zip(self._layout, arrays, strict=True):
             if vector is None:

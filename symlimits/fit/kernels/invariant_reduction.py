@@ -1,7 +1,8 @@
 """Cyclic reduction of a time-invariant chain, in O(log T) operations on small matrices.
 
-Eliminating every other node of such a chain leaves another such chain. The summed covariances
-are linear in the coarser chain's sums, so no step's covariance is ever formed.
+Eliminating all but every m-th node of such a chain leaves another such chain. The nodes between
+two kept ones are one dense block, the same everywhere. The summed covariances are linear in the
+coarser chain's sums, so no step's covariance is ever formed.
 """
 
 from typing import NamedTuple
@@ -10,10 +11,8 @@ import numpy as np
 
 from symlimits.fit.kernels.small_matrices import inverse_cholesky
 
-# How many nodes each elimination removed, and the diagonal of their inverse Cholesky factor.
-_Pivots = list[tuple[int, np.ndarray]]
-
-_UNCOUPLED = 1e-44  # the squared norm of a whitened coupling that rounding would swallow
+# Of a dense block. Smaller ones take more levels and thinner products, larger ones more arithmetic.
+_BLOCK_ROWS = 32
 
 
 class InvariantPrecision(NamedTuple):
@@ -30,103 +29,113 @@ class InvariantPrecision(NamedTuple):
 
 
 class SharedCovariance(NamedTuple):
-    """One sequence's Cov(z_t) at both ends and summed, and its summed Cov(z_t, z_{t-1})."""
+    """One sequence's Cov(z_t) at both ends and summed, and its summed Cov(z_t, z_{t-1}).
+
+    `log_det` is that of the sequence's joint covariance.
+    """
 
     first: np.ndarray
     last: np.ndarray
     total: np.ndarray
     cross: np.ndarray
+    log_det: float
 
 
-def reduce_invariant(
-    precision: InvariantPrecision, shift: np.ndarray
-) -> tuple[SharedCovariance, float]:
-    """Overwrite shift (H, T, N) with the means; return one sequence's covariance and log_det."""
-    pivots: _Pivots = []
-    covariance = _solve(precision, shift, pivots)
-    counts, diagonals = zip(*pivots, strict=True)
-    return covariance, 2 * float(np.dot(counts, np.log(diagonals)).sum())
+def reduce_invariant(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance:
+    """Overwrite shift (H, N, T) with the means."""
+    size, _, length = shift.shape
+    stride = max(1, _BLOCK_ROWS // size) + 1
+    if length <= stride * 3 // 2:
+        return _whole(precision, shift)
+    if tail := (length - 1) % stride:
+        return _without_tail(precision, shift, tail)
+    return _without_gaps(precision, shift, stride)
 
 
-def _solve(precision: InvariantPrecision, shift: np.ndarray, pivots: _Pivots) -> SharedCovariance:
-    if shift.shape[1] == 1:
-        whiten = inverse_cholesky(precision.first + precision.last)
-        pivots.append((1, whiten.diagonal()))
-        cov = whiten.T.dot(whiten)
-        shift[:, 0] = cov.dot(shift[:, 0])
-        return SharedCovariance(cov, cov, cov, np.zeros_like(cov))
-    return (_without_odd if shift.shape[1] % 2 else _without_last)(precision, shift, pivots)
-
-
-def _uncoupled(
-    precision: InvariantPrecision, shift: np.ndarray, pivots: _Pivots
-) -> SharedCovariance:
-    """The coupling squares at each level, so the nodes are soon too far apart to feel it."""
-    first, left, right, last, pull = precision
-    covs, inner = [], shift.shape[1] - 2
-    for block, nodes in (
-        (first + right, shift[:, :1]),
-        (left + right, shift[:, 1:-1]),
-        (left + last, shift[:, -1:]),
-    ):
-        whiten = inverse_cholesky(block)
-        pivots.append((nodes.shape[1], whiten.diagonal()))
-        covs.append(whiten.T.dot(whiten))
-        nodes[:] = covs[-1].dot(nodes.reshape(len(pull), -1)).reshape(nodes.shape)
-    total = covs[0] + inner * covs[1] + covs[2]
-    return SharedCovariance(covs[0], covs[2], total, np.zeros_like(pull))
-
-
-def _without_last(
-    precision: InvariantPrecision, shift: np.ndarray, pivots: _Pivots
-) -> SharedCovariance:
-    first, left, right, last, pull = precision
-    whiten = inverse_cholesky(left + last)
-    pivots.append((1, whiten.diagonal()))
-    white_pull = whiten.dot(pull)
-    gain, cov = whiten.T.dot(white_pull), whiten.T.dot(whiten)
-    shift[:, -2] += gain.T.dot(shift[:, -1])
-    shorter = InvariantPrecision(first, left, right, right - white_pull.T.dot(white_pull), pull)
-    rest = _solve(shorter, shift[:, :-1], pivots)
-
-    shift[:, -1] = cov.dot(shift[:, -1]) + gain.dot(shift[:, -2])
-    cross = gain.dot(rest.last)
-    cov += cross.dot(gain.T)
-    return SharedCovariance(rest.first, cov, rest.total + cov, rest.cross + cross)
-
-
-def _without_odd(
-    precision: InvariantPrecision, shift: np.ndarray, pivots: _Pivots
-) -> SharedCovariance:
-    first, left, right, last, pull = precision
-    size, n_odd = len(pull), shift.shape[1] // 2
-    whiten = inverse_cholesky(left + right)
-    white_before, white_after = whiten.dot(pull), whiten.dot(pull.T)
-    gain_before, gain_after = whiten.T.dot(white_before), whiten.T.dot(white_after)
-    if np.vdot(gain_before, gain_after.T) < _UNCOUPLED:
-        return _uncoupled(precision, shift, pivots)
-    pivots.append((n_odd, whiten.diagonal()))
+def _whole(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance:
+    size = len(shift)
+    whiten, log_det = _whitened(precision, shift.shape[2], precision.first, precision.last)
     cov = whiten.T.dot(whiten)
-    coarser = InvariantPrecision(
-        first,
-        left - white_after.T.dot(white_after),
-        right - white_before.T.dot(white_before),
-        last,
-        white_after.T.dot(white_before),
-    )
-    odd, even = shift[:, 1::2].reshape(size, -1), shift[:, ::2].copy()
-    flat, width = even.reshape(size, -1), shift.shape[2]
-    before, after = flat[:, :-width], flat[:, width:]
-    before += gain_before.T.dot(odd)
-    after += gain_after.T.dot(odd)
-    rest = _solve(coarser, even, pivots)
+    _set_nodes(shift, cov.dot(_nodes(shift)))
+    return SharedCovariance(cov[:size, :size], cov[-size:, -size:], *_sums(cov, size), log_det)
 
-    odd = cov.dot(odd)
-    odd += gain_before @ before
-    odd += gain_after @ after
-    shift[:, ::2], shift[:, 1::2] = even, odd.reshape(size, n_odd, width)
-    with_before = gain_before.dot(rest.total - rest.last) + gain_after.dot(rest.cross)
-    with_after = gain_after.dot(rest.total - rest.first) + gain_before.dot(rest.cross.T)
-    total = n_odd * cov + with_before.dot(gain_before.T) + with_after.dot(gain_after.T)
-    cross = with_before + with_after.T
-    return SharedCovariance(rest.first, rest.last, rest.total + total, cross)
+
+def _without_tail(precision: InvariantPrecision, shift: np.ndarray, count: int) -> SharedCovariance:
+    size, (first, left, right, last, pull) = len(shift), precision
+    whiten, log_det = _whitened(precision, count, left, last)
+    white_pull = whiten[:, :size].dot(pull)
+    gain, cov = whiten.T.dot(white_pull), whiten.T.dot(whiten)
+    kept, tail = shift[..., :-count], _nodes(shift[..., -count:])
+    kept[..., -1] += gain.T.dot(tail)
+    shorter = InvariantPrecision(first, left, right, right - white_pull.T.dot(white_pull), pull)
+    rest = reduce_invariant(shorter, kept)
+
+    _set_nodes(shift[..., -count:], cov.dot(tail) + gain.dot(kept[..., -1]))
+    with_kept = gain.dot(rest.last)
+    cov += with_kept.dot(gain.T)
+    total, cross = _sums(cov, size)
+    cross += rest.cross + with_kept[:size]
+    ends = rest.first, cov[-size:, -size:]
+    return SharedCovariance(*ends, rest.total + total, cross, rest.log_det + log_det)
+
+
+def _without_gaps(
+    precision: InvariantPrecision, shift: np.ndarray, stride: int
+) -> SharedCovariance:
+    (size, count, length), (first, left, right, last, pull) = shift.shape, precision
+    n_gaps, before, after = length // stride, slice(size), slice(-size, None)
+    whiten, log_det = _whitened(precision, stride - 1, left, right)
+    white_pulls = np.concatenate([whiten[:, before].dot(pull), whiten[:, after].dot(pull.T)], 1)
+    gains, cov = whiten.T.dot(white_pulls), whiten.T.dot(whiten)
+    lost = white_pulls.T.dot(white_pulls)
+    coarser = InvariantPrecision(
+        first, left - lost[after, after], right - lost[before, before], last, lost[after, before]
+    )
+    # A column for each gap: its own nodes, then the kept ones on either side.
+    gaps = shift[..., 1:].reshape(size, count, n_gaps, stride)[..., :-1].transpose(3, 0, 1, 2)
+    columns, kept = np.empty((stride + 1, *gaps.shape[1:])), shift[..., ::stride].copy()
+    columns[:-2] = gaps
+    flat = columns.reshape(-1, count * n_gaps)
+    on_before, on_after = gains.T.dot(flat[: len(cov)]).reshape(columns[-2:].shape)
+    kept[..., :-1] += on_before
+    kept[..., 1:] += on_after
+    rest = reduce_invariant(coarser, kept)
+
+    columns[-2], columns[-1], shift[..., ::stride] = kept[..., :-1], kept[..., 1:], kept
+    gaps[:] = np.concatenate([cov, gains], 1).dot(flat).reshape(gaps.shape)
+    sides = np.empty_like(lost)
+    sides[before, before], sides[before, after] = rest.total - rest.last, rest.cross.T
+    sides[after, before], sides[after, after] = rest.cross, rest.total - rest.first
+    with_sides = gains.dot(sides)
+    total, cross = _sums(n_gaps * cov + with_sides.dot(gains.T), size)
+    cross += with_sides[before, before] + with_sides[after, after].T
+    log_det = rest.log_det + n_gaps * log_det
+    return SharedCovariance(rest.first, rest.last, rest.total + total, cross, log_det)
+
+
+def _whitened(
+    precision: InvariantPrecision, count: int, opening: np.ndarray, closing: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """For `count` nodes in a row: W with WᵀW their covariance, and its log-determinant."""
+    _, left, right, _, pull = precision
+    blocks, nodes = np.zeros((count, len(pull), count, len(pull))), np.arange(count)
+    blocks[nodes, :, nodes], blocks[nodes[1:], :, nodes[:-1]] = left + right, -pull
+    blocks[0, :, 0] = opening + right
+    blocks[-1, :, -1] = (left if count > 1 else opening) + closing
+    whiten = inverse_cholesky(blocks.reshape(count * len(pull), -1))  # reads the lower triangle
+    return whiten, 2 * float(np.log(whiten.diagonal()).sum())
+
+
+def _sums(cov: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of the blocks on the diagonal, and of those just below it."""
+    blocks = cov.reshape(-1, size, len(cov) // size, size)
+    return blocks.trace(0, 0, 2), blocks.trace(-1, 0, 2)
+
+
+def _nodes(shift: np.ndarray) -> np.ndarray:
+    """(T H, N), from (H, N, T)."""
+    return shift.transpose(2, 0, 1).reshape(-1, shift.shape[1])
+
+
+def _set_nodes(shift: np.ndarray, nodes: np.ndarray) -> None:
+    shift.transpose(2, 0, 1)[:] = nodes.reshape(-1, *shift.shape[:2])

@@ -66,18 +66,21 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
         last=np.zeros((size, size)),
         pull=whiten.T @ white_transition,
     )
-
-    # Columns run over the sequences within each time, so a step back is `count` columns.
-    def by_time(steps: np.ndarray) -> np.ndarray:
-        return steps.reshape(count, length, size).T.copy().reshape(size, -1)
-
-    first_mean = chain.first_mean.reshape(-1, size).T
-    drift = chain.drift[:, None] if chain.drift.ndim == 1 else by_time(chain.drift)[:, count:]
-    means = by_time(chain.site_shift)
-    means[:, :count] += first_precision @ first_mean
-    means[:, count:] += step_precision @ drift
-    means[:, :-count] -= precision.pull.T @ drift
-    shared, log_det = reduce_invariant(precision, means.reshape(size, length, count))
+    firsts, first_mean = np.s_[:, ::length], chain.first_mean.reshape(-1, size).T
+    means = np.array(chain.site_shift.T, order="C")
+    steps = means.reshape(size, count, length)
+    if chain.drift.ndim == 1:
+        drift = chain.drift[:, None]
+        drifts = np.broadcast_to(drift[..., None], (size, 1, length - 1))
+    else:
+        drift = chain.drift.T[:, 1:]
+        drifts = chain.drift.T.reshape(steps.shape)[..., 1:]
+    offsets, flat = np.zeros((size, drifts.shape[1], length)), drifts.reshape(size, -1)
+    offsets[..., 1:] = (step_precision @ flat).reshape(drifts.shape)
+    offsets[..., :-1] -= (precision.pull.T @ flat).reshape(drifts.shape)
+    steps += offsets
+    means[firsts] += first_precision @ first_mean
+    shared = reduce_invariant(precision, steps)
 
     outgoing = precision.right.diagonal() * (length > 1)
     at_first, at_last = precision.first.diagonal() + outgoing, precision.left.diagonal()
@@ -85,24 +88,26 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
     if length > 1:
         later_mean_variance = (shared.total - shared.first).diagonal() / (length - 1)
         inflation += [at_last * shared.last.diagonal(), (at_last + outgoing) * later_mean_variance]
-    magnitude = at_first @ _row_squares(means[:, :count])
-    magnitude += (at_last + outgoing) @ _row_squares(means[:, count:])
+    first_squares = _row_squares(means[firsts])
+    magnitude = at_first @ first_squares
+    magnitude += (at_last + outgoing) @ np.maximum(_row_squares(means) - first_squares, 0)
     _check_rounding(np.array(inflation), magnitude / means.shape[1])
 
-    noise = chain.transition @ means[:, :-count]
-    noise -= means[:, count:]
+    noise = chain.transition @ means[:, :-1]
+    noise -= means[:, 1:]
     noise += drift
-    noise, first_noise = whiten @ noise, whiten_first @ (means[:, :count] - first_mean)
+    noise[:, length - 1 :: length] = 0  # no move leads from one sequence to the next
+    noise, first_noise = whiten @ noise, whiten_first @ (means[firsts] - first_mean)
     log_whiten = log_diagonal_sum(whiten_first) + (length - 1) * log_diagonal_sum(whiten)
     energy = float(np.vdot(noise, noise) + np.vdot(first_noise, first_noise))
     return GaussianPosterior(
-        means=means.reshape(size, length, count).mT.reshape(size, -1).T,
+        means=means.T,
         first_cov_sum=count * shared.first,
         last_cov_sum=count * shared.last,
         cov_sum=count * shared.total,
         cross_sum=count * shared.cross,
-        log_det=count * log_det,
-        log_ratio=count * (log_whiten + 0.5 * log_det) - 0.5 * energy,
+        log_det=count * shared.log_det,
+        log_ratio=count * (log_whiten + 0.5 * shared.log_det) - 0.5 * energy,
     )
 
 

@@ -1,0 +1,28 @@
+"""From logits to weights. `exp` is the dearest step of a mixture's E-step."""
+
+import numpy as np
+
+_LEAST_LOGIT = -300  # below it, exp and the products after it slow down on subnormal numbers
+_LOG_ROUNDING = -37.0  # a term this far below another leaves their sum as it is
+_MOST_KEPT = 0.5  # of the logits: with more, picking them out costs more than it saves
+
+
+def weigh(logits: np.ndarray, skip: bool) -> tuple[np.ndarray, bool]:
+    """Turn contiguous logits (states, points) into exp(logits - shift), in place.
+
+    With `skip`, a weight may become 0 if rounding would lose it both in its point's total and in
+    its state's. Gives each point's shift, and whether skipping paid.
+    """
+    shift = logits.max(0) + 1  # exp takes a slow branch at exactly 0
+    logits -= shift
+    if skip:
+        least = np.maximum(logits.max(1, keepdims=True) + _LOG_ROUNDING, _LEAST_LOGIT)
+        kept = logits > least
+        if np.count_nonzero(kept) < _MOST_KEPT * kept.size:
+            flat, places = logits.ravel(), np.flatnonzero(kept)
+            weights = np.exp(flat.take(places))
+            flat.fill(0)
+            flat[places] = weights
+            return shift, True
+    np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
+    return shift, False
