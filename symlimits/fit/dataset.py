@@ -91,6 +91,8 @@ class Dataset:
             chunks = math.ceil(self.count / size)
             size = math.ceil(self.count / (chunks + chunks % 2 * (chunks > 1)))  # even, for threads
             return ((n, min(n + size, self.count), 0, 0) for n in range(0, self.count, size))
+        if (steps := int(self.lengths.sum())) <= size:
+            return iter([(0, self.count, 0, steps)])
         ends = np.concatenate([[0], np.cumsum(self.lengths)])
         cuts = np.unique([*np.searchsorted(ends, np.arange(0, ends[-1], size)), self.count])
         return ((a, b, ends[a], ends[b]) for a, b in itertools.pairwise(cuts.tolist()))

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
-_SMALL = 3000  # below this many multiplications, numpy's own loop beats any plan
+_SMALL = 1500  # below this many multiplications, numpy's own loop beats any plan
 _BATCH_LETTERS = "VWXYZ"
 
 Step = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -31,7 +31,7 @@ def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Callable[...,
         sizes.update({c: n for c, n in zip(term, shape, strict=True) if sizes.get(c, 1) == 1})
     if len(terms) == 1 or math.prod(sizes.values()) * len(terms) < _SMALL:
         direct = f"{','.join(terms)}->{output}"
-        return lambda *operands: np.einsum(direct, *operands)
+        return partial(np.einsum, direct)
     squeezed = [tuple(n for n in shape if n != 1) for shape in shapes]
     terms = [
         "".join(c for c, n in zip(term, shape, strict=True) if n != 1)
@@ -44,7 +44,7 @@ def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Callable[...,
         stack = [operand.reshape(shape) for operand, shape in zip(operands, squeezed, strict=True)]
         for first, second, step in steps:
             stack.append(step(stack.pop(second), stack.pop(first)))
-        return np.transpose(stack[0], order).reshape(result_shape)
+        return stack[0].transpose(order).reshape(result_shape)
 
     return run
 
@@ -81,13 +81,15 @@ def _step(left: str, right: str, kept: set[str], sizes: dict[str, int]) -> tuple
     columns = [c for c in dict.fromkeys(right) if c in kept and c not in left]
     result = "".join(batch + rows + columns)
     if not summed or not (rows or columns):
-        direct = f"{left},{right}->{result}"
-        return (lambda a, b: np.einsum(direct, a, b)), result
+        return partial(np.einsum, f"{left},{right}->{result}"), result
 
     def arranged(term: str, *groups: list[str]) -> Callable[[np.ndarray], np.ndarray]:
-        spec = f"{term}->{''.join(batch + groups[0] + groups[1])}"
+        wanted = "".join(batch + groups[0] + groups[1])
         shape = [sizes[c] for c in batch] + [math.prod(sizes[c] for c in g) for g in groups]
-        return lambda array: np.einsum(spec, array).reshape(shape)
+        if len(wanted) < len(term):  # a diagonal is taken, or an axis summed
+            return lambda array: np.einsum(f"{term}->{wanted}", array).reshape(shape)
+        order = [term.index(c) for c in wanted]
+        return lambda array: array.transpose(order).reshape(shape)
 
     as_left, as_right = arranged(left, rows, summed), arranged(right, summed, columns)
     shape = [sizes[c] for c in result]

@@ -65,9 +65,9 @@ def _smooth_by_precision(chain: GaussianChain, per_step: bool) -> GaussianPoster
     matrices = chain.first_cov, chain.transition, chain.step_cov, chain.site_precision
     if any(matrix.ndim == 3 for matrix in matrices) or (per_step and len(chain.lengths) == 1):
         return smooth_varying(chain)
-    distinct = np.unique(chain.lengths)
-    if len(distinct) == 1:
+    if (chain.lengths == chain.lengths[0]).all():
         return _smooth_one_length(chain, per_step)
+    distinct = np.unique(chain.lengths)
     if len(distinct) * _STEPS_PER_INVARIANT_REDUCTION > len(chain.site_shift):
         return smooth_varying(chain)
 

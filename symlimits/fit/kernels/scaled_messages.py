@@ -1,6 +1,6 @@
 """Forward-backward on scaled probabilities: the fast form.
 
-Every factor is scaled to peak at 1 and raised to a floor. In the chain so defined nothing that
+Every factor is scaled to peak just below 1 and raised to a floor. In the chain so defined nothing that
 matters can underflow, so its posterior is exact. It differs from the true one by at most its own
 mass on paths through a raised factor, and the messages bound that mass.
 """
@@ -54,6 +54,8 @@ class _Sweeps:
         self.unraised_step = self.step * (self.step > np.exp(_LOG_FLOOR) * (1 + 1e-9))
         if not self.varies:
             self.step = self.step[..., 0]
+        self._filtered, self._scale = np.empty_like(self.emission), np.empty_like(self.log_peak)
+        self._unfiltered = blocks.slices
 
     def boundary_messages(self) -> tuple[np.ndarray, np.ndarray]:
         """The forward message before each block and the backward one at its last step."""
@@ -69,14 +71,16 @@ class _Sweeps:
 
     def forward(self, entering: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The filtered probabilities, and the factor that normalised each step."""
-        filtered, scale = np.empty_like(self.emission), np.empty(self.emission.shape[1])
-        message, ones = entering, np.ones(len(entering))
-        for now in self.blocks.slices:
+        self._filter(entering, self._unfiltered)
+        return self._filtered, self._scale
+
+    def _filter(self, message: np.ndarray, slices: list[slice]) -> None:
+        ones = np.ones(len(message))
+        for now in slices:
             message = self._predict(message[:, : now.stop - now.start], now)
             message *= self.emission[:, now]
-            inverse = 1 / np.dot(ones, message, out=scale[now])
-            message = np.multiply(message, inverse, out=filtered[:, now])
-        return filtered, scale
+            inverse = 1 / np.dot(ones, message, out=self._scale[now])
+            message = np.multiply(message, inverse, out=self._filtered[:, now])
 
     def backward(
         self, entering: np.ndarray, leaving: np.ndarray, probs: np.ndarray, scale: np.ndarray
@@ -110,24 +114,25 @@ class _Sweeps:
 
     def _transfers(self) -> np.ndarray:
         """Each block's product of factors up to scale: [state before, last state, block]."""
-        n_states, ones = len(self.emission), np.ones(len(self.emission))
-        transfers = np.empty((n_states, n_states, self.blocks.count))
-        product = np.repeat(np.eye(n_states)[..., None], self.blocks.count, axis=2)
-        row_weights = np.ones((n_states, 1, self.blocks.count))
-        for time, now in enumerate(self.blocks.slices, start=1):
+        blocks, n_states, ones = self.blocks, len(self.emission), np.ones(len(self.emission))
+        transfers = np.empty((n_states, n_states, blocks.count))
+        product = np.repeat(np.eye(n_states)[..., None], blocks.count, axis=2)
+        for time, now in enumerate(blocks.slices):
             running = now.stop - now.start
             if running < product.shape[2]:
                 transfers[..., running : product.shape[2]] = product[..., running:]
-            product = self._predict(product[..., :running], now)
-            emission = self.emission[:, now]
+                product = product[..., :running]
+            # Most chains soon forget their start, and from then on any row is the filter itself.
+            if time and time % _STEPS_BETWEEN_CHECKS == 0 and _has_rank_one(product):
+                row_weights = product.sum(axis=1, keepdims=True)
+                self._filter(product[0] / row_weights[0], blocks.slices[time:])
+                self._unfiltered = blocks.slices[:time]
+                product = row_weights * self._filtered.take(blocks.last_positions[:running], axis=1)
+                break
+            product, emission = self._predict(product, now), self.emission[:, now]
             # The floor keeps all rows within range of the first, so one scale serves them all.
             product *= emission * (1 / (ones @ (product[0] * emission)))
-            # Most chains soon forget their start, and from then on one row stands for all.
-            if len(product) > 1 and time % _STEPS_BETWEEN_CHECKS == 0 and _has_rank_one(product):
-                row_weights[..., :running] = product.sum(axis=1, keepdims=True)
-                product = product[:1]
         transfers[..., : product.shape[2]] = product
-        transfers *= row_weights
         return transfers / transfers.max(axis=(0, 1))
 
     def _predict(self, message: np.ndarray, now: slice) -> np.ndarray:
@@ -143,6 +148,7 @@ class _Sweeps:
 def _exponentiate(logits: np.ndarray) -> np.ndarray:
     """Turn logits into floored factors in place; return the peak of each last-axis entry."""
     peak = np.maximum(logits.max(axis=tuple(range(logits.ndim - 1))), LOG_IMPOSSIBLE)
+    peak += 1e-6  # exp takes a slow branch at exactly 0
     logits -= peak
     np.exp(np.maximum(logits, _LOG_FLOOR, out=logits), out=logits)
     return peak

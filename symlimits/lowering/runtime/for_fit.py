@@ -66,7 +66,7 @@ def inverse(matrix: Array) -> Array:
 
 def solve(matrix: Array, columns: Array) -> Array:
     """On the unit-diagonal matrix, with a ridge that shows only if it is singular."""
-    diagonal = np.abs(np.diagonal(matrix, axis1=-2, axis2=-1))
+    diagonal = np.abs(matrix.diagonal(0, -2, -1))
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[..., None]
     unit = matrix * scale * scale.mT
     unit *= 1 + 2e-15 * np.eye(matrix.shape[-1])
