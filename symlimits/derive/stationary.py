@@ -4,6 +4,7 @@ Gaps and equations are all linear in the scores ∂log p/∂argument of the fact
 unknowns, finding the combination is linear algebra, and its solution is the proof.
 """
 
+import heapq
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -168,13 +169,22 @@ class Prover:
 
     def _reduce(self, form: Form, proof: Proof) -> tuple[Form, Proof]:
         form, proof = dict(form), dict(proof)
-        while pivots := [key for key in form if key in self._rows]:
-            pivot = min(pivots, key=lambda key: self._rows[key][0])
+        # A row holds pivots of later rows only. A heap spares a large form a scan for each step.
+        waiting = sorted(self._pivots_in(form))
+        while waiting:
+            _, pivot = heapq.heappop(waiting)
+            if pivot not in form:
+                continue
             _, row, row_proof = self._rows[pivot]
+            for later in self._pivots_in(row):
+                heapq.heappush(waiting, later)
             scale = -form.pop(pivot) / row[pivot]
             _accumulate(form, {key: c for key, c in row.items() if key != pivot}, scale)
             _accumulate(proof, row_proof, scale)
         return form, proof
+
+    def _pivots_in(self, form: Form) -> list[tuple[int, sp.Expr]]:
+        return [(self._rows[key][0], key) for key in form if key in self._rows]
 
 
 def _accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:

@@ -40,6 +40,7 @@ def resolved(expr: sp.Expr, reading: Reading) -> sp.Expr:
     return replace_parts(expr, Expect, lambda e: Expect(reading.mean_of(e.body), e.scope))
 
 
+@lru_cache(maxsize=4096)
 def covariance(left: Variable, right: Variable) -> RandomSlot:
     """The slot for Cov_q(left, right). A belief holds it for the pair in canonical order."""
     return RandomSlot(f"cov {left.key} {right.key}", left.axes + right.axes)

@@ -90,6 +90,7 @@ def _best_run(
                         raise
                     continue
                 run = Run(estimate, [estimate.figures])
+                del estimate  # a variational state can be the largest thing in memory
                 for _ in _METHODS[options.method](run, maximise, options, tol):
                     tick(f"start {attempt + 1} of {attempts}", run)
                 best = _better(best, run)

@@ -285,6 +285,10 @@ class Lowerer:
         if weighted := self._weighted_log(product.args):
             return weighted
         number, factors = product.as_coeff_mul()
+        for delta in factors if len(product.args) > 2 else ():
+            if isinstance(delta, Delta):  # it adds an axis, so the rest is best multiplied first
+                rest = sp.Mul(number, *(factor for factor in factors if factor is not delta))
+                return self.combine("{} * {}", self.lower(rest), self.lower(delta))
         above = [sp.Integer(abs(number.p))] * (abs(number.p) != 1)
         below = [sp.Integer(number.q)] * (number.q != 1)
         for factor in factors:

@@ -19,7 +19,7 @@ from .mean_density import MeanDensity, gaussian_reading, mean_density, require_s
 from .natural_gradient import Energy, Gaussians, ascend, start
 from .quadratic import Stack
 
-_CHUNK_ENTRIES = 2**17
+_CHUNK_ENTRIES = 2**19
 LOG_2PI_E = math.log(2 * math.pi * math.e)
 FIRST_ACCURACY = 0.3  # for each latent. An M-step on a q that knows nothing would undo the start
 

@@ -1,8 +1,8 @@
 """Forward-backward on scaled probabilities: the fast form.
 
-Every factor is scaled to peak just below 1 and raised to a floor. In the chain so defined nothing that
-matters can underflow, so its posterior is exact. It differs from the true one by at most its own
-mass on paths through a raised factor, and the messages bound that mass.
+Every factor is scaled to peak just below 1 and raised to a floor. In the chain so defined nothing
+that matters can underflow, so its posterior is exact. It differs from the true one by at most its
+own mass on paths through a raised factor, and the messages bound that mass.
 """
 
 import numpy as np

@@ -21,8 +21,9 @@ def _one_by_one(matrices: np.ndarray) -> np.ndarray:
 
     roots = np.array(matrices, order="C")
     for root in roots.mT:
-        if dpotrf(root, 1, 1, 1)[1] or dtrtri(root, 1, 0, 1)[1]:
+        if dpotrf(root, 1, 0, 1)[1] or dtrtri(root, 1, 0, 1)[1]:
             root[...] = np.nan
+    roots *= np.tri(roots.shape[-1]).T.copy()  # several times faster than scipy's own clearing
     return roots
 
 
