@@ -30,6 +30,11 @@ def _fit(net: Any, data: np.ndarray, params: dict, iterations: int = ITERATIONS)
     return run
 
 
+def _repeated(step: Callable) -> Callable:
+    """As many steps as a `fit` takes. The best of some short turns would just be the luckiest."""
+    return lambda: [step() for _ in range(ITERATIONS)][-1]
+
+
 def _lds_data(count: int, length: int) -> tuple[np.ndarray, dict]:
     rng, D, H = np.random.default_rng(0), 10, 4
     params = {
@@ -66,15 +71,16 @@ def _one_long_lds() -> Iterator[Row]:
     def kalman_filter() -> Any:
         return KalmanFilter(p["A"], p["C"], p["Sigma"], p["Lambda"], p["a"], p["c"], p["r"], p["V"])
 
-    (ours, theirs, tenfold), (mine, smoothed, _) = race(
-        _fit(LDS, data, p), lambda: smoother.smooth(needed).llf, _fit(LDS, longer, p)
+    times, (mine, smoothed, _) = race(
+        _fit(LDS, data, p), _repeated(lambda: smoother.smooth(needed).llf), _fit(LDS, longer, p)
     )
-    workload, ours = "LDS per iteration, T = 5,000", ours / ITERATIONS
+    workload = "LDS per iteration, T = 5,000"
+    ours, theirs, tenfold = (time / ITERATIONS for time in times)
     yield Row(workload, "statsmodels' smoother", ours, theirs, 10, agreement(mine, smoothed))
     (slow,), _ = race(lambda: kalman_filter().em(data[0], n_iter=1, em_vars="all"), repeats=1)
     check = agreement(mine, kalman_filter().loglikelihood(data[0]))
     yield Row(workload, "pykalman", ours, slow, 500, check)
-    yield Row("the same, T = 50,000", "ours at T = 5,000", tenfold / ITERATIONS, ours, 1 / 12)
+    yield Row("the same, T = 50,000", "ours at T = 5,000", tenfold, ours, 1 / 12)
 
 
 def _many_short_lds() -> Row:
@@ -102,11 +108,12 @@ def _many_short_lds() -> Row:
         statistics, likelihoods = jax.vmap(functools.partial(model.e_step, params))(emissions)
         return model.m_step(params, properties, statistics, None)[0], likelihoods.sum()
 
-    (ours, theirs), (mine, (_, likelihood)) = race(
-        _fit(LDS, data, p), lambda: jax.block_until_ready(iteration(start, emissions))
+    times, (mine, (_, likelihood)) = race(
+        _fit(LDS, data, p), _repeated(lambda: jax.block_until_ready(iteration(start, emissions)))
     )
+    ours, theirs = (time / ITERATIONS for time in times)
     check = agreement(mine, float(likelihood))
-    return Row("LDS per iteration, 200 x 100", "dynamax", ours / ITERATIONS, theirs, 1.5, check)
+    return Row("LDS per iteration, 200 x 100", "dynamax", ours, theirs, 1.5, check)
 
 
 def _hmm() -> Iterator[Row]:

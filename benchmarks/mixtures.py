@@ -16,26 +16,31 @@ from .harness import Row, agreement, race
 
 D = K = 16
 ITERATIONS = 20
+APART, OVERLAPPING = 2.0, 0.5  # the spread of the clusters' means, in their standard deviations
 
 
 def rows() -> Iterator[Row]:
     warnings.filterwarnings("ignore", module="sklearn")
     yield _against_scikit_learn("diag", 3)
     yield _against_scikit_learn("full", 6)
+    # Where clusters overlap, no weight is small enough to skip.
+    yield _against_scikit_learn("diag", 3, OVERLAPPING)
+    yield _against_scikit_learn("full", 6, OVERLAPPING)
     yield from _factor_analysis()
     yield from _scaling()
 
 
-def _clusters(n: int, covariance: str) -> tuple[np.ndarray, dict]:
+def _clusters(n: int, covariance: str, spacing: float = APART) -> tuple[np.ndarray, dict]:
     rng = np.random.default_rng(0)
-    means = 2 * rng.normal(size=(K, D))
+    means = spacing * rng.normal(size=(K, D))
     data = means[rng.integers(K, size=n)] + rng.normal(size=(n, D))
     spread = {"sigma2": np.ones((K, D))} if covariance == "diag" else {"Sigma": [np.eye(D)] * K}
     return data, {"lam": np.full(K, 1 / K), "mu": means + rng.normal(size=(K, D)), **spread}
 
 
-def _against_scikit_learn(covariance: str, goal: float) -> Row:
-    (data, start), net = _clusters(100_000, covariance), sl.models.gmm(covariance=covariance)
+def _against_scikit_learn(covariance: str, goal: float, spacing: float = APART) -> Row:
+    data, start = _clusters(100_000, covariance, spacing)
+    net = sl.models.gmm(covariance=covariance)
     weights, means, unit = start.values()
     peer = GaussianMixture(K, covariance_type=covariance, tol=0, max_iter=ITERATIONS, reg_covar=0)
     peer.set_params(weights_init=weights, means_init=means, precisions_init=np.array(unit))
@@ -45,7 +50,8 @@ def _against_scikit_learn(covariance: str, goal: float) -> Row:
         lambda: peer.fit(data),
         repeats=3,
     )
-    name = f"GMM, {covariance}, N = 1e5, D = K = 16, per iteration"
+    sizes = "N = 1e5, D = K = 16, per iteration" if spacing == APART else "overlapping clusters"
+    name = f"GMM, {covariance}, {sizes}"
     check = agreement(fit.log_likelihood, peer.score(data))
     return Row(name, "scikit-learn", ours / ITERATIONS, theirs / ITERATIONS, goal, check)
 
