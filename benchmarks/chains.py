@@ -8,7 +8,7 @@ import numpy as np
 
 import symlimits as sl
 
-from .harness import Row, agreement, race
+from .harness import Row, agreement, one_core, race
 
 LDS, HMM = sl.models.lds(), sl.models.hmm()
 ITERATIONS = 40  # of one `fit`, whose reading of the data and last E-step count against it
@@ -83,6 +83,7 @@ def _one_long_lds() -> Iterator[Row]:
     yield Row("the same, T = 50,000", "ours at T = 5,000", tenfold, ours, 1 / 12)
 
 
+@one_core()
 def _many_short_lds() -> Row:
     import jax
 

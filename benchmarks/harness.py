@@ -1,7 +1,9 @@
 """Times symlimits and a peer in turns, in one run."""
 
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 
@@ -37,6 +39,20 @@ def race(*runners: Callable[[], object], repeats: int = 9) -> tuple[list[float],
             results[position] = runner()
             best[position] = min(best[position], 1000 * (time.perf_counter() - start))
     return best, results
+
+
+@contextmanager
+def one_core() -> Iterator[None]:
+    """For this thread and those it starts. XLA has no other way to keep to one. Linux only."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 def agreement(ours: float, theirs: float, tolerance: float = 1e-8) -> str:

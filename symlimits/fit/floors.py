@@ -100,13 +100,13 @@ class Floors:
     def _lifted(self, name: str, matrix: np.ndarray, margin: float) -> np.ndarray:
         """The matrix, with no direction narrower than `margin` times the floor."""
         matrix = (matrix + matrix.mT) / 2
-        diagonal = np.diagonal(matrix, axis1=-2, axis2=-1)
-        floor = np.maximum(self._ranges.get(name, [1e-150])[0], _CONDITION * diagonal)
-        root = np.sqrt(margin * floor)[..., None]
-        scale = root * root.mT
+        lowest = self._ranges.get(name, [1e-150])[0]
+        floor = margin * np.maximum(lowest, _CONDITION * matrix.diagonal(0, -2, -1))
         try:
-            np.linalg.cholesky(matrix / scale - np.eye(matrix.shape[-1]))
+            np.linalg.cholesky(matrix - floor[..., None] * np.identity(matrix.shape[-1]))
         except np.linalg.LinAlgError:
+            root = np.sqrt(floor)[..., None]
+            scale = root * root.mT
             widths, directions = np.linalg.eigh(matrix / scale)
             lift = directions * np.maximum(1 - widths, 0)[..., None, :] @ directions.mT
             return matrix + (lift + lift.mT) / 2 * scale

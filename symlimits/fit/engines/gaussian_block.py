@@ -107,8 +107,9 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
 
 def _flat(array: Any, *shapes: tuple[int, ...]) -> np.ndarray:
     """With one axis for each shape, after any leading ones."""
-    leading = np.shape(array)[: np.ndim(array) - sum(map(len, shapes))]
-    return np.reshape(array, (*leading, *map(math.prod, shapes)))
+    array = np.asarray(array)
+    leading = array.shape[: array.ndim - sum(map(len, shapes))]
+    return array.reshape(*leading, *map(math.prod, shapes))
 
 
 def _assembled(blocks: list[tuple[Any, np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:

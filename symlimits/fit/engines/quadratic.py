@@ -49,7 +49,7 @@ class Stack:
         arrays = [_flat(a, [self.shapes[node]]) for node, a in zip(nodes, arrays, strict=True)]
         if len(arrays) == 1 and arrays[0].shape[-1] == self.size:
             return arrays[0]
-        total = np.zeros((*np.broadcast_shapes((1, 1), *(a.shape[:2] for a in arrays)), self.size))
+        total = np.zeros((*_batch(arrays), self.size))
         for node, array in zip(nodes, arrays, strict=True):
             total[..., self.places[node]] += array
         return total
@@ -59,8 +59,7 @@ class Stack:
         arrays = [
             _flat(a, [self.shapes[n] for n in pair]) for pair, a in zip(pairs, arrays, strict=True)
         ]
-        batch = np.broadcast_shapes((1, 1), *(array.shape[:2] for array in arrays))
-        total = np.zeros((*batch, self.size, self.size))
+        total = np.zeros((*_batch(arrays), self.size, self.size))
         for (u, v), array in zip(pairs, arrays, strict=True):
             total[..., self.places[u], self.places[v]] += array
             if u != v:
@@ -69,8 +68,14 @@ class Stack:
 
 
 def _flat(array: Any, shapes: list[tuple[int, ...]]) -> np.ndarray:
-    batch = np.shape(array)[: np.ndim(array) - sum(map(len, shapes))]
-    return np.reshape(array, (*(batch or (1, 1)), *map(math.prod, shapes)))
+    array = np.asarray(array)
+    batch = array.shape[: array.ndim - sum(map(len, shapes))]
+    return array.reshape(*(batch or (1, 1)), *map(math.prod, shapes))
+
+
+def _batch(arrays: Sequence[np.ndarray]) -> tuple[int, ...]:
+    shapes = {array.shape[:2] for array in arrays}
+    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes((1, 1), *shapes)
 
 
 class Quadratic:

@@ -4,6 +4,7 @@ Where every density and statistic is quadratic in the latents and the data toget
 can be replaced by one Gaussian point with their mean and covariance.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
@@ -53,7 +54,11 @@ class TwoMoments:
             data = in_canonical_order(*used - prior.unknowns)
             self._scopes[scope] = _Scope([*graph.latents, *earlier], data, setting.constants)
         observed = tuple(f for f in graph.factors if f.node.observed and f.scope == "step")
-        self._step = self._scopes["step"]
+        self._step, entries = self._scopes["step"], np.arange(prior.stack.size)
+        # The entries of a step that the next one sees.
+        self._chains = np.concatenate(
+            [entries[prior.stack.places[n]] for n in prior.earlier.values()]
+        )
         self._log_density = sp.Add(*(factor.log_density for factor in observed))
         self._nodes, self._pairs, self._expansion = _expansion(
             self._log_density, self._step.reading.uncertain
@@ -79,7 +84,7 @@ class TwoMoments:
         stack, size, columns = self._step.stack, self._prior.stack.size, self._step.columns(chunk)
         data = columns[0] if len(columns) == 1 else np.hstack(columns)
         steps, first = len(data), np.cumsum(chunk.lengths) - chunk.lengths
-        known = known or DataMoments(*_centred_moments(data.T.copy(), steps))
+        known = known or DataMoments(*_centred_moments([data.T]))
 
         # The observed factors, expanded about a state of 0 and the mean of the data.
         point = np.concatenate([np.zeros(size), known.mean])
@@ -116,8 +121,8 @@ class TwoMoments:
         self, chunk: Chunk, means: np.ndarray, first: np.ndarray, q: GaussianPosterior
     ) -> Belief:
         scope, size = self._scopes["first"], len(means)
-        rows = np.vstack([means[:, first], *(own[first].T for own in scope.columns(chunk))])
-        mean, cov = _centred_moments(rows, chunk.count)
+        inputs = [own[first].T for own in scope.columns(chunk)]
+        mean, cov = _centred_moments([means[:, first], *inputs])
         cov[:size, :size] += q.first_cov_sum / chunk.count
         return scope.belief(mean, cov, chunk.count)
 
@@ -125,12 +130,10 @@ class TwoMoments:
         self, chunk: Chunk, means: np.ndarray, first: np.ndarray, q: GaussianPosterior
     ) -> Belief:
         scope, (size, steps) = self._scopes["next"], means.shape
-        count, places = steps - chunk.count, self._prior.stack.places
-        chains = np.concatenate([np.arange(size)[places[n]] for n in self._prior.earlier.values()])
+        count, chains = steps - chunk.count, self._chains
         before = means if len(chains) == size else means[chains]
         inputs = [own[1:].T for own in scope.columns(chunk)]
-        rows = np.vstack([means[:, 1:], before[:, :-1], *inputs])
-        mean, cov = _centred_moments(rows, count, first[1:] - 1)
+        mean, cov = _centred_moments([means[:, 1:], before[:, :-1], *inputs], first[1:] - 1)
         now, then = slice(size), slice(size, size + len(chains))
         cross = q.cross_sum[:, chains] / max(count, 1)
         cov[now, now] += (q.cov_sum - q.first_cov_sum) / max(count, 1)
@@ -194,11 +197,15 @@ def _expansion(log_density: sp.Expr, random: frozenset[Variable]) -> tuple[list,
 
 
 def _centred_moments(
-    rows: np.ndarray, count: int, skipped: np.ndarray | slice = slice(0)
+    parts: list[np.ndarray], skipped: Sequence[int] | np.ndarray = ()
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of the `count` columns that are not skipped. Centres the rows."""
+    """The mean and covariance of the columns that are not skipped, with the parts stacked."""
+    kept, skipped = np.ones(parts[0].shape[1]), np.asarray(skipped, dtype=int)
+    kept[skipped] = 0
+    count, rows = max(len(kept) - len(skipped), 1), np.empty((sum(map(len, parts)), len(kept)))
+    means, start = [part @ kept / count for part in parts], 0
+    for part, mean in zip(parts, means, strict=True):
+        np.subtract(part, mean[:, None], out=rows[start : start + len(part)])
+        start += len(part)
     rows[:, skipped] = 0
-    mean = rows.sum(1) / max(count, 1)
-    rows -= mean[:, None]
-    rows[:, skipped] = 0
-    return mean, rows @ rows.T / max(count, 1)
+    return np.concatenate(means), rows @ rows.T / count

@@ -13,6 +13,7 @@ from symlimits.fit.kernels.small_matrices import inverse_cholesky
 
 # Of a dense block. Smaller ones take more levels and thinner products, larger ones more arithmetic.
 _BLOCK_ROWS = 32
+_UNCOUPLED = 1e-22  # a coupling that rounding would swallow, relative to the precision
 
 
 class InvariantPrecision(NamedTuple):
@@ -47,6 +48,9 @@ def reduce_invariant(precision: InvariantPrecision, shift: np.ndarray) -> Shared
     stride = max(1, _BLOCK_ROWS // size) + 1
     if length <= stride * 3 // 2:
         return _whole(precision, shift)
+    own = np.sqrt(np.minimum(precision.left.diagonal(), precision.first.diagonal()))
+    if (np.abs(precision.pull) < _UNCOUPLED * own * own[:, None]).all():
+        return _uncoupled(precision, shift)
     if tail := (length - 1) % stride:
         return _without_tail(precision, shift, tail)
     return _without_gaps(precision, shift, stride)
@@ -58,6 +62,23 @@ def _whole(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance
     cov = whiten.T.dot(whiten)
     _set_nodes(shift, cov.dot(_nodes(shift)))
     return SharedCovariance(cov[:size, :size], cov[-size:, -size:], *_sums(cov, size), log_det)
+
+
+def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance:
+    """Each level raises the coupling to a power, so the nodes are soon too far apart to feel it."""
+    first, left, right, last, pull = precision
+    covs, log_det = [], 0.0
+    for block, nodes in (
+        (first + right, shift[..., :1]),
+        (left + right, shift[..., 1:-1]),
+        (left + last, shift[..., -1:]),
+    ):
+        whiten = inverse_cholesky(block)
+        log_det += 2 * nodes.shape[2] * float(np.log(whiten.diagonal()).sum())
+        covs.append(whiten.T.dot(whiten))
+        nodes[:] = covs[-1].dot(nodes.reshape(len(pull), -1)).reshape(nodes.shape)
+    total = covs[0] + (shift.shape[2] - 2) * covs[1] + covs[2]
+    return SharedCovariance(covs[0], covs[2], total, np.zeros_like(pull), log_det)
 
 
 def _without_tail(precision: InvariantPrecision, shift: np.ndarray, count: int) -> SharedCovariance:
@@ -118,10 +139,11 @@ def _whitened(
 ) -> tuple[np.ndarray, float]:
     """For `count` nodes in a row: W with WᵀW their covariance, and its log-determinant."""
     _, left, right, _, pull = precision
-    blocks, nodes = np.zeros((count, len(pull), count, len(pull))), np.arange(count)
-    blocks[nodes, :, nodes], blocks[nodes[1:], :, nodes[:-1]] = left + right, -pull
-    blocks[0, :, 0] = opening + right
-    blocks[-1, :, -1] = (left if count > 1 else opening) + closing
+    blocks = np.zeros((count, len(pull), count, len(pull)))
+    diagonal = np.einsum("titj->tij", blocks)  # a view
+    diagonal[:], diagonal[0] = left + right, opening + right
+    diagonal[-1] = (left if count > 1 else opening) + closing
+    np.negative(pull, out=np.einsum("titj->tij", blocks[1:, :, :-1]))
     whiten = inverse_cholesky(blocks.reshape(count * len(pull), -1))  # reads the lower triangle
     return whiten, 2 * float(np.log(whiten.diagonal()).sum())
 

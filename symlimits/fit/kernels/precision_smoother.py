@@ -57,29 +57,31 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
     """For constant matrices and sequences of one length, which share their covariances."""
     count, length, size = len(chain.lengths), int(chain.lengths[0]), len(chain.transition)
     whiten_first, whiten = inverse_cholesky(chain.first_cov), inverse_cholesky(chain.step_cov)
-    first_precision, step_precision = whiten_first.T @ whiten_first, whiten.T @ whiten
-    white_transition = whiten @ chain.transition
+    first_precision, step_precision = whiten_first.T.dot(whiten_first), whiten.T.dot(whiten)
+    white_transition = whiten.dot(chain.transition)
     precision = InvariantPrecision(
         first=first_precision + chain.site_precision,
         left=step_precision + chain.site_precision,
-        right=white_transition.T @ white_transition,
+        right=white_transition.T.dot(white_transition),
         last=np.zeros((size, size)),
-        pull=whiten.T @ white_transition,
+        pull=whiten.T.dot(white_transition),
     )
     firsts, first_mean = np.s_[:, ::length], chain.first_mean.reshape(-1, size).T
-    means = np.array(chain.site_shift.T, order="C")
-    steps = means.reshape(size, count, length)
     if chain.drift.ndim == 1:
         drift = chain.drift[:, None]
-        drifts = np.broadcast_to(drift[..., None], (size, 1, length - 1))
+        arriving, leaving = step_precision.dot(drift), precision.pull.T.dot(drift)
+        offsets = np.zeros((size, 1, length))
+        offsets[:, 0, 1:] = arriving
+        offsets[:, 0, :-1] -= leaving
     else:
-        drift = chain.drift.T[:, 1:]
-        drifts = chain.drift.T.reshape(steps.shape)[..., 1:]
-    offsets, flat = np.zeros((size, drifts.shape[1], length)), drifts.reshape(size, -1)
-    offsets[..., 1:] = (step_precision @ flat).reshape(drifts.shape)
-    offsets[..., :-1] -= (precision.pull.T @ flat).reshape(drifts.shape)
-    steps += offsets
-    means[firsts] += first_precision @ first_mean
+        drifts = chain.drift.T.copy()
+        drifts[firsts] = 0
+        drift, offsets = drifts[:, 1:], step_precision @ drifts
+        offsets[:, :-1] -= precision.pull.T @ drift
+        offsets = offsets.reshape(size, count, length)
+    steps = np.add(chain.site_shift.T.reshape(size, count, length), offsets, order="C")
+    means = steps.reshape(size, -1)
+    means[firsts] += first_precision.dot(first_mean)
     shared = reduce_invariant(precision, steps)
 
     outgoing = precision.right.diagonal() * (length > 1)
@@ -93,13 +95,13 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
     magnitude += (at_last + outgoing) @ np.maximum(_row_squares(means) - first_squares, 0)
     _check_rounding(np.array(inflation), magnitude / means.shape[1])
 
-    noise = chain.transition @ means[:, :-1]
-    noise -= means[:, 1:]
-    noise += drift
+    both = np.concatenate([white_transition, whiten]) @ means  # a thin product costs by the call
+    noise = np.subtract(both[:size, :-1], both[size:, 1:], out=both[:size, :-1])
+    noise += whiten.dot(drift)
     noise[:, length - 1 :: length] = 0  # no move leads from one sequence to the next
-    noise, first_noise = whiten @ noise, whiten_first @ (means[firsts] - first_mean)
+    first_noise = whiten_first.dot(means[firsts] - first_mean)
     log_whiten = log_diagonal_sum(whiten_first) + (length - 1) * log_diagonal_sum(whiten)
-    energy = float(np.vdot(noise, noise) + np.vdot(first_noise, first_noise))
+    energy = float(_row_squares(noise).sum() + np.vdot(first_noise, first_noise))
     return GaussianPosterior(
         means=means.T,
         first_cov_sum=count * shared.first,
