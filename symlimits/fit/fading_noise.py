@@ -74,6 +74,4 @@ def _noises(run: Run, maximise: Maximiser) -> list[str]:
     moves = (factor for factor in engine.graph.factors if factor.scope == "next")
     spreads = (variable_of(open_array([*f.arguments.values()][1])[1]) for f in moves)
     names = (s.name for s in spreads if s is not None and s.domain in ("positive", "spd"))
-    return [
-        n for n in dict.fromkeys(names) if n in maximise.charts and maximise.charts[n].free.all()
-    ]
+    return [name for name in dict.fromkeys(names) if name in maximise.wholly_free]

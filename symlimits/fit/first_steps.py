@@ -42,9 +42,9 @@ class FirstSteps:
     def __init__(self, problem: Problem, maximise: Maximiser) -> None:
         self._maximise, self._openings, engine = maximise, [], problem.engine
         if isinstance(engine, Kalman):
-            free = {name for name, chart in maximise.charts.items() if chart.free.all()}
-            if problem.dataset.count <= _MOST_SEQUENCES * engine.prior.stack.size:
-                self._openings = list(_openings(engine.graph, free, problem.dataset.count))
+            count = problem.dataset.count
+            if count <= _MOST_SEQUENCES * engine.prior.stack.size:
+                self._openings = list(_openings(engine.graph, maximise.wholly_free, count))
         self.names = {p.name for _, *own in self._openings for p in own if p is not None}
 
         rest = [name for name in maximise.charts if name not in self.names]

@@ -102,8 +102,10 @@ class Floors:
         matrix = (matrix + matrix.mT) / 2
         lowest = self._ranges.get(name, [1e-150])[0]
         floor = margin * np.maximum(lowest, _CONDITION * matrix.diagonal(0, -2, -1))
+        above = matrix.copy()
+        np.einsum("...ii->...i", above)[...] -= floor
         try:
-            np.linalg.cholesky(matrix - floor[..., None] * np.identity(matrix.shape[-1]))
+            np.linalg.cholesky(above)
         except np.linalg.LinAlgError:
             root = np.sqrt(floor)[..., None]
             scale = root * root.mT

@@ -37,6 +37,7 @@ class Maximiser:
             p.name: chart(p, held.get(p.name, np.full(sized(p.shape, sizes), np.nan)))
             for p in plan.learned
         }
+        self.wholly_free = {name for name, own in self.charts.items() if own.free.all()}
         self.coordinates = Coordinates(self.charts, list(self.charts))
         self._climber = QuasiNewton()
         self.motions: dict[Any, Motion] = {}  # of the latents, in the last M-step
@@ -78,7 +79,7 @@ class Maximiser:
         unknown = ~np.isfinite(new)
         if blanks := self._blanks(values):
             unknown |= new != evaluate(update, {**values, **blanks})
-        if not unknown.any():
+        if not np.count_nonzero(unknown):
             return new
         whole = {"simplex": (-1,), "spd": (-2, -1)}.get(parameter.domain, ())
         return np.where(np.any(unknown, whole, keepdims=True), values[parameter.key], new)
@@ -94,7 +95,7 @@ class Maximiser:
     def allowed(self, name: str, value: Any) -> np.ndarray:
         """Above the floor, and with the held entries in place."""
         own, value = self.charts[name], self.floors.project(name, np.asarray(value))
-        if own.free.all():
+        if name in self.wholly_free:
             return value
         return np.where(
             own.free, own.share_out(value) if isinstance(own, SimplexChart) else value, own.held

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -40,11 +40,11 @@ def survey(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> Survey:
     gappy = set(unseen)
     filled = tuple(v for v in dataset.arrays if v.name in gappy and _is_filled(graph, v))
     graph = _masked(graph, frozenset(gappy - {variable.name for variable in filled}))
-    raw = dataset.sample().values
+    sample = dataset.sample()
     means, variances, benign = {}, {}, {}
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a column never seen
         for variable in dataset.arrays:
-            values, some = raw[variable.key], variable.name in gappy
+            values, some = sample.values[variable.key], variable.name in gappy
             means[variable.key] = np.nan_to_num((np.nanmean if some else np.mean)(values, 0))
             variances[variable.key] = np.nan_to_num((np.nanvar if some else np.var)(values, 0))
             if variable.name in graph.masked:
@@ -52,7 +52,8 @@ def survey(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> Survey:
                 benign[variable.key] = np.nan_to_num(lowest, nan=_INSIDE.get(variable.domain, 0.0))
     sizes = {name: known[name] for name in graph.dims}
     dataset = dataset.encoded(partial(_encode, graph, benign, sizes))
-    return Survey(graph, dataset, dataset.sample(), filled, means, variances, unseen)
+    sample = replace(sample, values=dataset.encode(sample.values))
+    return Survey(graph, dataset, sample, filled, means, variances, unseen)
 
 
 @lru_cache(maxsize=64)

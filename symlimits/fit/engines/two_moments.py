@@ -4,7 +4,6 @@ Where every density and statistic is quadratic in the latents and the data toget
 can be replaced by one Gaussian point with their mean and covariance.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import combinations_with_replacement
@@ -32,10 +31,11 @@ from .quadratic import Stack
 
 _FARTHEST = 1e3  # of a column's mean from 0, in standard deviations: the data is not centred
 _LARGEST_TERM = 1e3  # of those that cancel in one step's log density
+_LEAST_LEFT = 0.25  # of a sum of squares that another is taken from
 
 
-class DataMoments(NamedTuple):
-    """Of the data of a chunk's steps. They never change, so they are kept as its state."""
+class StepMoments(NamedTuple):
+    """Over a chunk's steps. Those of its data never change, so they are kept as its state."""
 
     mean: np.ndarray
     cov: np.ndarray
@@ -55,10 +55,9 @@ class TwoMoments:
             self._scopes[scope] = _Scope([*graph.latents, *earlier], data, setting.constants)
         observed = tuple(f for f in graph.factors if f.node.observed and f.scope == "step")
         self._step, entries = self._scopes["step"], np.arange(prior.stack.size)
-        # The entries of a step that the next one sees.
-        self._chains = np.concatenate(
-            [entries[prior.stack.places[n]] for n in prior.earlier.values()]
-        )
+        # The entries of a step that the next one sees, and where a move's lie in a pair of steps.
+        self._chains = np.hstack([entries[prior.stack.places[n]] for n in prior.earlier.values()])
+        self._move = np.hstack([entries, len(entries) + self._chains])
         self._log_density = sp.Add(*(factor.log_density for factor in observed))
         self._nodes, self._pairs, self._expansion = _expansion(
             self._log_density, self._step.reading.uncertain
@@ -79,12 +78,12 @@ class TwoMoments:
         )
         return cls(setting, prior) if serves else None
 
-    def infer(self, chunk: Chunk, values: Values, known: DataMoments | None) -> Posterior:
+    def infer(self, chunk: Chunk, values: Values, known: StepMoments | None) -> Posterior:
         assert chunk.lengths is not None
         stack, size, columns = self._step.stack, self._prior.stack.size, self._step.columns(chunk)
         data = columns[0] if len(columns) == 1 else np.hstack(columns)
         steps, first = len(data), np.cumsum(chunk.lengths) - chunk.lengths
-        known = known or DataMoments(*_centred_moments([data.T]))
+        known = known or StepMoments(*_centred_moments(data.T.copy(), steps))
 
         # The observed factors, expanded about a state of 0 and the mean of the data.
         point = np.concatenate([np.zeros(size), known.mean])
@@ -100,7 +99,8 @@ class TwoMoments:
         point[:size] = mean = means.sum(1) / steps
         centred, joint = np.subtract(means, mean[:, None], out=shift), np.empty_like(precision)
         cross = (centred @ data - centred.sum(1)[:, None] * known.mean) / steps
-        joint[:size, :size], joint[:size, size:] = centred @ centred.T / steps, cross
+        squares = centred @ centred.T
+        joint[:size, :size], joint[:size, size:] = squares / steps, cross
         joint[size:, :size], joint[size:, size:] = cross.T, known.cov
         terms = precision * joint
         terms[:size, :size] += site * mean * mean[:, None]
@@ -110,9 +110,10 @@ class TwoMoments:
             points = stack.split(np.hstack([q.means, data]))
             log_density = evaluate(self._log_density, {**values, **points}).sum()
         joint[:size, :size] += q.cov_sum / steps
+        moves = self._moves_by_difference(centred, mean, squares, first)
         beliefs = {
             "first": self._first(chunk, means, first, q),
-            "next": self._next(chunk, means, first, q),
+            "next": self._next(chunk, *moves or self._moves(chunk, means, first), q),
             "step": self._step.belief(point, joint, steps),
         }
         return Posterior(beliefs, q.log_ratio + log_density, known)
@@ -121,19 +122,44 @@ class TwoMoments:
         self, chunk: Chunk, means: np.ndarray, first: np.ndarray, q: GaussianPosterior
     ) -> Belief:
         scope, size = self._scopes["first"], len(means)
-        inputs = [own[first].T for own in scope.columns(chunk)]
-        mean, cov = _centred_moments([means[:, first], *inputs])
+        rows = np.vstack([means[:, first], *(own[first].T for own in scope.columns(chunk))])
+        mean, cov = _centred_moments(rows, chunk.count)
         cov[:size, :size] += q.first_cov_sum / chunk.count
         return scope.belief(mean, cov, chunk.count)
 
+    def _moves(self, chunk: Chunk, means: np.ndarray, first: np.ndarray) -> StepMoments:
+        """Of each later step's mean, that of the step before, and any inputs."""
+        inputs = [own[1:].T for own in self._scopes["next"].columns(chunk)]
+        rows = np.vstack([means[:, 1:], means[self._chains, :-1], *inputs])
+        return StepMoments(*_centred_moments(rows, means.shape[1] - chunk.count, first[1:] - 1))
+
+    def _moves_by_difference(
+        self, centred: np.ndarray, mean: np.ndarray, squares: np.ndarray, first: np.ndarray
+    ) -> StepMoments | None:
+        """The same, as all neighbours on a ring less those that join two sequences.
+
+        None with inputs, or where that difference would cancel.
+        """
+        size, count = len(mean), centred.shape[1] - len(first)
+        if self._scopes["next"].data or not count:
+            return None
+        lagged = centred[:, 1:] @ centred[:, :-1].T + centred[:, :1] * centred[:, -1]
+        ring = np.empty((2 * size, 2 * size))
+        ring[:size, :size] = ring[size:, size:] = squares
+        ring[:size, size:], ring[size:, :size] = lagged, lagged.T
+        joins = np.concatenate([centred.take(first, 1), centred.take(first - 1, 1)])
+        excess = joins.sum(1) / count
+        cov = (ring - joins @ joins.T) / count - excess[:, None] * excess
+        if (count * cov.diagonal() < _LEAST_LEFT * ring.diagonal()).any():
+            return None
+        means = np.concatenate([mean, mean]) - excess
+        return StepMoments(means[self._move], cov[self._move[:, None], self._move])
+
     def _next(
-        self, chunk: Chunk, means: np.ndarray, first: np.ndarray, q: GaussianPosterior
+        self, chunk: Chunk, mean: np.ndarray, cov: np.ndarray, q: GaussianPosterior
     ) -> Belief:
-        scope, (size, steps) = self._scopes["next"], means.shape
-        count, chains = steps - chunk.count, self._chains
-        before = means if len(chains) == size else means[chains]
-        inputs = [own[1:].T for own in scope.columns(chunk)]
-        mean, cov = _centred_moments([means[:, 1:], before[:, :-1], *inputs], first[1:] - 1)
+        scope, chains, (steps, size) = self._scopes["next"], self._chains, q.means.shape
+        count = steps - chunk.count
         now, then = slice(size), slice(size, size + len(chains))
         cross = q.cross_sum[:, chains] / max(count, 1)
         cov[now, now] += (q.cov_sum - q.first_cov_sum) / max(count, 1)
@@ -147,7 +173,7 @@ class _Scope:
     """The latents and the data of one scope, as one vector."""
 
     def __init__(self, latents: list[Variable], data: list[Variable], sizes: Values) -> None:
-        self._data, self.stack = data, Stack([*latents, *data], sizes)
+        self.data, self.stack = data, Stack([*latents, *data], sizes)
         self.reading = _PointReading(frozenset(self.stack.places))
         places, shapes = self.stack.places, self.stack.shapes
         self._means = [(_held(v).key, places[v], shapes[v]) for v in places]
@@ -159,10 +185,10 @@ class _Scope:
     def columns(self, chunk: Chunk) -> list[np.ndarray]:
         """Each variable of the data, with one row for each step."""
         assert chunk.lengths is not None
-        arrays = [chunk.values[v.key].reshape(len(chunk.values[v.key]), -1) for v in self._data]
+        arrays = [chunk.values[v.key].reshape(len(chunk.values[v.key]), -1) for v in self.data]
         return [
             array if repeats(variable) else np.repeat(array, chunk.lengths, axis=0)
-            for variable, array in zip(self._data, arrays, strict=True)
+            for variable, array in zip(self.data, arrays, strict=True)
         ]
 
     def belief(self, mean: np.ndarray, cov: np.ndarray, count: int) -> Belief:
@@ -197,15 +223,11 @@ def _expansion(log_density: sp.Expr, random: frozenset[Variable]) -> tuple[list,
 
 
 def _centred_moments(
-    parts: list[np.ndarray], skipped: Sequence[int] | np.ndarray = ()
+    rows: np.ndarray, count: int, skipped: np.ndarray | slice = slice(0)
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of the columns that are not skipped, with the parts stacked."""
-    kept, skipped = np.ones(parts[0].shape[1]), np.asarray(skipped, dtype=int)
-    kept[skipped] = 0
-    count, rows = max(len(kept) - len(skipped), 1), np.empty((sum(map(len, parts)), len(kept)))
-    means, start = [part @ kept / count for part in parts], 0
-    for part, mean in zip(parts, means, strict=True):
-        np.subtract(part, mean[:, None], out=rows[start : start + len(part)])
-        start += len(part)
+    """The mean and covariance of the `count` columns that are not skipped. Centres the rows."""
     rows[:, skipped] = 0
-    return np.concatenate(means), rows @ rows.T / count
+    mean = rows.sum(1) / max(count, 1)
+    rows -= mean[:, None]
+    rows[:, skipped] = 0
+    return mean, rows @ rows.T / max(count, 1)

@@ -20,6 +20,7 @@ from symlimits.fit.kernels.small_matrices import (
     transposed,
 )
 
+_EPSILON = float(np.finfo(float).eps)
 _MAX_INFLATION = 1e6
 _MAX_ERROR_PER_STEP = 1e-11
 
@@ -125,6 +126,6 @@ def _check_rounding(inflation: np.ndarray, magnitude: float) -> None:
     the log-likelihood ε² times the inflation times the magnitude Σ_i Λ_ii mean_i² in each step.
     """
     worst = inflation.max()
-    error_per_step = np.finfo(float).eps ** 2 * worst * magnitude
+    error_per_step = _EPSILON**2 * worst * magnitude
     if not (worst < _MAX_INFLATION and error_per_step < _MAX_ERROR_PER_STEP):
         raise np.linalg.LinAlgError("The joint precision is too ill-conditioned")

@@ -13,6 +13,9 @@ def weigh(logits: np.ndarray, skip: bool) -> tuple[np.ndarray, bool]:
     With `skip`, a weight may become 0 if rounding would lose it both in its point's total and in
     its state's. Gives each point's shift, and whether skipping paid.
     """
+    if not skip and logits.min() > _LEAST_LOGIT and logits.max() < -_LEAST_LOGIT:
+        np.exp(logits, out=logits)
+        return np.zeros(logits.shape[1]), False
     shift = logits.max(0) + 1  # exp takes a slow branch at exactly 0
     logits -= shift
     if skip:

@@ -69,7 +69,7 @@ def solve(matrix: Array, columns: Array) -> Array:
     diagonal = np.abs(matrix.diagonal(0, -2, -1))
     scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, 1.0))[..., None]
     unit = matrix * scale * scale.mT
-    unit *= 1 + 2e-15 * np.eye(matrix.shape[-1])
+    np.einsum("...ii->...i", unit)[...] *= 1 + 2e-15
     try:
         return scale * np.linalg.solve(unit, scale * columns)
     except np.linalg.LinAlgError:
