@@ -1,5 +1,6 @@
 """The search for a stationary point at which a gap is not zero, by fitting small seeded data."""
 
+import itertools
 import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
@@ -24,7 +25,7 @@ class Search:
 
     def __init__(self, network: Any, fixed: Collection[str], posterior: str) -> None:
         self._network, self._fixed, self._posterior = network, fixed, posterior
-        self._fits: dict[int, Fit | str] = {}
+        self._fits: dict[tuple[bool, int], Fit | str] = {}
 
     def __call__(self, node: str | None) -> Counterexample:
         outcome = ""
@@ -43,34 +44,40 @@ class Search:
         return Counterexample(None, f"No counterexample was found either: {outcome}.")
 
     def _each(self) -> Iterator[Fit | str]:
-        for seed in range(_ATTEMPTS):
-            if seed not in self._fits:
-                self._fits[seed] = self._fit(seed)
-            yield self._fits[seed]
+        # On a bound, extrapolation tends to leap past the optima with a gap, to weights so large
+        # that the bound is tight. Rounding decides where it lands, so plain EM has a turn too.
+        speeds = (True, False) if self._posterior == "mean_field" else (True,)
+        for attempt in itertools.product(speeds, range(_ATTEMPTS)):
+            if attempt not in self._fits:
+                self._fits[attempt] = self._fit(*attempt)
+            yield self._fits[attempt]
 
-    def _fit(self, seed: int) -> Fit | str:
+    def _fit(self, accelerate: bool, seed: int) -> Fit | str:
         graph: Graph = self._network._graph
         rng, sizes = np.random.default_rng(seed), _sizes(graph)
         if graph.functions:
             return "a network with an unspecified function cannot be fitted"
         if sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values()) > _MOST_ENTRIES:
             return "the network is too large for a quick fit"
-        found = self._attempt(self._posterior, sizes, rng)
+        found = self._attempt(self._posterior, sizes, rng, accelerate)
         real = [node.domain for node in graph.latents] == ["real"]
         if found == _NOT_RUN and self._posterior == "exact" and real:
             # An approximate q would prove nothing here. With one latent, a grid is exact.
             ones = {size.name: 1 for size in graph.latents[0].axes if not size.is_Integer}
-            return self._attempt(Grid, {**sizes, **ones}, rng)
+            return self._attempt(Grid, {**sizes, **ones}, rng, accelerate)
         return found
 
-    def _attempt(self, posterior: Any, sizes: dict[str, Any], rng: Any) -> Fit | str:
+    def _attempt(
+        self, posterior: Any, sizes: dict[str, Any], rng: Any, accelerate: bool
+    ) -> Fit | str:
         graph: Graph = self._network._graph
         try:
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 data, truth, other = _made_up(graph, sizes, rng)
                 data = _within_grid(data, graph) if posterior is Grid else data
                 options = {"init": truth, "fixed": {name: other[name] for name in self._fixed}}
-                options.update(max_iter=_ITERATIONS, tol=_TOL, progress=False, dims=sizes)
+                options.update(tol=_TOL, progress=False, dims=sizes, accelerate=accelerate)
+                options.update(max_iter=_ITERATIONS * (1 if accelerate else 3))
                 fit = self._network.fit(data, posterior=posterior, **options)
         except SymlimitsError:
             return _NOT_RUN

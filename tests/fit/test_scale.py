@@ -46,3 +46,18 @@ def test_the_number_of_threads_changes_no_bit(case):
             fits.append(net.fit(draws(150_000, steps), dims=dims, **STEPS))
     np.testing.assert_equal(fits[0].params, fits[1].params)
     np.testing.assert_equal(fits[0].history, fits[1].history)
+
+
+def test_a_variational_fit_holds_two_posteriors_at_most():
+    net, data, H = sl.models.sparse_coding(), draws(20_000), 8
+    options = {"dims": {"H": H}, "rng": 0, "max_iter": 3, "tol": 0, "accelerate": False}
+    net.fit(data[:50], **options)
+    with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("symlimits.fit.engines.gaussian._CHUNK_ENTRIES", 2**15)
+        tracemalloc.start()
+        try:
+            net.fit(data, **options)
+            peak = tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+    assert peak < 2.6 * len(data) * 8 * (2 * H * H + H + 2)

@@ -245,8 +245,9 @@ def test_linked_chains_with_a_latent_of_each_step(timed, missing):
         {"V": np.ones((2, 2)) + 1e-10 * np.eye(2)},
         {"c": np.full(3, 500.0)},
         {"c": np.full(3, 1e6)},
+        {"r": np.full(2, 1e7), "A": np.zeros((2, 2))},
     ],
-    ids=["plain", "no state noise", "sharp", "singular start", "offset", "far"],
+    ids=["plain", "no state noise", "sharp", "singular start", "offset", "far", "far start"],
 )
 def test_the_fast_forms_agree_with_the_safe_ones(change, monkeypatch):
     rng = np.random.default_rng(6)

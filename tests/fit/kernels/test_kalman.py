@@ -100,6 +100,19 @@ def test_every_form_matches_the_dense_gaussian(lengths, varying, size, fast_only
     assert_same(smooth_covariance_form(chain), expected)
 
 
+@pytest.mark.parametrize("size", [1, 4, 11, 33])
+@pytest.mark.parametrize("memory", [0.0, 1e-4, 0.5, 1.0])
+def test_dense_blocks_at_every_length_and_coupling(size, memory, fast_only):
+    rotation = np.linalg.qr(np.random.default_rng(1).normal(size=(size, size)))[0]
+    for length in [*range(1, 52 // size + 12), 82, 100, 1200 // size]:
+        chain = random_chain([length] * 2, VECTORS * (length % 2), size)
+        chain = chain._replace(
+            transition=memory * rotation, site_precision=chain.site_precision / 100
+        )
+        expected = smooth_covariance_form(chain)._asdict()
+        assert_same(smooth(*chain[:-1]), expected, skip=("covs", "cross"))
+
+
 @pytest.mark.parametrize("per_step", [False, True])
 def test_sequences_grouped_by_length_return_to_their_places(per_step, fast_only):
     chain = random_chain([30, 1, 17] * 20, VECTORS)
