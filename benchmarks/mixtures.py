@@ -4,6 +4,7 @@ import time
 import tracemalloc
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from sklearn.decomposition import FactorAnalysis
@@ -80,8 +81,16 @@ def _scaling() -> Iterator[Row]:
         with threadpool_limits(threads):
             return net.fit(points, init=start, max_iter=4, tol=0, progress=False).log_likelihood
 
-    (small, large, parallel), (_, alone, shared) = race(
-        lambda: run(data[:100_000]), lambda: run(data), lambda: run(data, 2), repeats=3
+    def exps(threads: int) -> None:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(lambda part: np.exp(part).sum(), np.split(data, 50) * 4))
+
+    (small, large, parallel, *bare), (_, alone, shared, *_) = race(
+        lambda: run(data[:100_000]),
+        lambda: run(data),
+        lambda: run(data, 2),
+        lambda: exps(2),
+        lambda: exps(1),
     )
     peaks = []
     for points in (data[:100_000], data):
@@ -99,3 +108,4 @@ def _scaling() -> Iterator[Row]:
         1.6,
         agreement(shared, alone, 0),
     )
+    yield Row("what the machine allows: `np.exp` on 2 threads", "itself on 1 thread", *bare, None)

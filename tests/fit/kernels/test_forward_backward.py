@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from symlimits.errors import SymlimitsError
+from symlimits.fit.kernels import scaled_messages
 from symlimits.fit.kernels.discrete_chain import DiscreteChain
 from symlimits.fit.kernels.forward_backward import forward_backward
 from symlimits.fit.kernels.log_messages import log_posterior
@@ -117,6 +118,23 @@ def test_blocks_that_forget_their_start_beside_blocks_that_do_not(varies, sticki
     posterior, trusted = scaled_posterior(chain)
     assert trusted.all()
     assert_same(posterior, by_sequence(chain, textbook))
+
+
+@pytest.mark.parametrize("varies", [False, True])
+@pytest.mark.parametrize("lengths", [[20_000], [12_000, 1, 7, 8, 9, 16, 17, 24, 8_003]])
+def test_the_filter_takes_over_once_all_blocks_have_forgotten(lengths, varies, monkeypatch):
+    chain = random_chain(lengths, varies=varies, sharpness=2)
+    chain = chain._replace(log_step=chain.log_step / 5)
+    verdicts, has_rank_one = [], scaled_messages._has_rank_one
+
+    def noted(products):
+        verdicts.append(has_rank_one(products))
+        return verdicts[-1]
+
+    monkeypatch.setattr(scaled_messages, "_has_rank_one", noted)
+    posterior, trusted = scaled_posterior(chain)
+    assert verdicts[-1] and trusted.all()
+    assert_same(posterior, log_posterior(chain))
 
 
 def test_sharp_emissions_alone_keep_the_fast_form():
