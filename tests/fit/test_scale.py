@@ -61,3 +61,9 @@ def test_a_variational_fit_holds_two_posteriors_at_most():
         finally:
             tracemalloc.stop()
     assert peak < 2.6 * len(data) * 8 * (2 * H * H + H + 2)
+
+
+def test_a_fit_leaves_numpy_as_it_found_it():
+    before = np.geterr(), np.getbufsize()
+    sl.models.gmm().fit(draws(100), dims={"K": 2}, **STEPS)
+    assert (np.geterr(), np.getbufsize()) == before

@@ -19,7 +19,8 @@ from .mean_density import MeanDensity, gaussian_reading, mean_density, require_s
 from .natural_gradient import Energy, Gaussians, ascend, start
 from .quadratic import Stack
 
-_CHUNK_ENTRIES = 2**19
+_CHUNK_ENTRIES, _MOST_ENTRIES = 2**17, 2**19
+_ENOUGH_POINTS = 128  # to outweigh a chunk's fixed cost, where the matrices are large
 LOG_2PI_E = math.log(2 * math.pi * math.e)
 FIRST_ACCURACY = 0.3  # for each latent. An M-step on a q that knows nothing would undo the start
 
@@ -60,7 +61,9 @@ class Gaussian(Engine):
         require_statistics(setting, self.reading)
         self.stack = Stack(graph.latents, sizes)
         width = self.stack.size**2 + 4 * widest(graph, sizes)
-        self.chunk_size = max(1, _CHUNK_ENTRIES // width)
+        self.chunk_size = max(
+            1, _CHUNK_ENTRIES // width, min(_ENOUGH_POINTS, _MOST_ENTRIES // width)
+        )
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         return values, Guide()
