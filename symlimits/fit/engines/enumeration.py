@@ -15,6 +15,8 @@ from .base import Engine, Setting, require_all_seen, require_independent_points
 from .pooling import Pooling
 from .states import MANY_STATES, count_states, normalise, state_table
 
+# Of data. Each chunk ends in Python, which only one thread can run, so chunks are long.
+_CHUNK_POINTS, _CHUNK_ENTRIES = 2**16, 2**20
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
 
 
@@ -42,7 +44,8 @@ class Enumeration(Engine):
         )
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
         block = self.pooling.block if self.pooling else 8
-        self.chunk_size = max(block, min(2**15, 2**23 // self.count))
+        most = min(_CHUNK_POINTS, _CHUNK_ENTRIES // survey.dataset.width, 2**23 // self.count)
+        self.chunk_size = max(block, most)
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         values = {**values, **self.states}

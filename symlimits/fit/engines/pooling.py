@@ -42,7 +42,7 @@ _LARGEST_TERM = 1e5
 _MOST_COEFFICIENTS = 2**24
 # Of logits and features at once. Smaller blocks suit the cache, but make threads wait for Python.
 _BLOCK_ENTRIES, _BLOCK_POINTS = 2**19, 11_000
-_TILE_ENTRIES = 2**15  # a transpose reads its source once per column, so that must stay in cache
+_TILE_ENTRIES = 2**16  # a transpose reads its source once per column, so that must stay in cache
 
 
 def _centre(variable: Variable) -> Slot:
