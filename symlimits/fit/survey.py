@@ -100,7 +100,7 @@ def _check_chunk(
         values = chunk.values[variable.key]
         refuse = partial(_refuse, variable, values, columns.get(variable.name))
         # One product is the quickest way to learn that all is finite, and its square too.
-        if not np.isfinite(values.ravel() @ values.ravel()):
+        if not np.isfinite(values.ravel().dot(values.ravel())):
             refuse(np.isinf(values), "infinite values have no density. Mark missing ones by NaN")
             refuse(np.abs(values) > 1e150, "its square would overflow. Rescale the data")
             if isinstance(variable, Input):

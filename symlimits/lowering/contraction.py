@@ -93,4 +93,5 @@ def _step(left: str, right: str, kept: set[str], sizes: dict[str, int]) -> tuple
 
     as_left, as_right = arranged(left, rows, summed), arranged(right, summed, columns)
     shape = [sizes[c] for c in result]
-    return (lambda a, b: (as_left(a) @ as_right(b)).reshape(shape)), result
+    times = np.matmul if batch else np.dot  # matmul holds the GIL if its result is small
+    return (lambda a, b: times(as_left(a), as_right(b)).reshape(shape)), result

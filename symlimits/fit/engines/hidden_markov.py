@@ -128,7 +128,7 @@ class HiddenMarkov(Engine):
         else:
             assert self.pooling is not None
             blocks = self.pooling.blocks(_steps(data["step"]))  # faster made twice than kept
-            sums: Any = sum(probs[:, rows] @ features.T for rows, features in blocks)
+            sums: Any = sum(probs[:, rows].dot(features.T) for rows, features in blocks)
             beliefs["step"] = self.pooling.belief(sums, self.states, steps)
         entropy = 0.0 if unseen is None else np.sum(probs * unseen)
         return Posterior(beliefs, evidence.sum(), unseen_entropy=entropy)

@@ -130,4 +130,4 @@ class LinearGaussian(Engine):
 def _raw_moments(means: dict[str, np.ndarray], chunk: Chunk, state: None) -> tuple[Any, None]:
     blocks = [(chunk.values[key] - mean).reshape(chunk.count, -1) for key, mean in means.items()]
     centred = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
-    return (np.ones(chunk.count) @ centred, centred.T @ centred), None
+    return (np.ones(chunk.count).dot(centred), centred.T.dot(centred)), None

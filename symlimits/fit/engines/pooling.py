@@ -186,12 +186,13 @@ class Pooling:
     def blocks(self, data: Values) -> Iterator[tuple[slice, np.ndarray]]:
         """Some points, and their table (features, points). Each table overwrites the last."""
         count = len(data[self._keys[0]])
-        size = math.ceil(count / math.ceil(count / self.block))
         # Rows a power of two apart would all fall on the same lines of the cache.
-        room = np.empty((self.width, size | 8))
+        size = math.ceil(count / math.ceil(count / self.block)) | 8
+        room = np.empty(self.width * size)
         for start in range(0, count, size):
             rows = slice(start, min(start + size, count))
-            yield rows, self._fill(room[:, : rows.stop - start], data, rows)
+            table = room[: self.width * (rows.stop - start)].reshape(self.width, -1)
+            yield rows, self._fill(table, data, rows)
 
     def _fill(self, table: np.ndarray, data: Values, rows: slice) -> np.ndarray:
         """Points run along memory, which suits every step that follows."""
