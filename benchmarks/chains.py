@@ -139,7 +139,7 @@ def _hmm() -> Iterator[Row]:
         return model.fit(data[0]).monitor_.history[0]
 
     times, (mine, likelihood, _) = race(
-        _fit(HMM, data, p, iterations), hmmlearn, _fit(HMM, longer, p, iterations), repeats=3
+        _fit(HMM, data, p, iterations), hmmlearn, _fit(HMM, longer, p, iterations), repeats=6
     )
     ours, theirs, tenfold = (time / iterations for time in times)
     check = agreement(mine, likelihood)

@@ -49,7 +49,7 @@ def _against_scikit_learn(covariance: str, goal: float, spacing: float = APART) 
     (ours, theirs), (fit, _) = race(
         lambda: net.fit(data, init=start, max_iter=ITERATIONS, tol=0, progress=False),
         lambda: peer.fit(data),
-        repeats=3,
+        repeats=6,
     )
     sizes = "N = 1e5, D = K = 16, per iteration" if spacing == APART else "overlapping clusters"
     name = f"GMM, {covariance}, {sizes}"
@@ -66,7 +66,7 @@ def _factor_analysis() -> Iterator[Row]:
     net.fit(data, dims={"H": 10}, rng=0)
     first = 1000 * (time.perf_counter() - begun)
     (ours, theirs), (fit, _) = race(
-        lambda: net.fit(data, dims={"H": 10}, rng=0), lambda: peer.fit(data), repeats=3
+        lambda: net.fit(data, dims={"H": 10}, rng=0), lambda: peer.fit(data), repeats=6
     )
     name = "factor analysis, N = 5e4, D = 100, H = 10"
     check = agreement(fit.log_likelihood, peer.score(data), 1e-6)
