@@ -75,8 +75,7 @@ class Enumeration(Engine):
             total = np.ones(self.count) @ weights
             smaller = weights if len(weights) < len(features) else features
             smaller *= 1 / total
-            sums += weights.dot(
-                features.T
-            )  # `@` keeps other threads waiting if the result is small
+            # `@` would keep other threads waiting if the result is small.
+            sums += weights.dot(features.T)
             evidence += shift.sum() + np.log(total).sum()
         return Posterior({"point": self.pooling.belief(sums, self.states, chunk.count)}, evidence)

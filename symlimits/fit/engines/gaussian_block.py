@@ -14,7 +14,7 @@ from ...lowering import Compiled, Values
 from ...lowering.contraction import contract
 from ..beliefs import degree, in_canonical_order
 from .base import Unsuited
-from .quadratic import Stack
+from .quadratic import Stack, flattened
 
 
 class Affine(NamedTuple):
@@ -59,15 +59,15 @@ class GaussianBlock:
         for node, conditional in zip(self.stack.places, self._conditionals, strict=True):
             offset, spread, *gradients = conditional.arrays(values)
             place, shape = self.stack.places[node], self.stack.shapes[node]
-            offsets.append(((place,), _flat(offset, shape)))
+            offsets.append(((place,), flattened(offset, shape)))
             if conditional.is_diagonal:
-                spread = _flat(spread, shape)[..., None] * np.eye(math.prod(shape))
+                spread = flattened(spread, shape)[..., None] * np.eye(math.prod(shape))
             noises.append(((place, place), spread))
             for parent, matrix in zip(conditional.parents, gradients, strict=True):
                 outside = parent in self._aliases
                 stack, own = (self._source if outside else self.stack), self._aliases.get(parent)
                 own = parent if own is None else own
-                block = (place, stack.places[own]), _flat(matrix, shape, stack.shapes[own])
+                block = (place, stack.places[own]), flattened(matrix, shape, stack.shapes[own])
                 (slopes if outside else links).append(block)
         slope = _assembled(slopes, (size, self._source.size))
         offset, noise = _assembled(offsets, (size,)), _assembled(noises, (size, size))
@@ -103,13 +103,6 @@ _conditional = lru_cache(maxsize=256)(_Conditional)
 
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     return contract("...ij,...j->...i", matrices, vectors)
-
-
-def _flat(array: Any, *shapes: tuple[int, ...]) -> np.ndarray:
-    """With one axis for each shape, after any leading ones."""
-    array = np.asarray(array)
-    leading = array.shape[: array.ndim - sum(map(len, shapes))]
-    return array.reshape(*leading, *map(math.prod, shapes))
 
 
 def _assembled(blocks: list[tuple[Any, np.ndarray]], shape: tuple[int, ...]) -> np.ndarray:

@@ -67,10 +67,17 @@ class Stack:
         return total
 
 
-def _flat(array: Any, shapes: list[tuple[int, ...]]) -> np.ndarray:
+def flattened(array: Any, *shapes: tuple[int, ...]) -> np.ndarray:
+    """With one axis for each shape, after any leading ones."""
     array = np.asarray(array)
-    batch = array.shape[: array.ndim - sum(map(len, shapes))]
-    return array.reshape(*(batch or (1, 1)), *map(math.prod, shapes))
+    leading = array.shape[: array.ndim - sum(map(len, shapes))]
+    return array.reshape(*leading, *map(math.prod, shapes))
+
+
+def _flat(array: Any, shapes: list[tuple[int, ...]]) -> np.ndarray:
+    """The same, with leading axes (1, 1) if it has none."""
+    flat = flattened(array, *shapes)
+    return flat if flat.ndim > len(shapes) else flat[None, None]
 
 
 def _batch(arrays: Sequence[np.ndarray]) -> tuple[int, ...]:

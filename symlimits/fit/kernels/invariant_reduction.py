@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symlimits.fit.kernels.small_matrices import inverse_cholesky
+from symlimits.fit.kernels.small_matrices import inverse_cholesky, log_diagonal_sum
 
 # Of a dense block. Smaller ones take more levels and thinner products, larger ones more arithmetic.
 _BLOCK_ROWS = 32
@@ -74,7 +74,7 @@ def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovari
         (left + last, shift[..., -1:]),
     ):
         whiten = inverse_cholesky(block)
-        log_det += 2 * nodes.shape[2] * float(np.log(whiten.diagonal()).sum())
+        log_det += 2 * nodes.shape[2] * log_diagonal_sum(whiten)
         covs.append(whiten.T.dot(whiten))
         nodes[:] = covs[-1].dot(nodes.reshape(len(pull), -1)).reshape(nodes.shape)
     total = covs[0] + (shift.shape[2] - 2) * covs[1] + covs[2]
@@ -145,7 +145,7 @@ def _whitened(
     diagonal[-1] = (left if count > 1 else opening) + closing
     np.negative(pull, out=np.einsum("titj->tij", blocks[1:, :, :-1]))
     whiten = inverse_cholesky(blocks.reshape(count * len(pull), -1))  # reads the lower triangle
-    return whiten, 2 * float(np.log(whiten.diagonal()).sum())
+    return whiten, 2 * log_diagonal_sum(whiten)
 
 
 def _sums(cov: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,24 +1,14 @@
 """Linear algebra on one small matrix or a stack of them."""
 
-from functools import cache
-from typing import Any
-
 import numpy as np
-
-
-@cache
-def _lapack() -> Any:
-    """Loaded on first use, as that takes longer than many a fit."""
-    import scipy.linalg.lapack
-
-    return scipy.linalg.lapack
 
 
 def inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
     """The lower triangular W with W'W the inverse; LinAlgError unless positive definite."""
     if matrices.ndim == 2:
         # numpy's wrappers cost ten times what these routines do.
-        lapack = _lapack()
+        import scipy.linalg.lapack as lapack
+
         factor, failed = lapack.dpotrf(matrices, lower=1)
         if failed:
             raise np.linalg.LinAlgError("Matrix is not positive definite")
