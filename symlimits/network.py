@@ -15,8 +15,8 @@ from .printing import Displayed, Paragraph
 
 # The fit stage loads on first use: a derivation has no need of it.
 if TYPE_CHECKING:
-    from .fit.audit import Audit
-    from .fit.result import Fit
+    from .fit.results.audit import Audit
+    from .fit.results.fit import Fit
 
 _POSTERIORS = ("exact", "gaussian", "truncated", "mean_field")
 
@@ -140,12 +140,12 @@ class Network(Displayed):
         unmasked entries only. The fit ends when no update moves a parameter by more than `tol`
         of its natural unit; `tol=0` runs `max_iter` iterations. `accelerate=False` is textbook EM.
         """
-        from .fit import fitting
+        from .fit import driver
 
         options = Options(
             posterior, method, max_iter, tol, n_init, min_variance, accelerate, progress
         )
-        return fitting.fit(self, data, dims, init, fixed, options, rng)
+        return driver.fit(self, data, dims, init, fixed, options, rng)
 
     def audit(
         self,
@@ -159,7 +159,7 @@ class Network(Displayed):
         tol: float = 1e-5,
     ) -> "Audit":
         """The figures of a fit at given parameters, and whether any update would move them."""
-        from .fit.audit import audit
+        from .fit.results.audit import audit
 
         return audit(self, data, params, dims, fixed, posterior, functions, tol)
 
@@ -168,13 +168,14 @@ class Network(Displayed):
 
 
 def _search(network: Network, fixed: tuple[str, ...], posterior: str) -> Any:
-    from .fit.counterexample import Search
+    from .counterexample import Search
 
     return Search(network, fixed, posterior)
 
 
 def load(path: Any) -> "Fit":
     """The fit that `Fit.save` wrote, with its `.network`. No code in the file is run."""
-    from .fit import result, storage
+    from .fit.results import fit as result
+    from .fit.results import storage
 
     return storage.read(path, Network, result.Fit)

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 import symlimits as sl
-from symlimits.fit.beliefs import Belief
-from symlimits.fit.dataset import Chunk
-from symlimits.fit.plan import plan
-from symlimits.fit.sequences import by_scope
+from symlimits.fit.data.dataset import Chunk
+from symlimits.fit.data.sequences import by_scope
+from symlimits.fit.expectations.posterior import ScopePosterior
+from symlimits.fit.m_step.plan import plan
 from symlimits.graph.values import one_hot
 
 
@@ -34,9 +34,11 @@ def statistics_of(net, samples, params, dims):
             stored[name] = stored[name].reshape(-1, *stored[name].shape[2:])
     chunk = Chunk(stored, count, np.full(count, dims["T"]) if graph.lengths else None)
     scoped = by_scope(graph, stored, chunk).items()
-    beliefs = {scope: Belief(np.ones((1, n)), values, n) for scope, (values, n) in scoped}
+    q_by_scope = {
+        scope: ScopePosterior(np.ones((1, n)), values, n) for scope, (values, n) in scoped
+    }
     moments = plan(graph, frozenset(), frozenset()).moments
-    measured = moments.measure(beliefs, {**params, **dims}).values
+    measured = moments.measure(q_by_scope, {**params, **dims}).values
     return {statistic.name: measured[statistic.key] for statistic in moments.statistics}
 
 

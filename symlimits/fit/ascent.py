@@ -8,13 +8,13 @@ import numpy as np
 
 from ..errors import SymlimitsError
 from ..families.domains import inside
-from .first_steps import FirstSteps
+from .initial_state import InitialState
 from .loop import Run, em
-from .maximiser import Maximiser
-from .objective import objective
+from .m_step.maximiser import Maximiser
+from .m_step.objective import objective
+from .optimise.quasi_newton import QuasiNewton
 from .options import Options
 from .problem import Breakdown, Estimate
-from .quasi_newton import QuasiNewton
 
 _STEPS_PER_SCALING = 10  # the natural units change as the parameters do
 _NEAR = 1e-2  # after a longer step, an M-step to measure convergence would be wasted
@@ -23,12 +23,12 @@ _NEAR = 1e-2  # after a longer step, an M-step to measure convergence would be w
 class _Likelihood:
     """By Fisher's identity its gradient is that of Q, with q the posterior at the same point."""
 
-    def __init__(self, start: Estimate, maximise: Maximiser, first: FirstSteps | None) -> None:
+    def __init__(self, start: Estimate, maximise: Maximiser, first: InitialState | None) -> None:
         self.latest, self._maximise, self._first = start, maximise, first
         self.coordinates = first.others if first else maximise.coordinates
         self._energy = objective(maximise.plan.graph, tuple(maximise.plan.learned))
         self._matrices = {p.name for p in maximise.plan.learned if p.domain == "spd"}
-        self._matrices &= self.coordinates.charts.keys()
+        self._matrices &= self.coordinates.bijectors.keys()
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         maximise, outside = self._maximise, (-np.inf, np.zeros_like(x))
@@ -71,12 +71,12 @@ def gradient_ascent(run: Run, maximise: Maximiser, options: Options, tol: float)
 
 
 def likelihood_steps(
-    estimate: Estimate, maximise: Maximiser, first: FirstSteps | None = None
+    estimate: Estimate, maximise: Maximiser, first: InitialState | None = None
 ) -> Iterator[tuple[Estimate, float]]:
     """Each better estimate, and the length of the step. `first` sets its own parameters."""
     likelihood, climber = _Likelihood(estimate, maximise, first), QuasiNewton()
     coordinates, taken = likelihood.coordinates, _STEPS_PER_SCALING
-    while maximise.charts and taken == _STEPS_PER_SCALING:
+    while maximise.bijectors and taken == _STEPS_PER_SCALING:
         scales = coordinates.scales(estimate.params, maximise.curvatures(estimate.values))
         steps, taken = climber.ascend(likelihood, coordinates.encode(estimate.params), scales), 0
         for _, length in itertools.islice(steps, _STEPS_PER_SCALING):

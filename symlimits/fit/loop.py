@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from .acceleration import Anderson
-from .engines import Guide
-from .first_steps import FirstSteps
-from .maximiser import Maximiser
+from .accelerators.anderson import Anderson
+from .engines.base import StepHints
+from .initial_state import InitialState
+from .m_step.maximiser import Maximiser
 from .options import Options
 from .problem import Breakdown, Estimate
 
@@ -40,9 +40,9 @@ class Run:
 
 def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[None]:
     """Alternate M-steps and E-steps. Yields after each iteration, and at last sets `run.stop`."""
-    first_steps = FirstSteps(run.estimate.problem, maximise)
-    anderson = Anderson(first_steps.others)
-    extrapolate = options.accelerate and tol > 0 and bool(maximise.charts)
+    initial_state = InitialState(run.estimate.problem, maximise)
+    anderson = Anderson(initial_state.others)
+    extrapolate = options.accelerate and tol > 0 and bool(maximise.bijectors)
     for iteration in range(options.max_iter + 1):
         current = run.estimate
         if iteration == options.max_iter and not tol:
@@ -58,14 +58,14 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
                 break
         following = None
         accuracy = _SETTLED * max([tol, *run.moves.values()])
-        guide = Guide(maximise.motions, accuracy if options.accelerate and tol else np.inf)
+        hints = StepHints(maximise.motions, accuracy if options.accelerate and tol else np.inf)
         if extrapolate and (further := anderson.propose(current.params, new, curvatures)):
-            following = _tried(current, {**new, **further}, maximise, guide, first_steps)
+            following = _tried(current, {**new, **further}, maximise, hints, initial_state)
             anderson.judge(following is not None)
-        if extrapolate and first_steps.names and iteration >= _BEFORE_REFITS:
-            following = following or _tried(current, new, maximise, guide, first_steps)
+        if extrapolate and initial_state.names and iteration >= _BEFORE_REFITS:
+            following = following or _tried(current, new, maximise, hints, initial_state)
         try:
-            following = following or current.problem.e_step(new, current.states, guide)
+            following = following or current.problem.e_step(new, current.states, hints)
         except Breakdown as error:
             run.stop = str(error)
             return
@@ -88,14 +88,18 @@ def _enough(run: Run, options: Options, tol: float) -> float:
 
 
 def _tried(
-    current: Estimate, params: dict[str, Any], maximise: Maximiser, guide: Guide, first: FirstSteps
+    current: Estimate,
+    params: dict[str, Any],
+    maximise: Maximiser,
+    hints: StepHints,
+    first: InitialState,
 ) -> Estimate | None:
     """The E-step at a bold proposal, unless F is lower there."""
     with suppress(Breakdown, np.linalg.LinAlgError):
-        allowed = {name: maximise.allowed(name, params[name]) for name in maximise.charts}
+        allowed = {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
         maximise.coordinates.distances(allowed, allowed, {})  # fails for a matrix that is not spd
         estimate = current.problem.e_step(
-            first.refit({**params, **allowed}, current), current.states, guide
+            first.refit({**params, **allowed}, current), current.states, hints
         )
         if estimate.free_energy >= current.free_energy - 1e-14 * (1 + abs(current.free_energy)):
             return estimate

@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import SymlimitsError
-from .dataset import Chunk, Dataset
-from .engines import Engine, Guide, Setting, choose
-from .moments import Moments, Tally
-from .objective import Beliefs
-from .threads import in_order
+from .data.dataset import Chunk, Dataset
+from .engines.base import Engine, Setting, StepHints
+from .engines.registry import choose
+from .expectations.moments import Moments, SufficientStatistics
+from .expectations.posterior import ScopePosteriors
+from .parallel.threads import in_order
 
 _EMPTY = 1e-100  # a probability below this is what clipping leaves of 0
 _KEPT_ENTRIES = 2**24  # more than this is inferred again, rather than kept, for an M-step
@@ -22,11 +23,11 @@ _MOST_SWEEPS = 500
 class Pass(NamedTuple):
     """What chunks add up to."""
 
-    tally: Tally
+    measured: SufficientStatistics
     free_energy: float
     unseen_entropy: float
     unsettled: float
-    beliefs: list[Beliefs] | None
+    q_by_scope: list[ScopePosteriors] | None
     entries: int
 
 
@@ -36,18 +37,18 @@ class Problem:
     def __init__(self, setting: Setting, posterior: str, engine: Engine | None = None) -> None:
         self.setting, self.plan = setting, setting.plan
         self.engine = engine or choose(setting, posterior)
-        self.dataset: Dataset = self.engine.condense(setting.survey.dataset)
-        # Beliefs are worth keeping only if an M-step will ask for more than the statistics.
+        self.dataset: Dataset = self.engine.condense(setting.summary.dataset)
+        # Posteriors are worth keeping only if an M-step will ask for more than the statistics.
         self._keep = any(statistic.is_open for statistic in self.plan.moments.statistics)
 
     def e_step(
-        self, params: Mapping[str, Any], states: Any = None, guide: Guide | None = None
+        self, params: Mapping[str, Any], states: Any = None, hints: StepHints | None = None
     ) -> "Estimate":
         """q and all figures at these parameters. A variational engine goes on from `states`."""
         values = {**self.setting.constants, **params}
         moments, engine = self.plan.moments, self.engine
         try:
-            context = engine.guided(engine.prepare(values), guide or Guide())
+            context = engine.with_hints(engine.prepare(values), hints or StepHints())
             task = partial(
                 _infer, engine, moments, values, context, self._keep and self.dataset.is_local
             )
@@ -58,18 +59,18 @@ class Problem:
             raise Breakdown(self._blame("a covariance is singular")) from None
         for statistic in moments.statistics:
             if not statistic.features:
-                mass = total.tally.values[statistic.key]
-                total.tally.values[statistic.key] = np.where(mass < _EMPTY, 0.0, mass)
+                mass = total.measured.values[statistic.key]
+                total.measured.values[statistic.key] = np.where(mass < _EMPTY, 0.0, mass)
         if not abs(total.free_energy) < 1e150:
             raise Breakdown(self._blame("the data has no finite likelihood"))
         return Estimate(
-            self, dict(params), {**values, **total.tally.values}, total, context, states
+            self, dict(params), {**values, **total.measured.values}, total, context, states
         )
 
     def settled(self, params: Mapping[str, Any], tol: float, states: Any = None) -> "Estimate":
         """The E-step, repeated until q no longer moves."""
         for _ in range(_MOST_SWEEPS):
-            estimate = self.e_step(params, states, Guide(accuracy=tol))
+            estimate = self.e_step(params, states, StepHints(accuracy=tol))
             if estimate.unsettled <= tol:
                 break
             states = estimate.states
@@ -98,20 +99,20 @@ def _infer(
     state: Any,
 ) -> tuple[Pass, Any]:
     q = engine.infer(chunk, context, state)
-    tally = moments.measure(q.beliefs, values)
-    tally.counts.update({scope: belief.count for scope, belief in q.beliefs.items()})
-    arrays = [a for b in q.beliefs.values() for a in (b.weights, *b.values.values())] * keep
-    kept: list[Beliefs] | None = [q.beliefs] if keep else None
+    measured = moments.measure(q.q_by_scope, values)
+    measured.counts.update({scope: scope_q.count for scope, scope_q in q.q_by_scope.items()})
+    arrays = [a for b in q.q_by_scope.values() for a in (b.weights, *b.values.values())] * keep
+    kept: list[ScopePosteriors] | None = [q.q_by_scope] if keep else None
     figures = q.free_energy, q.unseen_entropy, q.unsettled
-    return Pass(tally, *figures, kept, sum(map(np.size, arrays))), q.state
+    return Pass(measured, *figures, kept, sum(map(np.size, arrays))), q.state
 
 
 def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:
     entries, kept = first.entries + second.entries, None
-    if first.beliefs is not None and second.beliefs is not None and entries <= _KEPT_ENTRIES:
-        kept = first.beliefs + second.beliefs
+    if first.q_by_scope is not None and second.q_by_scope is not None and entries <= _KEPT_ENTRIES:
+        kept = first.q_by_scope + second.q_by_scope
     return Pass(
-        moments.merge(first.tally, second.tally),
+        moments.merge(first.measured, second.measured),
         first.free_energy + second.free_energy,
         first.unseen_entropy + second.unseen_entropy,
         max(first.unsettled, second.unsettled),
@@ -121,7 +122,7 @@ def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:
 
 
 def _recall(engine: Engine, context: Any, task: Any, chunk: Chunk, state: Any) -> tuple[Any, None]:
-    return task(engine.recall(chunk, context, state).beliefs), None
+    return task(engine.recall(chunk, context, state).q_by_scope), None
 
 
 @dataclass(frozen=True)
@@ -145,7 +146,7 @@ class Estimate:
 
     @property
     def counts(self) -> Mapping[str, float]:
-        return self.total.tally.counts
+        return self.total.measured.counts
 
     @cached_property
     def figures(self) -> dict[str, float]:
@@ -156,10 +157,10 @@ class Estimate:
     def surrogate(self, factors: list[Any]) -> Any:
         return self.problem.engine.surrogate(factors)
 
-    def fold(self, task: Callable[[Beliefs], Any], merge: Callable[[Any, Any], Any]) -> Any:
+    def fold(self, task: Callable[[ScopePosteriors], Any], merge: Callable[[Any, Any], Any]) -> Any:
         """Run a task on this same q, chunk by chunk."""
-        if self.total.beliefs is not None:
-            return reduce(merge, in_order(task, self.total.beliefs))
+        if self.total.q_by_scope is not None:
+            return reduce(merge, in_order(task, self.total.q_by_scope))
         engine = self.problem.engine
         again = partial(_recall, engine, self.context, task)
         return self.problem.dataset.fold(

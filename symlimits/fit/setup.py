@@ -7,10 +7,10 @@ import numpy as np
 
 from ..graph import Graph
 from ..graph.values import Sizes, at_full_shape, read_functions, read_params, require_params
-from .engines import Setting
-from .plan import plan
-from .reading import Columns, read_data
-from .survey import survey
+from .data.reading import Columns, read_data
+from .data.summary import summarise
+from .engines.base import Setting
+from .m_step.plan import plan
 
 Arrays = dict[str, np.ndarray]
 
@@ -27,7 +27,7 @@ def for_fit(
     start, held = at_full_shape(graph, start, sizes), at_full_shape(graph, held, sizes)
     held = {name: value for name, value in held.items() if not np.isnan(value).all()}
     whole = {name: value for name, value in held.items() if not np.isnan(value).any()}
-    found = survey(graph, dataset, {**sizes, **whole})
+    found = summarise(graph, dataset, {**sizes, **whole})
     derived = plan(found.graph, frozenset(whole), frozenset(held) - set(whole))
     return Setting(derived, found, dict(sizes)), start, held
 
@@ -49,5 +49,5 @@ def at_params(
     sizes.require(graph)
     given = at_full_shape(graph, given, sizes)
     constants = {**sizes, **read_functions(graph, functions, sizes)}
-    found = survey(graph, dataset, {**constants, **given})
+    found = summarise(graph, dataset, {**constants, **given})
     return Setting(plan(found.graph, fixed, frozenset()), found, constants), given

@@ -53,7 +53,7 @@ def test_a_variational_fit_holds_two_posteriors_at_most():
     options = {"dims": {"H": H}, "rng": 0, "max_iter": 3, "tol": 0, "accelerate": False}
     net.fit(data[:50], **options)
     with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("symlimits.fit.engines.gaussian._CHUNK_ENTRIES", 2**15)
+        patch.setattr("symlimits.fit.engines.gaussian.variational._CHUNK_ENTRIES", 2**15)
         tracemalloc.start()
         try:
             net.fit(data, **options)

@@ -11,11 +11,12 @@ import sympy as sp
 from ...expressions import Variable, degree
 from ...graph import Factor, Graph, Node
 from ...lowering import Values
-from ..beliefs import Belief, Marginal, Posterior, covariance
-from ..dataset import Chunk, Dataset
-from ..expansion import Motion
-from ..plan import Plan
-from ..survey import Survey
+from ..data.dataset import Chunk, Dataset
+from ..data.summary import DataSummary
+from ..expectations.posterior import Marginal, Posterior, ScopePosterior
+from ..expectations.rules import covariance
+from ..m_step.expansion import Motion
+from ..m_step.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Setting:
     """A derivation and its data. `constants` has the sizes, and any functions that were given."""
 
     plan: Plan
-    survey: Survey
+    summary: DataSummary
     constants: dict[str, Any]
 
     @property
@@ -32,7 +33,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Guide:
+class StepHints:
     """For an engine with state: how the latents were moved, and how far to settle q this time."""
 
     motions: Mapping[Any, Motion] = field(default_factory=dict)  # by node
@@ -60,11 +61,11 @@ class Engine(ABC):
         return dataset
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
-        """Work that all chunks share. `detailed` asks for beliefs about each point."""
+        """Work that all chunks share. `detailed` asks for posteriors about each point."""
         return values
 
-    def guided(self, context: Any, guide: Guide) -> Any:
-        """The context, with what the engine needs of the guide."""
+    def with_hints(self, context: Any, hints: StepHints) -> Any:
+        """The context, with what the engine needs of the hints."""
         return context
 
     def points_at_once(self, context: Any) -> int:
@@ -85,13 +86,13 @@ class Engine(ABC):
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         """From a detailed posterior: each latent's, with one row for each point or step."""
         return {
-            node.name: _marginal(node, posterior.beliefs["step" if node.per_step else "point"])
+            node.name: _marginal(node, posterior.q_by_scope["step" if node.per_step else "point"])
             for node in self.graph.latents
         }
 
 
-def _marginal(node: Node, belief: Belief) -> Marginal:
-    values, weights = belief.values[node.key], belief.weights
+def _marginal(node: Node, scope_q: ScopePosterior) -> Marginal:
+    values, weights = scope_q.values[node.key], scope_q.weights
     shape = values.shape[2:]
     flat = np.broadcast_to(values, weights.shape + shape).reshape(*weights.shape, -1)
     mean = np.einsum("sn,sni->ni", weights, flat)
@@ -103,7 +104,7 @@ def _marginal(node: Node, belief: Belief) -> Marginal:
         probs = np.clip(mean, 0, 1).reshape(-1, *shape)
         return Marginal(probs, probs * (1 - probs), probs=probs)
     cov = np.einsum("sn,sni,snj->nij", weights, flat - mean, flat - mean, optimize=True)
-    if (within := belief.values.get(covariance(node, node).key)) is not None:
+    if (within := scope_q.values.get(covariance(node, node).key)) is not None:
         within = within.reshape(*within.shape[:2], *cov.shape[1:])
         cov = cov + np.einsum("sn,snij->nij", weights, within)
     var = np.diagonal(cov, axis1=1, axis2=2).reshape(-1, *shape).copy()
@@ -122,8 +123,8 @@ def require_real_latents(graph: Graph) -> None:
 
 
 def require_all_seen(setting: Setting) -> None:
-    if setting.survey.filled:
-        raise Unsuited(f"it cannot infer the missing entries of {setting.survey.filled[0].name!r}")
+    if setting.summary.filled:
+        raise Unsuited(f"it cannot infer the missing entries of {setting.summary.filled[0].name!r}")
 
 
 def needs_two_moments(setting: Setting, random: frozenset[Variable]) -> bool:

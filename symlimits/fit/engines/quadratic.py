@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...expressions import Variable, gradient, variables
+from ...expressions import Variable, degree, gradient, variables
 from ...graph import Factor, sized
 from ...lowering import Compiled, Values
-from ..beliefs import covariance, degree, in_canonical_order
+from ..expectations.rules import covariance, in_canonical_order
 from .base import Unsuited
 
 

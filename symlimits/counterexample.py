@@ -1,0 +1,113 @@
+"""The search for a stationary point at which a gap is not zero, by fitting small seeded data."""
+
+import itertools
+import warnings
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from .derive import Counterexample
+from .errors import ConvergenceWarning, SymlimitsError
+from .fit.engines.gaussian.grid import REACH, Grid
+from .fit.results.fit import Fit
+from .graph import Graph, sized
+from .graph.probes import random_values, small_sizes
+from .graph.sampling import sample
+
+_ATTEMPTS, _POINTS, _ITERATIONS, _MOST_ENTRIES = 3, 60, 300, 400
+_TOL, _CLEAR = 1e-5, 3e-3  # a gap this far above the tolerance is not an error of convergence
+_NOT_RUN = "no small fit could be run"
+
+
+class Search:
+    """The fits are shared by all nodes, and made only when asked for."""
+
+    def __init__(self, network: Any, fixed: Collection[str], posterior: str) -> None:
+        self._network, self._fixed, self._posterior = network, fixed, posterior
+        self._fits: dict[tuple[bool, int], Fit | str] = {}
+
+    def __call__(self, node: str | None) -> Counterexample:
+        outcome = ""
+        for found in self._each():
+            if isinstance(found, str):
+                outcome = outcome or found
+                continue
+            gap = found.Q - found.Q_bar if node is None else found.gaps[node]
+            if abs(gap) > _CLEAR:
+                sizes = "".join(f", {name} = {size:g}" for name, size in found.dims.items())
+                where = f"{_POINTS} seeded points{sizes}, {found.engine} engine"
+                if found.engine == Grid.name:
+                    where += ": the exact posterior by quadrature"
+                return Counterexample(gap, f"A converged fit ({where}) leaves a gap of {gap:.2g}.")
+            outcome = "small fits left no clear gap"
+        return Counterexample(None, f"No counterexample was found either: {outcome}.")
+
+    def _each(self) -> Iterator[Fit | str]:
+        # On a bound, extrapolation tends to leap past the optima with a gap, to weights so large
+        # that the bound is tight. Rounding decides where it lands, so plain EM has a turn too.
+        speeds = (True, False) if self._posterior == "mean_field" else (True,)
+        for attempt in itertools.product(speeds, range(_ATTEMPTS)):
+            if attempt not in self._fits:
+                self._fits[attempt] = self._fit(*attempt)
+            yield self._fits[attempt]
+
+    def _fit(self, accelerate: bool, seed: int) -> Fit | str:
+        graph: Graph = self._network._graph
+        rng, sizes = np.random.default_rng(seed), _sizes(graph)
+        if graph.functions:
+            return "a network with an unspecified function cannot be fitted"
+        if sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values()) > _MOST_ENTRIES:
+            return "the network is too large for a quick fit"
+        found = self._attempt(self._posterior, sizes, rng, accelerate)
+        real = [node.domain for node in graph.latents] == ["real"]
+        if found == _NOT_RUN and self._posterior == "exact" and real:
+            # An approximate q would prove nothing here. With one latent, a grid is exact.
+            ones = {size.name: 1 for size in graph.latents[0].axes if not size.is_Integer}
+            return self._attempt(Grid, {**sizes, **ones}, rng, accelerate)
+        return found
+
+    def _attempt(
+        self, posterior: Any, sizes: dict[str, Any], rng: Any, accelerate: bool
+    ) -> Fit | str:
+        graph: Graph = self._network._graph
+        try:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                data, truth, other = _made_up(graph, sizes, rng)
+                data = _within_grid(data, graph) if posterior is Grid else data
+                options = {"init": truth, "fixed": {name: other[name] for name in self._fixed}}
+                options.update(tol=_TOL, progress=False, dims=sizes, accelerate=accelerate)
+                options.update(max_iter=_ITERATIONS * (1 if accelerate else 3))
+                fit = self._network.fit(data, posterior=posterior, **options)
+        except SymlimitsError:
+            return _NOT_RUN
+        return fit if fit.converged and not fit._notes else "no small fit reached an interior point"
+
+
+def _within_grid(data: dict[str, Any], graph: Graph) -> dict[str, Any]:
+    """As many points, with the others repeated in the place of those whose latent lies far out."""
+    latent = np.abs(data[graph.latents[0].name]).reshape(_POINTS, -1).max(1)
+    rows = np.resize(np.flatnonzero(latent <= max(REACH / 5, latent.min())), _POINTS)
+    return {name: array[rows] for name, array in data.items()}
+
+
+def _sizes(graph: Graph) -> dict[str, Any]:
+    """Two of each latent thing, so that even exact E-steps are quick, and more that is seen."""
+    sizes = small_sizes(
+        *graph.dims.values(), *(a for f in graph.factors for a in f.arguments.values())
+    )
+    indexed = small_sizes(*graph.dims.values())
+    seen = {size for node in graph.observed for size in node.axes} | set(graph.lengths)
+    wanted = {name: 5 if dim in seen else 2 for name, dim in graph.dims.items()}
+    return {name: size if size > indexed[name] else wanted[name] for name, size in sizes.items()}
+
+
+def _made_up(graph: Graph, sizes: dict[str, Any], rng: np.random.Generator) -> tuple[Any, Any, Any]:
+    """Data from one set of parameters, those parameters, and a second set for the fixed ones."""
+    truth, other = (random_values(rng, graph.params.values(), sizes, ()) for _ in range(2))
+    truth = {n: truth[n] * (1.5 if p.domain == "real" else 1) for n, p in graph.params.items()}
+    inputs = {}
+    for name, variable in graph.inputs.items():
+        steps = sized([graph.length_of(variable)], sizes) if variable.per_step else ()
+        inputs[name] = random_values(rng, [variable], sizes, (_POINTS, *steps), 1, "positive")[name]
+    return {**sample(graph, _POINTS, truth, sizes, inputs, None, rng), **inputs}, truth, other

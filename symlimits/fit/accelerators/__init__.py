@@ -1,0 +1,1 @@
+"""Ways to take a longer step than EM would. The loop keeps one only if F does not fall."""

@@ -1,0 +1,56 @@
+"""Anderson acceleration of the EM map. The loop keeps a proposal only if F does not fall."""
+
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..optimise.bijectors import Coordinates
+
+_PLAIN_STEPS = 12  # these choose the optimum, and cannot be extrapolated
+_MEMORY, _LONGEST_JUMP = 12, 2.0
+
+
+class Anderson:
+    def __init__(self, coordinates: Coordinates) -> None:
+        self._coordinates = coordinates
+        self._images: deque[np.ndarray] = deque(maxlen=_MEMORY)
+        self._residuals: deque[np.ndarray] = deque(maxlen=_MEMORY)
+        self._calls, self._trust, self._failures, self._rest = 0, 1.0, 0, 0
+
+    def propose(
+        self, old: Mapping[str, Any], new: Mapping[str, Any], curvatures: Mapping[str, Any]
+    ) -> dict[str, Any] | None:
+        """A point further along than `new`, which is the M-step from `old`."""
+        self._calls += 1
+        if self._calls < _PLAIN_STEPS - 3:
+            return None
+        image = self._coordinates.encode(new)
+        self._images.append(image)
+        self._residuals.append(image - self._coordinates.encode(old))
+        self._rest -= 1
+        if self._calls < _PLAIN_STEPS or self._rest >= 0 or len(self._images) < 2:
+            return None
+        scales = self._coordinates.scales(new, curvatures)
+        residuals = np.array(self._residuals) * scales
+        changes = np.diff(residuals, axis=0)
+        norms = np.linalg.norm(changes, axis=1) + 1e-300
+        changes /= norms[:, None]
+        gram = changes @ changes.T + 1e-10 * np.eye(len(changes))
+        jump = (
+            -np.linalg.solve(gram, changes @ residuals[-1]) / norms @ np.diff(self._images, axis=0)
+        )
+        if not np.isfinite(jump).all() or not jump.any():
+            return None
+        if (jump * scales) @ residuals[-1] < 0:  # it points back at a saddle that EM is leaving
+            jump = -jump
+        longest = np.abs(jump * scales).max() + 1e-300
+        return self._coordinates.decode(
+            image + jump * self._trust * min(1, _LONGEST_JUMP / longest)
+        )
+
+    def judge(self, accepted: bool) -> None:
+        self._trust = min(1.0, self._trust * 2) if accepted else max(self._trust / 4, 1 / 64)
+        self._failures = 0 if accepted else self._failures + 1
+        self._rest = min(self._failures, 8) if self._failures > 1 else 0

@@ -1,0 +1,1 @@
+"""A user's data: reading it, checking it, and handing it out in chunks."""

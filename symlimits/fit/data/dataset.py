@@ -1,0 +1,133 @@
+"""Data in chunks, and the one mechanism that maps work over them."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...expressions import Variable
+from ..parallel.threads import in_order
+
+Result = TypeVar("Result")
+_SAMPLE_ENTRIES, _WHOLE_ENTRIES, _SAMPLE_POINTS = 100_000, 600_000, 1000
+
+
+def repeats(variable: Variable) -> bool:
+    return getattr(variable, "per_step", False)
+
+
+def add_each(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+    """The merge for tasks that give a list of sums."""
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Float64 arrays by key, with points first. Sequences lie end to end, with their `lengths`."""
+
+    values: dict[str, np.ndarray]
+    count: int
+    lengths: np.ndarray | None = None
+    start: int = 0  # the number of its first point in all the data, however that is split
+
+
+Task = Callable[[Chunk, Any], tuple[Result, Any]]  # (chunk, its state) -> (result, new state)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """The user's arrays, which are read one chunk at a time and never written.
+
+    `encode` turns the arrays of a chunk into what engines see: masks, one-hot states and so on.
+    """
+
+    arrays: Mapping[Variable, Any]
+    lengths: np.ndarray | None = None
+    layout: str = "array"  # sequences came as one "array", a "list", or a "single" one
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] = dict
+    start: int = 0  # of one block of a larger dataset
+
+    is_local = True  # whether chunks are worked on in this process
+
+    @property
+    def count(self) -> int:
+        """The number of data points. A sequence is one."""
+        return len(next(iter(self.arrays.values())) if self.lengths is None else self.lengths)
+
+    @property
+    def width(self) -> int:
+        return sum(math.prod(array.shape[1:]) for array in self.arrays.values())
+
+    def fold(
+        self,
+        task: Task[Result],
+        merge: Callable[[Result, Result], Result],
+        size: int,
+        states: Any = None,
+    ) -> tuple[Result, Any]:
+        """Run the task on chunks of about `size` points or steps, and merge the results in order.
+
+        Also gives the chunks' new states, in a form that only the next `fold` needs to know.
+        """
+        total: Any = None
+        new_states = {}
+
+        def run(span: tuple[int, int, int, int]) -> tuple[int, Result, Any]:
+            return span[0], *task(self._chunk(*span), states.get(span[0]) if states else None)
+
+        for start, result, state in in_order(run, self._spans(size)):
+            total = result if total is None else merge(total, result)
+            if state is not None:
+                new_states[start] = state
+        return total, new_states
+
+    def _spans(self, size: int) -> Iterator[tuple[int, int, int, int]]:
+        """The first and last point, and the first and last step, of each chunk."""
+        if self.lengths is None:
+            chunks = math.ceil(self.count / size)
+            size = math.ceil(self.count / (chunks + chunks % 2 * (chunks > 1)))  # even, for threads
+            return ((n, min(n + size, self.count), 0, 0) for n in range(0, self.count, size))
+        if (steps := int(self.lengths.sum())) <= size:
+            return iter([(0, self.count, 0, steps)])
+        ends = np.concatenate([[0], np.cumsum(self.lengths)])
+        cuts = np.unique([*np.searchsorted(ends, np.arange(0, ends[-1], size)), self.count])
+        return ((a, b, ends[a], ends[b]) for a, b in itertools.pairwise(cuts.tolist()))
+
+    def _chunk(self, start: int, stop: int, first_step: int, last_step: int) -> Chunk:
+        lengths = None if self.lengths is None else self.lengths[start:stop]
+        chunk = self._take(slice(start, stop), slice(first_step, last_step), stop - start, lengths)
+        return replace(chunk, start=self.start + start)
+
+    def _take(self, points: Any, steps: Any, count: int, lengths: np.ndarray | None) -> Chunk:
+        values = {
+            v.key: np.ascontiguousarray(array[steps if repeats(v) else points], dtype=float)
+            for v, array in self.arrays.items()
+        }
+        return Chunk(self.encode(values), count, lengths)
+
+    def sample(self) -> Chunk:
+        """A fixed part of the data that is small enough to hold: all of it, where it is small."""
+        rows = self.count if self.lengths is None else int(self.lengths.sum())
+        wanted = max(_SAMPLE_POINTS, _SAMPLE_ENTRIES // self.width)
+        if rows * self.width <= _WHOLE_ENTRIES or rows <= wanted:
+            return self._chunk(0, self.count, 0, rows)
+        rng = np.random.default_rng(0)
+        if self.lengths is None:
+            points = np.unique(rng.integers(self.count, size=wanted))
+            return self._take(points, None, len(points), None)
+        # Short stretches from all over the sequences, each standing in for a sequence.
+        ends = np.cumsum(self.lengths)
+        starts = np.unique(rng.integers(rows, size=wanted // 50))
+        points = np.searchsorted(ends, starts, side="right")
+        lengths = np.minimum(100, ends[points] - starts)
+        steps = np.concatenate([np.arange(s, s + n) for s, n in zip(starts, lengths, strict=True)])
+        return self._take(points, steps, len(points), lengths)
+
+    def encoded(
+        self, encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
+    ) -> "Dataset":
+        return replace(self, encode=encode)

@@ -1,0 +1,1 @@
+"""Engines for discrete latents of independent data points."""

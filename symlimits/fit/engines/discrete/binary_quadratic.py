@@ -1,0 +1,57 @@
+"""The exact posterior of coupled bits, with far fewer exponentials than there are states."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....lowering import Values
+from ...data.dataset import Chunk
+from ...expectations.posterior import Marginal, Posterior
+from ...kernels.bits.binary_quadratic import binary_quadratic
+from ..base import Setting, require_all_seen, require_independent_points
+from .coupled_bits import CoupledBits, require_bits
+from .enumeration import Enumeration, widest
+from .states import count_states
+
+_CHUNK_ENTRIES, _MANY_STATES = 2**17, 2**16
+
+
+class _Coupled(NamedTuple):
+    values: Values
+    coupling: np.ndarray
+
+
+class BinaryQuadratic(Enumeration):
+    """Plain enumeration takes over where the quadratic form is inaccurate."""
+
+    name = "binary_quadratic"
+
+    def __init__(self, setting: Setting) -> None:
+        graph, sizes = setting.graph, setting.constants
+        require_independent_points(graph)
+        require_bits(graph)
+        require_all_seen(setting)
+        count_states(graph, graph.latents, sizes)
+        self.form = CoupledBits(setting)
+        super().__init__(setting)
+        self.costly = self.count > _MANY_STATES
+        self.fast_size = max(256, _CHUNK_ENTRIES // widest(graph, sizes))
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        coupling = self.form.coupling(values)
+        return super().prepare(values, detailed) if coupling is None else _Coupled(values, coupling)
+
+    def points_at_once(self, context: Any) -> int:
+        return self.fast_size if isinstance(context, _Coupled) else super().points_at_once(context)
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        if not isinstance(context, _Coupled):
+            return super().infer(chunk, context, state)
+        (values, coupling), form = context, self.form
+        gain, means, second = binary_quadratic(form.fields(chunk, values), coupling)
+        (at_zero,) = self.log_joint(form.at(chunk, values, np.zeros((1, 1, len(coupling)))))
+        scope_q = form.scope_q(chunk, means, second - means.T @ means)
+        return Posterior({"point": scope_q}, np.sum(at_zero + gain))
+
+    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
+        return self.form.marginals(posterior) or super().marginals(posterior)

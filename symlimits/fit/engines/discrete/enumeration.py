@@ -1,0 +1,85 @@
+"""The exact posterior of discrete latents, by Bayes' rule over all their joint states."""
+
+import math
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ....graph import Graph, sized
+from ....lowering import Values, compiled
+from ...data.dataset import Chunk
+from ...expectations.posterior import Posterior, ScopePosterior
+from ...kernels.state_weights import weigh
+from ..base import Engine, Setting, require_all_seen, require_independent_points
+from .natural_form import NaturalForm
+from .states import MANY_STATES, count_states, normalise, state_table
+
+# Of data. Each chunk ends in Python, which only one thread can run, so chunks are long.
+_CHUNK_POINTS, _CHUNK_ENTRIES = 2**16, 2**20
+_PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
+
+
+def widest(graph: Graph, sizes: Values) -> int:
+    """The number of entries of the largest node or input."""
+    variables = [*graph.nodes.values(), *graph.inputs.values()]
+    return max(math.prod(sized(variable.axes, sizes)) for variable in variables)
+
+
+class Enumeration(Engine):
+    name = "enumeration"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        graph, sizes, summary = self.graph, setting.constants, setting.summary
+        require_independent_points(graph)
+        self.count = count_states(graph, graph.latents, sizes)
+        require_all_seen(setting)
+        self.costly = self.count > MANY_STATES
+        self.states = state_table(graph, graph.latents, sizes)
+        self.log_joint = compiled(sp.Add(*(factor.log_density for factor in graph.factors)))
+        wanted = setting.plan.moments.definitions("point")
+        self.natural_form = NaturalForm.of(
+            graph.factors, wanted, self.count, summary, summary.sample.values, sizes
+        )
+        self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
+        block = self.natural_form.block if self.natural_form else 8
+        most = min(_CHUNK_POINTS, _CHUNK_ENTRIES // summary.dataset.width, 2**23 // self.count)
+        self.chunk_size = max(block, most)
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        values = {**values, **self.states}
+        return values, self.natural_form.coefficients(
+            values
+        ) if self.natural_form and not detailed else None
+
+    def points_at_once(self, context: Any) -> int:
+        return self.plain_size if context[1] is None else self.chunk_size
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        values, coefficients = context
+        if coefficients is not None:
+            return self._in_natural_form(chunk, coefficients)
+        data = {key: array[None] for key, array in chunk.values.items()}
+        (log_joint,) = self.log_joint({**values, **data})
+        weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
+        scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count)
+        return Posterior({"point": scope_q}, evidence.sum())
+
+    def _in_natural_form(self, chunk: Chunk, coefficients: np.ndarray) -> Posterior:
+        assert self.natural_form is not None
+        sums, evidence = np.zeros(coefficients.shape), 0.0
+        # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
+        skip = self.natural_form.is_real
+        for _, features in self.natural_form.blocks(chunk.values):
+            weights = coefficients @ features
+            shift, skip = weigh(weights, skip)
+            total = np.ones(self.count) @ weights
+            smaller = weights if len(weights) < len(features) else features
+            smaller *= 1 / total
+            # `@` would keep other threads waiting if the result is small.
+            sums += weights.dot(features.T)
+            evidence += shift.sum() + np.log(total).sum()
+        return Posterior(
+            {"point": self.natural_form.scope_q(sums, self.states, chunk.count)}, evidence
+        )

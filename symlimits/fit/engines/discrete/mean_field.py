@@ -1,0 +1,148 @@
+"""Independent bits for networks of sigmoid units, fitted on the lower bound of `derive.bounds`."""
+
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+import sympy as sp
+
+from ....derive import bounds
+from ....derive.bounds import variational
+from ....expressions import Expect, Tensor
+from ....graph import Factor
+from ....lowering import Values, compiled
+from ...data.dataset import Chunk
+from ...expectations.posterior import Marginal, Posterior, ScopePosterior
+from ...kernels.bits import mean_field as kernel
+from ..base import Engine, Setting, StepHints, Unsuited
+from ..quadratic import Stack
+from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
+
+_CHUNK_ENTRIES = 2**18  # of one array over bits, points and units
+_SWEEPS, _MOST_SWEEPS, _FIRST_ACCURACY = 4, 60, 1e-2
+
+State = tuple[np.ndarray, np.ndarray]  # φ and ξ
+
+
+class MeanField(Engine):
+    """F is the bound. Q and Q̄ are the true means under q, so F ≤ Q + H(q)."""
+
+    name = "mean_field"
+    posterior = "mean_field"
+    tol = 1e-5
+    xi: ClassVar[Any] = None  # optimised for each point and unit
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        graph, sizes = self.graph, setting.constants
+        if (reason := bounds.why_no_bounds(graph)) is not None:
+            raise Unsuited(reason)
+        self.bits = Stack(graph.latents, sizes)
+        self.bounded = [f for f in graph.factors if bounds.has_latent_parents(f)]
+        if not self.bounded:
+            raise Unsuited("no node depends on a latent")
+        self.units = Stack([factor.node for factor in self.bounded], sizes)
+        self.logits = [
+            AffineInBits(Tensor(f.whole.arguments[0], *f.whole.indices), self.bits, sizes)
+            for f in self.bounded
+        ]
+        roots = [factor.log_density for factor in graph.factors if factor not in self.bounded]
+        self.prior = AffineInBits(sp.Add(*roots), self.bits, sizes)
+        self.lower = compiled(bounds.lower_bound(graph, self.xi))
+        self.means = LogisticMeans(setting.plan.moments.definitions("point"), self.bits, sizes)
+        self.chunk_size = max(16, _CHUNK_ENTRIES // (self.bits.size * self.units.size))
+
+    def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
+        bounded = any(map(bounds.has_latent_parents, factors))
+        return _mean_bound(tuple(factors), self.xi) if bounded else None
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        return values, False
+
+    def with_hints(self, context: Any, hints: StepHints) -> Any:
+        return context[0], hints.accuracy <= self.tol
+
+    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+        values, thorough = context
+        units, fields = self.numbers(chunk, values)
+        phi, xi = map(np.copy, state or self._start(units, fields))
+        points, moves = np.arange(chunk.count), np.zeros(chunk.count)
+        enough = self.tol / 10 if thorough else None if state else _FIRST_ACCURACY
+        for _ in range(_MOST_SWEEPS if enough else _SWEEPS):
+            before = phi[points]
+            phi[points], xi[points] = kernel.sweep(
+                units.at(points), fields[points], before, xi[points], self.xi is None
+            )
+            moves[points] = np.abs(phi[points] - before).max(1)
+            enough = enough or moves.max() / 10 + self.tol / 10
+            if not len(points := points[moves[points] > enough]):
+                break
+        arrays = self._arrays(chunk, (phi, xi))
+        values = {**values, **arrays}
+        scope_q = self._scope_q(chunk, {**arrays, **self.means(values, phi)})
+        return Posterior(scope_q, np.sum(self.lower(values)[0]), (phi, xi), moves.max())
+
+    def recall(self, chunk: Chunk, context: Any, state: State) -> Posterior:
+        """Enough for the surrogate and the marginals, which are all that ask."""
+        return Posterior(self._scope_q(chunk, self._arrays(chunk, state)), np.nan, state)
+
+    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
+        values = posterior.q_by_scope["point"].values
+        probs = {node.name: values[variational("phi", node).key][0] for node in self.graph.latents}
+        return {name: Marginal(p, p * (1 - p), probs=p) for name, p in probs.items()}
+
+    def numbers(self, chunk: Chunk, values: Values) -> tuple[kernel.Units, np.ndarray]:
+        """The units, and the log odds of the bits that have no latent parents."""
+        values, shape = {**values, **chunk.values}, (chunk.count, self.units.size)
+        pairs = [logits(values) for logits in self.logits]
+        slopes = np.empty((self.bits.size, max(s.shape[1] for _, s in pairs), self.units.size))
+        offsets, weights, observed = np.empty(shape), np.ones(shape), np.zeros(shape)
+        bit = np.full(self.units.size, -1)
+        for factor, pair in zip(self.bounded, pairs, strict=True):
+            node, place = factor.node, self.units.places[factor.node]
+            offsets[:, place], slopes[:, :, place] = pair
+            if factor.seen is not None:
+                weights[:, place] = values[factor.seen.key].reshape(chunk.count, -1)
+            if node.observed:
+                observed[:, place] = values[node.key].reshape(chunk.count, -1)
+            else:
+                bit[place] = np.arange(self.bits.size)[self.bits.places[node]]
+        fields = np.clip(self.prior(values)[1][..., 0].T, -1e200, 1e200)
+        fields = np.broadcast_to(fields, (chunk.count, self.bits.size))
+        return kernel.Units(offsets, slopes, weights, observed, bit), fields
+
+    def _start(self, units: kernel.Units, fields: np.ndarray) -> State:
+        phi = kernel.sigmoid(fields)
+        if self.xi is None:
+            return phi, kernel.sigmoid(kernel.mean_logits(units, phi))
+        return phi, np.full(units.offsets.shape, float(self.xi))
+
+    def _arrays(self, chunk: Chunk, state: State) -> dict[str, np.ndarray]:
+        arrays = {key: array[None] for key, array in chunk.values.items()}
+        arrays.update(slots("phi", self.bits, state[0][None]))
+        return {**arrays, **slots("xi", self.units, state[1][None])}
+
+    @staticmethod
+    def _scope_q(chunk: Chunk, arrays: dict[str, np.ndarray]) -> dict[str, ScopePosterior]:
+        return {
+            "point": ScopePosterior(
+                np.ones((1, chunk.count)), arrays, chunk.count, IndependentBitsRule()
+            )
+        }
+
+
+class MeanFieldAtZero(MeanField):
+    """The bound E softplus η ≤ softplus log E e^η. It is looser, and can drive weights to 0."""
+
+    name = "mean_field_xi0"
+    xi = sp.S.Zero
+
+
+def slots(letter: str, stack: Stack, vector: np.ndarray) -> dict[str, np.ndarray]:
+    arrays = stack.split(vector)
+    return {variational(letter, node).key: arrays[node.key] for node in stack.places}
+
+
+@lru_cache(maxsize=128)
+def _mean_bound(factors: tuple[Factor, ...], xi: sp.Expr | None) -> sp.Expr:
+    return Expect(bounds.energy_bound(factors, xi))

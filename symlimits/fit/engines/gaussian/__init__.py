@@ -1,0 +1,1 @@
+"""Engines whose q is Gaussian."""

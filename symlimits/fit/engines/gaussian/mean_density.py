@@ -1,0 +1,87 @@
+"""The mean under a Gaussian q of some factors' log density, with its slope and curvature."""
+
+import itertools
+from functools import lru_cache
+
+import numpy as np
+import sympy as sp
+
+from ....expressions import NotDifferentiable, Variable, gradient, variables
+from ....graph import Factor
+from ....lowering import Compiled, Values
+from ...expectations.integral_rule import GaussianIntegralRule, NoGaussianMean
+from ...expectations.rules import in_canonical_order, resolved
+from ..base import Setting, Unsuited, require_all_seen, require_real_latents
+from ..quadratic import Stack
+from .natural_gradient import Energy
+
+
+class MeanDensity:
+    """`pairs` lists the latents that meet in a factor, and so need a covariance."""
+
+    def __init__(self, factors: tuple[Factor, ...], rule: GaussianIntegralRule) -> None:
+        value = sp.S.Zero
+        slopes: dict[Variable, list[sp.Expr]] = {}
+        bends: dict[tuple[Variable, Variable], list[sp.Expr]] = {}
+        for factor in factors:
+            own = in_canonical_order(*variables(factor.log_density) & rule.uncertain)
+            try:
+                mean = rule.mean_of(factor.log_density)
+                first = {u: gradient(mean, u) for u in own}
+            except (NoGaussianMean, NotDifferentiable) as why:
+                raise Unsuited(f"the log density of {factor.node.name!r} {_cause(why)}") from None
+            value += mean
+            for u, slope in first.items():
+                slopes.setdefault(u, []).append(slope)
+            # By Price's theorem, the Hessian in the mean is twice the gradient in the covariance.
+            for u, v in itertools.combinations_with_replacement(own, 2):
+                bends.setdefault((u, v), []).append(-gradient(first[u], v))
+        self.nodes, self.pairs = list(slopes), list(bends)
+        sums = (sum(parts[1:], parts[0]) for parts in (*slopes.values(), *bends.values()))
+        self._compiled = Compiled([value, *sums])
+
+    def slots(self, stack: Stack, mean: np.ndarray, cov: np.ndarray) -> dict[str, np.ndarray]:
+        """What a scope's posterior holds for these means and covariances of the whole stack."""
+        return {**stack.split(mean[None]), **stack.blocks(cov[None], self.pairs)}
+
+    def __call__(self, stack: Stack, values: Values, mean: np.ndarray, cov: np.ndarray) -> Energy:
+        value, *arrays = self._compiled({**values, **self.slots(stack, mean, cov)})
+        slope = stack.vector(self.nodes, arrays[: len(self.nodes)])
+        bends = arrays[len(self.nodes) :]
+        whole = len(bends) == 1 and np.shape(bends[0]) == (1, *cov.shape)
+        curvature = bends[0] if whole else stack.matrix(self.pairs, bends)
+        parts = zip((value, slope, curvature), (mean.shape[:1], mean.shape, cov.shape), strict=True)
+        return Energy(*(_owned(array, shape) for array, shape in parts))
+
+
+mean_density = lru_cache(maxsize=128)(MeanDensity)
+
+
+def _owned(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """At its full size and without the axis of states, in memory that may be written."""
+    if np.shape(array) == (1, *shape) and len(shape) > 2:
+        return array[0]
+    return np.broadcast_to(array, (1, *shape))[0].astype(float)
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, NoGaussianMean) else "has an unspecified function"
+
+
+def gaussian_rule(setting: Setting) -> GaussianIntegralRule:
+    """For a network whose latents are all real."""
+    latents = setting.graph.latents
+    require_real_latents(setting.graph)
+    if not latents:
+        raise Unsuited("there is no latent")
+    require_all_seen(setting)
+    previous = [node.previous for node in latents if node.previous is not None]
+    return GaussianIntegralRule(frozenset([*latents, *previous]))
+
+
+def require_statistics(setting: Setting, rule: GaussianIntegralRule) -> None:
+    for statistic, recipe in setting.plan.moments.recipes:
+        try:
+            resolved(recipe.definition, rule)
+        except NoGaussianMean as why:
+            raise Unsuited(f"the statistic {statistic.name} {why}") from None

@@ -1,0 +1,182 @@
+"""The exact posterior of discrete chains, by forward-backward over their joint states."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ....expressions import SCOPES
+from ....graph import Graph, Node
+from ....lowering import Values, compiled
+from ...data.dataset import Chunk
+from ...data.sequences import by_scope, step_rows
+from ...expectations.posterior import Posterior, ScopePosterior
+from ...expectations.rules import ExpectationRule, GaussianRule
+from ...kernels.discrete_chain.forward_backward import forward_backward
+from ..base import Engine, Setting, Unsuited
+from ..discrete.enumeration import widest
+from ..discrete.natural_form import NaturalForm
+from ..discrete.states import count_states, state_table
+from ..gaussian.partly_seen import PartlySeen
+
+MAX_CHAIN_STATES = 2**10
+
+_PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
+_CHUNK_ENTRIES = 2**21
+
+
+class HiddenMarkov(Engine):
+    """All discrete latents are one state. One that a sequence shares never leaves its value.
+
+    Gaussian latents of single steps, and missing entries, are integrated out for each state.
+    """
+
+    name = "hidden_markov"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        graph, sizes, summary = self.graph, setting.constants, setting.summary
+        if not graph.lengths:
+            raise Unsuited("no node repeats along a sequence")
+        hidden = [node for node in graph.latents if _is_real_and_local(node)]
+        discrete = [node for node in graph.latents if node not in hidden]
+        self.count = _count_states(graph, discrete, sizes)
+        self.states = state_table(graph, discrete, sizes)
+        self.partly = PartlySeen(setting, hidden, []) if hidden or summary.filled else None
+        self.rule = GaussianRule(self.partly.uncertain) if self.partly else ExpectationRule()
+        apart = self.partly.factors if self.partly else []
+        factors = {s: [f for f in graph.factors if f.scope == s and f not in apart] for s in SCOPES}
+        self.log_densities = {
+            scope: compiled(sp.Add(*(factor.log_density for factor in own)))
+            for scope, own in factors.items()
+        }
+        # A move has the leading axes (previous state, state, steps).
+        self.earlier = {
+            node.previous.key: self.states[node.key][:, None]
+            for node in discrete
+            if node.previous is not None
+        }
+        self.allowed = np.ones((self.count, self.count), dtype=bool)
+        for node in discrete:
+            if not node.per_step:
+                _, labels = np.unique(self.states[node.key], axis=0, return_inverse=True)
+                self.allowed &= labels.reshape(-1, 1) == labels.ravel()
+        self.natural_form = None
+        if factors["step"] and not self.partly:
+            sample = _steps(by_scope(graph, summary.sample.values, summary.sample)["step"][0])
+            wanted = setting.plan.moments.definitions("step")
+            self.natural_form = NaturalForm.of(
+                factors["step"], wanted, self.count, summary, sample, sizes
+            )
+        width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
+        self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * width))
+        given = {*graph.observed, *graph.inputs.values()}
+        self.moves_vary = any(given & factor.variables for factor in factors["next"])
+        per_step = max(self.count ** (3 if self.moves_vary else 1), summary.dataset.width)
+        self.chunk_size = max(1, _CHUNK_ENTRIES // per_step)
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        values = {**values, **self.states}
+        if self.natural_form is None or detailed:
+            return values, None
+        return values, self.natural_form.coefficients(values)
+
+    def points_at_once(self, context: Any) -> int:
+        return min(self.chunk_size, 8 * self.plain_size) if context[1] is None else self.chunk_size
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        values, coefficients = context
+        assert chunk.lengths is not None
+        count, steps = self.count, int(chunk.lengths.sum())
+        scopes = [s for s in SCOPES if s != "next" or self.moves_vary]
+        data: dict[str, dict[str, Any]] = {scope: {} for scope in SCOPES}
+        data.update(
+            {s: own for s, (own, _) in by_scope(self.graph, chunk.values, chunk, scopes).items()}
+        )
+        log_first = np.zeros((count, chunk.count))
+        for scope in ("point", "first"):
+            log_first += self.log_densities[scope]({**values, **data[scope]})[0]
+        moving = {**self.states, **self.earlier, **data["next"]}
+        first = np.cumsum(chunk.lengths) - chunk.lengths
+        later = step_rows(chunk.lengths)[1] if self.moves_vary else None
+        log_step = self._log_step({**values, **moving}, later, steps)
+
+        if coefficients is None:
+            log_emission = self._log_emission(values, data["step"], steps)
+        else:
+            assert self.natural_form is not None
+            log_emission = np.empty((count, steps))
+            for rows, features in self.natural_form.blocks(_steps(data["step"])):
+                np.matmul(coefficients, features, out=log_emission[:, rows])
+        inferred, unseen = {}, None
+        if self.partly:
+            sighting = self.partly.given({**values, **data["step"]}, steps)
+            seen_density, means = sighting.at()
+            log_emission += seen_density
+            inferred = self.partly.slots(means, sighting.joint_cov())
+            unseen = sighting.unseen_entropy
+        evidence, probs, pairs = forward_backward(
+            log_first.T, log_step, log_emission, chunk.lengths
+        )
+
+        moves = pairs[..., None] if later is None else pairs[later].transpose(1, 2, 0)
+        q_by_scope = {
+            scope: ScopePosterior(probs[:, first], {**data[scope], **self.states}, chunk.count)
+            for scope in ("point", "first")
+        }
+        q_by_scope["next"] = ScopePosterior(moves, moving, steps - chunk.count)
+        if coefficients is None:
+            arrays = {**data["step"], **self.states, **inferred}
+            q_by_scope["step"] = ScopePosterior(probs, arrays, steps, self.rule)
+        else:
+            assert self.natural_form is not None
+            blocks = self.natural_form.blocks(_steps(data["step"]))  # faster made twice than kept
+            sums: Any = sum(probs[:, rows].dot(features.T) for rows, features in blocks)
+            q_by_scope["step"] = self.natural_form.scope_q(sums, self.states, steps)
+        entropy = 0.0 if unseen is None else np.sum(probs * unseen)
+        return Posterior(q_by_scope, evidence.sum(), unseen_entropy=entropy)
+
+    def _log_step(self, values: Values, later: np.ndarray | None, steps: int) -> np.ndarray:
+        """(previous state, state), after an axis of steps if the moves vary."""
+        count, moves = self.count, 1 if later is None else len(later)
+        table = np.zeros((1 if later is None else steps, count, count))
+        # One-hot states make the density's arrays cubic in their number, unless it goes in blocks.
+        for rows in _blocks(count, max(1, _PLAIN_ENTRIES // (count**2 * moves))) if moves else ():
+            earlier = {key: array[rows] for key, array in self.earlier.items()}
+            (own,) = self.log_densities["next"]({**values, **earlier})
+            own = np.broadcast_to(own, (len(self.allowed[rows]), count, moves))
+            table[slice(None) if later is None else later, rows] = own.transpose(2, 0, 1)
+        table = table[0] if later is None else table
+        return table if self.allowed.all() else np.where(self.allowed, table, -np.inf)
+
+    def _log_emission(self, values: Values, data: Values, steps: int) -> np.ndarray:
+        table = np.empty((self.count, steps))
+        for rows in _blocks(steps, self.plain_size):
+            own = {key: array[:, rows] for key, array in data.items()}
+            (table[:, rows],) = self.log_densities["step"]({**values, **own})
+        return table
+
+
+def _is_real_and_local(node: Node) -> bool:
+    return node.domain == "real" and node.per_step and node.previous is None
+
+
+def _count_states(graph: Graph, nodes: list[Node], sizes: Values) -> int:
+    for node in nodes:
+        if node.domain == "count":
+            own = graph.factors_of(node)
+            if len({f.family.ends and f.family.ends(*f.whole.arguments) for f in own}) > 1:
+                raise Unsuited(f"chain {node.name!r} has other values at its first step than later")
+    count = count_states(graph, nodes, sizes)
+    if count > MAX_CHAIN_STATES:
+        raise Unsuited(f"a step has {count:,} joint states, and the limit is {MAX_CHAIN_STATES:,}")
+    return count
+
+
+def _steps(data: Values) -> dict[str, np.ndarray]:
+    """Without the axis of states."""
+    return {key: array[0] for key, array in data.items()}
+
+
+def _blocks(steps: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, steps, size)]

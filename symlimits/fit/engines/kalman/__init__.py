@@ -1,0 +1,1 @@
+"""The engine for linear-Gaussian chains."""

@@ -1,0 +1,1 @@
+"""How an engine hands over q, and the rules that take expectations under it."""

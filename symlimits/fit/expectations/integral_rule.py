@@ -1,0 +1,155 @@
+"""Expectations under a Gaussian q, for functions that see the latents through one affine form."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy as sp
+
+from ...errors import SymlimitsError
+from ...expressions import (
+    Binder,
+    Call,
+    Entry,
+    Slot,
+    Total,
+    canonical_order,
+    derivative,
+    fresh_indices,
+    multiply_out,
+    split_logs,
+    variables,
+)
+from ...expressions.special import sigmoid, softplus
+from .gaussian_integrals import KINKS, GaussianIntegral, Profile, U
+from .rules import GaussianRule, covariance, in_canonical_order
+
+
+class NoGaussianMean(SymlimitsError):
+    """An expectation under a Gaussian q is no integral over one variable, or does not exist."""
+
+
+@dataclass(frozen=True)
+class GaussianIntegralRule(GaussianRule):
+    """q is Gaussian in the `uncertain` nodes, and their arrays are its means."""
+
+    @lru_cache(maxsize=8192)  # noqa: B019 - a rule is a small value
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        return super().mean_of(expr)
+
+    def covariance_of(self, affine: sp.Expr, other: sp.Expr) -> sp.Expr:
+        """Stein's lemma with the derivative taken after the mean, which keeps a kink's share."""
+        terms, mean = [], self.mean_of(other)
+        sides = [in_canonical_order(*variables(e) & self.uncertain) for e in (affine, other)]
+        for u, v in itertools.product(*sides):
+            i, j = fresh_indices(u.axes), fresh_indices(v.axes)
+            in_order = in_canonical_order(u, v) == [u, v]
+            entry = Entry(covariance(u, v), *i, *j) if in_order else Entry(covariance(v, u), *j, *i)
+            terms.append(Total(derivative(affine, u, i) * derivative(mean, v, j) * entry, *i, *j))
+        return sp.Add(*terms)
+
+    def mean_of_nonlinear(self, expr: sp.Expr) -> sp.Expr:
+        if (plain := _plain_logs(expr)) != expr:
+            return self.mean_of(plain)
+        factors = sp.Mul.make_args(expr)
+        for factor in factors:
+            base, power = factor.as_base_exp()
+            if power.is_Integer and power > 0 and self.is_affine(base):
+                return base * self.mean_of(expr / base) + self.covariance_of(base, expr / base)
+        if all(isinstance(f, sp.exp) and self.is_affine(f.args[0]) for f in factors):
+            u = sp.Add(*(factor.args[0] for factor in factors))
+            return sp.exp(u + self.covariance_of(u, u) / 2)
+        if isinstance(expr, sp.sin | sp.cos) and self.is_affine(u := expr.args[0]):
+            return expr * sp.exp(-self.covariance_of(u, u) / 2)
+        if isinstance(expr, sp.log) and (u := self._root_of_excess(expr.args[0] - 1)) is not None:
+            return self._integral(Profile(sp.log(1 + U**2)), u)
+        return self._by_profile(expr)
+
+    def _integral(self, profile: Profile, u: sp.Expr, *extras: sp.Expr) -> sp.Expr:
+        return GaussianIntegral(profile, sp.S.Zero, u, self.covariance_of(u, u), *extras)
+
+    def _is_certain(self, expr: sp.Expr) -> bool:
+        return self.uncertain.isdisjoint(variables(expr))
+
+    def _root_of_excess(self, excess: sp.Expr) -> sp.Expr | None:
+        """The affine u of which this is the square."""
+        scale = sp.Mul(*filter(self._is_certain, sp.Mul.make_args(excess)))
+        base, power = (excess / scale).as_base_exp()
+        squared = power == 2 and self.is_affine(base) and scale.is_positive
+        return sp.sqrt(scale) * base if squared else None
+
+    def _by_profile(self, expr: sp.Expr) -> sp.Expr:
+        """Write `expr` as g(u, extras), with any kink of g at u = 0."""
+        breaks = {_break(part) for part in expr.atoms(*KINKS) if not self._is_certain(part)}
+        forms = list(self._affine_parts(expr))
+        u = min(breaks or forms, key=canonical_order)
+        if not self.is_affine(u) or not all(self._line(b, u)[1] == 0 for b in breaks):
+            raise NoGaussianMean("has a function with kinks at more than one known place")
+        slots: dict[sp.Expr, Slot] = {}
+
+        def rewritten(part: sp.Expr) -> sp.Expr:
+            if not isinstance(part, sp.Expr) or part.is_number:
+                return part
+            if self._is_certain(part):
+                domain = "positive" if part.is_positive else "real"
+                return slots.setdefault(part, Slot(f"extra {len(slots)}", (), domain))
+            if self.is_affine(part):
+                slope, offset = self._line(part, u)
+                return rewritten(slope) * U + rewritten(offset)
+            return part.func(*map(rewritten, part.args))
+
+        g = rewritten(expr)
+        for part in g.atoms(sp.Pow, sp.log):
+            base = part.args[0]
+            if U in variables(base) and not base.is_positive:
+                pole = part.is_Pow and part.exp.is_negative
+                if pole or (base.is_polynomial(U) and not (part.is_Pow and part.exp.is_integer)):
+                    raise NoGaussianMean("has a function that may be undefined for some latents")
+        return self._integral(Profile(g, tuple(slots.values())), u, *slots)
+
+    def _affine_parts(self, expr: sp.Expr) -> Iterator[sp.Expr]:
+        if self._is_certain(expr):
+            return
+        if self.is_affine(expr):
+            yield expr
+        elif isinstance(expr, Binder | Entry | Call):
+            raise NoGaussianMean(_SEVERAL)
+        else:
+            for arg in expr.args:
+                yield from self._affine_parts(arg)
+
+    def _line(self, part: sp.Expr, u: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        """The slope and offset, free of latents, with which `part` follows u."""
+        if part == u:
+            return sp.S.One, sp.S.Zero
+        own, others = (sp.Add.make_args(multiply_out(e)) for e in (part, u))
+        first = next(term for term in others if not self._is_certain(term))
+        for slope in filter(self._is_certain, (term / first for term in own)):
+            if self._is_certain(offset := multiply_out(part - slope * u)):
+                return slope, offset
+        raise NoGaussianMean(_SEVERAL)
+
+
+_SEVERAL = "has a nonlinear function of more than one affine form of the latents"
+
+
+def _break(kink: sp.Expr) -> sp.Expr:
+    """What is zero at the kink."""
+    if not isinstance(kink, sp.Max | sp.Min):
+        return kink.args[0]
+    return kink.args[0] - kink.args[1] if len(kink.args) == 2 else kink
+
+
+def _plain_logs(expr: sp.Expr) -> sp.Expr:
+    """Logarithms in the forms that stay finite far out in q's tails."""
+
+    def rule(inside: sp.Expr) -> sp.Expr:
+        if isinstance(inside, sigmoid):
+            return -softplus(-inside.args[0])
+        if isinstance(1 - inside, sigmoid):
+            return -softplus((1 - inside).args[0])
+        return sp.log(inside)
+
+    expr = split_logs(expr)
+    return expr.replace(sp.log, rule) if expr.has(sigmoid) else expr

@@ -1,0 +1,114 @@
+"""Measuring statistics on a chunk, and joining chunks with no loss of accuracy."""
+
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from ...expressions import Expect, Tensor, entry_at, fresh_indices, variable_of
+from ...lowering import Compiled, Statistic, Values, moment
+from .posterior import ScopePosterior
+from .rules import ExpectationRule, resolved
+
+_TINY = sp.Rational(1, 10**300)
+
+
+class SufficientStatistics(NamedTuple):
+    """Statistics by key, and how many occurrences of each scope they are means over."""
+
+    counts: dict[str, float]
+    values: dict[str, Any]
+
+
+class View(NamedTuple):
+    """Another statistic, laid along the axes of this one."""
+
+    key: str
+    order: tuple[int, ...]
+    expansion: tuple[Any, ...]
+
+    def __call__(self, values: Mapping[str, Any]) -> np.ndarray:
+        return np.transpose(values[self.key], self.order)[self.expansion]
+
+
+class Recipe(NamedTuple):
+    definition: sp.Expr
+    mass: View | None
+    means: tuple[View, ...]
+    needs: tuple[Statistic, ...]
+
+
+@lru_cache(maxsize=8192)
+def recipe(statistic: Statistic) -> Recipe:
+    """A covariance is taken about the means, and both under the probability of their weight."""
+    at, scope = fresh_indices(statistic.axes), statistic.scope
+    weight, *features = (entry_at(array, at) for array in (statistic.weight, *statistic.features))
+    if not features:
+        return Recipe(Tensor(Expect(weight, scope), *at), None, (), ())
+    mass = moment(weight, [], scope)
+    means = [moment(weight, [feature], scope) for feature in features] * (len(features) - 1)
+    centred = [f - mean for f, mean in zip(features, means, strict=True)] if means else features
+    definition = Expect(sp.Mul(weight, *centred), scope) / (1 if mass == 1 else mass + _TINY)
+
+    def view(entry: sp.Expr) -> View:
+        own = entry.args[1:]
+        order = tuple(own.index(index) for index in at if index in own)
+        expansion = tuple(slice(None) if index in own else None for index in at)
+        return View(variable_of(entry).key, order, expansion)  # type: ignore[union-attr]
+
+    needs: Any = tuple(variable_of(entry) for entry in (mass, *means) if entry != 1)
+    mass_view = None if mass == 1 else view(mass)
+    return Recipe(Tensor(definition, *at), mass_view, tuple(map(view, means)), needs)
+
+
+@lru_cache(maxsize=1024)
+def _measuring(statistics: tuple[Statistic, ...], rule: ExpectationRule) -> Compiled:
+    return Compiled([resolved(recipe(s).definition, rule) for s in statistics], statistics)
+
+
+class Moments:
+    """The statistics that are wanted, and those that they are built on."""
+
+    def __init__(self, wanted: Iterable[Statistic]) -> None:
+        closure = {s.key: s for statistic in wanted for s in (*recipe(statistic).needs, statistic)}
+        self.statistics = sorted(closure.values(), key=lambda s: (len(s.features), s.key))
+        self.recipes = [(statistic, recipe(statistic)) for statistic in self.statistics]
+        scopes = dict.fromkeys(statistic.scope for statistic in self.statistics)
+        self._by_scope = {c: tuple(s for s in self.statistics if s.scope == c) for c in scopes}
+
+    def definitions(self, scope: str) -> list[sp.Expr]:
+        return [found.definition for statistic, found in self.recipes if statistic.scope == scope]
+
+    def measure(
+        self, q_by_scope: Mapping[str, ScopePosterior], values: Values
+    ) -> SufficientStatistics:
+        measured = SufficientStatistics({}, {})
+        for scope, statistics in self._by_scope.items():
+            scope_q = q_by_scope[scope]
+            results = _measuring(statistics, scope_q.rule)(scope_q.within(values))
+            measured.counts[scope] = scope_q.count
+            measured.values.update(zip((s.key for s in statistics), results, strict=True))
+        return measured
+
+    def merge(
+        self, first: SufficientStatistics, second: SufficientStatistics
+    ) -> SufficientStatistics:
+        """The pairwise update of Chan, Golub & LeVeque (1983), with weights."""
+        a, b, merged = first.values, second.values, {}
+        for statistic, (_, mass, means, _) in self.recipes:
+            key = statistic.key
+            left, right = first.counts[statistic.scope], second.counts[statistic.scope]
+            if mass is not None:
+                left, right = left * mass(a), right * mass(b)
+            total = left + right + 1e-300
+            left, right = left / total, right / total
+            merged[key] = left * a[key] + right * b[key]
+            if means:
+                merged[key] += (
+                    left * right * (means[0](a) - means[0](b)) * (means[1](a) - means[1](b))
+                )
+        return SufficientStatistics(
+            {s: n + second.counts[s] for s, n in first.counts.items()}, merged
+        )

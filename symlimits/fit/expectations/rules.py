@@ -1,0 +1,103 @@
+"""Rules that write E_q[f] in the arrays that an engine holds."""
+
+import itertools
+from dataclasses import dataclass
+from functools import lru_cache
+
+import sympy as sp
+
+from ...errors import SymlimitsError
+from ...expressions import (
+    Entry,
+    Expect,
+    RandomSlot,
+    Total,
+    Variable,
+    canonical_order,
+    degree,
+    derivative,
+    fresh_indices,
+    replace_parts,
+    variables,
+)
+
+
+@dataclass(frozen=True)
+class ExpectationRule:
+    """The arrays are values of the nodes: states, samples or data."""
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        """E_q[expr] for one state and point, in terms of the posterior's arrays."""
+        return expr
+
+
+@lru_cache(maxsize=8192)
+def resolved(expr: sp.Expr, rule: ExpectationRule) -> sp.Expr:
+    """`expr`, with each ⟨·⟩ a plain weighted mean of a scope's posterior's arrays."""
+    return replace_parts(expr, Expect, lambda e: Expect(rule.mean_of(e.body), e.scope))
+
+
+@lru_cache(maxsize=4096)
+def covariance(left: Variable, right: Variable) -> RandomSlot:
+    """The slot for Cov_q(left, right). An engine fills it for the pair in canonical order."""
+    return RandomSlot(f"cov {left.key} {right.key}", left.axes + right.axes)
+
+
+def in_canonical_order(*pair: Variable) -> list[Variable]:
+    return sorted(pair, key=canonical_order)
+
+
+@dataclass(frozen=True)
+class GaussianRule(ExpectationRule):
+    """The arrays of the `uncertain` nodes are means, and `covariance` slots go with them.
+
+    Up to degree 2 this holds for any q with those moments, Gaussian or not.
+    """
+
+    uncertain: frozenset[Variable]
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        if self.is_affine(expr):
+            return expr
+        if expr.is_Add:
+            return sp.Add(*map(self.mean_of, expr.args))
+        factors = sp.Mul.make_args(expr)
+        certain = sp.Mul(*(f for f in factors if self.uncertain.isdisjoint(variables(f))))
+        factors = [f for f in factors if not self.uncertain.isdisjoint(variables(f))]
+        return certain * self._mean_of_product(factors)
+
+    def _mean_of_product(self, factors: list[sp.Expr]) -> sp.Expr:
+        for position, factor in enumerate(factors):
+            base, power = factor.as_base_exp()
+            if not (power.is_Integer and power > 0):
+                continue
+            rest = sp.Mul(*factors[:position], base ** (power - 1), *factors[position + 1 :])
+            if not self.is_affine(base):
+                if isinstance(base, Total):
+                    indices, body = base.open()
+                    return Total(self.mean_of(body * rest), *indices)
+                if base.is_Add:
+                    return sp.Add(*(self.mean_of(term * rest) for term in base.args))
+            elif all(self.is_affine(f.as_base_exp()[0]) or f.is_Function for f in factors):
+                return base * self.mean_of(rest) + self.covariance_of(base, rest)
+        return self.mean_of_nonlinear(sp.Mul(*factors))
+
+    def covariance_of(self, affine: sp.Expr, other: sp.Expr) -> sp.Expr:
+        """Stein's lemma: Cov(a, f) = Σ ∂a/∂u Cov(u, v) E[∂f/∂v]."""
+        terms = []
+        sides = [
+            sorted(variables(e) & self.uncertain, key=canonical_order) for e in (affine, other)
+        ]
+        for u, v in itertools.product(*sides):
+            i, j = fresh_indices(u.axes), fresh_indices(v.axes)
+            in_order = in_canonical_order(u, v) == [u, v]
+            entry = Entry(covariance(u, v), *i, *j) if in_order else Entry(covariance(v, u), *j, *i)
+            slopes = derivative(affine, u, i) * self.mean_of(derivative(other, v, j))
+            terms.append(Total(slopes * entry, *i, *j))
+        return sp.Add(*terms)
+
+    def mean_of_nonlinear(self, expr: sp.Expr) -> sp.Expr:
+        raise SymlimitsError(f"The mean of {expr} under a Gaussian q has no closed form.")
+
+    def is_affine(self, expr: sp.Expr) -> bool:
+        return degree(expr, self.uncertain) <= 1

@@ -1,0 +1,1 @@
+"""Algorithms on many binary latents."""

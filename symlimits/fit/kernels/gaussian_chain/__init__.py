@@ -1,0 +1,1 @@
+"""Kalman smoothers."""

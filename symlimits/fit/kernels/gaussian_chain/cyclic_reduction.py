@@ -1,0 +1,54 @@
+"""Gaussians with a block-tridiagonal precision, by eliminating every other node at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from symlimits.fit.kernels.linalg import inverse_cholesky, log_diagonal_sum, times, transposed
+
+
+class Moments(NamedTuple):
+    """means (n, H), covs (n, H, H), Cov(z_{t+1}, z_t) (n - 1, H, H), and log |joint covariance|."""
+
+    means: np.ndarray
+    covs: np.ndarray
+    cross: np.ndarray
+    log_det: float
+
+
+def reduce_chain(diagonal: np.ndarray, pull: np.ndarray, shift: np.ndarray) -> Moments:
+    """The moments of exp(Σ shift_t·z_t - z_t' diagonal_t z_t / 2 + z_{t+1}' pull_t z_t)."""
+    if len(diagonal) == 1:
+        whiten = inverse_cholesky(diagonal)
+        cov = whiten.mT @ whiten
+        return Moments(times(cov, shift), cov, pull, 2 * log_diagonal_sum(whiten))
+
+    # Every odd node has an even one before it, and the first `inner` have one after it too.
+    n_odd, inner = len(diagonal) // 2, (len(diagonal) - 1) // 2
+    whiten = inverse_cholesky(diagonal[1::2])
+    whiten_t = transposed(whiten)
+    white_before = whiten @ pull[::2]
+    white_after_t = pull[1::2] @ whiten_t[:inner]
+    white_after = transposed(white_after_t)
+    gain_before, gain_after = whiten_t @ white_before, whiten_t[:inner] @ white_after
+
+    even_diagonal, even_shift = diagonal[::2].copy(), shift[::2].copy()
+    even_diagonal[:n_odd] -= transposed(white_before) @ white_before
+    even_diagonal[1:] -= white_after_t @ white_after
+    even_shift[:n_odd] += times(gain_before.mT, shift[1::2])
+    even_shift[1:] += times(gain_after.mT, shift[1::2][:inner])
+    even = reduce_chain(even_diagonal, white_after_t @ white_before[:inner], even_shift)
+
+    means, covs, cross = np.empty(shift.shape), np.empty(diagonal.shape), np.empty(pull.shape)
+    means[::2], covs[::2] = even.means, even.covs
+    conditional_cov = whiten_t @ whiten
+    means[1::2] = times(conditional_cov, shift[1::2]) + times(gain_before, even.means[:n_odd])
+    means[1::2][:inner] += times(gain_after, even.means[1:])
+
+    gain_before_t, gain_after_t = transposed(gain_before), transposed(gain_after)
+    cross[::2] = gain_before @ even.covs[:n_odd]
+    cross[::2][:inner] += gain_after @ even.cross
+    cross[1::2] = even.covs[1:] @ gain_after_t + even.cross @ gain_before_t[:inner]
+    covs[1::2] = conditional_cov + cross[::2] @ gain_before_t
+    covs[1::2][:inner] += (gain_after @ cross[1::2]).mT
+    return Moments(means, covs, cross, even.log_det + 2 * log_diagonal_sum(whiten))

@@ -1,0 +1,1 @@
+"""Running the derived M-step on numbers."""

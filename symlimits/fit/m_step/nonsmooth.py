@@ -1,0 +1,191 @@
+"""Exact M-steps across kinks. They need every likely pair of a state and a point, as a row."""
+
+import math
+import operator
+from collections.abc import Mapping, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ...derive.kinks import Deviations, Heights
+from ...expressions import Expect, Index, Tensor, derivative, free_indices, fresh_indices, variables
+from ...graph import sized
+from ...lowering import Values, evaluate
+from ..expectations.posterior import ScopePosteriors
+from ..expectations.rules import resolved
+from ..kernels.bits import maximal_causes
+from ..kernels.least_deviations import least_deviations
+from ..optimise.bijectors import Bijector
+from .objective import HeldPosterior
+
+_NEGLIGIBLE = 1e-13  # a probability whose row could not move F beyond rounding
+_LIKELY = 1e-5  # rows above it choose a maximum's heights under |·|, and all rows judge them
+_MOST_SWEEPS = 100
+
+
+class NoRows(Exception):
+    """q is held in another form than weighted states."""
+
+
+def maximise(
+    block: Deviations | Heights,
+    values: Values,
+    posterior: HeldPosterior,
+    bijectors: Mapping[str, Bijector],
+    fully: bool,
+) -> dict[str, np.ndarray]:
+    """Better values of the block's parameters. Only a maximum needs `fully` to reach the best."""
+    if isinstance(block, Deviations):
+        return _regress(block, values, posterior, bijectors)
+    (parameter,) = block.params
+    parts = posterior.fold(partial(_gated_rows, block, values), operator.add)
+    if not parts:
+        return {}
+    rows = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
+    power = block.loss.power
+    if power == 2:
+        rows = guides = _pooled(*rows)
+    else:
+        likely = rows.pop()
+        guides = [array[likely] for array in rows]
+    start = np.transpose(values[parameter.key], block.axes)
+    heights = start.reshape(len(start), -1)
+    free = np.transpose(bijectors[parameter.name].free, block.axes).reshape(heights.shape)
+    least = 1e-12 * heights.max() if parameter.domain == "positive" else -np.inf
+    for _ in range(_MOST_SWEEPS if fully else 1):
+        before = heights
+        heights = maximal_causes.sweep(heights, free, guides[0], guides[1], guides[2], power, least)
+        if power == 1:
+            old, new = (maximal_causes.deviation(h, *rows) for h in (before, heights))
+            heights = np.where(new < old, heights, before)
+        if np.allclose(heights, before, 1e-12, 0):
+            break
+    return {parameter.name: np.transpose(heights.reshape(start.shape), np.argsort(block.axes))}
+
+
+def _rows(
+    block: Deviations | Heights, values: Values, q_by_scope: ScopePosteriors
+) -> tuple[np.ndarray, dict[str, Any]]:
+    """The probability of each row, and the values with the rows on one leading axis."""
+    factor = block.loss.factor
+    scope_q = q_by_scope[factor.scope]
+    if resolved(mean := _mean_loss(block), scope_q.rule) != mean:
+        raise NoRows
+    arrays = {
+        v.key: np.array(scope_q.values[v.key], copy=None, ndmin=2 + len(v.axes))
+        for v in variables(factor.log_density)
+        if v.random
+    }
+    shape = np.broadcast_shapes(scope_q.weights.shape, *(a.shape[:2] for a in arrays.values()))
+    weights = np.broadcast_to(scope_q.weights, shape)
+    states, points = np.nonzero(weights > _NEGLIGIBLE)
+    rows = {k: a[states * (len(a) > 1), points * (a.shape[1] > 1)] for k, a in arrays.items()}
+    return weights[states, points], {**values, **rows}
+
+
+@lru_cache(maxsize=256)
+def _mean_loss(block: Deviations | Heights) -> sp.Expr:
+    return Expect(block.loss.weight * sp.Abs(block.loss.residual), block.loss.factor.scope)
+
+
+def _table(expr: sp.Expr, indices: Sequence[Index], values: Values) -> np.ndarray:
+    """With the axes (rows, *indices), each of size 1 if the expression does not vary along it."""
+    used = [index for index in indices if index in free_indices(expr)]
+    sizes = sized([index.size if index in used else sp.S.One for index in indices], values)
+    return np.reshape(evaluate(_array(expr, *used), values), (-1, *sizes))
+
+
+_array = lru_cache(maxsize=1024)(Tensor)
+
+
+def _gated_rows(
+    block: Heights, values: Values, q_by_scope: ScopePosteriors
+) -> list[Sequence[np.ndarray]]:
+    probs, values = _rows(block, values, q_by_scope)
+    if not len(probs):
+        return []
+    units = block.loss.factor.whole.indices
+    shape = (len(probs), *sized([index.size for index in units], values))
+    targets, weights = (
+        np.broadcast_to(_table(expr, units, values), shape).reshape(len(probs), -1)
+        for expr in (block.target, block.loss.weight)
+    )
+    gates = _table(block.gate, [block.cause], values) != 0
+    gates = np.broadcast_to(gates, (len(probs), *sized([block.cause.size], values)))
+    rows = gates, targets, weights * probs[:, None]
+    return [_pooled(*rows) if block.loss.power == 2 else (*rows, probs > _LIKELY)]
+
+
+def _pooled(gates: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
+    """Under squares, the rows with the same gates act as one at their mean."""
+    octets = np.packbits(gates, axis=1)
+    order = np.lexsort(octets.T)
+    starts = np.flatnonzero(np.r_[True, np.diff(octets[order], axis=0).any(1)])
+    mass = np.add.reduceat(weights[order], starts)
+    sums = np.add.reduceat((weights * targets)[order], starts)
+    return [gates[order[starts]], sums / np.maximum(mass, 1e-300), mass]
+
+
+@lru_cache(maxsize=256)
+def _columns(block: Deviations) -> list[tuple[sp.Expr, list[Index]]]:
+    """For each parameter: the residual's slope in one unit's entries, and their other indices."""
+    columns = []
+    for parameter, axes in zip(block.params, block.axes, strict=True):
+        at = list(fresh_indices(parameter.axes))
+        own = [index for axis, index in enumerate(at) if axis not in axes]
+        for axis, unit in zip(axes, block.units, strict=True):
+            at[axis] = unit
+        columns.append((-derivative(block.loss.residual, parameter, at), own))
+    return columns
+
+
+def _regress(
+    block: Deviations, values: Values, posterior: HeldPosterior, bijectors: Mapping[str, Bijector]
+) -> dict[str, np.ndarray]:
+    parts = posterior.fold(partial(_design_rows, block, values), operator.add)
+    if not parts:
+        return {}
+    residuals, weights, *designs = (np.concatenate(a, -2) for a in zip(*parts, strict=True))
+    front = range(len(block.units))
+    new = {p.name: np.array(values[p.key], dtype=float) for p in block.params}
+    places = dict(zip(new, block.axes, strict=True))
+    views = [np.moveaxis(new[name], axes, front) for name, axes in places.items()]
+    masks = [np.moveaxis(bijectors[name].free, axes, front) for name, axes in places.items()]
+    for unit in np.ndindex(residuals.shape[:-2]):
+        counted = weights[unit][:, 0] > 0
+        own = [d[tuple(np.minimum(unit, np.array(d.shape[:-2], int) - 1))] for d in designs]
+        free = np.concatenate([np.ravel(mask[unit]) for mask in masks])
+        step = np.zeros(len(free))
+        step[free] = least_deviations(
+            np.hstack(own)[counted][:, free], residuals[unit][counted, 0], weights[unit][counted, 0]
+        )
+        cuts = np.cumsum([design.shape[1] for design in own])[:-1]
+        for view, part in zip(views, np.split(step, cuts), strict=True):
+            view[unit] += part.reshape(view.shape[len(unit) :])
+    return new
+
+
+def _design_rows(
+    block: Deviations, values: Values, q_by_scope: ScopePosteriors
+) -> list[list[np.ndarray]]:
+    """Residuals, weights and each parameter's design, as (*units, rows, columns)."""
+    probs, values = _rows(block, values, q_by_scope)
+    if not len(probs):
+        return []
+    shared = [index for index in block.loss.factor.whole.indices if index not in block.units]
+    units, depth = sized([index.size for index in block.units], values), len(block.units)
+    rows = (len(probs), *sized([index.size for index in shared], values))
+
+    def laid_out(expr: sp.Expr, own: Sequence[Index] = (), whole: bool = False) -> np.ndarray:
+        table = np.moveaxis(_table(expr, [*block.units, *shared, *own], values), 0, depth)
+        front = units if whole else table.shape[:depth]
+        columns = sized([index.size for index in own], values)
+        return np.broadcast_to(table, front + rows + columns).reshape(*front, math.prod(rows), -1)
+
+    weights = (
+        laid_out(block.loss.weight, whole=True) * np.repeat(probs, math.prod(rows[1:]))[:, None]
+    )
+    residuals = laid_out(block.loss.residual, whole=True)
+    return [[residuals, weights, *(laid_out(*column) for column in _columns(block))]]

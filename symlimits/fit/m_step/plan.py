@@ -1,0 +1,96 @@
+"""All that a fit derives before it sees a number. It is kept for the network's next fit."""
+
+from functools import cached_property, lru_cache
+
+import sympy as sp
+
+from ... import derive
+from ...derive.energy import averaged, counted
+from ...expressions import (
+    Inverse,
+    NotDifferentiable,
+    Param,
+    Tensor,
+    Total,
+    Winner,
+    derivative,
+    fresh_indices,
+    multiply_out,
+    open_array,
+    relabel,
+    replace_parts,
+)
+from ...graph import Case, Factor, Graph
+from ...lowering import Compiled, in_statistics, statistics_in
+from ..expectations.moments import Moments
+from .expansion import expansions
+
+
+class Plan:
+    """The expressions of one network's EM, in statistics."""
+
+    def __init__(self, graph: Graph, fixed: frozenset[str], partly_fixed: frozenset[str]) -> None:
+        self.graph = graph
+        self.updates = derive.MStep(graph, fixed)
+        self.learned = [graph.params[name] for name in self.updates]
+        self.steps = [
+            step._replace(value=None if step.value is None else in_statistics(step.value))
+            for step in self.updates._sequence(partly_fixed)
+        ]
+        self.expansions = expansions(graph, [p for p in self.learned if p.name not in partly_fixed])
+        energies = [in_statistics(derive.energy(factor)) for factor in graph.factors]
+        entropies = [in_statistics(derive.expected_entropy(factor)) for factor in graph.factors]
+        self.figures = Compiled([sp.Add(*energies), -sp.Add(*entropies)])
+        bends = {p.name: _curvature(graph, p) for p in self.learned if p.domain == "real"}
+        self.curved = list(bends)
+        self.curvatures = Compiled(list(bends.values()))
+        values = [step.value for step in self.steps if step.value is not None]
+        values += [array for expansion in self.expansions for array in expansion.arrays]
+        # What the exported results need, so that `fit.statistics` serves them all.
+        exported = [derive.update(graph, parameter).expr for parameter in graph.params.values()]
+        exported += map(derive.factor_gap, graph.factors)
+        exported = [in_statistics(expr) for expr in exported if expr is not None]
+        self.moments = Moments(
+            statistics_in(*energies, *entropies, *values, *bends.values(), *exported)
+        )
+
+    @cached_property
+    def gaps(self) -> Compiled:
+        """Each node's share of Q - Q̄, in the order of the nodes."""
+        nodes = map(self.graph.factors_of, self.graph.nodes.values())
+        return Compiled([in_statistics(sp.Add(*map(derive.factor_gap, own))) for own in nodes])
+
+
+plan = lru_cache(maxsize=64)(Plan)
+
+
+def _curvature(graph: Graph, parameter: Param) -> sp.Expr:
+    """Roughly the Fisher information of each entry. It gives a real parameter its natural unit."""
+    at, total = fresh_indices(parameter.axes), sp.S.Zero
+    for factor in graph.using(parameter):
+        for case in factor.cases:
+            try:
+                shares = [_information(factor, case, n, parameter, at) for n in factor.arguments]
+            except NotDifferentiable:
+                continue
+            share = in_statistics(counted(factor, averaged(factor, case, sp.Add(*shares))))
+            if not any(statistic.is_open for statistic in statistics_in(share)):
+                total += share
+    return Tensor(total, *at)
+
+
+def _information(factor: Factor, case: Case, name: str, parameter: Param, at: tuple) -> sp.Expr:
+    family, arguments = factor.family, dict(zip(factor.arguments, case.arguments, strict=True))
+    own, entry = open_array(arguments[name])
+    slope = replace_parts(derivative(entry, parameter, at), Winner, lambda winner: sp.S.One)
+    terms = sp.Add.make_args(multiply_out(slope))
+    if slope == 0 or len(own) > 1:
+        return sp.S.Zero
+    other, metric = own, 1 / entry**2 if family.domains[name] == "positive" else sp.S.One
+    if name == family.location and family.spread is not None:
+        bound, spread = open_array(arguments[family.spread[0]])
+        other, metric = fresh_indices(i.size for i in own), spread ** (-2 / sp.S(family.spread[1]))
+        if own:
+            metric = Inverse(spread, *bound, *own, *other)
+    moved = [relabel(term, dict(zip(own, other, strict=True))) for term in terms]
+    return sp.Add(*(Total(a * b * metric, *{*own, *other}) for a in terms for b in moved))

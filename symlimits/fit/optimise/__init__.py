@@ -1,0 +1,1 @@
+"""Numeric optimisers, and the unconstrained coordinates that they work in."""

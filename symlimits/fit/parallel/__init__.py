@@ -1,0 +1,1 @@
+"""Running chunks on threads and on Dask workers."""

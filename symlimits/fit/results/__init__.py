@@ -1,0 +1,1 @@
+"""What a fit and an audit give back, and its file format."""

@@ -1,0 +1,222 @@
+"""The figures of a fit, at parameters that someone else's code learned."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from ...derive import Q_ENTROPY
+from ...errors import SymlimitsError
+from ...lowering import in_statistics
+from ...printing import Paragraph, Table
+from .. import setup
+from ..engines.base import Setting
+from ..engines.given import GivenPosterior, dims_shown, read_factors
+from ..m_step.floors import Floors
+from ..m_step.maximiser import Maximiser, out_of_range
+from ..optimise.quasi_newton import QuasiNewton
+from ..options import require
+from ..parallel.threads import computing
+from ..problem import Estimate, Problem
+from .fit import Figures, figures_of
+
+_FALSE_ALARMS = 1e-3  # how often our own draws may make a stationary point look as if it moved
+_FIGURES = {"free_energy": "F", "Q": "Q", "Q_bar": "Q̄"}
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Audit(Figures):
+    """`updates` has each parameter's maximiser with the others held, and `moves` how far that is.
+
+    `standard_errors` is None where nothing was sampled. Else it has those of "Q", "Q_bar" and
+    "free_energy", and dicts of them for "gaps" and "updates".
+    """
+
+    updates: dict[str, Any]
+    moves: dict[str, float]
+    stationary: bool
+    standard_errors: dict[str, Any] | None
+    _tol: float
+    _notes: tuple[str, ...]
+
+    def _blocks(self) -> list[Any]:
+        by = "with your posterior" if self.engine == "given" else f"by the {self.engine} engine"
+        blocks: list[Any] = [Paragraph(f"Audit {by}."), Table(self._rows())]
+        blocks += map(Paragraph, self._notes)
+        if not self.moves:
+            return [*blocks, Paragraph("There is no update by which to judge a parameter.")]
+        if self.stationary:
+            return [*blocks, Paragraph(f"Stationary: no update moves by more than {self._tol:g}.")]
+        rows = [["parameter", "given", "update", "relative move"]]
+        for name in sorted(self.moves, key=lambda name: -self.moves[name]):
+            if not self.moves[name] <= self._tol:
+                rows.append([*self._worst_entry(name), f"{self.moves[name]:.1e}"])
+        heading = Paragraph("Not stationary. The entry that moves most, for each:")
+        return [*blocks, heading, Table(rows)]
+
+    def _rows(self) -> list[list[Any]]:
+        if self.engine != "given":
+            return super()._rows()
+        errors = self.standard_errors or {"gaps": {}}
+        rows = [(label, getattr(self, name), errors.get(name)) for name, label in _FIGURES.items()]
+        rows += [(f"gap of {n}", gap, errors["gaps"].get(n)) for n, gap in self.gaps.items()]
+        shown = ([label, _with_error(value, error, 9)] for label, value, error in rows)
+        return [["figure", "nats per data point"], *shown]
+
+    def _worst_entry(self, name: str) -> list[str]:
+        given, update = np.asarray(self.params[name]), np.asarray(self.updates[name])
+        size = np.abs(given) + np.abs(update) + 1e-3 * np.abs(given).mean() + 1e-300
+        errors = self.standard_errors["updates"] if self.standard_errors else {}
+        error = np.broadcast_to(np.nan_to_num(errors.get(name, 0.0)), given.shape)
+        at = np.unravel_index(np.argmax((np.abs(update - given) - 3 * error) / size), given.shape)
+        label = name + str(list(map(int, at))) * bool(at)
+        return [label, f"{given[at]:.7g}", _with_error(update[at], error[at], 7)]
+
+
+def _with_error(value: float | None, error: float | None, digits: int) -> str:
+    if value is None:
+        return "not known from samples"
+    exact = not (error and error > 1e-12 * abs(value))
+    return f"{value:.{digits}g}" if exact else f"{value:.6g} ± {error:.2g}"
+
+
+def audit(
+    network: Any,
+    data: Any,
+    params: Any,
+    dims: Any,
+    fixed: Any,
+    posterior: Any,
+    functions: Any,
+    tol: float,
+) -> Audit:
+    graph = network._graph
+    require("tol", tol, Real, 0)
+    held = frozenset(graph.param_names(fixed, "fixed"))
+    if isinstance(posterior, Mapping):
+        dims = dims_shown(graph, posterior, dims)
+    elif not isinstance(posterior, str):
+        raise SymlimitsError(
+            "posterior is the name of an E-step, or your own q as a dict by latent, such as "
+            f'{{"z": sl.Normal(means, var=variances)}}, not {type(posterior).__name__}.'
+        )
+    errors: dict[str, Any] | None = None
+    slack: dict[str, Any] = {}
+    notes: list[str] = []
+    with computing():
+        setting, values = setup.at_params(graph, data, params, held, dims, functions)
+        if isinstance(posterior, str):
+            problem = Problem(setting, posterior)
+            estimate = problem.settled(values, min(problem.engine.tol, tol / 100))
+            found = _findings(estimate)
+        else:
+            setting, factors = read_factors(setting, posterior, values)
+            engine = GivenPosterior(setting, factors)
+            estimate = _under(engine, setting, values)
+            found = _findings(estimate)
+            errors, slack, notes = _monte_carlo(engine, setting, values, found)
+        moves = _moves(estimate, found["updates"], slack)
+    if unjudged := [p.name for p in setting.plan.learned if p.name not in moves]:
+        notes.append(f"No update is known for {', '.join(unjudged)}, so that is not judged.")
+    return Audit(
+        network,
+        **found,
+        moves=moves,
+        stationary=all(move <= tol for move in moves.values()),
+        standard_errors=errors,
+        _tol=tol,
+        _notes=tuple(notes),
+    )
+
+
+def _under(engine: GivenPosterior, setting: Setting, values: Mapping[str, Any]) -> Estimate:
+    """The engine knows only the entropy of q, so Q is added to make F."""
+    estimate = Problem(setting, engine.posterior, engine).e_step(values)
+    energy = estimate.figures["Q"]
+    if not abs(energy) < 1e150:
+        raise SymlimitsError(
+            "Q is not finite under your posterior: it gives weight to values of the latents at "
+            "which the network has no density."
+        )
+    total = estimate.total.free_energy + energy * estimate.problem.dataset.count
+    return replace(estimate, total=estimate.total._replace(free_energy=total))
+
+
+def _findings(estimate: Estimate) -> dict[str, Any]:
+    found = {**figures_of(estimate), "updates": _updates(estimate)}
+    if getattr(estimate.problem.engine, "has_samples", False):
+        found["free_energy"] = None
+        found["statistics"].pop(Q_ENTROPY.name, None)
+    return found
+
+
+def _monte_carlo(
+    engine: GivenPosterior, setting: Setting, values: Mapping[str, Any], found: dict[str, Any]
+) -> tuple[dict[str, Any] | None, dict[str, Any], list[str]]:
+    """The standard errors, how far noise alone may move each update, and a note on both."""
+    from scipy.special import stdtrit
+
+    if not engine.draws:
+        return None, {}, []
+    batches = engine.batches()
+    runs = [_findings(_under(batch, setting, values)) for batch in batches]
+
+    def error(results: list[Any]) -> Any:
+        if results[0] is None:
+            return None
+        if isinstance(results[0], dict):
+            return {name: error([result[name] for result in results]) for name in results[0]}
+        return np.sqrt(np.var(results, axis=0) / np.float64(len(runs) - 1))
+
+    errors = {name: error([run[name] for run in runs]) for name in (*_FIGURES, "gaps", "updates")}
+    if engine.has_samples:  # they are the q that is audited, so they get no allowance
+        note = "± is one standard error." if len(runs) > 1 else "One gives no standard error."
+        return errors, {}, [f"Means over your {engine.draws} samples for each point. {note}"]
+    entries = sum(map(np.size, found["updates"].values()))
+    width = -stdtrit(len(runs) - 1, _FALSE_ALARMS / (2 * max(entries, 1)))
+    note = (
+        f"Monte Carlo with {engine.draws} seeded draws for each point; ± is one standard error. "
+        f"A move counts only as far as it exceeds {width:.1f} of them."
+    )
+    return errors, {name: width * own for name, own in errors["updates"].items()}, [note]
+
+
+def _maximiser(setting: Setting) -> Maximiser:
+    floors = Floors(setting.graph, setting.summary, setting.constants, 0.0)
+    return Maximiser(setting.plan, setting.constants, {}, floors)
+
+
+def _updates(estimate: Estimate) -> dict[str, Any]:
+    setting, values = estimate.problem.setting, estimate.values
+    maximise, updates = _maximiser(setting), {}
+    for parameter in setting.plan.learned:
+        name, update = parameter.name, setting.plan.updates[parameter]
+        if update.closed_form and not out_of_range(in_statistics(update.expr), values):
+            new = maximise.closed_form(parameter, in_statistics(update.expr), values)
+        elif update.gradient is not None:
+            found = maximise.ascend([parameter], values, estimate, QuasiNewton(), fully=True)
+            new = found.get(name, values[name])
+        else:
+            continue
+        updates[name] = np.array(new, dtype=float)[()]
+    return updates
+
+
+def _moves(estimate: Estimate, updates: dict[str, Any], slack: dict[str, Any]) -> dict[str, float]:
+    """Relative to each entry, or to its natural unit if it is near 0."""
+    setting, values = estimate.problem.setting, estimate.values
+    maximise, moves = _maximiser(setting), {}
+    curvatures = maximise.curvatures(values)
+    for name, new in updates.items():
+        old, bijector, curvature = values[name], maximise.bijectors[name], curvatures.get(name, 1)
+        domain = setting.graph.params[name].domain
+        if name in slack:
+            new = np.clip(old, new - slack[name], new + slack[name])
+        size = (
+            np.maximum(1, np.abs(old) * bijector.scale(old, curvature)) if domain == "real" else 1
+        )
+        bounded = np.clip(new, 0, 1) if domain in ("unit", "simplex") else new
+        moves[name] = float(np.max(bijector.distance(old, bounded, curvature) / size))
+    return moves

@@ -1,0 +1,48 @@
+"""The values of the bounds on the evidence."""
+
+import operator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...derive import bounds
+from ...lowering import Compiled, Values, compiled
+from ...printing import Displayed, Paragraph, Table
+from ..data.dataset import Chunk
+from ..engines.discrete.mean_field import MeanField, slots
+from ..kernels.bits.mean_field import best_epsilon
+from ..problem import Estimate
+
+
+@dataclass(frozen=True, repr=False)
+class Evidence(Displayed):
+    """Bounds on the mean log-likelihood. `upper` is None for several layers of latents."""
+
+    lower: float
+    upper: float | None
+
+    def _blocks(self) -> list[Any]:
+        rows = [["bound", "nats per data point"], ["lower", f"{self.lower:.9g}"]]
+        if self.upper is None:
+            return [Table(rows), Paragraph("The upper bound needs one layer of latents.")]
+        return [Table([*rows, ["upper", f"{self.upper:.9g}"]])]
+
+
+def evidence(estimate: Estimate) -> Evidence:
+    """From a mean-field E-step that has settled."""
+    engine, dataset = estimate.problem.engine, estimate.problem.dataset
+    assert isinstance(engine, MeanField)
+    if bounds.why_no_upper_bound(engine.graph) is not None:
+        return Evidence(estimate.free_energy, None)
+    task = partial(_upper, engine, compiled(bounds.upper_bound(engine.graph)), estimate.values)
+    total, _ = dataset.fold(task, operator.add, engine.chunk_size)
+    return Evidence(estimate.free_energy, total / dataset.count)
+
+
+def _upper(
+    engine: MeanField, bound: Compiled, values: Values, chunk: Chunk, state: None
+) -> tuple[float, None]:
+    epsilon = slots("epsilon", engine.units, best_epsilon(*engine.numbers(chunk, values)))
+    return float(np.sum(bound({**values, **chunk.values, **epsilon})[0])), None

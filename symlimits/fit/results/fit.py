@@ -1,0 +1,218 @@
+"""What a fit gives back."""
+
+from dataclasses import dataclass, field, fields
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from ...derive import Q_ENTROPY
+from ...printing import Displayed, Paragraph, Table
+from .. import setup
+from ..data.dataset import Chunk, Dataset
+from ..engines.base import Engine
+from ..expectations.posterior import Marginal
+from ..parallel.threads import computing
+from ..problem import Estimate, Problem
+from . import storage
+from .evidence import Evidence, evidence
+
+CLEAR_GAP = 1e-4  # at a stationary point, a larger gap is no error of convergence
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Figures(Displayed):
+    """Nats per data point, after an E-step at `params`."""
+
+    _network: Any
+    params: dict[str, Any]
+    dims: dict[str, Any]
+    statistics: dict[str, Any]
+    Q: float
+    Q_bar: float
+    free_energy: float
+    log_likelihood: float | None
+    gaps: dict[str, float]
+    engine: str
+    _posterior: str
+
+    def bounds(self, data: Any) -> Evidence:
+        """The values of `Network.bounds` at `params`, with φ, ξ and ε optimised for each point."""
+        self._network.bounds()
+        with computing():
+            return evidence(
+                self._at(data, None if self._posterior == "mean_field" else "mean_field")
+            )
+
+    def _at(self, data: Any, posterior: str | None = None) -> Estimate:
+        graph = self._network._graph
+        # Other data may have other sizes where no parameter depends on them.
+        free = {axis for v in (*graph.observed, *graph.inputs.values()) for axis in v.shape}
+        free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
+        free.update(graph.lengths)
+        dims = {name: size for name, size in self.dims.items() if graph.dims[name] not in free}
+        fixed = frozenset(graph.params)
+        setting, params = setup.at_params(
+            graph, data, self.params, fixed, dims, columns=getattr(self, "_columns", None)
+        )
+        # Engines of one kind differ in speed alone, but for the bounds that mean-field ones ascend.
+        own = self.engine if self._posterior == "mean_field" else self._posterior
+        problem = Problem(setting, posterior or own)
+        return problem.settled(params, problem.engine.tol)
+
+    def _rows(self) -> list[list[Any]]:
+        exact = self.log_likelihood is not None
+        return [
+            ["figure", "nats per data point"],
+            ["log-likelihood" if exact else "free energy F", f"{self.free_energy:.9g}"],
+            ["Q", f"{self.Q:.9g}"],
+            ["Q̄", f"{self.Q_bar:.9g}"],
+            ["Q - Q̄", f"{self.Q - self.Q_bar:.2g}"],
+        ]
+
+
+def figures_of(estimate: Estimate) -> dict[str, Any]:
+    """The fields of `Figures`, but for the network."""
+    problem, figures = estimate.problem, estimate.figures
+    graph, engine = problem.plan.graph, problem.engine
+    statistics = {s.name: _plain(estimate.values[s.key]) for s in problem.plan.moments.statistics}
+    statistics[Q_ENTROPY.name] = figures["free_energy"] - figures["Q"]
+    named = graph.params.keys() | graph.dims.keys()
+    return {
+        "params": {name: _plain(estimate.params[name]) for name in graph.params},
+        "dims": {name: estimate.values[name] for name in graph.dims},
+        "statistics": {name: value for name, value in statistics.items() if name not in named},
+        **figures,
+        "log_likelihood": figures["free_energy"] if engine.posterior == "exact" else None,
+        "gaps": dict(zip(graph.nodes, map(float, problem.plan.gaps(estimate.values)), strict=True)),
+        "engine": engine.name,
+        "_posterior": engine.posterior,
+    }
+
+
+def _plain(value: Any) -> Any:
+    return np.array(value, dtype=float, order="C")[()]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Fit(Figures):
+    """`history` has the figures at the start, and after each iteration."""
+
+    converged: bool
+    n_iter: int
+    history: dict[str, np.ndarray]
+    _fixed: dict[str, np.ndarray] = field(default_factory=dict)
+    _interior: bool = True
+    _notes: tuple[str, ...] = ()
+    _columns: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def network(self) -> Any:
+        """The network that was fitted."""
+        return self._network
+
+    @property
+    def fixed(self) -> dict[str, Any]:
+        """The values that were held, as `fit(fixed=...)` takes them."""
+        return {
+            name: np.ma.masked_invalid(value) if np.isnan(value).any() else _plain(value)
+            for name, value in self._fixed.items()
+        }
+
+    @property
+    def limit_holds(self) -> bool | None:
+        """Whether Q = Q̄ at the stationary points of a fit like this. None if undecided."""
+        return self._verdict[0]
+
+    @cached_property
+    def _verdict(self) -> tuple[bool | None, str]:
+        gap, distance = (
+            self._network.gap(fixed=self._fixed, posterior=self._posterior).total,
+            self.Q - self.Q_bar,
+        )
+        clear = abs(distance) > (CLEAR_GAP if self._posterior == "exact" else 10 * CLEAR_GAP)
+        if not self._interior and clear:
+            if any("floor" in note for note in self._notes):
+                return False, "A variance is at its floor, where Q is not stationary."
+            return False, "A parameter is at the edge of its range, where Q is not stationary."
+        if gap._proof is not None:
+            return True, gap.reason
+        if self.converged and clear:
+            held = f" with {', '.join(self._fixed)} fixed" * bool(self._fixed)
+            worst = max(self.gaps, key=lambda name: abs(self.gaps[name]))
+            return (
+                False,
+                f"This fit is stationary{held}, yet node {worst} has a gap of "
+                f"{self.gaps[worst]:.2g}.",
+            )
+        if any(np.isnan(value).any() for value in self._fixed.values()):
+            return None, "No proof covers parameters that are fixed in part."
+        return gap.vanishes, gap.reason
+
+    def _limit_note(self) -> str:
+        holds, reason = self._verdict
+        if holds:
+            return "Q̄ is the limit of Q at every stationary point."
+        return f"Q̄ {'may be' if holds is None else 'is'} no limit for this fit. {reason}"
+
+    def _blocks(self) -> list[Any]:
+        state = "converged" if self.converged else "not converged"
+        dims = ", ".join(f"{name} = {size:g}" for name, size in self.dims.items())
+        head = f"Fit by the {self.engine} engine: {state} after {self.n_iter} iterations. {dims}"
+        return [
+            Paragraph(head),
+            Table(self._rows()),
+            *map(Paragraph, [self._limit_note(), *self._notes]),
+        ]
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draw Q, Q̄ and F over the iterations, and give the axes."""
+        from .plot import plot_history
+
+        return plot_history(self.history, None if self.limit_holds else self._limit_note(), ax)
+
+    def save(self, path: Any) -> None:
+        """Write the network and the fit to one file, which `sl.load` reads back."""
+        storage.write(self, path)
+
+    def score(self, data: Any) -> float:
+        """The mean log-likelihood of the data, or its bound F if the posterior is approximate."""
+        with computing():
+            return self._at(data).free_energy
+
+    def posterior(self, data: Any) -> dict[str, Marginal]:
+        """Each latent's posterior by name, laid out as the data is."""
+        with computing():
+            estimate = self._at(data)
+            engine, dataset = estimate.problem.engine, estimate.problem.setting.summary.dataset
+            context = engine.prepare(estimate.values, detailed=True)
+            task, size = partial(_marginals, engine, context), engine.points_at_once(context)
+            parts, _ = dataset.fold(task, _extended, size, estimate.states)
+        latents = engine.graph.latents
+        return {
+            n.name: _joined([part[n.name] for part in parts], dataset, n.per_step) for n in latents
+        }
+
+
+def _marginals(engine: Engine, context: Any, chunk: Chunk, state: Any) -> tuple[list[Any], None]:
+    return [engine.marginals(engine.recall(chunk, context, state))], None
+
+
+def _extended(first: list[Any], second: list[Any]) -> list[Any]:
+    first += second
+    return first
+
+
+def _joined(parts: list[Marginal], dataset: Dataset, per_step: bool) -> Marginal:
+    def join(name: str) -> Any:
+        if getattr(parts[0], name) is None:
+            return None
+        rows = np.concatenate([getattr(part, name) for part in parts])
+        if not per_step or dataset.layout == "single":
+            return rows
+        assert dataset.lengths is not None
+        if dataset.layout == "list":
+            return np.split(rows, np.cumsum(dataset.lengths)[:-1])
+        return rows.reshape(dataset.count, -1, *rows.shape[1:])
+
+    return Marginal(*(join(part.name) for part in fields(Marginal)))

@@ -1,0 +1,28 @@
+"""The figures of a fit over its iterations, as in Fig. 2 of Lücke & Henniges (2012)."""
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from ...errors import SymlimitsError
+
+
+def plot_history(history: Mapping[str, np.ndarray], caveat: str | None, ax: Any) -> Any:
+    if ax is None:
+        _, ax = plt.subplots(figsize=(6.4, 4), layout="constrained")
+    if not hasattr(ax, "plot"):
+        raise SymlimitsError(f"ax= takes one matplotlib Axes, not a {type(ax).__name__}.")
+    marker = "o" if len(history["Q"]) < 3 else None
+    (line,) = ax.plot(history["Q"], marker=marker, label="$Q$")
+    ax.plot(history["Q_bar"], "--", marker=marker, color=line.get_color(), label=r"$\bar{Q}$")
+    ax.plot(history["free_energy"], ":", marker=marker, color="0.3", label="$F$")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="iteration", ylabel="nats per data point")
+    if caveat is not None:
+        ax.set_title(textwrap.fill(caveat, 85).replace("Q̄", r"$\bar{Q}$"), fontsize="small")
+    ax.legend()
+    return ax

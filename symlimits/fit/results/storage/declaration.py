@@ -1,0 +1,64 @@
+"""A network as data, and declared again from that data as a user would declare it."""
+
+from functools import partial
+from typing import Any
+
+from ....errors import SymlimitsError
+from ....families import BUILT_IN, Distribution, Family, UserFamily
+from ....graph import Graph, Node, chain, latent, observed
+from ....graph.structure import MAX_NODES
+from .vocabulary import rebuilt, shape, spelled
+
+
+def describe(graph: Graph) -> dict[str, Any]:
+    """A built-in family goes by its public name and arguments, and a user's by its position."""
+    own: dict[UserFamily, int] = {}
+
+    def name_of(family: Family) -> str | int:
+        return own.setdefault(family, len(own)) if isinstance(family, UserFamily) else family.key
+
+    nodes = []
+    for node in graph.nodes.values():
+        is_chain = node.previous is not None
+        nodes.append(
+            {
+                "name": node.name,
+                "kind": "chain" if is_chain else "observed" if node.observed else "latent",
+                "shape": list(map(spelled, node.shape)),
+                "latex": node.latex,
+                "length": spelled(node.length) if is_chain else None,
+                "distributions": [
+                    [name_of(family), *map(spelled, arguments.values())]
+                    for family, arguments in node.conditionals
+                ],
+            }
+        )
+    return {"nodes": nodes, "families": [family.to_data() for family in own]}
+
+
+def declare(data: dict[str, Any]) -> list[Node]:
+    if max(len(data["nodes"]), len(data["families"]) / 2) > MAX_NODES:
+        raise SymlimitsError(f"the network is past the limit of {MAX_NODES} nodes.")
+    families: dict[Any, Family] = dict(enumerate(map(UserFamily.from_data, data["families"])))
+    families.update(BUILT_IN)
+    nodes: dict[str, Node] = {}
+
+    def distribution(stored: list[Any], previous: Any = None) -> Distribution:
+        name, *arguments = stored
+        if name not in families:
+            raise SymlimitsError(f"the family {name!r} is unknown to this version of symlimits.")
+        return Distribution(families[name], *(rebuilt(a, nodes, previous) for a in arguments))
+
+    for node in data["nodes"]:
+        name, options = node["name"], {"shape": shape(node["shape"]), "latex": node["latex"]}
+        if name in nodes:
+            raise SymlimitsError(f"two nodes are named {name!r}.")
+        if node["kind"] == "chain":
+            (first, step), (length,) = node["distributions"], shape([node["length"]])
+            nodes[name] = chain(
+                name, distribution(first), partial(distribution, step), length, **options
+            )
+        else:
+            (only,), kind = node["distributions"], {"latent": latent, "observed": observed}
+            nodes[name] = kind[node["kind"]](name, distribution(only), **options)
+    return list(nodes.values())

@@ -1,0 +1,87 @@
+"""Means of scalar functions under a Gaussian, against mpmath."""
+
+from functools import cache
+
+import mpmath
+import numpy as np
+import pytest
+import sympy as sp
+
+import symlimits as sl
+from symlimits.expressions import derivative
+from symlimits.expressions.special import sigmoid, softplus
+from symlimits.fit.expectations.integral_rule import GaussianIntegralRule
+from symlimits.fit.expectations.rules import covariance
+from symlimits.fit.kernels.stacked_inverse import invert_each
+from symlimits.fit.kernels.tabulated import Tabulated
+from symlimits.lowering import Compiled
+
+z, c = sl.latent("z", sl.Normal(0, var=1)), sl.param("c", domain="positive")
+C = 1.3
+NARROW = [(0.3, 0.01), (-2.0, 0.9), (1.0, 2.5)]
+WIDE = [*NARROW, (5.0, 40.0), (-700.0, 1e3)]
+CASES = {
+    "abs": (sp.Abs(2 * z - c), lambda u, c: abs(2 * u - c), C / 2, WIDE),
+    "cauchy": (sp.log(1 + z**2 / c), lambda u, c: mpmath.log1p(u**2 / c), 0, [*WIDE, (3e5, 1e6)]),
+    "exp": (z * sp.exp(c * z), lambda u, c: u * mpmath.exp(c * u), 0, NARROW),
+    "cos": (sp.cos(c * z), lambda u, c: mpmath.cos(c * u), 0, NARROW),
+    "softplus": (softplus(z - c), lambda u, c: mpmath.log1p(mpmath.exp(u - c)), C, WIDE),
+    "log_sigmoid": (
+        sp.log(1 - sigmoid(c * z)),
+        lambda u, c: -mpmath.log1p(mpmath.exp(c * u)),
+        0,
+        WIDE[3:],
+    ),
+    "power": (sp.Abs(z) ** c, lambda u, c: abs(u) ** c, 0, WIDE),
+    "cosh": (sp.cosh(c * z), lambda u, c: mpmath.cosh(c * u), 0, [(1.0, 4.0)]),
+    "kink_times_z": (z * sp.Max(z, c), lambda u, c: u * max(u, c), C, WIDE[1:4]),
+}
+
+
+def reference(g, feature, mean, spread, scale=C):
+    """The mean, and its derivatives by the Gaussian's mean and variance."""
+    near = [
+        (feature + d - mean) / spread for d in (0, *(s * 8**k for k in range(7) for s in (1, -1)))
+    ]
+    cuts = sorted({-15, -4, 0, 4, 8, 15, *(x for x in near if abs(x) < 3)})
+    term = cache(lambda x: g(mean + spread * x, scale) * mpmath.fp.npdf(x))
+    weights = lambda x: 1, lambda x: x / spread, lambda x: (x * x - 1) / (2 * spread**2)
+    return [float(mpmath.fp.quad(lambda x, w=w: float(term(x)) * w(x), cuts)) for w in weights]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_mean_and_its_derivatives(name):
+    expr, g, feature, points = CASES[name]
+    mean, slot = GaussianIntegralRule(frozenset([z])).mean_of(expr), covariance(z, z)
+    function = Compiled([mean, derivative(mean, z), derivative(mean, slot), derivative(mean, c)])
+    m, s = np.transpose(points)
+    with np.errstate(all="ignore"):
+        *found, by_c = function({"z": m, slot.key: s**2, "c": np.array(C)})
+        above, below = (
+            function({"z": m, slot.key: s**2, "c": np.array(C + h)})[0] for h in (1e-5, -1e-5)
+        )
+    wanted = np.transpose([reference(g, feature, *point) for point in points])
+    for order, (ours, theirs) in enumerate(zip(found, wanted, strict=True)):
+        unit = (1 + np.abs(wanted[0])) / np.maximum(s, 1) ** order
+        np.testing.assert_allclose(ours / unit, theirs / unit, rtol=1e-7, atol=3e-8)
+    np.testing.assert_allclose(by_c, (above - below) / 2e-5, rtol=1e-5, atol=1e-8)
+
+
+def test_a_table_leaves_kinks_and_far_points_to_the_function():
+    def function(u):
+        return np.abs(u - 0.3) + np.sin(u)
+
+    u = np.linspace(-50, 50, 20_001)
+    np.testing.assert_allclose(Tabulated(function)(u), function(u), rtol=1e-11)
+
+
+@pytest.mark.parametrize("size", [1, 5, 20])
+def test_inverses_mark_an_indefinite_matrix_and_no_other(size):
+    roots = np.random.default_rng(0).standard_normal((30, size, size))
+    matrices = roots @ roots.mT + np.eye(size)
+    matrices[7, -1, -1] = -1
+    inverses, log_dets = invert_each(matrices)
+    good = np.arange(30) != 7
+    assert np.isnan(log_dets[7])
+    np.testing.assert_allclose(inverses[good], np.linalg.inv(matrices[good]), atol=1e-12)
+    np.testing.assert_allclose(log_dets[good], -np.linalg.slogdet(matrices[good])[1])
