@@ -13,6 +13,7 @@ from ..expressions import (
     LogDet,
     LogSumExp,
     NotDifferentiable,
+    Scope,
     Tensor,
     Total,
     Variable,
@@ -46,9 +47,9 @@ from .gap import is_bounded
 _POSTERIORS = ("auto", "exact", "gaussian", "mean_field", "truncated")
 _LAGRANGIAN = Notation(r"\mathcal{L}", "L")
 _SUMS = {
-    "first": Notation(r"\sum_{\text{first step}}", "Σ_{first step}"),
-    "next": Notation(r"\sum_{\text{later steps}}", "Σ_{later steps}"),
-    "step": Notation(r"\sum_{\text{steps}}", "Σ_{steps}"),
+    Scope.FIRST: Notation(r"\sum_{\text{first step}}", "Σ_{first step}"),
+    Scope.NEXT: Notation(r"\sum_{\text{later steps}}", "Σ_{later steps}"),
+    Scope.STEP: Notation(r"\sum_{\text{steps}}", "Σ_{steps}"),
 }
 
 
@@ -89,8 +90,8 @@ def e_step(graph: Graph, posterior: str) -> EStep:
 class _Derivation:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.words = graph, Words(graph)
-        self.has_steps = any(factor.scope != "point" for factor in graph.factors)
-        by_scope: dict[str, sp.Expr] = {}
+        self.has_steps = any(factor.scope != Scope.POINT for factor in graph.factors)
+        by_scope: dict[Scope, sp.Expr] = {}
         for factor in graph.factors:
             by_scope[factor.scope] = by_scope.get(factor.scope, 0) + factor.log_density
         parts = [Applied(_SUMS[s], part) if s in _SUMS else part for s, part in by_scope.items()]

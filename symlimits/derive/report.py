@@ -6,7 +6,7 @@ from typing import Any
 
 import sympy as sp
 
-from ..expressions import Variable
+from ..expressions import Scope, Variable
 from ..graph import Factor, Graph
 from ..printing import (
     Applied,
@@ -142,7 +142,7 @@ def _model(graph: Graph) -> Iterator[Any]:
 def _distribution(factor: Factor) -> Equation:
     arguments = (Keyword(word(name), value) for name, value in factor.arguments.items())
     sides = factor.node, Applied(word(factor.family.name), *arguments)
-    left, right = map(AtFirstStep, sides) if factor.scope == "first" else sides
+    left, right = map(AtFirstStep, sides) if factor.scope == Scope.FIRST else sides
     return Equation(left, right, "~")
 
 

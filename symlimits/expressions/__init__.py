@@ -3,7 +3,7 @@
 from .arrays import Tensor, as_array, broadcast, elementwise, entry_at, open_array, shape_of
 from .calculus import NotDifferentiable, derivative, differential, gradient
 from .calls import Call, FunctionSymbol
-from .expectation import SCOPES, Expect, Updated, is_random
+from .expectation import Expect, Updated, is_random
 from .indices import (
     Binder,
     Delta,
@@ -35,6 +35,7 @@ from .rewrite import (
     separate,
     split_logs,
 )
+from .scope import Scope
 from .symbols import (
     Constant,
     Dim,

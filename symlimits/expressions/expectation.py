@@ -8,17 +8,15 @@ from sympy.core.symbol import Str
 
 from .indices import Delta, Formula, Index, free_indices
 from .reductions import Total
+from .scope import Scope
 from .symbols import Variable
-
-# What ⟨·⟩ averages over: data points; or, in a chain, first steps, later steps, or all steps.
-SCOPES = ("point", "first", "next", "step")
 
 
 class Expect(Formula):
     """The mean over the data of E_q[body]. Sums and factors that are not random stand outside."""
 
-    def __new__(cls, body: Any, scope: str | Str = "point") -> sp.Expr:
-        label = Str(scope) if isinstance(scope, str) else scope
+    def __new__(cls, body: Any, scope: Scope | Str = Scope.POINT) -> sp.Expr:
+        label = Str(scope.value) if isinstance(scope, Scope) else scope
         return sp.Add(*(cls._of_term(term, label) for term in sp.Add.make_args(sp.S(body))))
 
     @classmethod
@@ -42,8 +40,8 @@ class Expect(Formula):
         return self.args[0]
 
     @property
-    def scope(self) -> str:
-        return self.args[1].name
+    def scope(self) -> Scope:
+        return Scope(self.args[1].name)
 
     def summed_over(self, index: Index) -> sp.Expr | None:
         users = [factor for factor in sp.Mul.make_args(self.body) if index in free_indices(factor)]

@@ -85,5 +85,6 @@ def likelihood_steps(
 
 
 def _largest_move(estimate: Estimate, maximise: Maximiser) -> float:
-    new, curvatures = maximise(estimate.values, estimate), maximise.curvatures(estimate.values)
+    new = maximise(estimate.values, estimate).params
+    curvatures = maximise.curvatures(estimate.values)
     return max(maximise.coordinates.distances(estimate.params, new, curvatures).values())

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..expressions import open_array, variable_of
+from ..expressions import Scope, open_array, variable_of
 from .ascent import likelihood_steps
 from .engines.kalman.engine import Kalman
 from .initial_state import InitialState
@@ -71,7 +71,7 @@ def _noises(run: Run, maximise: Maximiser) -> list[str]:
     engine = run.estimate.problem.engine
     if not isinstance(engine, Kalman):
         return []
-    moves = (factor for factor in engine.graph.factors if factor.scope == "next")
+    moves = (factor for factor in engine.graph.factors if factor.scope == Scope.NEXT)
     spreads = (variable_of(open_array([*f.arguments.values()][1])[1]) for f in moves)
     names = (s.name for s in spreads if s is not None and s.domain in ("positive", "spd"))
     return [name for name in dict.fromkeys(names) if name in maximise.wholly_free]

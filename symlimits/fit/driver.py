@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import ConvergenceWarning, SymlimitsError
+from ..expressions import Scope
 from ..graph import Graph
 from ..graph.sampling import as_generator
 from . import setup
@@ -146,12 +147,12 @@ def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[s
         if name in held and parameter.domain != "spd":
             reached = reached & np.isnan(held[name])
         scopes = {factor.scope for factor in setting.graph.using(parameter)}
-        if reached.any() and scopes == {"next"}:
+        if reached.any() and scopes == {Scope.NEXT}:
             yield (
                 f"{_entries(name, reached)} reached the variance floor (min_variance), where Q̄ "
                 "diverges: the chain moves without noise, at least in some direction."
             )
-        elif reached.any() and scopes == {"first"}:
+        elif reached.any() and scopes == {Scope.FIRST}:
             yield (
                 f"{name} reached the variance floor (min_variance), where Q̄ diverges. Each "
                 "sequence has only one first step, and these are too few or too alike to show "

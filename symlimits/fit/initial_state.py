@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..expressions import Entry, Param, open_array, variable_of
+from ..expressions import Entry, Param, Scope, open_array, variable_of
 from ..graph import Factor, Graph, Node
 from .data.dataset import Chunk, add_each
 from .engines.gaussian.block import times
@@ -85,7 +85,7 @@ class InitialState:
 
 def _openings(graph: Graph, free: set[str], count: int) -> Iterator[Opening]:
     for factor in graph.factors:
-        if factor.scope == "first" and not factor.variables & set(graph.latents):
+        if factor.scope == Scope.FIRST and not factor.variables & set(graph.latents):
             mean, spread = (_own(graph, factor, name, free) for name in factor.arguments)
             mean = mean if mean is not None and mean.domain == "real" else None
             if spread is None or spread.domain not in ("spd", "positive"):

@@ -47,7 +47,8 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
         current = run.estimate
         if iteration == options.max_iter and not tol:
             break
-        new = maximise(current.values, current, options.accelerate)
+        step = maximise(current.values, current, options.accelerate)
+        new = step.params
         if tol:
             curvatures = maximise.curvatures(current.values)
             run.moves = maximise.coordinates.distances(current.params, new, curvatures)
@@ -58,7 +59,7 @@ def em(run: Run, maximise: Maximiser, options: Options, tol: float) -> Iterator[
                 break
         following = None
         accuracy = _SETTLED * max([tol, *run.moves.values()])
-        hints = StepHints(maximise.motions, accuracy if options.accelerate and tol else np.inf)
+        hints = StepHints(step.motions, accuracy if options.accelerate and tol else np.inf)
         if extrapolate and (further := anderson.propose(current.params, new, curvatures)):
             following = _tried(current, {**new, **further}, maximise, hints, initial_state)
             anderson.judge(following is not None)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import SymlimitsError
+from ..expressions import Scope
 from .data.dataset import Chunk, Dataset
+from .diagnostics import Breakdown
 from .engines.base import Engine, Setting, StepHints
 from .engines.registry import choose
 from .expectations.moments import Moments, SufficientStatistics
@@ -85,10 +86,6 @@ class Problem:
         )
 
 
-class Breakdown(SymlimitsError):
-    """The E-step has no answer at these parameters."""
-
-
 def _infer(
     engine: Engine,
     moments: Moments,
@@ -145,7 +142,7 @@ class Estimate:
         return self.total.unsettled
 
     @property
-    def counts(self) -> Mapping[str, float]:
+    def counts(self) -> Mapping[Scope, float]:
         return self.total.measured.counts
 
     @cached_property

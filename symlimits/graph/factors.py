@@ -12,6 +12,7 @@ from ..expressions import (
     Entry,
     Index,
     Param,
+    Scope,
     Seen,
     Total,
     Variable,
@@ -48,7 +49,7 @@ class Factor:
     node: Node
     family: Family
     arguments: dict[str, sp.Expr]
-    scope: str
+    scope: Scope
     count: sp.Expr
     seen: Seen | None = None  # the mask of a node with missing entries
 

@@ -13,6 +13,7 @@ from ..expressions import (
     Input,
     Param,
     Previous,
+    Scope,
     Seen,
     Variable,
     canonical_order,
@@ -85,14 +86,14 @@ class Graph:
         if node.name in self.masked:
             whole = node.conditionals[0].family.ranks
             seen = Seen(node.name, () if whole else node.shape, "binary", node.latex)
+        scopes = [Scope.STEP if node.per_step else Scope.POINT]
         if node.previous is not None:
-            places = [("first", sp.S.One), ("next", self.length_of(node) - 1)]
-        else:
-            places = [("step", self.length_of(node)) if node.per_step else ("point", sp.S.One)]
+            scopes = [Scope.FIRST, Scope.NEXT]
+        length = self.length_of(node) if node.per_step else sp.S.One
         return [
-            Factor(node, *conditional, scope, count, seen)
-            for conditional, (scope, count) in zip(node.conditionals, places, strict=True)
-            if count != 0
+            Factor(node, *conditional, scope, scope.occurrences(length), seen)
+            for conditional, scope in zip(node.conditionals, scopes, strict=True)
+            if scope.occurrences(length) != 0
         ]
 
     def param_names(self, names: Any, what: str) -> list[str]:

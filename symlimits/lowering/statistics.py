@@ -13,6 +13,7 @@ from ..expressions import (
     FunctionSymbol,
     Index,
     Param,
+    Scope,
     Seen,
     Slot,
     Tensor,
@@ -33,7 +34,7 @@ class Statistic(Slot):
     Each of `weight` and `features` is an array over all of the statistic's axes.
     """
 
-    scope: str
+    scope: Scope
     weight: sp.Expr
     features: tuple[sp.Expr, ...]
     digest: str
@@ -108,7 +109,7 @@ def _is_binary(expr: sp.Expr) -> bool:
     return getattr(variable_of(expr), "domain", None) == "binary"
 
 
-def moment(weight: sp.Expr, features: Sequence[sp.Expr], scope: str) -> sp.Expr:
+def moment(weight: sp.Expr, features: Sequence[sp.Expr], scope: Scope) -> sp.Expr:
     """The entry of a statistic: ⟨w⟩ for no feature, the mean of one, the covariance of two."""
     if weight == 1 and not features:
         return sp.S.One
@@ -134,7 +135,7 @@ def moment(weight: sp.Expr, features: Sequence[sp.Expr], scope: str) -> sp.Expr:
     return Entry(statistic, *indices)
 
 
-def _name(switches: list[sp.Expr], features: Sequence[sp.Expr], scope: str, digest: str) -> str:
+def _name(switches: list[sp.Expr], features: Sequence[sp.Expr], scope: Scope, digest: str) -> str:
     """P_z, E_y, Var_y or Cov_y_z; then _given_z; then the scope; then a digest if in doubt."""
     parts = [*switches, *features]
     if not features:
@@ -148,7 +149,7 @@ def _name(switches: list[sp.Expr], features: Sequence[sp.Expr], scope: str, dige
         parts = [*switches, *named]
     indices = [index for part in parts for index in indices_in(part)]
     plain = all(map(_is_plain, parts)) and len(set(indices)) == len(indices)
-    return "_".join(words + [scope] * (scope != "point") + [digest] * (not plain))
+    return "_".join(words + [scope] * (scope != Scope.POINT) + [digest] * (not plain))
 
 
 def _is_plain(part: sp.Expr) -> bool:

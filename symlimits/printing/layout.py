@@ -8,6 +8,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from .. import expressions as ex
+from ..expressions import Scope
 from . import algebra as al
 from . import terms, tree
 from .escape import latex_word
@@ -299,12 +300,12 @@ class Layout:
 
     def _Expect(self, mean: sp.Expr) -> Node:
         scope, outer = mean.args[1].name, self.first_step
-        self.first_step = scope == "first"
+        self.first_step = scope == Scope.FIRST
         shown = Fence("⟨", self(mean.args[0]))
         self.first_step = outer
-        if scope == "next":
+        if scope == Scope.NEXT:
             return Script(shown, (tree.Infix(Atom(">", ">"), (self._time(), tree.ONE)),))
-        return Script(shown, (self._time(),)) if scope == "step" else shown
+        return Script(shown, (self._time(),)) if scope == Scope.STEP else shown
 
     _Mean = _Expect
 

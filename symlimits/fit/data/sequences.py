@@ -1,32 +1,24 @@
 """The steps of a chunk's sequences, as each scope sees them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from ...expressions import SCOPES, Previous, Variable
+from ...expressions import Previous, Scope, Variable
 from ...graph import Graph
 from .dataset import Chunk, repeats
 
 
-def step_rows(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of the first steps, and of all later ones."""
-    first = np.cumsum(lengths) - lengths
-    later = np.ones(lengths.sum(), dtype=bool)
-    later[first] = False
-    return first, np.flatnonzero(later)
-
-
 def by_scope(
-    graph: Graph, values: Mapping[str, np.ndarray], chunk: Chunk, scopes: Collection[str] = SCOPES
-) -> dict[str, tuple[dict[str, Any], int]]:
+    graph: Graph, values: Mapping[str, np.ndarray], chunk: Chunk, scopes: Iterable[Scope] = Scope
+) -> dict[Scope, tuple[dict[str, Any], int]]:
     """For each scope: what its factors use, with leading axes (1, occurrences), and their count.
 
     `values` has one row for each point, or for each step. Variables that it lacks are left out.
     """
-    scoped: dict[str, tuple[dict[str, Any], int]] = {}
-    rows: dict[str, tuple[Any, Any, int]] = {}
+    scoped: dict[Scope, tuple[dict[str, Any], int]] = {}
+    rows: dict[Scope, tuple[Any, Any, int]] = {}
     for factor in (factor for factor in graph.factors if factor.scope in scopes):
         if factor.scope not in rows:
             rows[factor.scope] = _rows(factor.scope, chunk)
@@ -47,13 +39,11 @@ def by_scope(
     return scoped
 
 
-def _rows(scope: str, chunk: Chunk) -> tuple[np.ndarray | None, np.ndarray | None, int]:
+def _rows(scope: Scope, chunk: Chunk) -> tuple[np.ndarray | None, np.ndarray | None, int]:
     """The steps of a scope (None for all), how many each sequence has (None for 1), and in all."""
-    if scope == "point" or (lengths := chunk.lengths) is None:
+    if scope is Scope.POINT or (lengths := chunk.lengths) is None:
         return None, None, chunk.count
-    if scope == "first":
-        return np.cumsum(lengths) - lengths, None, chunk.count
-    if scope == "step":
+    if scope is Scope.STEP:
         return None, lengths, int(lengths.sum())
-    later = step_rows(lengths)[1]
-    return later, lengths - 1, len(later)
+    rows = scope.rows(lengths)
+    return rows, None if scope is Scope.FIRST else scope.occurrences(lengths), len(rows)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import sympy as sp
 
-from ...expressions import Variable, degree
+from ...expressions import Scope, Variable, degree
 from ...graph import Factor, Graph, Node
 from ...lowering import Values
 from ..data.dataset import Chunk, Dataset
@@ -86,7 +86,9 @@ class Engine(ABC):
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         """From a detailed posterior: each latent's, with one row for each point or step."""
         return {
-            node.name: _marginal(node, posterior.q_by_scope["step" if node.per_step else "point"])
+            node.name: _marginal(
+                node, posterior.q_by_scope[Scope.STEP if node.per_step else Scope.POINT]
+            )
             for node in self.graph.latents
         }
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from ...expressions import Expect, Tensor, entry_at, fresh_indices, variable_of
+from ...expressions import Expect, Scope, Tensor, entry_at, fresh_indices, variable_of
 from ...lowering import Compiled, Statistic, Values, moment
 from .posterior import ScopePosterior
 from .rules import ExpectationRule, resolved
@@ -18,7 +18,7 @@ _TINY = sp.Rational(1, 10**300)
 class SufficientStatistics(NamedTuple):
     """Statistics by key, and how many occurrences of each scope they are means over."""
 
-    counts: dict[str, float]
+    counts: dict[Scope, float]
     values: dict[str, Any]
 
 
@@ -78,11 +78,11 @@ class Moments:
         scopes = dict.fromkeys(statistic.scope for statistic in self.statistics)
         self._by_scope = {c: tuple(s for s in self.statistics if s.scope == c) for c in scopes}
 
-    def definitions(self, scope: str) -> list[sp.Expr]:
+    def definitions(self, scope: Scope) -> list[sp.Expr]:
         return [found.definition for statistic, found in self.recipes if statistic.scope == scope]
 
     def measure(
-        self, q_by_scope: Mapping[str, ScopePosterior], values: Values
+        self, q_by_scope: Mapping[Scope, ScopePosterior], values: Values
     ) -> SufficientStatistics:
         measured = SufficientStatistics({}, {})
         for scope, statistics in self._by_scope.items():

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...expressions import Scope
 from ...lowering import COUNT, WEIGHTS, Values
 from .rules import ExpectationRule
 
@@ -27,14 +28,14 @@ class ScopePosterior:
         return {**values, **self.values, WEIGHTS.key: self.weights, COUNT.key: self.count or 1.0}
 
 
-ScopePosteriors = Mapping[str, ScopePosterior]
+ScopePosteriors = Mapping[Scope, ScopePosterior]
 
 
 @dataclass(frozen=True)
 class Posterior:
     """The E-step of one chunk. Figures are sums over its data points."""
 
-    q_by_scope: dict[str, ScopePosterior]  # by scope
+    q_by_scope: dict[Scope, ScopePosterior]  # by scope
     free_energy: float
     state: Any = None  # what a variational engine goes on from, next time
     unsettled: float = 0.0  # how far q may still be from its fixed point

@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from ...errors import SymlimitsError
-from ...expressions import Maximum, Param, Total, as_array, replace_parts
+from ...expressions import Maximum, Param, Scope, Total, as_array, replace_parts
 from ...families.domains import inside
 from ...families.gaussian import NORMAL
 from ...graph import Factor, Graph, sized
@@ -30,7 +30,7 @@ class _InitialPosterior:
     q_by_scope: ScopePosteriors
 
     @property
-    def counts(self) -> Mapping[str, float]:
+    def counts(self) -> Mapping[Scope, float]:
         return {scope: scope_q.count for scope, scope_q in self.q_by_scope.items()}
 
     def surrogate(self, factors: list[Factor]) -> None:
@@ -64,7 +64,7 @@ def starting_values(
     ):
         values = {**sizes, **params}
         values.update(easy.moments.measure(initial_q.q_by_scope, values).values)
-        params.update(maximise(values, initial_q, expand=False))
+        params.update(maximise(values, initial_q, expand=False).params)
     wide = Floors(graph, summary, sizes, _WIDENED)
     params = {name: _inward(graph.params[name], v, floors, wide) for name, v in params.items()}
     return {**params, **{n: _overlaid(graph.params[n], params[n], v) for n, v in given.items()}}

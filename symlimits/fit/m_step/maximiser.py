@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -26,6 +26,13 @@ from .plan import Plan
 _MOST_STEPS, _MOST_PASSES = 200, 8
 
 
+class MStepResult(NamedTuple):
+    """The new parameters, and how parameter expansion moved each latent."""
+
+    params: dict[str, Any]
+    motions: dict[Any, Motion]
+
+
 class Maximiser:
     """The M-step of one run. `held` has the fixed values, with NaN for entries that are free."""
 
@@ -40,16 +47,15 @@ class Maximiser:
         self.wholly_free = {name for name, own in self.bijectors.items() if own.free.all()}
         self.coordinates = Coordinates(self.bijectors, list(self.bijectors))
         self._climber = QuasiNewton()
-        self.motions: dict[Any, Motion] = {}  # of the latents, in the last M-step
 
     def curvatures(self, values: Mapping[str, Any]) -> dict[str, Any]:
         return dict(zip(self.plan.curved, self.plan.curvatures(values), strict=True))
 
     def __call__(
         self, values: Mapping[str, Any], posterior: HeldPosterior, expand: bool = True
-    ) -> dict[str, Any]:
+    ) -> MStepResult:
         """The new parameters, from the sizes, parameters and statistics of an E-step."""
-        values, self.motions = dict(values), {}
+        values, motions = dict(values), {}
         numeric = [  # a closed form maximises Q, and not a bound that stands in for it
             parameter
             for parameter, update, _ in self.plan.steps
@@ -70,8 +76,8 @@ class Maximiser:
             values[parameter.key] = self.allowed(parameter.name, new)
         for expansion in self.plan.expansions if expand else ():
             if (motion := expansion.apply(values, posterior)) is not None:
-                self.motions[expansion.node] = motion
-        return {name: values[name] for name in self.plan.graph.params}
+                motions[expansion.node] = motion
+        return MStepResult({name: values[name] for name in self.plan.graph.params}, motions)
 
     def closed_form(self, parameter: Param, update: sp.Expr, values: Mapping[str, Any]) -> Any:
         """Entries that the data says nothing about, as in an empty component, stay as they are."""

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from ... import derive
-from ...expressions import Expect, Param, gradient, holds
+from ...expressions import Expect, Param, Scope, gradient, holds
 from ...graph import Factor, Graph
 from ...lowering import Compiled, Values, in_statistics, statistics_in
 from ..data.dataset import add_each
@@ -20,7 +20,7 @@ class HeldPosterior(Protocol):
     """The q of an E-step, for quantities that its statistics do not determine."""
 
     @property
-    def counts(self) -> Mapping[str, float]: ...
+    def counts(self) -> Mapping[Scope, float]: ...
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None: ...
 
@@ -36,9 +36,9 @@ class Objective:
         self, graph: Graph, params: tuple[Param, ...], bound: sp.Expr | None = None
     ) -> None:
         self.params, closed = params, []
-        self.open: dict[str, sp.Expr] = {}
+        self.open: dict[Scope, sp.Expr] = {}
         if bound is not None:  # an engine's stand-in for Q, in the arrays of its posteriors
-            self.closed, self.open = sp.S.Zero, {"point": bound}
+            self.closed, self.open = sp.S.Zero, {Scope.POINT: bound}
             return
         for term in filter(
             holds(*params), sp.Add.make_args(derive.inner_energy(graph.using(*params)))
@@ -72,10 +72,10 @@ def _with_gradients(expr: sp.Expr, params: tuple[Param, ...], rule: ExpectationR
 
 
 def _open_part(
-    terms: dict[str, sp.Expr],
+    terms: dict[Scope, sp.Expr],
     params: tuple[Param, ...],
     values: Values,
-    counts: Mapping[str, float],
+    counts: Mapping[Scope, float],
     q_by_scope: ScopePosteriors,
 ) -> list[Any]:
     total: list[Any] = [0.0] * (1 + len(params))

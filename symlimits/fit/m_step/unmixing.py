@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...expressions import Entry, RandomSlot, Tensor, Total, gradient, replace_entries
+from ...expressions import Entry, RandomSlot, Scope, Tensor, Total, gradient, replace_entries
 from ...graph import Factor
 from ...lowering import Compiled, Values
 from ..data.dataset import add_each
@@ -29,7 +29,7 @@ class Unmixing:
     prior: Factor
 
     def __call__(self, values: Values, held: HeldPosterior) -> np.ndarray | None:
-        count = held.counts["point"]
+        count = held.counts[Scope.POINT]
         sums = held.fold(partial(_slopes, self.prior, values), add_each)
         if not sums:
             return None
@@ -76,13 +76,13 @@ def _prior_at(prior: Factor, values: Values, mean: np.ndarray, var: np.ndarray) 
 
 
 def _moments(prior: Factor, q_by_scope: ScopePosteriors) -> tuple[np.ndarray, np.ndarray]:
-    node, arrays = prior.node, q_by_scope["point"].values
+    node, arrays = prior.node, q_by_scope[Scope.POINT].values
     return arrays[node.key][0], arrays[covariance(node, node).key][0]
 
 
 def _slopes(prior: Factor, values: Values, q_by_scope: ScopePosteriors) -> list[Any]:
     """Sums over points of log p, of its gradient in B, and roughly of its curvature."""
-    if not isinstance(q_by_scope["point"].rule, GaussianIntegralRule):
+    if not isinstance(q_by_scope[Scope.POINT].rule, GaussianIntegralRule):
         return []  # any other q could not follow the latent
     mean, cov = _moments(prior, q_by_scope)
     var = cov.diagonal(axis1=1, axis2=2)

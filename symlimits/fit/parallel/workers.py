@@ -19,9 +19,9 @@ from numpy.linalg import LinAlgError
 
 from ...errors import SymlimitsError
 from ...graph import Graph
+from ..diagnostics import Breakdown
 from ..engines.base import Engine
 from ..expectations.moments import Moments
-from ..problem import Breakdown
 
 LONGEST_HISTORY = 24
 # The fit reports these, or recovers from them, so a worker should not log them as failures.

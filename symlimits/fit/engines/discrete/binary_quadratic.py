@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....expressions import Scope
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior
@@ -51,7 +52,7 @@ class BinaryQuadratic(Enumeration):
         gain, means, second = binary_quadratic(form.fields(chunk, values), coupling)
         (at_zero,) = self.log_joint(form.at(chunk, values, np.zeros((1, 1, len(coupling)))))
         scope_q = form.scope_q(chunk, means, second - means.T @ means)
-        return Posterior({"point": scope_q}, np.sum(at_zero + gain))
+        return Posterior({Scope.POINT: scope_q}, np.sum(at_zero + gain))
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         return self.form.marginals(posterior) or super().marginals(posterior)

@@ -6,7 +6,16 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from ....expressions import Entry, Expect, RandomSlot, Variable, degree, replace_entries, variables
+from ....expressions import (
+    Entry,
+    Expect,
+    RandomSlot,
+    Scope,
+    Variable,
+    degree,
+    replace_entries,
+    variables,
+)
 from ....graph import Graph
 from ....lowering import Values
 from ...data.dataset import Chunk
@@ -54,7 +63,7 @@ class CoupledBits:
             raise Unsuited(f"the coupling of the latents changes with {name!r}")
         self.bits = Stack(graph.latents, sizes)
         self._means = Stack([_mean(node) for node in graph.latents], sizes)
-        for definition in setting.plan.moments.definitions("point"):
+        for definition in setting.plan.moments.definitions(Scope.POINT):
             self._check(definition)
         slots = in_canonical_order(*self._means.places)
         self._pairs = [(u, v) for position, u in enumerate(slots) for v in slots[position:]]
@@ -96,7 +105,7 @@ class CoupledBits:
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal] | None:
         """None unless the posterior holds a scope's posterior from here."""
-        scope_q = posterior.q_by_scope["point"]
+        scope_q = posterior.q_by_scope[Scope.POINT]
         if scope_q.rule != self.rule:
             return None
         probs = {v.name: np.clip(scope_q.values[_mean(v).key][0], 0, 1) for v in self.bits.places}

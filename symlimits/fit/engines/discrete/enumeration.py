@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ....expressions import Scope
 from ....graph import Graph, sized
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
@@ -38,7 +39,7 @@ class Enumeration(Engine):
         self.costly = self.count > MANY_STATES
         self.states = state_table(graph, graph.latents, sizes)
         self.log_joint = compiled(sp.Add(*(factor.log_density for factor in graph.factors)))
-        wanted = setting.plan.moments.definitions("point")
+        wanted = setting.plan.moments.definitions(Scope.POINT)
         self.natural_form = NaturalForm.of(
             graph.factors, wanted, self.count, summary, summary.sample.values, sizes
         )
@@ -64,7 +65,7 @@ class Enumeration(Engine):
         (log_joint,) = self.log_joint({**values, **data})
         weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
         scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count)
-        return Posterior({"point": scope_q}, evidence.sum())
+        return Posterior({Scope.POINT: scope_q}, evidence.sum())
 
     def _in_natural_form(self, chunk: Chunk, coefficients: np.ndarray) -> Posterior:
         assert self.natural_form is not None
@@ -81,5 +82,5 @@ class Enumeration(Engine):
             sums += weights.dot(features.T)
             evidence += shift.sum() + np.log(total).sum()
         return Posterior(
-            {"point": self.natural_form.scope_q(sums, self.states, chunk.count)}, evidence
+            {Scope.POINT: self.natural_form.scope_q(sums, self.states, chunk.count)}, evidence
         )

@@ -8,7 +8,7 @@ import sympy as sp
 
 from ....derive import bounds
 from ....derive.bounds import variational
-from ....expressions import Expect, Tensor
+from ....expressions import Expect, Scope, Tensor
 from ....graph import Factor
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
@@ -49,7 +49,7 @@ class MeanField(Engine):
         roots = [factor.log_density for factor in graph.factors if factor not in self.bounded]
         self.prior = AffineInBits(sp.Add(*roots), self.bits, sizes)
         self.lower = compiled(bounds.lower_bound(graph, self.xi))
-        self.means = LogisticMeans(setting.plan.moments.definitions("point"), self.bits, sizes)
+        self.means = LogisticMeans(setting.plan.moments.definitions(Scope.POINT), self.bits, sizes)
         self.chunk_size = max(16, _CHUNK_ENTRIES // (self.bits.size * self.units.size))
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
@@ -87,7 +87,7 @@ class MeanField(Engine):
         return Posterior(self._scope_q(chunk, self._arrays(chunk, state)), np.nan, state)
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
-        values = posterior.q_by_scope["point"].values
+        values = posterior.q_by_scope[Scope.POINT].values
         probs = {node.name: values[variational("phi", node).key][0] for node in self.graph.latents}
         return {name: Marginal(p, p * (1 - p), probs=p) for name, p in probs.items()}
 
@@ -123,9 +123,9 @@ class MeanField(Engine):
         return {**arrays, **slots("xi", self.units, state[1][None])}
 
     @staticmethod
-    def _scope_q(chunk: Chunk, arrays: dict[str, np.ndarray]) -> dict[str, ScopePosterior]:
+    def _scope_q(chunk: Chunk, arrays: dict[str, np.ndarray]) -> dict[Scope, ScopePosterior]:
         return {
-            "point": ScopePosterior(
+            Scope.POINT: ScopePosterior(
                 np.ones((1, chunk.count)), arrays, chunk.count, IndependentBitsRule()
             )
         }

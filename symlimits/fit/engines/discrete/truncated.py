@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from ....expressions import LogSumExp, Maximum, Product, free_indices
+from ....expressions import LogSumExp, Maximum, Product, Scope, free_indices
 from ....graph import sized
 from ....lowering import Values, compiled
 from ....lowering.lowerer import switched
@@ -137,14 +137,14 @@ class Truncated(Engine):
 
     def _q_by_scope(
         self, chunk: Chunk, context: Any, kept: np.ndarray, scores: np.ndarray
-    ) -> tuple[dict[str, ScopePosterior], np.ndarray]:
+    ) -> tuple[dict[Scope, ScopePosterior], np.ndarray]:
         weights, evidence = normalise(scores.T)
         if context.coupling is not None and self.form is not None:
             moments = Flips(kept, self.bits.size).moments(np.ascontiguousarray(weights.T))
-            return {"point": self.form.scope_q(chunk, *moments)}, evidence
+            return {Scope.POINT: self.form.scope_q(chunk, *moments)}, evidence
         arrays = {key: array[None] for key, array in chunk.values.items()}
         arrays.update(self.bits.split(unpacked(kept.swapaxes(0, 1), self.bits.size).astype(float)))
-        return {"point": ScopePosterior(weights, arrays, chunk.count)}, evidence
+        return {Scope.POINT: ScopePosterior(weights, arrays, chunk.count)}, evidence
 
 
 def _energy(states: np.ndarray, fields: np.ndarray, coupling: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ....expressions import Scope
 from ....graph import sized
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
@@ -54,4 +55,4 @@ class Grid(Engine):
         resolved = np.abs(2 * weights[::2].sum(0) - 1).max() < _AGREEMENT
         trusted = resolved and weights[[0, -1]].max() < _EDGE_MASS
         scope_q = ScopePosterior(np.where(weights > 1e-100, weights, 0.0), arrays, chunk.count)
-        return Posterior({"point": scope_q}, evidence.sum() if trusted else np.nan)
+        return Posterior({Scope.POINT: scope_q}, evidence.sum() if trusted else np.nan)

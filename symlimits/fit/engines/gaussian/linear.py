@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ....expressions import Scope
 from ....lowering import Values, compiled
 from ....lowering.contraction import contract
 from ...data.dataset import Chunk, Dataset, add_each
@@ -106,7 +107,7 @@ class LinearGaussian(Engine):
         data.update(self.stack.blocks(cov if free is None else cov * both, self.quadratic.pairs))
         scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count, self.rule)
         return Posterior(
-            {"point": scope_q}, evidence.sum(), unseen_entropy=np.sum(weights * unseen)
+            {Scope.POINT: scope_q}, evidence.sum(), unseen_entropy=np.sum(weights * unseen)
         )
 
     def _start(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None]:

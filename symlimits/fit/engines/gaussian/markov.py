@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from ....expressions import Variable
+from ....expressions import Scope, Variable
 from ....lowering import Values
 from ...data.dataset import Chunk
-from ...data.sequences import by_scope, step_rows
+from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior
 from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
 from ..base import Engine, Setting, StepHints, Unsuited
@@ -79,15 +79,15 @@ class _Steps:
         assert chunk.lengths is not None
         self.engine, self.values, self.count = engine, values, int(chunk.lengths.sum())
         self.data = by_scope(engine.graph, chunk.values, chunk)
-        first, later = step_rows(chunk.lengths)
-        self.rows: dict[str, Any] = {"step": slice(None), "next": later}
+        first, later = Scope.FIRST.rows(chunk.lengths), Scope.NEXT.rows(chunk.lengths)
+        self.rows: dict[str, Any] = {Scope.STEP: slice(None), Scope.NEXT: later}
         self.rows.update(first=first, point=first)  # a point's factors hold no latent
         self.size, self.head = engine.stack.size, engine.pair.size - engine.stack.size
 
-    def _marginal(self, scope: str, mean: np.ndarray, cov: np.ndarray) -> tuple[Stack, Any, Any]:
+    def _marginal(self, scope: Scope, mean: np.ndarray, cov: np.ndarray) -> tuple[Stack, Any, Any]:
         """Of all that one occurrence of a scope sees."""
         rows, head, (own, cross) = self.rows[scope], self.head, cov[0]
-        if scope != "next":
+        if scope != Scope.NEXT:
             return self.engine.stack, mean[0, rows], own[rows]
         joining = cross[rows, :, :head]
         joint = np.block([[own[rows], joining], [joining.mT, own[rows - 1, :head, :head]]])
@@ -105,7 +105,7 @@ class _Steps:
             total.value[0] += part.value.sum()
             slope[steps] += part.slope[:, :size]
             own[steps] += part.curvature[:, :size, :size]
-            if scope == "next":
+            if scope == Scope.NEXT:
                 slope[steps - 1, : self.head] += part.slope[:, size:]
                 own[steps - 1, : self.head, : self.head] += part.curvature[:, size:, size:]
                 cross[steps, :, : self.head] += part.curvature[:, :size, size:]
@@ -123,7 +123,7 @@ class _Steps:
     def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.vecdot(first.reshape(1, 2, -1), second.reshape(1, 2, -1)) @ [1.0, 2.0]
 
-    def q_by_scope(self, q: Gaussians) -> dict[str, ScopePosterior]:
+    def q_by_scope(self, q: Gaussians) -> dict[Scope, ScopePosterior]:
         engine, q_by_scope = self.engine, {}
         for scope, (data, count) in self.data.items():
             stack, mean, cov = self._marginal(scope, q.mean, q.cov)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ....expressions import Variable
+from ....expressions import Scope, Variable
 from ....graph import Node
 from ....lowering import Values
 from ...expectations.rules import in_canonical_order
@@ -29,7 +29,7 @@ class PartlySeen:
         own = frozenset([*hidden, *setting.summary.filled])
         self.factors = [f for f in graph.factors if f.node in own or own & f.variables]
         for factor in self.factors:
-            if factor.scope != "step" or not (factor.node.observed or factor.node in own):
+            if factor.scope != Scope.STEP or not (factor.node.observed or factor.node in own):
                 name = in_canonical_order(*own & {factor.node, *factor.variables})[0].name
                 raise Unsuited(
                     f"it can infer the unseen entries of {name!r} only if that node repeats with "

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ....expressions import Variable
+from ....expressions import Scope, Variable
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import Posterior, ScopePosterior
@@ -88,10 +88,12 @@ class Gaussian(Engine):
     def recall(self, chunk: Chunk, context: Any, state: Gaussians) -> Posterior:
         return Posterior(self._q_by_scope(chunk, state), np.nan, state)
 
-    def _q_by_scope(self, chunk: Chunk, q: Gaussians) -> dict[str, ScopePosterior]:
+    def _q_by_scope(self, chunk: Chunk, q: Gaussians) -> dict[Scope, ScopePosterior]:
         data = {key: array[None] for key, array in chunk.values.items()}
         data.update(self.density.slots(self.stack, q.mean, q.cov))
-        return {"point": ScopePosterior(np.ones((1, chunk.count)), data, chunk.count, self.rule)}
+        return {
+            Scope.POINT: ScopePosterior(np.ones((1, chunk.count)), data, chunk.count, self.rule)
+        }
 
     def _moved(self, q: Gaussians, motions: Mapping[Variable, Motion]) -> Gaussians:
         """The same q, in the units that parameter expansion gave the latents."""

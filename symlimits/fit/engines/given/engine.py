@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....errors import SymlimitsError
-from ....expressions import SCOPES, Variable, variables
+from ....expressions import Scope, Variable, variables
 from ....families import Family
 from ....graph import sized
 from ....graph.values import one_hot
@@ -40,7 +40,7 @@ class GivenPosterior(Engine):
             self._of_families("Normal", "MultivariateNormal"),
             self._of_families("Bernoulli", "Categorical"),
         )
-        wanted = [d for scope in SCOPES for d in setting.plan.moments.definitions(scope)]
+        wanted = [d for scope in Scope for d in setting.plan.moments.definitions(scope)]
         left = {v for definition in wanted for v in variables(resolved(definition, self.rule))}
         self._drawn = {f.node for f in factors if not left.isdisjoint([f.node, f.node.previous])}
         counts = {arrays[f.slots[0]].shape[1] for f in factors if f.family is None}

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ....expressions import SCOPES
+from ....expressions import Scope
 from ....graph import Graph, Node
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
-from ...data.sequences import by_scope, step_rows
+from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior
 from ...expectations.rules import ExpectationRule, GaussianRule
 from ...kernels.discrete_chain.forward_backward import forward_backward
@@ -45,7 +45,7 @@ class HiddenMarkov(Engine):
         self.partly = PartlySeen(setting, hidden, []) if hidden or summary.filled else None
         self.rule = GaussianRule(self.partly.uncertain) if self.partly else ExpectationRule()
         apart = self.partly.factors if self.partly else []
-        factors = {s: [f for f in graph.factors if f.scope == s and f not in apart] for s in SCOPES}
+        factors = {s: [f for f in graph.factors if f.scope == s and f not in apart] for s in Scope}
         self.log_densities = {
             scope: compiled(sp.Add(*(factor.log_density for factor in own)))
             for scope, own in factors.items()
@@ -62,16 +62,16 @@ class HiddenMarkov(Engine):
                 _, labels = np.unique(self.states[node.key], axis=0, return_inverse=True)
                 self.allowed &= labels.reshape(-1, 1) == labels.ravel()
         self.natural_form = None
-        if factors["step"] and not self.partly:
-            sample = _steps(by_scope(graph, summary.sample.values, summary.sample)["step"][0])
-            wanted = setting.plan.moments.definitions("step")
+        if factors[Scope.STEP] and not self.partly:
+            sample = _steps(by_scope(graph, summary.sample.values, summary.sample)[Scope.STEP][0])
+            wanted = setting.plan.moments.definitions(Scope.STEP)
             self.natural_form = NaturalForm.of(
-                factors["step"], wanted, self.count, summary, sample, sizes
+                factors[Scope.STEP], wanted, self.count, summary, sample, sizes
             )
         width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * width))
         given = {*graph.observed, *graph.inputs.values()}
-        self.moves_vary = any(given & factor.variables for factor in factors["next"])
+        self.moves_vary = any(given & factor.variables for factor in factors[Scope.NEXT])
         per_step = max(self.count ** (3 if self.moves_vary else 1), summary.dataset.width)
         self.chunk_size = max(1, _CHUNK_ENTRIES // per_step)
 
@@ -88,29 +88,29 @@ class HiddenMarkov(Engine):
         values, coefficients = context
         assert chunk.lengths is not None
         count, steps = self.count, int(chunk.lengths.sum())
-        scopes = [s for s in SCOPES if s != "next" or self.moves_vary]
-        data: dict[str, dict[str, Any]] = {scope: {} for scope in SCOPES}
+        scopes = [s for s in Scope if s != Scope.NEXT or self.moves_vary]
+        data: dict[str, dict[str, Any]] = {scope: {} for scope in Scope}
         data.update(
             {s: own for s, (own, _) in by_scope(self.graph, chunk.values, chunk, scopes).items()}
         )
         log_first = np.zeros((count, chunk.count))
-        for scope in ("point", "first"):
+        for scope in (Scope.POINT, Scope.FIRST):
             log_first += self.log_densities[scope]({**values, **data[scope]})[0]
-        moving = {**self.states, **self.earlier, **data["next"]}
-        first = np.cumsum(chunk.lengths) - chunk.lengths
-        later = step_rows(chunk.lengths)[1] if self.moves_vary else None
+        moving = {**self.states, **self.earlier, **data[Scope.NEXT]}
+        first = Scope.FIRST.rows(chunk.lengths)
+        later = Scope.NEXT.rows(chunk.lengths) if self.moves_vary else None
         log_step = self._log_step({**values, **moving}, later, steps)
 
         if coefficients is None:
-            log_emission = self._log_emission(values, data["step"], steps)
+            log_emission = self._log_emission(values, data[Scope.STEP], steps)
         else:
             assert self.natural_form is not None
             log_emission = np.empty((count, steps))
-            for rows, features in self.natural_form.blocks(_steps(data["step"])):
+            for rows, features in self.natural_form.blocks(_steps(data[Scope.STEP])):
                 np.matmul(coefficients, features, out=log_emission[:, rows])
         inferred, unseen = {}, None
         if self.partly:
-            sighting = self.partly.given({**values, **data["step"]}, steps)
+            sighting = self.partly.given({**values, **data[Scope.STEP]}, steps)
             seen_density, means = sighting.at()
             log_emission += seen_density
             inferred = self.partly.slots(means, sighting.joint_cov())
@@ -122,17 +122,19 @@ class HiddenMarkov(Engine):
         moves = pairs[..., None] if later is None else pairs[later].transpose(1, 2, 0)
         q_by_scope = {
             scope: ScopePosterior(probs[:, first], {**data[scope], **self.states}, chunk.count)
-            for scope in ("point", "first")
+            for scope in (Scope.POINT, Scope.FIRST)
         }
-        q_by_scope["next"] = ScopePosterior(moves, moving, steps - chunk.count)
+        q_by_scope[Scope.NEXT] = ScopePosterior(moves, moving, steps - chunk.count)
         if coefficients is None:
-            arrays = {**data["step"], **self.states, **inferred}
-            q_by_scope["step"] = ScopePosterior(probs, arrays, steps, self.rule)
+            arrays = {**data[Scope.STEP], **self.states, **inferred}
+            q_by_scope[Scope.STEP] = ScopePosterior(probs, arrays, steps, self.rule)
         else:
             assert self.natural_form is not None
-            blocks = self.natural_form.blocks(_steps(data["step"]))  # faster made twice than kept
+            blocks = self.natural_form.blocks(
+                _steps(data[Scope.STEP])
+            )  # faster made twice than kept
             sums: Any = sum(probs[:, rows].dot(features.T) for rows, features in blocks)
-            q_by_scope["step"] = self.natural_form.scope_q(sums, self.states, steps)
+            q_by_scope[Scope.STEP] = self.natural_form.scope_q(sums, self.states, steps)
         entropy = 0.0 if unseen is None else np.sum(probs * unseen)
         return Posterior(q_by_scope, evidence.sum(), unseen_entropy=entropy)
 
@@ -143,7 +145,7 @@ class HiddenMarkov(Engine):
         # One-hot states make the density's arrays cubic in their number, unless it goes in blocks.
         for rows in _blocks(count, max(1, _PLAIN_ENTRIES // (count**2 * moves))) if moves else ():
             earlier = {key: array[rows] for key, array in self.earlier.items()}
-            (own,) = self.log_densities["next"]({**values, **earlier})
+            (own,) = self.log_densities[Scope.NEXT]({**values, **earlier})
             own = np.broadcast_to(own, (len(self.allowed[rows]), count, moves))
             table[slice(None) if later is None else later, rows] = own.transpose(2, 0, 1)
         table = table[0] if later is None else table
@@ -153,7 +155,7 @@ class HiddenMarkov(Engine):
         table = np.empty((self.count, steps))
         for rows in _blocks(steps, self.plain_size):
             own = {key: array[:, rows] for key, array in data.items()}
-            (table[:, rows],) = self.log_densities["step"]({**values, **own})
+            (table[:, rows],) = self.log_densities[Scope.STEP]({**values, **own})
         return table
 
 

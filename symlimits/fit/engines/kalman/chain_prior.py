@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....expressions import Variable
+from ....expressions import Scope, Variable
 from ....graph import Graph
 from ....lowering import Values
 from ...data.dataset import Chunk, repeats
-from ...data.sequences import by_scope, step_rows
+from ...data.sequences import by_scope
 from ...expectations.posterior import ScopePosterior
 from ...expectations.rules import GaussianRule, covariance, in_canonical_order
 from ...kernels.gaussian_chain.types import GaussianPosterior
@@ -53,7 +53,7 @@ class ChainPrior:
         if not self.given:
             return Dynamics(*self._first.at(values)[1:3], *self._later.at(values)[:3])
         assert chunk.lengths is not None
-        first, later = step_rows(chunk.lengths)
+        first, later = Scope.FIRST.rows(chunk.lengths), Scope.NEXT.rows(chunk.lengths)
         owners = np.repeat(np.arange(chunk.count), chunk.lengths)
 
         def at(steps: np.ndarray) -> dict[str, Any]:
@@ -68,7 +68,7 @@ class ChainPrior:
 
     def q_by_scope(
         self, chunk: Chunk, q: GaussianPosterior, rule: GaussianRule
-    ) -> dict[str, ScopePosterior]:
+    ) -> dict[Scope, ScopePosterior]:
         """By scope. Without `q.covs`, each scope gets its mean covariance for all its steps."""
         scoped = by_scope(self.graph, {**chunk.values, **self.stack.split(q.means)}, chunk)
         return {
@@ -82,23 +82,23 @@ class ChainPrior:
         }
 
     def covariances(
-        self, scope: str, count: int, chunk: Chunk, q: GaussianPosterior
+        self, scope: Scope, count: int, chunk: Chunk, q: GaussianPosterior
     ) -> dict[str, np.ndarray]:
         """The covariance slots of one scope, which occurs `count` times."""
-        if scope == "point":
+        if scope == Scope.POINT:
             return {}
         if q.covs is None or q.cross is None:
-            sums = {"first": q.first_cov_sum, "next": q.cov_sum - q.first_cov_sum}
+            sums = {Scope.FIRST: q.first_cov_sum, Scope.NEXT: q.cov_sum - q.first_cov_sum}
             parts = sums.get(scope, q.cov_sum), q.cross_sum, q.cov_sum - q.last_cov_sum
             now, cross, before = (part[None, None] / max(count, 1) for part in parts)
-        elif scope == "step":
+        elif scope == Scope.STEP:
             now = cross = before = q.covs[None]
         else:
             assert chunk.lengths is not None
-            rows = step_rows(chunk.lengths)[scope == "next"]
+            rows = scope.rows(chunk.lengths)
             now, cross, before = q.covs[None, rows], q.cross[None, rows], q.covs[None, rows - 1]
         matrices = [[now, cross], [cross.mT, before]]
-        present = in_canonical_order(*self.unknowns if scope == "next" else self.stack.places)
+        present = in_canonical_order(*self.unknowns if scope == Scope.NEXT else self.stack.places)
         slots = {}
         for position, u in enumerate(present):
             for v in present[position:]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ....expressions import Scope
 from ....graph import Node
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
@@ -59,7 +60,7 @@ class Kalman(Engine):
         """`per_step` asks for the covariance of each step."""
         assert chunk.lengths is not None
         stack, steps, sighting = self.prior.stack, int(chunk.lengths.sum()), None
-        data, _ = by_scope(self.graph, chunk.values, chunk, ["step"]).get("step", ({}, 0))
+        data, _ = by_scope(self.graph, chunk.values, chunk, [Scope.STEP]).get(Scope.STEP, ({}, 0))
         at_zero = {**values, **data, **stack.split(np.zeros((1, 1, stack.size)))}
         precision, shift = self.sites.precision(stack, at_zero), self.sites.slope(stack, at_zero)
         if self.partly:
@@ -81,7 +82,7 @@ class Kalman(Engine):
         assert chunk.lengths is not None
         alike = not self.per_step and np.ptp(chunk.lengths) == 0
         q, dynamics, _ = self.smoothed(chunk, values, not alike)
-        first, place = np.cumsum(chunk.lengths) - chunk.lengths, self.prior.stack.places[node]
+        first, place = Scope.FIRST.rows(chunk.lengths), self.prior.stack.places[node]
         covs = q.first_cov_sum[None] / chunk.count if q.covs is None else q.covs[first]
         return (q.means[first] - dynamics.first_mean)[:, place], covs[:, place, place]
 
@@ -98,7 +99,7 @@ class Kalman(Engine):
             assert q.covs is not None
             seen_density, means = sighting.at(q.means[None])
             slots = self.partly.slots(means, sighting.joint_cov(q.covs[None]))
-            q_by_scope["step"].values.update(slots)
+            q_by_scope[Scope.STEP].values.update(slots)
             evidence += seen_density.sum()
             unseen = np.broadcast_to(sighting.unseen_entropy, seen_density.shape).sum()
         return Posterior(q_by_scope, evidence, unseen_entropy=unseen)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from ....expressions import Slot, Variable, gradient, variables
+from ....expressions import Scope, Slot, Variable, gradient, variables
 from ....lowering import Compiled, Values, evaluate
 from ...data.dataset import Chunk, repeats
 from ...expectations.posterior import Posterior, ScopePosterior
@@ -40,15 +40,15 @@ class TwoMoments:
 
     def __init__(self, setting: Setting, prior: ChainPrior) -> None:
         graph, self._prior = setting.graph, prior
-        self._scopes: dict[str, _Scope] = {}
-        for scope in ("first", "next", "step"):
+        self._scopes: dict[Scope, _Stacked] = {}
+        for scope in (Scope.FIRST, Scope.NEXT, Scope.STEP):
             factors = [factor for factor in graph.factors if factor.scope == scope]
             used = {v for f in factors for v in (f.node, *f.variables) if v.random}
-            earlier = list(prior.earlier) * (scope == "next")
+            earlier = list(prior.earlier) * (scope == Scope.NEXT)
             data = in_canonical_order(*used - prior.unknowns)
-            self._scopes[scope] = _Scope([*graph.latents, *earlier], data, setting.constants)
-        observed = tuple(f for f in graph.factors if f.node.observed and f.scope == "step")
-        self._step, entries = self._scopes["step"], np.arange(prior.stack.size)
+            self._scopes[scope] = _Stacked([*graph.latents, *earlier], data, setting.constants)
+        observed = tuple(f for f in graph.factors if f.node.observed and f.scope == Scope.STEP)
+        self._step, entries = self._scopes[Scope.STEP], np.arange(prior.stack.size)
         # The entries of a step that the next one sees, and where a move's lie in a pair of steps.
         self._chains = np.hstack([entries[prior.stack.places[n]] for n in prior.earlier.values()])
         self._move = np.hstack([entries, len(entries) + self._chains])
@@ -62,7 +62,7 @@ class TwoMoments:
         graph, summary = setting.graph, setting.summary
         random = frozenset([*prior.unknowns, *graph.observed, *graph.inputs.values()])
         serves = (
-            {factor.scope for factor in graph.factors} == {"first", "next", "step"}
+            {factor.scope for factor in graph.factors} == {Scope.FIRST, Scope.NEXT, Scope.STEP}
             and not (graph.masked or summary.filled)
             and needs_two_moments(setting, random)
             and all(
@@ -76,7 +76,7 @@ class TwoMoments:
         assert chunk.lengths is not None
         stack, size, columns = self._step.stack, self._prior.stack.size, self._step.columns(chunk)
         data = columns[0] if len(columns) == 1 else np.hstack(columns)
-        steps, first = len(data), np.cumsum(chunk.lengths) - chunk.lengths
+        steps, first = len(data), Scope.FIRST.rows(chunk.lengths)
         known = known or StepMoments(*_centred_moments(data.T.copy(), steps))
 
         # The observed factors, expanded about a state of 0 and the mean of the data.
@@ -106,16 +106,16 @@ class TwoMoments:
         joint[:size, :size] += q.cov_sum / steps
         moves = self._moves_by_difference(centred, mean, squares, first)
         q_by_scope = {
-            "first": self._first(chunk, means, first, q),
-            "next": self._next(chunk, *moves or self._moves(chunk, means, first), q),
-            "step": self._step.scope_q(point, joint, steps),
+            Scope.FIRST: self._first(chunk, means, first, q),
+            Scope.NEXT: self._next(chunk, *moves or self._moves(chunk, means, first), q),
+            Scope.STEP: self._step.scope_q(point, joint, steps),
         }
         return Posterior(q_by_scope, q.log_ratio + log_density, known)
 
     def _first(
         self, chunk: Chunk, means: np.ndarray, first: np.ndarray, q: GaussianPosterior
     ) -> ScopePosterior:
-        scope, size = self._scopes["first"], len(means)
+        scope, size = self._scopes[Scope.FIRST], len(means)
         rows = np.vstack([means[:, first], *(own[first].T for own in scope.columns(chunk))])
         mean, cov = _centred_moments(rows, chunk.count)
         cov[:size, :size] += q.first_cov_sum / chunk.count
@@ -123,7 +123,7 @@ class TwoMoments:
 
     def _moves(self, chunk: Chunk, means: np.ndarray, first: np.ndarray) -> StepMoments:
         """Of each later step's mean, that of the step before, and any inputs."""
-        inputs = [own[1:].T for own in self._scopes["next"].columns(chunk)]
+        inputs = [own[1:].T for own in self._scopes[Scope.NEXT].columns(chunk)]
         rows = np.vstack([means[:, 1:], means[self._chains, :-1], *inputs])
         return StepMoments(*_centred_moments(rows, means.shape[1] - chunk.count, first[1:] - 1))
 
@@ -135,7 +135,7 @@ class TwoMoments:
         None with inputs, or where that difference would cancel.
         """
         size, count = len(mean), centred.shape[1] - len(first)
-        if self._scopes["next"].data or not count:
+        if self._scopes[Scope.NEXT].data or not count:
             return None
         lagged = centred[:, 1:] @ centred[:, :-1].T + centred[:, :1] * centred[:, -1]
         ring = np.empty((2 * size, 2 * size))
@@ -152,7 +152,7 @@ class TwoMoments:
     def _next(
         self, chunk: Chunk, mean: np.ndarray, cov: np.ndarray, q: GaussianPosterior
     ) -> ScopePosterior:
-        scope, chains, (steps, size) = self._scopes["next"], self._chains, q.means.shape
+        scope, chains, (steps, size) = self._scopes[Scope.NEXT], self._chains, q.means.shape
         count = steps - chunk.count
         now, then = slice(size), slice(size, size + len(chains))
         cross = q.cross_sum[:, chains] / max(count, 1)
@@ -163,7 +163,7 @@ class TwoMoments:
         return scope.scope_q(mean, cov, count)
 
 
-class _Scope:
+class _Stacked:
     """The latents and the data of one scope, as one vector."""
 
     def __init__(self, latents: list[Variable], data: list[Variable], sizes: Values) -> None:
