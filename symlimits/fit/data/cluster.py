@@ -43,9 +43,9 @@ class Job:
     size: int
 
     def __call__(self, block: Any, states: Any) -> tuple[Any, Any]:
-        start, lengths, *columns = block
+        start, lengths, weights, *columns = block
         arrays = dict(zip(self.variables, columns, strict=True))
-        own = Dataset(arrays, lengths, encode=self.encode, start=start)
+        own = Dataset(arrays, lengths, encode=self.encode, start=start, weights=weights)
         with numpy_settings():
             return own.fold(self.task, self.merge, self.size, states)
 
@@ -88,7 +88,7 @@ class ClusterDataset(Dataset):
 
     @cached_property
     def _blocks(self) -> list[Any]:
-        """Delayed tuples (first point, lengths, *arrays). No sequence is cut."""
+        """Delayed tuples (first point, lengths, weights, *arrays). No sequence is cut."""
         ends = None if self.lengths is None else np.concatenate([[0], np.cumsum(self.lengths)])
         cuts = self._cuts(ends)
         columns = []
@@ -98,7 +98,8 @@ class ClusterDataset(Dataset):
             local = not isinstance(array, da.Array)
             array = da.from_array(array, chunks, name=False) if local else array.rechunk(chunks)
             columns.append(array.to_delayed().ravel())
-        return list(map(dask.delayed(_packed), cuts.tolist(), self._lengths(cuts), *columns))
+        by_point = (_split(array, cuts) for array in (self.lengths, self.weights))
+        return list(map(dask.delayed(_packed), cuts.tolist(), *by_point, *columns))
 
     def _cuts(self, ends: np.ndarray | None) -> np.ndarray:
         """The first point of each block of the largest Dask array, and the count."""
@@ -109,9 +110,10 @@ class ClusterDataset(Dataset):
             cuts = np.searchsorted(ends, cuts)
         return np.unique(cuts)
 
-    def _lengths(self, cuts: np.ndarray) -> Iterator[np.ndarray | None]:
-        for start, stop in itertools.pairwise(cuts):
-            yield None if self.lengths is None else self.lengths[start:stop]
+
+def _split(array: np.ndarray | None, cuts: np.ndarray) -> Iterator[np.ndarray | None]:
+    for start, stop in itertools.pairwise(cuts):
+        yield None if array is None else array[start:stop]
 
 
 class _Opaque:

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +33,12 @@ class Chunk:
     count: int
     lengths: np.ndarray | None = None
     start: int = 0  # the number of its first point in all the data, however that is split
+    weights: np.ndarray | None = None  # the frequency of each point, 0 or more; None for all 1
+
+    @property
+    def total_weight(self) -> float:
+        """How many points the chunk stands for."""
+        return self.count if self.weights is None else float(self.weights.sum())
 
 
 Task = Callable[[Chunk, Any], tuple[Result, Any]]  # (chunk, its state) -> (result, new state)
@@ -50,6 +57,7 @@ class Dataset:
     columns: dict[str, list[str]] = field(default_factory=dict)
     encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] = dict
     start: int = 0  # of one block of a larger dataset
+    weights: np.ndarray | None = None  # as in a chunk
 
     is_local = True  # whether chunks are worked on in this process
 
@@ -57,6 +65,11 @@ class Dataset:
     def count(self) -> int:
         """The number of data points. A sequence is one."""
         return len(next(iter(self.arrays.values())) if self.lengths is None else self.lengths)
+
+    @cached_property
+    def total_weight(self) -> float:
+        """How many points the data stands for: the divisor of every figure per point."""
+        return self.count if self.weights is None else float(self.weights.sum())
 
     @property
     def width(self) -> int:
@@ -107,7 +120,8 @@ class Dataset:
             v.key: np.ascontiguousarray(array[steps if repeats(v) else points], dtype=float)
             for v, array in self.arrays.items()
         }
-        return Chunk(self.encode(values), count, lengths)
+        weights = None if self.weights is None else self.weights[points]
+        return Chunk(self.encode(values), count, lengths, weights=weights)
 
     def sample(self) -> Chunk:
         """A fixed part of the data that is small enough to hold: all of it, where it is small."""

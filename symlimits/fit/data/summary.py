@@ -13,9 +13,9 @@ from ...errors import SymlimitsError
 from ...expressions import Input, Tensor, Variable, variables
 from ...families.domains import DESCRIPTIONS, inside
 from ...graph import Factor, Graph, sized
-from ...graph.values import one_hot
 from ...lowering import evaluate
 from .dataset import Chunk, Dataset, repeats
+from .encoding import encode
 
 _INSIDE = {"positive": 1.0, "unit": 0.5, "count": 1.0}
 
@@ -51,7 +51,7 @@ def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataS
                 lowest = np.nanmin(values, 0)
                 benign[variable.key] = np.nan_to_num(lowest, nan=_INSIDE.get(variable.domain, 0.0))
     sizes = {name: known[name] for name in graph.dims}
-    dataset = dataset.encoded(partial(_encode, graph, benign, sizes))
+    dataset = dataset.encoded(partial(encode, graph, benign, sizes))
     sample = replace(sample, values=dataset.encode(sample.values))
     return DataSummary(graph, dataset, sample, filled, means, variances, unseen)
 
@@ -62,29 +62,9 @@ def _masked(graph: Graph, names: frozenset[str]) -> Graph:
 
 
 def _is_filled(graph: Graph, node: Variable) -> bool:
-    family = graph.factors_of(node)[0].family
-    if not graph.using(node) and (not family.ranks or node.states is not None):
-        return False
-    if family.name not in ("Normal", "MultivariateNormal"):
-        why = "other nodes depend on it" if graph.using(node) else "its entries are not independent"
-        raise SymlimitsError(
-            f"Node {node.name!r} has missing values (NaN), which cannot be marginalised: it is "
-            f"not Gaussian, and {why}. Drop those rows."
-        )
-    return True
-
-
-def _encode(
-    graph: Graph, benign: dict[str, Any], sizes: dict[str, Any], values: dict[str, np.ndarray]
-) -> dict[str, np.ndarray]:
-    """A masked entry holds a harmless value, so that its density times 0 is 0."""
-    for node in graph.observed:
-        if (seen := graph.factors_of(node)[0].seen) is not None:
-            missing = np.isnan(values[node.key])
-            values[seen.key] = 1.0 - missing
-            values[node.key] = np.where(missing, benign[node.key], values[node.key])
-        values[node.key] = one_hot(node, values[node.key], sizes)
-    return values
+    """A missing entry drops out if nothing depends on it, not even the node's other entries."""
+    coupled = graph.factors_of(node)[0].family.ranks and node.states is None
+    return bool(graph.using(node) or coupled)
 
 
 def _check_chunk(

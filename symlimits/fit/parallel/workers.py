@@ -20,8 +20,7 @@ from numpy.linalg import LinAlgError
 from ...errors import SymlimitsError
 from ...graph import Graph
 from ..diagnostics import Breakdown
-from ..engines.base import Engine
-from ..expectations.moments import Moments
+from .sent_once import SentOnce
 
 LONGEST_HISTORY = 24
 # The fit reports these, or recovers from them, so a worker should not log them as failures.
@@ -122,7 +121,7 @@ class Workers:
 
         class Pickler(cloudpickle.Pickler):
             def persistent_id(self, item: Any) -> str | None:
-                if not isinstance(item, Engine | Moments | Graph):
+                if not isinstance(item, SentOnce | Graph):
                     return None
                 if id(item) not in known:
                     part = cloudpickle.dumps(item)

@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import symlimits as sl
+from symlimits.fit import setup
 
 GMM, PPCA = sl.models.gmm(), sl.models.ppca()
 rng = np.random.default_rng(0)
@@ -189,10 +190,11 @@ def test_a_column_that_is_always_missing_is_named():
         PPCA.fit(DATA * [1, np.nan, 1], dims={"H": 1})
 
 
-def test_other_missing_values_are_refused_by_name():
+def test_a_missing_value_with_a_child_is_left_to_the_engines_and_an_input_is_refused():
     count = sl.observed("count", sl.Poisson(sl.param("r", domain="positive")))
     net = sl.Network(sl.observed("y", sl.Normal(count + sl.input("x"), var=1)))
-    data = {"count": [1, 2], "y": [1, 2], "x": [0, 0]}
-    for name in ("count", "x"):
-        with pytest.raises(sl.SymlimitsError, match=f"'{name}'.*(missing|NaN)"):
-            net.fit({**data, name: [1, np.nan]})
+    data = {"count": [1, np.nan], "y": [np.nan, 2], "x": [0, 0]}
+    summary = setup.for_fit(net._graph, data, None, None, None)[0].summary
+    assert summary.filled == (count,) and summary.graph.masked == {"y"}
+    with pytest.raises(sl.SymlimitsError, match="'x'.*missing"):
+        net.fit({**data, "x": [1, np.nan]})
