@@ -1,5 +1,6 @@
 """Array expressions in index form: sympy does the scalar algebra, and this layer the indices."""
 
+from . import operators  # attaches the operators to the classes below
 from .arrays import Tensor, as_array, broadcast, elementwise, entry_at, open_array, shape_of
 from .calculus import NotDifferentiable, derivative, differential, gradient
 from .calls import Call, FunctionSymbol

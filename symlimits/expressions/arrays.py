@@ -23,15 +23,14 @@ from .indices import (
     relabel,
     substitute,
 )
-from .operators import ArrayOperators
 from .reductions import Total
-from .symbols import Constant, Shape, Variable, exact
+from .symbols import Constant, Shape, Shaped, Variable, exact
 
 MAX_DEPTH = 60
 MAX_OPERATIONS = 5_000
 
 
-class Tensor(ArrayOperators, Binder):
+class Tensor(Shaped, Binder):
     """An array, with args (entry, *indices)."""
 
     @classmethod

@@ -2,23 +2,12 @@
 
 from typing import Any
 
-import sympy as sp
-
-from ..errors import SymlimitsError
-from .indices import Entry, Formula, fresh_indices
+from .indices import Formula
 from .symbols import Shape, Variable, checked_domain, checked_latex, checked_name, checked_shape
 
 
 class FunctionSymbol(Variable):
-    """A function known only by the shape and domain of its value."""
-
-    def __call__(self, *arguments: Any) -> sp.Expr:
-        from .arrays import Tensor, as_array
-
-        if not arguments:
-            raise SymlimitsError(f"The function {self.name!r} needs at least one argument.")
-        indices = fresh_indices(self.shape)
-        return Tensor(Entry(Call(self, *map(as_array, arguments)), *indices), *indices)
+    """A function known only by the shape and domain of its value. `operators.py` calls it."""
 
 
 class Call(Formula):

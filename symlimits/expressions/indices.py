@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cmp_to_key, lru_cache
 from typing import Any, Self
 
@@ -30,10 +30,9 @@ class Formula(sp.Expr):
         """The sum of this node over one of its indices, if that is known."""
         return None
 
-    def _eval_derivative(self, symbol: sp.Expr) -> sp.Expr | None:
-        from .calculus import differentiate_by_symbol
-
-        return differentiate_by_symbol(self, symbol)
+    def contracted(self, others: list[sp.Expr], bound: tuple["Index", ...]) -> "Rewritten":
+        """A simpler form of the sum over `bound` of this node times `others`, if it knows one."""
+        return None
 
     def _latex(self, printer: Any) -> str:
         return PRINTERS["latex"](self, printer)
@@ -75,6 +74,10 @@ class Index(Formula):
         return self.label[0] == "i"
 
 
+# The body and the indices of a sum after a rewrite, or None if the rewrite does not apply.
+Rewritten = tuple[sp.Expr, tuple[Index, ...]] | None
+
+
 def fresh(size: sp.Expr) -> Index:
     return Index(Str(f"i{next(_serials):022d}"), size)
 
@@ -109,6 +112,7 @@ class Entry(Formula):
 
     is_symbol = True
     _diff_wrt = True
+    of_value: Callable[[Any, tuple[sp.Expr, ...]], sp.Expr]  # attached by `operators.py`
 
     def __new__(cls, base: Any, *indices: Any) -> sp.Expr:
         if not indices:
@@ -117,9 +121,7 @@ class Entry(Formula):
         if isinstance(base, sp.Mul) and base.has(sp.Dummy):  # a simultaneous `subs` is under way
             return sp.Expr.__new__(cls, base, *at)
         if not hasattr(base, "axes"):  # `subs` put a value in the array's place
-            from .arrays import entry_of_value
-
-            return entry_of_value(base, at)
+            return cls.of_value(base, at)
         if isinstance(base, Constant) and all(index.is_Integer for index in at):
             return exact(base.value[tuple(map(int, at))])
         if base.domain == "spd":

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .indices import Binder, Delta, Index, canonical_order, free_indices, substitute
+from .indices import Binder, Delta, Index, Rewritten, canonical_order, free_indices, substitute
+from .reductions import Total
 
 
 def _diagonal(body: sp.Expr, row: Index, column: Index) -> sp.Expr | None:
@@ -24,8 +25,6 @@ class LogDet(Binder):
 
     @classmethod
     def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
-        from .reductions import Total
-
         if (diagonal := _diagonal(body, *bound)) is not None:
             return Total(sp.log(diagonal), bound[0])
         return min(cls.close(body, bound), cls.close(body, bound[::-1]), key=canonical_order)
@@ -57,20 +56,16 @@ class Inverse(Binder):
             return None
         return sp.Matrix(entries).inv()[self.outer]
 
-
-def cancel_inverse(
-    factors: list[sp.Expr], bound: tuple[Index, ...]
-) -> tuple[sp.Expr, tuple[Index, ...]] | None:
-    """Σ_b (M⁻¹)_ab M_bc = δ_ac, in a product of factors summed over `bound`."""
-    for inverse in factors:
-        if not isinstance(inverse, Inverse) or inverse.outer[0] == inverse.outer[1]:
-            continue
-        for kept, shared in (inverse.outer, inverse.outer[::-1]):
-            users = [f for f in factors if f is not inverse and shared in free_indices(f)]
-            if shared not in bound or len(users) != 1 or shared in free_indices(inverse.body):
+    def contracted(self, others: list[sp.Expr], bound: tuple[Index, ...]) -> Rewritten:
+        """Σ_b (M⁻¹)_ab M_bc = δ_ac."""
+        if self.outer[0] == self.outer[1]:
+            return None
+        for kept, shared in (self.outer, self.outer[::-1]):
+            users = [factor for factor in others if shared in free_indices(factor)]
+            if shared not in bound or len(users) != 1 or shared in free_indices(self.body):
                 continue
             for end in free_indices(users[0]) - {shared}:
-                if end.size == shared.size and inverse.at(shared, end) == users[0]:
-                    rest = [f for f in factors if f is not inverse and f is not users[0]]
+                if end.size == shared.size and self.at(shared, end) == users[0]:
+                    rest = [factor for factor in others if factor is not users[0]]
                     return sp.Mul(Delta(kept, end), *rest), tuple(i for i in bound if i != shared)
-    return None
+        return None

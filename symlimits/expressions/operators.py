@@ -1,4 +1,9 @@
-"""numpy's operators for sympy expressions that have a shape."""
+"""What Python's operators, and sympy's `diff` and `subs`, do with our expressions.
+
+The result of `W @ z` is built from sums and arrays, which are built from variables such as W. So
+these methods cannot stand in the classes that they belong to. This module is the top of the
+package, and attaches all of them once, when the package is imported.
+"""
 
 import operator
 from collections.abc import Callable
@@ -6,11 +11,20 @@ from typing import Any
 
 import sympy as sp
 
+from ..errors import SymlimitsError
+from .arrays import Tensor, as_array, elementwise, entry_of_value, matmul, take, transpose
+from .calculus import differentiate_by_symbol
+from .calls import Call, FunctionSymbol
+from .indices import Entry, Formula, fresh_indices
+from .symbols import Shaped
 
-def _elementwise(name: str, op: Callable[[Any, Any], Any], swap: bool = False) -> Any:
-    def method(self: Any, other: Any) -> Any:
-        from .arrays import elementwise
+_ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)
 
+
+def _arithmetic(name: str, op: Callable[[Any, Any], Any], swap: bool) -> Callable[..., Any]:
+    """A scalar keeps sympy's arithmetic. Anything with axes broadcasts as in numpy."""
+
+    def method(self: Shaped, other: Any) -> Any:
         plain = isinstance(other, sp.Expr | int | float) and not getattr(other, "shape", ())
         if plain and not self.shape:
             return getattr(sp.Expr, name)(self, other)
@@ -19,51 +33,32 @@ def _elementwise(name: str, op: Callable[[Any, Any], Any], swap: bool = False) -
     return method
 
 
-class ArrayOperators:
-    """A scalar keeps sympy's arithmetic. Anything with axes broadcasts as in numpy."""
+def _call(function: FunctionSymbol, *arguments: Any) -> sp.Expr:
+    if not arguments:
+        raise SymlimitsError(f"The function {function.name!r} needs at least one argument.")
+    indices = fresh_indices(function.shape)
+    return Tensor(Entry(Call(function, *map(as_array, arguments)), *indices), *indices)
 
-    shape: tuple[sp.Expr, ...]
-    _op_priority = 11.0
-    _iterable = False
-    __iter__ = None
-    __array_ufunc__ = None
 
-    __add__ = _elementwise("__add__", operator.add)
-    __radd__ = _elementwise("__radd__", operator.add, swap=True)
-    __sub__ = _elementwise("__sub__", operator.sub)
-    __rsub__ = _elementwise("__rsub__", operator.sub, swap=True)
-    __mul__ = _elementwise("__mul__", operator.mul)
-    __rmul__ = _elementwise("__rmul__", operator.mul, swap=True)
-    __truediv__ = _elementwise("__truediv__", operator.truediv)
-    __rtruediv__ = _elementwise("__rtruediv__", operator.truediv, swap=True)
-    __pow__ = _elementwise("__pow__", operator.pow)
-    __rpow__ = _elementwise("__rpow__", operator.pow, swap=True)
+def _attach(owner: type, **methods: Any) -> None:
+    for name, method in methods.items():
+        setattr(owner, name, method)
 
-    def __neg__(self) -> Any:
-        return self * -1
 
-    def __abs__(self) -> Any:
-        from .arrays import elementwise
-
-        return elementwise(sp.Abs, self) if self.shape else sp.Abs(self)
-
-    def __matmul__(self, other: Any) -> Any:
-        from .arrays import matmul
-
-        return matmul(self, other)
-
-    def __rmatmul__(self, other: Any) -> Any:
-        from .arrays import matmul
-
-        return matmul(other, self)
-
-    def __getitem__(self, key: Any) -> Any:
-        from .arrays import take
-
-        return take(self, key)
-
-    @property
-    def T(self) -> Any:
-        from .arrays import transpose
-
-        return transpose(self)
+_attach(
+    Shaped,
+    **{
+        name: _arithmetic(name, op, swap)
+        for op in _ARITHMETIC
+        for name, swap in ((f"__{op.__name__}__", False), (f"__r{op.__name__}__", True))
+    },
+    __neg__=lambda self: self * -1,
+    __abs__=lambda self: elementwise(sp.Abs, self) if self.shape else sp.Abs(self),
+    __matmul__=matmul,
+    __rmatmul__=lambda self, other: matmul(other, self),
+    __getitem__=take,
+    T=property(transpose),
+)
+_attach(FunctionSymbol, __call__=_call)
+_attach(Formula, _eval_derivative=differentiate_by_symbol)
+_attach(Entry, of_value=staticmethod(entry_of_value))

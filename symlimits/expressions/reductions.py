@@ -8,8 +8,16 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from .indices import Binder, Delta, Formula, Index, canonical_order, free_indices, substitute
-from .matrices import cancel_inverse
+from .indices import (
+    Binder,
+    Delta,
+    Formula,
+    Index,
+    Rewritten,
+    canonical_order,
+    free_indices,
+    substitute,
+)
 
 _MAX_ORDERINGS = 24
 
@@ -39,14 +47,11 @@ def _sum(body: sp.Expr, bound: tuple[Index, ...]) -> sp.Expr:
     factors = sp.Mul.make_args(body)
     inside = [f for f in factors if not free_indices(f).isdisjoint(bound)]
     outside = [f for f in factors if free_indices(f).isdisjoint(bound)]
-    for rule in (_collapse_delta, _merge_inner_sum, _open_brackets, cancel_inverse):
+    for rule in (_collapse_delta, _merge_inner_sum, _open_brackets, _contract):
         if (rewritten := rule(inside, bound)) is not None:
             return sp.Mul(*outside, _sum(*rewritten))
     unused = [index.size for index in bound if index not in free_indices(body)]
     return sp.Mul(*outside, *unused, *itertools.starmap(_close, connected(inside, bound)))
-
-
-Rewritten = tuple[sp.Expr, tuple[Index, ...]] | None
 
 
 def _others(factors: Sequence[sp.Expr], factor: sp.Expr) -> sp.Expr:
@@ -83,6 +88,15 @@ def _open_brackets(factors: list[sp.Expr], bound: tuple[Index, ...]) -> Rewritte
         if factor.is_Add and (len(factors) == 1 or hides_delta(factor)):
             rest = _others(factors, factor)
             return sp.Add(*(rest * term for term in factor.args)), bound
+    return None
+
+
+def _contract(factors: list[sp.Expr], bound: tuple[Index, ...]) -> Rewritten:
+    for factor in factors:
+        if isinstance(factor, Formula):
+            others = [other for other in factors if other is not factor]
+            if (rewritten := factor.contracted(others, bound)) is not None:
+                return rewritten
     return None
 
 

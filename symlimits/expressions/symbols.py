@@ -10,7 +10,6 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from .operators import ArrayOperators
 
 Shape = tuple[sp.Expr, ...]
 
@@ -25,7 +24,18 @@ _ASSUMPTIONS: dict[str, dict[str, bool]] = {
 }
 
 
-class Variable(ArrayOperators, sp.Symbol):
+class Shaped:
+    """An expression with a shape. `operators.py` gives it numpy's operators."""
+
+    shape: Shape
+    # These keep sympy and numpy from using their own operators on it, or iterating over it.
+    _op_priority = 11.0
+    _iterable = False
+    __iter__ = None
+    __array_ufunc__ = None
+
+
+class Variable(Shaped, sp.Symbol):
     """A named array. Every trait is part of its identity, so sympy's cache cannot mix two up."""
 
     name: str
