@@ -1,5 +1,6 @@
 """From a graph to verdicts, Q̄, the M-step and the gap."""
 
+from .approximation import Approximation
 from .bounds import Bounds
 from .e_step import EStep, e_step
 from .energy import energy, expected_entropy, inner_energy, normal_form

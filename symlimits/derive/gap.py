@@ -17,7 +17,6 @@ from ..expressions import (
     split_logs,
     variables,
 )
-from ..expressions.special import softplus
 from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
 from ..printing import (
@@ -34,6 +33,8 @@ from ..printing import (
     partial,
     word,
 )
+from .approximation import Approximation
+from .approximation import is_bounded as is_bounded
 from .energy import averaged, counted
 from .results import ByName, Q, listed
 from .stationary import Proof, Prover
@@ -184,9 +185,14 @@ class Gaps(ByName[Gap]):
     """Each node's gap by name, and their `total`."""
 
     def __init__(
-        self, graph: Graph, fixed: Collection[str], posterior: str, search: Callable[[], Search]
+        self,
+        graph: Graph,
+        fixed: Collection[str],
+        posterior: str | Approximation,
+        search: Callable[[], Search],
     ) -> None:
-        self._graph, self._fixed, self._posterior = graph, fixed, posterior
+        self._graph, self._fixed = graph, fixed
+        self._approximation = Approximation.named(graph, posterior)
         self._start_search = search
         self._learned = dict.fromkeys(p for name, p in graph.params.items() if name not in fixed)
         shares = {
@@ -204,11 +210,7 @@ class Gaps(ByName[Gap]):
 
     @cached_property
     def _prover(self) -> Prover:
-        """A mean-field fit ascends a bound, so Q need not be stationary where the bound is used."""
-        bounded = self._graph.factors if self._posterior == "mean_field" else []
-        loose = {v for factor in bounded if is_bounded(factor) for v in factor.variables}
-        learned = [parameter for parameter in self._learned if parameter not in loose]
-        return Prover(self._graph, learned, borrowing=self._posterior in ("exact", "gaussian"))
+        return Prover(self._graph, self._learned, self._approximation)
 
     def _formula(self) -> Any:
         return Equation(self.total._name, self.total.expr)
@@ -223,9 +225,3 @@ class Gaps(ByName[Gap]):
         outputs = [Output(name, gap.expr, f"Node {name}.") for name, gap in self.items()]
         outputs.append(Output(total, self.total.expr, "All nodes."))
         return Program("gap", "The gap between Q and its entropy limit, by node.", outputs)
-
-
-def is_bounded(factor: Factor) -> bool:
-    """Whether a mean-field fit replaces the factor by a bound: it has a softplus of latents."""
-    inside = (v for part in factor.log_density.atoms(softplus) for v in variables(part))
-    return any(isinstance(variable, Node) and not variable.observed for variable in inside)

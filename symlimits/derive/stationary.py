@@ -19,6 +19,7 @@ from ..expressions import (
     Tensor,
     Total,
     Variable,
+    Winner,
     derivative,
     differential,
     entry_at,
@@ -31,10 +32,19 @@ from ..expressions import (
     substitute,
     variables,
 )
+from ..families.templates import SWITCHES
 from ..graph import Case, Factor, Graph, Node
+from .approximation import Approximation
 from .identities import in_scores
 
 Form = dict[sp.Expr, sp.Expr]  # a linear form: the coefficient of each term that holds a score
+
+# Integration by parts leaves no boundary term only if the motion maps the support onto itself.
+_KEEPING_THE_SUPPORT = {
+    "real": ("scale", "shift"),
+    "positive": ("scale",),
+    "nonnegative": ("scale",),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +62,18 @@ Proof = dict[Condition, sp.Expr]
 class Prover:
     """Holds the equations of one network in echelon form."""
 
-    def __init__(self, graph: Graph, learned: Collection[Param], borrowing: bool) -> None:
+    def __init__(
+        self, graph: Graph, learned: Collection[Param], approximation: Approximation
+    ) -> None:
         self.graph = graph
         self._numbers = {factor: number for number, factor in enumerate(graph.factors)}
         self._rows: dict[sp.Expr, tuple[int, Form, Proof]] = {}
-        self._blocked = frozenset().union(*(factor.bounding for factor in graph.factors))
-        self._borrowing = borrowing
+        # No equation holds for what moves an edge or a jump, or enters a bound.
+        self._blocked = frozenset().union(
+            *(factor.bounding | _under_jumps(factor) for factor in graph.factors),
+            *(factor.variables | {factor.node} for factor in approximation.bounded),
+        )
+        self._unborrowed = approximation.motions
         for parameter in learned:
             if parameter not in self._blocked:
                 for multiplier in dict.fromkeys(self._multipliers(parameter)):
@@ -69,16 +85,20 @@ class Prover:
         if gap is None:
             return None
         left, proof = self._reduce(gap, {})
-        if left and self._borrowing:  # only now, so that a proof borrows nothing that it can spare
-            self._borrowing = False
-            for node in self.graph.latents:
-                motions = {"real": ("scale", "shift"), "positive": ("scale",)}.get(node.domain, ())
-                for motion in motions if self._blocked.isdisjoint([node, node.previous]) else ():
-                    self._add(Condition(node, motion=motion))
+        if left and self._unborrowed:  # only now, so that a proof borrows nothing it can spare
+            self._borrow()
             left, proof = self._reduce(gap, {})
         if left or not all(map(_is_finite, proof.values())):
             return None
         return {condition: -coefficient for condition, coefficient in proof.items()}
+
+    def _borrow(self) -> None:
+        allowed, self._unborrowed = self._unborrowed, frozenset()
+        for node in self.graph.latents:
+            if self._blocked.isdisjoint([node, node.previous]):
+                for motion in _KEEPING_THE_SUPPORT.get(node.domain, ()):
+                    if (node.name, motion) in allowed:
+                        self._add(Condition(node, motion=motion))
 
     # The linear forms
 
@@ -185,6 +205,12 @@ class Prover:
 
     def _pivots_in(self, form: Form) -> list[tuple[int, sp.Expr]]:
         return [(self._rows[key][0], key) for key in form if key in self._rows]
+
+
+def _under_jumps(factor: Factor) -> frozenset[Variable]:
+    """The variables in which an argument jumps. Its derivative leaves the jump out."""
+    jumps = (part for array in factor.arguments.values() for part in array.atoms(*SWITCHES, Winner))
+    return frozenset().union(*(variables(jump.args[0]) for jump in jumps))
 
 
 def _accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:

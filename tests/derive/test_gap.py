@@ -5,6 +5,7 @@ import pytest
 import sympy as sp
 
 import symlimits as sl
+from symlimits.derive import Approximation, Gaps
 from tests.support import MODELS, assert_monotone, bars
 
 D, H, K = sl.dims("D H K")
@@ -157,3 +158,47 @@ def test_finding_no_proof_is_not_false():
     gap = sl.Network(sl.observed("y", sl.Normal(sl.function("f", D)(z), var=s))).gap()
     assert (gap["z"].vanishes, gap["y"].vanishes) == (None, True)
     assert "unspecified function" in gap["z"].reason
+
+
+def decoded(prior, mean=lambda z: sl.param("W", (D, H)) @ z):
+    return sl.Network(sl.observed("y", sl.Normal(mean(sl.latent("z", prior, shape=H)), var=s)))
+
+
+@pytest.mark.parametrize(
+    ("prior", "proved"),
+    [
+        (sl.Exponential(rate=1), True),
+        (sl.Exponential(scale=2), True),
+        (sl.Gamma(1, rate=1), True),
+        (sl.Gamma(3, rate=1), False),
+        (sl.Normal(1, var=1), False),  # it needs a shift, which no offset takes up
+    ],
+)
+def test_a_fixed_prior_borrows_the_scale_of_the_weights(prior, proved):
+    assert (decoded(prior).gap()["z"]._proof is not None) is proved
+
+
+def test_only_motions_that_keep_the_support_are_borrowed():
+    """The gap of this prior is 1 - ⟨z⟩. A shift would claim that the rate itself is 0."""
+    net = decoded(sl.Exponential(rate=1), lambda z: sl.param("W", (D, H)) @ z + sl.param("b", D))
+    assert net.gap(fixed=["W"])["z"]._proof is None
+    assert [c.motion for c in net.gap()["z"]._proof if c.motion] == ["scale"]
+
+
+def test_no_motion_is_borrowed_across_a_jump():
+    z = sl.latent("z", sl.Normal(0, var=1))
+    net = sl.Network(sl.observed("y", sl.Normal(t * z + sp.sign(z - 1), var=s)))
+    assert net.gap()["z"]._proof is None
+
+
+def test_a_proof_uses_only_what_the_approximation_grants():
+    graph = MODELS["ppca"]()._graph
+    prior, noise = graph.factors
+
+    def proved(motions, *bounded):
+        granted = Approximation(frozenset(("z", m) for m in motions), frozenset(bounded))
+        return [gap._proof is not None for gap in Gaps(graph, (), granted, None).values()]
+
+    assert proved(["scale"]) == [True, True]
+    assert proved(["shift"]) == proved(["scale"], prior) == [False, True]
+    assert proved(["scale"], noise) == [False, False]
