@@ -3,7 +3,11 @@
 from enum import Enum, auto
 from typing import NamedTuple
 
+import numpy as np
+
 from ..errors import SymlimitsError
+
+_MOST_NAMED = 12
 
 
 class Kind(Enum):
@@ -21,3 +25,12 @@ class Diagnostic(NamedTuple):
 
 class Breakdown(SymlimitsError):
     """The E-step has no answer at these parameters."""
+
+
+def entries(name: str, chosen: np.ndarray) -> str:
+    """The chosen entries of an array, as a message names them."""
+    if chosen.all() or not chosen.ndim:
+        return name
+    places = [f"{name}{place.tolist()}" for place in np.argwhere(chosen)]
+    more = f" and {len(places) - _MOST_NAMED} more entries" * (len(places) > _MOST_NAMED)
+    return ", ".join(places[:_MOST_NAMED]) + more

@@ -13,6 +13,7 @@ from ..graph.sampling import as_generator
 from . import setup
 from .ascent import gradient_ascent
 from .degenerate_noise import em_past_degenerate_noise
+from .diagnostics import entries
 from .engines.base import Setting
 from .initialise.parameters import starting_values
 from .loop import Run, progress_bar
@@ -24,7 +25,6 @@ from .problem import Breakdown, Problem
 from .results.fit import Fit, figures_of
 
 _METHODS = {"em": em_past_degenerate_noise, "gradient": gradient_ascent}
-_MOST_NAMED = 12
 
 
 def fit(
@@ -139,7 +139,7 @@ def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[s
     """Variances at their floor, states that no data point is in, and columns with no data."""
     for name, columns in setting.summary.unseen.items():
         if np.any(columns):
-            yield f"{_entries(name, np.asarray(columns))} is always missing: no data informs it."
+            yield f"{entries(name, np.asarray(columns))} is always missing: no data informs it."
     estimate = run.estimate
     for parameter in setting.plan.learned:
         name = parameter.name
@@ -149,7 +149,7 @@ def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[s
         scopes = {factor.scope for factor in setting.graph.using(parameter)}
         if reached.any() and scopes == {Scope.NEXT}:
             yield (
-                f"{_entries(name, reached)} reached the variance floor (min_variance), where Q̄ "
+                f"{entries(name, reached)} reached the variance floor (min_variance), where Q̄ "
                 "diverges: the chain moves without noise, at least in some direction."
             )
         elif reached.any() and scopes == {Scope.FIRST}:
@@ -160,7 +160,7 @@ def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[s
             )
         elif reached.any():
             yield (
-                f"{_entries(name, reached)} reached the variance floor (min_variance). The "
+                f"{entries(name, reached)} reached the variance floor (min_variance). The "
                 "likelihood grows without bound there: look for constant or dependent columns, "
                 "a collapsed component, or too many latents."
             )
@@ -176,11 +176,3 @@ def _edges(setting: Setting, run: Run, held: dict, floors: Floors) -> Iterator[s
                 f"State {', '.join(map(str, empty))} of node {name!r} is empty: no data is in it, "
                 "so its parameters mean nothing. Use fewer states, or another start."
             )
-
-
-def _entries(name: str, chosen: np.ndarray) -> str:
-    if chosen.all() or not chosen.ndim:
-        return name
-    places = [f"{name}{place.tolist()}" for place in np.argwhere(chosen)]
-    more = f" and {len(places) - _MOST_NAMED} more entries" * (len(places) > _MOST_NAMED)
-    return ", ".join(places[:_MOST_NAMED]) + more

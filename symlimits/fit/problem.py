@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..expressions import Scope
+from ..graph import Node
 from .data.dataset import Chunk, Dataset
 from .diagnostics import Breakdown
 from .engines.base import Engine, Setting, StepHints
@@ -135,7 +136,7 @@ class Estimate:
 
     @property
     def free_energy(self) -> float:
-        return float(self.total.free_energy / self.problem.dataset.count)
+        return float(self.total.free_energy / self.problem.dataset.total_weight)
 
     @property
     def unsettled(self) -> float:
@@ -147,12 +148,15 @@ class Estimate:
 
     @cached_property
     def figures(self) -> dict[str, float]:
-        unseen = self.total.unseen_entropy / self.problem.dataset.count
+        unseen = self.total.unseen_entropy / self.problem.dataset.total_weight
         energy, limit = (float(x + unseen) for x in self.problem.plan.figures(self.values))
         return {"Q": energy, "Q_bar": limit, "free_energy": self.free_energy}
 
     def surrogate(self, factors: list[Any]) -> Any:
         return self.problem.engine.surrogate(factors)
+
+    def follows(self, node: Node) -> bool:
+        return self.problem.engine.follows(node)
 
     def fold(self, task: Callable[[ScopePosteriors], Any], merge: Callable[[Any, Any], Any]) -> Any:
         """Run a task on this same q, chunk by chunk."""

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -17,6 +17,7 @@ from ..expectations.posterior import Marginal, Posterior, ScopePosterior
 from ..expectations.rules import covariance
 from ..m_step.expansion import Motion
 from ..m_step.plan import Plan
+from ..parallel.sent_once import SentOnce
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,14 @@ class Unsuited(Exception):
     """An engine's constructor says why it cannot serve a network."""
 
 
-class Engine(ABC):
+class Engine(SentOnce, ABC):
     """Maps (chunk, θ, state) to a posterior. It holds no data, and changes no state in place."""
 
-    name: ClassVar[str]
-    posterior: ClassVar[str] = "exact"  # or gaussian, truncated, mean_field
-    tol: ClassVar[float] = 1e-8
+    name: str
+    posterior: str = "exact"  # or gaussian, truncated, mean_field
+    description: str = ""  # sentences for a fit's summary, on what q is
+    tol: float = 1e-8
+    integration_error: float = 0.0  # nats per data point by which a right EM step may lower F
     chunk_size: int
     costly = False  # if so, "auto" prefers an approximate engine that serves the network
 
@@ -67,6 +70,10 @@ class Engine(ABC):
     def with_hints(self, context: Any, hints: StepHints) -> Any:
         """The context, with what the engine needs of the hints."""
         return context
+
+    def follows(self, node: Node) -> bool:
+        """Whether parameter expansion may move this latent: q is inferred afresh, or moves too."""
+        return True
 
     def points_at_once(self, context: Any) -> int:
         """The size of a chunk, in points or steps. With per-point state it must never change."""
