@@ -1,8 +1,6 @@
-"""The gradient and Hessian of a log density that is quadratic in some nodes, as matrices."""
+"""The gradient and Hessian of a log density in some of its nodes, as one vector and matrix."""
 
-import itertools
-import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -10,87 +8,64 @@ import numpy as np
 import sympy as sp
 
 from ...expressions import Variable, degree, gradient, variables
-from ...graph import Factor, sized
+from ...graph import Factor
 from ...lowering import Compiled, Values
-from ..expectations.rules import covariance, in_canonical_order
+from ..expectations.rules import in_canonical_order
 from .base import Unsuited
+from .stack import Stack
+
+# An expression under (), its gradients under (u,), and its negative Hessians under (u, v).
+Terms = dict[tuple[Variable, ...], sp.Expr]
 
 
-class Stack:
-    """Nodes laid end to end in one vector."""
+def differentiate(expr: sp.Expr, unknowns: Iterable[Variable]) -> Terms:
+    """Each pair of unknowns occurs once, in canonical order."""
+    own, terms = in_canonical_order(*unknowns), Terms({(): expr})
+    for position, u in enumerate(own):
+        terms[u,] = gradient(expr, u)
+        terms.update({(u, v): -gradient(terms[u,], v) for v in own[position:]})
+    return terms
 
-    def __init__(self, nodes: Sequence[Variable], sizes: Values) -> None:
-        self.shapes = {node: sized(node.axes, sizes) for node in nodes}
-        ends = list(itertools.accumulate(map(math.prod, self.shapes.values()), initial=0))
-        self.places = dict(
-            zip(nodes, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
+
+class Derivatives:
+    """The derivatives of these `orders` of a sum, compiled together so that they share work.
+
+    `pairs` lists the nodes that meet in one part of the sum.
+    """
+
+    def __init__(self, parts: Iterable[Terms], orders: tuple[int, ...] = (0, 1, 2)) -> None:
+        sums: Terms = {}
+        for part in parts:
+            for key, term in part.items():
+                if len(key) in orders:
+                    sums[key] = sums[key] + term if key in sums else term
+        self.nodes = [key[0] for key in sums if len(key) == 1]
+        self.pairs = [key for key in sums if len(key) == 2]
+        self._compiled = Compiled(
+            [
+                sums.get((), sp.S.Zero),
+                *(sums[u,] for u in self.nodes),
+                *(sums[pair] for pair in self.pairs),
+            ]
         )
-        self.size = ends[-1]
+        self._orders = orders
 
-    def split(self, vector: np.ndarray) -> dict[str, np.ndarray]:
-        return {
-            node.key: vector[..., place].reshape(vector.shape[:-1] + self.shapes[node])
-            for node, place in self.places.items()
-        }
-
-    def blocks(
-        self, matrix: np.ndarray, pairs: Sequence[Sequence[Variable]]
-    ) -> dict[str, np.ndarray]:
-        """The covariance slots of these pairs, from the joint covariance."""
-        return {
-            covariance(u, v).key: matrix[..., self.places[u], self.places[v]].reshape(
-                matrix.shape[:-2] + self.shapes[u] + self.shapes[v]
-            )
-            for u, v in pairs
-        }
-
-    def vector(self, nodes: Sequence[Variable], arrays: Sequence[Any]) -> np.ndarray:
-        """The sum of these nodes' arrays, each in its place, with leading axes (states, points)."""
-        arrays = [_flat(a, [self.shapes[node]]) for node, a in zip(nodes, arrays, strict=True)]
-        if len(arrays) == 1 and arrays[0].shape[-1] == self.size:
-            return arrays[0]
-        total = np.zeros((*_batch(arrays), self.size))
-        for node, array in zip(nodes, arrays, strict=True):
-            total[..., self.places[node]] += array
-        return total
-
-    def matrix(self, pairs: Sequence[Sequence[Variable]], arrays: Sequence[Any]) -> np.ndarray:
-        """The symmetric matrix with these blocks, with leading axes (states, points)."""
-        arrays = [
-            _flat(a, [self.shapes[n] for n in pair]) for pair, a in zip(pairs, arrays, strict=True)
-        ]
-        total = np.zeros((*_batch(arrays), self.size, self.size))
-        for (u, v), array in zip(pairs, arrays, strict=True):
-            total[..., self.places[u], self.places[v]] += array
-            if u != v:
-                total[..., self.places[v], self.places[u]] += array.mT
-        return total
-
-
-def flattened(array: Any, *shapes: tuple[int, ...]) -> np.ndarray:
-    """With one axis for each shape, after any leading ones."""
-    array = np.asarray(array)
-    leading = array.shape[: array.ndim - sum(map(len, shapes))]
-    return array.reshape(*leading, *map(math.prod, shapes))
-
-
-def _flat(array: Any, shapes: list[tuple[int, ...]]) -> np.ndarray:
-    """The same, with leading axes (1, 1) if it has none."""
-    flat = flattened(array, *shapes)
-    return flat if flat.ndim > len(shapes) else flat[None, None]
-
-
-def _batch(arrays: Sequence[np.ndarray]) -> tuple[int, ...]:
-    shapes = {array.shape[:2] for array in arrays}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes((1, 1), *shapes)
+    def __call__(self, stack: Stack, values: Values) -> tuple[Any, Any, Any]:
+        """The value, the gradient and the negative Hessian. Those not asked for are 0."""
+        value, *arrays = self._compiled(values)
+        split = len(self.nodes)
+        return (
+            value,
+            stack.vector(self.nodes, arrays[:split]) if 1 in self._orders else 0.0,
+            stack.matrix(self.pairs, arrays[split:]) if 2 in self._orders else 0.0,
+        )
 
 
 class Quadratic:
-    """For the sum of these factors' log densities. `pairs` lists the nodes that meet in one."""
+    """The sum of these factors' log densities, which must be quadratic in the unknowns."""
 
     def __init__(self, factors: tuple[Factor, ...], unknowns: frozenset[Variable]) -> None:
-        slopes: dict[Variable, sp.Expr] = {}
-        bends: dict[tuple[Variable, ...], sp.Expr] = {}
+        parts = []
         for factor in factors:
             own = in_canonical_order(*variables(factor.log_density) & unknowns)
             if factor.node in unknowns and factor.family.ends is not None:
@@ -100,32 +75,19 @@ class Quadratic:
                 raise Unsuited(
                     f"the log density of {factor.node.name!r} is not quadratic in {names}"
                 )
-            for position, u in enumerate(own):
-                slope = gradient(factor.log_density, u)
-                slopes[u] = slopes[u] + slope if u in slopes else slope
-                for v in own[position:]:
-                    bend = -gradient(slope, v)
-                    bends[u, v] = bends[u, v] + bend if (u, v) in bends else bend
-        self.nodes, self.pairs = list(slopes), list(bends)
-        self.slopes, self.precisions = (
-            Compiled(list(slopes.values())),
-            Compiled(list(bends.values())),
-        )
+            parts.append(differentiate(factor.log_density, own))
+        self._first, self._second = Derivatives(parts, (1,)), Derivatives(parts, (2,))
+        self.pairs = self._second.pairs
         # The other random variables that the precision holds: with any, it is not one matrix.
-        self.varying = {v for bend in bends.values() for v in variables(bend) if v.random}
+        hessians = [term for part in parts for key, term in part.items() if len(key) == 2]
+        self.varying = {v for hessian in hessians for v in variables(hessian) if v.random}
 
-    def slope(self, stack: Stack, values: Values) -> np.ndarray:
-        """The gradient of the log density, at the values of the unknowns."""
-        return stack.vector(self.nodes, self.slopes(values))
+    def gradient(self, stack: Stack, values: Values) -> np.ndarray:
+        """At the values of the unknowns. At 0 it is the linear term."""
+        return self._first(stack, values)[1]
 
     def precision(self, stack: Stack, values: Values) -> np.ndarray:
-        return stack.matrix(self.pairs, self.precisions(values))
+        return self._second(stack, values)[2]
 
 
 quadratic = lru_cache(maxsize=128)(Quadratic)
-
-
-def invert(precision: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A root R of the covariance RᵀR, and the covariance's log-determinant."""
-    lower = np.linalg.cholesky(precision)
-    return np.linalg.inv(lower), -2 * np.log(np.diagonal(lower, axis1=-2, axis2=-1)).sum(-1)

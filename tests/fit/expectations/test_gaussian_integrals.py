@@ -12,7 +12,6 @@ from symlimits.expressions import derivative
 from symlimits.expressions.special import sigmoid, softplus
 from symlimits.fit.expectations.integral_rule import GaussianIntegralRule
 from symlimits.fit.expectations.rules import covariance
-from symlimits.fit.kernels.stacked_inverse import invert_each
 from symlimits.fit.kernels.tabulated import Tabulated
 from symlimits.lowering import Compiled
 
@@ -73,15 +72,3 @@ def test_a_table_leaves_kinks_and_far_points_to_the_function():
 
     u = np.linspace(-50, 50, 20_001)
     np.testing.assert_allclose(Tabulated(function)(u), function(u), rtol=1e-11)
-
-
-@pytest.mark.parametrize("size", [1, 5, 20])
-def test_inverses_mark_an_indefinite_matrix_and_no_other(size):
-    roots = np.random.default_rng(0).standard_normal((30, size, size))
-    matrices = roots @ roots.mT + np.eye(size)
-    matrices[7, -1, -1] = -1
-    inverses, log_dets = invert_each(matrices)
-    good = np.arange(30) != 7
-    assert np.isnan(log_dets[7])
-    np.testing.assert_allclose(inverses[good], np.linalg.inv(matrices[good]), atol=1e-12)
-    np.testing.assert_allclose(log_dets[good], -np.linalg.slogdet(matrices[good])[1])

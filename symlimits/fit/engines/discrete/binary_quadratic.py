@@ -10,8 +10,9 @@ from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior
 from ...kernels.bits.binary_quadratic import binary_quadratic
 from ..base import Setting, require_all_seen, require_independent_points
+from ..stack import widest
 from .coupled_bits import CoupledBits, require_bits
-from .enumeration import Enumeration, widest
+from .enumeration import Enumeration
 from .states import count_states
 
 _CHUNK_ENTRIES, _MANY_STATES = 2**17, 2**16

@@ -22,7 +22,8 @@ from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior, ScopePosterior
 from ...expectations.rules import ExpectationRule, GaussianRule, in_canonical_order, resolved
 from ..base import Setting, Unsuited
-from ..quadratic import Stack, quadratic
+from ..quadratic import quadratic
+from ..stack import Stack
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e6
@@ -93,8 +94,8 @@ class CoupledBits:
 
     def fields(self, chunk: Chunk, values: Values) -> np.ndarray:
         zero = np.zeros((1, 1, self.bits.size))
-        slope = self._quadratic.slope(self.bits, self.at(chunk, values, zero))
-        return np.broadcast_to(slope[0], (chunk.count, self.bits.size))
+        gradient = self._quadratic.gradient(self.bits, self.at(chunk, values, zero))
+        return np.broadcast_to(gradient[0], (chunk.count, self.bits.size))
 
     def scope_q(self, chunk: Chunk, means: np.ndarray, spread: np.ndarray) -> ScopePosterior:
         """From each point's means, and the sum of the points' covariances."""

@@ -1,30 +1,22 @@
 """The exact posterior of discrete latents, by Bayes' rule over all their joint states."""
 
-import math
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from ....expressions import Scope
-from ....graph import Graph, sized
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...expectations.posterior import Posterior, ScopePosterior
-from ...kernels.state_weights import weigh
 from ..base import Engine, Setting, require_all_seen, require_independent_points
+from ..stack import widest
 from .natural_form import NaturalForm
 from .states import MANY_STATES, count_states, normalise, state_table
 
 # Of data. Each chunk ends in Python, which only one thread can run, so chunks are long.
 _CHUNK_POINTS, _CHUNK_ENTRIES = 2**16, 2**20
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
-
-
-def widest(graph: Graph, sizes: Values) -> int:
-    """The number of entries of the largest node or input."""
-    variables = [*graph.nodes.values(), *graph.inputs.values()]
-    return max(math.prod(sized(variable.axes, sizes)) for variable in variables)
 
 
 class Enumeration(Engine):
@@ -50,9 +42,8 @@ class Enumeration(Engine):
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         values = {**values, **self.states}
-        return values, self.natural_form.coefficients(
-            values
-        ) if self.natural_form and not detailed else None
+        form = None if detailed else self.natural_form
+        return values, form.coefficients(values) if form else None
 
     def points_at_once(self, context: Any) -> int:
         return self.plain_size if context[1] is None else self.chunk_size
@@ -60,27 +51,12 @@ class Enumeration(Engine):
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         values, coefficients = context
         if coefficients is not None:
-            return self._in_natural_form(chunk, coefficients)
+            assert self.natural_form is not None
+            sums, evidence = self.natural_form.independent_sums(coefficients, chunk.values)
+            scope_q = self.natural_form.scope_q(sums, self.states, chunk.count)
+            return Posterior({Scope.POINT: scope_q}, evidence.sum())
         data = {key: array[None] for key, array in chunk.values.items()}
         (log_joint,) = self.log_joint({**values, **data})
         weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
         scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count)
         return Posterior({Scope.POINT: scope_q}, evidence.sum())
-
-    def _in_natural_form(self, chunk: Chunk, coefficients: np.ndarray) -> Posterior:
-        assert self.natural_form is not None
-        sums, evidence = np.zeros(coefficients.shape), 0.0
-        # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
-        skip = self.natural_form.is_real
-        for _, features in self.natural_form.blocks(chunk.values):
-            weights = coefficients @ features
-            shift, skip = weigh(weights, skip)
-            total = np.ones(self.count) @ weights
-            smaller = weights if len(weights) < len(features) else features
-            smaller *= 1 / total
-            # `@` would keep other threads waiting if the result is small.
-            sums += weights.dot(features.T)
-            evidence += shift.sum() + np.log(total).sum()
-        return Posterior(
-            {Scope.POINT: self.natural_form.scope_q(sums, self.states, chunk.count)}, evidence
-        )

@@ -37,6 +37,7 @@ from ....lowering.statistics import indices_in, spelling
 from ...data.summary import DataSummary
 from ...expectations.posterior import ScopePosterior
 from ...expectations.rules import ExpectationRule
+from ...kernels.state_weights import weigh
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e5
@@ -127,7 +128,7 @@ class NaturalForm:
         self._means = {variable.key: summary.means[variable.key] for variable in real}
         self._constants = {**constants, **{_centre(v).key: summary.means[v.key] for v in real}}
         self._keys = [variable.key for variable in rule.data]
-        self.is_real = len(real) == len(rule.data)
+        self._is_real = len(real) == len(rule.data)
         self._layout, self.width, computed = [], 0, []
         # The rows of the data and of its squares, which are written in place.
         self._powers: dict[tuple[str, int], slice] = {}
@@ -169,11 +170,10 @@ class NaturalForm:
             return None
         count = len(sample[natural_form._keys[0]])
         some = {key: sample[key][:: -(-count // 200)] for key in natural_form._keys}
-        squares = [features**2 for _, features in natural_form.blocks(some)]
+        squares = [features**2 for _, features in natural_form._blocks(some)]
         natural_form._typical = np.sqrt(np.hstack(squares).mean(1))
-        natural_form._typical[0] = (
-            0  # nothing cancels in the constant, but what the others put there
-        )
+        # Nothing cancels in the constant, but what the others put there.
+        natural_form._typical[0] = 0
         return natural_form
 
     def coefficients(self, values: Values) -> np.ndarray | None:
@@ -191,7 +191,34 @@ class NaturalForm:
         accurate = np.max(np.abs(table) @ self._typical) < _LARGEST_TERM
         return table if accurate and np.abs(table[:, 1:]).max(initial=0) < 1e100 else None
 
-    def blocks(self, data: Values) -> Iterator[tuple[slice, np.ndarray]]:
+    def logits(self, coefficients: np.ndarray, data: Values) -> np.ndarray:
+        """The log density, as (states, points)."""
+        logits = np.empty((self._states, len(data[self._keys[0]])))
+        for rows, features in self._blocks(data):
+            np.matmul(coefficients, features, out=logits[:, rows])
+        return logits
+
+    def sums(self, probs: np.ndarray, data: Values) -> Any:
+        """Each state's sums of the features. They are faster made again than kept."""
+        # `@` would keep other threads waiting if the result is small.
+        return sum(probs[:, rows].dot(features.T) for rows, features in self._blocks(data))
+
+    def independent_sums(self, coefficients: np.ndarray, data: Values) -> tuple[Any, np.ndarray]:
+        """`logits`, Bayes' rule and `sums` in one pass. Also gives each point's log evidence."""
+        sums, evidence = np.zeros(coefficients.shape), np.empty(len(data[self._keys[0]]))
+        # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
+        skip = self._is_real
+        for rows, features in self._blocks(data):
+            weights = coefficients @ features
+            shift, skip = weigh(weights, skip)
+            total = np.ones(self._states) @ weights
+            smaller = weights if len(weights) < len(features) else features
+            smaller *= 1 / total
+            sums += weights.dot(features.T)
+            np.add(shift, np.log(total), out=evidence[rows])
+        return sums, evidence
+
+    def _blocks(self, data: Values) -> Iterator[tuple[slice, np.ndarray]]:
         """Some points, and their table (features, points). Each table overwrites the last."""
         count = len(data[self._keys[0]])
         # Rows a power of two apart would all fall on the same lines of the cache.

@@ -27,9 +27,8 @@ from ..base import (
     require_all_seen,
     require_independent_points,
 )
-from ..quadratic import Stack
+from ..stack import Stack, widest
 from .coupled_bits import CoupledBits, require_bits
-from .enumeration import widest
 from .states import normalise
 
 KEPT_STATES = 32

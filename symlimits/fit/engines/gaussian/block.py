@@ -14,13 +14,13 @@ from ....lowering import Compiled, Values
 from ....lowering.contraction import contract
 from ...expectations.rules import in_canonical_order
 from ..base import Unsuited
-from ..quadratic import Stack, flattened
+from ..stack import Stack, flattened
 
 
 class LinearGaussianLaw(NamedTuple):
-    """The vector is N(slope · source + offset, cov). `noise` has each node's own covariance."""
+    """The vector is N(matrix · source + offset, cov). `noise` has each node's own covariance."""
 
-    slope: np.ndarray
+    matrix: np.ndarray
     offset: np.ndarray
     cov: np.ndarray
     noise: np.ndarray
@@ -55,7 +55,7 @@ class GaussianBlock:
         values, size = {**values, **self._zeros}, self.stack.size
         offsets, noises = [], []
         links: list[tuple[Any, np.ndarray]] = []
-        slopes: list[tuple[Any, np.ndarray]] = []
+        jacobians: list[tuple[Any, np.ndarray]] = []
         for node, conditional in zip(self.stack.places, self._conditionals, strict=True):
             offset, spread, *gradients = conditional.arrays(values)
             place, shape = self.stack.places[node], self.stack.shapes[node]
@@ -63,24 +63,24 @@ class GaussianBlock:
             if conditional.is_diagonal:
                 spread = flattened(spread, shape)[..., None] * np.eye(math.prod(shape))
             noises.append(((place, place), spread))
-            for parent, matrix in zip(conditional.parents, gradients, strict=True):
+            for parent, jacobian in zip(conditional.parents, gradients, strict=True):
                 outside = parent in self._aliases
                 stack, own = (self._source if outside else self.stack), self._aliases.get(parent)
                 own = parent if own is None else own
-                block = (place, stack.places[own]), flattened(matrix, shape, stack.shapes[own])
-                (slopes if outside else links).append(block)
-        slope = _assembled(slopes, (size, self._source.size))
+                block = (place, stack.places[own]), flattened(jacobian, shape, stack.shapes[own])
+                (jacobians if outside else links).append(block)
+        matrix = _assembled(jacobians, (size, self._source.size))
         offset, noise = _assembled(offsets, (size,)), _assembled(noises, (size, size))
         if not links:
-            return LinearGaussianLaw(slope, offset, noise, noise)
+            return LinearGaussianLaw(matrix, offset, noise, noise)
         effect = np.linalg.inv(np.eye(size) - _assembled(links, (size, size)))
         return LinearGaussianLaw(
-            effect @ slope, times(effect, offset), effect @ noise @ effect.mT, noise
+            effect @ matrix, times(effect, offset), effect @ noise @ effect.mT, noise
         )
 
 
 class _Conditional:
-    """`arrays` gives the mean, the spread, and the mean's slope in each of `parents`."""
+    """`arrays` gives the mean, the spread, and the mean's Jacobian in each of `parents`."""
 
     def __init__(self, factor: Factor, unknowns: frozenset[Variable]) -> None:
         name = factor.node.name
@@ -94,10 +94,10 @@ class _Conditional:
             raise Unsuited(f"the mean of {name!r} is not linear in {self.parents[0].name!r}")
         if inside := in_canonical_order(*variables(spread) & unknowns):
             raise Unsuited(f"the variance of {name!r} depends on {inside[0].name!r}")
-        slopes = [gradient(mean, parent) for parent in self.parents]
-        self.arrays = Compiled([mean, spread, *slopes])
+        jacobians = [gradient(mean, parent) for parent in self.parents]
+        self.arrays = Compiled([mean, spread, *jacobians])
         self.given = frozenset(v for v in factor.variables - unknowns if v.random)
-        self.varies = any(v.random for array in (spread, *slopes) for v in variables(array))
+        self.varies = any(v.random for array in (spread, *jacobians) for v in variables(array))
 
 
 _conditional = lru_cache(maxsize=256)(_Conditional)

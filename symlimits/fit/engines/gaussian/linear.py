@@ -13,10 +13,11 @@ from ....lowering.contraction import contract
 from ...data.dataset import Chunk, Dataset, add_each
 from ...expectations.posterior import Posterior, ScopePosterior
 from ...expectations.rules import GaussianRule
+from ...kernels.linalg import inverse_cholesky, log_det_of_square
 from ..base import Engine, Setting, Unsuited, needs_two_moments, require_independent_points
-from ..discrete.enumeration import widest
 from ..discrete.states import MANY_STATES, count_states, normalise, state_table
-from ..quadratic import Stack, invert, quadratic
+from ..quadratic import quadratic
+from ..stack import Stack, widest
 
 _CHUNK_ENTRIES = 2**18
 _LOG_2PI = math.log(2 * math.pi)
@@ -77,27 +78,26 @@ class LinearGaussian(Engine):
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         values = {**values, **self.states}
-        return values, None if self.pointwise else invert(
+        return values, None if self.pointwise else inverse_cholesky(
             self.quadratic.precision(self.stack, values)
         )
 
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        values, inverted = context
+        values, root = context
         data = {key: array[None] for key, array in chunk.values.items()}
         start, free = self._start(chunk)
         values = {**values, **data, **self.stack.split(start)}
-        slope, unseen = self.quadratic.slope(self.stack, values), 0.0
-        if inverted is None:
+        gradient, unseen = self.quadratic.gradient(self.stack, values), 0.0
+        if root is None:
             precision = self.quadratic.precision(self.stack, values)
             if free is not None:  # a seen entry gets an equation of its own, and does not move
                 both = free[..., None] * free[..., None, :]
                 precision = precision * both + (1 - free[..., None]) * np.eye(self.stack.size)
-                slope, unseen = slope * free, self._unseen_entropy(precision, free)
-            inverted = invert(precision)
-        root, log_det = inverted
-        cov = root.mT @ root
+                gradient, unseen = gradient * free, self._unseen_entropy(precision, free)
+            root = inverse_cholesky(precision)
+        cov, log_det = root.mT @ root, log_det_of_square(root)
         means = start + contract(
-            "...ji,...j->...i", root, contract("...ij,...j->...i", root, slope)
+            "...ji,...j->...i", root, contract("...ij,...j->...i", root, gradient)
         )
         dimension = self.stack.size if free is None else free.sum(-1)
         data.update(self.stack.split(means))

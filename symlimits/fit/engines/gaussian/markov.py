@@ -11,8 +11,7 @@ from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior
 from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
 from ..base import Engine, Setting, StepHints, Unsuited
-from ..discrete.enumeration import widest
-from ..quadratic import Stack
+from ..stack import Stack, widest
 from .mean_density import gaussian_rule, mean_density, require_statistics
 from .natural_gradient import Energy, Gaussians, ascend, start
 from .variational import FIRST_ACCURACY, LOG_2PI_E
@@ -73,7 +72,7 @@ class GaussianMarkov(Engine):
 
 
 class _Steps:
-    """The landscape of one chunk."""
+    """The log joint of one chunk."""
 
     def __init__(self, engine: GaussianMarkov, values: Values, chunk: Chunk) -> None:
         assert chunk.lengths is not None
@@ -95,7 +94,7 @@ class _Steps:
 
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
         total = Energy(np.zeros(1), np.zeros(mean.shape), np.zeros(cov.shape))
-        (slope,), ((own, cross),), size = total.slope, total.curvature, self.size
+        (gradient,), ((own, cross),), size = total.gradient, total.precision, self.size
         for scope, density in self.engine.densities.items():
             (data, count), steps = self.data[scope], self.rows[scope]
             if not count:
@@ -103,20 +102,20 @@ class _Steps:
             stack, *moments = self._marginal(scope, mean, cov)
             part = density(stack, {**self.values, **data}, *moments)
             total.value[0] += part.value.sum()
-            slope[steps] += part.slope[:, :size]
-            own[steps] += part.curvature[:, :size, :size]
+            gradient[steps] += part.gradient[:, :size]
+            own[steps] += part.precision[:, :size, :size]
             if scope == Scope.NEXT:
-                slope[steps - 1, : self.head] += part.slope[:, size:]
-                own[steps - 1, : self.head, : self.head] += part.curvature[:, size:, size:]
-                cross[steps, :, : self.head] += part.curvature[:, :size, size:]
+                gradient[steps - 1, : self.head] += part.gradient[:, size:]
+                own[steps - 1, : self.head, : self.head] += part.precision[:, size:, size:]
+                cross[steps, :, : self.head] += part.precision[:, :size, size:]
         return total
 
-    def solve(self, precision: np.ndarray, slope: np.ndarray) -> tuple[Any, Any, Any]:
+    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
         cov = np.zeros(precision.shape)
         try:
-            found = reduce_chain(precision[0, 0], -precision[0, 1, 1:], slope[0])
+            found = reduce_chain(precision[0, 0], -precision[0, 1, 1:], gradient[0])
         except np.linalg.LinAlgError:
-            return slope * np.nan, cov, np.full(1, np.nan)
+            return gradient * np.nan, cov, np.full(1, np.nan)
         cov[0, 0], cov[0, 1, 1:] = found.covs, found.cross
         return found.means[None], cov, np.full(1, found.log_det)
 

@@ -1,18 +1,17 @@
-"""The mean under a Gaussian q of some factors' log density, with its slope and curvature."""
+"""The mean under a Gaussian q of some factors' log density, with its gradient and Hessian."""
 
-import itertools
 from functools import lru_cache
 
 import numpy as np
-import sympy as sp
 
-from ....expressions import NotDifferentiable, Variable, gradient, variables
+from ....expressions import NotDifferentiable, variables
 from ....graph import Factor
-from ....lowering import Compiled, Values
+from ....lowering import Values
 from ...expectations.integral_rule import GaussianIntegralRule, NoGaussianMean
-from ...expectations.rules import in_canonical_order, resolved
+from ...expectations.rules import resolved
 from ..base import Setting, Unsuited, require_all_seen, require_real_latents
-from ..quadratic import Stack
+from ..quadratic import Derivatives, differentiate
+from ..stack import Stack
 from .natural_gradient import Energy
 
 
@@ -20,37 +19,25 @@ class MeanDensity:
     """`pairs` lists the latents that meet in a factor, and so need a covariance."""
 
     def __init__(self, factors: tuple[Factor, ...], rule: GaussianIntegralRule) -> None:
-        value = sp.S.Zero
-        slopes: dict[Variable, list[sp.Expr]] = {}
-        bends: dict[tuple[Variable, Variable], list[sp.Expr]] = {}
+        parts = []
         for factor in factors:
-            own = in_canonical_order(*variables(factor.log_density) & rule.uncertain)
+            own = variables(factor.log_density) & rule.uncertain
             try:
-                mean = rule.mean_of(factor.log_density)
-                first = {u: gradient(mean, u) for u in own}
+                # By Price's theorem, the Hessian in the mean is twice the gradient in the
+                # covariance, so no other derivative is needed.
+                parts.append(differentiate(rule.mean_of(factor.log_density), own))
             except (NoGaussianMean, NotDifferentiable) as why:
                 raise Unsuited(f"the log density of {factor.node.name!r} {_cause(why)}") from None
-            value += mean
-            for u, slope in first.items():
-                slopes.setdefault(u, []).append(slope)
-            # By Price's theorem, the Hessian in the mean is twice the gradient in the covariance.
-            for u, v in itertools.combinations_with_replacement(own, 2):
-                bends.setdefault((u, v), []).append(-gradient(first[u], v))
-        self.nodes, self.pairs = list(slopes), list(bends)
-        sums = (sum(parts[1:], parts[0]) for parts in (*slopes.values(), *bends.values()))
-        self._compiled = Compiled([value, *sums])
+        self._derivatives = Derivatives(parts)
+        self.pairs = self._derivatives.pairs
 
     def slots(self, stack: Stack, mean: np.ndarray, cov: np.ndarray) -> dict[str, np.ndarray]:
         """What a scope's posterior holds for these means and covariances of the whole stack."""
         return {**stack.split(mean[None]), **stack.blocks(cov[None], self.pairs)}
 
     def __call__(self, stack: Stack, values: Values, mean: np.ndarray, cov: np.ndarray) -> Energy:
-        value, *arrays = self._compiled({**values, **self.slots(stack, mean, cov)})
-        slope = stack.vector(self.nodes, arrays[: len(self.nodes)])
-        bends = arrays[len(self.nodes) :]
-        whole = len(bends) == 1 and np.shape(bends[0]) == (1, *cov.shape)
-        curvature = bends[0] if whole else stack.matrix(self.pairs, bends)
-        parts = zip((value, slope, curvature), (mean.shape[:1], mean.shape, cov.shape), strict=True)
+        arrays = self._derivatives(stack, {**values, **self.slots(stack, mean, cov)})
+        parts = zip(arrays, (mean.shape[:1], mean.shape, cov.shape), strict=True)
         return Energy(*(_owned(array, shape) for array, shape in parts))
 
 
@@ -59,7 +46,7 @@ mean_density = lru_cache(maxsize=128)(MeanDensity)
 
 def _owned(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """At its full size and without the axis of states, in memory that may be written."""
-    if np.shape(array) == (1, *shape) and len(shape) > 2:
+    if np.shape(array) == (1, *shape) and len(shape) > 2 and array.flags.writeable:
         return array[0]
     return np.broadcast_to(array, (1, *shape))[0].astype(float)
 

@@ -1,8 +1,8 @@
 """Natural-gradient ascent of F over Gaussians, with a step size of its own for each.
 
-F is stationary where the mean slope of log p is zero and q's precision is the mean curvature
-(Opper & Archambeau 2009). A step of size t moves the precision that part of the way there, and the
-mean by t Newton steps.
+F is stationary where the mean gradient of log p is zero and q's precision is minus the mean
+Hessian (Opper & Archambeau 2009). A step of size t moves the precision that part of the way there,
+and the mean by t Newton steps.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -29,27 +29,27 @@ class Energy(NamedTuple):
     """The means under q of log p, of its gradient, and of minus its Hessian."""
 
     value: np.ndarray
-    slope: np.ndarray
-    curvature: np.ndarray
+    gradient: np.ndarray
+    precision: np.ndarray
 
 
-class Landscape(Protocol):
+class Target(Protocol):
     """log p for one chunk, and the form in which its Gaussians are stored."""
 
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy: ...
 
-    def solve(self, precision: np.ndarray, slope: np.ndarray) -> tuple[Any, Any, Any]:
-        """The covariance times the slope, the covariance, and its log-determinant or NaN."""
+    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
+        """The covariance times the gradient, the covariance, and its log-determinant or NaN."""
 
     def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Of the product of two symmetric matrices."""
 
 
-def start(landscape: Landscape, zero: np.ndarray, identity: np.ndarray) -> Gaussians:
+def start(target: Target, zero: np.ndarray, identity: np.ndarray) -> Gaussians:
     """The best round Gaussian at the origin: the latents may be in any unit."""
     size = zero[0].size
     values = [
-        landscape.energy(zero, variance * identity, slice(None)).value + size * np.log(variance) / 2
+        target.energy(zero, variance * identity, slice(None)).value + size * np.log(variance) / 2
         for variance in _START_VARIANCES
     ]
     best = _START_VARIANCES[np.argmax(np.nan_to_num(values, nan=-np.inf), 0)]
@@ -58,18 +58,18 @@ def start(landscape: Landscape, zero: np.ndarray, identity: np.ndarray) -> Gauss
 
 
 def ascend(
-    landscape: Landscape, q: Gaussians, accuracy: float
+    target: Target, q: Gaussians, accuracy: float
 ) -> tuple[Gaussians, np.ndarray, np.ndarray]:
     """Step each Gaussian at least once, and on until its natural gradient is within `accuracy`.
 
     Also gives the mean of log p, and the gradient's length in standard deviations.
     """
     rows: Any = slice(None)
-    energy = landscape.energy(q.mean, q.cov, rows)
+    energy = target.energy(q.mean, q.cov, rows)
     distance = np.full(len(q.mean), np.inf)
     result: list[np.ndarray] = []
     for _ in range(_MOST_TRIALS):
-        q, energy, length, moved = _step(landscape, q, energy, rows)
+        q, energy, length, moved = _step(target, q, energy, rows)
         distance = np.where(np.isfinite(length), length, distance)
         if not result:
             result, rows = [*q, energy.value, distance], np.arange(len(distance))
@@ -88,20 +88,20 @@ def ascend(
 
 
 def _step(
-    landscape: Landscape, q: Gaussians, energy: Energy, rows: Any
+    target: Target, q: Gaussians, energy: Energy, rows: Any
 ) -> tuple[Gaussians, Energy, np.ndarray, np.ndarray]:
     """One trial, which is undone wherever F would fall."""
-    change = energy.curvature - q.precision
+    change = energy.precision - q.precision
     change *= _along(q.step, change)
     precision = q.precision + change
-    shift, cov, log_det = landscape.solve(precision, energy.slope * _along(q.step, q.mean))
+    shift, cov, log_det = target.solve(precision, energy.gradient * _along(q.step, q.mean))
     mean, widening = q.mean + shift, cov - q.cov
-    new = landscape.energy(mean, cov, rows)
+    new = target.energy(mean, cov, rows)
     new = new._replace(value=np.array(new.value))
 
     # The slopes of F along the step, at its two ends. They still tell where rounding hides a gain.
-    before = _dot(energy.slope, shift) - landscape.trace(change, widening) / (2 * q.step)
-    after = _dot(new.slope, shift) - landscape.trace(new.curvature - precision, widening) / 2
+    before = _dot(energy.gradient, shift) - target.trace(change, widening) / (2 * q.step)
+    after = _dot(new.gradient, shift) - target.trace(new.precision - precision, widening) / 2
     gain = new.value - energy.value + (log_det - q.log_det) / 2
     noise = _ROUNDING * (1 + np.abs(energy.value))
     short = np.abs(before) < _SHORT_GAIN  # F is then a parabola along the step

@@ -11,8 +11,9 @@ from ....expressions import Scope, Variable
 from ....graph import Node
 from ....lowering import Values
 from ...expectations.rules import in_canonical_order
+from ...kernels.linalg import inverse_cholesky, log_det_of_square
 from ..base import Setting, Unsuited
-from ..quadratic import Stack, invert
+from ..stack import Stack
 from .block import GaussianBlock, LinearGaussianLaw, times
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -44,7 +45,7 @@ class PartlySeen:
         for node in setting.summary.filled:
             self._dropped[self.block.stack.places[node]] = not graph.using(node)
 
-    def given(self, values: Values, count: int) -> "Sighting":
+    def given(self, values: Values, count: int) -> "Conditioned":
         """`values` has the data of `count` steps, and any states, on two leading axes."""
         data = np.full((count, self.block.stack.size), np.nan)
         for factor in self.factors:
@@ -53,7 +54,7 @@ class PartlySeen:
                 if factor.seen is not None:
                     own = np.where(values[factor.seen.key], own, np.nan)
                 data[:, self.block.stack.places[factor.node]] = own.reshape(count, -1)
-        return Sighting(self.block.at(values), data, self._dropped)
+        return Conditioned(self.block.at(values), data, self._dropped)
 
     def slots(self, means: np.ndarray, joint_cov: np.ndarray) -> dict[str, Any]:
         """The slots of q, from the block's means and the covariance of (sources, block)."""
@@ -62,30 +63,30 @@ class PartlySeen:
         return {**own, **self._joint.blocks(joint_cov, self._pairs)}
 
 
-class Sighting:
+class Conditioned:
     """The block at each state and step. `data` is NaN where it is unseen.
 
     The unseen entries are marginalised by leaving out their rows, so nothing cancels.
     """
 
     def __init__(self, prior: LinearGaussianLaw, data: np.ndarray, dropped: np.ndarray) -> None:
-        slope, cov, noise = (
-            m if m.ndim == 4 else m[None, None] for m in (prior.slope, prior.cov, prior.noise)
+        matrix, cov, noise = (
+            m if m.ndim == 4 else m[None, None] for m in (prior.matrix, prior.cov, prior.noise)
         )
         self._data, self._seen, self._offset = data, ~np.isnan(data), prior.offset
         self._rows: Any = slice(None)
         patterns = self._seen
-        if slope.shape[1] == cov.shape[1] == 1:  # steps that miss the same entries share the work
+        if matrix.shape[1] == cov.shape[1] == 1:  # steps that miss the same entries share the work
             packed = np.packbits(patterns, axis=1)
             codes = packed.view(f"V{packed.shape[1]}").ravel()
             _, firsts, rows = np.unique(codes, return_index=True, return_inverse=True)
             patterns, self._rows = patterns[firsts], rows if len(firsts) > 1 else slice(None)
         whiten, log_det = _whitened(cov, patterns)
-        white_slope, white_cov, unseen = whiten @ slope, whiten @ cov, ~patterns[..., None]
-        self._slope, self._whiten = slope, self._by_step(whiten)
-        self._white_slope, self._white_cov = white_slope, white_cov
+        white_matrix, white_cov, unseen = whiten @ matrix, whiten @ cov, ~patterns[..., None]
+        self._matrix, self._whiten = matrix, self._by_step(whiten)
+        self._white_matrix, self._white_cov = white_matrix, white_cov
         self._log_height = self._by_step(-(log_det + patterns.sum(1) * _LOG_2PI) / 2)
-        self._pull = (slope - white_cov.mT @ white_slope) * unseen
+        self._gain = (matrix - white_cov.mT @ white_matrix) * unseen
         self._cov = (cov - white_cov.mT @ white_cov) * (unseen & unseen.mT)
         kept = patterns | ~dropped
         spread = _whitened(noise, np.ones_like(kept[:1]))[1] - _whitened(noise, kept)[1]
@@ -99,13 +100,13 @@ class Sighting:
 
     def site(self) -> tuple[np.ndarray, np.ndarray]:
         """The precision and shift of the seen entries' likelihood, as a function of the sources."""
-        slope = self._white_slope
-        shift = times(self._by_step(slope).mT, self._white_residual(self._offset))
-        return self._by_step(slope.mT @ slope), shift
+        matrix = self._white_matrix
+        shift = times(self._by_step(matrix).mT, self._white_residual(self._offset))
+        return self._by_step(matrix.mT @ matrix), shift
 
     def at(self, sources: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The log density of the seen entries and the block's mean, given the sources."""
-        mean = self._offset if sources is None else self._offset + times(self._slope, sources)
+        mean = self._offset if sources is None else self._offset + times(self._matrix, sources)
         white = self._white_residual(mean)
         mean = mean + times(self._by_step(self._white_cov).mT, white)
         log_density = self._log_height - np.vecdot(white, white) / 2
@@ -115,15 +116,15 @@ class Sighting:
         """The covariance of (sources, block), from that of the sources."""
         if source_cov is None:
             return self._by_step(self._cov)
-        pull = self._by_step(self._pull)
-        cross = pull @ source_cov
+        gain = self._by_step(self._gain)
+        cross = gain @ source_cov
         return np.block(
-            [[source_cov, cross.mT], [cross, self._by_step(self._cov) + cross @ pull.mT]]
+            [[source_cov, cross.mT], [cross, self._by_step(self._cov) + cross @ gain.mT]]
         )
 
 
 def _whitened(cov: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """W with WᵀW the inverse covariance of the kept entries, and its log-determinant."""
     both = kept[..., None] & kept[..., None, :]
-    whiten, negated = invert(np.where(both, cov, np.eye(kept.shape[-1])))
-    return whiten * both, -negated
+    whiten = inverse_cholesky(np.where(both, cov, np.eye(kept.shape[-1])))
+    return whiten * both, -log_det_of_square(whiten)

@@ -14,10 +14,10 @@ from ...expectations.posterior import Posterior, ScopePosterior
 from ...expectations.rules import ExpectationRule, GaussianRule
 from ...kernels.discrete_chain.forward_backward import forward_backward
 from ..base import Engine, Setting, Unsuited
-from ..discrete.enumeration import widest
 from ..discrete.natural_form import NaturalForm
 from ..discrete.states import count_states, state_table
 from ..gaussian.partly_seen import PartlySeen
+from ..stack import widest
 
 MAX_CHAIN_STATES = 2**10
 
@@ -105,16 +105,14 @@ class HiddenMarkov(Engine):
             log_emission = self._log_emission(values, data[Scope.STEP], steps)
         else:
             assert self.natural_form is not None
-            log_emission = np.empty((count, steps))
-            for rows, features in self.natural_form.blocks(_steps(data[Scope.STEP])):
-                np.matmul(coefficients, features, out=log_emission[:, rows])
+            log_emission = self.natural_form.logits(coefficients, _steps(data[Scope.STEP]))
         inferred, unseen = {}, None
         if self.partly:
-            sighting = self.partly.given({**values, **data[Scope.STEP]}, steps)
-            seen_density, means = sighting.at()
+            conditioned = self.partly.given({**values, **data[Scope.STEP]}, steps)
+            seen_density, means = conditioned.at()
             log_emission += seen_density
-            inferred = self.partly.slots(means, sighting.joint_cov())
-            unseen = sighting.unseen_entropy
+            inferred = self.partly.slots(means, conditioned.joint_cov())
+            unseen = conditioned.unseen_entropy
         evidence, probs, pairs = forward_backward(
             log_first.T, log_step, log_emission, chunk.lengths
         )
@@ -130,10 +128,7 @@ class HiddenMarkov(Engine):
             q_by_scope[Scope.STEP] = ScopePosterior(probs, arrays, steps, self.rule)
         else:
             assert self.natural_form is not None
-            blocks = self.natural_form.blocks(
-                _steps(data[Scope.STEP])
-            )  # faster made twice than kept
-            sums: Any = sum(probs[:, rows].dot(features.T) for rows, features in blocks)
+            sums = self.natural_form.sums(probs, _steps(data[Scope.STEP]))
             q_by_scope[Scope.STEP] = self.natural_form.scope_q(sums, self.states, steps)
         entropy = 0.0 if unseen is None else np.sum(probs * unseen)
         return Posterior(q_by_scope, evidence.sum(), unseen_entropy=entropy)

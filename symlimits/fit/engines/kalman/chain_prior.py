@@ -14,7 +14,7 @@ from ...expectations.rules import GaussianRule, covariance, in_canonical_order
 from ...kernels.gaussian_chain.types import GaussianPosterior
 from ..base import Unsuited
 from ..gaussian.block import GaussianBlock
-from ..quadratic import Stack
+from ..stack import Stack
 
 
 class Dynamics(NamedTuple):

@@ -15,9 +15,9 @@ from ...expectations.rules import GaussianRule
 from ...kernels.gaussian_chain.kalman import smooth
 from ...kernels.gaussian_chain.types import GaussianPosterior
 from ..base import Engine, Setting
-from ..discrete.enumeration import widest
-from ..gaussian.partly_seen import PartlySeen, Sighting
+from ..gaussian.partly_seen import Conditioned, PartlySeen
 from ..quadratic import quadratic
+from ..stack import widest
 from .chain_prior import ChainPrior, Dynamics
 from .two_moments import TwoMoments
 
@@ -27,7 +27,7 @@ _CHUNK_ENTRIES = 2**20
 class SmoothedChunk(NamedTuple):
     q: GaussianPosterior
     dynamics: Dynamics
-    sighting: Sighting | None
+    conditioned: Conditioned | None
 
 
 class Kalman(Engine):
@@ -59,13 +59,13 @@ class Kalman(Engine):
     def smoothed(self, chunk: Chunk, values: Values, per_step: bool) -> SmoothedChunk:
         """`per_step` asks for the covariance of each step."""
         assert chunk.lengths is not None
-        stack, steps, sighting = self.prior.stack, int(chunk.lengths.sum()), None
+        stack, steps, conditioned = self.prior.stack, int(chunk.lengths.sum()), None
         data, _ = by_scope(self.graph, chunk.values, chunk, [Scope.STEP]).get(Scope.STEP, ({}, 0))
         at_zero = {**values, **data, **stack.split(np.zeros((1, 1, stack.size)))}
-        precision, shift = self.sites.precision(stack, at_zero), self.sites.slope(stack, at_zero)
+        precision, shift = self.sites.precision(stack, at_zero), self.sites.gradient(stack, at_zero)
         if self.partly:
-            sighting = self.partly.given(at_zero, steps)
-            more_precision, more_shift = sighting.site()
+            conditioned = self.partly.given(at_zero, steps)
+            more_precision, more_shift = conditioned.site()
             precision, shift = precision + more_precision, shift + more_shift
         dynamics = self.prior.dynamics(values, chunk)
         q = smooth(
@@ -75,7 +75,7 @@ class Kalman(Engine):
             chunk.lengths,
             per_step=per_step,
         )
-        return SmoothedChunk(q, dynamics, sighting)
+        return SmoothedChunk(q, dynamics, conditioned)
 
     def initial_state(self, chunk: Chunk, values: Values, node: Node) -> tuple[Any, Any]:
         """How far the data moves each first step of a chain, and its covariance: (N or 1, H, H)."""
@@ -90,16 +90,16 @@ class Kalman(Engine):
         values, per_step = context
         if self.two_moments and not per_step:
             return self.two_moments.infer(chunk, values, state)
-        q, _, sighting = self.smoothed(chunk, values, per_step)
+        q, _, conditioned = self.smoothed(chunk, values, per_step)
         q_by_scope = self.prior.q_by_scope(chunk, q, self.rule)
         evidence, unseen = q.log_ratio, 0.0
         for scope, log_density in self.log_densities.items():
             evidence += log_density({**values, **q_by_scope[scope].values})[0].sum()
-        if self.partly and sighting:
+        if self.partly and conditioned:
             assert q.covs is not None
-            seen_density, means = sighting.at(q.means[None])
-            slots = self.partly.slots(means, sighting.joint_cov(q.covs[None]))
+            seen_density, means = conditioned.at(q.means[None])
+            slots = self.partly.slots(means, conditioned.joint_cov(q.covs[None]))
             q_by_scope[Scope.STEP].values.update(slots)
             evidence += seen_density.sum()
-            unseen = np.broadcast_to(sighting.unseen_entropy, seen_density.shape).sum()
+            unseen = np.broadcast_to(conditioned.unseen_entropy, seen_density.shape).sum()
         return Posterior(q_by_scope, evidence, unseen_entropy=unseen)

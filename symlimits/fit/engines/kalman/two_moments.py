@@ -12,15 +12,16 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from ....expressions import Scope, Slot, Variable, gradient, variables
-from ....lowering import Compiled, Values, evaluate
+from ....expressions import Scope, Slot, Variable, variables
+from ....lowering import Values, evaluate
 from ...data.dataset import Chunk, repeats
 from ...expectations.posterior import Posterior, ScopePosterior
 from ...expectations.rules import ExpectationRule, GaussianRule, covariance, in_canonical_order
 from ...kernels.gaussian_chain.kalman import smooth
 from ...kernels.gaussian_chain.types import GaussianPosterior
 from ..base import Setting, needs_two_moments
-from ..quadratic import Stack
+from ..quadratic import Derivatives, differentiate
+from ..stack import Stack
 from .chain_prior import ChainPrior
 
 _FARTHEST = 1e3  # of a column's mean from 0, in standard deviations: the data is not centred
@@ -53,9 +54,7 @@ class TwoMoments:
         self._chains = np.hstack([entries[prior.stack.places[n]] for n in prior.earlier.values()])
         self._move = np.hstack([entries, len(entries) + self._chains])
         self._log_density = sp.Add(*(factor.log_density for factor in observed))
-        self._nodes, self._pairs, self._expansion = _expansion(
-            self._log_density, self._step.rule.uncertain
-        )
+        self._derivatives = _derivatives(self._log_density, self._step.rule.uncertain)
 
     @classmethod
     def of(cls, setting: Setting, prior: ChainPrior) -> "TwoMoments | None":
@@ -81,12 +80,11 @@ class TwoMoments:
 
         # The observed factors, expanded about a state of 0 and the mean of the data.
         point = np.concatenate([np.zeros(size), known.mean])
-        height, *arrays = self._expansion({**values, **stack.split(point)})
-        slope = stack.vector(self._nodes, arrays[: len(self._nodes)])[0, 0, :size]
-        precision = stack.matrix(self._pairs, arrays[len(self._nodes) :])[0, 0]
+        height, gradient, precision = self._derivatives(stack, {**values, **stack.split(point)})
+        gradient, precision = gradient[0, 0, :size], precision[0, 0]
         site, coupling = precision[:size, :size], precision[:size, size:]
         shift = -coupling @ data.T
-        shift += (slope + coupling @ known.mean)[:, None]
+        shift += (gradient + coupling @ known.mean)[:, None]
         q = smooth(*self._prior.dynamics(values, chunk), site, shift.T, chunk.lengths)
 
         means = np.ascontiguousarray(q.means.T)
@@ -99,7 +97,7 @@ class TwoMoments:
         terms = precision * joint
         terms[:size, :size] += site * mean * mean[:, None]
         if np.abs(terms).sum() < _LARGEST_TERM:
-            log_density = steps * (height + slope @ mean - terms.sum() / 2)
+            log_density = steps * (height + gradient @ mean - terms.sum() / 2)
         else:
             points = stack.split(np.hstack([q.means, data]))
             log_density = evaluate(self._log_density, {**values, **points}).sum()
@@ -207,13 +205,8 @@ def _held(variable: Variable) -> Slot:
 
 
 @lru_cache(maxsize=128)
-def _expansion(log_density: sp.Expr, random: frozenset[Variable]) -> tuple[list, list, Compiled]:
-    """The variables, their pairs, and the density with its slopes and precisions in those."""
-    nodes = in_canonical_order(*variables(log_density) & random)
-    slopes = {node: gradient(log_density, node) for node in nodes}
-    pairs = list(combinations_with_replacement(nodes, 2))
-    bends = [-gradient(slopes[u], v) for u, v in pairs]
-    return nodes, pairs, Compiled([log_density, *slopes.values(), *bends])
+def _derivatives(log_density: sp.Expr, random: frozenset[Variable]) -> Derivatives:
+    return Derivatives([differentiate(log_density, variables(log_density) & random)])
 
 
 def _centred_moments(

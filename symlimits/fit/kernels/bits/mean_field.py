@@ -71,12 +71,12 @@ def sweep(
     phi, weights = phi.copy(), units.weights
     low_share, high_share = sigmoid(-tilted.odds), sigmoid(tilted.odds)
     own = np.flatnonzero(units.bit >= 0)
-    pull = units.observed - xi
-    pull[:, own] += phi[:, units.bit[own]]
-    pull *= weights
+    residual = units.observed - xi
+    residual[:, own] += phi[:, units.bit[own]]
+    residual *= weights
     for j in range(phi.shape[1]):
         old = phi[:, j].copy()
-        linear = fields[:, j] + np.einsum("nu,nu->n", pull, units.slopes[j])
+        linear = fields[:, j] + np.einsum("nu,nu->n", residual, units.slopes[j])
         for unit in own[units.bit[own] == j]:
             linear += units.offsets[:, unit] + np.einsum("nj,jn->n", phi, units.slopes[:, :, unit])
         # What the argument of each unit's log would be multiplied by, with this bit off or on.
@@ -88,7 +88,7 @@ def sweep(
         total = low_share + high_share
         low_share /= total
         high_share /= total
-        pull[:, own[units.bit[own] == j]] += on - old[:, None]
+        residual[:, own[units.bit[own] == j]] += on - old[:, None]
     return phi, xi
 
 
@@ -118,10 +118,12 @@ def _better_xi(
         means.append(moved.sum(0))
         variances.append(np.einsum("jnu,jnu->nu", moved, slopes - moved))
     share = sigmoid(tilted.odds)
-    slope = shift - (1 - share) * means[0] - share * means[1]
-    bend = (1 - share) * (variances[0] + share * (means[1] - means[0]) ** 2) + share * variances[1]
+    gradient = shift - (1 - share) * means[0] - share * means[1]
+    hessian = (1 - share) * (variances[0] + share * (means[1] - means[0]) ** 2) + share * variances[
+        1
+    ]
     # Where η is certain any ξ will do. The ridge then leads to the limit for a small variance.
-    step = -(slope + _RIDGE * (xi - sigmoid(offsets + shift))) / (np.abs(bend) + _RIDGE)
+    step = -(gradient + _RIDGE * (xi - sigmoid(offsets + shift))) / (np.abs(hessian) + _RIDGE)
     ceiling = xi * shift + tilted.rest
     ceiling += 1e-13 * (1 + np.abs(ceiling))
     new = np.clip(xi + step, 0, 1)
@@ -156,11 +158,11 @@ def best_epsilon(units: Units, fields: np.ndarray) -> np.ndarray:
     logits = np.zeros(signs.shape)
     value, epsilon, means = bound(logits)
     for _ in range(200):
-        slope = logits + offsets + np.einsum("nuj,nj->nu", signed, means)
+        gradient = logits + offsets + np.einsum("nuj,nj->nu", signed, means)
         scaled = signed * np.sqrt(means * (1 - means))[:, None]
         weighted = (scaled * (weights * epsilon * (1 - epsilon))[..., None]).mT
         inner = np.eye(means.shape[1]) + weighted @ scaled
-        step = (scaled @ np.linalg.solve(inner, weighted @ slope[..., None]))[..., 0] - slope
+        step = (scaled @ np.linalg.solve(inner, weighted @ gradient[..., None]))[..., 0] - gradient
         for _ in range(30):
             worse = ~(bound(logits + step)[0] <= value + 1e-13 * (1 + np.abs(value)))
             if not worse.any():

@@ -16,19 +16,19 @@ class Moments(NamedTuple):
     log_det: float
 
 
-def reduce_chain(diagonal: np.ndarray, pull: np.ndarray, shift: np.ndarray) -> Moments:
+def reduce_chain(diagonal: np.ndarray, coupling: np.ndarray, shift: np.ndarray) -> Moments:
     """The moments of exp(Σ shift_t·z_t - z_t' diagonal_t z_t / 2 + z_{t+1}' pull_t z_t)."""
     if len(diagonal) == 1:
         whiten = inverse_cholesky(diagonal)
         cov = whiten.mT @ whiten
-        return Moments(times(cov, shift), cov, pull, 2 * log_diagonal_sum(whiten))
+        return Moments(times(cov, shift), cov, coupling, 2 * log_diagonal_sum(whiten))
 
     # Every odd node has an even one before it, and the first `inner` have one after it too.
     n_odd, inner = len(diagonal) // 2, (len(diagonal) - 1) // 2
     whiten = inverse_cholesky(diagonal[1::2])
     whiten_t = transposed(whiten)
-    white_before = whiten @ pull[::2]
-    white_after_t = pull[1::2] @ whiten_t[:inner]
+    white_before = whiten @ coupling[::2]
+    white_after_t = coupling[1::2] @ whiten_t[:inner]
     white_after = transposed(white_after_t)
     gain_before, gain_after = whiten_t @ white_before, whiten_t[:inner] @ white_after
 
@@ -39,7 +39,7 @@ def reduce_chain(diagonal: np.ndarray, pull: np.ndarray, shift: np.ndarray) -> M
     even_shift[1:] += times(gain_after.mT, shift[1::2][:inner])
     even = reduce_chain(even_diagonal, white_after_t @ white_before[:inner], even_shift)
 
-    means, covs, cross = np.empty(shift.shape), np.empty(diagonal.shape), np.empty(pull.shape)
+    means, covs, cross = np.empty(shift.shape), np.empty(diagonal.shape), np.empty(coupling.shape)
     means[::2], covs[::2] = even.means, even.covs
     conditional_cov = whiten_t @ whiten
     means[1::2] = times(conditional_cov, shift[1::2]) + times(gain_before, even.means[:n_odd])

@@ -19,14 +19,14 @@ _UNCOUPLED = 1e-22  # a coupling that rounding would swallow, relative to the pr
 class InvariantPrecision(NamedTuple):
     """A node's block is the sum of a part from each side: `first` or `left`, `right` or `last`.
 
-    `pull` is minus the block [t + 1, t].
+    `coupling` is minus the block [t + 1, t].
     """
 
     first: np.ndarray
     left: np.ndarray
     right: np.ndarray
     last: np.ndarray
-    pull: np.ndarray
+    coupling: np.ndarray
 
 
 class SharedCovariance(NamedTuple):
@@ -49,7 +49,7 @@ def reduce_invariant(precision: InvariantPrecision, shift: np.ndarray) -> Shared
     if length <= stride * 3 // 2:
         return _whole(precision, shift)
     own = np.sqrt(np.minimum(precision.left.diagonal(), precision.first.diagonal()))
-    if (np.abs(precision.pull) < _UNCOUPLED * own * own[:, None]).all():
+    if (np.abs(precision.coupling) < _UNCOUPLED * own * own[:, None]).all():
         return _uncoupled(precision, shift)
     if tail := (length - 1) % stride:
         return _without_tail(precision, shift, tail)
@@ -66,7 +66,7 @@ def _whole(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance
 
 def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance:
     """Each level raises the coupling to a power, so the nodes are soon too far apart to feel it."""
-    first, left, right, last, pull = precision
+    first, left, right, last, coupling = precision
     covs, log_det = [], 0.0
     for block, nodes in (
         (first + right, shift[..., :1]),
@@ -76,19 +76,21 @@ def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovari
         whiten = inverse_cholesky(block)
         log_det += 2 * nodes.shape[2] * log_diagonal_sum(whiten)
         covs.append(whiten.T.dot(whiten))
-        nodes[:] = covs[-1].dot(nodes.reshape(len(pull), -1)).reshape(nodes.shape)
+        nodes[:] = covs[-1].dot(nodes.reshape(len(coupling), -1)).reshape(nodes.shape)
     total = covs[0] + (shift.shape[2] - 2) * covs[1] + covs[2]
-    return SharedCovariance(covs[0], covs[2], total, np.zeros_like(pull), log_det)
+    return SharedCovariance(covs[0], covs[2], total, np.zeros_like(coupling), log_det)
 
 
 def _without_tail(precision: InvariantPrecision, shift: np.ndarray, count: int) -> SharedCovariance:
-    size, (first, left, right, last, pull) = len(shift), precision
+    size, (first, left, right, last, coupling) = len(shift), precision
     whiten, log_det = _whitened(precision, count, left, last)
-    white_pull = whiten[:, :size].dot(pull)
-    gain, cov = whiten.T.dot(white_pull), whiten.T.dot(whiten)
+    white_coupling = whiten[:, :size].dot(coupling)
+    gain, cov = whiten.T.dot(white_coupling), whiten.T.dot(whiten)
     kept, tail = shift[..., :-count], _nodes(shift[..., -count:])
     kept[..., -1] += gain.T.dot(tail)
-    shorter = InvariantPrecision(first, left, right, right - white_pull.T.dot(white_pull), pull)
+    shorter = InvariantPrecision(
+        first, left, right, right - white_coupling.T.dot(white_coupling), coupling
+    )
     rest = reduce_invariant(shorter, kept)
 
     _set_nodes(shift[..., -count:], cov.dot(tail) + gain.dot(kept[..., -1]))
@@ -103,12 +105,14 @@ def _without_tail(precision: InvariantPrecision, shift: np.ndarray, count: int) 
 def _without_gaps(
     precision: InvariantPrecision, shift: np.ndarray, stride: int
 ) -> SharedCovariance:
-    (size, count, length), (first, left, right, last, pull) = shift.shape, precision
+    (size, count, length), (first, left, right, last, coupling) = shift.shape, precision
     n_gaps, before, after = length // stride, slice(size), slice(-size, None)
     whiten, log_det = _whitened(precision, stride - 1, left, right)
-    white_pulls = np.concatenate([whiten[:, before].dot(pull), whiten[:, after].dot(pull.T)], 1)
-    gains, cov = whiten.T.dot(white_pulls), whiten.T.dot(whiten)
-    lost = white_pulls.T.dot(white_pulls)
+    white_couplings = np.concatenate(
+        [whiten[:, before].dot(coupling), whiten[:, after].dot(coupling.T)], 1
+    )
+    gains, cov = whiten.T.dot(white_couplings), whiten.T.dot(whiten)
+    lost = white_couplings.T.dot(white_couplings)
     coarser = InvariantPrecision(
         first, left - lost[after, after], right - lost[before, before], last, lost[after, before]
     )
@@ -138,13 +142,13 @@ def _whitened(
     precision: InvariantPrecision, count: int, opening: np.ndarray, closing: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """For `count` nodes in a row: W with WᵀW their covariance, and its log-determinant."""
-    _, left, right, _, pull = precision
-    blocks = np.zeros((count, len(pull), count, len(pull)))
+    _, left, right, _, coupling = precision
+    blocks = np.zeros((count, len(coupling), count, len(coupling)))
     diagonal = np.einsum("titj->tij", blocks)  # a view
     diagonal[:], diagonal[0] = left + right, opening + right
     diagonal[-1] = (left if count > 1 else opening) + closing
-    np.negative(pull, out=np.einsum("titj->tij", blocks[1:, :, :-1]))
-    whiten = inverse_cholesky(blocks.reshape(count * len(pull), -1))  # reads the lower triangle
+    np.negative(coupling, out=np.einsum("titj->tij", blocks[1:, :, :-1]))
+    whiten = inverse_cholesky(blocks.reshape(count * len(coupling), -1))  # reads the lower triangle
     return whiten, 2 * log_diagonal_sum(whiten)
 
 

@@ -77,8 +77,8 @@ def smooth_after_first(
         covs, cross = joined(first_cov, rest.covs), joined(0.0, rest.cross)
         cross[starts + 1] = first_cross
     white = _times(shrink, surprise)
-    slope = chain.site_shift[starts] - _times(site, filtered + change / 2)
-    log_ratio = _log_det(shrink, count) - np.vdot(white, white) / 2 - np.vdot(slope, change)
+    gradient = chain.site_shift[starts] - _times(site, filtered + change / 2)
+    log_ratio = _log_det(shrink, count) - np.vdot(white, white) / 2 - np.vdot(gradient, change)
     return GaussianPosterior(
         means=joined(filtered + change, rest.means),
         first_cov_sum=total(first_cov),

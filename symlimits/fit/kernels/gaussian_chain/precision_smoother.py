@@ -68,12 +68,12 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
         left=step_precision + chain.site_precision,
         right=white_transition.T.dot(white_transition),
         last=np.zeros((size, size)),
-        pull=whiten.T.dot(white_transition),
+        coupling=whiten.T.dot(white_transition),
     )
     firsts, first_mean = np.s_[:, ::length], chain.first_mean.reshape(-1, size).T
     if chain.drift.ndim == 1:
         drift = chain.drift[:, None]
-        arriving, leaving = step_precision.dot(drift), precision.pull.T.dot(drift)
+        arriving, leaving = step_precision.dot(drift), precision.coupling.T.dot(drift)
         offsets = np.zeros((size, 1, length))
         offsets[:, 0, 1:] = arriving
         offsets[:, 0, :-1] -= leaving
@@ -81,7 +81,7 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
         drifts = chain.drift.T.copy()
         drifts[firsts] = 0
         drift, offsets = drifts[:, 1:], step_precision @ drifts
-        offsets[:, :-1] -= precision.pull.T @ drift
+        offsets[:, :-1] -= precision.coupling.T @ drift
         offsets = offsets.reshape(size, count, length)
     steps = np.add(chain.site_shift.T.reshape(size, count, length), offsets, order="C")
     means = steps.reshape(size, -1)
