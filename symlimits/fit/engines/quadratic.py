@@ -68,7 +68,8 @@ class Quadratic:
         parts = []
         for factor in factors:
             own = in_canonical_order(*variables(factor.log_density) & unknowns)
-            if factor.node in unknowns and factor.family.ends is not None:
+            gappy = factor.node.observed and factor.node.domain != "real"
+            if factor.node in unknowns and (gappy or factor.family.ends is not None):
                 raise Unsuited(f"node {factor.node.name!r} does not range over the real line")
             if degree(factor.log_density, unknowns) > 2:
                 names = ", ".join(repr(node.name) for node in own)

@@ -9,6 +9,7 @@ import sympy as sp
 
 from ...expressions import Expect, Scope, Tensor, entry_at, fresh_indices, variable_of
 from ...lowering import Compiled, Statistic, Values, moment
+from ..parallel.sent_once import SentOnce
 from .posterior import ScopePosterior
 from .rules import ExpectationRule, resolved
 
@@ -68,7 +69,7 @@ def _measuring(statistics: tuple[Statistic, ...], rule: ExpectationRule) -> Comp
     return Compiled([resolved(recipe(s).definition, rule) for s in statistics], statistics)
 
 
-class Moments:
+class Moments(SentOnce):
     """The statistics that are wanted, and those that they are built on."""
 
     def __init__(self, wanted: Iterable[Statistic]) -> None:

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....expressions import Tensor, Variable, degree, gradient, open_array, variables
-from ....families.gaussian import MULTIVARIATE_NORMAL, NORMAL
+from ....expressions import Variable, degree, gradient, open_array, variables
 from ....graph import Factor
+from ....graph.gaussian_form import gaussian_form
 from ....lowering import Compiled, Values
 from ....lowering.contraction import contract
 from ...expectations.rules import in_canonical_order
@@ -84,11 +84,9 @@ class _Conditional:
 
     def __init__(self, factor: Factor, unknowns: frozenset[Variable]) -> None:
         name = factor.node.name
-        if factor.family not in (NORMAL, MULTIVARIATE_NORMAL):
+        if (form := gaussian_form(factor)) is None:
             raise Unsuited(f"node {name!r} is {factor.family.name}, not Gaussian")
-        indices, _, _, arguments = factor.whole
-        self.is_diagonal = factor.family is NORMAL
-        mean, spread = (Tensor(a, *indices) if self.is_diagonal else a for a in arguments)
+        mean, spread, self.is_diagonal = form
         self.parents = in_canonical_order(*variables(mean) & unknowns)
         if degree(open_array(mean)[1], unknowns) > 1:
             raise Unsuited(f"the mean of {name!r} is not linear in {self.parents[0].name!r}")

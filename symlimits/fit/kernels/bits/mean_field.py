@@ -119,9 +119,8 @@ def _better_xi(
         variances.append(np.einsum("jnu,jnu->nu", moved, slopes - moved))
     share = sigmoid(tilted.odds)
     gradient = shift - (1 - share) * means[0] - share * means[1]
-    hessian = (1 - share) * (variances[0] + share * (means[1] - means[0]) ** 2) + share * variances[
-        1
-    ]
+    between = share * (means[1] - means[0]) ** 2
+    hessian = (1 - share) * (variances[0] + between) + share * variances[1]
     # Where η is certain any ξ will do. The ridge then leads to the limit for a small variance.
     step = -(gradient + _RIDGE * (xi - sigmoid(offsets + shift))) / (np.abs(hessian) + _RIDGE)
     ceiling = xi * shift + tilted.rest

@@ -1,0 +1,55 @@
+"""Whether a factor is Gaussian, read from its log density and not from its family's name."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import sympy as sp
+
+from ..expressions import (
+    Inverse,
+    Tensor,
+    Total,
+    Variable,
+    degree,
+    derivative,
+    entry_at,
+    fresh_indices,
+    replace_entries,
+)
+from .factors import Factor
+
+
+class GaussianForm(NamedTuple):
+    """`mean` has the node's shape. So has `spread` if the entries are independent, and it then
+    holds their variances. Otherwise it is the covariance matrix.
+    """
+
+    mean: sp.Expr
+    spread: sp.Expr
+    is_diagonal: bool
+
+
+@lru_cache(maxsize=4096)
+def gaussian_form(factor: Factor) -> GaussianForm | None:
+    """None unless the log density is quadratic in the node, over the whole real line."""
+    family, (indices, _, _, arguments) = factor.family, factor.whole
+    if family.support != "real" or family.ends is not None:
+        return None
+    x = Variable("x", factor.node.axes if family.ranks else (), identity="gaussian form")
+    log_density = sp.S(family.log_density(x, *arguments))
+    if len(x.axes) > 1 or degree(log_density, frozenset([x])) != 2:
+        return None
+
+    # The mean is one Newton step from anywhere. From the location that step is mostly just 0.
+    start = dict(zip(factor.arguments, arguments, strict=True)).get(family.location or "", sp.S(0))
+    i, j = fresh_indices(x.axes), fresh_indices(x.axes)
+    gradient = derivative(log_density, x, j)
+    precision = -derivative(gradient, x, i)
+    gradient = replace_entries(gradient, x, lambda *at: entry_at(start, at) if at else start)
+    if not family.ranks:
+        mean, variance = start + gradient / precision, 1 / precision
+        return GaussianForm(Tensor(mean, *indices), Tensor(variance, *indices), True)
+    row, column = fresh_indices(x.axes * 2)
+    cov = Tensor(Inverse(precision, *i, *j, row, column), row, column)
+    step = Total(entry_at(cov, [row, *j]) * gradient, *j)
+    return GaussianForm(Tensor(entry_at(start, [row]) + step, row), cov, False)
