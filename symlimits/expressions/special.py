@@ -161,3 +161,139 @@ class logbeta(Special):
     def number(*args: Any) -> Any:
         a, b = args
         return mpmath.loggamma(a) + mpmath.loggamma(b) - mpmath.loggamma(a + b)
+
+
+class logmultigamma(Special):
+    """log Γ_D(a), with args (a, D). It is infinite unless a > (D - 1) / 2."""
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        if argindex != 1:
+            raise sp.core.function.ArgumentIndexError(self, argindex)
+        return multipolygamma(0, *self.args)
+
+    def plain(self) -> sp.Expr:
+        a, size = self.args
+        return size * (size - 1) * sp.log(sp.pi) / 4 + _over_halves(sp.loggamma, a, size)
+
+    @staticmethod
+    def number(*args: Any) -> Any:
+        a, size = args
+        if not a > (size - 1) / 2:
+            return mpmath.inf
+        terms = (mpmath.loggamma(a - j / 2) for j in range(int(size)))
+        return size * (size - 1) * mpmath.log(mpmath.pi) / 4 + mpmath.fsum(terms)
+
+
+class multipolygamma(Special):
+    """Derivative n + 1 of log Γ_D(a), with args (n, a, D)."""
+
+    def fdiff(self, argindex: int = 2) -> sp.Expr:
+        if argindex != 2:
+            raise sp.core.function.ArgumentIndexError(self, argindex)
+        return multipolygamma(self.args[0] + 1, *self.args[1:])
+
+    def plain(self) -> sp.Expr:
+        order, a, size = self.args
+        return _over_halves(lambda x: sp.polygamma(order, x), a, size)
+
+    @staticmethod
+    def number(*args: Any) -> Any:
+        order, a, size = args
+        return mpmath.fsum(mpmath.psi(int(order), a - j / 2) for j in range(int(size)))
+
+
+def _over_halves(function: Any, a: sp.Expr, size: sp.Expr) -> sp.Expr:
+    if size.is_Integer:
+        return sp.Add(*(function(a - sp.Rational(j, 2)) for j in range(size)))
+    j = sp.Dummy("j", integer=True)
+    return sp.Sum(function(a - j / 2), (j, 0, size - 1))
+
+
+class normal_cdf(Special):
+    """Φ(x), the distribution function of the standard normal."""
+
+    is_positive = True
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return sp.S.Half if x is sp.S.Zero else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return normal_pdf(self.args[0])
+
+    def plain(self) -> sp.Expr:
+        return sp.erfc(-self.args[0] / sp.sqrt(2)) / 2
+
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return mpmath.ncdf(args[0])
+
+
+def normal_pdf(x: sp.Expr) -> sp.Expr:
+    return sp.exp(-(x**2) / 2) / sp.sqrt(2 * sp.pi)
+
+
+class log_normal_cdf(Special):
+    """log Φ(x). In floats Φ itself is 0 below x = -38, and 1 above 8."""
+
+    is_negative = True
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return -sp.log(2) if x is sp.S.Zero else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return inverse_mills(self.args[0])
+
+    def plain(self) -> sp.Expr:
+        return sp.log(sp.erfc(-self.args[0] / sp.sqrt(2)) / 2)
+
+    @staticmethod
+    def number(*args: Any) -> Any:
+        (x,) = args
+        return mpmath.log1p(-mpmath.ncdf(-x)) if x > 0 else mpmath.log(mpmath.ncdf(x))
+
+
+class inverse_mills(Special):
+    """φ(x) / Φ(x), the derivative of log Φ."""
+
+    is_positive = True
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return -self * (self.args[0] + self)
+
+    def plain(self) -> sp.Expr:
+        return 2 * normal_pdf(self.args[0]) / sp.erfc(-self.args[0] / sp.sqrt(2))
+
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return mpmath.npdf(args[0]) / mpmath.ncdf(args[0])
+
+
+def log_of(p: sp.Expr) -> sp.Expr:
+    """log p, in a form that keeps the tails of Φ(x) and of 1 - Φ(x)."""
+    if isinstance(p, normal_cdf):
+        return log_normal_cdf(p.args[0])
+    if p.is_Add and isinstance(rest := 1 - p, normal_cdf):
+        return log_normal_cdf(-rest.args[0])
+    return sp.log(p)
+
+
+class reciprocal_or_infinity(Special):
+    """1 / x for x > 0, and infinite elsewhere: the factor by which a moment diverges."""
+
+    is_number = False  # so that no step takes an infinite value for a float
+
+    @classmethod
+    def eval(cls, x: sp.Expr) -> sp.Expr | None:
+        return 1 / x if x.is_positive else None
+
+    def fdiff(self, argindex: int = 1) -> sp.Expr:
+        return -(self**2)
+
+    def plain(self) -> sp.Expr:
+        return sp.Piecewise((1 / self.args[0], self.args[0] > 0), (sp.oo, True))
+
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return 1 / args[0] if args[0] > 0 else mpmath.inf

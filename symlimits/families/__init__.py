@@ -2,11 +2,12 @@
 
 from .base import BUILT_IN, Distribution, Family, Spelled
 from .bounded import Beta, Dirichlet, Uniform, VonMises
-from .counts import Binomial, Geometric, Poisson
+from .counts import Binomial, Geometric, Multinomial, NegativeBinomial, Poisson
 from .entropy_node import NumericEntropy
 from .finite import Bernoulli, Categorical
 from .gaussian import MultivariateNormal, Normal
-from .heavy_tailed import Cauchy, Laplace, StudentT
+from .heavy_tailed import Cauchy, Laplace, MultivariateStudentT, StudentT
 from .location_scale import GeneralizedNormal, Gumbel, Logistic
 from .positive import Exponential, Gamma, InverseGamma, LogNormal, Weibull
 from .user import UserFamily, family
+from .wishart import InverseWishart, Wishart

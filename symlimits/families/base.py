@@ -1,13 +1,23 @@
 """A family states facts about one variable. A distribution is a family with its arguments."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
+from ..expressions import elementwise, variables
+from ..lowering import evaluate
+
+
+class Condition(NamedTuple):
+    """What the domains cannot say: `margin` must be positive. `text` follows "needs"."""
+
+    margin: sp.Expr
+    text: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,19 +29,29 @@ class Family:
     """
 
     name: str
-    support: str  # real, positive, nonnegative, unit, circle, binary, count, categorical or simplex
+    # real, positive, nonnegative, unit, circle, binary, count, categorical, simplex or spd
+    support: str
     domains: Mapping[str, str]  # real, positive, nonnegative, unit, count, simplex or spd
     log_density: Callable[..., sp.Expr]  # (x, *arguments)
     entropy: Callable[..., sp.Expr]
-    # (rng, size, *arguments). `size` is the shape of the result, less the last axis of a
-    # multivariate family, and the arguments broadcast against it. Categorical draws are ints.
+    # (rng, size, *arguments). `size` is the shape of the result, less the `rank` axes of one
+    # draw, and the arguments broadcast against it. Categorical draws are ints.
     sample: Callable[..., np.ndarray]
     location: str | None = None  # the argument that shifts x
     spread: tuple[str, int] | None = None  # the argument that is this power of the scale of x
     ends: Callable[..., tuple[Any, Any]] | None = None  # if narrower than `support`; inclusive
+    # Its first key, the location aside, is an argument whose last axes are those of a draw.
     ranks: Mapping[str, int] = field(default_factory=dict)
     # Multivariate only: the direction β of the arguments with β·∂log p/∂arguments = log p + H.
     tempering: Callable[..., Mapping[str, sp.Expr]] | None = None
+    # Of each entry, and of the one-hot vector of a categorical variable. Where a moment diverges
+    # for some arguments only, it is infinite there.
+    mean: Callable[..., sp.Expr] | None = None
+    variance: Callable[..., sp.Expr] | None = None
+    # How a textbook writes it, if not by its name and arguments: (LaTeX of the name, *arguments).
+    written: Callable[..., tuple[Any, ...]] | None = None
+    requires: Callable[..., Condition] | None = None  # of the arguments
+    constraint: Callable[..., Condition] | None = None  # of (x, *arguments); it narrows `support`
 
     def __reduce__(self) -> Any:
         return (_built_in, (self.key,)) if BUILT_IN.get(self.key) is self else _by_value(self)
@@ -39,6 +59,24 @@ class Family:
     @property
     def key(self) -> str:
         return f"{self.name}({', '.join(self.domains)})"
+
+    @property
+    def rank(self) -> int:
+        """The number of axes of one draw."""
+        return 2 if self.support == "spd" else int(bool(self.ranks))
+
+    def check(
+        self, arguments: Iterable[sp.Expr], values: Mapping[str, Any], x: sp.Expr | None = None
+    ) -> None:
+        """Refuse values that break a condition. One that they do not decide is skipped."""
+        arguments = tuple(arguments)
+        conditions = [self.requires(*arguments)] if self.requires else []
+        conditions += [self.constraint(x, *arguments)] if self.constraint and x is not None else []
+        for margin, text in conditions:
+            if all(v.key in values for v in variables(margin)) and np.any(
+                evaluate(margin, values) <= 0
+            ):
+                raise SymlimitsError(f"{self.name} needs {text}.")
 
 
 BUILT_IN: dict[str, Family] = {}
@@ -87,5 +125,11 @@ def one_of(call: str, positional: tuple[Any, ...], **options: Any) -> tuple[str,
     if positional or len(given) != 1:
         shown = positional[0] if positional else "..."
         spellings = " or ".join(call.format(f"{name}={shown}") for name in options)
-        raise SymlimitsError(f"Give exactly one of {' and '.join(options)}, by name: {spellings}.")
+        listed = " and ".join(", ".join(options).rsplit(", ", 1))
+        raise SymlimitsError(f"Give exactly one of {listed}, by name: {spellings}.")
     return given[0]
+
+
+def entrywise(formula: Callable[..., sp.Expr]) -> Callable[..., sp.Expr]:
+    """A fact of a multivariate family, from a formula for one entry. The arguments broadcast."""
+    return partial(elementwise, formula)

@@ -29,6 +29,8 @@ UNIFORM = built_in(
         _log_width,
         lambda rng, size, low, high: rng.uniform(low, high, size),
         ends=lambda low, high: (low, high),
+        mean=lambda low, high: (low + high) / 2,
+        variance=lambda low, high: (high - low) ** 2 / 12,
     )
 )
 
@@ -51,6 +53,8 @@ BETA = built_in(
             + (a + b - 2) * digamma(a + b)
         ),
         lambda rng, size, a, b: np.clip(rng.beta(a, b, size), _LEAST, _MOST),
+        mean=lambda a, b: a / (a + b),
+        variance=lambda a, b: a * b / ((a + b) ** 2 * (a + b + 1)),
     )
 )
 
@@ -86,6 +90,17 @@ def _tempered(concentration: sp.Expr) -> dict[str, sp.Expr]:
     return {"concentration": Tensor(a - 1, k)}
 
 
+def _proportions(concentration: sp.Expr) -> sp.Expr:
+    (k,), a = open_array(concentration)
+    return Tensor(a / Total(a, k), k)
+
+
+def _dirichlet_variance(concentration: sp.Expr) -> sp.Expr:
+    (k,), a = open_array(concentration)
+    total = Total(a, k)
+    return Tensor(a * (total - a) / (total**2 * (total + 1)), k)
+
+
 DIRICHLET = built_in(
     Family(
         "Dirichlet",
@@ -96,6 +111,8 @@ DIRICHLET = built_in(
         _sample_dirichlet,
         ranks={"concentration": 1},
         tempering=_tempered,
+        mean=_proportions,
+        variance=_dirichlet_variance,
     )
 )
 

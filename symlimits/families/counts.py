@@ -1,69 +1,16 @@
-"""Poisson, binomial and geometric."""
+"""Poisson, binomial, negative binomial, geometric and multinomial."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import count
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
-from ..expressions.special import loggamma
-from ..lowering import Lowerer, Value
-from .base import Distribution, Family, built_in
-from .entropy_node import EntropySource
-from .finite import weighted_log
-
-
-def _spare_digits(*values: Any) -> int:
-    return 10 + sum(abs(mpmath.mag(value)) // 3 for value in values if value)
-
-
-def _series(log_p: Callable[[Any], Any], mean: Any, variance: Any, last: Any, digits: int) -> Any:
-    """-Σ p log p, outwards from the mean. For a wide distribution a sparse grid has that sum."""
-    wide = variance > 4 * digits
-    stride = max(1, int(mpmath.sqrt(variance / digits) * 2)) if wide else 1
-    total, centre = mpmath.mpf(0), int(mean)
-    for counts in (count(centre, stride), count(centre - stride, -stride)):
-        for k in counts:
-            if not 0 <= k <= last:
-                break
-            term = -mpmath.exp(log := log_p(k)) * log
-            total += term
-            if term < total * mpmath.mpf(10) ** (-digits - 5):
-                break
-    return total * stride
-
-
-@dataclass(frozen=True)
-class _PoissonEntropy(EntropySource):
-    name = "Poisson"
-    domains = ("positive",)
-    written_out = True
-
-    def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
-        (rate,), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
-        series = sp.Sum(rate**k * sp.log(sp.factorial(k)) / sp.factorial(k), (k, 0, sp.oo))
-        return rate * (1 - sp.log(rate)) + sp.exp(-rate) * series
-
-    def is_certain(self, *args: sp.Expr) -> bool:
-        return bool(args[0].is_zero)
-
-    def number(self, values: tuple[Any, ...], digits: int) -> Any:
-        (rate,) = values
-        if rate <= 0:
-            return mpmath.nan if rate else rate
-
-        def log_p(k: int) -> Any:
-            return k * mpmath.log(rate) - rate - mpmath.loggamma(k + 1)
-
-        with mpmath.workdps(digits + _spare_digits(rate)):
-            return _series(log_p, rate, rate, mpmath.inf, digits)
-
-    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
-        return lowerer.apply(lowerer.helper("poisson_entropy"), *args)
-
+from ..errors import SymlimitsError
+from ..expressions import Total, elementwise, entry_at, open_array
+from ..expressions.special import loggamma, sigmoid, softplus
+from .base import Condition, Distribution, Family, built_in, entrywise, one_of
+from .count_series import BinomialEntropy, MultinomialShare, NegativeBinomialEntropy, PoissonEntropy
+from .finite import argument_of, weighted_log
 
 POISSON = built_in(
     Family(
@@ -71,8 +18,10 @@ POISSON = built_in(
         "count",
         {"rate": "nonnegative"},
         lambda x, rate: weighted_log(x, rate) - rate - loggamma(x + 1),
-        _PoissonEntropy(),
+        PoissonEntropy(),
         lambda rng, size, rate: 1.0 * rng.poisson(rate, size),
+        mean=lambda rate: rate,
+        variance=lambda rate: rate,
     )
 )
 
@@ -82,43 +31,12 @@ def Poisson(rate: Any) -> Distribution:
     return Distribution(POISSON, rate)
 
 
-@dataclass(frozen=True)
-class _BinomialEntropy(EntropySource):
-    name = "Binomial"
-    domains = ("positive", "unit")
-    written_out = True
-
-    def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
-        (n, p), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
-        ways = sp.binomial(n, k)
-        series = sp.Sum(ways * p**k * (1 - p) ** (n - k) * sp.log(ways), (k, 0, n))
-        return -n * (p * sp.log(p) + (1 - p) * sp.log(1 - p)) - series
-
-    def is_certain(self, *args: sp.Expr) -> bool:
-        n, p = args
-        return bool(n.is_zero or p.is_zero or (1 - p).is_zero)
-
-    def number(self, values: tuple[Any, ...], digits: int) -> Any:
-        n, p = values[0], min(values[1], mpmath.fsub(1, values[1], exact=True))
-        if n < 0 or p < 0 or not mpmath.isint(n):
-            return mpmath.nan
-        if not (n and p):
-            return mpmath.mpf(0)
-
-        def log_p(k: int) -> Any:
-            ways = mpmath.loggamma(n + 1) - mpmath.loggamma(k + 1) - mpmath.loggamma(n - k + 1)
-            return ways + k * mpmath.log(p) + (n - k) * mpmath.log1p(-p)
-
-        with mpmath.workdps(digits + _spare_digits(n, p)):
-            return _series(log_p, n * p, n * p * (1 - p), n, digits)
-
-    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
-        return lowerer.apply(lowerer.helper("binomial_entropy"), *args)
+def _log_ways(x: sp.Expr, n: sp.Expr) -> sp.Expr:
+    return loggamma(n + 1) - loggamma(x + 1) - loggamma(n - x + 1)
 
 
-def _binomial(x: sp.Expr, n: sp.Expr, p: sp.Expr) -> sp.Expr:
-    ways = loggamma(n + 1) - loggamma(x + 1) - loggamma(n - x + 1)
-    return ways + weighted_log(x, p) + weighted_log(n - x, 1 - p)
+def _sample_binomial(rng: np.random.Generator, size: Any, n: Any, p: Any) -> np.ndarray:
+    return 1.0 * rng.binomial(np.asarray(n).astype(np.int64), p, size)
 
 
 BINOMIAL = built_in(
@@ -126,17 +44,68 @@ BINOMIAL = built_in(
         "Binomial",
         "count",
         {"n": "count", "p": "unit"},
-        _binomial,
-        _BinomialEntropy(),
-        lambda rng, size, n, p: 1.0 * rng.binomial(np.asarray(n).astype(np.int64), p, size),
+        lambda x, n, p: _log_ways(x, n) + weighted_log(x, p) + weighted_log(n - x, 1 - p),
+        BinomialEntropy(),
+        _sample_binomial,
         ends=lambda n, p: (sp.S.Zero, n),
+        mean=lambda n, p: n * p,
+        variance=lambda n, p: n * p * (1 - p),
+    )
+)
+BINOMIAL_LOGITS = built_in(
+    Family(
+        "Binomial",
+        "count",
+        {"n": "count", "logits": "real"},
+        lambda x, n, logits: _log_ways(x, n) + x * logits - n * softplus(logits),
+        lambda n, logits: BinomialEntropy()(n, sigmoid(logits)),
+        lambda rng, size, n, logits: _sample_binomial(
+            rng, size, n, np.exp(-np.logaddexp(0, -logits))
+        ),
+        ends=lambda n, logits: (sp.S.Zero, n),
+        mean=lambda n, logits: n * sigmoid(logits),
+        variance=lambda n, logits: n * sigmoid(logits) * sigmoid(-logits),
+        written=lambda n, logits: (r"\mathrm{Binomial}", n, elementwise(sigmoid, logits)),
     )
 )
 
 
-def Binomial(n: Any, p: Any) -> Distribution:
+def Binomial(n: Any, p: Any = None, *, logits: Any = None) -> Distribution:
     """The successes in `n` trials: scipy's `binom`. Its entropy is an exact series."""
-    return Distribution(BINOMIAL, n, p)
+    spelling, _ = one_of("Binomial(n, {})", (), p=p, logits=logits)
+    if spelling == "p":
+        logits = argument_of(sigmoid, p)
+    if logits is None:
+        return Distribution(BINOMIAL, n, p)
+    return Distribution(BINOMIAL_LOGITS, n, logits)
+
+
+def _negative_binomial(x: sp.Expr, mean: sp.Expr, size: sp.Expr) -> sp.Expr:
+    ways = loggamma(x + size) - loggamma(size) - loggamma(x + 1)
+    return ways + weighted_log(x, mean) + size * sp.log(size) - (x + size) * sp.log(mean + size)
+
+
+NEGATIVE_BINOMIAL = built_in(
+    Family(
+        "NegativeBinomial",
+        "count",
+        {"mean": "nonnegative", "size": "positive"},
+        _negative_binomial,
+        NegativeBinomialEntropy(),
+        lambda rng, shape, mean, size: (
+            1.0 * rng.poisson(rng.standard_gamma(size, shape) * mean / size, shape)
+        ),
+        mean=lambda mean, size: mean,
+        variance=lambda mean, size: mean + mean**2 / size,
+    )
+)
+
+
+def NegativeBinomial(*unnamed: Any, mean: Any = None, size: Any = None) -> Distribution:
+    """Counts with variance mean + mean² / size: scipy's `nbinom(size, size / (size + mean))`."""
+    if unnamed or mean is None or size is None:
+        raise SymlimitsError("Give both arguments by name: NegativeBinomial(mean=..., size=...).")
+    return Distribution(NEGATIVE_BINOMIAL, mean, size)
 
 
 GEOMETRIC = built_in(
@@ -148,6 +117,8 @@ GEOMETRIC = built_in(
         lambda p: -weighted_log((1 - p) / p, 1 - p) - sp.log(p),
         lambda rng, size, p: 1.0 * rng.geometric(p, size),
         ends=lambda p: (sp.S.One, sp.oo),
+        mean=lambda p: 1 / p,
+        variance=lambda p: (1 - p) / p**2,
     )
 )
 
@@ -155,3 +126,44 @@ GEOMETRIC = built_in(
 def Geometric(p: Any) -> Distribution:
     """The trials up to and including the first success, from 1: scipy's `geom`."""
     return Distribution(GEOMETRIC, p)
+
+
+def _multinomial(x: sp.Expr, n: sp.Expr, p: sp.Expr) -> sp.Expr:
+    (k,), share = open_array(p)
+    count = entry_at(x, [k])
+    return loggamma(n + 1) - Total(loggamma(count + 1), k) + Total(weighted_log(count, share), k)
+
+
+def _multinomial_entropy(n: sp.Expr, p: sp.Expr) -> sp.Expr:
+    (k,), share = open_array(p)
+    return Total(MultinomialShare()(n, share), k)
+
+
+def _sums_to_n(x: sp.Expr, n: sp.Expr, p: sp.Expr) -> Condition:
+    (k,), count = open_array(x)
+    return Condition(sp.S.Half - abs(Total(count, k) - n), f"counts that sum to {n}")
+
+
+def _sample_multinomial(rng: np.random.Generator, size: Any, n: Any, p: np.ndarray) -> np.ndarray:
+    return 1.0 * rng.multinomial(np.asarray(n).astype(np.int64), p / p.sum(-1, keepdims=True), size)
+
+
+MULTINOMIAL = built_in(
+    Family(
+        "Multinomial",
+        "count",
+        {"n": "count", "p": "simplex"},
+        _multinomial,
+        _multinomial_entropy,
+        _sample_multinomial,
+        ranks={"p": 1, "n": 0},
+        mean=entrywise(lambda n, p: n * p),
+        variance=entrywise(lambda n, p: n * p * (1 - p)),
+        constraint=_sums_to_n,
+    )
+)
+
+
+def Multinomial(n: Any, p: Any) -> Distribution:
+    """How often each of K outcomes occurs in `n` trials: scipy's `multinomial`."""
+    return Distribution(MULTINOMIAL, n, p)

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..expressions import Entry, LogSumExp, Tensor, Total, entry_at, open_array
-from ..expressions.special import sigmoid, softplus
-from .base import Distribution, Family, built_in, one_of
+from ..expressions import Entry, LogSumExp, Tensor, Total, elementwise, entry_at, open_array
+from ..expressions.functions import softmax
+from ..expressions.special import log_of, sigmoid, softplus
+from .base import Distribution, Family, built_in, entrywise, one_of
 
 LOG_ZERO = -(10**200)  # finite, so that it can be multiplied by 0
 
@@ -19,6 +20,8 @@ BERNOULLI = built_in(
         lambda x, p: weighted_log(x, p) + weighted_log(1 - x, 1 - p),
         lambda p: -weighted_log(p, p) - weighted_log(1 - p, 1 - p),
         lambda rng, size, p: 1.0 * (rng.random(size) < p),
+        mean=lambda p: p,
+        variance=lambda p: p * (1 - p),
     )
 )
 BERNOULLI_LOGITS = built_in(
@@ -29,24 +32,28 @@ BERNOULLI_LOGITS = built_in(
         lambda x, logits: x * logits - softplus(logits),
         lambda logits: softplus(logits) - logits * sigmoid(logits),
         lambda rng, size, logits: 1.0 * (rng.logistic(size=size) < logits),
+        mean=sigmoid,
+        variance=lambda logits: sigmoid(logits) * sigmoid(-logits),
+        written=lambda logits: (r"\mathrm{Bernoulli}", elementwise(sigmoid, logits)),
     )
 )
 
 
 def weighted_log(weight: sp.Expr, p: sp.Expr) -> sp.Expr:
     """weight · log p. An outcome that cannot occur has weight 0, or no likelihood at all."""
-    return weight * (sp.log(p) if p != 0 else LOG_ZERO)
+    return weight * (log_of(p) if p != 0 else LOG_ZERO)
 
 
 def Bernoulli(p: Any = None, *, logits: Any = None) -> Distribution:
     """Independent entries that are 0 or 1: scipy's `bernoulli`."""
     spelling, value = one_of("Bernoulli({})", (), p=p, logits=logits)
     if spelling == "p":
-        logits = _argument_of(sigmoid, value)
+        logits = argument_of(sigmoid, value)
     return Distribution(BERNOULLI, p) if logits is None else Distribution(BERNOULLI_LOGITS, logits)
 
 
-def _argument_of(function: Any, array: Any) -> sp.Expr | None:
+def argument_of(function: Any, array: Any) -> sp.Expr | None:
+    """x, if the array is `function` of x entry by entry."""
     if not isinstance(array, sp.Expr):
         return None
     indices, entry = open_array(array)
@@ -87,6 +94,8 @@ def _sample_by_p(rng: np.random.Generator, size: Any, p: np.ndarray) -> np.ndarr
         return _sample(rng, size, np.log(p))
 
 
+_indicator_variance = entrywise(lambda p: p * (1 - p))
+
 CATEGORICAL = built_in(
     Family(
         "Categorical",
@@ -97,6 +106,8 @@ CATEGORICAL = built_in(
         _sample_by_p,
         ranks={"p": 1},
         tempering=_tempered,
+        mean=lambda p: p,
+        variance=_indicator_variance,
     )
 )
 CATEGORICAL_LOGITS = built_in(
@@ -109,6 +120,9 @@ CATEGORICAL_LOGITS = built_in(
         _sample,
         ranks={"logits": 1},
         tempering=lambda logits: {"logits": logits},
+        mean=softmax,
+        variance=lambda logits: _indicator_variance(softmax(logits)),
+        written=lambda logits: (r"\mathrm{Categorical}", softmax(logits)),
     )
 )
 
@@ -124,7 +138,7 @@ def Categorical(p: Any = None, *, logits: Any = None) -> Distribution:
 
 
 def _softmax_argument(p: Any) -> sp.Expr | None:
-    log_p = _argument_of(sp.exp, p)
+    log_p = argument_of(sp.exp, p)
     if log_p is None or len(getattr(log_p, "shape", ())) != 1:
         return None
     (state,), entry = open_array(log_p)

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..expressions import Inverse, LogDet, Total, entry_at, fresh_indices, open_array
+from ..expressions.functions import diag
 from .base import Distribution, Family, Spelled, built_in, one_of
+from .matrices import gaussian_noise, inverse, log_det, mahalanobis
 
 NORMAL = built_in(
     Family(
@@ -18,35 +19,22 @@ NORMAL = built_in(
         lambda rng, size, mean, var: rng.normal(mean, np.sqrt(var), size),
         location="mean",
         spread=("var", 2),
+        mean=lambda mean, var: mean,
+        variance=lambda mean, var: var,
+        written=lambda mean, var: (r"\mathcal{N}", mean, var),
     )
 )
 
 
-def Normal(mean: Any, *unnamed: Any, var: Any = None, std: Any = None) -> Distribution:
-    """Independent Gaussian entries: scipy's `norm`."""
-    spelling, value = one_of("Normal(mean, {})", unnamed, var=var, std=std)
-    return Distribution(
-        NORMAL, mean, value if spelling == "var" else Spelled("std", value, lambda std: std**2)
-    )
-
-
-def _log_det(scale: sp.Expr, cov: sp.Expr) -> sp.Expr:
-    indices, entry = open_array(cov)
-    return LogDet(scale * entry, *indices)
-
-
-def _log_density(x: sp.Expr, mean: sp.Expr, cov: sp.Expr) -> sp.Expr:
-    bound, entry = open_array(cov)
-    i, j = fresh_indices(index.size for index in bound)
-    left, right = (entry_at(x, [index]) - entry_at(mean, [index]) for index in (i, j))
-    distance = Total(sp.Mul(left, Inverse(entry, *bound, i, j), right), i, j)
-    return -_log_det(2 * sp.pi, cov) / 2 - distance / 2
-
-
-def _sample(rng: np.random.Generator, size: Any, mean: Any, cov: Any) -> np.ndarray:
-    variances, directions = np.linalg.eigh(cov)
-    noise = rng.standard_normal((*size, cov.shape[-1])) * np.sqrt(np.maximum(variances, 0))
-    return mean + (directions @ noise[..., None])[..., 0]
+def Normal(
+    mean: Any, *unnamed: Any, var: Any = None, std: Any = None, precision: Any = None
+) -> Distribution:
+    """Independent Gaussian entries: scipy's `norm`. The precision is 1 / var."""
+    spelling, value = one_of("Normal(mean, {})", unnamed, var=var, std=std, precision=precision)
+    if spelling != "var":
+        power = 2 if spelling == "std" else -1
+        value = Spelled(spelling, value, lambda given: given**power)
+    return Distribution(NORMAL, mean, value)
 
 
 MULTIVARIATE_NORMAL = built_in(
@@ -54,17 +42,23 @@ MULTIVARIATE_NORMAL = built_in(
         "MultivariateNormal",
         "real",
         {"mean": "real", "cov": "spd"},
-        _log_density,
-        lambda mean, cov: _log_det(2 * sp.pi * sp.E, cov) / 2,
-        _sample,
+        lambda x, mean, cov: -log_det(cov, 2 * sp.pi) / 2 - mahalanobis(x, mean, cov) / 2,
+        lambda mean, cov: log_det(cov, 2 * sp.pi * sp.E) / 2,
+        lambda rng, size, mean, cov: mean + gaussian_noise(rng, size, cov),
         location="mean",
         spread=("cov", 2),
         ranks={"mean": 1, "cov": 2},
         tempering=lambda mean, cov: {"cov": -cov},
+        mean=lambda mean, cov: mean,
+        variance=lambda mean, cov: diag(cov),
+        written=lambda mean, cov: (r"\mathcal{N}", mean, cov),
     )
 )
 
 
-def MultivariateNormal(mean: Any, cov: Any) -> Distribution:
-    """One Gaussian vector: scipy's `multivariate_normal`."""
-    return Distribution(MULTIVARIATE_NORMAL, mean, cov)
+def MultivariateNormal(mean: Any, cov: Any = None, *, precision: Any = None) -> Distribution:
+    """One Gaussian vector: scipy's `multivariate_normal`. The precision is the inverse of cov."""
+    spelling, value = one_of("MultivariateNormal(mean, {})", (), cov=cov, precision=precision)
+    return Distribution(
+        MULTIVARIATE_NORMAL, mean, value if spelling == "cov" else Spelled(spelling, value, inverse)
+    )

@@ -18,6 +18,8 @@ LOGISTIC = built_in(
         lambda rng, size, loc, scale: rng.logistic(loc, scale, size),
         location="loc",
         spread=("scale", 1),
+        mean=lambda loc, scale: loc,
+        variance=lambda loc, scale: (sp.pi * scale) ** 2 / 3,
     )
 )
 
@@ -37,6 +39,8 @@ GUMBEL = built_in(
         lambda rng, size, loc, scale: rng.gumbel(loc, scale, size),
         location="loc",
         spread=("scale", 1),
+        mean=lambda loc, scale: loc + sp.EulerGamma * scale,
+        variance=lambda loc, scale: (sp.pi * scale) ** 2 / 6,
     )
 )
 
@@ -68,6 +72,10 @@ GENERALIZED_NORMAL = built_in(
         _sample,
         location="loc",
         spread=("scale", 1),
+        mean=lambda loc, scale, power: loc,
+        variance=lambda loc, scale, power: (
+            scale**2 * sp.exp(loggamma(3 / power) - loggamma(1 / power))
+        ),
     )
 )
 

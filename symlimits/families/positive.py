@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..expressions.special import digamma, loggamma
+from ..expressions.special import digamma, loggamma, reciprocal_or_infinity
 from .base import Distribution, Family, Spelled, built_in, one_of
 
 
@@ -27,6 +27,8 @@ def _exponential(spelling: str, power: int) -> Family:
                 rng.standard_exponential(size) * np.float_power(spread, power)
             ),
             spread=(spelling, power),
+            mean=lambda spread: spread**power,
+            variance=lambda spread: spread ** (2 * power),
         )
     )
 
@@ -55,6 +57,8 @@ def _gamma(spelling: str, power: int) -> Family:
                 rng.standard_gamma(k, size) * np.float_power(spread, power)
             ),
             spread=(spelling, power),
+            mean=lambda k, spread: k * spread**power,
+            variance=lambda k, spread: k * spread ** (2 * power),
         )
     )
 
@@ -82,6 +86,10 @@ INVERSE_GAMMA = built_in(
         lambda k, scale: k + sp.log(scale) + loggamma(k) - (1 + k) * digamma(k),
         _sample_inverse_gamma,
         spread=("scale", 1),
+        mean=lambda k, scale: scale * reciprocal_or_infinity(k - 1),
+        variance=lambda k, scale: (
+            (scale * reciprocal_or_infinity(k - 1)) ** 2 * reciprocal_or_infinity(k - 2)
+        ),
     )
 )
 
@@ -101,6 +109,8 @@ LOG_NORMAL = built_in(
         ),
         lambda mean, var: mean + sp.log(2 * sp.pi * sp.E * var) / 2,
         lambda rng, size, mean, var: _representable(rng.lognormal(mean, np.sqrt(var), size)),
+        mean=lambda mean, var: sp.exp(mean + var / 2),
+        variance=lambda mean, var: 2 * sp.sinh(var / 2) * sp.exp(2 * mean + 3 * var / 2),
     )
 )
 
@@ -123,6 +133,10 @@ WEIBULL = built_in(
         lambda k, scale: sp.EulerGamma * (1 - 1 / k) + sp.log(scale / k) + 1,
         lambda rng, size, k, scale: _representable(scale * rng.weibull(k, size)),
         spread=("scale", 1),
+        mean=lambda k, scale: scale * sp.exp(loggamma(1 + 1 / k)),
+        variance=lambda k, scale: (
+            scale**2 * (sp.exp(loggamma(1 + 2 / k)) - sp.exp(2 * loggamma(1 + 1 / k)))
+        ),
     )
 )
 

@@ -133,6 +133,7 @@ _REWRITTEN = (
     special.sigmoid,
     special.softplus,
     special.logbeta,
+    special.normal_cdf,
     sp.sech,
 )
 

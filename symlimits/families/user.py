@@ -14,6 +14,7 @@ from .analysis import Analysis, analyse
 from .analysis.density import Density, Interval, named_intervals, parameter, variable
 from .analysis.sampler import quantiles
 from .base import Distribution, Family
+from .numeric_moments import numeric_moments
 from .quadrature_entropy import QuadratureEntropy
 from .reading import (
     expression,
@@ -153,6 +154,7 @@ def _build(name: str, density: Density, signature: inspect.Signature, given: Any
     location = standard.location if standard.location in params else None
     spreads = [(p.name, k) for p in params for k in (1, 2, -1, -2) if standard.scale**k == p]
     support, exact = _named_support(density)
+    mean, variance = numeric_moments(analysis)
     return UserFamily(
         name,
         support,
@@ -165,6 +167,8 @@ def _build(name: str, density: Density, signature: inspect.Signature, given: Any
         ends=None
         if exact
         else Template(sp.Tuple(density.support.low, density.support.high), params),
+        mean=mean,
+        variance=variance,
         analysis=analysis,
         signature=signature,
     )

@@ -30,10 +30,10 @@ from ..expressions import (
     open_array,
     variables,
 )
-from ..expressions.special import logbeta
+from ..expressions.special import log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
-from .stable import stabilise
+from .stable import by_gammas, stabilise
 
 # In code for a posterior, ⟨·⟩ is a sum under these weights, divided by this count.
 WEIGHTS, COUNT = Slot("weights"), Slot("count")
@@ -47,6 +47,7 @@ _IN_THE_ARRAY_MODULE = {
 }
 _HELPERS: tuple[str, ...] = ("sigmoid", "softplus", "loggamma", "erf", "erfc")
 _HELPERS += ("loggamma_tail", "digamma_tail", "bessel_shortfall")
+_HELPERS += ("normal_cdf", "log_normal_cdf", "inverse_mills", "reciprocal_or_infinity")
 _HELPERS_WITH_AN_ORDER = ("polygamma", "bessel_scaled")
 
 
@@ -317,6 +318,8 @@ class Lowerer:
         return rest if one == 1 and not self.backend.exact else None
 
     def _lower_log(self, log: sp.log) -> Value:
+        if not isinstance(accurate := log_of(log.args[0]), sp.log):
+            return self.lower(accurate)
         excess = self._excess_over_one(log)
         return self._lower_Function(log) if excess is None else self.apply(self.xp("log1p"), excess)
 
@@ -341,6 +344,11 @@ class Lowerer:
 
     def _lower_logbeta(self, call: logbeta) -> Value:
         return self.lower(call.by_loggamma())
+
+    def _lower_logmultigamma(self, call: sp.Function) -> Value:
+        return self.lower(by_gammas(call, guarded=True))
+
+    _lower_multipolygamma = _lower_logmultigamma
 
     def _lower_log_mgf(self, call: sp.Function) -> Value:
         if self.backend.exact:
@@ -480,5 +488,7 @@ def _is_log_of_maybe_zero(factor: sp.Expr) -> bool:
     if not isinstance(factor, sp.log) or factor.is_number:
         return False
     (inside,) = factor.args
+    if not isinstance(log_of(inside), sp.log):
+        return False
     closed = any(variable.domain in ("unit", "simplex") for variable in variables(inside))
     return closed or not inside.is_positive

@@ -5,8 +5,15 @@ from typing import Any
 import mpmath
 import sympy as sp
 
-from ..expressions import map_children, multiply_out, replace_parts, split_logs
-from ..expressions.special import Special, logbeta, loggamma, polygamma
+from ..expressions import Total, fresh, map_children, multiply_out, replace_parts, split_logs
+from ..expressions.special import (
+    Special,
+    logbeta,
+    loggamma,
+    logmultigamma,
+    multipolygamma,
+    polygamma,
+)
 
 
 class loggamma_tail(Special):
@@ -36,14 +43,28 @@ class bessel_shortfall(Special):
         return 1 - mpmath.besseli(1, *args) / mpmath.besseli(0, *args)
 
 
-_GAMMAS = (loggamma, logbeta, polygamma)
+_GAMMAS = (loggamma, logbeta, polygamma, logmultigamma, multipolygamma)
+
+
+def by_gammas(call: sp.Function, guarded: bool = False) -> sp.Expr:
+    """log Γ_D(a), or a derivative of it, as a sum over log Γ(a - j/2).
+
+    Beyond its pole log Γ is finite again. If `guarded`, the sum stays infinite there.
+    """
+    *order, a, size = call.args
+    j = fresh(size)
+    x = a - j / 2
+    if order:
+        return Total(polygamma(*order, x), j)
+    terms = Total(loggamma(sp.Max(x, 0, evaluate=False) if guarded else x), j)
+    return size * (size - 1) * sp.log(sp.pi) / 4 + terms
 
 
 def stabilise(expr: sp.Expr) -> sp.Expr:
     """Take the large parts out of log Γ, ψ and Iₙ, so that they cancel exactly."""
     if expr.has(sp.besseli):
         expr = _cancel_in(expr, (sp.besseli,))
-    if expr.has(polygamma) and expr.has(loggamma, logbeta):
+    if expr.has(polygamma, multipolygamma) and expr.has(loggamma, logbeta, logmultigamma):
         expr = _cancel_in(expr, _GAMMAS)
     return expr
 
@@ -54,6 +75,8 @@ def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
             return part
         if isinstance(part, logbeta):
             return split(part.by_loggamma())
+        if isinstance(part, logmultigamma | multipolygamma):
+            return split(by_gammas(part))
         x = part.args[-1]
         if isinstance(part, loggamma):
             stirling = (x - sp.S.Half) * sp.log(x) - x + sp.log(2 * sp.pi) / 2

@@ -7,6 +7,8 @@ from typing import Any
 import mpmath
 import numpy as np
 
+from ...expressions import special
+
 Array = Any
 
 
@@ -68,7 +70,7 @@ xp = SimpleNamespace(
 math = mpmath
 einsum = np.einsum
 maximum = _each(max, 2)
-loggamma = _each(mpmath.loggamma)
+loggamma = _each(lambda x: mpmath.loggamma(x) if x else mpmath.inf)
 polygamma = _each(mpmath.psi, 2)
 erf = _each(mpmath.erf)
 erfc = _each(mpmath.erfc)
@@ -77,6 +79,10 @@ bessel_scaled = _each(lambda order, x: mpmath.besseli(order, x) * mpmath.exp(-x)
 xlogy = _each(lambda x, y: x * mpmath.log(y) if x else mpmath.mpf(0), 2)
 softplus = _each(lambda x: mpmath.log1p(mpmath.exp(x)))
 sigmoid = _each(mpmath.sigmoid)
+normal_cdf = _each(special.normal_cdf.number)
+log_normal_cdf = _each(special.log_normal_cdf.number)
+inverse_mills = _each(special.inverse_mills.number)
+reciprocal_or_infinity = _each(special.reciprocal_or_infinity.number)
 heaviside = _each(lambda x: (1 + mpmath.sign(x)) / 2)
 logdet = np.vectorize(_logdet, otypes=[object], signature="(n,n)->()")
 inverse = _each_matrix(lambda m: np.array(mpmath.inverse(m).tolist(), object), "(n,n)->(n,n)")

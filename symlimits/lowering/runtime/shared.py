@@ -4,7 +4,7 @@ import math
 
 import numpy as xp
 
-from .for_numpy import Array, asarray, bessel_scaled, loggamma, maximum, polygamma
+from .for_numpy import Array, asarray, bessel_scaled, erfc, loggamma, maximum, polygamma
 
 
 def xlogy(x: Array, y: Array) -> Array:
@@ -83,6 +83,40 @@ def bessel_shortfall(x: Array) -> Array:
     r, small = 1 / xp.where(large, x, 1000.0), xp.where(large, 1.0, x)
     series = r / 2 + r**2 / 8 + r**3 / 8 + 25 * r**4 / 128 + 13 * r**5 / 32
     return xp.where(large, series, 1 - bessel_scaled(1, small) / bessel_scaled(0, small))
+
+
+def normal_cdf(x: Array) -> Array:
+    return erfc(-x / math.sqrt(2)) / 2
+
+
+def mills_fraction(t: Array) -> Array:
+    """phi(t) / Phi(-t) for t >= 5, by Laplace's continued fraction."""
+    value = t
+    for n in range(24, 0, -1):
+        value = t + n / value
+    return value
+
+
+def log_normal_cdf(x: Array) -> Array:
+    """Accurate in both tails, and so is its gradient."""
+    far, upper = x < -5, x > 0
+    t = xp.where(far, -x, 5.0)
+    tail = normal_cdf(xp.where(far, 0.0, xp.where(upper, -x, x)))
+    near = xp.where(upper, xp.log1p(-tail), xp.log(xp.where(upper, 1.0, tail)))
+    return xp.where(far, -t * t / 2 - xp.log(math.sqrt(2 * math.pi) * mills_fraction(t)), near)
+
+
+def inverse_mills(x: Array) -> Array:
+    """phi(x) / Phi(x), for the standard normal density and distribution function."""
+    far = x < -5
+    near = xp.where(far, 0.0, x)
+    ratio = xp.exp(-near * near / 2) / (math.sqrt(2 * math.pi) * normal_cdf(near))
+    return xp.where(far, mills_fraction(xp.where(far, -x, 5.0)), ratio)
+
+
+def reciprocal_or_infinity(x: Array) -> Array:
+    x = asarray(x)
+    return xp.where(x <= 0, math.inf, 1 / xp.where(x <= 0, 1.0, x))
 
 
 def call_on_stack(function: Array, rank: int, *arguments: tuple[Array, int]) -> Array:

@@ -36,6 +36,7 @@ _OPERATIONS: dict[str, Any] = {
     "bessel_i": sp.besseli,
     "sigmoid": special.sigmoid,
     "softplus": special.softplus,
+    "normal_cdf": special.normal_cdf,
     "log_gamma": special.loggamma,
     "polygamma": special.polygamma,
     "log_beta": special.logbeta,

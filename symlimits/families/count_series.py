@@ -1,0 +1,179 @@
+"""The entropies of the families of counts, which are series."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from typing import Any
+
+import mpmath
+import sympy as sp
+
+from ..lowering import Lowerer, Value
+from .entropy_node import EntropySource
+
+
+def _spare_digits(*values: Any) -> int:
+    return 10 + sum(abs(mpmath.mag(value)) // 3 for value in values if value)
+
+
+def _log_poisson(rate: Any, k: Any) -> Any:
+    return k * mpmath.log(rate) - rate - mpmath.loggamma(k + 1)
+
+
+def _log_binomial(n: Any, p: Any, k: Any) -> Any:
+    ways = mpmath.loggamma(n + 1) - mpmath.loggamma(k + 1) - mpmath.loggamma(n - k + 1)
+    return ways + k * mpmath.log(p) + (n - k) * mpmath.log1p(-p)
+
+
+def _series(
+    log_p: Callable[[Any], Any], mean: Any, variance: Any, last: Any, digits: int, of: Any = None
+) -> Any:
+    """The mean of the positive function `of`, or else of -log p, summed outwards from the mean.
+
+    For a wide distribution a sparse grid has that sum.
+    """
+    wide = variance > 4 * digits
+    stride = max(1, int(mpmath.sqrt(variance / digits) * 2)) if wide else 1
+    total, centre = mpmath.mpf(0), int(mean)
+    for counts in (count(centre, stride), count(centre - stride, -stride)):
+        for k in counts:
+            if not 0 <= k <= last:
+                break
+            term = mpmath.exp(log := log_p(k)) * (of(k) if of else -log)
+            total += term
+            if term < total * mpmath.mpf(10) ** (-digits - 5):
+                break
+    return total * stride
+
+
+@dataclass(frozen=True)
+class PoissonEntropy(EntropySource):
+    name = "Poisson"
+    domains = ("positive",)
+    written_out = True
+
+    def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
+        (rate,), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
+        series = sp.Sum(rate**k * sp.log(sp.factorial(k)) / sp.factorial(k), (k, 0, sp.oo))
+        return rate * (1 - sp.log(rate)) + sp.exp(-rate) * series
+
+    def is_certain(self, *args: sp.Expr) -> bool:
+        return bool(args[0].is_zero)
+
+    def number(self, values: tuple[Any, ...], digits: int) -> Any:
+        (rate,) = values
+        if rate <= 0:
+            return mpmath.nan if rate else rate
+        with mpmath.workdps(digits + _spare_digits(rate)):
+            return _series(partial(_log_poisson, rate), rate, rate, mpmath.inf, digits)
+
+    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
+        return lowerer.apply(lowerer.helper("poisson_entropy"), *args)
+
+
+@dataclass(frozen=True)
+class BinomialEntropy(EntropySource):
+    name = "Binomial"
+    domains = ("positive", "unit")
+    written_out = True
+
+    def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
+        (n, p), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
+        ways = sp.binomial(n, k)
+        series = sp.Sum(ways * p**k * (1 - p) ** (n - k) * sp.log(ways), (k, 0, n))
+        return -n * (p * sp.log(p) + (1 - p) * sp.log(1 - p)) - series
+
+    def is_certain(self, *args: sp.Expr) -> bool:
+        n, p = args
+        return bool(n.is_zero or p.is_zero or (1 - p).is_zero)
+
+    def number(self, values: tuple[Any, ...], digits: int) -> Any:
+        n, p = values[0], min(values[1], mpmath.fsub(1, values[1], exact=True))
+        if n < 0 or p < 0 or not mpmath.isint(n):
+            return mpmath.nan
+        if not (n and p):
+            return mpmath.mpf(0)
+        with mpmath.workdps(digits + _spare_digits(n, p)):
+            return _series(partial(_log_binomial, n, p), n * p, n * p * (1 - p), n, digits)
+
+    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
+        return lowerer.apply(lowerer.helper("binomial_entropy"), *args)
+
+
+@dataclass(frozen=True)
+class MultinomialShare(EntropySource):
+    """E[log x!] - p log n! - n p log p for a binomial x. Summed over p, a multinomial's entropy."""
+
+    name = "Multinomial"
+    domains = ("positive", "unit")
+    written_out = True
+
+    def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
+        (n, p), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
+        mass = sp.binomial(n, k) * p**k * (1 - p) ** (n - k)
+        series = sp.Sum(mass * sp.log(sp.factorial(k)), (k, 0, n))
+        return series - p * sp.log(sp.factorial(n)) - n * p * sp.log(p)
+
+    def is_certain(self, *args: sp.Expr) -> bool:
+        return BinomialEntropy().is_certain(*args)
+
+    def number(self, values: tuple[Any, ...], digits: int) -> Any:
+        n, p = values
+        if n < 0 or not 0 <= p <= 1 or not mpmath.isint(n):
+            return mpmath.nan
+        if not n or p in (0, 1):
+            return mpmath.mpf(0)
+        with mpmath.workdps(digits + _spare_digits(n, p, 1 - p)):
+            mean = n * p
+
+            def surprise(k: int) -> Any:
+                return -_log_poisson(mean, k)
+
+            log_p = partial(_log_binomial, n, p)
+            return _series(log_p, mean, mean * (1 - p), n, digits, surprise) + p * _log_poisson(
+                n, n
+            )
+
+    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
+        return lowerer.apply(lowerer.helper("multinomial_share"), *args)
+
+
+@dataclass(frozen=True)
+class NegativeBinomialEntropy(EntropySource):
+    name = "NegativeBinomial"
+    domains = ("positive", "positive")
+    written_out = True
+
+    def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
+        (mean, size), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
+        ways, total = sp.binomial(k + size - 1, k), mean + size
+        mass = ways * (size / total) ** size * (mean / total) ** k
+        series = sp.Sum(mass * sp.log(ways), (k, 0, sp.oo))
+        return mean * sp.log(total / mean) + size * sp.log(total / size) - series
+
+    def is_certain(self, *args: sp.Expr) -> bool:
+        return bool(args[0].is_zero)
+
+    def number(self, values: tuple[Any, ...], digits: int) -> Any:
+        """The tail may be too long to add up. log Γ is an integral of exponentials, whose means
+        the generating function gives, and the trapezoid rule in log t converges geometrically."""
+        mean, size = values
+        if mean <= 0 or size <= 0:
+            return mpmath.mpf(0) if mean == 0 and size > 0 else mpmath.nan
+        with mpmath.workdps(digits + _spare_digits(mean, size)):
+
+            def integrand(t: Any) -> Any:
+                step = -mpmath.expm1(-t)
+                missing = -mpmath.expm1(-size * mpmath.log1p(mean / size * step))
+                return mpmath.exp(-t) * mpmath.expm1((1 - size) * t) * missing / step
+
+            nats = 2.31 * (digits + 3) + float(mpmath.log1p(mean))
+            low, high = -nats - mpmath.log1p(size), mpmath.log(nats / min(size, 1))
+            spacing = mpmath.mpf(8) / nats
+            logs = (low + j * spacing for j in range(int((high - low) / spacing) + 2))
+            ways = spacing * mpmath.fsum(integrand(mpmath.exp(u)) for u in logs)
+            return mean * mpmath.log1p(size / mean) + size * mpmath.log1p(mean / size) + ways
+
+    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
+        return lowerer.apply(lowerer.helper("negative_binomial_entropy"), *args)
