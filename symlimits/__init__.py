@@ -28,7 +28,6 @@ from .expressions.symbols import covariate as input
 from .expressions.symbols import dims, param
 
 if TYPE_CHECKING:
-    from . import models
     from .families import (
         Bernoulli,
         Beta,

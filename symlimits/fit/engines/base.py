@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ...derive.expectations.rules import covariance
 from ...expressions import Scope, Variable, degree
 from ...graph import Factor, Graph, Node
 from ...lowering import Values
 from ..data.dataset import Chunk, Dataset
 from ..data.summary import DataSummary
 from ..expectations.posterior import Marginal, Posterior, ScopePosterior
-from ..expectations.rules import covariance
 from ..m_step.expansion import Motion
 from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce

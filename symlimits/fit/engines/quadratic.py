@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ...derive.expectations.rules import in_canonical_order
 from ...expressions import Variable, degree, gradient, variables
 from ...graph import Factor
 from ...lowering import Compiled, Values
-from ..expectations.rules import in_canonical_order
 from .base import Unsuited
 from .stack import Stack
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ...derive.expectations.rules import covariance
 from ...expressions import Variable
 from ...graph import Graph, sized
 from ...lowering import Values
-from ..expectations.rules import covariance
 
 
 def widest(graph: Graph, sizes: Values) -> int:

@@ -1,1 +1,1 @@
-"""How an engine hands over q, and the rules that take expectations under it."""
+"""How an engine hands over q, and the statistics that are measured on it."""

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ...derive.expectations.rules import ExpectationRule, resolved
 from ...expressions import Expect, Scope, Tensor, entry_at, fresh_indices, variable_of
 from ...lowering import Compiled, Statistic, Values, moment
 from ..parallel.sent_once import SentOnce
 from .posterior import ScopePosterior
-from .rules import ExpectationRule, resolved
 
 _TINY = sp.Rational(1, 10**300)
 

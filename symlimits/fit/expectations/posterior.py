@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from ...derive.expectations.rules import ExpectationRule
 from ...expressions import Scope
 from ...lowering import COUNT, WEIGHTS, Values
-from .rules import ExpectationRule
 
 
 @dataclass(frozen=True)

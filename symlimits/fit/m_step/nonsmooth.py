@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ...derive.expectations.rules import resolved
 from ...derive.kinks import Deviations, Heights
 from ...expressions import Expect, Index, Tensor, derivative, free_indices, fresh_indices, variables
 from ...graph import sized
 from ...lowering import Values, evaluate
 from ..expectations.posterior import ScopePosteriors
-from ..expectations.rules import resolved
 from ..kernels.bits import maximal_causes
 from ..kernels.least_deviations import least_deviations
 from ..optimise.bijectors import Bijector

@@ -8,12 +8,12 @@ import numpy as np
 import sympy as sp
 
 from ... import derive
+from ...derive.expectations.rules import ExpectationRule, resolved
 from ...expressions import Expect, Param, Scope, gradient, holds
 from ...graph import Factor, Graph
 from ...lowering import Compiled, Values, in_statistics, statistics_in
 from ..data.dataset import add_each
 from ..expectations.posterior import ScopePosteriors
-from ..expectations.rules import ExpectationRule, resolved
 
 
 class HeldPosterior(Protocol):

@@ -6,6 +6,12 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
+from ....derive.expectations.rules import (
+    ExpectationRule,
+    GaussianRule,
+    in_canonical_order,
+    resolved,
+)
 from ....expressions import (
     Entry,
     Expect,
@@ -20,7 +26,6 @@ from ....graph import Graph
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior, ScopePosterior
-from ...expectations.rules import ExpectationRule, GaussianRule, in_canonical_order, resolved
 from ..base import Setting, Unsuited
 from ..quadratic import quadratic
 from ..stack import Stack

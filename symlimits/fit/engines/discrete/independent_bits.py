@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from ....derive.bounds import at_means, at_zero, latents_in
+from ....derive.expectations.rules import ExpectationRule
 from ....errors import SymlimitsError
 from ....expressions import (
     Entry,
@@ -27,7 +28,6 @@ from ....expressions.special import sigmoid, softplus
 from ....graph import sized
 from ....lowering import Compiled, Values
 from ....lowering.statistics import indices_in, spelling
-from ...expectations.rules import ExpectationRule
 from ...kernels.bits.logistic_means import logistic_means
 from ..quadratic import Stack
 

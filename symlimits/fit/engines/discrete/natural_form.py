@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ....derive.expectations.rules import ExpectationRule
 from ....expressions import (
     Dim,
     Entry,
@@ -36,7 +37,6 @@ from ....lowering.runtime.for_fit import IMPOSSIBLE
 from ....lowering.statistics import indices_in, spelling
 from ...data.summary import DataSummary
 from ...expectations.posterior import ScopePosterior
-from ...expectations.rules import ExpectationRule
 from ...kernels.state_weights import weigh
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.

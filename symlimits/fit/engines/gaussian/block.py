@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....derive.expectations.rules import in_canonical_order
 from ....expressions import Variable, degree, gradient, open_array, variables
 from ....graph import Factor
 from ....graph.gaussian_form import gaussian_form
 from ....lowering import Compiled, Values
 from ....lowering.contraction import contract
-from ...expectations.rules import in_canonical_order
 from ..base import Unsuited
 from ..stack import Stack, flattened
 

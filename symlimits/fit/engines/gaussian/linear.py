@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ....derive.expectations.rules import GaussianRule
 from ....expressions import Scope
 from ....lowering import Values, compiled
 from ....lowering.contraction import contract
 from ...data.dataset import Chunk, Dataset, add_each
 from ...expectations.posterior import Posterior, ScopePosterior
-from ...expectations.rules import GaussianRule
 from ...kernels.linalg import inverse_cholesky, log_det_of_square
 from ..base import Engine, Setting, Unsuited, needs_two_moments, require_independent_points
 from ..discrete.states import MANY_STATES, count_states, normalise, state_table

@@ -4,11 +4,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from ....derive.expectations.integral_rule import GaussianIntegralRule
+from ....derive.expectations.rules import NoClosedMean, resolved
 from ....expressions import NotDifferentiable, variables
 from ....graph import Factor
 from ....lowering import Values
-from ...expectations.integral_rule import GaussianIntegralRule, NoGaussianMean
-from ...expectations.rules import resolved
 from ..base import Setting, Unsuited, require_all_seen, require_real_latents
 from ..quadratic import Derivatives, differentiate
 from ..stack import Stack
@@ -26,7 +26,7 @@ class MeanDensity:
                 # By Price's theorem, the Hessian in the mean is twice the gradient in the
                 # covariance, so no other derivative is needed.
                 parts.append(differentiate(rule.mean_of(factor.log_density), own))
-            except (NoGaussianMean, NotDifferentiable) as why:
+            except (NoClosedMean, NotDifferentiable) as why:
                 raise Unsuited(f"the log density of {factor.node.name!r} {_cause(why)}") from None
         self._derivatives = Derivatives(parts)
         self.pairs = self._derivatives.pairs
@@ -52,7 +52,7 @@ def _owned(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 
 def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, NoGaussianMean) else "has an unspecified function"
+    return str(error) if isinstance(error, NoClosedMean) else "has an unspecified function"
 
 
 def gaussian_rule(setting: Setting) -> GaussianIntegralRule:
@@ -70,5 +70,5 @@ def require_statistics(setting: Setting, rule: GaussianIntegralRule) -> None:
     for statistic, recipe in setting.plan.moments.recipes:
         try:
             resolved(recipe.definition, rule)
-        except NoGaussianMean as why:
+        except NoClosedMean as why:
             raise Unsuited(f"the statistic {statistic.name} {why}") from None

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ....derive.expectations.rules import in_canonical_order
 from ....expressions import Scope, Variable
 from ....graph import Node
 from ....lowering import Values
-from ...expectations.rules import in_canonical_order
 from ...kernels.linalg import inverse_cholesky, log_det_of_square
 from ..base import Setting, Unsuited
 from ..stack import Stack

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ....derive.expectations.rules import resolved
 from ....errors import SymlimitsError
 from ....expressions import Scope, Variable, variables
 from ....families import Family
@@ -15,7 +16,6 @@ from ....lowering import evaluate
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior
-from ...expectations.rules import resolved
 from ..base import Engine, Setting
 from ..discrete.enumeration import widest
 from .factors import QFactor

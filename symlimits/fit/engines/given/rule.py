@@ -6,10 +6,10 @@ from functools import partial
 
 import sympy as sp
 
+from ....derive.expectations.integral_rule import GaussianIntegralRule
+from ....derive.expectations.rules import ExpectationRule, covariance, in_canonical_order
 from ....errors import SymlimitsError
 from ....expressions import Entry, RandomSlot, Variable, degree, replace_entries, variables
-from ...expectations.integral_rule import GaussianIntegralRule
-from ...expectations.rules import ExpectationRule, covariance, in_canonical_order
 
 
 def mean_slot(variable: Variable) -> RandomSlot:

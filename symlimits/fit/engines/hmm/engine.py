@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ....derive.expectations.rules import ExpectationRule, GaussianRule
 from ....expressions import Scope
 from ....graph import Graph, Node
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior
-from ...expectations.rules import ExpectationRule, GaussianRule
 from ...kernels.discrete_chain.forward_backward import forward_backward
 from ..base import Engine, Setting, Unsuited
 from ..discrete.natural_form import NaturalForm

@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ....derive.expectations.rules import GaussianRule, covariance, in_canonical_order
 from ....expressions import Scope, Variable
 from ....graph import Graph
 from ....lowering import Values
 from ...data.dataset import Chunk, repeats
 from ...data.sequences import by_scope
 from ...expectations.posterior import ScopePosterior
-from ...expectations.rules import GaussianRule, covariance, in_canonical_order
 from ...kernels.gaussian_chain.types import GaussianPosterior
 from ..base import Unsuited
 from ..gaussian.block import GaussianBlock

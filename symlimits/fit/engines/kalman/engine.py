@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ....derive.expectations.rules import GaussianRule
 from ....expressions import Scope
 from ....graph import Node
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior
-from ...expectations.rules import GaussianRule
 from ...kernels.gaussian_chain.kalman import smooth
 from ...kernels.gaussian_chain.types import GaussianPosterior
 from ..base import Engine, Setting

@@ -12,11 +12,16 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
+from ....derive.expectations.rules import (
+    ExpectationRule,
+    GaussianRule,
+    covariance,
+    in_canonical_order,
+)
 from ....expressions import Scope, Slot, Variable, variables
 from ....lowering import Values, evaluate
 from ...data.dataset import Chunk, repeats
 from ...expectations.posterior import Posterior, ScopePosterior
-from ...expectations.rules import ExpectationRule, GaussianRule, covariance, in_canonical_order
 from ...kernels.gaussian_chain.kalman import smooth
 from ...kernels.gaussian_chain.types import GaussianPosterior
 from ..base import Setting, needs_two_moments

@@ -22,6 +22,10 @@ from ...expressions import (
 )
 
 
+class NoClosedMean(SymlimitsError):
+    """A rule cannot write this expectation. The message goes on from the name of what holds it."""
+
+
 @dataclass(frozen=True)
 class ExpectationRule:
     """The arrays are values of the nodes: states, samples or data."""
@@ -83,21 +87,21 @@ class GaussianRule(ExpectationRule):
         return self.mean_of_nonlinear(sp.Mul(*factors))
 
     def covariance_of(self, affine: sp.Expr, other: sp.Expr) -> sp.Expr:
-        """Stein's lemma: Cov(a, f) = Σ ∂a/∂u Cov(u, v) E[∂f/∂v]."""
-        terms = []
-        sides = [
-            sorted(variables(e) & self.uncertain, key=canonical_order) for e in (affine, other)
-        ]
+        """Stein's lemma: Cov(a, f) = Σ ∂a/∂u Cov(u, v) ∂E[f]/∂v.
+
+        The derivative is taken after the mean, which keeps the share of a kink.
+        """
+        terms, mean = [], self.mean_of(other)
+        sides = [in_canonical_order(*variables(e) & self.uncertain) for e in (affine, other)]
         for u, v in itertools.product(*sides):
             i, j = fresh_indices(u.axes), fresh_indices(v.axes)
             in_order = in_canonical_order(u, v) == [u, v]
             entry = Entry(covariance(u, v), *i, *j) if in_order else Entry(covariance(v, u), *j, *i)
-            slopes = derivative(affine, u, i) * self.mean_of(derivative(other, v, j))
-            terms.append(Total(slopes * entry, *i, *j))
+            terms.append(Total(derivative(affine, u, i) * derivative(mean, v, j) * entry, *i, *j))
         return sp.Add(*terms)
 
     def mean_of_nonlinear(self, expr: sp.Expr) -> sp.Expr:
-        raise SymlimitsError(f"The mean of {expr} under a Gaussian q has no closed form.")
+        raise NoClosedMean("is no polynomial in the latents")
 
     def is_affine(self, expr: sp.Expr) -> bool:
         return degree(expr, self.uncertain) <= 1

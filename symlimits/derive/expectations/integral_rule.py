@@ -1,33 +1,24 @@
 """Expectations under a Gaussian q, for functions that see the latents through one affine form."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
 import sympy as sp
 
-from ...errors import SymlimitsError
 from ...expressions import (
     Binder,
     Call,
     Entry,
     Slot,
-    Total,
     canonical_order,
-    derivative,
-    fresh_indices,
     multiply_out,
     split_logs,
     variables,
 )
 from ...expressions.special import sigmoid, softplus
 from .gaussian_integrals import KINKS, GaussianIntegral, Profile, U
-from .rules import GaussianRule, covariance, in_canonical_order
-
-
-class NoGaussianMean(SymlimitsError):
-    """An expectation under a Gaussian q is no integral over one variable, or does not exist."""
+from .rules import GaussianRule, NoClosedMean
 
 
 @dataclass(frozen=True)
@@ -37,17 +28,6 @@ class GaussianIntegralRule(GaussianRule):
     @lru_cache(maxsize=8192)  # noqa: B019 - a rule is a small value
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         return super().mean_of(expr)
-
-    def covariance_of(self, affine: sp.Expr, other: sp.Expr) -> sp.Expr:
-        """Stein's lemma with the derivative taken after the mean, which keeps a kink's share."""
-        terms, mean = [], self.mean_of(other)
-        sides = [in_canonical_order(*variables(e) & self.uncertain) for e in (affine, other)]
-        for u, v in itertools.product(*sides):
-            i, j = fresh_indices(u.axes), fresh_indices(v.axes)
-            in_order = in_canonical_order(u, v) == [u, v]
-            entry = Entry(covariance(u, v), *i, *j) if in_order else Entry(covariance(v, u), *j, *i)
-            terms.append(Total(derivative(affine, u, i) * derivative(mean, v, j) * entry, *i, *j))
-        return sp.Add(*terms)
 
     def mean_of_nonlinear(self, expr: sp.Expr) -> sp.Expr:
         if (plain := _plain_logs(expr)) != expr:
@@ -85,7 +65,7 @@ class GaussianIntegralRule(GaussianRule):
         forms = list(self._affine_parts(expr))
         u = min(breaks or forms, key=canonical_order)
         if not self.is_affine(u) or not all(self._line(b, u)[1] == 0 for b in breaks):
-            raise NoGaussianMean("has a function with kinks at more than one known place")
+            raise NoClosedMean("has a function with kinks at more than one known place")
         slots: dict[sp.Expr, Slot] = {}
 
         def rewritten(part: sp.Expr) -> sp.Expr:
@@ -105,7 +85,7 @@ class GaussianIntegralRule(GaussianRule):
             if U in variables(base) and not base.is_positive:
                 pole = part.is_Pow and part.exp.is_negative
                 if pole or (base.is_polynomial(U) and not (part.is_Pow and part.exp.is_integer)):
-                    raise NoGaussianMean("has a function that may be undefined for some latents")
+                    raise NoClosedMean("has a function that may be undefined for some latents")
         return self._integral(Profile(g, tuple(slots.values())), u, *slots)
 
     def _affine_parts(self, expr: sp.Expr) -> Iterator[sp.Expr]:
@@ -114,7 +94,7 @@ class GaussianIntegralRule(GaussianRule):
         if self.is_affine(expr):
             yield expr
         elif isinstance(expr, Binder | Entry | Call):
-            raise NoGaussianMean(_SEVERAL)
+            raise NoClosedMean(_SEVERAL)
         else:
             for arg in expr.args:
                 yield from self._affine_parts(arg)
@@ -128,7 +108,7 @@ class GaussianIntegralRule(GaussianRule):
         for slope in filter(self._is_certain, (term / first for term in own)):
             if self._is_certain(offset := multiply_out(part - slope * u)):
                 return slope, offset
-        raise NoGaussianMean(_SEVERAL)
+        raise NoClosedMean(_SEVERAL)
 
 
 _SEVERAL = "has a nonlinear function of more than one affine form of the latents"

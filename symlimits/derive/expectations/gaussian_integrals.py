@@ -7,8 +7,8 @@ import sympy as sp
 
 from ...expressions import Formula, Slot, derivative, variables
 from ...lowering import Compiled
-from ..kernels.integrals import smooth_abs, smooth_by_quadrature, smooth_log1p_square
-from ..kernels.tabulated import Tabulated
+from ...lowering.gaussian_means import smooth_abs, smooth_by_quadrature, smooth_log1p_square
+from ...lowering.tabulated import Tabulated
 
 U = Slot("u")
 KINKS = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min)

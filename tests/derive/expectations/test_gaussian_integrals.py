@@ -8,12 +8,12 @@ import pytest
 import sympy as sp
 
 import symlimits as sl
+from symlimits.derive.expectations.integral_rule import GaussianIntegralRule
+from symlimits.derive.expectations.rules import covariance
 from symlimits.expressions import derivative
 from symlimits.expressions.special import sigmoid, softplus
-from symlimits.fit.expectations.integral_rule import GaussianIntegralRule
-from symlimits.fit.expectations.rules import covariance
-from symlimits.fit.kernels.tabulated import Tabulated
 from symlimits.lowering import Compiled
+from symlimits.lowering.tabulated import Tabulated
 
 z, c = sl.latent("z", sl.Normal(0, var=1)), sl.param("c", domain="positive")
 C = 1.3
