@@ -12,7 +12,7 @@ from ...errors import SymlimitsError
 from ...expressions import Maximum, Param, Scope, Total, as_array, replace_parts
 from ...families.domains import inside
 from ...families.gaussian import NORMAL
-from ...graph import Factor, Graph, sized
+from ...graph import Factor, Graph, Node, sized
 from ..data.sequences import by_scope
 from ..engines.base import Setting
 from ..expectations.posterior import ScopePosterior, ScopePosteriors
@@ -35,6 +35,9 @@ class _InitialPosterior:
 
     def surrogate(self, factors: list[Factor]) -> None:
         return None
+
+    def follows(self, node: Node) -> bool:
+        return False
 
     def fold(self, task: Callable[[ScopePosteriors], Any], merge: Any) -> Any:
         return task(self.q_by_scope)
@@ -85,7 +88,11 @@ def _inward(parameter: Param, value: np.ndarray, floors: Floors, wide: Floors) -
     if parameter.domain == "unit":
         return np.clip(value, 0.02, 0.98)
     stuck = floors.reached(parameter.name, value)
-    stuck = stuck[..., None, None] if parameter.domain == "spd" else stuck
+    if parameter.domain == "spd":
+        # A guess that explains some directions exactly leaves no noise in them, and EM would
+        # crawl from there. The diagonal has noise in all.
+        diagonal = wide.project(parameter.name, value * np.eye(value.shape[-1]))
+        return np.where(stuck[..., None, None], diagonal, value)
     value = np.where(stuck, wide.project(parameter.name, value), value)
     return (
         np.maximum(value, 1e-3 * value.mean() * (value < 1e-100))

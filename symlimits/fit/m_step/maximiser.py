@@ -1,7 +1,7 @@
 """Running the derived M-step on numbers."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -14,9 +14,10 @@ from ...expressions import Param
 from ...families.domains import inside
 from ...graph import sized
 from ...lowering import Statistic, evaluate, statistics_in
+from ..diagnostics import Breakdown, Diagnostic
 from ..expectations.moments import Moments
 from ..optimise.bijectors import Coordinates, SimplexBijector, bijector
-from ..optimise.quasi_newton import QuasiNewton
+from ..optimise.quasi_newton import Function, QuasiNewton
 from . import nonsmooth
 from .expansion import Motion
 from .floors import Floors
@@ -31,6 +32,8 @@ class MStepResult(NamedTuple):
 
     params: dict[str, Any]
     motions: dict[Any, Motion]
+    distances: dict[str, float]  # of each old parameter from the maximum of Q, in natural units
+    rounding: float = 0.0  # the error in F where large terms cancel, as with inputs far from 0
 
 
 class Maximiser:
@@ -55,7 +58,7 @@ class Maximiser:
         self, values: Mapping[str, Any], posterior: HeldPosterior, expand: bool = True
     ) -> MStepResult:
         """The new parameters, from the sizes, parameters and statistics of an E-step."""
-        values, motions = dict(values), {}
+        old, values, motions = values, dict(values), {}
         numeric = [  # a closed form maximises Q, and not a bound that stands in for it
             parameter
             for parameter, update, _ in self.plan.steps
@@ -75,9 +78,16 @@ class Maximiser:
             new = self.closed_form(parameter, update, values)
             values[parameter.key] = self.allowed(parameter.name, new)
         for expansion in self.plan.expansions if expand else ():
-            if (motion := expansion.apply(values, posterior)) is not None:
+            follows = posterior.follows(expansion.node)
+            if follows and (motion := expansion.apply(values, posterior)) is not None:
                 motions[expansion.node] = motion
-        return MStepResult({name: values[name] for name in self.plan.graph.params}, motions)
+        distances = self.coordinates.distances(old, values, self.curvatures(old))
+        params = {name: values[name] for name in self.plan.graph.params}
+        return MStepResult(params, motions, distances)
+
+    def diagnose(self, values: Mapping[str, Any], posterior: HeldPosterior) -> list[Diagnostic]:
+        """What keeps the end of a run from being the one maximum of Q."""
+        return []
 
     def closed_form(self, parameter: Param, update: sp.Expr, values: Mapping[str, Any]) -> Any:
         """Entries that the data says nothing about, as in an empty component, stay as they are."""
@@ -138,30 +148,39 @@ class Maximiser:
         graph = self.plan.graph
         energy = objective(graph, tuple(params), posterior.surrogate(graph.using(*params)))
         coordinates = Coordinates(self.bijectors, [parameter.name for parameter in params])
-        matrices = [parameter.name for parameter in params if parameter.domain == "spd"]
-
-        def at(x: np.ndarray) -> dict[str, Any]:
-            return {name: self.allowed(name, v) for name, v in coordinates.decode(x).items()}
-
-        def value_and_slope(x: np.ndarray) -> tuple[float, np.ndarray]:
-            raw = coordinates.decode(x)
-            if not all(inside(raw[name], "spd").all() for name in matrices):
-                return -np.inf, np.zeros_like(x)
-            moved = at(x)
-            value, slopes = energy({**values, **moved}, posterior)
-            for name in raw.keys() - matrices:  # past the floor, nothing changes
-                slopes[name] = np.where(np.isclose(moved[name], raw[name], atol=0), slopes[name], 0)
-            return value, coordinates.pull_back(moved, slopes)
-
+        function = self.in_coordinates(coordinates, lambda at: energy({**values, **at}, posterior))
         x, travelled = None, 0.0
         scales = coordinates.scales(values, self.curvatures(values))
-        steps = climber.ascend(value_and_slope, coordinates.encode(values), scales)
+        steps = climber.ascend(function, coordinates.encode(values), scales)
         partly = bool(energy.open) and not fully  # each step then costs a pass over the data
         for x, length in itertools.islice(steps, _MOST_PASSES if partly else _MOST_STEPS):  # noqa: B007
             travelled += length
             if length < (0.05 * travelled if partly else 1e-12):
                 break
-        return {} if x is None else at(x)
+        found = {} if x is None else coordinates.decode(x)
+        return {name: self.allowed(name, value) for name, value in found.items()}
+
+    def in_coordinates(
+        self,
+        coordinates: Coordinates,
+        function: Callable[[dict[str, Any]], tuple[float, dict[str, Any]]],
+    ) -> Function:
+        """A function of parameters and its gradients, as one of unconstrained coordinates."""
+        matrices = {n for n in coordinates.bijectors if self.plan.graph.params[n].domain == "spd"}
+
+        def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
+            raw = coordinates.decode(x)
+            with suppress(Breakdown, np.linalg.LinAlgError):
+                if all(inside(raw[name], "spd").all() for name in matrices):
+                    moved = {name: self.allowed(name, value) for name, value in raw.items()}
+                    value, gradients = function(moved)
+                    for name in raw.keys() - matrices:  # past the floor, nothing changes
+                        within = np.isclose(moved[name], raw[name], atol=0)
+                        gradients[name] = np.where(within, gradients[name], 0)
+                    return value, coordinates.pull_back(moved, gradients)
+            return -np.inf, np.zeros_like(x)
+
+        return value_and_gradient
 
 
 def out_of_range(update: sp.Expr, values: Mapping[str, Any]) -> bool:

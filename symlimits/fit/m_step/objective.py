@@ -10,7 +10,7 @@ import sympy as sp
 from ... import derive
 from ...derive.expectations.rules import ExpectationRule, resolved
 from ...expressions import Expect, Param, Scope, gradient, holds
-from ...graph import Factor, Graph
+from ...graph import Factor, Graph, Node
 from ...lowering import Compiled, Values, in_statistics, statistics_in
 from ..data.dataset import add_each
 from ..expectations.posterior import ScopePosteriors
@@ -23,6 +23,9 @@ class HeldPosterior(Protocol):
     def counts(self) -> Mapping[Scope, float]: ...
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None: ...
+
+    def follows(self, node: Node) -> bool:
+        """Whether the next q keeps up with a linear map of this latent."""
 
     def fold(
         self, task: Callable[[ScopePosteriors], Any], merge: Callable[[Any, Any], Any]

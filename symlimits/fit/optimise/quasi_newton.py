@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-Objective = Callable[[np.ndarray], tuple[float, np.ndarray]]
+Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 _MEMORY, _BACKTRACKS, _LONGEST_STEP = 20, 25, 4.0
 
@@ -19,7 +19,7 @@ class QuasiNewton:
         self._pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
 
     def ascend(
-        self, objective: Objective, x: np.ndarray, scales: np.ndarray
+        self, objective: Function, x: np.ndarray, scales: np.ndarray
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Each better point, and the step to it in natural units. It ends when none is found."""
         scales = np.maximum(scales, 1e-150)
@@ -57,7 +57,7 @@ class QuasiNewton:
 
 
 def _line_search(
-    objective: Objective, x: np.ndarray, value: float, slope: np.ndarray, step: np.ndarray
+    objective: Function, x: np.ndarray, value: float, slope: np.ndarray, step: np.ndarray
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     rounding = 4e-15 * (1 + abs(value))
     for _ in range(_BACKTRACKS):
