@@ -9,20 +9,18 @@ import sympy as sp
 from ..expressions import Scope, Variable
 from ..graph import Factor, Graph
 from ..printing import (
-    Applied,
-    AtFirstStep,
+    AtStep,
     Displayed,
     Equation,
     Heading,
     InOrder,
-    Keyword,
     Paragraph,
     Picture,
     Table,
     Vertex,
     as_article,
     blocks_of,
-    word,
+    law,
 )
 from .energy import inner_energy
 from .gap import Gaps
@@ -140,9 +138,9 @@ def _model(graph: Graph) -> Iterator[Any]:
 
 
 def _distribution(factor: Factor) -> Equation:
-    arguments = (Keyword(word(name), value) for name, value in factor.arguments.items())
-    sides = factor.node, Applied(word(factor.family.name), *arguments)
-    left, right = map(AtFirstStep, sides) if factor.scope == Scope.FIRST else sides
+    left, right = factor.node, law(factor.family, *factor.arguments.values())
+    if factor.scope == Scope.FIRST:
+        left, right = AtStep(left, sp.S.One), AtStep(right, sp.S.One)
     return Equation(left, right, "~")
 
 

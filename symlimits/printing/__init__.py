@@ -5,20 +5,25 @@ expression -> matrix notation (matrix) -> layout (layout, tree) -> string (as_la
 
 from ..expressions.symbols import PRINTERS
 from .article import as_article
-from .document import Block, Displayed, Equation, Heading, Paragraph, Steps, Table, blocks_of
+from .document import Block, Displayed, Equation, Heading, Paragraph, Steps, Table, blocks_of, prose
 from .formulas import equation, latex, text
 from .hooks import latex_hook, text_hook, texts_hook
 from .notation import (
     About,
+    AllSteps,
     Applied,
-    AtFirstStep,
+    AtStep,
     Dot,
     InOrder,
-    Keyword,
     Notation,
+    Summed,
     Timeless,
+    Within,
+    density,
+    law,
     new,
     partial,
+    phrase,
     word,
 )
 from .picture import Picture, Vertex

@@ -119,12 +119,12 @@ class Latex(Renderer):
             return join(self(call.name), self(first))
         simple = all(isinstance(bare(argument), Atom) for argument in call.arguments)
         inside = ("," if simple else self.comma).join(map(self, call.arguments))
-        return self(call.name) + self.fenced("(", inside, *call.arguments)
+        return self(call.name) + self.fenced(call.fence, inside, *call.arguments)
 
     def _Big(self, big: Big) -> str:
         letters = ",".join(map(self, big.indices))
         body = self.bracketed(big.body, is_sum(big.body))
-        return join(f"{big.sign.latex}_{self._group(letters)}", body)
+        return join(big.sign.latex + f"_{self._group(letters)}" * bool(letters), body)
 
     def _Infix(self, infix: Infix) -> str:
         return f" {infix.sign.latex} ".join(map(self, self.operands(infix)))

@@ -89,14 +89,16 @@ class Text(Renderer):
         first = call.arguments[0]
         if call.bare and isinstance(first, Fence) and first.kind == "|":
             return self(call.name) + self(first)
-        return f"{self(call.name)}({', '.join(map(self, call.arguments))})"
+        inside = ", ".join(map(self, call.arguments))
+        return self(call.name) + call.fence + inside + _CLOSING[call.fence]
 
     def _Big(self, big: Big) -> str:
         letters = ",".join(map(self, big.indices))
         letters = letters if len(big.indices) == 1 else f"{{{letters}}}"
         # The sign for sums, since a covariance Σ_k is the letter.
         sign = "∑" if big.sign == tree.SUM else "∏"
-        return f"{sign}_{letters} {self.bracketed(big.body, is_sum(big.body))}"
+        sign = f"{sign}_{letters}" if big.indices else big.sign.text
+        return f"{sign} {self.bracketed(big.body, is_sum(big.body))}"
 
     def _Infix(self, infix: Infix) -> str:
         return f" {infix.sign.text} ".join(map(self, self.operands(infix)))

@@ -1,5 +1,6 @@
 """The blocks that every result is shown with, each as text, Markdown and LaTeX."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from .equations import readable, sides
 from .escape import SIGNS, latex_text, markdown_text
 from .layout import Layout
 from .names import Names
+from .notation import phrase
 
 _RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"\le": "≤", r"\ge": "≥"}
 _LINE = 66  # characters of maths that fit a notebook cell
@@ -47,10 +49,11 @@ def names_in(blocks: Iterable[Block]) -> Names:
 class Equation(Block):
     """`left` may be None. Between arrays, both sides show the same indices."""
 
-    def __init__(self, left: Any, right: Any, relation: str = "=") -> None:
+    def __init__(self, left: Any, right: Any, relation: str = "=", label: str = "") -> None:
         self.left = None if left is None else readable(left)
         self.right = readable(right)
         self.relation = _RELATIONS.get(relation, relation)
+        self.label = label
 
     def expressions(self) -> list[sp.Basic]:
         return [self.right] if self.left is None else [self.left, self.right]
@@ -129,6 +132,21 @@ class Paragraph(Block):
         return "".join(
             latex_text(p) if isinstance(p, str) else f"${p.breakable(names)}$" for p in self.parts
         )
+
+
+def prose(template: str, *parts: Any) -> Paragraph:
+    """A sentence with our notation between dollar signs, and with `parts` at #1, #2 and so on."""
+    pieces: list[Any] = []
+    for piece in re.split(r"(\$[^$]+\$|#[0-9]+)", template):
+        if piece.startswith("#"):
+            pieces.append(_paragraph(parts[int(piece[1:]) - 1]))
+        elif piece.startswith("$"):
+            places = re.findall(r"#([0-9]+)", piece)
+            held = (part if str(n + 1) in places else 0 for n, part in enumerate(parts))
+            pieces.append(phrase(piece[1:-1], *(held if places else ())))
+        else:
+            pieces.append(piece)
+    return Paragraph(*pieces)
 
 
 def _paragraph(content: Any) -> Paragraph:

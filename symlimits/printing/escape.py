@@ -36,7 +36,9 @@ _TEXT = {
 _TEXT_ACCENTS = _pairs(
     "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030c\u0327", "` ' ^ ~ = u . \" r v c"
 )
-_MATHS_ACCENTS = _pairs("\u0302\u0303\u0304\u0305\u0307", "hat tilde bar bar dot")
+MATHS_ACCENTS = _pairs(
+    "\u0302\u0303\u0304\u0305\u0306\u0307\u030c", "hat tilde bar bar breve dot check"
+)
 
 
 def latex_text(text: str) -> str:
@@ -57,8 +59,8 @@ def _cluster(cluster: str) -> str:
     base, *marks = list(unicodedata.normalize("NFD", cluster))
     latin = base.isascii() and base.isalpha()
     if len(marks) == 1:
-        if marks[0] in _MATHS_ACCENTS and (base in GREEK or (latin and len(cluster) == 2)):
-            return f"$\\{_MATHS_ACCENTS[marks[0]]}{{{_MATHS.get(base, base)}}}$"
+        if marks[0] in MATHS_ACCENTS and (base in GREEK or (latin and len(cluster) == 2)):
+            return f"$\\{MATHS_ACCENTS[marks[0]]}{{{_MATHS.get(base, base)}}}$"
         if latin and marks[0] in _TEXT_ACCENTS:
             return f"\\{_TEXT_ACCENTS[marks[0]]}{{{base}}}"
     return "".join(f"(U+{ord(character):04X})" for character in cluster)

@@ -1,5 +1,6 @@
 """From an expression to its layout. There is one method for each kind of node."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
@@ -11,13 +12,14 @@ from .. import expressions as ex
 from ..expressions import Scope
 from . import algebra as al
 from . import terms, tree
+from .as_latex import LATEX, join
+from .as_text import TEXT
 from .escape import latex_word
 from .foreign import foreign, prints_itself
 from .matrix import MatrixPass
 from .names import Names
 from .notation import Notation
 from .render import is_closed
-from .spelling import is_loose
 from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, operator, row
 
 _WIDEST_FRACTION = 45  # wider ones are written as products, which can break across lines
@@ -33,7 +35,7 @@ class Layout:
         self.names = names
         self.matrices = MatrixPass(names.stacks)
         self.letters: dict[ex.Index, Node] = {}
-        self.first_step = False
+        self.step: Node | None = None  # the step that nodes are shown at, if it is not t
 
     def __call__(self, expr: sp.Basic) -> Node:
         if prints_itself(expr) or isinstance(expr, _NAMESAKES):
@@ -83,14 +85,13 @@ class Layout:
 
     def _time_of(self, symbol: sp.Symbol) -> tuple[Node, ...]:
         if isinstance(symbol, ex.Previous):
-            return (tree.Sum((self._time(), tree.ONE), (False, True)),)
+            return (tree.Sum((self.step or self._time(), tree.ONE), (False, True)),)
         if getattr(symbol, "per_step", False):
-            return (tree.ONE if self.first_step else self._time(),)
+            return (self.step or self._time(),)
         return ()
 
     def _time(self) -> Node:
-        letter = self.names.time.text if self.names.time else "t"
-        return Atom(letter, letter)
+        return Atom(self.names.time, self.names.time)
 
     def _Entry(self, entry: ex.Entry) -> Node:
         at = [self(index) for index in entry.indices]
@@ -120,7 +121,23 @@ class Layout:
         return _as_new(below(self.names.of(update), *map(self, free)))
 
     def _Notation(self, notation: Notation) -> Node:
-        return Atom(notation.latex, notation.text, "loose" if is_loose(notation.latex) else "word")
+        return self.names.notation(notation)
+
+    def _Phrase(self, phrase: sp.Expr) -> Node:
+        frame, parts = self.names.notation(phrase.args[0]), list(map(self, phrase.args[1:]))
+        pieces = re.split(r"#([0-9]+)", frame.latex)
+        pieces[1::2] = [LATEX(parts[int(n) - 1]) for n in pieces[1::2]]
+        text = re.sub(r"#([0-9]+)", lambda place: TEXT(parts[int(place[1]) - 1]), frame.text)
+        return Atom(join(*pieces), text, frame.kind)
+
+    def _Within(self, within: sp.Expr) -> Node:
+        name, body = map(self, within.args)
+        return Apply(name, (body,), fence="[")
+
+    def _Summed(self, summed: sp.Expr) -> Node:
+        sign = self(summed.args[0])
+        assert isinstance(sign, Atom)
+        return tree.Big(sign, (), self(summed.args[1]))
 
     def _Partial(self, partial: sp.Expr) -> Node:
         return tree.Fraction(*(Row((tree.PARTIAL, self(part))) for part in partial.args))
@@ -138,18 +155,27 @@ class Layout:
     def _Timeless(self, wrapper: sp.Expr) -> Node:
         return self.names.of(wrapper.args[0])
 
+    def _AllSteps(self, wrapper: sp.Expr) -> Node:
+        node = wrapper.args[0]
+        if not getattr(node, "per_step", False):
+            return self(node)
+        if (length := getattr(node, "length", None)) is None:
+            return self.names.of(node)
+        last = self(length)
+        return below(self.names.of(node), Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word"))
+
     def _About(self, quantity: sp.Expr) -> Node:
         notation, node = quantity.args
-        label = Atom(notation.latex, notation.text)
-        return Row((label, Fence("[", self.names.of(node))))
+        label = self.names.notation(notation)
+        return Row((Atom(label.latex, label.text), Fence("[", self.names.of(node))))
 
-    def _Keyword(self, keyword: sp.Expr) -> Node:
-        return tree.Infix(tree.EQUALS, tuple(map(self, keyword.args)))
+    def _AtStep(self, wrapper: sp.Expr) -> Node:
+        return self._at(self(wrapper.args[1]), wrapper.args[0])
 
-    def _AtFirstStep(self, wrapper: sp.Expr) -> Node:
-        outer, self.first_step = self.first_step, True
-        shown = self(wrapper.args[0])
-        self.first_step = outer
+    def _at(self, step: Node | None, expr: sp.Expr) -> Node:
+        outer, self.step = self.step, step
+        shown = self(expr)
+        self.step = outer
         return shown
 
     # Numbers
@@ -296,13 +322,30 @@ class Layout:
         psi: Node = self.names.standard("digamma")
         return self._apply(above(psi, Fence("(", self(order))) if order != 0 else psi, argument)
 
+    def _logmultigamma(self, call: sp.Expr) -> Node:
+        argument, size = call.args
+        return _log_of(self._apply(below(self.names.standard("gamma"), self(size)), argument))
+
+    def _multipolygamma(self, call: sp.Expr) -> Node:
+        order, argument, size = call.args
+        psi = below(self.names.standard("digamma"), self(size))
+        return self._apply(above(psi, Fence("(", self(order))) if order != 0 else psi, argument)
+
+    def _normal_cdf(self, call: sp.Expr) -> Node:
+        return self._apply(self.names.standard("normal_cdf"), *call.args)
+
+    def _log_normal_cdf(self, call: sp.Expr) -> Node:
+        return _log_of(self._normal_cdf(call))
+
+    def _inverse_mills(self, call: sp.Expr) -> Node:
+        pdf = self._apply(self.names.standard("normal_pdf"), *call.args)
+        return tree.Fraction(pdf, self._normal_cdf(call))
+
     # Expectations and reductions
 
     def _Expect(self, mean: sp.Expr) -> Node:
-        scope, outer = mean.args[1].name, self.first_step
-        self.first_step = scope == Scope.FIRST
-        shown = Fence("⟨", self(mean.args[0]))
-        self.first_step = outer
+        scope = mean.args[1].name
+        shown = Fence("⟨", self._at(tree.ONE if scope == Scope.FIRST else None, mean.args[0]))
         if scope == Scope.NEXT:
             return Script(shown, (tree.Infix(Atom(">", ">"), (self._time(), tree.ONE)),))
         return Script(shown, (self._time(),)) if scope == Scope.STEP else shown

@@ -1,15 +1,21 @@
-"""The names in one formula or document: no two things share one."""
+"""The names in one formula or document: no two things share one.
+
+The user's symbols are spelled first. Ours, which are the letters of every `Notation` and of every
+plain `Variable` or `Slot`, then give way to them. Only π and e cannot, so there the user's does.
+"""
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from string import ascii_uppercase
 
 import sympy as sp
 
-from ..expressions import Index, Previous, Seen, Updated, Variable
+from ..expressions import Index, Previous, Seen, Slot, Updated, Variable
+from .glyphs import in_unicode, letters_in, with_letters, words_in
 from .notation import Notation
-from .spelling import spell, spell_override, verbatim
-from .tree import BESSEL, Atom, Script, operator
+from .spelling import is_loose, spell, spell_override, verbatim
+from .tree import BESSEL, Atom, Node, Script, operator
 
 # What stands in for a standard symbol when a user's variable has its letter.
 _STANDARD = {
@@ -19,8 +25,18 @@ _STANDARD = {
     "euler": (Atom(r"\gamma", "γ"), Atom(r"\gamma_{\mathrm{Euler}}", "γ_Euler", "word")),
     "beta": (Atom("B", "B"), operator("Beta")),
     "bessel": (BESSEL, operator("BesselI")),
+    "normal_cdf": (Atom(r"\Phi", "Φ"), operator("normcdf")),
+    "normal_pdf": (Atom(r"\varphi", "φ"), operator("normpdf")),
     "identity": (Atom("I", "I"), Atom(r"\mathrm{Id}", "Id", "word")),
 }
+# What our letters turn into first. After these come accents.
+_SECOND_CHOICES = {
+    **{letter: [rf"\mathcal{{{letter}}}"] for letter in "FQ"},
+    **{letter: list("ijlmnr") for letter in "ijkln"},
+    "p": ["P"],
+    r"\mathrm{E}": [r"\mathbb{E}"],
+}
+_NUMBERS = {r"\pi": "π", "e": "e"}
 
 
 class Names:
@@ -32,44 +48,123 @@ class Names:
         self.letters: set[str] = set()  # every letter that a name uses, subscripts included
         self.constants: set[str] = set()
         self.stacks: set[sp.Expr] = set()  # dims that count things, as K counts the means μ_k
-        self.time: Atom | None = None
+        self.theirs: set[str] = set()  # the letters of the user's symbols, as LaTeX and as text
+        self.words: set[str] = set()  # the upright words of our notation
+        self.ours: dict[str, str] = {}  # each of our letters, and what it is shown as
+        self._our_sources = ""
+        self.time = "t"
         self.include(*expressions)
 
     def include(self, *expressions: sp.Basic) -> None:
         parts = _parts(expressions)
-        if sp.pi in parts:
-            self.constants.add("π")
-        if sp.E in parts:
-            self.constants.add("e")
         symbols = [part for part in parts if isinstance(part, sp.Symbol)]
         symbols += [_updated(part) for part in parts if isinstance(part, Updated)]
-        self.letters.update(part.text for part in parts if isinstance(part, Notation))
         symbols.sort(key=_priority)
+        helpers = [symbol for symbol in symbols if _is_ours(symbol) and not self.typed]
+        written = [part.latex for part in parts if isinstance(part, Notation)]
+        written += [helper.latex for helper in helpers if helper.latex]
+        letters = {letter for latex in written for letter in letters_in(latex)}
+        self.words.update(word for latex in written for word in words_in(latex))
+        self.constants.update(_NUMBERS[letter] for letter in letters & _NUMBERS.keys())
+        self.constants.update(text for n, text in ((sp.pi, "π"), (sp.E, "e")) if n in parts)
         names = {symbol.name for symbol in (*symbols, *self.spelled)}
         for symbol in symbols:
-            if symbol not in self.spelled:
+            if symbol not in self.spelled and symbol not in helpers:
                 self._register(symbol, names)
-        if self.time is None and any(map(_in_time, symbols)):
-            self.time = self._unused(itertools.chain("tsn", _primed("t")), ())
-            self.letters.add(self.time.text)
+        written += [_latex(spell(helper.name).base) for helper in helpers if not helper.latex]
+        self._our_sources += " ".join(["", *written])
+        letters = set(letters_in(" ".join(written))) - _NUMBERS.keys() - {"I"}
+        self.letters.update(letter for letter in letters - {"t"} if len(letter) == 1)
+        if "t" not in self.ours and ("t" in letters or any(map(_in_time, symbols))):
+            self.time = self._unused(itertools.chain("tsn", _primed("t")), ()).text
+            self._choose("t", self.time)
+        for letter in sorted(letters - self.ours.keys()):
+            self._choose(letter, next(filter(self._is_free(letter), _choices(letter))))
+        for helper in helpers:
+            if helper not in self.spelled:
+                self._register(helper, names)
+
+    # Our own letters
+
+    def _choose(self, letter: str, shown: str) -> None:
+        self.ours[letter] = shown
+        self.letters.add(in_unicode(shown, ascii_uppercase))
+
+    def _is_free(self, letter: str) -> Callable[[str], bool]:
+        def test(choice: str) -> bool:
+            if choice in self.theirs or self._in_text(choice) in self.theirs:
+                return False
+            used = choice in self.letters or choice in self.ours.values()
+            return choice == letter or not (used or (choice[1:] and choice in self._our_sources))
+
+        return test
+
+    def _in_text(self, latex: str) -> str:
+        return in_unicode(latex, self.letters)
+
+    def _shown_as(self, letter: str) -> str:
+        return self.standard("identity").latex if letter == "I" else self.ours.get(letter, letter)
+
+    def _given_way(self, atom: Atom) -> Atom:
+        latex = with_letters(atom.latex, self._shown_as)
+        same = latex == atom.latex and in_unicode(latex) == self._in_text(latex)
+        return atom if same else Atom(latex, self._in_text(latex), atom.kind)
+
+    def notation(self, notation: Notation) -> Atom:
+        single = letters_in(notation.latex) == [notation.latex]
+        kind = "letter" if single else "loose" if is_loose(notation.latex) else "word"
+        atom = Atom(notation.latex, notation.text, kind)
+        if self.typed or re.search(r"(?<![A-Za-z])[pq]\((?!#)", notation.latex):
+            return atom  # a density that spells the user's nodes
+        return self._given_way(atom)
+
+    def _our_name(self, helper: Variable) -> Script:
+        """Its letters give way, but a subscript that names a variable is that variable."""
+        head, _, label = helper.name.partition("_")
+        if helper.latex:
+            name = spell_override(helper.latex, in_unicode(helper.latex))
+        elif head and (owner := self.variable(label)) is not None:
+            name = spell(head)
+            return Script(self._script(name.base, False), (*name.below, self.spelled[owner]))
+        else:
+            name = spell(helper.name, helper.name.startswith("sigma2"))
+        above = name.above and self._script(name.above)
+        return Script(self._script(name.base, False), tuple(map(self._script, name.below)), above)
+
+    def _script(self, atom: Node, may_be_node: bool = True) -> Node:
+        assert isinstance(atom, Atom)
+        owner = self.variable(atom.latex) or self.variable(atom.text)
+        if may_be_node and getattr(owner, "random", False):
+            return self.spelled[owner]
+        return self._given_way(atom)
+
+    # The user's symbols
 
     def _register(self, symbol: sp.Symbol, names: set[str]) -> None:
         if getattr(symbol, "states", None) is not None:
             self.stacks.add(symbol.states)
         self.stacks.update(getattr(symbol, "axes", ())[:-2])
         twin = self.variable(symbol.name)
-        if twin is not None and (_is_echo(symbol) or _is_echo(twin)):
+        if twin is not None and not _is_ours(symbol) and (_is_echo(symbol) or _is_echo(twin)):
             self.spelled[symbol] = self.spelled[twin]
             return
         options = self._options(symbol, names)
         chosen = next(name for name in options if self.typed or self._is_clear(name))
         self.spelled[symbol] = chosen
-        self.letters.update(atom.text for atom in chosen.walk() if isinstance(atom, Atom))
+        for atom in chosen.walk():
+            if isinstance(atom, Atom):
+                self.letters.update([atom.text, *map(in_unicode, letters_in(atom.latex))])
+        if not _is_ours(symbol):
+            base = _latex(chosen.base)
+            self.theirs.update([base, _text(chosen.base), *letters_in(base)])
 
     def _options(self, symbol: sp.Symbol, names: set[str]) -> Iterator[Script]:
         name = symbol.name
         if self.typed:
             yield Script(Atom(name, name, "word"))
+        if _is_ours(symbol):
+            yield (usual := self._our_name(symbol))
+            yield from _starred(usual)
         if latex := getattr(symbol, "latex", None):
             yield spell_override(latex, name)
         # Beside a sigma1, sigma2 is the second sigma.
@@ -81,12 +176,11 @@ class Names:
         assert isinstance(base, Atom)
         if base.text in self.constants and not usual.below:
             yield Script(Atom(rf"\tilde{{{base.latex}}}", base.text + "\u0303"))
-        yield usual
+        if base.kind != "word" or base.text not in self.words:
+            yield usual
         if len(name) > 1:
             yield verbatim(name)
-        for count in itertools.count(1):
-            stars = Atom(f"{{{base.latex}^{{{'*' * count}}}}}", base.text + "*" * count, "word")
-            yield Script(stars, usual.below, usual.above)
+        yield from _starred(usual)
 
     def _is_clear(self, name: Script) -> bool:
         """Whether it differs from every other name, and from their powers and entries."""
@@ -120,7 +214,8 @@ class Names:
         return self.spelled[symbol]
 
     def variable(self, name: str) -> sp.Symbol | None:
-        return next((symbol for symbol in self.spelled if symbol.name == name), None)
+        """The user's symbol of this name."""
+        return next((s for s in self.spelled if s.name == name and not _is_ours(s)), None)
 
     def standard(self, meaning: str) -> Atom:
         letter, word = _STANDARD[meaning]
@@ -154,6 +249,25 @@ def _updated(update: Updated) -> Variable:
     return _Standing(update.args[1].name, latex=update.args[2].name or None)
 
 
+def _is_ours(symbol: sp.Symbol) -> bool:
+    """Whether a derivation made it up."""
+    return type(symbol) is Variable or (isinstance(symbol, Slot) and not isinstance(symbol, Seen))
+
+
+def _choices(letter: str) -> Iterator[str]:
+    yield from (letter, *_SECOND_CHOICES.get(letter, ()))
+    while True:
+        yield from (rf"\{accent}{{{letter}}}" for accent in ("tilde", "hat", "check", "breve"))
+        letter = rf"\tilde{{{letter}}}"
+
+
+def _starred(name: Script) -> Iterator[Script]:
+    for count in itertools.count(1):
+        stars = "*" * count
+        base = Atom(f"{{{_latex(name.base)}^{{{stars}}}}}", _text(name.base) + stars, "word")
+        yield Script(base, name.below, name.above)
+
+
 def _is_echo(symbol: sp.Symbol) -> bool:
     """Whether it is another variable of the same name, seen in another way."""
     return isinstance(symbol, Previous | Seen | _Standing)
@@ -180,11 +294,19 @@ def _parts(expressions: Iterable[sp.Basic]) -> set[sp.Basic]:
             waiting += part.args
             if isinstance(part, Variable):
                 waiting += part.axes
+            # What a node shows beside its arguments: a chain's length, or a guessed entropy.
+            extra = getattr(part, "length", None), getattr(getattr(part, "source", 0), "guess", 0)
+            waiting += [shown for shown in extra if isinstance(shown, sp.Basic)]
     return found
 
 
 def _primed(letter: str) -> Iterator[str]:
     return (letter + "'" * count for count in itertools.count())
+
+
+def _latex(node: Node) -> str:
+    assert isinstance(node, Atom)
+    return node.latex
 
 
 def _text(node: object) -> str:

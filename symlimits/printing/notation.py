@@ -1,5 +1,6 @@
 """Nodes that exist only to be shown."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import sympy as sp
@@ -7,19 +8,24 @@ import sympy as sp
 from ..expressions import Formula
 from ..expressions.symbols import PRINTERS
 from .escape import latex_word
+from .glyphs import in_unicode
 
 
 class Notation(sp.AtomicExpr):
-    """Fixed notation, such as Q̄, that can stand in an expression."""
+    """Our own notation, such as Q̄, that can stand in an expression.
+
+    Its letters give way to the user's symbols when it is shown, so it must not spell one of those:
+    see `phrase`. In it, t is the step, I the identity, and π and e are the numbers.
+    """
 
     is_commutative = True
     is_number = False
     latex: str
     text: str
 
-    def __new__(cls, latex: str, text: str) -> Self:
+    def __new__(cls, latex: str, text: str | None = None) -> Self:
         self = sp.AtomicExpr.__new__(cls)
-        self.latex, self.text = latex, text
+        self.latex, self.text = latex, in_unicode(latex) if text is None else text
         return self
 
     def _hashable_content(self) -> tuple[str, str]:
@@ -59,12 +65,45 @@ class About(Formula):
     """A quantity that belongs to a node, such as H[z], with args (notation, node)."""
 
 
-class Keyword(Formula):
-    """name = value among arguments, with args (name, value)."""
+class AtStep(Formula):
+    """Its first argument, with the nodes in it at the step that the second names."""
 
 
-class AtFirstStep(Formula):
-    """Its argument at t = 1."""
+class AllSteps(Formula):
+    """A node with all its steps, z_{1:T}, if it has any."""
+
+
+class Phrase(Formula):
+    """Notation with places #1, #2 and so on, with args (notation, *parts)."""
+
+
+class Within(Formula):
+    """E_q[body], with args (name, body)."""
+
+
+class Summed(Formula):
+    """A big operator with its own limits, with args (operator, body)."""
+
+
+def phrase(latex: str, *parts: Any) -> sp.Expr:
+    """Notation that holds expressions, at #1, #2 and so on. It adds no brackets around them."""
+    return Phrase(Notation(latex), *map(sp.S, parts)) if parts else Notation(latex)
+
+
+def density(letter: str, of: Sequence[sp.Expr], given: Sequence[sp.Expr] = ()) -> sp.Expr:
+    """p(y, z | x)."""
+    places = [f"#{n + 1}" for n in range(len(of) + len(given))]
+    sides = ", ".join(places[: len(of)]), ", ".join(places[len(of) :])
+    inside = r" \mid ".join(sides) if given else sides[0]
+    return phrase(f"{letter}({inside})", *of, *given)
+
+
+def law(family: Any, *arguments: Any) -> sp.Expr:
+    """A distribution as a textbook writes it. `family` is a Family, or a name."""
+    if (written := getattr(family, "written", None)) is not None:
+        latex, *shown = written(*arguments)
+        return Applied(Notation(latex), *shown)
+    return Applied(word(getattr(family, "name", family)), *map(sp.S, arguments))
 
 
 def word(name: str) -> Notation:

@@ -25,7 +25,7 @@ class Renderer:
 
     def _closed(self, factor: Node) -> Node:
         if isinstance(factor, Apply):
-            return Apply(factor.name, factor.arguments)
+            return Apply(factor.name, factor.arguments, fence=factor.fence)
         return Fence("(", factor) if is_sum(factor) or reaches_right(factor) else factor
 
     def terms(self, total: Sum) -> list[tuple[bool, Node]]:

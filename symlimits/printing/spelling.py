@@ -3,11 +3,13 @@
 import re
 
 from .escape import GREEK, latex_word
+from .glyphs import in_unicode
 from .tree import TWO, Atom, Node, Script, number
 
 _LETTER_OF = {name: letter for letter, name in GREEK.items()}
 _ALIASES = {"lam": "lambda", "lamda": "lambda", "lambda_": "lambda", "Lam": "Lambda"}
 _OPERATORS = "log exp sin cos tan sinh cosh tanh max min tr diag sigmoid softplus softmax sign erf"
+_OPERATORS += " normcdf normpdf"
 _RESERVED = frozenset(
     [*_OPERATORS.split(), "new", "Id", "Beta", "BesselI", "digamma", "lgamma", "seen"]
 )
@@ -46,7 +48,9 @@ def _piece(word: str) -> Atom:
 
 def spell_override(latex: str, name: str) -> Script:
     """A user's own LaTeX, taken apart where possible so that it can carry more scripts."""
-    latex = latex.strip()
+    latex = re.sub(r"^\{([^{}]+)\}$", r"\1", latex.strip())
+    latex = "".join(f"\\{GREEK[c]} " if c in GREEK else c for c in latex).strip()
+    latex = re.sub(r"(?<!\\) +(?=[_^}])", "", latex)
     parts = re.fullmatch(rf"({_BASE})(?:_({_SCRIPT}))?(?:\^({_SCRIPT}))?(?:_({_SCRIPT}))?", latex)
     if parts is None or (parts[2] and parts[4]):
         if re.fullmatch(rf"{_BASE}'+", latex):
@@ -65,9 +69,7 @@ def _fragment(latex: str) -> Atom:
         return number(latex)
     if latex[1:] in _LETTER_OF and latex[0] == "\\":
         return _piece(latex[1:])
-    plain = re.sub(r"\\(?:math|text)[a-z]*|[{}]", "", latex)
-    plain = re.sub(r"\\([A-Za-z]+) ?", lambda m: _LETTER_OF.get(m[1], m[1]), plain)
-    return Atom(latex, plain, "letter" if len(latex) == 1 else "word")
+    return Atom(latex, in_unicode(latex), "letter" if len(latex) == 1 else "word")
 
 
 def is_loose(latex: str) -> bool:

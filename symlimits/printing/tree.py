@@ -76,11 +76,12 @@ class Apply(Node):
     name: Node
     arguments: tuple[Node, ...]
     bare: bool = False
+    fence: str = "("
 
 
 @dataclass(frozen=True)
 class Big(Node):
-    """Σ or Π. It reaches to the end of its term."""
+    """Σ or Π. It reaches to the end of its term. Without indices, the sign has its own limits."""
 
     sign: Atom
     indices: tuple[Node, ...]

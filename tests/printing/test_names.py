@@ -1,0 +1,85 @@
+"""Our own symbols give way to the user's."""
+
+import pytest
+import sympy as sp
+
+import symlimits as sl
+from symlimits.expressions import Entry, Total, Variable, fresh
+from symlimits.printing import (
+    AllSteps,
+    AtStep,
+    Equation,
+    Notation,
+    Steps,
+    Summed,
+    Within,
+    density,
+    phrase,
+    prose,
+    text,
+)
+
+D, T = sl.dims("D T")
+LETTERS = [*"xmgQFqpHTtIEje", "Delta", "pi", "ell", "Sigma"]
+
+
+def spelled(letter):
+    return letter if len(letter) == 1 else f"\\{letter}"
+
+
+@pytest.mark.parametrize("by_latex", [False, True])
+@pytest.mark.parametrize("show", [sl.latex, text])
+def test_no_letter_of_ours_looks_like_one_of_the_user_s(by_latex, show):
+    theirs = [
+        sl.param(f"user{n}", latex=spelled(letter)) if by_latex else sl.param(letter)
+        for n, letter in enumerate(LETTERS)
+    ]
+    fonts = [r"\mathcal{H}", r"\mathrm{E}", r"\bar{Q}", r"\tilde{m}", "P"]
+    ours = [Notation(latex) for latex in [*map(spelled, LETTERS), *fonts]]
+    helpers = [Variable(name) for name in ("x", "m", "Delta")]
+    for own in (ours, helpers):
+        terms = show(sp.Add(*theirs, *own)).split(" + ")
+        assert len(set(terms)) == len(theirs) + len(own)
+
+
+def test_a_parameter_named_q():
+    net = sl.Network(sl.observed("y", sl.Normal(0, var=sl.param("Q", domain="positive"))))
+    steps = net.m_step()["Q"].steps
+    assert r"\frac{\partial\mathcal{Q}}{\partial Q}" in steps._repr_markdown_()
+    assert "∂𝒬/∂Q" in text(steps)
+    assert sl.latex(net.gap()).startswith(r"\mathcal{Q} - \bar{\mathcal{Q}} = ")
+
+
+def test_a_letter_gives_way_alike_in_prose_notation_and_helpers():
+    m = Variable("m", (D,))
+    steps = Steps([prose(r"Let $m \ge #1$ hold for #1.", sl.param("m")), Equation(m, 2 * m)])
+    assert text(steps).split("\n") == ["Let m̃ ≥ m hold for m.", "    m̃ = 2m̃"]
+
+
+def test_a_helper_s_subscript_is_the_node_s_symbol():
+    z = sl.latent("state", sl.Normal(0, var=1), latex=r"\zeta")
+    for helper in (Variable("mu_state"), Variable("mean", latex=r"\mu_{state}")):
+        assert sl.latex(Equation(helper, z + sl.param("mu"))) == r"\tilde{\mu}_\zeta = \zeta + \mu"
+
+
+def test_the_step_gives_way_everywhere():
+    z = sl.chain("z", sl.Normal(0, var=1), lambda z: sl.Normal(z, var=1), T)
+    body = sl.param("t") * AtStep(z, Notation("t+1")) * Variable("m", latex="m_{t|t-1}")
+    shown = Equation(density("q", [AllSteps(z)]), Summed(Notation(r"\sum_{t>1}"), body))
+    assert sl.latex(shown) == r"q(z_{1:T}) = \sum_{s>1}m_{s|s-1}tz_{s+1}"
+
+
+def test_phrases_keep_the_user_s_letters():
+    p, x = sl.param("p"), sl.param("x")
+    mean = Within(Notation(r"\mathrm{E}_q"), phrase(r"\log #1", density("p", [x], [p])))
+    assert text(mean) == "E_q[log P(x | p)]"
+
+
+def test_an_index_avoids_the_letters_inside_a_user_s_latex():
+    d = fresh(D)
+    shown = sl.latex(Total(sp.exp(Entry(sl.param("v", D), d) * sl.param("a", latex="d + 1")), d))
+    assert shown.startswith(r"\sum_i")
+
+
+def test_the_pi_in_our_notation_is_the_number():
+    assert text(Equation(Notation(r"2\pi"), sl.param("pi"))) == "2π = π̃"
