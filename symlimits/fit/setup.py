@@ -7,10 +7,12 @@ import numpy as np
 
 from ..graph import Graph
 from ..graph.values import Sizes, at_full_shape, read_functions, read_params, require_params
-from .data.reading import Columns, read_data
-from .data.summary import summarise
+from .data.dataset import Dataset
+from .data.layouts import Columns
+from .data.reading import StateLabels, read_data
+from .data.summary import DataSummary, summarise
 from .engines.base import Setting
-from .m_step.plan import plan
+from .m_step.plan import Plan, plan
 
 Arrays = dict[str, np.ndarray]
 
@@ -20,16 +22,16 @@ def for_fit(
 ) -> tuple[Setting, Arrays, Arrays]:
     """The setting, and the values in `init` and `fixed`. A masked entry of those is NaN."""
     sizes = Sizes(graph, dims)
-    dataset = read_data(graph, data, sizes)
-    start = read_params(graph, init, "init", sizes)
-    held = read_params(graph, fixed, "fixed", sizes, masks=True)
+    initial = read_params(graph, init, "init", sizes)
+    constant = read_params(graph, fixed, "fixed", sizes, masks=True)
+    dataset = read_data(graph, data, sizes).without_zero_weights()
     sizes.require(graph)
-    start, held = at_full_shape(graph, start, sizes), at_full_shape(graph, held, sizes)
+    start, held = (at_full_shape(graph, given, sizes) for given in (initial, constant))
     held = {name: value for name, value in held.items() if not np.isnan(value).all()}
     whole = {name: value for name, value in held.items() if not np.isnan(value).any()}
-    found = summarise(graph, dataset, {**sizes, **whole})
+    found = _summary(graph, dataset, sizes, {**sizes, **whole})
     derived = plan(found.graph, frozenset(whole), frozenset(held) - set(whole))
-    return Setting(derived, found, dict(sizes)), start, held
+    return _setting(derived, found, sizes, dict(sizes)), start, held
 
 
 def at_params(
@@ -40,14 +42,32 @@ def at_params(
     dims: Mapping[str, Any] | None = None,
     functions: Any = None,
     columns: Columns | None = None,
+    labels: StateLabels | None = None,
+    optional: bool = False,
 ) -> tuple[Setting, Arrays]:
-    """The setting in which to look at data under given parameters, and those as arrays."""
+    """The setting in which to look at data under given parameters, and those as arrays.
+
+    `columns`, `labels` and `optional` are as for `read_data`.
+    """
     sizes = Sizes(graph, dims)
     given = read_params(graph, params, "params", sizes)
     require_params(graph, given)
-    dataset = read_data(graph, data, sizes, columns)
+    dataset = read_data(graph, data, sizes, columns, labels, optional)
     sizes.require(graph)
-    given = at_full_shape(graph, given, sizes)
+    values = at_full_shape(graph, given, sizes)
     constants = {**sizes, **read_functions(graph, functions, sizes)}
-    found = summarise(graph, dataset, {**constants, **given})
-    return Setting(plan(found.graph, fixed, frozenset()), found, constants), given
+    found = _summary(graph, dataset, sizes, {**constants, **values})
+    return _setting(plan(found.graph, fixed, frozenset()), found, sizes, constants), values
+
+
+def _summary(graph: Graph, dataset: Dataset, sizes: Sizes, known: dict[str, Any]) -> DataSummary:
+    for node in graph.latents:
+        if node.states is not None:
+            sizes.require_room((node.states,) * 2, f"the table of the states of {node.name!r}")
+    return summarise(graph, dataset, known)
+
+
+def _setting(derived: Plan, found: DataSummary, sizes: Sizes, constants: dict[str, Any]) -> Setting:
+    for statistic in derived.moments.statistics:
+        sizes.require_room(statistic.axes, f"the statistic {statistic.name}")
+    return Setting(derived, found, constants)

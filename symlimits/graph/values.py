@@ -1,5 +1,7 @@
 """Reading the numbers that users give for dims, parameters and functions."""
 
+import datetime
+import math
 from collections.abc import Callable, Mapping
 from numbers import Real
 from typing import Any
@@ -10,24 +12,37 @@ import sympy as sp
 from ..errors import SymlimitsError
 from ..expressions import Dim, Entry, FunctionSymbol, Shape, Variable
 from ..families.domains import DESCRIPTIONS, inside
+from .categories import Coder, as_states, is_missing
+from .labels import AxisLabels, Labels, agree, axis_labels, require_one_order_of_dims
 from .probes import sized
 from .structure import Graph, look_up
 
+MAX_ENTRIES = 2**29  # of one array whose size the dims alone decide: 4 GiB
+_TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.time, datetime.timedelta)
+
 
 class Sizes(dict[str, Any]):
-    """The size of each dim by name, inferred from whatever shows it."""
+    """The size of each dim by name, inferred from whatever shows it, and the labels of axes."""
 
     def __init__(self, graph: Graph, dims: Any = None) -> None:
         super().__init__()
+        self.labels = AxisLabels(graph)
+        self.at_least: dict[str, int] = {}  # what the data shows of a size that it leaves open
         self._sources: dict[str, str] = {}
         for name, size in as_mapping(dims, "dims").items():
             dim = look_up(graph.dims, name, "dims", "dim")
+            if isinstance(size, Real) and not size < 2**53:
+                raise SymlimitsError(f"dims gives {dim} a size that no array can have.")
             whole = isinstance(size, Real) and np.isfinite(float(size)) and size == int(float(size))
             if not (
                 isinstance(size, Real) and float(size) >= 1 and (whole or dim in graph.lengths)
             ):
                 raise SymlimitsError(f"dims gives {dim} = {size!r}. A size is a positive int.")
             self[dim.name], self._sources[dim.name] = int(float(size)) if whole else size, "dims"
+
+    def known(self, axis: sp.Expr) -> Any:
+        """The size of an axis, or None if nothing has shown it yet."""
+        return int(axis) if axis.is_Integer else self.get(axis.name)
 
     def match(self, axes: Shape, shape: tuple[int, ...], what: str) -> None:
         """Learn the dims among `axes` from an actual shape, or refuse that shape."""
@@ -45,13 +60,31 @@ class Sizes(dict[str, Any]):
 
     def require(self, graph: Graph) -> None:
         if missing := [name for name in graph.dims if name not in self]:
-            example = ", ".join(f"{name!r}: 3" for name in missing)
+            example = ", ".join(f"{name!r}: {self.at_least.get(name, '...')}" for name in missing)
+            shown = [
+                f"{name} >= {self.at_least[name]}" for name in missing if name in self.at_least
+            ]
+            why = f" The data shows only that {' and '.join(shown)}." * bool(shown)
             raise SymlimitsError(
-                f"Nothing shows the size of {', '.join(missing)}. Give dims={{{example}}}."
+                f"Nothing shows the size of {', '.join(missing)}.{why} Give dims={{{example}}}."
             )
+        for variable in (*graph.params.values(), *graph.nodes.values()):
+            self.require_room(variable.axes, repr(variable.name))
         for factor in graph.factors:
             for array in factor.arguments.values():
                 self._check_int_indices(array, factor.node.name)
+
+    def require_room(self, axes: Shape, what: str) -> None:
+        """Refuse sizes that would only end in a MemoryError, or in a machine that swaps."""
+        if (entries := math.prod(sized(axes, self))) > MAX_ENTRIES:
+            dims = dict.fromkeys(
+                f"{axis} = {self.known(axis):,}" for axis in axes if axis.is_Symbol
+            )
+            raise SymlimitsError(
+                f"The sizes are too large: {what} has shape {tuple(axes)}, or {entries:,} entries"
+                f"{' with ' * bool(dims)}{', '.join(dims)}. The limit for one array is "
+                f"{MAX_ENTRIES:,} entries (4 GiB). Use smaller dims."
+            )
 
     def _check_int_indices(self, array: sp.Expr, node: str) -> None:
         for entry in array.atoms(Entry):
@@ -75,30 +108,56 @@ def as_mapping(given: Any, what: str) -> Mapping[Any, Any]:
 
 
 def as_numbers(value: Any, what: str) -> np.ndarray:
-    """A float64 copy. Masked entries become NaN."""
+    """A float64 copy. Masked entries, None and pandas' NA become NaN."""
     try:
-        if np.iscomplexobj(value):
+        array = np.ma.array(value)
+        kinds = set(map(type, array.data.flat)) if array.dtype == object else {array.dtype.type}
+        if any(issubclass(kind, _TIMES) for kind in kinds):
+            raise SymlimitsError(
+                f"{what} holds dates or times ({array.dtype}). Convert them to numbers in a unit "
+                "of your choice, as in (t - t[0]) / np.timedelta64(1, 'D')."
+            )
+        if any(issubclass(kind, complex | np.complexfloating) for kind in kinds):
             raise TypeError("it is complex")
-        return np.ma.filled(np.ma.array(value, dtype=float, copy=True), np.nan)
+        if array.dtype.kind == "V":
+            raise TypeError(f"it has the type {array.dtype}")
+        if array.dtype == object:
+            cells = [np.nan if is_missing(cell) else cell for cell in array.data.flat]
+            array = np.ma.array(np.array(cells, float).reshape(array.shape), mask=array.mask)
+        return np.ma.filled(array.astype(float), np.nan)
+    except SymlimitsError:
+        raise
+    except OverflowError:
+        raise SymlimitsError(f"{what} holds a number too large for a float. Rescale it.") from None
     except (TypeError, ValueError) as error:
         raise SymlimitsError(f"{what} is no array of real numbers: {error}") from None
 
 
-def read_params(
-    graph: Graph, given: Any, what: str, sizes: Sizes, masks: bool = False
-) -> dict[str, np.ndarray]:
+class Given(dict[str, np.ndarray]):
+    """Values by parameter name, with the labels that their axes came with."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__()
+        self.what = what
+        self.labels: dict[str, list[Labels]] = {}
+
+
+def read_params(graph: Graph, given: Any, what: str, sizes: Sizes, masks: bool = False) -> Given:
     """Checked values, which teach `sizes`. With `masks`, a masked entry comes back as NaN."""
-    values = {}
+    values = Given(what)
     for name, value in as_mapping(given, what).items():
         parameter = look_up(graph.params, name, what, "parameter")
         label = f"{parameter.name} in {what}"
         array = as_numbers(value, label)
         free = np.ma.getmaskarray(value) & masks if np.ma.isMaskedArray(value) else False
-        if array.ndim or parameter.domain in ("spd", "simplex"):
+        if array.ndim:
             sizes.match(parameter.shape, array.shape, label)
-        if not _may_be_inside(array, np.broadcast_to(free, array.shape), parameter.domain):
+        # Whether one number can be every entry of a simplex or a matrix depends on the sizes.
+        domain = parameter.domain
+        domain = "positive" if domain in ("spd", "simplex") and not array.ndim else domain
+        if not _may_be_inside(array, np.broadcast_to(free, array.shape), domain):
             raise SymlimitsError(f"{label} must be {DESCRIPTIONS[parameter.domain]}.")
-        values[parameter.name] = array
+        values[parameter.name], values.labels[parameter.name] = array, axis_labels(value, label)
     return values
 
 
@@ -116,16 +175,49 @@ def _may_be_inside(array: np.ndarray, free: np.ndarray, domain: str) -> bool:
     return bool(inside(array[~free], domain).all())
 
 
-def at_full_shape(graph: Graph, values: dict[str, np.ndarray], sizes: Sizes) -> dict[str, Any]:
-    """One number stands for every entry. Rounding in a simplex or a symmetric matrix is removed."""
+def at_full_shape(graph: Graph, values: Given, sizes: Sizes) -> dict[str, Any]:
+    """One number stands for every entry, and labelled entries follow the order of the data.
+
+    Rounding in a simplex or a symmetric matrix is removed.
+    """
     full = {}
-    for name, array in values.items():
-        parameter = graph.params[name]
+    for name, given in values.items():
+        parameter, label = graph.params[name], f"{name} in {values.what}"
+        array = sizes.labels.matched(parameter, given, values.labels[name], label)
         array = np.array(np.broadcast_to(array, sized(parameter.shape, sizes)))
+        changed = not given.ndim or (values.labels[name] and parameter.domain == "spd")
+        if changed and not _may_be_inside(array, np.isnan(array), parameter.domain):
+            each = "" if given.ndim else f", but has {given:g} in every entry of {array.shape}"
+            raise SymlimitsError(f"{label} must be {DESCRIPTIONS[parameter.domain]}{each}.")
         if parameter.domain == "simplex":
             array /= np.nan_to_num(array.sum(-1, keepdims=True), nan=1.0)
         full[name] = (array + array.mT) / 2 if parameter.domain == "spd" else array
     return full
+
+
+def read_covariates(given: Mapping[Variable, Any], sizes: Sizes) -> dict[Variable, np.ndarray]:
+    """The inputs of a sample as numbers, with their labels compared as those of data are."""
+    names = {variable: f"Input {variable.name!r}" for variable in given}
+    require_one_order_of_dims({names[variable]: value for variable, value in given.items()})
+    coders = {v: Coder(names[v]) for v in given if v.states is not None}
+    arrays = {}
+    rows: dict[str, list[tuple[str, Labels]]] = {}
+    for variable, value in given.items():
+        what, rank = names[variable], len(variable.shape)
+        codes = coders[variable](value) if variable in coders else None
+        array = arrays[variable] = as_numbers(value, what) if codes is None else codes
+        labels = axis_labels(value, what) if array.ndim > rank else []
+        leading = array.ndim - rank
+        for position, own in enumerate(labels[leading:]):
+            if own is not None:
+                sizes.labels.note(variable, position, own, what)
+        kinds = ("row labels", "labels of steps")[: 1 + getattr(variable, "per_step", False)]
+        for kind, own in zip(kinds[::-1], labels[:leading][::-1], strict=False):
+            rows.setdefault(kind, []).append((what, own))
+    for kind, labelled in rows.items():
+        agree(labelled, kind)
+    as_states(arrays, coders, sizes)
+    return arrays
 
 
 def require_params(graph: Graph, values: Mapping[str, Any]) -> None:

@@ -24,12 +24,20 @@ def checked(array: Any, what: str) -> Any:
     if array.dtype.kind not in "biuf" or not isinstance(array._meta, np.ndarray):
         kind = f"{type(array._meta).__name__} of type {array.dtype}"
         raise SymlimitsError(f"{what} has blocks that are {kind}. Convert them to plain numbers.")
-    if np.ma.isMaskedArray(array._meta):
-        array = da.ma.filled(array.astype(float), np.nan)
+    # Any block may be masked, whatever Dask was told. This is the least type that can hold NaN.
+    dtype = np.promote_types(array.dtype, np.float16)
+    array = array.map_blocks(_plain, dtype, what, meta=np.empty((0,) * array.ndim, dtype))
     # Whole points in each block, and no more bytes than before.
     split = np.prod(array.numblocks[1:], dtype=int)
     rows = {0: max(1, array.chunksize[0] // int(split))} if split > 1 else {}
     return array.rechunk({**rows, **dict.fromkeys(range(1, array.ndim), -1)}) if rows else array
+
+
+def _plain(block: Any, dtype: np.dtype, what: str) -> np.ndarray:
+    block = np.asanyarray(block)
+    if block.dtype.kind not in "biuf":
+        raise SymlimitsError(f"{what} has a block of type {block.dtype}. Convert it to numbers.")
+    return np.ma.filled(block.astype(np.promote_types(block.dtype, dtype), copy=False), np.nan)
 
 
 @dataclass(frozen=True)

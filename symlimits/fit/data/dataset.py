@@ -14,6 +14,7 @@ from ..parallel.threads import in_order
 
 Result = TypeVar("Result")
 _SAMPLE_ENTRIES, _WHOLE_ENTRIES, _SAMPLE_POINTS = 100_000, 600_000, 1000
+_COPIES = 10  # of each point on average, where the weights are no whole numbers
 
 
 def repeats(variable: Variable) -> bool:
@@ -53,11 +54,13 @@ class Dataset:
 
     arrays: Mapping[Variable, Any]
     lengths: np.ndarray | None = None
-    layout: str = "array"  # sequences came as one "array", a "list", or a "single" one
+    layout: str = "array"  # sequences came as one "array", a "list", a "single" one, or "long"
     columns: dict[str, list[str]] = field(default_factory=dict)
     encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] = dict
     start: int = 0  # of one block of a larger dataset
     weights: np.ndarray | None = None  # as in a chunk
+    labels: dict[str, list[Any]] = field(default_factory=dict)  # of each state, by variable
+    order: np.ndarray | None = None  # of long data: the user's row for each step, if it moved
 
     is_local = True  # whether chunks are worked on in this process
 
@@ -124,22 +127,72 @@ class Dataset:
         return Chunk(self.encode(values), count, lengths, weights=weights)
 
     def sample(self) -> Chunk:
-        """A fixed part of the data that is small enough to hold: all of it, where it is small."""
-        rows = self.count if self.lengths is None else int(self.lengths.sum())
+        """A fixed part of the data that is small enough to hold: all of it, where it is small.
+
+        It has no weights. It is drawn as if each point were written out as often as it occurs.
+        """
+        copies, plain = self._copies(), self.weights is None and self.lengths is None
+        lengths = np.broadcast_to(1, self.count) if self.lengths is None else self.lengths
+        spans = lengths if copies is None else lengths * copies
+        rows = self.count if plain else int(spans.sum())
         wanted = max(_SAMPLE_POINTS, _SAMPLE_ENTRIES // self.width)
         if rows * self.width <= _WHOLE_ENTRIES or rows <= wanted:
-            return self._chunk(0, self.count, 0, rows)
-        rng = np.random.default_rng(0)
-        if self.lengths is None:
-            points = np.unique(rng.integers(self.count, size=wanted))
-            return self._take(points, None, len(points), None)
+            if copies is None:
+                return self._chunk(0, self.count, 0, rows)
+            points = np.repeat(np.arange(self.count), copies)
+            return self._stretches(points, 0, lengths[points])
+        size = wanted if self.lengths is None else wanted // 50
+        starts = np.unique(np.random.default_rng(0).integers(rows, size=size))
+        if plain:
+            return self._take(starts, None, len(starts), None)
         # Short stretches from all over the sequences, each standing in for a sequence.
-        ends = np.cumsum(self.lengths)
-        starts = np.unique(rng.integers(rows, size=wanted // 50))
+        ends = np.cumsum(spans)
         points = np.searchsorted(ends, starts, side="right")
-        lengths = np.minimum(100, ends[points] - starts)
-        steps = np.concatenate([np.arange(s, s + n) for s, n in zip(starts, lengths, strict=True)])
-        return self._take(points, steps, len(points), lengths)
+        skipped = (starts - ends[points]) % lengths[points]
+        return self._stretches(points, skipped, np.minimum(100, lengths[points] - skipped))
+
+    def _copies(self) -> np.ndarray | None:
+        """The weights as whole numbers, in the same proportions up to rounding."""
+        if (weights := self.weights) is None:
+            return None
+        if self.total_weight > 2**32 or (weights % 1).any():
+            marks = np.round(np.cumsum(weights) * (_COPIES * self.count / self.total_weight))
+            weights = np.diff(marks, prepend=0)
+        return weights.astype(np.int64)
+
+    def _stretches(self, points: np.ndarray, skipped: Any, lengths: np.ndarray) -> Chunk:
+        """These points without their weights, and of each sequence `lengths` steps."""
+        steps = None
+        if self.lengths is not None:
+            firsts = (np.cumsum(self.lengths) - self.lengths)[points] + skipped
+            shifts = firsts - (np.cumsum(lengths) - lengths)
+            steps = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        chunk = self._take(points, steps, len(points), None if steps is None else lengths)
+        return replace(chunk, weights=None)
+
+    def without_zero_weights(self) -> "Dataset":
+        """A point that never occurs must not count, even where its likelihood is 0."""
+        if self.weights is None or self.weights.all():
+            return self
+        kept = self.weights > 0
+        steps = kept if self.lengths is None else np.repeat(kept, self.lengths)
+        arrays = {
+            v: array[np.flatnonzero(steps if repeats(v) else kept)]
+            for v, array in self.arrays.items()
+        }
+        lengths = None if self.lengths is None else self.lengths[kept]
+        return replace(self, arrays=arrays, lengths=lengths, weights=self.weights[kept], order=None)
+
+    def laid_out(self, rows: np.ndarray, per_step: bool) -> Any:
+        """Results with one row for each point or step, laid out as the user's data was."""
+        if self.order is not None and per_step:
+            return rows[np.argsort(self.order)]
+        if not per_step or self.layout in ("single", "long"):
+            return rows
+        assert self.lengths is not None
+        if self.layout == "list":
+            return np.split(rows, np.cumsum(self.lengths)[:-1])
+        return rows.reshape(self.count, -1, *rows.shape[1:])
 
     def encoded(
         self, encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]

@@ -1,124 +1,212 @@
 """Matching a user's data to the observed nodes and inputs of a network."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import SymlimitsError
 from ...expressions import Variable
-from ...graph import Graph, look_up
-from ...graph.values import Sizes
+from ...graph import Graph, look_up, sized
+from ...graph.categories import Coder, as_states
+from ...graph.labels import agree, axis_labels, is_frame, lowered, require_one_order_of_dims
+from ...graph.values import Sizes, as_numbers
+from .censoring import as_interval, interval_ends, read_ends
 from .dataset import Dataset, repeats
-from .tables import as_table, column_names, is_dask, is_frame
+from .forms import Bundle
+from .groups import Groups
+from .layouts import Columns, Reader, Rows
+from .tables import as_table, is_dask
 
-Columns = dict[str, list[str]]
+StateLabels = dict[str, list[Any]]
 
 
-def read_data(graph: Graph, data: Any, sizes: Sizes, columns: Columns | None = None) -> Dataset:
-    """The data by variable, which teaches `sizes`. Only its shapes are checked here."""
-    arrays, found_columns, counts, lengths, layout = {}, {}, {}, {}, "array"
-    for variable, given in _by_variable(graph, data).items():
-        what = f"The data for {variable.name!r}"
-        expected = (columns or {}).get(variable.name)
-        first = given[0] if isinstance(given, list | tuple) and given else given
-        if names := expected or column_names(first):
-            found_columns[variable.name] = names
-        if repeats(variable):
-            array, lengths[variable], layout = _sequences(variable, given, what, names, layout)
-            counts[variable] = len(lengths[variable])
+def read_data(
+    graph: Graph,
+    data: Any,
+    sizes: Sizes,
+    columns: Columns | None = None,
+    labels: StateLabels | None = None,
+    optional: bool = False,
+) -> Dataset:
+    """The data by variable, which teaches `sizes`. Only shapes and labels are checked here.
+
+    `columns` and `labels` are those of an earlier fit. If observed nodes are `optional`, one that
+    the data leaves out is all missing.
+    """
+    bundle = data if isinstance(data, Bundle) else Bundle(data)
+    given, columns = _by_variable(graph, bundle.data, optional), dict(columns or {})
+    groups = _groups(graph, bundle.groups)
+    require_one_order_of_dims({_what(variable): value for variable, value in given.items()})
+    read: dict[str, Rows] = {}  # by the words for it
+    arrays: dict[Variable, Any] = {}
+    coders = {v: Coder(_what(v), (labels or {}).get(v.name)) for v in given if v.states is not None}
+    # Lists come last, since the others may show the sizes that say how to read them.
+    for variable in sorted(given, key=lambda v: isinstance(given[v], list | tuple)):
+        what = _what(variable)
+        reader = Reader(graph, variable, what, sizes, columns, groups, coders.get(variable))
+        if (interval := as_interval(given[variable])) is None:
+            read[what] = reader(given[variable])
+            arrays[variable] = read[what].values
         else:
-            array = _points(variable, as_table(given, what, expected), what)
-            counts[variable] = len(array)
-        if not len(array):
-            raise SymlimitsError(f"{what} is empty.")
-        sizes.match(
-            variable.shape, array.shape[1:], f"Each point of the data for {variable.name!r}"
-        )
-        arrays[variable] = array
-    if len(set(counts.values())) > 1:
-        shown = ", ".join(f"{count} for {variable.name!r}" for variable, count in counts.items())
-        raise SymlimitsError(f"The data differs in its number of points: {shown}.")
+            read.update(ends := read_ends(interval, reader))
+            low, high = (rows.values for rows in ends.values())
+            arrays.update(zip((variable, *interval_ends(variable)), (low, low, high), strict=True))
+        for position, names in reader.labelled_axes().items():
+            sizes.labels.note(variable, position, names, what)
+    labels = as_states(arrays, coders, sizes, labels)
+    _advise_on_states(arrays, sizes)
+    count = _common_count(read)
+    weights = _weights(bundle.weights, count, groups)
+    _compare_row_labels(read if weights is None else {**read, "weights": weights}, groups)
+    frequencies = None if weights is None else weights.values
+    lengths = _common_lengths(graph, read, count, frequencies, groups, sizes)
+    for node in graph.observed:
+        if node not in arrays:
+            sizes.require(graph)
+            rows = int(lengths.sum()) if lengths is not None and repeats(node) else count
+            arrays[node] = np.broadcast_to(np.nan, (rows, *sized(node.shape, sizes)))
     kind = Dataset
     if any(map(is_dask, arrays.values())):
         from .cluster import ClusterDataset
 
         kind = ClusterDataset
-    return kind(arrays, _common_lengths(graph, lengths, sizes), layout, found_columns)
+    # The declared order, so that the form of the data changes no sum.
+    arrays = {v: arrays[v] for v in (*graph.observed, *graph.inputs.values(), *arrays)}
+    return kind(
+        arrays,
+        lengths,
+        "long" if groups else _common_layout(read),
+        columns,
+        weights=frequencies,
+        labels=labels,
+        order=groups.order if groups else None,
+    )
 
 
-def _by_variable(graph: Graph, data: Any) -> dict[Variable, Any]:
+def _what(variable: Variable) -> str:
+    return f"The data for {variable.name!r}"
+
+
+def _by_variable(graph: Graph, data: Any, optional: bool) -> dict[Variable, Any]:
     wanted = [*graph.observed, *graph.inputs.values()]
     names = [variable.name for variable in wanted]
     if not graph.observed:
         raise SymlimitsError("The network has no observed node. Declare one with sl.observed.")
-    if len(wanted) > 1 and is_frame(data) and set(names) <= set(data.columns):
-        data = {name: data[name] for name in names}
+    # A frame holds either the columns of the only node, or one column for each variable.
+    if is_frame(data) and (len(wanted) > 1 or (not wanted[0].shape and names[0] in data.columns)):
+        data = {name: data[name] for name in names if name in data.columns}
     if not isinstance(data, Mapping):
-        if len(wanted) > 1:
-            raise SymlimitsError(f"Give the data as a dict with the keys {names}.")
-        return {wanted[0]: data}
+        if len(wanted) == 1:
+            return {wanted[0]: data}
+        if hasattr(type(data), "collect"):
+            as_table(data, "The data")  # it says how to convert a lazy frame
+        raise SymlimitsError(f"Give the data as a dict with the keys {names}.")
     known = {**graph.nodes, **graph.inputs}  # latents may be there, as `sample` gives them
     given = {look_up(known, name, "The data", "node"): value for name, value in data.items()}
-    if missing := [variable.name for variable in wanted if variable not in given]:
+    found = {variable: given[variable] for variable in wanted if variable in given}
+    needed = graph.inputs.values() if optional and found else wanted
+    if missing := [variable.name for variable in needed if variable not in found]:
         raise SymlimitsError(f"The data has nothing for {missing}. It needs the keys {names}.")
-    return {variable: given[variable] for variable in wanted}
+    return found
 
 
-def _points(variable: Variable, array: np.ndarray, what: str) -> np.ndarray:
-    """A flat vector and a single column are the same thing."""
-    rank = len(variable.shape)
-    if array.ndim == rank == 1:
-        return array[:, None]
-    if rank == 0 and array.shape[1:] == (1,):
-        return array[:, 0]
-    if array.ndim != rank + 1:
-        wanted = ", ".join(map(str, ("N", *variable.shape)))
-        raise SymlimitsError(f"{what} has shape {array.shape}, but needs ({wanted}).")
-    return array
+def _groups(graph: Graph, given: Any) -> Groups | None:
+    if given is not None and not graph.lengths:
+        raise SymlimitsError(
+            "groups joins rows into data points, but no node here repeats within a data point. "
+            "Declare a chain or a repeated node, or leave groups out."
+        )
+    return None if given is None else Groups(given)
 
 
-def _sequences(
-    variable: Variable, given: Any, what: str, columns: Any, layout: str
-) -> tuple[np.ndarray, np.ndarray, str]:
-    """All steps in one array, the length of each sequence, and how the user laid them out."""
-    rank = len(variable.shape)
-    if isinstance(given, list | tuple) and given and all(hasattr(s, "__len__") for s in given):
-        ragged = len({len(sequence) for sequence in given}) > 1
-        if ragged or np.ndim(given[0]) > rank:
-            parts = [_points(variable, as_table(s, what, columns), what) for s in given]
-            if len({part.shape[1:] for part in parts}) > 1 or not all(map(len, parts)):
-                shapes = sorted({part.shape for part in parts})[:4]
-                raise SymlimitsError(f"{what} has empty or unlike sequences, of shapes {shapes}.")
-            return np.concatenate(parts), np.array([len(part) for part in parts]), "list"
-    array = as_table(given, what, columns)
-    if array.ndim == rank + 2 and not (rank == 0 and array.shape[1] == 1):
-        count, length, *shape = array.shape
-        return array.reshape(count * length, *shape), np.full(count, length), layout
-    if array.ndim > rank + 2:
-        wanted = ", ".join(map(str, ("N", "T", *variable.shape)))
-        raise SymlimitsError(f"{what} has shape {array.shape}, but needs ({wanted}).")
-    array = _points(variable, array, what)
-    return array, np.array([len(array)]), "single"
+def _advise_on_states(arrays: dict[Variable, Any], sizes: Sizes) -> None:
+    """The highest state in the data is only a lower bound on their number."""
+    for variable, array in arrays.items():
+        if variable.states is not None and sizes.known(variable.states) is None:
+            highest = float(np.where(np.isfinite(array), array, 0).max())
+            name = variable.states.name
+            sizes.at_least[name] = max(sizes.at_least.get(name, 1), int(highest) + 1)
 
 
-def _common_lengths(graph: Graph, lengths: dict[Variable, Any], sizes: Sizes) -> np.ndarray | None:
+def _common_count(read: dict[str, Rows]) -> int:
+    counts = {what.removeprefix("The data "): rows.count for what, rows in read.items()}
+    if len(set(counts.values())) > 1:
+        shown = ", ".join(f"{count} {what}" for what, count in counts.items())
+        raise SymlimitsError(f"The data differs in its number of points: {shown}.")
+    return next(iter(counts.values()))
+
+
+def _common_layout(read: dict[str, Rows]) -> str:
+    layouts = {rows.layout for rows in read.values()}
+    return next(layout for layout in ("list", "single", "array") if layout in layouts)
+
+
+def _weights(given: Any, count: int, groups: Groups | None) -> Rows | None:
+    if given is None:
+        return None
+    weights = as_numbers(as_table(given, "weights"), "weights")
+    if weights.shape not in ((count,), (count, 1)):
+        raise SymlimitsError(
+            f"weights has shape {weights.shape}, but needs ({count},): one frequency for each data "
+            "point. A whole sequence or group is one data point."
+        )
+    weights = weights.ravel()
+    if (bad := np.flatnonzero(~((weights >= 0) & (weights < 1e100)))).size:
+        raise SymlimitsError(
+            f"weights holds {weights[bad[0]]:g} at position {bad[0]}. A weight is a frequency: it "
+            "cannot be negative, missing or above 1e100."
+        )
+    if not weights.any():
+        raise SymlimitsError("weights is 0 everywhere, which leaves no data.")
+    rows = Rows(weights, {None: next(iter(axis_labels(given, "weights")), None)})
+    if groups is None or groups.rows == count:
+        return rows
+    return replace(rows, values=groups.matched(weights, rows.labels[None], "weights"), labels={})
+
+
+def _compare_row_labels(read: dict[str, Rows], groups: Groups | None) -> None:
+    labelled = {what: rows.labels for what, rows in read.items()}
+    if groups is not None:
+        labelled["groups"] = {None: groups.row_labels}
+    warned = False  # once will do for any number of sequences
+    for key in dict.fromkeys(key for labels in labelled.values() for key in labels):
+        kind = "row labels" if key is None else f"row labels in sequence {key}"
+        own = [(what, labels.get(key)) for what, labels in labelled.items()]
+        warned |= not agree(own, kind, warned)
+
+
+def _common_lengths(
+    graph: Graph,
+    read: dict[str, Rows],
+    count: int,
+    weights: np.ndarray | None,
+    groups: Groups | None,
+    sizes: Sizes,
+) -> np.ndarray | None:
+    """The length of each sequence. Their mean, by weight, is the size of their dim."""
     if not graph.lengths:
         return None
+    lengths = {what: rows.lengths for what, rows in read.items() if rows.lengths is not None}
+    length, stated = graph.lengths[0], sizes.known(graph.lengths[0])
+    if groups is not None:
+        lengths["The data"] = groups.lengths
+    elif not lengths and isinstance(stated, int) and any(map(repeats, graph.observed)):
+        lengths["The data"] = np.full(count, stated)  # every repeated node was left out
     if not lengths or len(graph.lengths) > 1:
         raise SymlimitsError("To be fitted, all chains need one length, and data for each step.")
     (first, common), *others = lengths.items()
-    for variable, own in others:
+    for what, own in others:
         if not np.array_equal(own, common):
+            point = np.flatnonzero(own != common)[0]
             raise SymlimitsError(
-                f"The sequences of {variable.name!r} and {first.name!r} differ in length."
+                f"{what} and {lowered(first)} differ in length: sequence {point} has {own[point]} "
+                f"and {common[point]} steps."
             )
-    (length,), mean = graph.lengths, float(common.mean())
-    stated = float(length if length.is_Integer else sizes.get(length.name, mean))
-    if not np.allclose(common if length.is_Integer else mean, stated):
-        raise SymlimitsError(
-            f"The sequences of {first.name!r} have length {mean:g}, not {stated:g}."
-        )
+    mean = float(common[0] if np.ptp(common) == 0 else np.average(common, weights=weights))
+    if stated is not None and not np.allclose(common if length.is_Integer else mean, stated):
+        raise SymlimitsError(f"{first} has sequences that have length {mean:g}, not {stated:g}.")
     if not length.is_Integer:
         sizes[length.name] = int(mean) if mean.is_integer() else mean
     return common

@@ -1,21 +1,26 @@
 """One pass over the data: refuse what no density allows, and note what is missing."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from ...errors import SymlimitsError
-from ...expressions import Input, Tensor, Variable, variables
-from ...families.domains import DESCRIPTIONS, inside
-from ...graph import Factor, Graph, sized
-from ...lowering import evaluate
-from .dataset import Chunk, Dataset, repeats
+from ...expressions import Input, Variable
+from ...graph import Graph, sized
+from .censoring import (
+    IntervalEnd,
+    check_intervals,
+    exact_values,
+    interval_ends,
+    location_and_scale,
+    represent,
+)
+from .dataset import Chunk, Dataset
 from .encoding import encode
+from .support import check_support
 
 _INSIDE = {"positive": 1.0, "unit": 0.5, "count": 1.0}
 
@@ -31,29 +36,57 @@ class DataSummary:
     means: dict[str, np.ndarray]
     variances: dict[str, np.ndarray]  # by column, and from the sample if the data is large
     unseen: dict[str, Any]  # for each node with missing entries: the columns that have no others
+    censored: tuple[Variable, ...] = ()  # nodes of intervals, which are neither masked nor filled
+
+
+class _Findings(NamedTuple):
+    unseen: dict[str, Any]
+    censored: frozenset[str]
 
 
 def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataSummary:
     """`known` holds the sizes, and the parameters that will not change."""
-    check = partial(_check_chunk, graph, tuple(dataset.arrays), dataset.columns, dict(known))
-    unseen, _ = dataset.fold(check, _unseen_in_both, max(1, 2**18 // dataset.width))
-    gappy = set(unseen)
-    filled = tuple(v for v in dataset.arrays if v.name in gappy and _is_filled(graph, v))
+    given = tuple(v for v in dataset.arrays if not isinstance(v, IntervalEnd))
+    intervals = tuple(v for v in given if interval_ends(v)[0] in dataset.arrays)
+    check = partial(_check_chunk, graph, given, intervals, dataset.columns, dict(known))
+    (unseen, wide), _ = dataset.fold(check, _merge, max(1, 2**18 // dataset.width))
+    censored = tuple(node for node in intervals if node.name in wide)
+    if exact := {end for node in intervals if node not in censored for end in interval_ends(node)}:
+        dataset = replace(
+            dataset, arrays={v: a for v, a in dataset.arrays.items() if v not in exact}
+        )
+    gappy = unseen.keys() - wide
+    filled = tuple(v for v in given if v.name in gappy and _is_filled(graph, v))
     graph = _masked(graph, frozenset(gappy - {variable.name for variable in filled}))
+
     sample = dataset.sample()
+    typical = {node: location_and_scale(node, sample.values) for node in censored}
+    complete = partial(represent, graph, typical, dict(known) if censored else {})
+    complete(sample.values)
     means, variances, benign = {}, {}, {}
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # a column never seen
-        for variable in dataset.arrays:
-            values, some = sample.values[variable.key], variable.name in gappy
-            means[variable.key] = np.nan_to_num((np.nanmean if some else np.mean)(values, 0))
-            variances[variable.key] = np.nan_to_num((np.nanvar if some else np.var)(values, 0))
-            if variable.name in graph.masked:
-                lowest = np.nanmin(values, 0)
-                benign[variable.key] = np.nan_to_num(lowest, nan=_INSIDE.get(variable.domain, 0.0))
-    sizes = {name: known[name] for name in graph.dims}
-    dataset = dataset.encoded(partial(encode, graph, benign, sizes))
-    sample = replace(sample, values=dataset.encode(sample.values))
-    return DataSummary(graph, dataset, sample, filled, means, variances, unseen)
+    for variable in given:
+        key, values = variable.key, sample.values[variable.key]
+        means[key], variances[key] = _mean_and_variance(values, variable.name in gappy)
+        if variable.name in graph.masked:
+            lowest = np.fmin.reduce(values, axis=0)
+            benign[key] = np.nan_to_num(lowest, nan=_INSIDE.get(variable.domain, 0.0))
+    encoded = partial(encode, graph, benign, {name: known[name] for name in graph.dims})
+    dataset = dataset.encoded(partial(_composed, encoded, complete) if censored else encoded)
+    sample = replace(sample, values=encoded(sample.values))
+    return DataSummary(graph, dataset, sample, filled, means, variances, unseen, censored)
+
+
+def _composed(outer: Any, inner: Any, values: Any) -> Any:
+    return outer(inner(values))
+
+
+def _mean_and_variance(values: np.ndarray, gappy: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Of what each column shows. Both are 0 for one that shows nothing."""
+    if not gappy:
+        return values.mean(0), values.var(0)
+    count = np.maximum(np.sum(~np.isnan(values), 0), 1)
+    mean = np.nansum(values, 0) / count
+    return mean, np.nansum((values - mean) ** 2, 0) / count
 
 
 @lru_cache(maxsize=64)
@@ -70,67 +103,57 @@ def _is_filled(graph: Graph, node: Variable) -> bool:
 def _check_chunk(
     graph: Graph,
     given: tuple[Variable, ...],
+    intervals: tuple[Variable, ...],
     columns: dict[str, list[str]],
     known: dict[str, Any],
     chunk: Chunk,
     state: None,
-) -> tuple[dict[str, Any], None]:
-    gappy = {}
+) -> tuple[_Findings, None]:
+    unseen, censored = {}, set()
+    known = {**known, **chunk.values, **exact_values(intervals, chunk.values)}
     for variable in given:
-        values = chunk.values[variable.key]
-        refuse = partial(_refuse, variable, values, columns.get(variable.name))
+        values = known[variable.key]
+        ends = [known[end.key] for end in interval_ends(variable)] if variable in intervals else []
+        refuse = partial(_refuse, variable, ends or [values], columns.get(variable.name))
+        if ends and check_intervals(graph, variable, known, refuse):
+            censored.add(variable.name)
         # One product is the quickest way to learn that all is finite, and its square too.
         if not np.isfinite(values.ravel().dot(values.ravel())):
             refuse(np.isinf(values), "infinite values have no density. Mark missing ones by NaN")
             refuse(np.abs(values) > 1e150, "its square would overflow. Rescale the data")
             if isinstance(variable, Input):
                 refuse(np.isnan(values), "an input has no density, so it cannot be missing")
-            if np.isnan(values).any():
-                gappy[variable.name] = np.isnan(values).all(0)
+            if (missing := np.isnan(ends[0] if ends else values)).any():
+                unseen[variable.name] = missing.all(0)
         if not isinstance(variable, Input):
             for factor in graph.factors_of(variable):
-                check_support(factor, values, {**known, **chunk.values}, refuse)
-    return gappy, None
+                check_support(factor, values, known, refuse)
+        elif variable.states is not None:
+            (count,) = sized([variable.states], known)
+            outside = (values < 0) | (values >= count) | (values % 1 != 0)
+            refuse(outside, f"the input has {count} categories, numbered from 0")
+    return _Findings(unseen, frozenset(censored)), None
 
 
-def _unseen_in_both(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
-    return {name: first.get(name, False) & second.get(name, False) for name in first | second}
-
-
-def check_support(factor: Factor, values: np.ndarray, known: dict[str, Any], refuse: Any) -> None:
-    family, node = factor.family, factor.node
-    if family.support != "real":
-        outside = ~inside(values, family.support)
-        if family.support == "simplex":
-            outside = outside[..., None] | (values <= 0)
-        elif family.support == "unit":
-            outside |= (values == 0) | (values == 1)
-        strictly = "strictly " * (family.support == "unit")
-        why = f"a {family.name} node must be {strictly}{DESCRIPTIONS[family.support]}"
-        refuse(outside & ~np.isnan(values), why)
-    if node.states is not None:
-        (count,) = sized(node.axes, known)
-        refuse(values >= count, f"the node has {count} states, numbered from 0")
-    if family.ends is not None:
-        ends = map(sp.S, family.ends(*factor.whole.arguments))
-        for end, beyond in zip(ends, (np.less, np.greater), strict=True):
-            needed = variables(end)
-            aligned = all(repeats(v) == repeats(node) for v in needed if v.random)
-            if end.is_finite and aligned and all(v.key in known for v in needed):
-                bound = evaluate(Tensor(end, *factor.whole.indices), known)
-                refuse(beyond(values, bound), f"that is past the end {end} of the support")
+def _merge(first: _Findings, second: _Findings) -> _Findings:
+    a, b = first.unseen, second.unseen
+    unseen = {name: a.get(name, False) & b.get(name, False) for name in a | b}
+    return _Findings(unseen, first.censored | second.censored)
 
 
 def _refuse(
-    variable: Variable, values: np.ndarray, columns: list[str] | None, bad: np.ndarray, why: str
+    variable: Variable,
+    arrays: list[np.ndarray],
+    columns: list[str] | None,
+    bad: np.ndarray,
+    why: str,
 ) -> None:
+    """`arrays` has the values, or the two ends of intervals."""
     if bad.any():
         place = tuple(np.argwhere(bad)[0].tolist())
-        where = ""
+        held = ", ".join(f"{array[place]:g}" for array in arrays)
+        held = f"the interval ({held})" if len(arrays) > 1 else held
         if len(place) > 1:
-            where = (
-                f" in column {repr(columns[place[1]]) if columns else str(list(place[1:]))[1:-1]}"
-            )
-        raise SymlimitsError(
-            f"The data for {variable.name!r} holds {values[place]:g}{where}: {why}."
-        )
+            column = [*place[1:-1], columns[place[-1]] if columns else place[-1]]
+            held += f" in column {str(column)[1:-1]}"
+        raise SymlimitsError(f"The data for {variable.name!r} holds {held}: {why}.")

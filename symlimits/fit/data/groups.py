@@ -1,0 +1,62 @@
+"""Long data: a label on each row says which data point it belongs to."""
+
+from typing import Any
+
+import numpy as np
+
+from ...errors import SymlimitsError
+from ...graph.categories import factorised
+from ...graph.labels import Labels, Relation, axis_labels, positions, relation, warn_by_position
+
+
+class Groups:
+    """The groups in order of first appearance. `order` lists the rows group by group."""
+
+    def __init__(self, given: Any) -> None:
+        if isinstance(given, str):
+            raise SymlimitsError(
+                f"groups takes a label for each row, not a name. Give groups=frame[{given!r}]."
+            )
+        codes, self.labels = factorised(given, "groups")
+        if codes.ndim == 0 or codes.shape[1:] not in ((), (1,)):
+            raise SymlimitsError(f"groups has shape {codes.shape}. Give one label for each row.")
+        if (codes := codes.ravel()).min(initial=0) < 0:
+            raise SymlimitsError(f"groups has no label for row {codes.argmin()}. Drop that row.")
+        self.row_labels = next(iter(axis_labels(given, "groups")), None)
+        self.rows, self.lengths = len(codes), np.bincount(codes)
+        # Rows that are together already are not copied, so that they can stay on disk.
+        self.order = None if (np.diff(codes) >= 0).all() else np.argsort(codes, kind="stable")
+
+    def gathered(self, rows: Any, what: str) -> Any:
+        """The rows group by group. They keep their order within a group."""
+        if len(rows) != self.rows:
+            raise SymlimitsError(
+                f"{what} has {len(rows)} rows, but groups has {self.rows} labels. "
+                "Give one label for each row."
+            )
+        return rows if self.order is None else rows[self.order]
+
+    def collapsed(self, rows: Any, what: str) -> np.ndarray:
+        """One row for each group, from long data that repeats it."""
+        rows = np.asarray(self.gathered(rows, what))
+        firsts = rows[np.cumsum(self.lengths) - self.lengths]
+        spread = np.repeat(firsts, self.lengths, axis=0)
+        if (varying := np.argwhere((rows != spread) & ~(np.isnan(rows) & np.isnan(spread)))).size:
+            group = np.searchsorted(np.cumsum(self.lengths), varying[0, 0], side="right")
+            raise SymlimitsError(
+                f"{what} varies within the group {self.labels[group]!r}, but it is declared with "
+                "one value for each data point. Declare it as repeated, or correct the data."
+            )
+        return firsts
+
+    def matched(self, rows: Any, labels: Labels, what: str) -> Any:
+        """One row for each group, from the same in the order of its own labels."""
+        if len(rows) != len(self.labels):
+            raise SymlimitsError(
+                f"{what} has {len(rows)} rows, but groups has {self.rows} labels, of "
+                f"{len(self.labels)} groups. Give one row for each group."
+            )
+        kind = Relation.SAME if labels is None else relation(self.labels, labels)
+        if kind is Relation.DIFFERENT:
+            warn_by_position("the groups", self.labels, what, labels, "row labels")
+        return rows[positions(labels, self.labels, what)] if kind is Relation.REORDERED else rows

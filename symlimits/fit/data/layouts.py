@@ -1,0 +1,193 @@
+"""The data of one variable as rows: one for each data point, or for each step of its sequences."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ...errors import SymlimitsError
+from ...expressions import Variable
+from ...graph import Graph
+from ...graph.categories import Coder
+from ...graph.labels import (
+    Labels,
+    Relation,
+    axis_labels,
+    is_frame,
+    positions,
+    relation,
+    texts,
+    warn,
+    warn_by_position,
+)
+from ...graph.values import Sizes
+from .dataset import repeats
+from .groups import Groups
+from .tables import as_table
+
+Columns = dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """`labels` has those of the points under None, and those of each sequence under its number."""
+
+    values: Any
+    labels: dict[int | None, Labels] = field(default_factory=dict)
+    lengths: np.ndarray | None = None
+    layout: str = "array"
+
+    @property
+    def count(self) -> int:
+        return len(self.values if self.lengths is None else self.lengths)
+
+
+@dataclass
+class Reader:
+    """Reads one variable's data. It matches labelled columns to `columns`, or records them there.
+
+    Unless it is `strict`, columns with other names are read by position.
+    """
+
+    graph: Graph
+    variable: Variable
+    what: str
+    sizes: Sizes
+    columns: Columns
+    groups: Groups | None = None
+    coder: Coder | None = None
+    strict: bool = True
+
+    def __post_init__(self) -> None:
+        self._fitted = set(self.columns)
+        self.disputed: set[str] = set()  # keys of `columns` for which it met different names
+
+    def __call__(self, given: Any) -> Rows:
+        if self.groups is None and repeats(self.variable):
+            rows = self._sequences(given)
+        else:
+            table, labels = self._table(given)
+            rows = Rows(self._by_row(table), {None: labels[0]})
+        if not len(rows.values):
+            raise SymlimitsError(f"{self.what} is empty.")
+        each = f"Each point of the data for {self.variable.name!r}"
+        self.sizes.match(self.variable.shape, rows.values.shape[1:], each)
+        return rows if self.groups is None else self._grouped(rows, self.groups)
+
+    def labelled_axes(self) -> dict[int, list[str]]:
+        """The labels of the variable's own axes, by position."""
+        rank = len(self.variable.shape)
+        keys = {position: self._key(position - rank) for position in range(rank)}
+        return {position: self.columns[k] for position, k in keys.items() if k in self.columns}
+
+    def _key(self, axis: int) -> str:
+        return self.variable.name if axis == -1 else f"{self.variable.name}:{axis}"
+
+    def _table(self, given: Any, quiet: bool = False) -> tuple[Any, list[Labels]]:
+        """An array with its columns in order, and the labels of each of its axes."""
+        table = as_table(given, self.what, self.coder)
+        labels = axis_labels(given, self.what, quiet)
+        if is_frame(given) and len(labels[1]) != table.shape[1]:
+            labels[1] = None  # a column of arrays has become several
+        labels += [None] * (max(table.ndim, 1) - len(labels))
+        for axis in range(-min(max(len(self.variable.shape), is_frame(given)), table.ndim - 1), 0):
+            if labels[axis] is not None and (order := self._order(axis, texts(labels[axis]))):
+                table = np.take(table, order, axis)
+                labels[axis] = [labels[axis][place] for place in order]
+        return table, labels
+
+    def _order(self, axis: int, names: list[str]) -> list[int] | None:
+        key = self._key(axis)
+        expected = self.columns.setdefault(key, names)
+        kind = relation(expected, names)
+        if kind is Relation.REORDERED:
+            return positions(names, expected, self.what)
+        if kind is Relation.DIFFERENT and self.strict:
+            than = "the fit had" if key in self._fitted else "its first sequence"
+            raise SymlimitsError(
+                f"{self.what} has other columns than {than}: it lacks "
+                f"{[n for n in expected if n not in names]} and adds "
+                f"{[n for n in names if n not in expected]}."
+            )
+        if kind is Relation.DIFFERENT and key in self._fitted:
+            warn_by_position("the fit", expected, self.what, names, "columns")
+        elif kind is Relation.DIFFERENT:
+            self.disputed.add(key)
+        return None
+
+    def _by_row(self, array: Any) -> Any:
+        """A flat vector and a single column are the same thing."""
+        rank = len(self.variable.shape)
+        if array.ndim == rank == 1:
+            return array[:, None]
+        if rank == 0 and array.shape[1:] == (1,):
+            return array[:, 0]
+        if array.ndim != rank + 1:
+            raise self._misshapen(array, "N")
+        return array
+
+    def _misshapen(self, array: Any, *leading: str) -> Exception:
+        wanted = ", ".join(map(str, (*leading, *self.variable.shape)))
+        return SymlimitsError(f"{self.what} has shape {array.shape}, but needs ({wanted}).")
+
+    def _sequences(self, given: Any) -> Rows:
+        rank, listed = len(self.variable.shape), self._is_list_of_sequences(given)
+        if listed:
+            tables = [self._table(sequence) for sequence in given]
+            parts = [self._by_row(table) for table, _ in tables]
+            if len({part.shape[1:] for part in parts}) > 1 or not all(map(len, parts)):
+                shapes = sorted({part.shape for part in parts})[:4]
+                raise SymlimitsError(
+                    f"{self.what} has empty or unlike sequences, of shapes {shapes}."
+                )
+            steps: dict[int | None, Labels] = {n: own[0] for n, (_, own) in enumerate(tables)}
+            return Rows(np.concatenate(parts), steps, np.array(list(map(len, parts))), "list")
+        array, labels = self._table(given, quiet=listed is None)
+        if array.ndim > rank + 2:
+            raise self._misshapen(array, "N", "T")
+        one_step = any(self.sizes.known(length) == 1 for length in self.graph.lengths)
+        if array.ndim == rank + 2 and (rank or array.shape[1] > 1 or one_step):
+            count, length, *shape = array.shape
+            rows = array.reshape(count * length, *shape)
+            return Rows(rows, {None: labels[0], 0: labels[1]}, np.full(count, length))
+        rows = self._by_row(array)
+        return Rows(rows, {0: labels[0]}, np.array([len(rows)]), "single")
+
+    def _is_list_of_sequences(self, given: Any) -> bool | None:
+        """None for a list that could be either sequences or steps. It is read as steps."""
+        if not (isinstance(given, list | tuple) and given and all(map(_has_length, given))):
+            return False
+        shape, first = self.variable.shape, given[0]
+        if len(set(map(len, given))) > 1 or _depth(first) > len(shape):
+            return True
+        if len(shape) != 1 or len(first) < 2:
+            return False
+        if (size := self.sizes.known(shape[0])) is not None:
+            return size == 1
+        count, length, dim = len(given), len(first), shape[0].name
+        warn(
+            f"{self.what} is a list of {count} flat arrays of length {length}. It is read as one "
+            f"sequence of {count} steps with {dim} = {length}. If it is {count} sequences of "
+            f"{length} steps, give dims={{{dim!r}: 1}}; if not, give dims={{{dim!r}: {length}}}."
+        )
+        return None
+
+    def _grouped(self, rows: Rows, groups: Groups) -> Rows:
+        if repeats(self.variable):
+            values = groups.gathered(rows.values, self.what)
+            return replace(rows, values=values, lengths=groups.lengths, layout="long")
+        if len(rows.values) == groups.rows:
+            return replace(rows, values=groups.collapsed(rows.values, self.what))
+        return Rows(groups.matched(rows.values, rows.labels[None], self.what))
+
+
+def _has_length(item: Any) -> bool:
+    sized = hasattr(item, "__len__") and getattr(item, "ndim", 1) > 0
+    return sized and not isinstance(item, str | bytes)
+
+
+def _depth(item: Any) -> int:
+    """The number of axes, without reading more than the first entry of a nested list."""
+    if isinstance(item, list | tuple):
+        return 1 + _depth(item[0]) if item else 1
+    return np.ndim(item)

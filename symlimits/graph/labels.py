@@ -1,0 +1,243 @@
+"""The labels on the axes of pandas, polars and xarray objects, and whether they agree.
+
+One rule holds throughout. The same labels in another order are matched or refused, and labels
+that differ otherwise are read by position, with a warning.
+"""
+
+import itertools
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from ..errors import SymlimitsError
+from ..expressions import Dim, Entry, Variable
+from ..expressions.indices import Binder
+from .structure import Graph
+
+Labels = Any  # of one axis: a pandas index or a list, or None
+Axis = tuple[str, int]  # the name of a variable, and a position among its `axes`
+_PACKAGE = __name__.partition(".")[0]
+_BY_POSITION = "To read by position, pass plain arrays (.to_numpy())."
+
+
+class Relation(Enum):
+    SAME = auto()
+    REORDERED = auto()
+    DIFFERENT = auto()
+
+
+def is_frame(data: Any) -> bool:
+    return hasattr(type(data), "to_numpy") and hasattr(type(data), "columns")
+
+
+def is_xarray(data: Any) -> bool:
+    return hasattr(type(data), "dims") and hasattr(type(data), "to_numpy")
+
+
+def axis_labels(value: Any, what: str, quiet: bool = False) -> list[Labels]:
+    """The labels of each axis, or [] for a plain array. The items of a list must agree."""
+    if is_xarray(value):
+        return [value.indexes.get(dim) for dim in value.dims]
+    if hasattr(type(value), "iloc"):
+        return list(value.axes)
+    if is_frame(value):
+        return [None, list(value.columns)]
+    if not (isinstance(value, list | tuple) and value):
+        return []
+    labelled = any(hasattr(kind, "to_numpy") for kind in set(map(type, value)))
+    if not (labelled or axis_labels(value[0], what, quiet=True)):
+        return []
+    items = [axis_labels(item, what, quiet) for item in value]
+    names = [f"item {n} of {lowered(what)}" for n in range(len(items))]
+    common = [None]
+    for axis in itertools.zip_longest(*items):
+        same = agree(zip(names, axis, strict=True), "labels", quiet)
+        common.append(next((own for own in axis if same and own is not None), None))
+    return common
+
+
+def relation(first: Labels, second: Labels) -> Relation:
+    if len(first) != len(second):
+        return Relation.DIFFERENT
+    if hasattr(first, "equals") and hasattr(second, "equals"):  # quick for long indexes
+        if first.equals(second):
+            return Relation.SAME
+        if first.nlevels == second.nlevels and not first.isin(second).all():
+            return Relation.DIFFERENT
+    first, second = list(first), list(second)
+    if Counter(first) != Counter(second):
+        return Relation.DIFFERENT
+    return Relation.SAME if first == second else Relation.REORDERED
+
+
+def positions(labels: Labels, wanted: Labels, what: str) -> list[int]:
+    """Where each of the wanted labels is, among the same labels in another order."""
+    places = {label: place for place, label in enumerate(labels)}
+    if len(places) < len(labels):
+        raise SymlimitsError(
+            f"{what} has the labels {shown(labels)} in the place of {shown(wanted)}. Some occur "
+            f"twice, so they cannot be matched. {_BY_POSITION}"
+        )
+    return [places[label] for label in wanted]
+
+
+def agree(labelled: Iterable[tuple[str, Labels]], kind: str, quiet: bool = False) -> bool:
+    """Whether things that are read side by side have the same labels. Another order is refused."""
+    distinct: list[tuple[str, Labels]] = []
+    for what, labels in labelled:
+        if labels is None:
+            continue
+        # Any two could be reordered, but a long list of unlike items must not cost its square.
+        known = {relation(other, labels): (source, other) for source, other in distinct[:32]}
+        if Relation.REORDERED in known:
+            raise _reordered(*known[Relation.REORDERED], what, labels, kind)
+        if Relation.SAME not in known:
+            distinct.append((what, labels))
+    if len(distinct) > 1 and not quiet:
+        warn_by_position(*distinct[0], *distinct[1], kind)
+    return len(distinct) < 2
+
+
+def _reordered(first: str, known: Labels, second: str, labels: Labels, kind: str) -> Exception:
+    return SymlimitsError(
+        f"The {kind} of {lowered(second)} are those of {lowered(first)} in another order: "
+        f"{shown(labels)} and {shown(known)}. Put them in one order, as .reindex() does. "
+        + _BY_POSITION
+    )
+
+
+def warn_by_position(first: str, known: Labels, second: str, labels: Labels, kind: str) -> None:
+    warn(
+        f"The {kind} of {lowered(second)} differ from those of {lowered(first)}: {shown(labels)} "
+        f"and {shown(known)}. They are read by position. If that is meant, pass plain arrays "
+        "(.to_numpy())."
+    )
+
+
+def warn(message: str) -> None:
+    """A warning at the line of the user's own call."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def lowered(what: str) -> str:
+    """A phrase that could start a sentence, for the middle of one."""
+    return what[0].lower() + what[1:] if what.startswith(("The ", "Input ")) else what
+
+
+def shown(labels: Labels) -> str:
+    first = [repr(x.item() if isinstance(x, np.generic) else x) for x in labels[:5]]
+    return f"[{', '.join(first + ['...'] * (len(labels) > 5))}]"
+
+
+def texts(labels: Labels) -> list[str]:
+    return [str(label) for label in labels]
+
+
+def _are_positions(labels: Labels) -> bool:
+    """Whether these are only the numbers that pandas gives an axis without labels."""
+    return labels is None or texts(labels) == texts(range(len(labels)))
+
+
+class _Labelled(NamedTuple):
+    axis: Axis
+    size: sp.Expr
+    labels: list[str]
+    source: str
+
+
+class AxisLabels:
+    """The labels that the data gives to the axes of a network. Parameters are matched to them."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._of_data: list[_Labelled] = []
+        self._of_params: list[_Labelled] = []
+
+    def note(self, variable: Variable, position: int, labels: Labels, what: str) -> None:
+        """Record the columns or the states of some data."""
+        own = _Labelled((variable.name, position), variable.axes[position], texts(labels), what)
+        for other in self._of_data:
+            reordered = relation(other.labels, own.labels) is Relation.REORDERED
+            if reordered and self._are_one(other, own):
+                raise _reordered(other.source, other.labels, what, own.labels, "labels")
+        self._of_data.append(own)
+
+    def matched(
+        self, parameter: Variable, array: np.ndarray, labels: Sequence[Labels], what: str
+    ) -> np.ndarray:
+        """A parameter's value, in the order of the data's labels."""
+        telling = not all(map(_are_positions, labels))
+        for position, given in enumerate(labels):
+            if given is None:
+                continue
+            own = _Labelled(
+                (parameter.name, position), parameter.axes[position], texts(given), what
+            )
+            data = self._alike(own, self._of_data)
+            others = data or self._alike(own, self._of_params)
+            relations = [(relation(other.labels, own.labels), other) for other in others]
+            orders = {tuple(o.labels) for kind, o in relations if kind is not Relation.DIFFERENT}
+            if reordered := [other for kind, other in relations if kind is Relation.REORDERED]:
+                if not data or len(orders) > 1:  # nothing says which order is the right one
+                    first = reordered[0]
+                    raise _reordered(first.source, first.labels, what, own.labels, "labels")
+                array = array.take(positions(own.labels, reordered[0].labels, what), position)
+            elif telling and not orders:
+                named = (o for o in others if self._are_one(o, own))
+                if other := next((o for o in named if not _are_positions(o.labels)), None):
+                    warn_by_position(other.source, other.labels, what, own.labels, "labels")
+            self._of_params.append(own)
+        return array
+
+    def linked(self, first: Axis, second: Axis) -> bool:
+        """Whether one index runs along both axes, as j does for W and x in Σ_j W[i, j] x[j]."""
+        return first == second or second in self._links.get(first, ())
+
+    def _are_one(self, first: _Labelled, second: _Labelled) -> bool:
+        """Two axes of size 3 need have nothing in common, but two of size D do."""
+        named = isinstance(first.size, Dim) and first.size == second.size
+        return named or self.linked(first.axis, second.axis)
+
+    def _alike(self, own: _Labelled, others: list[_Labelled]) -> list[_Labelled]:
+        linked = [other for other in others if self.linked(other.axis, own.axis)]
+        return linked or [other for other in others if other.size == own.size]
+
+    @cached_property
+    def _links(self) -> dict[Axis, set[Axis]]:
+        links: dict[Axis, set[Axis]] = {}
+        for factor in self._graph.factors:
+            for binder in factor.log_density.atoms(Binder):
+                entries = [e for e in binder.body.atoms(Entry) if isinstance(e.base, Variable)]
+                for index in binder.bound:
+                    met = {
+                        (entry.base.name, position)
+                        for entry in entries
+                        for position, own in enumerate(entry.indices)
+                        if own == index
+                    }
+                    joined = met.union(*(links.get(axis, ()) for axis in met))
+                    links.update(dict.fromkeys(joined, joined))
+        return links
+
+
+def require_one_order_of_dims(given: dict[str, Any]) -> None:
+    """xarray names its axes, and so shows where one array is the transpose of another."""
+    named = [(what, value.dims) for what, value in given.items() if is_xarray(value) and value.dims]
+    for (first, own), (second, other) in itertools.permutations(named, 2):
+        shared = [dim for dim in own if dim in other]
+        if own[0] in other[1:] or shared != [dim for dim in other if dim in own]:
+            raise SymlimitsError(
+                f"{first} has the dims {own}, but {lowered(second)} has {other}. "
+                "Put them in one order with .transpose(), the data points first."
+            )
