@@ -4,6 +4,7 @@ from . import operators  # attaches the operators to the classes below
 from .arrays import Tensor, as_array, broadcast, elementwise, entry_at, open_array, shape_of
 from .calculus import NotDifferentiable, derivative, differential, gradient
 from .calls import Call, FunctionSymbol
+from .choices import Choice, choices
 from .expectation import Expect, Updated, is_random
 from .indices import (
     Binder,

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from .indices import (
     Index,
     deltas,
     free_indices,
-    fresh,
     fresh_indices,
     relabel,
     substitute,
@@ -80,8 +78,8 @@ def as_array(value: Any) -> sp.Expr:
     if isinstance(value, FunctionSymbol):
         raise SymlimitsError(f"{value.name!r} is a function. Call it: {value.name}(z).")
     if isinstance(value, Variable) and value.states is not None:
-        state = fresh(value.states)
-        return Total(state * Entry(value, state), state)
+        *at, state = fresh_indices(value.axes)
+        return Tensor(Total(state * Entry(value, *at, state), state), *at)
     if value.is_Float:
         return exact(float(value))
     if isinstance(value, Variable | Tensor) or not _needs_reading(value):
@@ -234,49 +232,3 @@ def matmul(left: Any, right: Any) -> sp.Expr:
     stacks, (a, b) = broadcast([Tensor(a, *rows[:-2]), Tensor(b, *columns[:-2])])
     kept = (*stacks, *rows[-2:-1], *columns[1:][-1:])
     return Tensor(Total(a * b, rows[-1]), *kept)
-
-
-def take(array: sp.Expr, key: Any) -> sp.Expr:
-    """`array[key]`, for ints, slices, None, an ellipsis, and categorical or binary nodes."""
-    indices, body = open_array(array)
-    keys = list(key) if isinstance(key, tuple) else [key]
-    spare = len(indices) - sum(k is not None and k is not Ellipsis for k in keys)
-    if spare < 0:
-        raise SymlimitsError(f"Too many indices for {describe(array)}.")
-    gap = next((n for n, k in enumerate(keys) if k is Ellipsis), len(keys))
-    keys[gap : gap + 1] = [slice(None)] * spare
-    kept, remaining = [], iter(indices)
-    for k in keys:
-        index = fresh(sp.S.One) if k is None else next(remaining)
-        if k is None or (isinstance(k, slice) and k == slice(None)):
-            kept.append(index)
-        elif isinstance(k, slice) and index.size.is_Integer:
-            rows = np.eye(int(index.size))[k]
-            kept.append(fresh(sp.Integer(len(rows))))
-            body = Total(entry_of_value(rows, (kept[-1], index)) * body, index)
-        else:
-            body = _pick(array, body, index, k)
-    return Tensor(body, *kept)
-
-
-def _pick(array: sp.Expr, body: sp.Expr, index: Index, key: Any) -> sp.Expr:
-    if isinstance(key, Integral):
-        position = int(key)
-        if index.size.is_Integer and not -index.size <= position < index.size:
-            raise SymlimitsError(f"Index {key} is out of range for {describe(array)}.")
-        return substitute(body, {index: index.size + key if position < 0 else sp.Integer(key)})
-    if isinstance(key, Variable) and key.states is not None:
-        if key.states != index.size:
-            raise SymlimitsError(
-                f"Node {key.name!r} has {key.states} states, "
-                f"but it indexes an axis of size {index.size} of {describe(array)}."
-            )
-        return Total(Entry(key, index) * body, index)
-    node = key.base if isinstance(key, Entry) else key
-    if getattr(node, "domain", "") == "binary" and not shape_of(key) and index.size == 2:
-        off, on = (substitute(body, {index: sp.Integer(state)}) for state in (0, 1))
-        return (1 - key) * off + key * on
-    raise SymlimitsError(
-        f"Cannot index {describe(array)} by {key}. Use an int, a categorical node, "
-        "a scalar binary node on an axis of size 2, or a slice on an axis of known size."
-    )

@@ -7,6 +7,7 @@ import sympy as sp
 from ..errors import SymlimitsError
 from . import special
 from .arrays import Tensor, as_array, describe, elementwise, open_array
+from .indexing import indicators
 from .indices import Delta, Index, fresh, fresh_indices, substitute
 from .reductions import LogSumExp, Maximum, Product, Total
 from .symbols import checked_shape
@@ -57,6 +58,11 @@ def softplus(x: Any) -> sp.Expr:
     return elementwise(special.softplus, x)
 
 
+def normal_cdf(x: Any) -> sp.Expr:
+    """Φ(x), the distribution function of the standard normal, entry by entry."""
+    return elementwise(special.normal_cdf, x)
+
+
 def maximum(x: Any, y: Any) -> sp.Expr:
     """The larger of two arrays, entry by entry."""
     return elementwise(sp.Max, x, y)
@@ -100,6 +106,15 @@ def softmax(x: Any, axis: int = -1) -> sp.Expr:
     """eˣ, scaled to sum to 1 along `axis`."""
     indices, (index, *_), body = _open_axes(x, int(axis))
     return Tensor(sp.exp(body - LogSumExp(body, index)), *indices)
+
+
+def one_hot(z: Any) -> sp.Expr:
+    """A categorical node with one more axis, which is 1 at its state and 0 at the others."""
+    if (array := indicators(z)) is None:
+        raise SymlimitsError(
+            f"one_hot takes a categorical node or input, or entries of one, not {z}."
+        )
+    return array
 
 
 def diag(x: Any) -> sp.Expr:

@@ -108,7 +108,7 @@ def deltas(left: Iterable[Any], right: Iterable[Any]) -> sp.Expr:
 
 
 class Entry(Formula):
-    """One entry of an array. For a categorical variable, `Entry(c, k)` is 1 where c = k."""
+    """One entry of an array. For a categorical variable, `Entry(c, m, k)` is 1 where c_m = k."""
 
     is_symbol = True
     _diff_wrt = True
@@ -167,7 +167,7 @@ class Entry(Formula):
             return here * new + (1 - here) * self
         named = isinstance(old, sp.Symbol) and old.name == getattr(self.base, "name", None)
         if named and self.base.states is not None and not isinstance(new, Variable):
-            return Delta(self.indices[0], new)
+            return Delta(self.indices[-1], self.of_value(new, self.indices[:-1]))
         return None
 
 

@@ -12,9 +12,10 @@ from typing import Any
 import sympy as sp
 
 from ..errors import SymlimitsError
-from .arrays import Tensor, as_array, elementwise, entry_of_value, matmul, take, transpose
+from .arrays import Tensor, as_array, elementwise, entry_of_value, matmul, transpose
 from .calculus import differentiate_by_symbol
 from .calls import Call, FunctionSymbol
+from .indexing import take
 from .indices import Entry, Formula, fresh_indices
 from .symbols import Shaped
 

@@ -66,8 +66,8 @@ class Variable(Shaped, sp.Symbol):
 
     @property
     def axes(self) -> Shape:
-        """The shape it is stored in: a categorical variable is one-hot."""
-        return self.shape if self.states is None else (self.states,)
+        """The shape it is stored in: a categorical variable is one-hot along a last axis."""
+        return self.shape if self.states is None else (*self.shape, self.states)
 
     @property
     def key(self) -> str:

@@ -45,33 +45,50 @@ def read_arguments(
     for name, given in distribution.arguments.items():
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, sp.S)
         array = as_array(value)
-        rank = family.ranks.get(name)
-        if rank is not None and len(shape_of(array)) != rank and name != family.location:
+        rank = family.ranks.get(name, 0)
+        if len(shape_of(array)) < rank and name != family.location:
             raise SymlimitsError(
                 f"{spelling} of {family.name} has shape {shape_of(array)}, but needs {rank} "
-                f"{'axes' if rank > 1 else 'axis'}. Index a stack by a categorical node."
+                f"{'axes' if rank > 1 else 'axis'} or more."
             )
         _check_domain(array, family.domains[name], f"{spelling} of {family.name}")
         arguments[name] = as_array(convert(array))
-    return arguments, _axes(family, arguments, shape)
+    axes = _axes(family, arguments, shape)
+    family.check(arguments.values(), {})
+    return arguments, axes
 
 
 def _axes(family: Family, arguments: dict[str, sp.Expr], shape: Shape | None) -> Shape:
-    if family.support == "categorical":
-        if shape:
-            raise SymlimitsError(f"A categorical node is one index, so it has no shape {shape}.")
-        return shape_of(*arguments.values())
-    if family.ranks:
-        axes = next(shape_of(arguments[n])[-1:] for n in family.ranks if n != family.location)
-        if family.location:
-            indices, (entry,) = broadcast([arguments[family.location]], axes)
-            arguments[family.location] = Tensor(entry, *indices)
-            if shape_of(arguments[family.location]) != axes:
-                raise SymlimitsError(f"{family.location} of {family.name} needs shape {axes}.")
-    else:
-        axes = tuple(index.size for index in broadcast(list(arguments.values()), shape or ())[0])
-    if shape is not None and axes != shape:
-        raise SymlimitsError(f"The stated shape is {shape}, but the arguments have shape {axes}.")
+    """Axes of independent copies, over which the arguments broadcast, and then those of one draw.
+
+    The shape of a categorical node leaves out its axis of states.
+    """
+    draw = _axes_of_one_draw(family, arguments)
+    shown = () if family.support == "categorical" else draw
+    stacks = []
+    for name, array in arguments.items():
+        indices, entry = open_array(array)
+        stacks.append(Tensor(entry, *indices[: len(indices) - family.ranks.get(name, 0)]))
+    stated = () if shape is None else shape[: max(len(shape) - len(shown), 0)]
+    copies = tuple(index.size for index in broadcast(stacks, stated)[0])
+    if shape is not None and (found := copies + shown) != shape:
+        raise SymlimitsError(f"The stated shape is {shape}, but the arguments have shape {found}.")
+    return copies + draw
+
+
+def _axes_of_one_draw(family: Family, arguments: dict[str, sp.Expr]) -> Shape:
+    """This also spreads a location, which may be one number, over those axes."""
+    if not family.ranks:
+        return ()
+    telling = next(name for name in family.ranks if name != family.location)
+    axes = shape_of(arguments[telling])[-family.rank :]
+    if family.location:
+        indices, (entry,) = broadcast([arguments[family.location]], axes)
+        arguments[family.location] = Tensor(entry, *indices)
+        if shape_of(arguments[family.location])[-family.rank :] != axes:
+            raise SymlimitsError(
+                f"The shape of {family.location} of {family.name} must end in {axes}."
+            )
     return axes
 
 
@@ -80,7 +97,7 @@ def _check_domain(array: sp.Expr, domain: str, what: str) -> None:
     if foreign := [s for s in array.free_symbols if not isinstance(s, _DECLARED)]:
         raise SymlimitsError(f"{what} holds the symbol {foreign[0]}. Declare it with sl.param.")
     indices, entry = open_array(array)
-    square = len(indices) == 2 and indices[0].size == indices[1].size
+    square = len(indices) >= 2 and indices[-2].size == indices[-1].size
     if domain == "spd" and not square:
         raise SymlimitsError(f"{what} has shape {shape_of(array)}, but must be square.")
     if not _is_proven(array, entry, domain) and _is_refuted(array, domain):

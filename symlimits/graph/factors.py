@@ -14,16 +14,19 @@ from ..expressions import (
     Param,
     Scope,
     Seen,
+    Shape,
+    Tensor,
     Total,
     Variable,
-    at_state,
     canonical_order,
+    choices,
     entries_of,
     entry_at,
     free_indices,
     fresh,
     fresh_indices,
     multiply_out,
+    shape_of,
     variables,
 )
 from ..families import Family
@@ -60,14 +63,17 @@ class Factor:
 
     @cached_property
     def whole(self) -> Case:
-        """The factor as declared: one entry of a scalar family, or a multivariate one whole."""
-        if self.family.ranks:
-            weight = sp.S.One if self.seen is None else self.seen
-            return Case((), weight, self.node, tuple(self.arguments.values()))
-        at = fresh_indices(self.node.axes)
-        arguments = tuple(entry_at(array, at) for array in self.arguments.values())
+        """The factor as declared: one draw of the family, summed over the independent copies.
+
+        A draw is one entry for a scalar family, and a vector or matrix for a multivariate one.
+        """
+        at = fresh_indices(copies(self.node, self.family))
         weight = sp.S.One if self.seen is None else Entry(self.seen, *at)
-        return Case(at, weight, Entry(self.node, *at), arguments)
+        own = fresh_indices(self.node.axes[len(at) :])
+        x = Tensor(Entry(self.node, *at, *own), *own) if at else self.node
+        ranks = self.family.ranks
+        arguments = (_copy(array, at, ranks.get(n, 0)) for n, array in self.arguments.items())
+        return Case(at, weight, x, tuple(arguments))
 
     @cached_property
     def log_density(self) -> sp.Expr:
@@ -86,11 +92,11 @@ class Factor:
     def cases(self) -> list[Case]:
         """The factor by the states of its discrete parents: f(μ[c]) = Σ_k [c = k] f(μ_k)."""
         indices, weight, x, arguments = self.whole
-        for parent in sorted(self.variables, key=canonical_order):
-            if parent.states is not None:
-                state = fresh(parent.states)
-                indices, weight = (*indices, state), weight * Entry(parent, state)
-                arguments = tuple(at_state(argument, parent, state) for argument in arguments)
+        while found := choices(*arguments):  # z[c] is one entry of z once c has a state
+            for choice in found:
+                state = fresh(choice.variable.states)
+                indices, weight = (*indices, state), weight * choice.indicator(state)
+                arguments = tuple(choice.in_state(argument, state) for argument in arguments)
         switches = self._switches(arguments)
         cases = []
         for states in itertools.product((sp.S.Zero, sp.S.One), repeat=len(switches)):
@@ -121,6 +127,20 @@ class Factor:
         edges = [] if self.family.ends is None else list(map(sp.S, self.family.ends(*arguments)))
         edges += _jumps(sp.S(self.family.log_density(x, *arguments)), x)
         return frozenset().union(*map(variables, edges)) - {self.node}
+
+
+def copies(node: Node, family: Family) -> Shape:
+    """The leading axes of a node, along which its draws are independent given its parents."""
+    return node.axes[: len(node.axes) - family.rank]
+
+
+def _copy(array: sp.Expr, at: tuple[Index, ...], rank: int) -> sp.Expr:
+    """The part of an argument, with `rank` axes, that the copy `at` is drawn with."""
+    shape = shape_of(array)
+    if len(shape) == rank:
+        return array
+    own = fresh_indices(shape[len(shape) - rank :])
+    return Tensor(entry_at(array, (*at, *own)), *own)
 
 
 def _jumps(log_p: sp.Expr, x: sp.Expr) -> Iterator[sp.Expr]:

@@ -11,6 +11,7 @@ from ..expressions import (
     Total,
     Variable,
     degree,
+    deltas,
     derivative,
     entry_at,
     fresh_indices,
@@ -21,7 +22,7 @@ from .factors import Factor
 
 class GaussianForm(NamedTuple):
     """`mean` has the node's shape. So has `spread` if the entries are independent, and it then
-    holds their variances. Otherwise it is the covariance matrix.
+    holds their variances. Otherwise it is the covariance, with the node's shape twice.
     """
 
     mean: sp.Expr
@@ -35,7 +36,7 @@ def gaussian_form(factor: Factor) -> GaussianForm | None:
     family, (indices, _, _, arguments) = factor.family, factor.whole
     if family.support != "real" or family.ends is not None:
         return None
-    x = Variable("x", factor.node.axes if family.ranks else (), identity="gaussian form")
+    x = Variable("x", factor.node.axes[len(indices) :], identity="gaussian form")
     log_density = sp.S(family.log_density(x, *arguments))
     if len(x.axes) > 1 or degree(log_density, frozenset([x])) != 2:
         return None
@@ -52,4 +53,7 @@ def gaussian_form(factor: Factor) -> GaussianForm | None:
     row, column = fresh_indices(x.axes * 2)
     cov = Tensor(Inverse(precision, *i, *j, row, column), row, column)
     step = Total(entry_at(cov, [row, *j]) * gradient, *j)
-    return GaussianForm(Tensor(entry_at(start, [row]) + step, row), cov, False)
+    mean = Tensor(entry_at(start, [row]) + step, *indices, row)
+    others = fresh_indices(index.size for index in indices)  # two copies are independent
+    entry = deltas(indices, others) * entry_at(cov, [row, column])
+    return GaussianForm(mean, Tensor(entry, *indices, row, *others, column), False)

@@ -75,8 +75,8 @@ def _domain(conditional: Conditional) -> str:
 def _traits(conditional: Conditional, axes: Shape, latex: str | None) -> dict[str, Any]:
     categorical = conditional.family.support == "categorical"
     return {
-        "shape": () if categorical else axes,
-        "states": axes[0] if categorical else None,
+        "shape": axes[:-1] if categorical else axes,
+        "states": axes[-1] if categorical else None,
         "domain": _domain(conditional),
         "latex": checked_latex(latex, "the node"),
     }

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from ..errors import SymlimitsError
-from ..expressions import Variable
+from ..expressions import Variable, shape_of
 from ..lowering import compiled
-from .factors import Factor
+from .factors import Factor, copies
 from .nodes import Node
 from .probes import sized
 from .structure import Graph, look_up
@@ -115,17 +115,16 @@ def _draw_factor(
     factor: Factor, values: dict[str, Any], batch: tuple[int, ...], rng: np.random.Generator
 ) -> np.ndarray:
     family, node = factor.family, factor.node
-    arrays = list(factor.arguments.values())
-    arguments = [np.asarray(value, dtype=float) for value in compiled(*arrays)(values)]
-    if not family.ranks:
-        for position, array in enumerate(arrays):
-            own = len(getattr(array, "shape", ()))
-            leading = arguments[position].ndim - own
-            spare = range(leading, leading + len(node.shape) - own)
-            arguments[position] = np.expand_dims(arguments[position], tuple(spare))
-        batch += sized(node.shape, values)
+    axes, arguments = sized(copies(node, family), values), []
+    found = compiled(*factor.arguments.values())(values)
+    for (name, array), value in zip(factor.arguments.items(), found, strict=True):
+        # An argument's own axes go last, after the batch and any axes of copies that it lacks.
+        own = len(shape_of(array))
+        leading, lacking = np.ndim(value) - own, len(axes) + family.ranks.get(name, 0) - own
+        spare = tuple(range(leading, leading + lacking))
+        arguments.append(np.expand_dims(np.asarray(value, dtype=float), spare))
     try:
-        drawn = np.asarray(family.sample(rng, batch, *arguments), dtype=float)
+        drawn = np.asarray(family.sample(rng, batch + axes, *arguments), dtype=float)
     except ValueError as error:
         raise SymlimitsError(f"Node {node.name!r} cannot be sampled here: {error}") from None
     return one_hot(node, drawn, values)

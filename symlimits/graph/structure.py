@@ -18,7 +18,7 @@ from ..expressions import (
     Variable,
     canonical_order,
 )
-from .factors import Factor
+from .factors import Factor, copies
 from .nodes import Node
 
 MAX_NODES = 2000
@@ -84,8 +84,7 @@ class Graph:
     def _factors(self, node: Node) -> list[Factor]:
         seen = None
         if node.name in self.masked:
-            whole = node.conditionals[0].family.ranks
-            seen = Seen(node.name, () if whole else node.shape, "binary", node.latex)
+            seen = Seen(node.name, copies(node, node.conditionals[0].family), "binary", node.latex)
         scopes = [Scope.STEP if node.per_step else Scope.POINT]
         if node.previous is not None:
             scopes = [Scope.FIRST, Scope.NEXT]
