@@ -1,16 +1,18 @@
 """The search for a stationary point at which a gap is not zero, by fitting small seeded data."""
 
 import itertools
-import warnings
 from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
 
 from .derive import Counterexample
-from .errors import ConvergenceWarning, SymlimitsError
+from .errors import SymlimitsError
+from .fit.driver import optimise
 from .fit.engines.gaussian.grid import REACH, Grid
-from .fit.results.fit import Fit
+from .fit.options import Options
+from .fit.parallel.threads import computing
+from .fit.results.fit import figures_of
 from .graph import Graph, sized
 from .graph.probes import random_values, small_sizes
 from .graph.sampling import sample
@@ -19,13 +21,15 @@ _ATTEMPTS, _POINTS, _ITERATIONS, _MOST_ENTRIES = 3, 60, 300, 400
 _TOL, _CLEAR = 1e-5, 3e-3  # a gap this far above the tolerance is not an error of convergence
 _NOT_RUN = "no small fit could be run"
 
+Found = dict[str, Any] | str  # the figures of a fit at an interior point, or why there are none
+
 
 class Search:
     """The fits are shared by all nodes, and made only when asked for."""
 
-    def __init__(self, network: Any, fixed: Collection[str], posterior: str) -> None:
-        self._network, self._fixed, self._posterior = network, fixed, posterior
-        self._fits: dict[tuple[bool, int], Fit | str] = {}
+    def __init__(self, graph: Graph, fixed: Collection[str], posterior: str) -> None:
+        self._graph, self._fixed, self._posterior = graph, fixed, posterior
+        self._fits: dict[tuple[bool, int], Found] = {}
 
     def __call__(self, node: str | None) -> Counterexample:
         outcome = ""
@@ -33,17 +37,17 @@ class Search:
             if isinstance(found, str):
                 outcome = outcome or found
                 continue
-            gap = found.Q - found.Q_bar if node is None else found.gaps[node]
+            gap = found["Q"] - found["Q_bar"] if node is None else found["gaps"][node]
             if abs(gap) > _CLEAR:
-                sizes = "".join(f", {name} = {size:g}" for name, size in found.dims.items())
-                where = f"{_POINTS} seeded points{sizes}, {found.engine} engine"
-                if found.engine == Grid.name:
+                sizes = "".join(f", {name} = {size:g}" for name, size in found["dims"].items())
+                where = f"{_POINTS} seeded points{sizes}, {found['engine']} engine"
+                if found["engine"] == Grid.name:
                     where += ": the exact posterior by quadrature"
                 return Counterexample(gap, f"A converged fit ({where}) leaves a gap of {gap:.2g}.")
             outcome = "small fits left no clear gap"
         return Counterexample(None, f"No counterexample was found either: {outcome}.")
 
-    def _each(self) -> Iterator[Fit | str]:
+    def _each(self) -> Iterator[Found]:
         # On a bound, extrapolation tends to leap past the optima with a gap, to weights so large
         # that the bound is tight. Rounding decides where it lands, so plain EM has a turn too.
         speeds = (True, False) if self._posterior == "mean_field" else (True,)
@@ -52,8 +56,8 @@ class Search:
                 self._fits[attempt] = self._fit(*attempt)
             yield self._fits[attempt]
 
-    def _fit(self, accelerate: bool, seed: int) -> Fit | str:
-        graph: Graph = self._network._graph
+    def _fit(self, accelerate: bool, seed: int) -> Found:
+        graph = self._graph
         rng, sizes = np.random.default_rng(seed), _sizes(graph)
         if graph.functions:
             return "a network with an unspecified function cannot be fitted"
@@ -67,21 +71,23 @@ class Search:
             return self._attempt(Grid, {**sizes, **ones}, rng, accelerate)
         return found
 
-    def _attempt(
-        self, posterior: Any, sizes: dict[str, Any], rng: Any, accelerate: bool
-    ) -> Fit | str:
-        graph: Graph = self._network._graph
+    def _attempt(self, posterior: Any, sizes: dict[str, Any], rng: Any, accelerate: bool) -> Found:
+        graph = self._graph
+        steps = _ITERATIONS * (1 if accelerate else 3)
+        options = Options(posterior, "em", steps, _TOL, accelerate=accelerate, progress=False)
         try:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            with computing():
                 data, truth, other = _made_up(graph, sizes, rng)
                 data = _within_grid(data, graph) if posterior is Grid else data
-                options = {"init": truth, "fixed": {name: other[name] for name in self._fixed}}
-                options.update(tol=_TOL, progress=False, dims=sizes, accelerate=accelerate)
-                options.update(max_iter=_ITERATIONS * (1 if accelerate else 3))
-                fit = self._network.fit(data, posterior=posterior, **options)
+                fixed = {name: other[name] for name in self._fixed}
+                best = optimise(graph, data, sizes, truth, fixed, options, rng)
+                figures = figures_of(best.run.estimate)
         except SymlimitsError:
             return _NOT_RUN
-        return fit if fit.converged and not fit._notes else "no small fit reached an interior point"
+        if best.interrupted:  # a fit keeps what it has, but half a search is no verdict
+            raise KeyboardInterrupt
+        interior = best.converged and not best.diagnostics
+        return figures if interior else "no small fit reached an interior point"
 
 
 def _within_grid(data: dict[str, Any], graph: Graph) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """The front: one object through which a network is derived, sampled, fitted and audited."""
 
+import warnings
 from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from . import derive
-from .errors import SymlimitsError
+from .errors import ConvergenceWarning, SymlimitsError
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
 from .printing import Displayed, Paragraph
@@ -17,6 +18,7 @@ from .printing import Displayed, Paragraph
 if TYPE_CHECKING:
     from .fit.results.audit import Audit
     from .fit.results.fit import Fit
+    from .fit.results.origin import Origin
 
 _POSTERIORS = ("exact", "gaussian", "truncated", "mean_field")
 
@@ -50,6 +52,12 @@ class Network(Displayed):
             parent.name for parent in look_up(self._graph.nodes, node, "parents", "node").parents
         }
 
+    @property
+    def _origin(self) -> "Origin[Network]":
+        from .fit.results.origin import Origin
+
+        return Origin(self, self._graph, self.gap)
+
     @cached_property
     def _verdicts(self) -> derive.Verdicts:
         return derive.check(self._graph)
@@ -76,7 +84,7 @@ class Network(Displayed):
             raise SymlimitsError(f"posterior={posterior!r}: choose from {', '.join(_POSTERIORS)}.")
         held = tuple(sorted(set(self._graph.param_names(fixed, "fixed"))))
         if (held, posterior) not in self._gaps:
-            search = partial(_search, self, held, posterior)
+            search = partial(_search, self._graph, held, posterior)
             self._gaps[held, posterior] = derive.Gaps(self._graph, held, posterior, search)
         return self._gaps[held, posterior]
 
@@ -145,7 +153,10 @@ class Network(Displayed):
         options = Options(
             posterior, method, max_iter, tol, n_init, min_variance, accelerate, progress
         )
-        return driver.fit(self, data, dims, init, fixed, options, rng)
+        result = driver.fit(self._origin, data, dims, init, fixed, options, rng)
+        for diagnostic in result._diagnostics:
+            warnings.warn(diagnostic.message, ConvergenceWarning, stacklevel=2)
+        return result
 
     def audit(
         self,
@@ -161,16 +172,16 @@ class Network(Displayed):
         """The figures of a fit at given parameters, and whether any update would move them."""
         from .fit.results.audit import audit
 
-        return audit(self, data, params, dims, fixed, posterior, functions, tol)
+        return audit(self._origin, data, params, dims, fixed, posterior, functions, tol)
 
     def _blocks(self) -> list[Any]:
         return [Paragraph(f"A network of the nodes {', '.join(self._graph.nodes)}.")]
 
 
-def _search(network: Network, fixed: tuple[str, ...], posterior: str) -> Any:
+def _search(graph: Graph, fixed: tuple[str, ...], posterior: str) -> Any:
     from .counterexample import Search
 
-    return Search(network, fixed, posterior)
+    return Search(graph, fixed, posterior)
 
 
 def load(path: Any) -> "Fit":
@@ -178,4 +189,4 @@ def load(path: Any) -> "Fit":
     from .fit.results import fit as result
     from .fit.results import storage
 
-    return storage.read(path, Network, result.Fit)
+    return storage.read(path, lambda *nodes: Network(*nodes)._origin, result.Fit)

@@ -8,6 +8,7 @@ import numpy as np
 import symlimits as sl
 from symlimits.fit.data.dataset import Chunk
 from symlimits.fit.data.sequences import by_scope
+from symlimits.fit.diagnostics import Kind
 from symlimits.fit.expectations.posterior import ScopePosterior
 from symlimits.fit.m_step.plan import plan
 from symlimits.graph.values import one_hot
@@ -20,6 +21,8 @@ def bars(side=5, height=10.0):
 
 
 def assert_monotone(fit):
+    """A run ends before a step that would lower F, so its history alone cannot show one."""
+    assert not [d.message for d in fit._diagnostics if d.kind is Kind.DEFECT]
     free_energy = fit.history["free_energy"]
     assert np.all(np.diff(free_energy) >= -1e-9 * (1 + np.abs(free_energy[1:])))
 

@@ -11,11 +11,16 @@ _MOST_NAMED = 12
 
 
 class Kind(Enum):
+    """Saved fits hold the names, so they must stay."""
+
     VARIANCE_FLOOR = auto()
     NO_FINITE_MAXIMUM = auto()
     NOT_IDENTIFIED = auto()
     EMPTY_STATE = auto()
     NEVER_SEEN = auto()
+    NOT_CONVERGED = auto()
+    DEFECT = auto()  # a plain EM step lowered F, so the E-step or the M-step is wrong
+    OTHER = auto()
 
 
 class Diagnostic(NamedTuple):

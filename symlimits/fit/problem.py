@@ -64,7 +64,7 @@ class Problem:
                 mass = total.measured.values[statistic.key]
                 total.measured.values[statistic.key] = np.where(mass < _EMPTY, 0.0, mass)
         if not abs(total.free_energy) < 1e150:
-            raise Breakdown(self._blame("the data has no finite likelihood"))
+            raise Breakdown(self._blame("the likelihood is not finite"))
         return Estimate(
             self, dict(params), {**values, **total.measured.values}, total, context, states
         )

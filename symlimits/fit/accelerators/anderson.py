@@ -1,28 +1,41 @@
-"""Anderson acceleration of the EM map. The loop keeps a proposal only if F does not fall."""
+"""Anderson acceleration of the EM map."""
 
 from collections import deque
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from ..optimise.bijectors import Coordinates
+from ..problem import Estimate
+from .base import Accelerator, Refit, Step
 
 _PLAIN_STEPS = 12  # these choose the optimum, and cannot be extrapolated
 _MEMORY, _LONGEST_JUMP = 12, 2.0
 
 
-class Anderson:
-    def __init__(self, coordinates: Coordinates) -> None:
-        self._coordinates = coordinates
+class Anderson(Accelerator):
+    """It extrapolates the parameters in `coordinates`, and `refit` sets any others to match."""
+
+    def __init__(self, coordinates: Coordinates, refit: Refit) -> None:
+        self._coordinates, self._refit = coordinates, refit
         self._images: deque[np.ndarray] = deque(maxlen=_MEMORY)
         self._residuals: deque[np.ndarray] = deque(maxlen=_MEMORY)
-        self._calls, self._trust, self._failures, self._rest = 0, 1.0, 0, 0
+        self._expected, self._calls, self._trust, self._failures, self._rest = 0, 0, 1.0, 0, 0
 
-    def propose(
-        self, old: Mapping[str, Any], new: Mapping[str, Any], curvatures: Mapping[str, Any]
-    ) -> dict[str, Any] | None:
-        """A point further along than `new`, which is the M-step from `old`."""
+    def propose(self, step: Step) -> Estimate | None:
+        if step.number != self._expected:  # others took the steps since, so the memory is stale
+            self._images.clear()
+            self._residuals.clear()
+            self._calls = 0
+        self._expected = step.number + 1
+        if (further := self._extrapolated(step)) is None:
+            return None
+        if (estimate := step.attempt(further, self._refit)) is None:
+            self.judge(False)
+        return estimate
+
+    def _extrapolated(self, step: Step) -> dict[str, Any] | None:
+        old, new = step.current.params, step.plain.params
         self._calls += 1
         if self._calls < _PLAIN_STEPS - 3:
             return None
@@ -32,7 +45,7 @@ class Anderson:
         self._rest -= 1
         if self._calls < _PLAIN_STEPS or self._rest >= 0 or len(self._images) < 2:
             return None
-        scales = self._coordinates.scales(new, curvatures)
+        scales = self._coordinates.scales(new, step.curvatures)
         residuals = np.array(self._residuals) * scales
         changes = np.diff(residuals, axis=0)
         norms = np.linalg.norm(changes, axis=1) + 1e-300

@@ -21,6 +21,7 @@ from ..options import require
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from .fit import Figures, figures_of
+from .origin import Origin
 
 _FALSE_ALARMS = 1e-3  # how often our own draws may make a stationary point look as if it moved
 _FIGURES = {"free_energy": "F", "Q": "Q", "Q_bar": "Q̄"}
@@ -83,7 +84,7 @@ def _with_error(value: float | None, error: float | None, digits: int) -> str:
 
 
 def audit(
-    network: Any,
+    origin: Origin,
     data: Any,
     params: Any,
     dims: Any,
@@ -92,7 +93,7 @@ def audit(
     functions: Any,
     tol: float,
 ) -> Audit:
-    graph = network._graph
+    graph = origin.graph
     require("tol", tol, Real, 0)
     held = frozenset(graph.param_names(fixed, "fixed"))
     if isinstance(posterior, Mapping):
@@ -121,7 +122,7 @@ def audit(
     if unjudged := [p.name for p in setting.plan.learned if p.name not in moves]:
         notes.append(f"No update is known for {', '.join(unjudged)}, so that is not judged.")
     return Audit(
-        network,
+        origin,
         **found,
         moves=moves,
         stationary=all(move <= tol for move in moves.values()),
@@ -140,7 +141,7 @@ def _under(engine: GivenPosterior, setting: Setting, values: Mapping[str, Any]) 
             "Q is not finite under your posterior: it gives weight to values of the latents at "
             "which the network has no density."
         )
-    total = estimate.total.free_energy + energy * estimate.problem.dataset.count
+    total = estimate.total.free_energy + energy * estimate.problem.dataset.total_weight
     return replace(estimate, total=estimate.total._replace(free_energy=total))
 
 

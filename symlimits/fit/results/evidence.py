@@ -38,7 +38,7 @@ def evidence(estimate: Estimate) -> Evidence:
         return Evidence(estimate.free_energy, None)
     task = partial(_upper, engine, compiled(bounds.upper_bound(engine.graph)), estimate.values)
     total, _ = dataset.fold(task, operator.add, engine.chunk_size)
-    return Evidence(estimate.free_energy, total / dataset.count)
+    return Evidence(estimate.free_energy, total / dataset.total_weight)
 
 
 def _upper(

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ...derive import Q_ENTROPY
+from ...derive import Q_ENTROPY, Bounds
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
 from ..data.dataset import Chunk, Dataset
+from ..diagnostics import Diagnostic, Kind
 from ..engines.base import Engine
 from ..expectations.posterior import Marginal
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from . import storage
 from .evidence import Evidence, evidence
+from .origin import Origin
 
 CLEAR_GAP = 1e-4  # at a stationary point, a larger gap is no error of convergence
 
@@ -24,7 +26,7 @@ CLEAR_GAP = 1e-4  # at a stationary point, a larger gap is no error of convergen
 class Figures(Displayed):
     """Nats per data point, after an E-step at `params`."""
 
-    _network: Any
+    _origin: Origin
     params: dict[str, Any]
     dims: dict[str, Any]
     statistics: dict[str, Any]
@@ -38,14 +40,14 @@ class Figures(Displayed):
 
     def bounds(self, data: Any) -> Evidence:
         """The values of `Network.bounds` at `params`, with φ, ξ and ε optimised for each point."""
-        self._network.bounds()
+        Bounds(self._origin.graph, None)  # refuses a network that has none
         with computing():
             return evidence(
                 self._at(data, None if self._posterior == "mean_field" else "mean_field")
             )
 
     def _at(self, data: Any, posterior: str | None = None) -> Estimate:
-        graph = self._network._graph
+        graph = self._origin.graph
         # Other data may have other sizes where no parameter depends on them.
         free = {axis for v in (*graph.observed, *graph.inputs.values()) for axis in v.shape}
         free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
@@ -72,7 +74,7 @@ class Figures(Displayed):
 
 
 def figures_of(estimate: Estimate) -> dict[str, Any]:
-    """The fields of `Figures`, but for the network."""
+    """The fields of `Figures`, but for the origin."""
     problem, figures = estimate.problem, estimate.figures
     graph, engine = problem.plan.graph, problem.engine
     statistics = {s.name: _plain(estimate.values[s.key]) for s in problem.plan.moments.statistics}
@@ -103,13 +105,14 @@ class Fit(Figures):
     history: dict[str, np.ndarray]
     _fixed: dict[str, np.ndarray] = field(default_factory=dict)
     _interior: bool = True
-    _notes: tuple[str, ...] = ()
+    _diagnostics: tuple[Diagnostic, ...] = ()
+    _description: str = ""  # of q, by the engine
     _columns: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def network(self) -> Any:
         """The network that was fitted."""
-        return self._network
+        return self._origin.network
 
     @property
     def fixed(self) -> dict[str, Any]:
@@ -124,16 +127,20 @@ class Fit(Figures):
         """Whether Q = Q̄ at the stationary points of a fit like this. None if undecided."""
         return self._verdict[0]
 
+    @property
+    def _notes(self) -> list[str]:
+        return [diagnostic.message for diagnostic in self._diagnostics]
+
     @cached_property
     def _verdict(self) -> tuple[bool | None, str]:
-        gap, distance = (
-            self._network.gap(fixed=self._fixed, posterior=self._posterior).total,
-            self.Q - self.Q_bar,
-        )
-        clear = abs(distance) > (CLEAR_GAP if self._posterior == "exact" else 10 * CLEAR_GAP)
-        if not self._interior and clear:
-            if any("floor" in note for note in self._notes):
-                return False, "A variance is at its floor, where Q is not stationary."
+        gap = self._origin.gap(fixed=self._fixed, posterior=self._posterior).total
+        clear = abs(self.Q - self.Q_bar) > CLEAR_GAP * (1 if self._posterior == "exact" else 10)
+        kinds = {diagnostic.kind for diagnostic in self._diagnostics}
+        if clear and Kind.VARIANCE_FLOOR in kinds:
+            return False, "A variance is at its floor, where Q is not stationary."
+        if clear and Kind.NO_FINITE_MAXIMUM in kinds:
+            return False, "The likelihood has no finite maximum, so Q is not stationary."
+        if clear and not self._interior and self.converged and gap._proof is not None:
             return False, "A parameter is at the edge of its range, where Q is not stationary."
         if gap._proof is not None:
             return True, gap.reason
@@ -162,7 +169,7 @@ class Fit(Figures):
         return [
             Paragraph(head),
             Table(self._rows()),
-            *map(Paragraph, [self._limit_note(), *self._notes]),
+            *map(Paragraph, filter(None, [self._description, self._limit_note(), *self._notes])),
         ]
 
     def plot(self, ax: Any = None) -> Any:

@@ -107,7 +107,7 @@ def test_every_built_in_family_and_model_is_declared_again_as_it_was():
 
 
 def test_the_file_covers_every_field_of_a_fit():
-    stored = {field for field, _ in fits.FIELDS.values()} | {"_network"}
+    stored = {field for field, _ in fits.FIELDS.values()} | {"_origin", "_diagnostics"}
     assert stored == {field.name for field in dataclasses.fields(Fit)}
 
 

@@ -8,10 +8,15 @@ import numpy as np
 from ....errors import SymlimitsError
 from ....graph import Graph
 from ....graph.values import Sizes, read_params, require_params
+from ...diagnostics import Diagnostic, Kind
+from ..origin import Origin
 from .archive import read_archive, write_archive
 from .declaration import declare, describe
 
 Reader = Callable[[Any], Any]
+
+# The first release wrote no kinds. In its files, these words are what marks a floor.
+_FLOOR_MARK = " reached the variance floor (min_variance)"
 
 
 def _of_type(*kinds: type) -> Reader:
@@ -54,24 +59,37 @@ FIELDS: dict[str, tuple[str, Reader]] = {
     "history": ("history", _by_name(_numbers)),
     "fixed": ("_fixed", _by_name(lambda value: np.asarray(_numbers(value)))),
     "interior": ("_interior", _of_type(bool)),
-    "notes": ("_notes", lambda notes: tuple(_texts(notes))),
+    "description": ("_description", _of_type(str)),
     "columns": ("_columns", _by_name(_texts)),
 }
 
 
 def write(fit: Any, path: Any) -> None:
     stored = {name: getattr(fit, field) for name, (field, _) in FIELDS.items()}
-    write_archive(path, {"network": describe(fit._network._graph), "fit": stored})
+    stored["notes"] = [diagnostic.message for diagnostic in fit._diagnostics]
+    stored["kinds"] = [diagnostic.kind.name for diagnostic in fit._diagnostics]
+    write_archive(path, {"network": describe(fit._origin.graph), "fit": stored})
 
 
-def read(path: Any, make_network: Callable[..., Any], make_fit: Callable[..., Any]) -> Any:
+def read(path: Any, make_origin: Callable[..., Origin], make_fit: Callable[..., Any]) -> Any:
+    """`make_origin` takes the nodes."""
+
     def build(document: dict[str, Any]) -> Any:
-        network, stored = make_network(*declare(document["network"])), document["fit"]
+        origin, stored = make_origin(*declare(document["network"])), document["fit"]
         fields = {f: reader(stored[name]) for name, (f, reader) in FIELDS.items() if name in stored}
-        _check(network._graph, fields)
-        return make_fit(network, **fields)
+        _check(origin.graph, fields)
+        return make_fit(origin, **fields, _diagnostics=_diagnostics(stored))
 
     return read_archive(path, build)
+
+
+def _diagnostics(stored: dict[str, Any]) -> tuple[Diagnostic, ...]:
+    notes = _texts(stored.get("notes", []))
+    if "kinds" in stored:
+        kinds = [Kind.__members__.get(name, Kind.OTHER) for name in _texts(stored["kinds"])]
+    else:
+        kinds = [Kind.VARIANCE_FLOOR if _FLOOR_MARK in note else Kind.OTHER for note in notes]
+    return tuple(Diagnostic(*pair) for pair in zip(kinds, notes, strict=True))
 
 
 def _check(graph: Graph, fields: dict[str, Any]) -> None:

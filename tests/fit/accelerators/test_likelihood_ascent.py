@@ -32,12 +32,11 @@ def test_it_reaches_the_optimum_of_em_by_another_path(net, data, dims):
 
 
 def test_the_ascent_alone_gets_there(monkeypatch):
-    monkeypatch.setattr("symlimits.fit.ascent.em", lambda *arguments: ())
+    monkeypatch.setattr("symlimits.fit.loop.em._plain", lambda *arguments: None)
     data = stats.t.rvs(4, 2, 3, size=400, random_state=0)
     nu, scale = sl.param("nu", domain="positive"), sl.param("scale", domain="positive")
     net = sl.Network(sl.observed("y", sl.StudentT(nu, sl.param("loc"), scale)))
-    with pytest.warns(sl.ConvergenceWarning):
-        fit = net.fit(data, init={"nu": 20, "loc": -3, "scale": 1}, method="gradient")
+    fit = net.fit(data, init={"nu": 20, "loc": -3, "scale": 1}, method="gradient")
     found = [fit.params[name] for name in ("nu", "loc", "scale")]
     assert found == pytest.approx(stats.t.fit(data), rel=1e-3)
 

@@ -11,15 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..expressions import Entry, Param, Scope, open_array, variable_of
-from ..graph import Factor, Graph, Node
-from .data.dataset import Chunk, add_each
-from .engines.gaussian.block import times
-from .engines.kalman.engine import Kalman
-from .m_step.maximiser import Maximiser
-from .optimise.bijectors import Coordinates
-from .problem import Estimate, Problem
+from ...expressions import Entry, Param, Scope, open_array, variable_of
+from ...graph import Factor, Graph, Node
+from ..data.dataset import Chunk, add_each
+from ..engines.gaussian.block import times
+from ..engines.kalman.engine import Kalman
+from ..m_step.maximiser import Maximiser
+from ..optimise.bijectors import Coordinates
+from ..problem import Estimate, Problem
+from .base import Accelerator, Step
 
+_PLAIN_STEPS = 6
 _WIDER = 100  # than a step's noise
 _DAMPING = 1e-6  # where the data says nothing of a first step, the parameters stay
 _MOST_SEQUENCES = 100  # per entry of the state. With more, EM is as good and costs half
@@ -33,7 +35,7 @@ class Opening(NamedTuple):
     spread: Param
 
 
-class InitialState:
+class InitialState(Accelerator):
     """`names` has the parameters that `refit` sets. It is empty for most networks.
 
     `others` has the coordinates of the rest.
@@ -49,6 +51,9 @@ class InitialState:
 
         rest = [name for name in maximise.bijectors if name not in self.names]
         self.others = Coordinates(maximise.bijectors, rest or list(maximise.bijectors))
+
+    def propose(self, step: Step) -> Estimate | None:
+        return step.attempt({}, self.refit) if self.names and step.number >= _PLAIN_STEPS else None
 
     def refit(self, params: Mapping[str, Any], current: Estimate) -> dict[str, Any]:
         """Usually better, and the best for sequences of one length. The caller checks F."""
@@ -108,7 +113,7 @@ def _own(graph: Graph, factor: Factor, argument: str, free: set[str]) -> Any:
 
 
 def _width(node: Node, current: Estimate) -> np.ndarray:
-    """Wide enough to show the data's pull, yet near enough to the noise for the fast smoother."""
+    """Wide enough to let the data speak, yet near enough to the noise for the fast smoother."""
     engine: Any = current.problem.engine
     sample, place = current.problem.setting.summary.sample, engine.prior.stack.places[node]
     noise = engine.prior.dynamics(current.values, sample).step_cov[..., place, place]

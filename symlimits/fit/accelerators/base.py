@@ -1,0 +1,73 @@
+"""What the loop shows an accelerator, and what it asks of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..diagnostics import Breakdown
+from ..engines.base import StepHints
+from ..m_step.maximiser import Maximiser, MStepResult
+from ..problem import Estimate
+
+Refit = Callable[[Mapping[str, Any], Estimate], dict[str, Any]]
+
+_SETTLED = 1e-2  # of a step's length: extrapolation needs a q that is a function of the parameters
+
+
+@dataclass(frozen=True)
+class Step:
+    """One iteration: where it starts, and where plain EM would go. Each part is made on demand."""
+
+    number: int
+    current: Estimate
+    maximise: Maximiser
+    tol: float
+    accelerate: bool
+
+    @cached_property
+    def plain(self) -> MStepResult:
+        return self.maximise(self.current.values, self.current, self.accelerate)
+
+    @cached_property
+    def curvatures(self) -> dict[str, Any]:
+        return self.maximise.curvatures(self.current.values)
+
+    @property
+    def length(self) -> float:
+        """How far the M-step moves any parameter, in its natural unit."""
+        return max(self.plain.distances.values(), default=0.0)
+
+    def e_step(self, params: Mapping[str, Any]) -> Estimate:
+        settle = self.accelerate and self.tol
+        accuracy = _SETTLED * max(self.tol, self.length) if settle else np.inf
+        hints = StepHints(self.plain.motions, accuracy)
+        return self.current.problem.e_step(params, self.current.states, hints)
+
+    def attempt(self, changes: Mapping[str, Any], refit: Refit | None = None) -> Estimate | None:
+        """The E-step after bold changes to the M-step's result, unless it breaks down there."""
+        maximise, params = self.maximise, {**self.plain.params, **changes}
+        try:
+            allowed = {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
+            maximise.coordinates.distances(allowed, allowed, {})  # fails if a matrix is not spd
+            params.update(allowed)
+            return self.e_step(refit(params, self.current) if refit else params)
+        except (Breakdown, np.linalg.LinAlgError):
+            return None
+
+
+class Accelerator(ABC):
+    """Proposes a better point than EM's, for one run. It cannot harm: the loop checks F."""
+
+    leads = False  # while it climbs on its own, the loop makes no M-step to test convergence
+    deadline: float = np.inf  # the iteration after which it knows EM to be stuck at a floor
+
+    @abstractmethod
+    def propose(self, step: Step) -> Estimate | None:
+        """The E-step at a point to go to, or None to pass."""
+
+    def judge(self, accepted: bool) -> None:  # noqa: B027
+        """Learn what became of the last proposal."""

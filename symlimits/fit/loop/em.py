@@ -1,0 +1,86 @@
+"""The one loop that drives every engine."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from ..accelerators.base import Accelerator, Step
+from ..accelerators.registry import accelerators
+from ..diagnostics import Breakdown
+from ..m_step.maximiser import Maximiser
+from ..options import Options
+from ..problem import Estimate
+from .crawl import leap
+from .rounding import negligible, rounding_error
+from .run import Fall, Run, Stop
+
+_STANDSTILL = 50  # iterations
+
+
+def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterator[None]:
+    """Alternate M-steps and E-steps. Yields after each iteration, and at last sets `run.stop`."""
+    engine, maximise = run.estimate.problem.engine, maximiser()
+    tol = engine.tol if options.tol is None else options.tol
+    helpers = accelerators(run.estimate, maximise, options, tol)
+    while True:
+        step = Step(run.n_iter, run.estimate, maximise, tol, options.accelerate)
+        following, last = None, run.n_iter == options.max_iter
+        if tol and (last or not any(helper.leads for helper in helpers)):
+            run.moves, enough = step.plain.distances, _enough(run, options, tol)
+            if max(run.estimate.unsettled, step.length) <= enough:
+                following = leap(step, enough)
+                if following is None or not options.accelerate:
+                    run.stop = Stop.CONVERGED if following is None else Stop.CRAWL
+                    return
+        if last or any(run.n_iter >= helper.deadline for helper in helpers):
+            run.stop = Stop.MAX_ITER if last else Stop.FLOOR
+            return
+        following = following or _accelerated(step, helpers) or _plain(run, step, maximiser)
+        if following is None:
+            if not tol and run.stop in (Stop.ROUNDING, Stop.FLOOR):  # the rest would repeat this
+                run.history += run.history[-1:] * (options.max_iter - run.n_iter)
+            return
+        run.accept(following)
+        yield
+
+
+def _enough(run: Run, options: Options, tol: float) -> float:
+    """The default tolerance gives way once F stands still, as it does at the edge of a domain."""
+    if options.tol is not None or run.n_iter < _STANDSTILL:
+        return tol
+    now, before = (run.history[n]["free_energy"] for n in (-1, -1 - _STANDSTILL))
+    return 100 * tol if now - before < negligible(now) else tol
+
+
+def _accelerated(step: Step, helpers: Sequence[Accelerator]) -> Estimate | None:
+    """The first proposal at which F is no lower."""
+    least = step.current.free_energy - 1e-14 * (1 + abs(step.current.free_energy))
+    for helper in helpers:
+        if (proposal := helper.propose(step)) is not None:
+            helper.judge(accepted := proposal.free_energy >= least)
+            if accepted:
+                return proposal
+            del proposal  # a variational state can be the largest thing in memory
+    return None
+
+
+def _plain(run: Run, step: Step, maximiser: Callable[[], Maximiser]) -> Estimate | None:
+    """The EM step. It cannot lower F, so if it does, the run ends and records why."""
+    params, before = step.plain.params, step.current.free_energy
+    try:
+        following = step.e_step(params)
+    except Breakdown as error:
+        run.stop, run.breakdown = Stop.BREAKDOWN, str(error)
+        return None
+    fall, problem = before - following.free_energy, following.problem
+    if fall <= negligible(before) + step.plain.rounding + problem.engine.integration_error:
+        return following
+    del following
+    run.fall = Fall(step.number + 1, fall, rounding_error(step, maximiser))
+    # The floor of a matrix moves with its own diagonal, so an M-step that it cuts short can lose.
+    matrices = (p.name for p in problem.plan.learned if p.domain == "spd")
+    if fall <= run.fall.rounding + problem.engine.integration_error:
+        run.stop = Stop.ROUNDING
+    elif any(step.maximise.floors.reached(name, params[name]).any() for name in matrices):
+        run.stop = Stop.FLOOR
+    else:
+        run.stop = Stop.DEFECT
+    return None

@@ -1,0 +1,107 @@
+"""What there is to say of a run: why it stopped short, and what it found at an edge."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from ...expressions import Scope
+from ..diagnostics import Diagnostic, Kind, entries
+from ..m_step.maximiser import Maximiser
+from ..options import Options
+from ..problem import Estimate
+from .run import Run, Stop
+
+_ADVICE = {
+    Stop.MAX_ITER: "Raise max_iter, or go on with init=fit.params.",
+    Stop.INTERRUPT: "It was interrupted. Go on with init=fit.params.",
+    Stop.CRAWL: "F is higher further along, but EM crawls. Use accelerate=True, or another start.",
+    Stop.FLOOR: "A variance is at its floor, and EM cannot go on from there.",
+}
+_FLOORS = {
+    Scope.NEXT: ", where Q̄ diverges: the chain moves without noise, at least in some direction.",
+    Scope.FIRST: ", where Q̄ diverges. Each sequence has only one first step, and these are too few "
+    "or too alike to show its spread. Give it in fixed={{{name!r}: ...}}, or fit more sequences.",
+}
+_UNBOUNDED = (
+    ". The likelihood grows without bound there: look for constant or dependent columns, "
+    "a collapsed component, or too many latents."
+)
+
+
+def defect(run: Run) -> Diagnostic:
+    assert run.fall is not None
+    engine = run.estimate.problem.engine
+    stated = engine.integration_error
+    integration = f" and numeric integration {stated:.1e}" if stated else ""
+    return Diagnostic(
+        Kind.DEFECT,
+        f"EM step {run.fall.iteration} lowered F by {run.fall.size:.1e}, of which rounding can "
+        f"explain {run.fall.rounding:.1e}{integration}. That is a defect in symlimits, in the "
+        f"M-step or in the E-step of the {engine.name} engine. The run ended before that step. "
+        "Do not rely on this fit, and please report the network.",
+    )
+
+
+def shortfall(run: Run, options: Options) -> Iterator[Diagnostic]:
+    """Why the run has not converged, unless that was asked for or is a defect."""
+    if run.stop in (Stop.CONVERGED, Stop.DEFECT) or (run.stop, options.tol) == (Stop.MAX_ITER, 0):
+        return
+    why = _ADVICE.get(run.stop, run.breakdown)
+    if run.fall and run.stop is Stop.ROUNDING:
+        why = (
+            "Rounding errors have grown larger than the gain of a step: F would have fallen by "
+            f"{run.fall.size:.1e}, and noise in the last bits moves it as much."
+        )
+    if run.fall and options.tol == 0:
+        what = f"Nothing changed after {run.fall.iteration - 1} iterations"
+    else:
+        moves = {**run.moves, "the posterior": run.estimate.unsettled}
+        name = max(moves, key=moves.__getitem__)
+        moving = f": {name} still moves by {moves[name]:.1e} a step" if moves[name] else ""
+        what = f"The fit stopped after {run.n_iter} iterations, short of convergence{moving}"
+    yield Diagnostic(Kind.NOT_CONVERGED, f"{what}. {why}")
+
+
+def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
+    """What no data informs, variances at their floor, and states that no data point is in."""
+    setting, uninformed = estimate.problem.setting, []
+    for name, columns in setting.summary.unseen.items():
+        if np.any(columns):
+            which = entries(name, np.asarray(columns))
+            yield Diagnostic(Kind.NEVER_SEEN, f"{which} is always missing: no data informs it.")
+    for parameter in setting.plan.learned:
+        name = parameter.name
+        scope, *others = {factor.scope for factor in setting.graph.using(parameter)}
+        reached = maximise.floors.reached(name, estimate.params[name])
+        if parameter.domain != "spd":
+            reached = reached & maximise.bijectors[name].free
+        if not others and scope is Scope.NEXT and not estimate.counts[scope]:
+            uninformed.append(name)
+        elif reached.any():
+            why = _UNBOUNDED if others else _FLOORS.get(scope, _UNBOUNDED).format(name=name)
+            what = f"{entries(name, reached)} reached the variance floor (min_variance)"
+            yield Diagnostic(Kind.VARIANCE_FLOOR, what + why)
+    if uninformed:
+        yield Diagnostic(
+            Kind.NEVER_SEEN,
+            f"Every sequence has length 1, so no data informs {', '.join(uninformed)}. One long "
+            "sequence is laid out as (T, ...), and several as (N, T, ...).",
+        )
+    yield from _empty_states(estimate)
+
+
+def _empty_states(estimate: Estimate) -> Iterator[Diagnostic]:
+    occupied: dict[str, Any] = {}
+    for statistic in estimate.problem.plan.moments.statistics:
+        nodes = [v for v in statistic.weight.free_symbols if v.random]
+        if not statistic.features and len(nodes) == 1 and nodes[0].states is not None:
+            points = estimate.values[statistic.key] * estimate.counts[statistic.scope]
+            occupied[nodes[0].name] = occupied.get(nodes[0].name, 0) + points
+    for name, points in occupied.items():
+        if (empty := np.flatnonzero(points < 1e-6)).size:
+            yield Diagnostic(
+                Kind.EMPTY_STATE,
+                f"State {', '.join(map(str, empty))} of node {name!r} is empty: no data is in it, "
+                "so its parameters mean nothing. Use fewer states, or another start.",
+            )

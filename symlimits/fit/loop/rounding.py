@@ -1,0 +1,44 @@
+"""How far rounding alone can move F in one EM step."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..accelerators.base import Step
+from ..diagnostics import Breakdown
+from ..m_step.maximiser import Maximiser
+
+_TRIALS, _MARGIN = 4, 10
+_LAST_BITS = 4 * np.finfo(float).eps
+
+
+def negligible(free_energy: float) -> float:
+    """A change of F that no check heeds: ten digits are right in a well-conditioned problem."""
+    return 1e-10 * (1 + abs(free_energy))
+
+
+def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
+    """Measured, by repeating the step with noise in the last bits of parameters and statistics.
+
+    An ill-conditioned step amplifies that noise as it does its own rounding errors, so its gain
+    scatters. A wrong update loses the same amount each time.
+    """
+    rng, gains = np.random.default_rng(0), []
+
+    def blurred(arrays: Mapping[str, Any]) -> dict[str, Any]:
+        noises = (rng.uniform(-_LAST_BITS, _LAST_BITS, np.shape(a)) for a in arrays.values())
+        return {key: a + a * noise for (key, a), noise in zip(arrays.items(), noises, strict=True)}
+
+    try:
+        for _ in range(_TRIALS):
+            start = step.current
+            if not start.states:  # with a state, one more E-step would go on from it
+                start = start.problem.e_step(blurred(start.params))
+            start = replace(start, values={**start.values, **blurred(start.total.measured.values)})
+            trial = replace(step, current=start, maximise=maximiser())
+            gains.append(trial.e_step(blurred(trial.plain.params)).free_energy - start.free_energy)
+    except (Breakdown, np.linalg.LinAlgError):
+        return np.inf
+    return _MARGIN * float(np.ptp(gains))

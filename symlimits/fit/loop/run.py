@@ -1,0 +1,47 @@
+"""The record of one run from one start."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ..problem import Estimate
+
+
+class Stop(Enum):
+    CONVERGED = auto()
+    MAX_ITER = auto()
+    INTERRUPT = auto()
+    BREAKDOWN = auto()  # the E-step had no answer
+    CRAWL = auto()  # textbook EM has all but stopped, short of a maximum
+    FLOOR = auto()  # a variance floor keeps EM from going on
+    ROUNDING = auto()  # F fell, by no more than its rounding error
+    DEFECT = auto()  # F fell by more
+
+
+class Fall(NamedTuple):
+    """How much a plain EM step would have lowered F, and the measured rounding error of that."""
+
+    iteration: int
+    size: float
+    rounding: float
+
+
+@dataclass
+class Run:
+    """It is whole after every step, so an interrupt loses nothing."""
+
+    estimate: Estimate
+    history: list[dict[str, float]]
+    moves: dict[str, float] = field(default_factory=dict)  # of the next step, by parameter
+    stop: Stop = Stop.INTERRUPT
+    fall: Fall | None = None
+    breakdown: str = ""
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history) - 1
+
+    def accept(self, estimate: Estimate) -> None:
+        figures = estimate.figures
+        self.estimate = estimate
+        self.history.append(figures)
