@@ -143,7 +143,7 @@ class _Derivation:
         labels = [node for node in self.graph.latents if node not in self.real]
         if self.has_steps or self.fenced or len(labels) > 1 or len(self.real) > 1:
             return None
-        if any(n.states is None and (n.domain != "binary" or n.shape) for n in labels):
+        if any(n.shape or (n.states is None and n.domain != "binary") for n in labels):
             return None
         if not self.real:
             return self._mixture(labels[0], self.log_joint)
