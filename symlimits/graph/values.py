@@ -13,6 +13,7 @@ from ..errors import SymlimitsError
 from ..expressions import Dim, Entry, FunctionSymbol, Shape, Variable
 from ..families.domains import DESCRIPTIONS, inside
 from .categories import Coder, as_states, is_missing
+from .factors import Factor
 from .labels import AxisLabels, Labels, agree, axis_labels, require_one_order_of_dims
 from .probes import sized
 from .structure import Graph, look_up
@@ -192,7 +193,18 @@ def at_full_shape(graph: Graph, values: Given, sizes: Sizes) -> dict[str, Any]:
         if parameter.domain == "simplex":
             array /= np.nan_to_num(array.sum(-1, keepdims=True), nan=1.0)
         full[name] = (array + array.mT) / 2 if parameter.domain == "spd" else array
+    known = {**sizes, **full}
+    for factor in graph.factors:
+        check_conditions(factor, known)
     return full
+
+
+def check_conditions(factor: Factor, known: Mapping[str, Any]) -> None:
+    """What a family asks beyond its domains, such as df > D - 1, where `known` decides it."""
+    try:
+        factor.family.check(factor.arguments.values(), known, factor.node)
+    except SymlimitsError as error:
+        raise SymlimitsError(f"Node {factor.node.name!r}: {error}") from None
 
 
 def read_covariates(given: Mapping[Variable, Any], sizes: Sizes) -> dict[Variable, np.ndarray]:
@@ -259,4 +271,4 @@ def one_hot(variable: Variable, values: np.ndarray, sizes: Mapping[str, Any]) ->
     """Values as they are stored: a categorical one is one-hot, and NaN is no state."""
     if variable.states is None:
         return values
-    return 1.0 * (values[..., None] == np.arange(*sized(variable.axes, sizes)))
+    return 1.0 * (values[..., None] == np.arange(*sized([variable.states], sizes)))

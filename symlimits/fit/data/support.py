@@ -9,6 +9,7 @@ import sympy as sp
 from ...expressions import Tensor, variables
 from ...families.domains import DESCRIPTIONS, inside
 from ...graph import Factor, sized
+from ...graph.values import check_conditions
 from ...lowering import evaluate
 from .dataset import repeats
 
@@ -35,6 +36,17 @@ def check_support(
     for side, end, bound in _known_ends(factor, known):
         beyond = values > bound if side else values < bound
         refuse(beyond, f"that is past the end {end} of the support")
+    check_conditions(factor, _usable(factor, known))
+
+
+def _usable(factor: Factor, known: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the data that is not yet laid out as this factor's formulas take it."""
+    apart = {
+        v.key
+        for v in factor.variables
+        if v.random and (repeats(v) != repeats(factor.node) or v.states is not None)
+    }
+    return {key: value for key, value in known.items() if key not in apart}
 
 
 def support_ends(factor: Factor, known: Mapping[str, Any]) -> tuple[Any, Any]:
@@ -49,10 +61,7 @@ def _known_ends(factor: Factor, known: Mapping[str, Any]) -> Iterator[tuple[int,
     """The side (1 for the upper), formula and value of each finite end that can be evaluated."""
     if factor.family.ends is None:
         return
+    known = _usable(factor, known)
     for side, end in enumerate(map(sp.S, factor.family.ends(*factor.whole.arguments))):
-        needed = variables(end)
-        aligned = all(
-            repeats(v) == repeats(factor.node) and v.states is None for v in needed if v.random
-        )
-        if end.is_finite and aligned and all(v.key in known for v in needed):
+        if end.is_finite and all(v.key in known for v in variables(end)):
             yield side, end, evaluate(Tensor(end, *factor.whole.indices), known)

@@ -1,68 +1,44 @@
 """Chunks on threads, in the place of BLAS's own."""
 
-import ctypes
 import itertools
-import os
-import platform
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
+
+from .blas import Blas
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _BUFFER_ENTRIES = 512
 
-_pool: ContextVar[tuple[ThreadPoolExecutor, int] | None] = ContextVar("pool", default=None)
+
+@dataclass
+class _Pool:
+    executor: ThreadPoolExecutor
+    threads: int
+    interrupted: bool = False  # whether a map was given up with chunks under way
 
 
-class _Blas:
-    """BLAS's thread limit is one setting for the process, so concurrent fits share a hold."""
-
-    def __init__(self) -> None:
-        from threadpoolctl import ThreadpoolController
-
-        self._libraries = ThreadpoolController().select(user_api="blas")
-        self._lock, self._holders, self._threads = threading.Lock(), 0, 1
-        self._limit: Any = None
-
-    @contextmanager
-    def held(self) -> Iterator[int]:
-        with self._lock:
-            if not self._holders:
-                counts = [library["num_threads"] for library in self._libraries.info()]
-                self._threads = min(counts, default=os.cpu_count() or 1)
-                self._limit = self._libraries.limit(limits=1)
-            self._holders += 1
-        try:
-            yield self._threads
-        finally:
-            with self._lock:
-                self._holders -= 1
-                if not self._holders:
-                    self._limit.restore_original_limits()
-
-
-_blas = cache(_Blas)
+_pool: ContextVar[_Pool | None] = ContextVar("pool", default=None)
+_blas = Blas()
 
 
 @cache
-def _keep_freed_memory() -> None:
-    """glibc hands freed arrays back to the system, and every chunk would fault them in again.
+def _warm_the_allocator() -> None:
+    """Make and free one large array, as any numpy program may. It is never written to.
 
-    It keeps twice the largest block that it has seen freed. This one is never touched.
+    glibc keeps freed memory up to twice the largest block that it has seen freed. Before that it
+    hands each chunk's arrays back to the system, and the next chunk faults them in again.
     """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.malloc.restype = ctypes.c_void_p
-        libc.free(ctypes.c_void_p(libc.malloc(30 * 2**20)))
+    np.empty(30 * 2**20, np.uint8)
 
 
 @contextmanager
@@ -70,6 +46,7 @@ def numpy_settings() -> Iterator[None]:
     """For this thread, until the block ends. Overflow is checked, and not warned of."""
     with np.errstate(all="ignore"):
         # numpy copies rows that are shorter than its buffer, which doubles the cost of a pass.
+        # The size belongs to the context of errstate, so no other thread sees it.
         np.setbufsize(_BUFFER_ENTRIES)
         yield
 
@@ -77,27 +54,38 @@ def numpy_settings() -> Iterator[None]:
 @contextmanager
 def computing() -> Iterator[None]:
     """Use as many threads as BLAS may, and BLAS only one."""
-    _keep_freed_memory()
-    with _blas().held() as threads, ThreadPoolExecutor(threads) as pool, numpy_settings():
-        token = _pool.set((pool, threads) if threads > 1 else None)
+    _warm_the_allocator()
+    with _blas.held() as threads, numpy_settings():
+        pool = _Pool(ThreadPoolExecutor(threads), threads)
+        token = _pool.set(pool)
         try:
             yield
         finally:
             _pool.reset(token)
+            # A chunk cannot be stopped, but nobody needs to wait for one that was given up.
+            pool.executor.shutdown(wait=not pool.interrupted, cancel_futures=True)
 
 
 def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map`, with a few items under way at a time. The order makes sums the same on any threads."""
-    items = iter(items)
+    items, pool = iter(items), _pool.get()
     head = list(itertools.islice(items, 2))
-    if (current := _pool.get()) is None or len(head) < 2:
+    if pool is not None:
+        _blas.extend()
+    if pool is None or pool.threads == 1 or len(head) < 2:
         yield from map(work, itertools.chain(head, items))
         return
-    pool, threads = current
     running: deque[Future[Result]] = deque()
-    for item in itertools.chain(head, items):
-        running.append(pool.submit(numpy_settings()(work), item))
-        if len(running) > 2 * threads:
+    try:
+        for item in itertools.chain(head, items):
+            running.append(pool.executor.submit(numpy_settings()(work), item))
+            if len(running) > 2 * pool.threads:
+                yield running.popleft().result()
+        while running:
             yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
+    except (KeyboardInterrupt, GeneratorExit):
+        pool.interrupted = True
+        raise
+    finally:
+        for future in running:
+            future.cancel()
