@@ -7,6 +7,7 @@ import sympy as sp
 
 from ..expressions import (
     Inverse,
+    Shape,
     Tensor,
     Total,
     Variable,
@@ -17,6 +18,7 @@ from ..expressions import (
     fresh_indices,
     replace_entries,
 )
+from ..families import Family
 from .factors import Factor
 
 
@@ -33,27 +35,38 @@ class GaussianForm(NamedTuple):
 @lru_cache(maxsize=4096)
 def gaussian_form(factor: Factor) -> GaussianForm | None:
     """None unless the log density is quadratic in the node, over the whole real line."""
-    family, (indices, _, _, arguments) = factor.family, factor.whole
+    indices, _, _, arguments = factor.whole
+    form = family_form(factor.family, arguments, factor.node.axes[len(indices) :])
+    if form is None:
+        return None
+    if form.is_diagonal:
+        return GaussianForm(Tensor(form.mean, *indices), Tensor(form.spread, *indices), True)
+    row, column = fresh_indices(factor.node.axes[-1:] * 2)
+    others = fresh_indices(index.size for index in indices)  # two copies are independent
+    entry = deltas(indices, others) * entry_at(form.spread, [row, column])
+    mean = Tensor(entry_at(form.mean, [row]), *indices, row)
+    return GaussianForm(mean, Tensor(entry, *indices, row, *others, column), False)
+
+
+@lru_cache(maxsize=256)
+def family_form(family: Family, arguments: tuple[sp.Expr, ...], axes: Shape) -> GaussianForm | None:
+    """The same for one entry of a scalar family, or a multivariate one with these `axes`."""
     if family.support != "real" or family.ends is not None:
         return None
-    x = Variable("x", factor.node.axes[len(indices) :], identity="gaussian form")
+    x = Variable("x", axes, identity="gaussian form")
     log_density = sp.S(family.log_density(x, *arguments))
     if len(x.axes) > 1 or degree(log_density, frozenset([x])) != 2:
         return None
 
     # The mean is one Newton step from anywhere. From the location that step is mostly just 0.
-    start = dict(zip(factor.arguments, arguments, strict=True)).get(family.location or "", sp.S(0))
+    start = dict(zip(family.domains, arguments, strict=True)).get(family.location or "", sp.S(0))
     i, j = fresh_indices(x.axes), fresh_indices(x.axes)
     gradient = derivative(log_density, x, j)
     precision = -derivative(gradient, x, i)
     gradient = replace_entries(gradient, x, lambda *at: entry_at(start, at) if at else start)
     if not family.ranks:
-        mean, variance = start + gradient / precision, 1 / precision
-        return GaussianForm(Tensor(mean, *indices), Tensor(variance, *indices), True)
+        return GaussianForm(start + gradient / precision, 1 / precision, True)
     row, column = fresh_indices(x.axes * 2)
     cov = Tensor(Inverse(precision, *i, *j, row, column), row, column)
     step = Total(entry_at(cov, [row, *j]) * gradient, *j)
-    mean = Tensor(entry_at(start, [row]) + step, *indices, row)
-    others = fresh_indices(index.size for index in indices)  # two copies are independent
-    entry = deltas(indices, others) * entry_at(cov, [row, column])
-    return GaussianForm(mean, Tensor(entry, *indices, row, *others, column), False)
+    return GaussianForm(Tensor(entry_at(start, [row]) + step, row), cov, False)

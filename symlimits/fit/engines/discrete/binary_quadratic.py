@@ -50,10 +50,12 @@ class BinaryQuadratic(Enumeration):
         if not isinstance(context, _Coupled):
             return super().infer(chunk, context, state)
         (values, coupling), form = context, self.form
-        gain, means, second = binary_quadratic(form.fields(chunk, values), coupling)
+        gain, means, second = binary_quadratic(form.fields(chunk, values), coupling, chunk.weights)
         (at_zero,) = self.log_joint(form.at(chunk, values, np.zeros((1, 1, len(coupling)))))
-        scope_q = form.scope_q(chunk, means, second - means.T @ means)
-        return Posterior({Scope.POINT: scope_q}, np.sum(at_zero + gain))
+        weighted = means if chunk.weights is None else means * chunk.weights[:, None]
+        scope_q = form.scope_q(chunk, means, second - weighted.T @ means)
+        evidence = np.ravel(at_zero + gain)
+        return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         return self.form.marginals(posterior) or super().marginals(posterior)

@@ -103,10 +103,11 @@ class CoupledBits:
         return np.broadcast_to(gradient[0], (chunk.count, self.bits.size))
 
     def scope_q(self, chunk: Chunk, means: np.ndarray, spread: np.ndarray) -> ScopePosterior:
-        """From each point's means, and the sum of the points' covariances."""
+        """From each point's means, and the weighted sum of the points' covariances."""
         arrays = {key: array[None] for key, array in chunk.values.items()}
         arrays.update(self._means.split(means[None]))
-        arrays.update(self._means.blocks(spread[None, None] / chunk.count, self._pairs))
+        mean_cov = spread[None, None] / (chunk.total_weight or 1.0)
+        arrays.update(self._means.blocks(mean_cov, self._pairs))
         return ScopePosterior(np.ones((1, chunk.count)), arrays, chunk.count, self.rule)
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal] | None:

@@ -32,9 +32,13 @@ class Enumeration(Engine):
         self.states = state_table(graph, graph.latents, sizes)
         self.log_joint = compiled(sp.Add(*(factor.log_density for factor in graph.factors)))
         wanted = setting.plan.moments.definitions(Scope.POINT)
-        self.natural_form = NaturalForm.of(
-            graph.factors, wanted, self.count, summary, summary.sample.values, sizes
-        )
+        # With one state, sums save a regression nothing, and its M-step is more accurate on rows.
+        regression = not graph.latents and any(v.random for f in graph.factors for v in f.variables)
+        self.natural_form = None
+        if not regression:
+            self.natural_form = NaturalForm.of(
+                graph.factors, wanted, self.count, summary, summary.sample.values, sizes
+            )
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
         block = self.natural_form.block if self.natural_form else 8
         most = min(_CHUNK_POINTS, _CHUNK_ENTRIES // summary.dataset.width, 2**23 // self.count)
@@ -52,11 +56,13 @@ class Enumeration(Engine):
         values, coefficients = context
         if coefficients is not None:
             assert self.natural_form is not None
-            sums, evidence = self.natural_form.independent_sums(coefficients, chunk.values)
+            sums, evidence = self.natural_form.independent_sums(
+                coefficients, chunk.values, chunk.weights
+            )
             scope_q = self.natural_form.scope_q(sums, self.states, chunk.count)
-            return Posterior({Scope.POINT: scope_q}, evidence.sum())
+            return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
         data = {key: array[None] for key, array in chunk.values.items()}
         (log_joint,) = self.log_joint({**values, **data})
         weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
         scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count)
-        return Posterior({Scope.POINT: scope_q}, evidence.sum())
+        return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)

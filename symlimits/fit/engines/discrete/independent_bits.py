@@ -29,7 +29,7 @@ from ....graph import sized
 from ....lowering import Compiled, Values
 from ....lowering.statistics import indices_in, spelling
 from ...kernels.bits.logistic_means import logistic_means
-from ..quadratic import Stack
+from ..stack import Stack
 
 _KINDS = ("softplus", "sigmoid", "product")  # in the order of `logistic_means`
 

@@ -15,7 +15,7 @@ from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior, ScopePosterior
 from ...kernels.bits import mean_field as kernel
 from ..base import Engine, Setting, StepHints, Unsuited
-from ..quadratic import Stack
+from ..stack import Stack
 from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
 
 _CHUNK_ENTRIES = 2**18  # of one array over bits, points and units
@@ -80,7 +80,8 @@ class MeanField(Engine):
         arrays = self._arrays(chunk, (phi, xi))
         values = {**values, **arrays}
         scope_q = self._scope_q(chunk, {**arrays, **self.means(values, phi)})
-        return Posterior(scope_q, np.sum(self.lower(values)[0]), (phi, xi), moves.max())
+        bound = np.ravel(self.lower(values)[0])
+        return Posterior(scope_q, bound.sum(), (phi, xi), moves.max(), bound)
 
     def recall(self, chunk: Chunk, context: Any, state: State) -> Posterior:
         """Enough for the surrogate and the marginals, which are all that ask."""

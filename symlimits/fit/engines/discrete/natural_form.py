@@ -203,17 +203,19 @@ class NaturalForm:
         # `@` would keep other threads waiting if the result is small.
         return sum(probs[:, rows].dot(features.T) for rows, features in self._blocks(data))
 
-    def independent_sums(self, coefficients: np.ndarray, data: Values) -> tuple[Any, np.ndarray]:
+    def independent_sums(
+        self, coefficients: np.ndarray, data: Values, frequencies: np.ndarray | None
+    ) -> tuple[Any, np.ndarray]:
         """`logits`, Bayes' rule and `sums` in one pass. Also gives each point's log evidence."""
         sums, evidence = np.zeros(coefficients.shape), np.empty(len(data[self._keys[0]]))
         # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
-        skip = self._is_real
+        skip = self._is_real and frequencies is None
         for rows, features in self._blocks(data):
             weights = coefficients @ features
             shift, skip = weigh(weights, skip)
             total = np.ones(self._states) @ weights
             smaller = weights if len(weights) < len(features) else features
-            smaller *= 1 / total
+            smaller *= (1 if frequencies is None else frequencies[rows]) / total
             sums += weights.dot(features.T)
             np.add(shift, np.log(total), out=evidence[rows])
         return sums, evidence
@@ -267,7 +269,7 @@ class NaturalForm:
                 array = np.empty((len(sums), *shape))
                 array[:, upper[0], upper[1]] = array[:, upper[1], upper[0]] = packed
             values[key] = array.reshape(len(sums), 1, *shape)
-        return ScopePosterior(np.ones((len(sums), 1)), values, count, self.rule)
+        return ScopePosterior(np.ones((len(sums), 1)), values, count, self.rule, summed=True)
 
 
 _upper_triangle = lru_cache(maxsize=16)(np.triu_indices)

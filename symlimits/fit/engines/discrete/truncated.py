@@ -94,12 +94,12 @@ class Truncated(Engine):
         # The share of q that has just come in. Scores reached by two routes differ by rounding.
         gain = evidence - normalise(before.T)[1] - 1e-12 * np.abs(evidence)
         unsettled = float(-np.expm1(-max(gain.max(), 0)))
-        return Posterior(q_by_scope, evidence.sum(), (kept, turn + 1), unsettled)
+        return Posterior(q_by_scope, evidence.sum(), (kept, turn + 1), unsettled, evidence)
 
     def recall(self, chunk: Chunk, context: Any, state: State) -> Posterior:
         scores, _ = self._scores(chunk, context, state[0])
         q_by_scope, evidence = self._q_by_scope(chunk, context, state[0], scores)
-        return Posterior(q_by_scope, evidence.sum(), state)
+        return Posterior(q_by_scope, evidence.sum(), state, per_point=evidence)
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         found = None if self.form is None else self.form.marginals(posterior)
@@ -139,7 +139,9 @@ class Truncated(Engine):
     ) -> tuple[dict[Scope, ScopePosterior], np.ndarray]:
         weights, evidence = normalise(scores.T)
         if context.coupling is not None and self.form is not None:
-            moments = Flips(kept, self.bits.size).moments(np.ascontiguousarray(weights.T))
+            moments = Flips(kept, self.bits.size).moments(
+                np.ascontiguousarray(weights.T), chunk.weights
+            )
             return {Scope.POINT: self.form.scope_q(chunk, *moments)}, evidence
         arrays = {key: array[None] for key, array in chunk.values.items()}
         arrays.update(self.bits.split(unpacked(kept.swapaxes(0, 1), self.bits.size).astype(float)))

@@ -55,4 +55,5 @@ class Grid(Engine):
         resolved = np.abs(2 * weights[::2].sum(0) - 1).max() < _AGREEMENT
         trusted = resolved and weights[[0, -1]].max() < _EDGE_MASS
         scope_q = ScopePosterior(np.where(weights > 1e-100, weights, 0.0), arrays, chunk.count)
-        return Posterior({Scope.POINT: scope_q}, evidence.sum() if trusted else np.nan)
+        evidence = np.where(trusted, evidence, np.nan)
+        return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)

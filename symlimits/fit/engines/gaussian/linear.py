@@ -65,8 +65,8 @@ class LinearGaussian(Engine):
             _raw_moments, {variable.key: self._means[variable.key] for variable in shapes}
         )
         (first, second), _ = dataset.fold(task, add_each, max(512, _CHUNK_ENTRIES // dataset.width))
-        shift = first / dataset.count
-        cov = second / dataset.count - np.outer(shift, shift)
+        shift = first / dataset.total_weight
+        cov = second / dataset.total_weight - np.outer(shift, shift)
         scale = np.sqrt(np.where(np.diag(cov) > 0, np.diag(cov), 1.0))
         spreads, directions = np.linalg.eigh(cov / np.outer(scale, scale))
         arms = (directions * np.sqrt(dataset.width * np.maximum(spreads, 0))).T * scale
@@ -87,7 +87,7 @@ class LinearGaussian(Engine):
         data = {key: array[None] for key, array in chunk.values.items()}
         start, free = self._start(chunk)
         values = {**values, **data, **self.stack.split(start)}
-        gradient, unseen = self.quadratic.gradient(self.stack, values), 0.0
+        gradient, unseen = self.quadratic.gradient(self.stack, values), None
         if root is None:
             precision = self.quadratic.precision(self.stack, values)
             if free is not None:  # a seen entry gets an equation of its own, and does not move
@@ -105,10 +105,9 @@ class LinearGaussian(Engine):
         log_joint = self.log_joint({**values, **data})[0] + (log_det + dimension * _LOG_2PI) / 2
         weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
         data.update(self.stack.blocks(cov if free is None else cov * both, self.quadratic.pairs))
-        scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count, self.rule)
-        return Posterior(
-            {Scope.POINT: scope_q}, evidence.sum(), unseen_entropy=np.sum(weights * unseen)
-        )
+        arrays = {**data, **self.states}
+        scope_q = ScopePosterior(weights, arrays, chunk.count, self.rule, unseen_entropy=unseen)
+        return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
 
     def _start(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None]:
         """A point from which to take one Newton step, and which of its entries may move."""
@@ -134,4 +133,5 @@ class LinearGaussian(Engine):
 def _raw_moments(means: dict[str, np.ndarray], chunk: Chunk, state: None) -> tuple[Any, None]:
     blocks = [(chunk.values[key] - mean).reshape(chunk.count, -1) for key, mean in means.items()]
     centred = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
-    return (np.ones(chunk.count).dot(centred), centred.T.dot(centred)), None
+    weighted = centred if chunk.weights is None else centred * chunk.weights[:, None]
+    return (np.ones(chunk.count).dot(weighted), weighted.T.dot(centred)), None

@@ -1,5 +1,6 @@
 """A Gaussian q over whole sequences. Its precision is block tridiagonal, as the graph is."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from ....expressions import Scope, Variable
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
-from ...expectations.posterior import Posterior, ScopePosterior
+from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums, row_weights
 from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
 from ..base import Engine, Setting, StepHints, Unsuited
 from ..stack import Stack, widest
@@ -49,13 +50,13 @@ class GaussianMarkov(Engine):
         self.chunk_size = max(1, _CHUNK_ENTRIES // (self.pair.size**2 + widest(graph, sizes)))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return values, StepHints()
+        return values, StepHints(), detailed
 
     def with_hints(self, context: Any, hints: StepHints) -> Any:
-        return context[0], hints
+        return context[0], hints, context[2]
 
     def infer(self, chunk: Chunk, context: Any, state: Gaussians | None) -> Posterior:
-        values, hints = context
+        values, hints, detailed = context
         steps, size, accuracy = _Steps(self, values, chunk), self.stack.size, hints.accuracy
         if state is None:
             identity = np.zeros((1, 2, steps.count, size, size))
@@ -65,7 +66,8 @@ class GaussianMarkov(Engine):
         root = np.sqrt(steps.count)  # distances are per step, in the mean square
         q, (energy,), (distance,) = ascend(steps, state, accuracy * root)
         free_energy = energy + (q.log_det[0] + steps.count * size * LOG_2PI_E) / 2
-        return Posterior(steps.q_by_scope(q), free_energy, q, float(distance / root))
+        per_point = steps.per_point(q) if detailed or chunk.weights is not None else None
+        return Posterior(steps.q_by_scope(q), free_energy, q, float(distance / root), per_point)
 
     def recall(self, chunk: Chunk, context: Any, state: Gaussians) -> Posterior:
         return Posterior(_Steps(self, context[0], chunk).q_by_scope(state), np.nan, state)
@@ -82,6 +84,25 @@ class _Steps:
         self.rows: dict[str, Any] = {Scope.STEP: slice(None), Scope.NEXT: later}
         self.rows.update(first=first, point=first)  # a point's factors hold no latent
         self.size, self.head = engine.stack.size, engine.pair.size - engine.stack.size
+        # One step size serves all sequences, so it is their weighted F that must rise.
+        self.lengths, self.weights = chunk.lengths, np.ones(self.count)
+        if chunk.weights is not None and chunk.weights.any():
+            self.weights = row_weights(Scope.STEP, chunk)
+            self.weights /= self.weights.mean()
+
+    def _energies(self, mean: np.ndarray, cov: np.ndarray) -> Iterator[tuple[Scope, Energy]]:
+        for scope, density in self.engine.densities.items():
+            data, count = self.data[scope]
+            if count:
+                stack, *moments = self._marginal(scope, mean, cov)
+                yield scope, density(stack, {**self.values, **data}, *moments)
+
+    def per_point(self, q: Gaussians) -> np.ndarray:
+        """F of each sequence."""
+        log_dets = reduce_chain(q.precision[0, 0], -q.precision[0, 1, 1:], q.mean[0]).log_dets
+        parts = [(part.value, scope) for scope, part in self._energies(q.mean, q.cov)]
+        parts.append(((log_dets + self.size * LOG_2PI_E) / 2, Scope.STEP))
+        return np.sum([chunk_sums(*part, self.lengths) for part in parts], axis=0)
 
     def _marginal(self, scope: Scope, mean: np.ndarray, cov: np.ndarray) -> tuple[Stack, Any, Any]:
         """Of all that one occurrence of a scope sees."""
@@ -95,13 +116,9 @@ class _Steps:
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
         total = Energy(np.zeros(1), np.zeros(mean.shape), np.zeros(cov.shape))
         (gradient,), ((own, cross),), size = total.gradient, total.precision, self.size
-        for scope, density in self.engine.densities.items():
-            (data, count), steps = self.data[scope], self.rows[scope]
-            if not count:
-                continue
-            stack, *moments = self._marginal(scope, mean, cov)
-            part = density(stack, {**self.values, **data}, *moments)
-            total.value[0] += part.value.sum()
+        for scope, part in self._energies(mean, cov):
+            steps = self.rows[scope]
+            total.value[0] += self.weights[steps].dot(part.value)
             gradient[steps] += part.gradient[:, :size]
             own[steps] += part.precision[:, :size, :size]
             if scope == Scope.NEXT:
@@ -117,7 +134,7 @@ class _Steps:
         except np.linalg.LinAlgError:
             return gradient * np.nan, cov, np.full(1, np.nan)
         cov[0, 0], cov[0, 1, 1:] = found.covs, found.cross
-        return found.means[None], cov, np.full(1, found.log_det)
+        return found.means[None], cov, np.full(1, self.weights.dot(found.log_dets))
 
     def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.vecdot(first.reshape(1, 2, -1), second.reshape(1, 2, -1)) @ [1.0, 2.0]

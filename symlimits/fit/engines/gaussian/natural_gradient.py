@@ -109,7 +109,8 @@ def _step(
     moved = ((gain > noise) | (rising & (short | (gain >= -noise)))) & np.isfinite(gain + after)
 
     # The secant's zero is the best size for this step, and a good one for the next.
-    best = np.clip(np.where(before > after, before / (before - after), 4.0), 0.2, 4.0)
+    best = np.divide(before, before - after, out=np.full_like(before, 4.0), where=before > after)
+    best = np.clip(best, 0.2, 4.0)
     step = np.minimum(q.step * np.where(moved, best, np.minimum(best, 0.3)), _LONGEST)
     trial = Gaussians(mean, cov, precision, log_det, step)
     if not moved.all():

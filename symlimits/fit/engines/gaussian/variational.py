@@ -81,9 +81,9 @@ class Gaussian(Engine):
         else:
             q, accuracy = self._moved(state, hints.motions), hints.accuracy
         q, energy, distance = ascend(points, q, accuracy)
-        free_energy = np.sum(energy + (q.log_det + size * LOG_2PI_E) / 2)
+        per_point = energy + (q.log_det + size * LOG_2PI_E) / 2
         q_by_scope = self._q_by_scope(chunk, q)
-        return Posterior(q_by_scope, free_energy, q, float(distance.max()))
+        return Posterior(q_by_scope, per_point.sum(), q, float(distance.max()), per_point)
 
     def recall(self, chunk: Chunk, context: Any, state: Gaussians) -> Posterior:
         return Posterior(self._q_by_scope(chunk, state), np.nan, state)

@@ -2,22 +2,24 @@
 
 import copy
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from ....derive.expectations.rules import resolved
 from ....errors import SymlimitsError
 from ....expressions import Scope, Variable, variables
-from ....families import Family
-from ....graph import sized
+from ....graph import Node, sized
+from ....graph.gaussian_form import GaussianForm, family_form
 from ....graph.values import one_hot
-from ....lowering import evaluate
+from ....lowering import Values, evaluate
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
-from ...expectations.posterior import Posterior, ScopePosterior
+from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums
 from ..base import Engine, Setting
-from ..discrete.enumeration import widest
+from ..stack import widest
 from .factors import QFactor
 from .rule import MomentsOrDrawsRule, covariance_slot, mean_slot
 
@@ -36,9 +38,10 @@ class GivenPosterior(Engine):
         self.factors = factors
         self.sizes = {name: setting.constants[name] for name in self.graph.dims}
         arrays = setting.summary.dataset.arrays
+        given = [f for f in factors if f.family is not None]
         self.rule = MomentsOrDrawsRule(
-            self._of_families("Normal", "MultivariateNormal"),
-            self._of_families("Bernoulli", "Categorical"),
+            _with_previous(f.node for f in given if _gaussian(f)),
+            _with_previous(f.node for f in given if f.node.domain in ("binary", "categorical")),
         )
         wanted = [d for scope in Scope for d in setting.plan.moments.definitions(scope)]
         left = {v for definition in wanted for v in variables(resolved(definition, self.rule))}
@@ -57,11 +60,6 @@ class GivenPosterior(Engine):
         width = max(self.draws, 1) * widest(self.graph, self.sizes) + sum(widths)
         self.chunk_size = max(1, _CHUNK_ENTRIES // width)
 
-    def _of_families(self, *names: str) -> frozenset[Variable]:
-        built_in = (f for f in self.factors if type(f.family) is Family)
-        nodes = [f.node for f in built_in if f.family and f.family.name in names]
-        return frozenset([*nodes, *(node.previous for node in nodes if node.previous)])
-
     def batches(self) -> list["GivenPosterior"]:
         """The same q, on disjoint parts of the draws."""
         engines = [copy.copy(self) for _ in self._batches]
@@ -70,7 +68,8 @@ class GivenPosterior(Engine):
         return engines
 
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        draws, means, covariances, entropy = {}, {}, {}, 0.0
+        draws, means, covariances, entropy = {}, {}, {}, np.zeros(chunk.count)
+        values = {**self.sizes, **chunk.values}
         for position, factor in enumerate(self.factors):
             node, family, slots = factor
             arguments = [chunk.values[slot.key] for slot in slots]
@@ -78,11 +77,13 @@ class GivenPosterior(Engine):
                 seed = position, chunk.start
                 draws[node.key] = one_hot(node, self._draw(factor, arguments, seed), self.sizes)
             if node in self.rule.gaussian | self.rule.finite:
-                means[node.key], covariances[node.key] = _moments(factor, arguments)
+                means[node.key], covariances[node.key] = _moments(factor, values)
             if family is not None:
-                each = evaluate(family.entropy(*slots), {**self.sizes, **chunk.values})
+                each = evaluate(family.entropy(*slots), values)
                 rank = family.ranks.get(next(iter(family.domains)), 0)
-                entropy += np.broadcast_to(each, arguments[0].shape[: -rank or None]).sum()
+                each = np.broadcast_to(each, arguments[0].shape[: -rank or None])
+                each = each.reshape(len(each), -1).sum(1)
+                entropy += chunk_sums(each, Scope.STEP, chunk.lengths) if node.per_step else each
         scoped = by_scope(self.graph, {**chunk.values, **draws}, chunk)
         latents = [v for f in self.factors for v in (f.node, f.node.previous) if v is not None]
         for arrays, slot in ((means, mean_slot), (covariances, covariance_slot)):
@@ -94,7 +95,7 @@ class GivenPosterior(Engine):
             q_by_scope[scope] = ScopePosterior(
                 np.full((count, rows), 1 / count), own, rows, self.rule
             )
-        return Posterior(q_by_scope, entropy)
+        return Posterior(q_by_scope, entropy.sum(), per_point=entropy)
 
     def _draw(self, factor: QFactor, arguments: list[np.ndarray], seed: Any) -> np.ndarray:
         """With the axes (rows, draws, ...). A batch is the same alone as among the others."""
@@ -108,18 +109,33 @@ class GivenPosterior(Engine):
         return np.concatenate(parts, dtype=float).swapaxes(0, 1)
 
 
-def _moments(factor: QFactor, arguments: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The mean and covariance of each row. A categorical node is one-hot."""
-    from scipy.special import expit, softmax
+def _with_previous(nodes: Iterable[Node]) -> frozenset[Variable]:
+    return frozenset(v for node in nodes for v in (node, node.previous) if v is not None)
 
-    family, mean = factor.family, arguments[0]
+
+def _gaussian(factor: QFactor) -> GaussianForm | None:
+    assert factor.family is not None
+    return family_form(factor.family, factor.slots, factor.node.axes * bool(factor.family.ranks))
+
+
+def _moments(factor: QFactor, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and covariance of each row. A categorical node is one-hot."""
+    from scipy.special import softmax
+
+    node, family, slots = factor
     assert family is not None
-    if "logits" in family.domains:
-        mean = softmax(mean, axis=-1) if family.ranks else expit(mean)
-    if family.name == "MultivariateNormal":
-        return mean, arguments[1]
-    flat = mean.reshape(len(mean), -1, 1)
-    if family.name == "Categorical":
+    if node.states is not None:
+        mean = values[slots[0].key]
+        mean = mean if slots[0].domain == "simplex" else softmax(mean, axis=-1)
+        flat = mean.reshape(len(mean), -1, 1)
         return mean, flat * (np.eye(flat.shape[1]) - flat.mT)
-    variances = arguments[1].reshape(flat.shape) if family.name == "Normal" else flat * (1 - flat)
-    return mean, (variances * np.eye(flat.shape[1])).reshape(*mean.shape, *mean.shape[1:])
+    if (form := _gaussian(factor)) is None:
+        mean = evaluate(sp.exp(family.log_density(sp.S.One, *slots)), values)
+        spread = mean * (1 - mean)
+    else:
+        mean, spread = evaluate(form.mean, values), evaluate(form.spread, values)
+        if not form.is_diagonal:
+            return mean, spread
+    mean, spread, _ = np.broadcast_arrays(mean, spread, values[slots[0].key])
+    diagonal = spread.reshape(len(mean), -1, 1) * np.eye(mean[0].size)
+    return mean, diagonal.reshape(*mean.shape, *mean.shape[1:])

@@ -1,6 +1,6 @@
 """The exact posterior of discrete chains, by forward-backward over their joint states."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -11,8 +11,9 @@ from ....graph import Graph, Node
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
-from ...expectations.posterior import Posterior, ScopePosterior
+from ...expectations.posterior import Posterior, ScopePosterior, row_weights
 from ...kernels.discrete_chain.forward_backward import forward_backward
+from ...kernels.discrete_chain.viterbi import viterbi
 from ..base import Engine, Setting, Unsuited
 from ..discrete.natural_form import NaturalForm
 from ..discrete.states import count_states, state_table
@@ -23,6 +24,16 @@ MAX_CHAIN_STATES = 2**10
 
 _PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
+
+_Potentials = tuple[np.ndarray, np.ndarray, np.ndarray]  # as `forward_backward` takes them
+
+
+class _Inferred(NamedTuple):
+    """The Gaussian unknowns at each state and step."""
+
+    means: np.ndarray
+    cov: np.ndarray
+    unseen_entropy: np.ndarray
 
 
 class HiddenMarkov(Engine):
@@ -85,53 +96,72 @@ class HiddenMarkov(Engine):
         return min(self.chunk_size, 8 * self.plain_size) if context[1] is None else self.chunk_size
 
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        values, coefficients = context
         assert chunk.lengths is not None
-        count, steps = self.count, int(chunk.lengths.sum())
-        scopes = [s for s in Scope if s != Scope.NEXT or self.moves_vary]
-        data: dict[str, dict[str, Any]] = {scope: {} for scope in Scope}
-        data.update(
-            {s: own for s, (own, _) in by_scope(self.graph, chunk.values, chunk, scopes).items()}
+        potentials, data, inferred = self._potentials(chunk, *context)
+        evidence, probs, pairs = forward_backward(*potentials, chunk.lengths, chunk.weights)
+        first, steps = Scope.FIRST.rows(chunk.lengths), probs.shape[1]
+        q_by_scope = {
+            scope: ScopePosterior(probs[:, first], {**data[scope], **self.states}, chunk.count)
+            for scope in (Scope.POINT, Scope.FIRST)
+        }
+        moves = pairs[Scope.NEXT.rows(chunk.lengths)] if self.moves_vary else pairs[None]
+        q_by_scope[Scope.NEXT] = ScopePosterior(
+            moves.transpose(1, 2, 0),
+            {**self.states, **self.earlier, **data[Scope.NEXT]},
+            steps - chunk.count,
+            summed=not self.moves_vary,
         )
-        log_first = np.zeros((count, chunk.count))
+        if context[1] is None:
+            arrays, unseen = {**data[Scope.STEP], **self.states}, None
+            if self.partly and inferred:
+                arrays.update(self.partly.slots(inferred.means, inferred.cov))
+                unseen = inferred.unseen_entropy
+            scope_q = ScopePosterior(probs, arrays, steps, self.rule, unseen_entropy=unseen)
+        else:
+            assert self.natural_form is not None
+            if chunk.weights is not None:
+                probs *= row_weights(Scope.STEP, chunk)
+            sums = self.natural_form.sums(probs, _steps(data[Scope.STEP]))
+            scope_q = self.natural_form.scope_q(sums, self.states, steps)
+        return Posterior({**q_by_scope, Scope.STEP: scope_q}, evidence.sum(), per_point=evidence)
+
+    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+        """The Viterbi path."""
+        assert chunk.lengths is not None
+        potentials, _, _ = self._potentials(chunk, *context)
+        path, first = viterbi(*potentials, chunk.lengths), Scope.FIRST.rows(chunk.lengths)
+        return {
+            node.name: self.states[node.key][path if node.per_step else path[first], 0]
+            for node in self.graph.latents
+            if node.key in self.states
+        }
+
+    def _potentials(
+        self, chunk: Chunk, values: Values, coefficients: Any
+    ) -> tuple[_Potentials, dict[Scope, Values], _Inferred | None]:
+        """The chain's log factors, each scope's data, and what is inferred at each state."""
+        assert chunk.lengths is not None
+        steps = int(chunk.lengths.sum())
+        scopes = [s for s in Scope if s != Scope.NEXT or self.moves_vary]
+        scoped = by_scope(self.graph, chunk.values, chunk, scopes)
+        data: dict[Scope, Values] = {s: scoped[s][0] if s in scoped else {} for s in Scope}
+        log_first = np.zeros((self.count, chunk.count))
         for scope in (Scope.POINT, Scope.FIRST):
             log_first += self.log_densities[scope]({**values, **data[scope]})[0]
-        moving = {**self.states, **self.earlier, **data[Scope.NEXT]}
-        first = Scope.FIRST.rows(chunk.lengths)
         later = Scope.NEXT.rows(chunk.lengths) if self.moves_vary else None
-        log_step = self._log_step({**values, **moving}, later, steps)
-
+        log_step = self._log_step({**values, **data[Scope.NEXT]}, later, steps)
         if coefficients is None:
             log_emission = self._log_emission(values, data[Scope.STEP], steps)
         else:
             assert self.natural_form is not None
             log_emission = self.natural_form.logits(coefficients, _steps(data[Scope.STEP]))
-        inferred, unseen = {}, None
+        inferred = None
         if self.partly:
             conditioned = self.partly.given({**values, **data[Scope.STEP]}, steps)
             seen_density, means = conditioned.at()
             log_emission += seen_density
-            inferred = self.partly.slots(means, conditioned.joint_cov())
-            unseen = conditioned.unseen_entropy
-        evidence, probs, pairs = forward_backward(
-            log_first.T, log_step, log_emission, chunk.lengths
-        )
-
-        moves = pairs[..., None] if later is None else pairs[later].transpose(1, 2, 0)
-        q_by_scope = {
-            scope: ScopePosterior(probs[:, first], {**data[scope], **self.states}, chunk.count)
-            for scope in (Scope.POINT, Scope.FIRST)
-        }
-        q_by_scope[Scope.NEXT] = ScopePosterior(moves, moving, steps - chunk.count)
-        if coefficients is None:
-            arrays = {**data[Scope.STEP], **self.states, **inferred}
-            q_by_scope[Scope.STEP] = ScopePosterior(probs, arrays, steps, self.rule)
-        else:
-            assert self.natural_form is not None
-            sums = self.natural_form.sums(probs, _steps(data[Scope.STEP]))
-            q_by_scope[Scope.STEP] = self.natural_form.scope_q(sums, self.states, steps)
-        entropy = 0.0 if unseen is None else np.sum(probs * unseen)
-        return Posterior(q_by_scope, evidence.sum(), unseen_entropy=entropy)
+            inferred = _Inferred(means, conditioned.joint_cov(), conditioned.unseen_entropy)
+        return (log_first.T, log_step, log_emission), data, inferred
 
     def _log_step(self, values: Values, later: np.ndarray | None, steps: int) -> np.ndarray:
         """(previous state, state), after an axis of steps if the moves vary."""

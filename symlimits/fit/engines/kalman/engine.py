@@ -1,5 +1,6 @@
 """The exact posterior of Gaussian chains whose observations are Gaussian sites."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from ....graph import Node
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
-from ...expectations.posterior import Posterior
+from ...expectations.posterior import Posterior, chunk_sums
 from ...kernels.gaussian_chain.kalman import smooth
 from ...kernels.gaussian_chain.types import GaussianPosterior
 from ..base import Engine, Setting
@@ -48,7 +49,8 @@ class Kalman(Engine):
             for scope in dict.fromkeys(factor.scope for factor in observed)
         }
         self.rule = GaussianRule(self.prior.unknowns | frozenset(setting.summary.filled))
-        self.per_step = bool(self.partly or self.prior.varies or self.sites.varying)
+        weighted = setting.summary.dataset.weights is not None
+        self.per_step = bool(weighted or self.partly or self.prior.varies or self.sites.varying)
         self.two_moments = None if self.per_step else TwoMoments.of(setting, self.prior)
         width = self.prior.stack.size + widest(graph, sizes)
         self.chunk_size = max(1, _CHUNK_ENTRIES // width ** (2 if self.per_step else 1))
@@ -87,19 +89,24 @@ class Kalman(Engine):
         return (q.means[first] - dynamics.first_mean)[:, place], covs[:, place, place]
 
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        assert chunk.lengths is not None
         values, per_step = context
         if self.two_moments and not per_step:
             return self.two_moments.infer(chunk, values, state)
         q, _, conditioned = self.smoothed(chunk, values, per_step)
         q_by_scope = self.prior.q_by_scope(chunk, q, self.rule)
-        evidence, unseen = q.log_ratio, 0.0
-        for scope, log_density in self.log_densities.items():
-            evidence += log_density({**values, **q_by_scope[scope].values})[0].sum()
+        terms = [
+            (log_density({**values, **q_by_scope[scope].values})[0], scope)
+            for scope, log_density in self.log_densities.items()
+        ]
         if self.partly and conditioned:
             assert q.covs is not None
             seen_density, means = conditioned.at(q.means[None])
-            slots = self.partly.slots(means, conditioned.joint_cov(q.covs[None]))
-            q_by_scope[Scope.STEP].values.update(slots)
-            evidence += seen_density.sum()
-            unseen = np.broadcast_to(conditioned.unseen_entropy, seen_density.shape).sum()
-        return Posterior(q_by_scope, evidence, unseen_entropy=unseen)
+            steps = q_by_scope[Scope.STEP]
+            steps.values.update(self.partly.slots(means, conditioned.joint_cov(q.covs[None])))
+            q_by_scope[Scope.STEP] = replace(steps, unseen_entropy=conditioned.unseen_entropy)
+            terms.append((seen_density, Scope.STEP))
+        if q.log_ratios is None:
+            return Posterior(q_by_scope, q.log_ratio + sum(rows.sum() for rows, _ in terms))
+        evidence = q.log_ratios + sum(chunk_sums(*term, chunk.lengths) for term in terms)
+        return Posterior(q_by_scope, evidence.sum(), per_point=evidence)

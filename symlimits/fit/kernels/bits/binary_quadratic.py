@@ -29,8 +29,13 @@ class BinaryPosterior(NamedTuple):
     second_moment: np.ndarray
 
 
-def binary_quadratic(fields: np.ndarray, coupling: np.ndarray) -> BinaryPosterior:
-    """Sum over all states, for fields (n, H) and a finite symmetric coupling J (H, H)."""
+def binary_quadratic(
+    fields: np.ndarray, coupling: np.ndarray, weights: np.ndarray | None = None
+) -> BinaryPosterior:
+    """Sum over all states, for fields (n, H) and a finite symmetric coupling J (H, H).
+
+    `weights` (n,) weigh the points in the second moment.
+    """
     fields = np.asarray(fields, dtype=float)
     n_points, n_latents = fields.shape
     if n_latents > MAX_LATENTS:
@@ -38,7 +43,7 @@ def binary_quadratic(fields: np.ndarray, coupling: np.ndarray) -> BinaryPosterio
             f"{n_latents} binary latents have too many states to enumerate; "
             f"use at most {MAX_LATENTS}, or an approximate posterior."
         )
-    split = _Split(np.asarray(coupling, dtype=float))
+    split = _Split(np.asarray(coupling, dtype=float), weights)
     posterior = BinaryPosterior(
         np.empty(n_points), np.empty((n_points, n_latents)), np.zeros((n_latents, n_latents))
     )
@@ -60,7 +65,8 @@ def binary_quadratic(fields: np.ndarray, coupling: np.ndarray) -> BinaryPosterio
 class _Split:
     """The tables that all points share. Both sums write their points into `posterior`."""
 
-    def __init__(self, coupling: np.ndarray) -> None:
+    def __init__(self, coupling: np.ndarray, weights: np.ndarray | None) -> None:
+        self.weights = weights
         self.cut = cut = len(coupling) // 2
         self.head_states = head = _all_states(cut)
         self.tail_states = tail = _all_states(len(coupling) - cut)
@@ -105,6 +111,8 @@ class _Split:
         head_factor *= weight
         tail_probs = self.between_factor.T @ head_factor
         tail_probs *= tail_factor
+        if self.weights is not None:
+            head_factor *= self.weights[block]
         joint = self.between_factor * (head_factor @ tail_factor.T)
 
         posterior.log_normaliser[block] = np.log(normaliser)
@@ -137,6 +145,8 @@ class _Split:
             row_means = np.hstack([heads * row_mass[:, None], probs @ self.tail_states])
             posterior.log_normaliser[points[chunk]] = peak + np.log(normaliser)
             posterior.means[points[chunk]] = np.add.reduceat(row_means, starts)
+            if self.weights is not None:
+                probs *= self.weights[points[chunk][owner], None]
             self._add_second_moment(heads, probs, posterior)
 
     def _relevant_heads(self, head: np.ndarray, tail: np.ndarray) -> np.ndarray:

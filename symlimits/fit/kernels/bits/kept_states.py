@@ -139,14 +139,18 @@ class Flips:
             gains += _sums(state, sign * coupling.take(places), self.shape)
         return gains
 
-    def moments(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's means, and the sum of the points' covariances."""
-        shift = _sums(self.place, weights.take(self.state) * self.sign, self.first.shape)
+    def moments(
+        self, probs: np.ndarray, weights: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's means, and the sum of the points' covariances under `weights`."""
+        weighted = shift = _sums(self.place, probs.take(self.state) * self.sign, self.first.shape)
+        if weights is not None:
+            probs, weighted = probs * weights[:, None], shift * weights[:, None]
         upper = np.zeros(2 * shift.shape[1:])
         for state, places, sign in self._pairs():
-            upper += _sums(places, sign * weights.take(state), upper.shape)
-        second = upper + upper.T + np.diag(np.abs(shift).sum(0))
-        return self.first + shift, second - shift.T @ shift
+            upper += _sums(places, sign * probs.take(state), upper.shape)
+        second = upper + upper.T + np.diag(np.abs(weighted).sum(0))
+        return self.first + shift, second - weighted.T @ shift
 
 
 def _sums(places: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -35,6 +35,7 @@ class _Sweeps:
 
     def __init__(self, chain: DiscreteChain, blocks: TimeBlocks, sources: np.ndarray) -> None:
         self.blocks, self.varies, self.sources = blocks, chain.varies, sources
+        self.weights = None if chain.weights is None else chain.weights[blocks.sequence]
         self.first = np.maximum(chain.log_first[blocks.sequence[blocks.opening]].T, LOG_IMPOSSIBLE)
         self.emission = np.maximum(blocks.pack(chain.log_emission), LOG_IMPOSSIBLE)
         self.emission_peak = self.emission.max(axis=0)
@@ -92,7 +93,9 @@ class _Sweeps:
             if self.varies:
                 pairs[..., now] = joint
             else:
-                pairs += joint.sum(axis=2)
+                pairs += (
+                    joint.sum(axis=2) if self.weights is None else joint @ self.weights[:running]
+                )
             earlier = _log_sum_exp(onward, axis=1)
             np.subtract(earlier, earlier.max(axis=0), out=message)
         return probs, pairs

@@ -47,6 +47,7 @@ class _Sweeps:
 
     def __init__(self, chain: DiscreteChain, blocks: TimeBlocks) -> None:
         self.blocks, self.varies = blocks, chain.varies
+        self.weights = None if chain.weights is None else chain.weights[blocks.sequence]
         self.first = chain.log_first[blocks.sequence[blocks.opening]].T.copy()
         self.step = chain.packed_log_step(blocks)
         self.emission = blocks.pack(chain.log_emission)
@@ -109,6 +110,8 @@ class _Sweeps:
                 np.multiply(before[:, None], ahead, out=pairs[..., now])
                 np.einsum("ijb,jb->ib", self.step[..., now], ahead, out=message)
             else:
+                if self.weights is not None:
+                    before = before * self.weights[:running]
                 pairs += before @ ahead.T
                 np.matmul(self.step, ahead, out=message)
         pairs *= self.unraised_step.reshape(pairs.shape)

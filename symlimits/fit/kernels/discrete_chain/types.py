@@ -25,12 +25,15 @@ class DiscretePosterior(NamedTuple):
 
 
 class DiscreteChain(NamedTuple):
-    """log_first (N, K), log_step (K, K) or (M, K, K), log_emission (K, M) and lengths (N,)."""
+    """log_first (N, K), log_step (K, K) or (M, K, K), log_emission (K, M), lengths (N,), and the
+    sequences' weights (N,) in the summed pairs.
+    """
 
     log_first: np.ndarray
     log_step: np.ndarray
     log_emission: np.ndarray
     lengths: np.ndarray
+    weights: np.ndarray | None = None
 
     @property
     def varies(self) -> bool:
@@ -41,7 +44,10 @@ class DiscreteChain(NamedTuple):
         steps = np.repeat(chosen, self.lengths)
         log_step = self.log_step[steps] if self.varies else self.log_step
         log_emission = self.log_emission.compress(steps, axis=1)
-        return DiscreteChain(self.log_first[chosen], log_step, log_emission, self.lengths[chosen])
+        weights = None if self.weights is None else self.weights[chosen]
+        return DiscreteChain(
+            self.log_first[chosen], log_step, log_emission, self.lengths[chosen], weights
+        )
 
     def blocks(self, seconds_per_transfer: float) -> TimeBlocks:
         """Cut the sequences only if that saves more looping than the transfer matrices cost."""

@@ -15,7 +15,7 @@ from symlimits.fit.kernels.gaussian_chain.types import (
     GaussianPosterior,
     posterior_from_steps,
 )
-from symlimits.fit.kernels.linalg import log_diagonal_sum, semidefinite_root, times
+from symlimits.fit.kernels.linalg import diagonals, semidefinite_root, times
 from symlimits.fit.kernels.time_blocks import TimeBlocks
 
 
@@ -39,10 +39,10 @@ def smooth_covariance_form(chain: GaussianChain) -> GaussianPosterior:
     cross[chain.starts] = 0.0
 
     white_noise = times(rotation[:, size:, :size], u_mean)
-    log_shrink = log_diagonal_sum(filtered.shrink)
-    log_det = 2 * (float(np.linalg.slogdet(noise_root).logabsdet.sum()) + log_shrink)
-    log_ratio = log_shrink - 0.5 * float(np.vdot(white_noise, white_noise))
-    return posterior_from_steps(chain, means, covs, cross, log_det, log_ratio)
+    log_shrink = np.log(np.abs(diagonals(filtered.shrink))).sum(1)
+    log_det = 2 * float(np.linalg.slogdet(noise_root).logabsdet.sum() + log_shrink.sum())
+    step_ratios = blocks.unpack(log_shrink - np.vecdot(white_noise, white_noise) / 2)
+    return posterior_from_steps(chain, means, covs, cross, log_det, step_ratios)
 
 
 class _Filter:

@@ -4,16 +4,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symlimits.fit.kernels.linalg import inverse_cholesky, log_diagonal_sum, times, transposed
+from symlimits.fit.kernels.linalg import inverse_cholesky, log_det_of_square, times, transposed
 
 
 class Moments(NamedTuple):
-    """means (n, H), covs (n, H, H), Cov(z_{t+1}, z_t) (n - 1, H, H), and log |joint covariance|."""
+    """means (n, H), covs (n, H, H), Cov(z_{t+1}, z_t) (n - 1, H, H), and `log_dets` (n,).
+
+    Those add up to log |covariance| over any stretch that is not coupled to the rest.
+    """
 
     means: np.ndarray
     covs: np.ndarray
     cross: np.ndarray
-    log_det: float
+    log_dets: np.ndarray
+
+    @property
+    def log_det(self) -> float:
+        return float(self.log_dets.sum())
 
 
 def reduce_chain(diagonal: np.ndarray, coupling: np.ndarray, shift: np.ndarray) -> Moments:
@@ -21,7 +28,7 @@ def reduce_chain(diagonal: np.ndarray, coupling: np.ndarray, shift: np.ndarray) 
     if len(diagonal) == 1:
         whiten = inverse_cholesky(diagonal)
         cov = whiten.mT @ whiten
-        return Moments(times(cov, shift), cov, coupling, 2 * log_diagonal_sum(whiten))
+        return Moments(times(cov, shift), cov, coupling, log_det_of_square(whiten))
 
     # Every odd node has an even one before it, and the first `inner` have one after it too.
     n_odd, inner = len(diagonal) // 2, (len(diagonal) - 1) // 2
@@ -51,4 +58,6 @@ def reduce_chain(diagonal: np.ndarray, coupling: np.ndarray, shift: np.ndarray) 
     cross[1::2] = even.covs[1:] @ gain_after_t + even.cross @ gain_before_t[:inner]
     covs[1::2] = conditional_cov + cross[::2] @ gain_before_t
     covs[1::2][:inner] += (gain_after @ cross[1::2]).mT
-    return Moments(means, covs, cross, even.log_det + 2 * log_diagonal_sum(whiten))
+    log_dets = np.empty(len(diagonal))
+    log_dets[::2], log_dets[1::2] = even.log_dets, log_det_of_square(whiten)
+    return Moments(means, covs, cross, log_dets)

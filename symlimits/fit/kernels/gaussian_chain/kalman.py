@@ -58,7 +58,7 @@ def smooth(
     except np.linalg.LinAlgError:
         with np.errstate(under="ignore"):
             posterior = smooth_covariance_form(chain)
-    return posterior if per_step else posterior._replace(covs=None, cross=None)
+    return posterior if per_step else posterior._replace(covs=None, cross=None, log_ratios=None)
 
 
 def _smooth_by_precision(chain: GaussianChain, per_step: bool) -> GaussianPosterior:
@@ -80,11 +80,11 @@ def _smooth_by_precision(chain: GaussianChain, per_step: bool) -> GaussianPoster
         _smooth_one_length(_select(chain, group, its_steps), per_step)
         for group, its_steps in zip(groups, steps, strict=True)
     ]
-    return _merge(parts, np.concatenate(steps))
+    return _merge(parts, np.concatenate(groups), np.concatenate(steps))
 
 
 def _smooth_one_length(chain: GaussianChain, per_step: bool) -> GaussianPosterior:
-    posterior = smooth_invariant(chain)
+    posterior = smooth_invariant(chain, per_step)
     if not per_step:
         return posterior
     one = smooth_varying(_select(chain, np.arange(1), np.arange(chain.lengths[0])))
@@ -104,14 +104,16 @@ def _select(chain: GaussianChain, sequences: np.ndarray, steps: np.ndarray) -> G
     )
 
 
-def _merge(parts: list[GaussianPosterior], steps: np.ndarray) -> GaussianPosterior:
-    """Add up the sums, and put the parts' per-step rows back at `steps`."""
+def _merge(
+    parts: list[GaussianPosterior], sequences: np.ndarray, steps: np.ndarray
+) -> GaussianPosterior:
+    """Add up the sums, and put the parts' rows back at `sequences` or `steps`."""
     merged: dict[str, Any] = {}
     for name, values in zip(GaussianPosterior._fields, zip(*parts, strict=True), strict=True):
-        if name not in ("means", "covs", "cross"):
+        if name not in ("means", "covs", "cross", "log_ratios"):
             merged[name] = sum(values)
         elif values[0] is not None:
             rows = np.concatenate(values)
             merged[name] = np.empty_like(rows)
-            merged[name][steps] = rows
+            merged[name][sequences if name == "log_ratios" else steps] = rows
     return GaussianPosterior(**merged)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from symlimits.fit.kernels.gaussian_chain.types import GaussianChain, GaussianPosterior
-from symlimits.fit.kernels.linalg import inverse_cholesky, semidefinite_root
+from symlimits.fit.kernels.linalg import inverse_cholesky, log_det_of_square, semidefinite_root
 from symlimits.fit.kernels.time_blocks import first_steps
 
 
@@ -78,7 +78,9 @@ def smooth_after_first(
         cross[starts + 1] = first_cross
     white = _times(shrink, surprise)
     gradient = chain.site_shift[starts] - _times(site, filtered + change / 2)
-    log_ratio = _log_det(shrink, count) - np.vdot(white, white) / 2 - np.vdot(gradient, change)
+    log_ratios = (log_det_of_square(shrink) - np.vecdot(white, white)) / 2 - np.vecdot(
+        gradient, change
+    )
     return GaussianPosterior(
         means=joined(filtered + change, rest.means),
         first_cov_sum=total(first_cov),
@@ -86,9 +88,10 @@ def smooth_after_first(
         cov_sum=rest.cov_sum + total(first_cov),
         cross_sum=rest.cross_sum + total(first_cross),
         log_det=rest.log_det + 2 * sum(_log_det(m, count) for m in (prior_root, shrink, tighten)),
-        log_ratio=rest.log_ratio + float(log_ratio),
+        log_ratio=rest.log_ratio + float(log_ratios.sum()),
         covs=covs,
         cross=cross,
+        log_ratios=None if rest.log_ratios is None else rest.log_ratios + log_ratios,
     )
 
 

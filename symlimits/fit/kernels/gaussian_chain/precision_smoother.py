@@ -18,6 +18,7 @@ from symlimits.fit.kernels.gaussian_chain.types import (
 from symlimits.fit.kernels.linalg import (
     diagonals,
     inverse_cholesky,
+    log_det_of_square,
     log_diagonal_sum,
     times,
     transposed,
@@ -45,19 +46,19 @@ def smooth_varying(chain: GaussianChain) -> GaussianPosterior:
     diagonal[:-1] += transposed(white_transition) @ white_transition
     shift = chain.site_shift + times(whiten_t, white_offsets)
     shift[:-1] -= times(white_transition.mT, white_offsets[1:])
-    means, covs, cross, log_det = reduce_chain(diagonal, whiten_t[1:] @ white_transition, shift)
+    means, covs, cross, log_dets = reduce_chain(diagonal, whiten_t[1:] @ white_transition, shift)
 
     stiffness = diagonals(diagonal)
     _check_rounding(stiffness * diagonals(covs), np.vdot(stiffness, means**2) / len(means))
     noise = means - offsets
     noise[1:] -= times(transition, means[:-1])
     noise = times(whiten, noise)
-    log_ratio = log_diagonal_sum(whiten) + 0.5 * float(log_det - np.vdot(noise, noise))
+    step_ratios = (log_det_of_square(whiten) + log_dets - _row_squares(noise)) / 2
     cross = np.concatenate([np.zeros_like(covs[:1]), cross])
-    return posterior_from_steps(chain, means, covs, cross, log_det, log_ratio)
+    return posterior_from_steps(chain, means, covs, cross, log_dets.sum(), step_ratios)
 
 
-def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
+def smooth_invariant(chain: GaussianChain, by_sequence: bool = False) -> GaussianPosterior:
     """For constant matrices and sequences of one length, which share their covariances."""
     count, length, size = len(chain.lengths), int(chain.lengths[0]), len(chain.transition)
     whiten_first, whiten = inverse_cholesky(chain.first_cov), inverse_cholesky(chain.step_cov)
@@ -106,6 +107,10 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
     first_noise = whiten_first.dot(means[firsts] - first_mean)
     log_whiten = log_diagonal_sum(whiten_first) + (length - 1) * log_diagonal_sum(whiten)
     energy = float(_row_squares(noise).sum() + np.vdot(first_noise, first_noise))
+    log_height, log_ratios = log_whiten + 0.5 * shared.log_det, None
+    if by_sequence:
+        energies = np.append(_row_squares(noise.T), 0.0).reshape(count, length).sum(1)
+        log_ratios = log_height - (energies + _row_squares(first_noise.T)) / 2
     return GaussianPosterior(
         means=means.T,
         first_cov_sum=count * shared.first,
@@ -113,7 +118,8 @@ def smooth_invariant(chain: GaussianChain) -> GaussianPosterior:
         cov_sum=count * shared.total,
         cross_sum=count * shared.cross,
         log_det=count * shared.log_det,
-        log_ratio=count * (log_whiten + 0.5 * shared.log_det) - 0.5 * energy,
+        log_ratio=count * log_height - 0.5 * energy,
+        log_ratios=log_ratios,
     )
 
 

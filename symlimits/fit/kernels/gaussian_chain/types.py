@@ -41,6 +41,7 @@ class GaussianPosterior(NamedTuple):
     log_det: the log-determinant of q's joint covariance; -inf if a prior covariance is singular.
     log_ratio: log prior(means) - log q(means), or its limit if a prior covariance is singular.
     covs, cross: the terms (M, H, H) of the sums, if asked for; cross is 0 at first steps.
+    log_ratios: each sequence's share (N,) of `log_ratio`, along with those.
     """
 
     means: np.ndarray
@@ -52,6 +53,7 @@ class GaussianPosterior(NamedTuple):
     log_ratio: float
     covs: np.ndarray | None = None
     cross: np.ndarray | None = None
+    log_ratios: np.ndarray | None = None
 
 
 def posterior_from_steps(
@@ -60,12 +62,22 @@ def posterior_from_steps(
     covs: np.ndarray,
     cross: np.ndarray,
     log_det: float,
-    log_ratio: float,
+    step_ratios: np.ndarray,
 ) -> GaussianPosterior:
+    log_ratios = np.add.reduceat(step_ratios, chain.starts)
     first, last = covs[chain.starts], covs[chain.starts + chain.lengths - 1]
     first_sum, last_sum, cov_sum, cross_sum = (
         np.einsum("mij->ij", blocks) for blocks in (first, last, covs, cross)
     )
     return GaussianPosterior(
-        means, first_sum, last_sum, cov_sum, cross_sum, log_det, log_ratio, covs, cross
+        means,
+        first_sum,
+        last_sum,
+        cov_sum,
+        cross_sum,
+        log_det,
+        log_ratios.sum(),
+        covs,
+        cross,
+        log_ratios,
     )

@@ -83,3 +83,11 @@ def test_nan_fields_spoil_only_their_own_point():
 def test_refuses_too_many_latents():
     with pytest.raises(SymlimitsError, match="40 binary latents"):
         binary_quadratic(np.zeros((1, 40)), np.zeros((40, 40)))
+
+
+@pytest.mark.parametrize("noise", [1.0, 0.02])
+def test_weights_equal_repeated_points(noise):
+    fields, coupling = sparse_coding(100, 7, noise)
+    weights = np.arange(100) % 4
+    wanted = enumerate_states(np.repeat(fields, weights, axis=0), coupling)[2]
+    assert_allclose(binary_quadratic(fields, coupling, weights).second_moment, wanted, atol=1e-9)

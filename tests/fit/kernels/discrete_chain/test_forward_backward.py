@@ -11,6 +11,7 @@ from symlimits.fit.kernels.discrete_chain.forward_backward import forward_backwa
 from symlimits.fit.kernels.discrete_chain.log_messages import log_posterior
 from symlimits.fit.kernels.discrete_chain.scaled_messages import scaled_posterior
 from symlimits.fit.kernels.discrete_chain.types import DiscreteChain
+from symlimits.fit.kernels.discrete_chain.viterbi import viterbi
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -31,7 +32,7 @@ def random_chain(lengths, n_states=3, varies=False, sharpness=1.0, zeros=0.0, se
     chain = DiscreteChain(
         rng.normal(size=(len(lengths), n_states)), log_step, log_emission, lengths
     )
-    for array in chain:
+    for array in chain[:4]:
         array.flags.writeable = False
     return chain
 
@@ -194,3 +195,22 @@ def test_matches_hmmlearn_on_ten_thousand_steps_of_a_sparse_chain(variance):
 def test_refuses_lengths_that_do_not_partition_the_steps(lengths):
     with pytest.raises(SymlimitsError, match="lengths"):
         forward_backward(np.zeros(2), np.zeros((2, 2)), np.zeros((2, 5)), lengths)
+
+
+@pytest.mark.parametrize("sharpness", [1, 100])
+def test_weights_scale_each_sequences_pairs(sharpness):
+    chain = random_chain([1, 300, 2, 7, 150], 4, False, sharpness, 0.5)
+    weights = np.array([2.0, 0.5, 0.0, 3.0, 7.0])
+    alone = [forward_backward(*chain.select(one)).pairs for one in np.eye(5, dtype=bool)]
+    chain = chain._replace(weights=weights)
+    for found in (forward_backward(*chain), log_posterior(chain)):
+        assert_allclose(found.pairs, np.tensordot(weights, alone, 1), atol=1e-7)
+
+
+@pytest.mark.parametrize("varies", [False, True])
+@pytest.mark.parametrize("zeros", [0, 0.6])
+def test_viterbi_gives_the_best_of_all_paths(varies, zeros):
+    chain = random_chain([1, 4, 1, 2, 6], 3, varies, 1, zeros)
+    # At a temperature near 0 the posterior is the best path alone.
+    cold = DiscreteChain(*(1e4 * array for array in chain[:3]), chain.lengths)
+    assert viterbi(*chain[:4]).tolist() == by_sequence(cold, all_paths)[1].argmax(0).tolist()

@@ -15,6 +15,9 @@ MATRICES = ("first_cov", "transition", "step_cov", "site_precision")
 VECTORS = ("first_mean", "drift")
 
 
+BY_STEP = ("covs", "cross", "log_ratios")
+
+
 def random_chain(lengths, varying=(), size=3):
     rng = np.random.default_rng(0)
     lengths = np.array(lengths)
@@ -59,19 +62,25 @@ def dense_posterior(chain):
     )
     sites = block_diag(*np.broadcast_to(chain.site_precision, (n_steps, size, size)))
     widening = np.eye(len(sites)) + sites @ prior_cov
-    pull = np.linalg.solve(widening, chain.site_shift.ravel() - sites @ prior_mean)
+    residual = np.linalg.solve(widening, chain.site_shift.ravel() - sites @ prior_mean)
     cov = prior_cov @ np.linalg.inv(widening)
     blocks = cov.reshape(moves.shape)
     covs, cross = blocks[steps, :, steps], blocks[steps, :, steps - 1]
     cross[0] = 0
+    spans = np.split(np.arange(len(cov)), size * chain.starts[1:])
+    ratios = [
+        residual[s] @ prior_cov[s] @ residual + np.linalg.slogdet(widening[np.ix_(s, s)])[1]
+        for s in spans
+    ]
     return {
-        "means": (prior_mean + prior_cov @ pull).reshape(n_steps, size),
+        "means": (prior_mean + prior_cov @ residual).reshape(n_steps, size),
         "first_cov_sum": covs[chain.starts].sum(axis=0),
         "last_cov_sum": covs[chain.starts - 1].sum(axis=0),
         "cov_sum": covs.sum(axis=0),
         "cross_sum": cross.sum(axis=0),
         "log_det": np.linalg.slogdet(cov)[1],
-        "log_ratio": -0.5 * (pull @ prior_cov @ pull + np.linalg.slogdet(widening)[1]),
+        "log_ratio": -0.5 * (residual @ prior_cov @ residual + np.linalg.slogdet(widening)[1]),
+        "log_ratios": -0.5 * np.array(ratios),
         "covs": covs,
         "cross": cross,
     }
@@ -95,7 +104,7 @@ def test_every_form_matches_the_dense_gaussian(lengths, varying, size, fast_only
     expected = dense_posterior(chain)
     summed = smooth(*chain[:-1])
     assert summed.covs is None and summed.cross is None
-    assert_same(summed, expected, skip=("covs", "cross"))
+    assert_same(summed, expected, skip=BY_STEP)
     assert_same(smooth(*chain[:-1], per_step=True), expected)
     assert_same(smooth_covariance_form(chain), expected)
 
@@ -110,7 +119,7 @@ def test_dense_blocks_at_every_length_and_coupling(size, memory, fast_only):
             transition=memory * rotation, site_precision=chain.site_precision / 100
         )
         expected = smooth_covariance_form(chain)._asdict()
-        assert_same(smooth(*chain[:-1]), expected, skip=("covs", "cross"))
+        assert_same(smooth(*chain[:-1]), expected, skip=BY_STEP)
 
 
 @pytest.mark.parametrize("per_step", [False, True])
@@ -118,7 +127,7 @@ def test_sequences_grouped_by_length_return_to_their_places(per_step, fast_only)
     chain = random_chain([30, 1, 17] * 20, VECTORS)
     expected = smooth_covariance_form(chain)._asdict()
     actual = smooth(*chain[:-1], per_step=per_step)
-    assert_same(actual, expected, skip=() if per_step else ("covs", "cross"))
+    assert_same(actual, expected, skip=() if per_step else BY_STEP)
 
 
 @pytest.mark.parametrize("name", ["first_cov", "step_cov"])
@@ -129,7 +138,7 @@ def test_moments_under_a_nearly_singular_prior(name, tiny, rank):
     chain = random_chain([9, 9])._replace(**{name: root @ root.T + tiny * np.eye(3)})
     expected = dense_posterior(chain)
     assert_same(smooth(*chain[:-1], per_step=True), expected, skip=["log_det"])
-    assert_same(smooth(*chain[:-1]), expected, skip=["log_det", "covs", "cross"])
+    assert_same(smooth(*chain[:-1]), expected, skip=["log_det", *BY_STEP])
 
 
 def test_refuses_sites_that_leave_no_posterior():
