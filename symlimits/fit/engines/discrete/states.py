@@ -18,7 +18,7 @@ MANY_STATES = 2**14
 def levels(graph: Graph, node: Node, sizes: Mapping[str, Any]) -> range | None:
     """The values that each entry can take, if they are finitely many."""
     if node.states is not None:
-        return range(*sized(node.axes, sizes))
+        return range(*sized([node.states], sizes))
     if node.domain == "binary":
         return range(2)
     factor = graph.factors_of(node)[0]

@@ -62,6 +62,8 @@ class GaussianBlock:
             offsets.append(((place,), flattened(offset, shape)))
             if conditional.is_diagonal:
                 spread = flattened(spread, shape)[..., None] * np.eye(math.prod(shape))
+            else:
+                spread = flattened(spread, shape, shape)
             noises.append(((place, place), spread))
             for parent, jacobian in zip(conditional.parents, gradients, strict=True):
                 outside = parent in self._aliases

@@ -102,7 +102,7 @@ class GivenPosterior(Engine):
         family, parts = factor.family, []
         if family is None:
             return arguments[0][:, np.concatenate(list(self._batches.values()))]
-        shape = arguments[0].shape[:1] if family.ranks else arguments[0].shape
+        shape = arguments[0].shape[: -family.ranks.get(next(iter(family.domains)), 0) or None]
         for number, batch in self._batches.items():
             rng = np.random.default_rng([number, *seed])
             parts.append(family.sample(rng, (len(batch), *shape), *arguments))
@@ -115,7 +115,7 @@ def _with_previous(nodes: Iterable[Node]) -> frozenset[Variable]:
 
 def _gaussian(factor: QFactor) -> GaussianForm | None:
     assert factor.family is not None
-    return family_form(factor.family, factor.slots, factor.node.axes * bool(factor.family.ranks))
+    return family_form(factor.family, factor.slots, factor.node.axes[-1:] * factor.family.rank)
 
 
 def _moments(factor: QFactor, values: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -127,15 +127,15 @@ def _moments(factor: QFactor, values: Values) -> tuple[np.ndarray, np.ndarray]:
     if node.states is not None:
         mean = values[slots[0].key]
         mean = mean if slots[0].domain == "simplex" else softmax(mean, axis=-1)
-        flat = mean.reshape(len(mean), -1, 1)
-        return mean, flat * (np.eye(flat.shape[1]) - flat.mT)
-    if (form := _gaussian(factor)) is None:
+        spread = mean[..., None] * (np.eye(mean.shape[-1]) - mean[..., None, :])
+    elif (form := _gaussian(factor)) is not None:
+        mean, spread = evaluate(form.mean, values), evaluate(form.spread, values)
+    else:
         mean = evaluate(sp.exp(family.log_density(sp.S.One, *slots)), values)
         spread = mean * (1 - mean)
-    else:
-        mean, spread = evaluate(form.mean, values), evaluate(form.spread, values)
-        if not form.is_diagonal:
-            return mean, spread
-    mean, spread, _ = np.broadcast_arrays(mean, spread, values[slots[0].key])
-    diagonal = spread.reshape(len(mean), -1, 1) * np.eye(mean[0].size)
-    return mean, diagonal.reshape(*mean.shape, *mean.shape[1:])
+    if not family.ranks:
+        mean, spread, _ = np.broadcast_arrays(mean, spread, values[slots[0].key])
+        spread = spread[..., None, None]
+    blocks = spread.reshape(len(mean), -1, *spread.shape[-2:])  # one for each independent draw
+    cov = np.einsum("naij,ab->naibj", blocks, np.eye(blocks.shape[1]))
+    return mean, cov.reshape(*mean.shape, *mean.shape[1:])

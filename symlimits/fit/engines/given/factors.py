@@ -76,7 +76,7 @@ def read_factors(
         slots = []
         for name, array in own.items():
             rank, domain = (family.ranks.get(name, 0), family.domains[name]) if family else (0, "")
-            slots.append(RandomSlot(f"q {node.name} {name}", node.axes * rank, domain))
+            slots.append(RandomSlot(f"q {node.name} {name}", node.axes[-1:] * rank, domain))
             slots[-1].per_step = node.per_step
             arrays[slots[-1]] = array
         factors.append(QFactor(node, family, tuple(slots)))
@@ -90,16 +90,17 @@ def _arguments(setting: Setting, node: Node, q: Distribution, what: str) -> dict
         raise SymlimitsError(f"{what} is {family.name}, but the node is {node.domain}.")
     if any(factor.family.ends for factor in setting.graph.factors_of(node)):
         raise SymlimitsError(f"{what} could leave the node's bounded support. Give samples.")
-    if family.ranks and len(node.axes) != 1:
+    if len(node.axes) < family.rank:
         raise SymlimitsError(f"{what} is {family.name}, but the node has shape {node.shape}.")
     axes = sized(node.axes, setting.constants)
     for name, given in q.arguments.items():
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, None)
         label, domain = f"{spelling} of {what[0].lower()}{what[1:]}", family.domains[name]
         array = _numbers(value, node, label, 0)
-        shape = axes * family.ranks.get(name, 1)
-        if domain in ("spd", "simplex") and array.shape[-len(shape) :] != shape:
-            raise SymlimitsError(f"{label} has shape {array.shape}, but must end in {shape}.")
+        own = axes[-1:] * family.ranks.get(name, 0)
+        shape = axes[: len(axes) - family.rank] + own
+        if domain in ("spd", "simplex") and array.shape[-len(own) :] != own:
+            raise SymlimitsError(f"{label} has shape {array.shape}, but must end in {own}.")
         if not inside(array, domain).all():
             raise SymlimitsError(f"{label} must be {DESCRIPTIONS[domain]}.")
         array = array if convert is None else convert(array)
