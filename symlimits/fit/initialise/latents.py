@@ -58,7 +58,7 @@ class LatentInitialiser:
             return into_domain(noise, node.domain)
         features = self._features(node)
         if node.states is not None:
-            return np.eye(size)[clusters(features, size, self.rng, settle=self.attempt % 4 != 3)]
+            return np.eye(shape[-1])[self._states(node, features, shape[-1])].reshape(shape)
         if node.domain == "binary":
             bits = resemblances(features, size, self.rng)
             if self.attempt % 3 != 1:
@@ -68,6 +68,23 @@ class LatentInitialiser:
         return into_domain(
             self._scores(node, features, noise.reshape(-1, size)).reshape(shape), node.domain
         )
+
+    def _states(self, node: Node, features: np.ndarray, count: int) -> np.ndarray:
+        """Clusters. Each entry of an array takes those of its own part of the data, if it has
+        one, and otherwise those of what the entries before it leave unexplained.
+        """
+        settle, entries = self.attempt % 4 != 3, math.prod(sized(node.shape, self.known))
+        leaf, *others = self._below[node]
+        if entries == 1 or (not others and leaf.shape[: len(node.shape)] == node.shape):
+            rows = features.reshape(len(features) * entries, -1)
+            return clusters(rows, count, self.rng, settle=settle)
+        states = []
+        for _ in range(entries):
+            states.append(clusters(features, count, self.rng, settle=settle))
+            members = np.eye(count)[states[-1]]
+            centres = members.T @ features / np.maximum(members.sum(0), 1)[:, None]
+            features = features - centres[states[-1]]
+        return np.stack(states, 1)
 
     def _anchors(self, node: Node) -> list[str]:
         """The given parameters that already say what the node's values mean."""
@@ -87,6 +104,7 @@ class LatentInitialiser:
             factor = self.graph.factors_of(leaf)[0]
             if factor.seen is not None:
                 seen = self.values[factor.seen.key].reshape(len(data), -1)
+                seen = np.repeat(seen, data.shape[1] // seen.shape[1], 1)  # over one-hot states
                 data = np.where(seen, data, (data * seen).sum(0) / np.maximum(seen.sum(0), 1))
             if leaf.domain == "circle":
                 data = np.hstack([np.cos(data), np.sin(data)])

@@ -38,10 +38,10 @@ def _find_links(graph: Graph) -> Iterator[Link]:
         name, power = factor.family.spread
         for case in factor.cases:
             own, entry = open_array(case.arguments[list(factor.arguments).index(name)])
-            columns = own[:1] or case.indices[: len(factor.node.shape)]
+            columns = case.indices[: len(factor.whole.indices)] + own[:1]
             for term in sp.Add.make_args(entry):
                 link = _link(
-                    factor.node, term.xreplace({Delta(*own): 1} if own else {}), own, columns
+                    factor.node, term.xreplace({Delta(*own): sp.S.One} if own else {}), own, columns
                 )
                 if link is not None:
                     yield link._replace(
@@ -63,7 +63,7 @@ def _link(node: Node, term: sp.Expr, own: tuple[Index, ...], columns: Any) -> Li
         return None
     if not exponential and params[0].domain not in ("positive", "spd"):
         return None
-    indices = [columns[0] if index in own else index for index in use.args[1:]]
+    indices = [columns[-1] if index in own else index for index in use.args[1:]]
     if params[0].domain == "spd":
         indices.pop()
     axes = tuple(columns.index(index) if index in columns else None for index in indices)
