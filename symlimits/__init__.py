@@ -14,6 +14,8 @@ from .expressions.functions import (
     log,
     max,
     maximum,
+    normal_cdf,
+    one_hot,
     prod,
     sigmoid,
     sin,
@@ -41,22 +43,29 @@ if TYPE_CHECKING:
         Geometric,
         Gumbel,
         InverseGamma,
+        InverseWishart,
         Laplace,
         Logistic,
         LogNormal,
+        Multinomial,
         MultivariateNormal,
+        MultivariateStudentT,
+        NegativeBinomial,
         Normal,
         Poisson,
         StudentT,
         Uniform,
         VonMises,
         Weibull,
+        Wishart,
         family,
     )
     from .graph import chain, latent, observed
     from .lowering import to_mpmath, to_numpy, to_source
     from .network import Network, load
     from .printing import latex
+
+__version__ = "0.1.0"
 
 __all__ = [
     "Bernoulli",
@@ -85,6 +94,11 @@ __all__ = [
     "Uniform",
     "VonMises",
     "Weibull",
+    "Wishart",
+    "InverseWishart",
+    "MultivariateStudentT",
+    "Multinomial",
+    "NegativeBinomial",
     "abs",
     "chain",
     "cos",
@@ -101,6 +115,8 @@ __all__ = [
     "log",
     "max",
     "maximum",
+    "normal_cdf",
+    "one_hot",
     "models",
     "observed",
     "param",

@@ -5,6 +5,7 @@ from typing import Any
 import mpmath
 import sympy as sp
 
+from .precision import mp, working_digits
 from .symbols import PRINTERS
 
 _LARGEST_WRITTEN_OUT = 30
@@ -34,10 +35,10 @@ class Special(sp.Function):
         values = [arg._evalf(prec + 30) for arg in self.args]
         if not all(value.is_Number and value.is_finite for value in values):
             return None
-        spare = max(0, *(int(mpmath.mag(value._to_mpmath(53) or 1)) for value in values))
-        with mpmath.workprec(prec + 30 + min(spare, 2000)):
-            result = self.number(*(arg._to_mpmath(mpmath.mp.prec, False) for arg in self.args))
-            return sp.Expr._from_mpmath(result, mpmath.mp.prec if spare > _SAFE_BITS else prec)
+        spare = max(0, *(int(mp.mag(value._to_mpmath(53) or 1)) for value in values))
+        with working_digits(mpmath.libmp.prec_to_dps(prec + 34 + min(spare, 2000))):
+            result = self.number(*(mp.convert(a._to_mpmath(mp.prec, False)) for a in self.args))
+            return sp.Expr._from_mpmath(result, mp.prec if spare > _SAFE_BITS else prec)
 
     @staticmethod
     def number(*args: Any) -> Any:
@@ -68,7 +69,7 @@ class sigmoid(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return 1 / (1 + mpmath.exp(-args[0]))
+        return 1 / (1 + mp.exp(-args[0]))
 
 
 class softplus(Special):
@@ -86,7 +87,7 @@ class softplus(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.log1p(mpmath.exp(args[0]))
+        return mp.log1p(mp.exp(args[0]))
 
 
 class log_mgf(Special):
@@ -106,7 +107,7 @@ class log_mgf(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.log((1 - args[0]) + args[0] * mpmath.exp(args[1]))
+        return mp.log((1 - args[0]) + args[0] * mp.exp(args[1]))
 
 
 class loggamma(Special):
@@ -123,7 +124,7 @@ class loggamma(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.loggamma(args[0])
+        return mp.loggamma(args[0])
 
 
 class polygamma(Special):
@@ -137,7 +138,7 @@ class polygamma(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.psi(int(args[0]), args[1])
+        return mp.psi(int(args[0]), args[1])
 
 
 def digamma(x: Any) -> sp.Expr:
@@ -160,7 +161,7 @@ class logbeta(Special):
     @staticmethod
     def number(*args: Any) -> Any:
         a, b = args
-        return mpmath.loggamma(a) + mpmath.loggamma(b) - mpmath.loggamma(a + b)
+        return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)
 
 
 class logmultigamma(Special):
@@ -179,9 +180,9 @@ class logmultigamma(Special):
     def number(*args: Any) -> Any:
         a, size = args
         if not a > (size - 1) / 2:
-            return mpmath.inf
-        terms = (mpmath.loggamma(a - j / 2) for j in range(int(size)))
-        return size * (size - 1) * mpmath.log(mpmath.pi) / 4 + mpmath.fsum(terms)
+            return mp.inf
+        terms = (mp.loggamma(a - j / 2) for j in range(int(size)))
+        return size * (size - 1) * mp.log(mp.pi) / 4 + mp.fsum(terms)
 
 
 class multipolygamma(Special):
@@ -199,7 +200,7 @@ class multipolygamma(Special):
     @staticmethod
     def number(*args: Any) -> Any:
         order, a, size = args
-        return mpmath.fsum(mpmath.psi(int(order), a - j / 2) for j in range(int(size)))
+        return mp.fsum(mp.psi(int(order), a - j / 2) for j in range(int(size)))
 
 
 def _over_halves(function: Any, a: sp.Expr, size: sp.Expr) -> sp.Expr:
@@ -226,7 +227,7 @@ class normal_cdf(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.ncdf(args[0])
+        return mp.ncdf(args[0])
 
 
 def normal_pdf(x: sp.Expr) -> sp.Expr:
@@ -251,7 +252,7 @@ class log_normal_cdf(Special):
     @staticmethod
     def number(*args: Any) -> Any:
         (x,) = args
-        return mpmath.log1p(-mpmath.ncdf(-x)) if x > 0 else mpmath.log(mpmath.ncdf(x))
+        return mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x))
 
 
 class inverse_mills(Special):
@@ -267,7 +268,7 @@ class inverse_mills(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.npdf(args[0]) / mpmath.ncdf(args[0])
+        return mp.npdf(args[0]) / mp.ncdf(args[0])
 
 
 def log_of(p: sp.Expr) -> sp.Expr:
@@ -296,4 +297,4 @@ class reciprocal_or_infinity(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return 1 / args[0] if args[0] > 0 else mpmath.inf
+        return 1 / args[0] if args[0] > 0 else mp.inf

@@ -6,24 +6,24 @@ from functools import partial
 from itertools import count
 from typing import Any
 
-import mpmath
 import sympy as sp
 
+from ..expressions.precision import mp, working_digits
 from ..lowering import Lowerer, Value
 from .entropy_node import EntropySource
 
 
 def _spare_digits(*values: Any) -> int:
-    return 10 + sum(abs(mpmath.mag(value)) // 3 for value in values if value)
+    return 10 + sum(abs(mp.mag(value)) // 3 for value in values if value)
 
 
 def _log_poisson(rate: Any, k: Any) -> Any:
-    return k * mpmath.log(rate) - rate - mpmath.loggamma(k + 1)
+    return k * mp.log(rate) - rate - mp.loggamma(k + 1)
 
 
 def _log_binomial(n: Any, p: Any, k: Any) -> Any:
-    ways = mpmath.loggamma(n + 1) - mpmath.loggamma(k + 1) - mpmath.loggamma(n - k + 1)
-    return ways + k * mpmath.log(p) + (n - k) * mpmath.log1p(-p)
+    ways = mp.loggamma(n + 1) - mp.loggamma(k + 1) - mp.loggamma(n - k + 1)
+    return ways + k * mp.log(p) + (n - k) * mp.log1p(-p)
 
 
 def _series(
@@ -34,15 +34,15 @@ def _series(
     For a wide distribution a sparse grid has that sum.
     """
     wide = variance > 4 * digits
-    stride = max(1, int(mpmath.sqrt(variance / digits) * 2)) if wide else 1
-    total, centre = mpmath.mpf(0), int(mean)
+    stride = max(1, int(mp.sqrt(variance / digits) * 2)) if wide else 1
+    total, centre = mp.mpf(0), int(mean)
     for counts in (count(centre, stride), count(centre - stride, -stride)):
         for k in counts:
             if not 0 <= k <= last:
                 break
-            term = mpmath.exp(log := log_p(k)) * (of(k) if of else -log)
+            term = mp.exp(log := log_p(k)) * (of(k) if of else -log)
             total += term
-            if term < total * mpmath.mpf(10) ** (-digits - 5):
+            if term < total * mp.mpf(10) ** (-digits - 5):
                 break
     return total * stride
 
@@ -64,9 +64,9 @@ class PoissonEntropy(EntropySource):
     def number(self, values: tuple[Any, ...], digits: int) -> Any:
         (rate,) = values
         if rate <= 0:
-            return mpmath.nan if rate else rate
-        with mpmath.workdps(digits + _spare_digits(rate)):
-            return _series(partial(_log_poisson, rate), rate, rate, mpmath.inf, digits)
+            return mp.nan if rate else rate
+        with working_digits(digits + _spare_digits(rate)):
+            return _series(partial(_log_poisson, rate), rate, rate, mp.inf, digits)
 
     def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
         return lowerer.apply(lowerer.helper("poisson_entropy"), *args)
@@ -89,12 +89,12 @@ class BinomialEntropy(EntropySource):
         return bool(n.is_zero or p.is_zero or (1 - p).is_zero)
 
     def number(self, values: tuple[Any, ...], digits: int) -> Any:
-        n, p = values[0], min(values[1], mpmath.fsub(1, values[1], exact=True))
-        if n < 0 or p < 0 or not mpmath.isint(n):
-            return mpmath.nan
+        n, p = values[0], min(values[1], mp.fsub(1, values[1], exact=True))
+        if n < 0 or p < 0 or not mp.isint(n):
+            return mp.nan
         if not (n and p):
-            return mpmath.mpf(0)
-        with mpmath.workdps(digits + _spare_digits(n, p)):
+            return mp.mpf(0)
+        with working_digits(digits + _spare_digits(n, p)):
             return _series(partial(_log_binomial, n, p), n * p, n * p * (1 - p), n, digits)
 
     def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
@@ -120,11 +120,11 @@ class MultinomialShare(EntropySource):
 
     def number(self, values: tuple[Any, ...], digits: int) -> Any:
         n, p = values
-        if n < 0 or not 0 <= p <= 1 or not mpmath.isint(n):
-            return mpmath.nan
+        if n < 0 or not 0 <= p <= 1 or not mp.isint(n):
+            return mp.nan
         if not n or p in (0, 1):
-            return mpmath.mpf(0)
-        with mpmath.workdps(digits + _spare_digits(n, p, 1 - p)):
+            return mp.mpf(0)
+        with working_digits(digits + _spare_digits(n, p, 1 - p)):
             mean = n * p
 
             def surprise(k: int) -> Any:
@@ -160,20 +160,20 @@ class NegativeBinomialEntropy(EntropySource):
         the generating function gives, and the trapezoid rule in log t converges geometrically."""
         mean, size = values
         if mean <= 0 or size <= 0:
-            return mpmath.mpf(0) if mean == 0 and size > 0 else mpmath.nan
-        with mpmath.workdps(digits + _spare_digits(mean, size)):
+            return mp.mpf(0) if mean == 0 and size > 0 else mp.nan
+        with working_digits(digits + _spare_digits(mean, size)):
 
             def integrand(t: Any) -> Any:
-                step = -mpmath.expm1(-t)
-                missing = -mpmath.expm1(-size * mpmath.log1p(mean / size * step))
-                return mpmath.exp(-t) * mpmath.expm1((1 - size) * t) * missing / step
+                step = -mp.expm1(-t)
+                missing = -mp.expm1(-size * mp.log1p(mean / size * step))
+                return mp.exp(-t) * mp.expm1((1 - size) * t) * missing / step
 
-            nats = 2.31 * (digits + 3) + float(mpmath.log1p(mean))
-            low, high = -nats - mpmath.log1p(size), mpmath.log(nats / min(size, 1))
-            spacing = mpmath.mpf(8) / nats
+            nats = 2.31 * (digits + 3) + float(mp.log1p(mean))
+            low, high = -nats - mp.log1p(size), mp.log(nats / min(size, 1))
+            spacing = mp.mpf(8) / nats
             logs = (low + j * spacing for j in range(int((high - low) / spacing) + 2))
-            ways = spacing * mpmath.fsum(integrand(mpmath.exp(u)) for u in logs)
-            return mean * mpmath.log1p(size / mean) + size * mpmath.log1p(mean / size) + ways
+            ways = spacing * mp.fsum(integrand(mp.exp(u)) for u in logs)
+            return mean * mp.log1p(size / mean) + size * mp.log1p(mean / size) + ways
 
     def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
         return lowerer.apply(lowerer.helper("negative_binomial_entropy"), *args)

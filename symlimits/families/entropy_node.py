@@ -1,12 +1,13 @@
 """An entropy that has no closed form, as a node of a sympy expression."""
 
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any, ClassVar
 
 import mpmath
 import numpy as np
 import sympy as sp
 
+from ..expressions.precision import mp, working_digits
 from ..lowering import Lowerer, Value
 from ..printing.escape import latex_text
 
@@ -80,15 +81,15 @@ class NumericEntropy(sp.Function):
             return None
         digits = max(15, mpmath.libmp.prec_to_dps(prec))
         # An argument near an end of its domain, such as 1 - 1e-30, needs its own digits.
-        values = tuple(arg._to_mpmath(prec + 400, False) for arg in self.args)
-        value = _number(self.source, self.orders, values, digits)
-        return None if mpmath.isnan(value) else sp.Float(value, precision=prec)
+        values = tuple(mp.convert(arg._to_mpmath(prec + 400, False)) for arg in self.args)
+        with working_digits(digits):
+            value = _number(self.source, self.orders, values, digits)
+        return None if mp.isnan(value) else sp.Float(value, precision=prec)
 
     def _lower(self, lowerer: Lowerer) -> Value:
         if lowerer.backend.exact:
-            function = np.frompyfunc(self._at_working_precision, len(self.args), 1)
-            name = lowerer.bind("entropy", function if self.args else self._at_working_precision)
-            return lowerer.apply(name, *self.args)
+            function = partial(_at_working_precision, self.source, self.orders)
+            return lowerer.apply(lowerer.bind("entropy", function), *self.args)
         if not any(self.orders):
             return self.source.lower(lowerer, self.args)
         position = next(n for n, order in enumerate(self.orders) if order)
@@ -99,11 +100,6 @@ class NumericEntropy(sp.Function):
             for offset, weight in _STENCIL
         )
         return lowerer.lower(sp.Add(*terms) / (12 * step))
-
-    def _at_working_precision(self, *values: Any) -> Any:
-        # Most of the guard digits of `to_mpmath` are spare, and quadrature pays for each.
-        digits = max(15, mpmath.mp.dps - 35)
-        return _number(self.source, self.orders, tuple(map(mpmath.mpf, values)), digits)
 
     def _sympystr(self, printer: Any) -> str:
         if self.source.guess is not None:
@@ -150,21 +146,31 @@ def _room(value: Any, domain: str) -> Any:
     return sp.S.One if domain == "real" else value * (1 - value) if domain == "unit" else value
 
 
+def _at_working_precision(source: EntropySource, orders: tuple[int, ...], *arrays: Any) -> Any:
+    # Most of the guard digits of `to_mpmath` are spare, and quadrature pays for each.
+    digits = max(15, mp.dps - 35)
+
+    def entry(*values: Any) -> Any:
+        return _number(source, orders, tuple(map(mp.mpf, values)), digits)
+
+    return np.frompyfunc(entry, len(arrays), 1)(*arrays) if arrays else entry()
+
+
 @lru_cache(maxsize=4096)
 def _number(
     source: EntropySource, orders: tuple[int, ...], values: tuple[Any, ...], digits: int
 ) -> Any:
-    if not all(map(mpmath.isfinite, values)):
-        return mpmath.nan
+    if not all(map(mp.isfinite, values)):
+        return mp.nan
     if not any(orders):
         return source.number(values, digits)
     position = next(n for n, order in enumerate(orders) if order)
     below, lost = _changed(orders, position, -1), digits // 4 + 1
-    with mpmath.workdps(2 * digits + 120):
-        step = mpmath.mpf(_room(values[position], source.domains[position])) / 10**lost
+    with working_digits(2 * digits + 120):
+        step = mp.mpf(_room(values[position], source.domains[position])) / 10**lost
         terms = (
             weight
             * _number(source, below, _changed(values, position, offset * step), digits + lost)
             for offset, weight in _STENCIL
         )
-        return mpmath.fsum(terms) / (12 * step) if step else mpmath.nan
+        return mp.fsum(terms) / (12 * step) if step else mp.nan

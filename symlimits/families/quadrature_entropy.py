@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import mpmath
 import sympy as sp
 
 from ..errors import SymlimitsError
+from ..expressions.precision import mp
 from ..lowering import Lowerer, Value
 from ..lowering.block import Block
 from .analysis.density import Density
@@ -37,7 +37,7 @@ class QuadratureEntropy(EntropySource):
     def number(self, values: tuple[Any, ...], digits: int) -> Any:
         found = measure_precisely(self.density, values, digits)
         sure = abs(found.mass - 1) < 1e-7 and found.error < 10.0 ** (5 - digits)
-        return found.entropy if sure else mpmath.nan
+        return found.entropy if sure else mp.nan
 
     def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
         if all(arg.is_number for arg in args):

@@ -31,7 +31,7 @@ class where(sp.Function):
         return sp.Piecewise((then, test > 0), (otherwise, True))
 
     def _lower(self, lowerer: Lowerer) -> Value:
-        array = f"{lowerer.helper('asarray')}({{}})"
+        array = lowerer.floats("{}")
         template = f"{lowerer.xp('where')}({array} > 0, {array}, {array})"
         return lowerer.combine(template, *map(lowerer.lower, self.args))
 

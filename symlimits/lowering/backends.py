@@ -16,15 +16,16 @@ class Backend:
     module: str
     files: tuple[str, ...]
     exact: bool = False  # arbitrary precision: no float literals, and no rewrites for stability
+    has_devices: bool = False  # a new array must be given the device and dtype of the arguments
 
 
 BACKENDS = {
     "numpy": Backend("np", ("shared", "count_entropy", "quadrature", "for_numpy")),
     "jax": Backend("jnp", ("shared", "count_entropy", "for_jax")),
-    "torch": Backend("torch", ("shared", "count_entropy", "for_torch")),
+    "torch": Backend("torch", ("shared", "count_entropy", "for_torch"), has_devices=True),
 }
 MPMATH = Backend("xp", ("for_mpmath",), exact=True)
-FIT = Backend("np", (*BACKENDS["numpy"].files, "for_fit"))
+FIT = Backend("np", (*BACKENDS["numpy"].files, "count_tables", "for_fit"))
 
 
 @cache

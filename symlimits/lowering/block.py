@@ -2,6 +2,7 @@
 
 import ast
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection
 
@@ -18,6 +19,7 @@ class Block:
         self._tokens: dict[str, str] = {}
 
     def unused_name(self, wish: str) -> str:
+        wish = ascii_name(wish)
         while wish in self.taken:
             wish += "_"
         self.taken.add(wish)
@@ -57,6 +59,21 @@ class Block:
             texts[number] = name
             lines += [f"# {comment}"] * bool(comment) + [f"{name} = {text}"]
         return [*lines, f"return {filled(result)}"]
+
+
+def ascii_name(name: str) -> str:
+    """An ASCII identifier that resembles this one: sigma2 for σ2, and lam for lám."""
+
+    def spelled(letter: str) -> str:
+        match unicodedata.name(letter, "").split():
+            case _ if letter.isascii():
+                return letter
+            case ["LATIN" | "GREEK" | "CYRILLIC", case, "LETTER", *words]:
+                word = words[: words.index("WITH") if "WITH" in words else None][-1]
+                return re.sub(r"\W", "", word.title() if case == "CAPITAL" else word.lower())
+        return f"u{ord(letter):04x}"
+
+    return "".join(map(spelled, name))
 
 
 def tidy(line: str) -> str:

@@ -1,26 +1,21 @@
 """to_numpy, to_mpmath and to_source."""
 
-import functools
-import inspect
 import keyword
 import textwrap
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import mpmath
-import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
 from ..expressions import Dim, FunctionSymbol, Variable, as_array, entry_at, open_array, variables
-from ..expressions.symbols import PRINTERS, checked_name, exact
-from .backends import BACKENDS, MPMATH, Backend, namespace, preamble
-from .block import Block, tidy
+from ..expressions.symbols import PRINTERS, checked_name
+from .backends import BACKENDS, MPMATH, Backend, preamble
+from .block import Block, ascii_name, tidy
+from .callables import Argument, Definition, MpmathFunction, NumpyFunction
 from .lowerer import Lowerer
 from .statistics import Statistic, in_statistics
-
-_GUARD_DIGITS = 40
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,8 @@ class Program:
     summary: str
     outputs: Sequence[Output]
     single: bool = False
+    defaults: Mapping[Variable, int] = field(default_factory=dict)
+    meanings: Mapping[Variable, str] = field(default_factory=dict)  # for the docstring
 
     @classmethod
     def of_array(cls, array: Any, summary: str) -> "Program":
@@ -48,18 +45,20 @@ class Program:
 
 
 class _Function:
-    """A program, written as one Python function."""
+    """A program, written as one Python function. If `portable`, its identifiers are ASCII."""
 
-    def __init__(self, result: Any, backend: Backend) -> None:
+    def __init__(self, result: Any, backend: Backend, portable: bool = False) -> None:
         if isinstance(result, str):
             raise SymlimitsError("Export takes a result or an expression, never a string.")
         exportable = hasattr(result, "_program")
         self.program = result._program() if exportable else Program.of_array(result, "")
         arrays = [in_statistics(_declared(as_array(o.array))) for o in self.program.outputs]
-        self.keywords = _keywords(set().union(*map(variables, arrays)))
+        self.keywords = _keywords(set().union(*map(variables, arrays)), portable)
         block = Block([*self.keywords.values(), self.program.name])
         self.others = block.unused_name("others")
         self.lowerer = Lowerer(backend, block, self.keywords, lambda v: not v.axes)
+        if backend.has_devices:
+            self.lowerer.like = block.unused_name("like")
         results = []
         for output, array in zip(self.program.outputs, arrays, strict=True):
             code = self.lowerer.array(array)
@@ -71,20 +70,27 @@ class _Function:
             results.append(code if self.program.single else f"{output.name!r}: {code}")
         self.body = block.write(results[0] if self.program.single else f"{{{', '.join(results)}}}")
         used = (variable for variable in self.keywords if variable in self.lowerer.used)
-        self.arguments = sorted(used, key=lambda v: self.keywords[v] != v.name)
+        defaults = self.program.defaults
+        self.arguments = sorted(used, key=lambda v: (v in defaults, _is_reserved(v)))
 
     def text(self, docstring: str = "") -> str:
-        names, opening = [], []
+        lowerer, names, opening, optional = self.lowerer, [], [], False
         for variable in self.arguments:
-            name = self.keywords[variable]
-            names.append(name if name == variable.name else f"{name}=None")
-            if name != variable.name:
-                opening.append(f"{name} = {self.others}.get({variable.name!r}, {name})")
-            if variable in self.lowerer.sizes:
-                opening.append(f"{self.lowerer.sizes[variable]} = {name}")
-            if not isinstance(variable, FunctionSymbol):
-                opening.append(f"{name} = {self.lowerer.helper('asarray')}({name})")
-        aliases = [f"{new} = {old}" for old, new in self.lowerer.aliases.items() if new != old]
+            name, default = self.keywords[variable], self.program.defaults.get(variable)
+            # An argument that goes by another name may come under its own, among the others.
+            optional = optional or name != variable.label or default is not None
+            names.append(f"{name}={default}" if optional else name)
+            if optional and (default is None or name != variable.label):
+                found = f"{lowerer.helper('argument')}({variable.label!r}, {name}, {self.others})"
+                opening.append(f"{name} = {found}")
+            if variable in lowerer.sizes:
+                opening.append(f"{lowerer.sizes[variable]} = {name}")
+        arrays = [self.keywords[v] for v in self.arguments if not isinstance(v, FunctionSymbol)]
+        if lowerer.like:
+            zero = f"{lowerer.helper('asarray')}({', '.join(['0.0', *arrays])})"
+            opening.append(f"{lowerer.like} = {zero}")
+        opening += [f"{name} = {lowerer.floats(name)}" for name in arrays]
+        aliases = [f"{new} = {old}" for old, new in lowerer.aliases.items() if new != old]
         lines = [*docstring.splitlines(), *opening, *map(tidy, self.body)]
         signature = ", ".join([*names, f"**{self.others}"])
         if len(signature) > 75:
@@ -92,62 +98,39 @@ class _Function:
         head = "\n".join([*aliases, f"def {self.program.name}({signature}):"])
         return head + "\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
 
-    def callable(self, convert: Callable[[Any], Any]) -> Callable[..., Any]:
-        text = self.text()
-        names = dict(namespace(self.lowerer.backend))
-        names.update({name: convert(value) for name, value in self.lowerer.bound.items()})
-        exec(text, names)  # our own code: a user's name is only ever a checked identifier in it
-        function = names[self.program.name]
-        order = [self.keywords[variable] for variable in self.arguments]
-
-        @functools.wraps(function)
-        def checked(*positional: Any, **given: Any) -> Any:
-            given = {**dict(zip(order, positional, strict=False)), **given}
-            self._check(given)
-            with np.errstate(divide="ignore"):
-                return function(**given)
-
-        checked.__doc__ = self.documentation()
-        return checked
-
-    def _check(self, given: dict[str, Any]) -> None:
-        values: dict[Variable, Any] = {
-            v: given.get(self.keywords[v], given.get(v.name)) for v in self.keywords
-        }
-        if missing := [self.keywords[v] for v in self.arguments if values[v] is None]:
-            raise MissingArgument(f"Missing argument: {', '.join(missing)}.")
-        sizes: dict[Variable, Any] = {
-            v: value for v, value in values.items() if isinstance(v, Dim) and np.isscalar(value)
-        }
-        for variable in self.arguments:
-            if isinstance(values[variable], str):
-                raise SymlimitsError(
-                    f"{variable.name} is the text {values[variable]!r}, no number."
-                )
-            if variable.axes and not isinstance(variable, FunctionSymbol):
-                shape = np.shape(values[variable])
-                wanted = [
-                    size if size.is_Integer else sizes.setdefault(size, found)
-                    for size, found in zip(variable.axes, shape, strict=False)
-                ]
-                if len(shape) != len(variable.axes) or wanted != list(shape):
-                    known = "".join(f", {v} = {sizes[v]}" for v in variable.axes if v in sizes)
-                    raise SymlimitsError(
-                        f"{variable.name} has shape {shape}, but needs {variable.axes}{known}."
-                    )
+    def definition(self) -> Definition:
+        arguments = [
+            Argument(self.keywords[v], v.label, _axes(v), v not in self.program.defaults)
+            for v in self.arguments
+        ]
+        dims = {v.name: name for v, name in self.keywords.items() if isinstance(v, Dim)}
+        backend, bound = self.lowerer.backend, self.lowerer.bound
+        return Definition(
+            self.program.name, self.text(), self.documentation(), backend, bound, arguments, dims
+        )
 
     def documentation(self) -> str:
         lines = [self.program.summary or "Evaluate the expression.", "", "Arguments:"]
         for variable in self.arguments:
-            lines.append(f"    {self.keywords[variable]}: {_describe(variable)}")
+            name = self.keywords[variable]
+            alias = f" (or {variable.label})" * (
+                name != variable.label and not _is_reserved(variable)
+            )
+            meaning = self.program.meanings.get(variable)
+            lines.append(f"    {name}{alias}: {_describe(variable, meaning)}")
         return "\n".join([*lines, "Other keywords are ignored."])
 
 
 _INDENTS: dict[str, Any] = {"initial_indent": "    ", "subsequent_indent": "    "}
 
 
-class MissingArgument(SymlimitsError, TypeError):
-    """A TypeError, as from any Python function, and bad input."""
+def _axes(variable: Variable) -> tuple[int | str, ...]:
+    axes = () if isinstance(variable, FunctionSymbol) else variable.axes
+    return tuple(int(size) if size.is_Integer else size.name for size in axes)
+
+
+def _is_reserved(variable: Variable) -> bool:
+    return keyword.iskeyword(variable.label)
 
 
 def _declared(array: sp.Expr) -> sp.Expr:
@@ -156,28 +139,31 @@ def _declared(array: sp.Expr) -> sp.Expr:
     return array.xreplace({s: Variable(checked_name(s.name, "symbol")) for s in plain})
 
 
-def _keywords(needed: set[Variable]) -> dict[Variable, str]:
+def _keywords(needed: set[Variable], portable: bool) -> dict[Variable, str]:
     names: dict[Variable, str] = {}
     taken = {variable.label for variable in needed}
     order = sorted(
         needed, key=lambda v: (isinstance(v, Statistic), not isinstance(v, Dim), v.label)
     )
     for variable in order:
-        name = variable.label
-        if keyword.iskeyword(name):
-            while name in taken:
+        name = ascii_name(variable.label) if portable else variable.label
+        if name != variable.label or keyword.iskeyword(name):
+            while name in taken or keyword.iskeyword(name):
                 name += "_"
-        if name in names.values():
+            taken.add(name)
+        if variable.label in (earlier.label for earlier in names):
             raise SymlimitsError(
-                f"Two arguments of the function would be called {name!r}. "
+                f"Two arguments of the function would be called {variable.label!r}. "
                 "Rename the parameter or node."
             )
         names[variable] = name
     return names
 
 
-def _describe(variable: Variable) -> str:
+def _describe(variable: Variable, meaning: str | None) -> str:
     shape = f"shape {variable.axes}" if variable.axes else "scalar"
+    if meaning is not None:
+        return f"{shape}, {meaning}"
     if isinstance(variable, Dim):
         return "a size"
     if isinstance(variable, FunctionSymbol):
@@ -193,61 +179,33 @@ def _describe(variable: Variable) -> str:
 
 def to_numpy(x: Any) -> Callable[..., Any]:
     """A numpy function of dims, parameters and statistics, by keyword. Scalars broadcast."""
-    return _Function(x, BACKENDS["numpy"]).callable(lambda value: value)
+    return NumpyFunction(_Function(x, BACKENDS["numpy"]).definition())
 
 
 def to_mpmath(x: Any) -> Callable[..., Any]:
     """Like `to_numpy`, at mpmath's working precision. Arrays come back as object arrays."""
-    written = _Function(x, MPMATH)
-
-    def precise(value: Any) -> Any:
-        if isinstance(value, np.ndarray):
-            return np.frompyfunc(lambda entry: precise(exact(entry)), 1, 1)(value)
-        return value._to_mpmath(mpmath.mp.prec) if isinstance(value, sp.Expr) else value
-
-    @functools.cache
-    def at_digits(digits: int) -> Callable[..., Any]:
-        return written.callable(precise)
-
-    def function(*positional: Any, **given: Any) -> Any:
-        # Terms as large as the arguments may cancel, so each of their digits needs a spare one.
-        numbers = (v for v in (*positional, *given.values()) if not callable(v))
-        digits = mpmath.mp.dps + _GUARD_DIGITS + max(map(_magnitude, numbers), default=0)
-        with mpmath.workdps(digits):
-            value = at_digits(digits)(*positional, **given)
-        rounded = np.frompyfunc(lambda entry: +mpmath.mpmathify(entry), 1, 1)
-        return (
-            {k: rounded(v) for k, v in value.items()} if isinstance(value, dict) else rounded(value)
-        )
-
-    plain = written.callable(precise)
-    function.__signature__ = inspect.signature(plain)  # type: ignore[attr-defined]
-    function.__name__, function.__doc__ = plain.__name__, plain.__doc__
-    return function
-
-
-def _magnitude(value: Any) -> int:
-    try:
-        largest = np.abs(np.asarray(value, dtype=float)).max(initial=1.0)
-    except (TypeError, ValueError):  # a keyword that the function ignores
-        return 0
-    return int(np.log10(largest)) if np.isfinite(largest) else 0
+    return MpmathFunction(_Function(x, MPMATH).definition())
 
 
 def to_source(x: Any, backend: str = "numpy") -> str:
-    """The text of a standalone module, for numpy, jax or torch, with one public function."""
+    """The text of a standalone module, for numpy, jax or torch, with one public function.
+
+    It is ASCII, so it can be written in any encoding.
+    """
     if not isinstance(backend, str) or backend not in BACKENDS:
         raise SymlimitsError(f"backend={backend!r} is unknown. Choose from {', '.join(BACKENDS)}.")
-    written = _Function(x, BACKENDS[backend])
+    written = _Function(x, BACKENDS[backend], portable=True)
     notes = written.documentation().replace("\\", "\\\\").replace('"', "'")
     lowerer, name = written.lowerer, written.program.name
-    asarray = "asarray" if lowerer.bound else ""
+    # With devices, a constant stays a list until a call shows where it must go.
+    asarray = "asarray" if lowerer.bound and not lowerer.like else ""
     function = written.text(f'"""{notes}\n"""')
-    constants = [f"{key} = asarray({value.tolist()!r})" for key, value in lowerer.bound.items()]
+    constants = [f"{key} = {asarray}({value.tolist()!r})" for key, value in lowerer.bound.items()]
     parts = [
         f'"""Derived by symlimits, for {backend}. This module stands alone: call `{name}`."""\n\n'
         + preamble(lowerer.backend, {*lowerer.aliases, asarray}),
         "\n".join([f'__all__ = ["{name}"]', *constants]),
         function,
     ]
-    return "\n\n\n".join(parts)
+    # What is left is in strings and comments, where an escape stands for the same text.
+    return "\n\n\n".join(parts).encode("ascii", "backslashreplace").decode()

@@ -1,6 +1,5 @@
 """From index form to array code: one method for each type of node."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from string import ascii_letters
 from typing import Any, NamedTuple
@@ -33,7 +32,7 @@ from ..expressions import (
 from ..expressions.special import log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
-from .stable import by_gammas, stabilise
+from .stable import allow_infinite_logits, by_gammas, stabilise
 
 # In code for a posterior, ⟨·⟩ is a sum under these weights, divided by this count.
 WEIGHTS, COUNT = Slot("weights"), Slot("count")
@@ -48,6 +47,7 @@ _IN_THE_ARRAY_MODULE = {
 _HELPERS: tuple[str, ...] = ("sigmoid", "softplus", "loggamma", "erf", "erfc")
 _HELPERS += ("loggamma_tail", "digamma_tail", "bessel_shortfall")
 _HELPERS += ("normal_cdf", "log_normal_cdf", "inverse_mills", "reciprocal_or_infinity")
+_HELPERS += ("xexpx", "logit_entropy")
 _HELPERS_WITH_AN_ORDER = ("polygamma", "bessel_scaled")
 
 
@@ -75,13 +75,16 @@ class Lowerer:
         self.aliases: dict[str, str] = {}  # the backend's names, kept clear of the user's
         self.bound: dict[str, Any] = {}  # constants and Python functions that the code refers to
         self.sizes: dict[Variable, str] = {}  # names for dims as they were before `asarray`
+        self.like = ""  # the name of an array whose device and dtype new arrays take
         self._assigned: set[Variable] = set()
         self._memo: dict[sp.Expr, Value] = {}
 
     def array(self, array: sp.Expr) -> str:
         """Code for a whole array, with every axis at its full size."""
         indices, body = open_array(array)
-        return self.spread(self.lower(body if self.backend.exact else stabilise(body)), indices)
+        body = body if self.backend is FIT else allow_infinite_logits(body)
+        body = body if self.backend.exact else stabilise(body)
+        return self.spread(self.lower(body), indices)
 
     def assign(self, variable: Variable, code: str) -> None:
         """Let later expressions read `variable` from this code."""
@@ -114,6 +117,10 @@ class Lowerer:
     def xp(self, name: str) -> str:
         return f"{self.helper(self.backend.module)}.{name}"
 
+    def floats(self, code: str) -> str:
+        """Code for the same numbers as an array of the backend."""
+        return f"{self.helper('asarray')}({code}{', ' * bool(self.like)}{self.like})"
+
     def bind(self, wish: str, value: Any) -> str:
         """A global name for a constant, or for a Python function that only a fit will call."""
         known = next((name for name, held in self.bound.items() if held is value), None)
@@ -131,7 +138,9 @@ class Lowerer:
         return self.emit(template.format(*(self.align(v, axes) for v in values)), axes, *values)
 
     def apply(self, function: str, *arguments: sp.Expr) -> Value:
-        holes = ", ".join("{}" for _ in arguments)
+        holes = ", ".join(
+            self.floats("{}") if self.like and a.is_number else "{}" for a in arguments
+        )
         return self.combine(f"{function}({holes})", *map(self.lower, arguments))
 
     def align(self, value: Value, axes: Sequence[Index]) -> str:
@@ -144,7 +153,7 @@ class Lowerer:
         if "None" not in keys:
             return code
         if self.backend.exact:
-            code = f"{self.helper('asarray')}({code})"
+            code = self.floats(code)
         return f"{code}[{', '.join(['...'] * value.batched + keys)}]"
 
     def spread(self, value: Value, axes: Sequence[Index]) -> str:
@@ -153,7 +162,7 @@ class Lowerer:
         if set(axes) == set(value.axes):
             return code
         sizes = "".join(f"{self.size(axis.size)}, " for axis in axes)
-        zeros = f"{self.helper('asarray')}({self.xp('zeros')}(({sizes})))"
+        zeros = self.floats(f"{self.xp('zeros')}(({sizes}))")
         return self.block.emit(f"{code} + {zeros}")
 
     def size(self, size: sp.Expr) -> str:
@@ -232,7 +241,7 @@ class Lowerer:
     # Leaves
 
     def _number(self, number: sp.Expr) -> Value:
-        if not (number.is_real and math.isfinite(float(number))):
+        if not (number.is_real or (not number.is_Atom and number.evalf().is_real)):
             raise SymlimitsError(f"An expression holds {number}, which is no finite real number.")
         if number in (sp.pi, sp.E):
             return Value(f"{self.helper('math')}.{'pi' if number == sp.pi else 'e'}")
@@ -240,30 +249,31 @@ class Lowerer:
             return Value(self.bind("number", number))
         if number.is_Rational and max(abs(number.p), number.q) < 2**31:
             return Value(str(number) if number.is_Integer and number >= 0 else f"({number})")
-        if isinstance(number, sp.log):
+        if isinstance(number, sp.log) and len(_in_range(number.args[0])) == 1:
             return Value(f"{self.helper('math')}.log({self.lower(number.args[0]).code})")
         if number.is_Mul:
             return self._lower_Mul(number)
-        return Value(f"({float(number)!r})")
+        return Value(f"({' * '.join(map(repr, _in_range(number)))})")
 
     def _lower_Symbol(self, variable: Variable) -> Value:
         return Value(self._read(variable), (), self.is_batched(variable))
 
     def _lower_Constant(self, constant: Constant) -> Value:
-        return Value(self.bind("constant", constant.value))
+        name = self.bind("constant", constant.value)
+        return self.emit(self.floats(name), ()) if self.like else Value(name)
 
     def _lower_Entry(self, entry: Entry) -> Value:
         return self.pick(self.lower(entry.base), entry.indices)
 
     def _lower_Index(self, index: Index) -> Value:
-        code = f"{self.helper('asarray')}({self.xp('arange')}({self.size(index.size)}))"
-        return self.emit(code, [index])
+        return self.emit(self.floats(f"{self.xp('arange')}({self.size(index.size)})"), [index])
 
     def _lower_Delta(self, delta: Delta) -> Value:
         sizes = [key.size for key in delta.args if isinstance(key, Index)]
         if not sizes:
-            return self.combine("1.0 * ({} == {})", *map(self.lower, delta.args))
-        return self.pick(self.emit(f"{self.helper('eye')}({self.size(sizes[0])})", ()), delta.args)
+            return self.combine(self.floats("{} == {}"), *map(self.lower, delta.args))
+        eye = f"{self.helper('eye')}({self.size(sizes[0])})"
+        return self.pick(self.emit(self.floats(eye) if self.like else eye, ()), delta.args)
 
     # Scalar operations
 
@@ -290,8 +300,9 @@ class Lowerer:
             if isinstance(delta, Delta):  # it adds an axis, so the rest is best multiplied first
                 rest = sp.Mul(number, *(factor for factor in factors if factor is not delta))
                 return self.combine("{} * {}", self.lower(rest), self.lower(delta))
-        above = [sp.Integer(abs(number.p))] * (abs(number.p) != 1)
-        below = [sp.Integer(number.q)] * (number.q != 1)
+        short = self.backend.exact or max(abs(number.p), number.q) < 2**53
+        above = [sp.Integer(abs(number.p))] * (short and abs(number.p) != 1)
+        below = [sp.Integer(number.q)] * (short and number.q != 1)
         for factor in factors:
             if factor.is_Pow and factor.exp.is_Number and factor.exp < 0:
                 below.append(sp.Pow(factor.base, -factor.exp))
@@ -300,6 +311,7 @@ class Lowerer:
         top = sorted(map(self.lower, above or [sp.S.One]), key=lambda value: value.batched)
         template = "-" * bool(number < 0) + " * ".join("{}" for _ in top)
         template += f" / ({' * '.join('{}' for _ in below)})" * bool(below)
+        template += "".join(f" * {part!r}" for part in _in_range(abs(number)) if not short)
         return self.combine(template, *top, *map(self.lower, below))
 
     def _weighted_log(self, factors: Sequence[sp.Expr]) -> Value | None:
@@ -472,6 +484,15 @@ def switched(maximum: Maximum) -> tuple[sp.Expr, sp.Expr] | None:
             height = sp.Mul(*(f for f in sp.Mul.make_args(maximum.body) if f is not bit))
             return None if any(v.random for v in variables(height)) else (bit, height)
     return None
+
+
+def _in_range(number: sp.Expr) -> list[float]:
+    """Floats whose product is the number. One beyond their range may yet give a product inside."""
+    value, parts = number.evalf(20), []
+    while len(parts) < 3 and value != 0 and not 1e-305 < abs(value) < 1e308:
+        parts.append(2.0**1000 if abs(value) > 1 else 2.0**-1000)
+        value /= parts[-1]
+    return [max(-1e308, min(float(value), 1e308)), *parts]
 
 
 def _entries(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:

@@ -1,11 +1,21 @@
 """Rewrites that keep a formula accurate in floating point at extreme parameters."""
 
+from functools import cache, lru_cache
+from itertools import product
 from typing import Any
 
-import mpmath
 import sympy as sp
 
-from ..expressions import Total, fresh, map_children, multiply_out, replace_parts, split_logs
+from ..expressions import (
+    LogSumExp,
+    Total,
+    fresh,
+    map_children,
+    multiply_out,
+    replace_parts,
+    split_logs,
+)
+from ..expressions.precision import mp
 from ..expressions.special import (
     Special,
     logbeta,
@@ -13,6 +23,8 @@ from ..expressions.special import (
     logmultigamma,
     multipolygamma,
     polygamma,
+    sigmoid,
+    softplus,
 )
 
 
@@ -20,13 +32,13 @@ class loggamma_tail(Special):
     @staticmethod
     def number(*args: Any) -> Any:
         (x,) = args
-        return mpmath.loggamma(x) - (x - 0.5) * mpmath.log(x) + x - mpmath.log(2 * mpmath.pi) / 2
+        return mp.loggamma(x) - (x - 0.5) * mp.log(x) + x - mp.log(2 * mp.pi) / 2
 
 
 class digamma_tail(Special):
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.digamma(*args) - mpmath.log(*args)
+        return mp.digamma(*args) - mp.log(*args)
 
 
 class bessel_scaled(Special):
@@ -34,13 +46,25 @@ class bessel_scaled(Special):
 
     @staticmethod
     def number(*args: Any) -> Any:
-        return mpmath.besseli(*args) * mpmath.exp(-args[1])
+        return mp.besseli(*args) * mp.exp(-args[1])
 
 
 class bessel_shortfall(Special):
     @staticmethod
     def number(*args: Any) -> Any:
-        return 1 - mpmath.besseli(1, *args) / mpmath.besseli(0, *args)
+        return 1 - mp.besseli(1, *args) / mp.besseli(0, *args)
+
+
+class xexpx(Special):
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return args[0] * mp.exp(args[0])
+
+
+class logit_entropy(Special):
+    @staticmethod
+    def number(*args: Any) -> Any:
+        return softplus.number(-abs(args[0])) + abs(args[0]) * sigmoid.number(-abs(args[0]))
 
 
 _GAMMAS = (loggamma, logbeta, polygamma, logmultigamma, multipolygamma)
@@ -60,18 +84,58 @@ def by_gammas(call: sp.Function, guarded: bool = False) -> sp.Expr:
     return size * (size - 1) * sp.log(sp.pi) / 4 + terms
 
 
+@lru_cache(maxsize=100_000)
+def _kinds(expr: sp.Basic) -> frozenset[type]:
+    return frozenset([type(expr)]).union(*map(_kinds, expr.args))
+
+
+def _has(expr: sp.Basic, *kinds: type) -> bool:
+    """`expr.has`, which would visit a shared part once for each of its uses."""
+    return not _kinds(expr).isdisjoint(kinds)
+
+
+def allow_infinite_logits(expr: sp.Expr) -> sp.Expr:
+    """Write the entropies of logits with functions that have their limits at infinity."""
+
+    @cache
+    def visit(part: sp.Expr, function: type) -> sp.Expr:
+        if not _has(part, function):
+            return part
+        factors = list(sp.Mul.make_args(part))
+        for call in [factor for factor in factors if isinstance(factor, function)]:
+            if (x := call.args[0]) in factors and not x.is_number:
+                whole = xexpx(x) if function is sp.exp else softplus(x) - logit_entropy(x)
+                return sp.Mul(*(factor for factor in factors if factor not in (call, x)), whole)
+        return map_children(part, lambda child: visit(child, function))
+
+    if _has(expr, LogSumExp):
+        expr = visit(expr, sp.exp)
+    if _has(expr, softplus) and (changed := visit(expr, sigmoid)) != expr:
+        terms = sp.Add.make_args(changed)
+        return sp.Add(*(_opened(term) if _has(term, logit_entropy) else term for term in terms))
+    return expr
+
+
+def _opened(term: sp.Expr) -> sp.Expr:
+    """A product with one level of brackets opened, so that equal terms meet."""
+    return sp.Add(
+        *(sp.Mul(*parts) for parts in product(*map(sp.Add.make_args, sp.Mul.make_args(term))))
+    )
+
+
 def stabilise(expr: sp.Expr) -> sp.Expr:
     """Take the large parts out of log Γ, ψ and Iₙ, so that they cancel exactly."""
-    if expr.has(sp.besseli):
+    if _has(expr, sp.besseli):
         expr = _cancel_in(expr, (sp.besseli,))
-    if expr.has(polygamma, multipolygamma) and expr.has(loggamma, logbeta, logmultigamma):
+    if _has(expr, polygamma, multipolygamma) and _has(expr, loggamma, logbeta, logmultigamma):
         expr = _cancel_in(expr, _GAMMAS)
     return expr
 
 
 def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
+    @cache
     def split(part: sp.Expr) -> sp.Expr:
-        if not part.has(*kinds):
+        if not _has(part, *kinds):
             return part
         if isinstance(part, logbeta):
             return split(part.by_loggamma())
@@ -90,7 +154,7 @@ def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
         return map_children(part, split)
 
     def rewritten(term: sp.Expr) -> sp.Expr:
-        if not term.has(*kinds):
+        if not _has(term, *kinds):
             return term
         return multiply_out(replace_parts(split(term), sp.log, split_logs))
 

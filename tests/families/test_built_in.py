@@ -9,7 +9,6 @@ import sympy as sp
 from scipy import special, stats
 
 import symlimits as sl
-from symlimits import families
 from symlimits.expressions import Variable
 from symlimits.families import BUILT_IN
 from symlimits.families.domains import inside, random_point
@@ -277,7 +276,7 @@ def test_known_extreme_entropies(distribution, expected):
         (lambda: sl.Normal(0, 2), "var=2.*std=2.*precision=2"),
         (lambda: sl.MultivariateNormal(0), "cov=.*precision="),
         (lambda: sl.Binomial(3), "p=.*logits="),
-        (lambda: families.NegativeBinomial(2, 3), "mean=.*size="),
+        (lambda: sl.NegativeBinomial(2, 3), "mean=.*size="),
     ],
 )
 def test_ambiguous_arguments_need_names(call, spellings):

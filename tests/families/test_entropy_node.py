@@ -9,6 +9,8 @@ import sympy as sp
 from scipy import stats
 
 import symlimits as sl
+from symlimits.families.count_series import MultinomialShare
+from symlimits.lowering import evaluate
 
 rate = sl.param("rate", domain="positive")
 n, p = sl.param("n", domain="positive"), sl.param("p", domain="unit")
@@ -88,3 +90,24 @@ def test_torch():
     assert float(exported(BINOMIAL, "torch")(n=9, p=0.2)) == pytest.approx(
         stats.binom(9, 0.2).entropy()
     )
+
+
+@pytest.mark.parametrize("name", ["Poisson", "Binomial", "Multinomial", "NegativeBinomial"])
+def test_a_fit_interpolates_the_series(name):
+    rng = np.random.default_rng(0)
+    values = {
+        "rate": np.append([0, -1, np.nan, 1e-30, 1e12], np.exp(rng.uniform(0, 5, 395))),
+        "n": rng.choice([0, 1, 2, 2.5, 63, 64, 65, 300, 1e9], 400),
+        "p": np.append([0, 1, 0.5, 1e-20, 1 - 2.0**-53], rng.random(395)),
+        "size": rng.choice([0.01, 1e8], 400),
+    }
+    size = sl.param("size", domain="positive")
+    entropy = {
+        "Poisson": POISSON,
+        "Binomial": BINOMIAL,
+        "Multinomial": MultinomialShare()(n, p),
+        "NegativeBinomial": sl.NegativeBinomial(mean=1, size=1).family.entropy(rate, size),
+    }[name]
+    for given in (values, values | {"n": 7.0, "size": 0.011}):
+        wanted = sl.to_numpy(entropy)(**given)
+        np.testing.assert_allclose(evaluate(entropy, given), wanted, rtol=0, atol=1e-11)

@@ -36,5 +36,5 @@ def test_autograd():
 
 def test_a_probit_likelihood_keeps_an_outlier():
     family, y = sl.Bernoulli(0.5).family, sl.param("y")
-    log_p = sl.to_numpy(family.log_density(y, normal_cdf(x)))
+    log_p = sl.to_numpy(family.log_density(y, sl.normal_cdf(x)))
     np.testing.assert_allclose(log_p(y=[0, 1], x=[50, -50]), special.log_ndtr(-50), rtol=1e-14)

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from ...errors import SymlimitsError
+from ...expressions.precision import mp, working_digits
 from .density import Density
 from .measure import (
     Measure,
@@ -98,10 +98,10 @@ def _check_real(density: Density, points: np.ndarray, others: Mapping[sp.Symbol,
             steps = np.arange(12.0) if density.support.discrete else np.geomspace(0.011, 97, 24)
             steps = np.append(steps, [] if density.support.discrete else length * 0.9)
             places += list(start + ray.direction * steps[np.isfinite(steps) & (steps <= length)])
-        with np.errstate(all="ignore"):
+        with working_digits(15), np.errstate(all="ignore"):
             broken = np.broadcast_to(np.isnan(log_p(np.array(places), *point)), len(places))
             for x in np.array(places)[broken][:3]:
-                if mpmath.isnan(precise(*map(mpmath.mpf, (x, *point)))):
+                if mp.isnan(precise(*map(mp.mpf, (x, *point)))):
                     at = _at(density, point, {density.x: sp.Float(x), **others})
                     raise SymlimitsError(
                         f"The log density is not a real number{at}. Check `support` and `domains`."
@@ -112,11 +112,12 @@ def disagreement(entropy: sp.Expr, density: Density, evidence: Evidence) -> str 
     """Where a formula differs from the entropy by quadrature, in words; None if nowhere."""
     formula = in_mpmath(entropy, density.params)
     for point, expected in zip(evidence.points, evidence.entropies, strict=True):
-        with mpmath.workdps(30), np.errstate(all="ignore"):
-            value = formula(*map(mpmath.mpf, point))
-        if not abs(value - expected) < 10 * _TOLERANCE * max(1, abs(expected)):
+        with working_digits(30), np.errstate(all="ignore"):
+            value = formula(*map(mp.mpf, point))
+            error = float(abs(value - expected))
+        if not error < 10 * _TOLERANCE * max(1, abs(expected)):
             at = _at(density, point, {})
-            return f"it is {mpmath.nstr(value, 9)}{at}, where quadrature gives {expected:.9g}"
+            return f"it is {mp.nstr(value, 9)}{at}, where quadrature gives {expected:.9g}"
     return None
 
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from functools import cache, reduce
 from typing import Any
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from ...errors import SymlimitsError
+from ...expressions.precision import mp
 
 Table = dict[str, Callable[..., Any]]
 _Node = Callable[[Sequence[Any]], Any]
@@ -74,33 +74,33 @@ def multiprecision() -> Table:
     """Functions of single mpmath numbers."""
 
     def exp(x: Any) -> Any:
-        return mpmath.exp(x) if abs(x) < 1e30 else mpmath.exp(x * mpmath.inf)
+        return mp.exp(x) if abs(x) < 1e30 else mp.exp(x * mp.inf)
 
     def power(base: Any, exponent: Any) -> Any:
-        return base**exponent if abs(exponent) < 1e3 else exp(exponent * mpmath.log(base))
+        return base**exponent if abs(exponent) < 1e3 else exp(exponent * mp.log(base))
 
     def number(value: sp.Expr) -> Any:
-        return mpmath.mpf(value.evalf(mpmath.mp.dps + 5) if value.is_finite else float(value))
+        return mp.mpf(value.evalf(mp.dps + 5) if value.is_finite else float(value))
 
     def select(values: list[Any], tests: list[bool]) -> Any:
-        return next((value for value, test in zip(values, tests, strict=True) if test), mpmath.nan)
+        return next((value for value, test in zip(values, tests, strict=True) if test), mp.nan)
 
     names = (*_ELEMENTARY, *_SPECIAL, "log", "sign", "loggamma", "besseli")
     return {
         **_SHARED,
-        **{name: getattr(mpmath, name) for name in names},
+        **{name: getattr(mp, name) for name in names},
         "number": number,
         "exp": exp,
-        "polygamma": lambda order, x: mpmath.psi(int(order), x),
+        "polygamma": lambda order, x: mp.psi(int(order), x),
         "Pow": power,
         "Not": operator.not_,
         "Max": max,
         "Min": min,
         "select": select,
-        "sinh": lambda x: mpmath.sinh(x) if abs(x) < 1 else (exp(x) - exp(-x)) / 2,
+        "sinh": lambda x: mp.sinh(x) if abs(x) < 1 else (exp(x) - exp(-x)) / 2,
         "cosh": lambda x: (exp(x) + exp(-x)) / 2,
-        "log_besseli": lambda order, x: mpmath.log(mpmath.besseli(order, x)),
-        "log_one_plus_exp": lambda x: max(x, 0) + mpmath.log1p(exp(-abs(x))),
+        "log_besseli": lambda order, x: mp.log(mp.besseli(order, x)),
+        "log_one_plus_exp": lambda x: max(x, 0) + mp.log1p(exp(-abs(x))),
     }
 
 

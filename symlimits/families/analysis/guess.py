@@ -1,8 +1,8 @@
 """Guess a closed form for a constant from its digits."""
 
-import mpmath
 import sympy as sp
 
+from ...expressions.precision import mp, working_digits
 from .density import Density
 from .measure import measure_within_budget
 
@@ -17,17 +17,13 @@ def guess_entropy(density: Density) -> sp.Expr | None:
         return None
     usual = [sp.S.One, sp.log(2), sp.log(sp.pi), sp.EulerGamma, sp.log(3)]
     rare = [sp.log(5), sp.pi, sp.pi * sp.sqrt(3), sp.Catalan / sp.pi, sp.zeta(3) / sp.pi**2]
-    with mpmath.workdps(_DIGITS + 4):
+    with working_digits(_DIGITS + 4):
         if abs(found.entropy) < 10.0 ** (4 - _DIGITS):
             return sp.S.Zero
         for basis in [usual, *([*usual, constant] for constant in rare)]:
-            values = [found.entropy, *(mpmath.mpf(c.evalf(_DIGITS + 4)) for c in basis)]
-            relation = mpmath.pslq(values, tol=10.0**-_SEARCH_DIGITS, maxcoeff=500, maxsteps=2000)
-            if (
-                relation
-                and relation[0]
-                and abs(mpmath.fdot(relation, values)) < 10.0 ** (4 - _DIGITS)
-            ):
+            values = [found.entropy, *(mp.mpf(c.evalf(_DIGITS + 4)) for c in basis)]
+            relation = mp.pslq(values, tol=10.0**-_SEARCH_DIGITS, maxcoeff=500, maxsteps=2000)
+            if relation and relation[0] and abs(mp.fdot(relation, values)) < 10.0 ** (4 - _DIGITS):
                 terms = zip(relation[1:], basis, strict=True)
                 return sp.Add(*(sp.Rational(-n, relation[0]) * constant for n, constant in terms))
     return None

@@ -11,6 +11,7 @@ import numpy as np
 import sympy as sp
 
 from ...expressions.budget import within_budget
+from ...expressions.precision import mp, working_digits
 from ...lowering.runtime.quadrature import (
     clenshaw_curtis,
     float_numbers,
@@ -101,10 +102,10 @@ def in_mpmath(expr: sp.Expr, symbols: Sequence[sp.Symbol]) -> Callable[..., Any]
 
     def real(*args: Any) -> Any:
         try:
-            value = mpmath.mpmathify(function(*args))
+            value = mp.mpmathify(function(*args))
         except (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence):
-            return mpmath.nan
-        return value.real if value.imag == 0 else mpmath.nan
+            return mp.nan
+        return value.real if value.imag == 0 else mp.nan
 
     return np.frompyfunc(real, len(symbols), 1) if symbols else real
 
@@ -118,14 +119,14 @@ def measure_precisely(density: Density, point: Sequence[Any], digits: int) -> Me
     """In mpmath, at one point."""
     # Large parameters and large counts cancel, and cost as many digits as they have.
     constants = [abs(number.p) // number.q for number in density.log_p.atoms(sp.Rational)]
-    size = max((abs(mpmath.mag(value)) for value in (*point, *constants) if value), default=0)
-    with mpmath.workdps(digits + 8 + size // 3 + 50 * density.support.discrete):
+    size = max((abs(mp.mag(value)) for value in (*point, *constants) if value), default=0)
+    with working_digits(digits + 8 + size // 3 + 50 * density.support.discrete):
         cos_pi, exp, log, erfc = (
             np.frompyfunc(function, 1, 1)
-            for function in (mpmath.cospi, multiprecision()["exp"], mpmath.log, _erfc)
+            for function in (mp.cospi, multiprecision()["exp"], mp.log, _erfc)
         )
         n = 32 * (1 + digits // 25)
-        fine, coarse = (clenshaw_curtis(k, cos_pi, mpmath.mpf(1)) for k in (n, n // 2))
+        fine, coarse = (clenshaw_curtis(k, cos_pi, mp.mpf(1)) for k in (n, n // 2))
         numbers = SimpleNamespace(
             exp=exp,
             log=log,
@@ -134,8 +135,8 @@ def measure_precisely(density: Density, point: Sequence[Any], digits: int) -> Me
             tolerance=10.0**-digits,
             count_reach=100,
         )
-        found = _measure(density, [np.array([mpmath.mpf(v)]) for v in point], in_mpmath, numbers)
-    return Measure(found.mass[0], found.entropy[0], found.error[0])
+        found = _measure(density, [np.array([mp.mpf(v)]) for v in point], in_mpmath, numbers)
+        return Measure(float(found.mass[0]), found.entropy[0], found.error[0])
 
 
 def measure_within_budget(density: Density, point: Sequence[Any], digits: int) -> Measure | None:
@@ -143,7 +144,7 @@ def measure_within_budget(density: Density, point: Sequence[Any], digits: int) -
 
 
 def _erfc(x: Any) -> Any:
-    return mpmath.erfc(x) if x > -20 else mpmath.mpf(2)
+    return mp.erfc(x) if x > -20 else mp.mpf(2)
 
 
 def _measure(density: Density, values: list[Any], compiler: Compiler, numbers: Any) -> Measure:

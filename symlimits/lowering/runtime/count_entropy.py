@@ -13,7 +13,7 @@ def count_grid(mean: Array, variance: Array) -> tuple[Array, Array, Array]:
 
     Once a distribution is wide, any even grid finer than its width gives the same sum.
     """
-    steps = asarray(xp.arange(128))
+    steps = asarray(xp.arange(128), mean)
     wide = variance >= 36
     spacing = xp.sqrt(xp.where(wide, variance, 25.0)) / 5
     excess = xp.where(wide, spacing * (steps - 64), steps - mean)
@@ -25,7 +25,10 @@ def log_poisson(k: Array, rate: Array, excess: Array) -> Array:
     some = k > 0
     k = xp.where(some, k, 1.0)
     v = xp.where(some, excess, 0.0) / (k + rate)
-    series = excess * v + 2 * k * sum(v**power / power for power in range(3, 19, 2))
+    square, series = v * v, 0.0
+    for power in range(17, 1, -2):
+        series = square * (1 / power + series)
+    series = (excess + 2 * k * series) * v
     deviance = xp.where(xp.abs(v) < 0.1, series, k * (xp.log(k) - xp.log(rate)) - excess)
     return xp.where(some, -deviance - xp.log(2 * math.pi * k) / 2 - loggamma_tail(k), -rate)
 
@@ -52,7 +55,7 @@ def binomial_terms(n: Array, p: Array) -> tuple[Array, Array, Array, Array]:
 
 def of_trials(function: Array, n: Array, p: Array) -> Array:
     """`function` where the outcome of n trials is uncertain, 0 where it is certain, else NaN."""
-    n, p = asarray(n), asarray(p)
+    n, p = asarray(n, p), asarray(p, n)
     valid, spread = (n >= 0) & (n == xp.floor(n)) & (p >= 0) & (p <= 1), (n > 0) & (p > 0) & (p < 1)
     value = function(xp.where(spread, n, 1.0), xp.where(spread, p, 0.5))
     return xp.where(valid, xp.where(spread, value, 0.0), math.nan)[()]
@@ -94,13 +97,13 @@ def negative_binomial_terms(k: Array, excess: Array, mean: Array, size: Array) -
 def negative_binomial_series(mean: Array, size: Array) -> Array:
     """A smooth step at k = 14 splits the sum into its first terms and an integral over log k."""
     mean, size = mean[..., None], size[..., None]
-    k = asarray(xp.arange(28))
+    k = asarray(xp.arange(28), mean)
     first = negative_binomial_terms(k, k - mean, mean, size) * erfc((k - 14) / 2) / 2
     width = xp.sqrt(1 / mean + 1 / size)  # the standard deviation over the mean
     narrow = width < 0.1
     low = xp.where(narrow, xp.log1p(-9 * xp.where(narrow, width, 0.0)), xp.log(2 / mean))
     span = xp.log1p(9 * width + 40 * width**2) - low
-    steps = asarray(xp.arange(1, 385)) / 384  # squared, they crowd where the step is
+    steps = asarray(xp.arange(1, 385), mean) / 384  # squared, they crowd at the step
     logs = low + span * steps**2
     k = mean * xp.exp(logs)
     rest = negative_binomial_terms(k, mean * xp.expm1(logs), mean, size) * erfc((14 - k) / 2) / 2
@@ -109,7 +112,7 @@ def negative_binomial_series(mean: Array, size: Array) -> Array:
 
 def of_mean(function: Array, mean: Array, size: Array) -> Array:
     """`function` where the mean is positive, 0 where it is 0, else NaN."""
-    mean, size = asarray(mean), asarray(size)
+    mean, size = asarray(mean, size), asarray(size, mean)
     value = function(xp.where(mean > 0, mean, 1.0), xp.where(size > 0, size, 1.0))
     return xp.where((mean >= 0) & (size > 0), xp.where(mean > 0, value, 0.0), math.nan)[()]
 

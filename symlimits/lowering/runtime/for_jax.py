@@ -8,7 +8,7 @@ from jax.scipy import special
 Array = Any
 
 
-def asarray(x: Array) -> Array:
+def asarray(x: Array, *like: Array) -> Array:
     """In double precision if JAX's option jax_enable_x64 is set."""
     return jnp.asarray(x, dtype=float)
 
@@ -41,8 +41,5 @@ def erfc(x: Array) -> Array:
     return special.erfc(x)
 
 
-def bessel_scaled(order: int, x: Array) -> Array:
-    """e⁻ˣ Iₙ(x)."""
-    if order > 1:
-        return bessel_scaled(order - 2, x) - 2 * (order - 1) / x * bessel_scaled(order - 1, x)
+def bessel_near(order: int, x: Array) -> Array:
     return special.i1e(x) if order else special.i0e(x)

@@ -7,7 +7,7 @@ import numpy as np
 Array = Any
 
 
-def asarray(x: Array) -> Array:
+def asarray(x: Array, *like: Array) -> Array:
     return np.asarray(x, dtype=float)
 
 
@@ -48,7 +48,11 @@ def erfc(x: Array) -> Array:
 
 
 def bessel_scaled(order: int, x: Array) -> Array:
-    """e⁻ˣ Iₙ(x)."""
+    """exp(-x) I_n(x)."""
     from scipy import special
 
     return special.ive(order, x) if order > 1 else (special.i0e, special.i1e)[order](x)
+
+
+def bessel_near(order: int, x: Array) -> Array:
+    return bessel_scaled(order, x)

@@ -47,7 +47,7 @@ def first_panels(log_mass: Any, top: Any) -> Any:
 
 
 def integrate_ray(log_p: Any, length: Any, values: Any, numbers: Any, weight: Any = None) -> Any:
-    """Panels (row, start, stop, ∫p, -∫p log p) in log distance, and each row's error."""
+    """Panels (row, start, stop, mass, entropy) in log distance, and each row's error."""
     nodes, weights, coarse = numbers.rules
     exp, tolerance = numbers.exp, numbers.tolerance
     reach = 700 if weight is None else numbers.count_reach
@@ -106,7 +106,7 @@ def series_totals(log_p: Any, terms: int | None, values: Any, numbers: Any) -> A
     """Mass, entropy and error by row, over the counts 0, 1, ...: `terms` of them, or all.
 
     A smooth step of width 6 splits an endless sum into its first terms and an integral. By
-    Poisson's summation formula that errs by about exp(-36 π²), if the density is smooth.
+    Poisson's summation formula that errs by about exp(-36 pi^2), if the density is smooth.
     """
     zero = np.full((len(values[0]) if values else 1, 1), numbers.rules[0][0])
     k = np.arange(terms or 160) + zero

@@ -4,43 +4,63 @@ import math
 
 import numpy as xp
 
-from .for_numpy import Array, asarray, bessel_scaled, erfc, loggamma, maximum, polygamma
+from .for_numpy import Array, asarray, bessel_near, erfc, loggamma, maximum, polygamma
+
+
+def argument(name: str, value: Array, others: dict[str, Array]) -> Array:
+    """An argument, which may also have been passed under this name."""
+    if (value := others.get(name, value)) is None:
+        raise TypeError(f"Missing argument: {name}.")
+    return value
 
 
 def xlogy(x: Array, y: Array) -> Array:
     """x log y, with 0 log 0 = 0."""
-    x, y = asarray(x), asarray(y)
+    x, y = asarray(x, y), asarray(y, x)
     return x * xp.log(xp.where((x == 0) & (y == 0), 1.0, y))
 
 
 def xlog1py(x: Array, y: Array) -> Array:
     """x log(1 + y), with 0 log 0 = 0."""
-    x, y = asarray(x), asarray(y)
+    x, y = asarray(x, y), asarray(y, x)
     return x * xp.log1p(xp.where((x == 0) & (y == -1), 0.0, y))
 
 
 def softplus(x: Array) -> Array:
-    return xp.logaddexp(asarray(0.0), x)
+    return xp.logaddexp(asarray(0.0, x), x)
 
 
 def sigmoid(x: Array) -> Array:
     return xp.exp(-softplus(-x))
 
 
+def xexpx(x: Array) -> Array:
+    """x exp(x), which is 0 at -inf."""
+    x = maximum(x, -1000.0)
+    return x * xp.exp(x)
+
+
+def logit_entropy(x: Array) -> Array:
+    """The entropy of a bit with logit x, which may be infinite."""
+    x = xp.clip(x, -1000.0, 1000.0)
+    return sigmoid(x) * softplus(-x) + sigmoid(-x) * softplus(x)
+
+
 def log_mgf(p: Array, x: Array) -> Array:
-    """log(1 - p + p eˣ)."""
-    return xp.logaddexp(xp.log1p(-asarray(p)), xp.log(asarray(p)) + x)
+    """log(1 - p + p exp(x))."""
+    return xp.logaddexp(xp.log1p(-asarray(p, x)), xp.log(asarray(p, x)) + x)
 
 
 def logsumexp(x: Array) -> Array:
     """Over the last axis."""
-    top = maximum(xp.amax(x, -1), -1e300)
+    top = xp.amax(x, -1)
+    top = xp.where(xp.isfinite(top), top, 0.0)
     return top + xp.log(xp.sum(xp.exp(x - top[..., None]), -1))
 
 
 def winner(x: Array) -> Array:
     """1 at the maximum of the last axis. Ties share it."""
-    best = asarray(x == xp.amax(x, -1)[..., None])
+    best = asarray(x == xp.amax(x, -1)[..., None], x)
     return best / xp.sum(best, -1)[..., None]
 
 
@@ -61,28 +81,47 @@ def solve(matrix: Array, columns: Array) -> Array:
 
 
 def loggamma_tail(x: Array) -> Array:
-    """log Γ(x) less Stirling's formula, whose large terms cancel in an entropy."""
+    """loggamma(x) less Stirling's formula, whose large terms cancel in an entropy."""
     large = x > 20
     r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
-    series = r / 12 - r**3 / 360 + r**5 / 1260 - r**7 / 1680 + r**9 / 1188
+    s = r * r
+    series = r * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188))))
     stirling = (small - 0.5) * xp.log(small) - small + math.log(2 * math.pi) / 2
     return xp.where(large, series, loggamma(small) - stirling)
 
 
 def digamma_tail(x: Array) -> Array:
-    """ψ(x) - log x."""
+    """digamma(x) - log x."""
     large = x > 20
     r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
     series = -r / 2 - r**2 / 12 + r**4 / 120 - r**6 / 252 + r**8 / 240 - r**10 / 132
     return xp.where(large, series, polygamma(0, small) - xp.log(small))
 
 
+def hankel_series(order: int, x: Array) -> Array:
+    """sqrt(2 pi x) exp(-x) I_n(x) - 1, for n = 0 or 1 and x >= 25."""
+    total = 0.0
+    for k in range(18, 0, -1):
+        total = ((2 * k - 1) ** 2 - 4 * order**2) / (8 * k) / x * (1 + total)
+    return total
+
+
+def bessel_scaled(order: int, x: Array) -> Array:
+    """exp(-x) I_n(x). At large x the library's own gradient is a difference that cancels."""
+    if order > 1:
+        return bessel_scaled(order - 2, x) - 2 * (order - 1) / x * bessel_scaled(order - 1, x)
+    large = x > 25
+    far, near = xp.where(large, x, 25.0), xp.where(large, 1.0, x)
+    series = (1 + hankel_series(order, far)) / xp.sqrt(2 * math.pi * far)
+    return xp.where(large, series, bessel_near(order, near))
+
+
 def bessel_shortfall(x: Array) -> Array:
-    """1 - I₁(x) / I₀(x)."""
-    large = x > 1000
-    r, small = 1 / xp.where(large, x, 1000.0), xp.where(large, 1.0, x)
-    series = r / 2 + r**2 / 8 + r**3 / 8 + 25 * r**4 / 128 + 13 * r**5 / 32
-    return xp.where(large, series, 1 - bessel_scaled(1, small) / bessel_scaled(0, small))
+    """1 - I_1(x) / I_0(x)."""
+    large = x > 25
+    far, near = xp.where(large, x, 25.0), xp.where(large, 1.0, x)
+    series = (hankel_series(0, far) - hankel_series(1, far)) / (1 + hankel_series(0, far))
+    return xp.where(large, series, 1 - bessel_near(1, near) / bessel_near(0, near))
 
 
 def normal_cdf(x: Array) -> Array:
@@ -126,5 +165,6 @@ def call_on_stack(function: Array, rank: int, *arguments: tuple[Array, int]) -> 
     batch = tuple(asarray(leading).shape)
     shapes = [tuple(array.shape[array.ndim - own :]) for array, own in arrays]
     stacks = [xp.broadcast_to(a, batch + s) for (a, _), s in zip(arrays, shapes, strict=True)]
-    result = asarray(function(*(a.reshape(-1, *s) for a, s in zip(stacks, shapes, strict=True))))
+    result = function(*(a.reshape(-1, *s) for a, s in zip(stacks, shapes, strict=True)))
+    result = asarray(result, leading)
     return result.reshape(batch + tuple(result.shape[result.ndim - rank :]))
