@@ -28,6 +28,7 @@ from .expressions.functions import (
 from .expressions.symbols import PRINTERS as _PRINTERS
 from .expressions.symbols import covariate as input
 from .expressions.symbols import dims, param
+from .fit.data.forms import interval
 
 if TYPE_CHECKING:
     from .families import (
@@ -109,6 +110,7 @@ __all__ = [
     "family",
     "function",
     "input",
+    "interval",
     "latent",
     "latex",
     "load",

@@ -128,7 +128,7 @@ CATEGORICAL_LOGITS = built_in(
 
 
 def Categorical(p: Any = None, *, logits: Any = None) -> Distribution:
-    """One index from 0 to K - 1."""
+    """An index from 0 to K - 1, for the K entries on the last axis: one for each row of them."""
     spelling, value = one_of("Categorical({})", (), p=p, logits=logits)
     if spelling == "p":
         logits = _softmax_argument(value)
@@ -139,8 +139,8 @@ def Categorical(p: Any = None, *, logits: Any = None) -> Distribution:
 
 def _softmax_argument(p: Any) -> sp.Expr | None:
     log_p = argument_of(sp.exp, p)
-    if log_p is None or len(getattr(log_p, "shape", ())) != 1:
+    if log_p is None or not getattr(log_p, "shape", ()):
         return None
-    (state,), entry = open_array(log_p)
+    indices, entry = open_array(log_p)
     logits = sp.Add(*(t for t in sp.Add.make_args(entry) if not isinstance(-t, LogSumExp)))
-    return Tensor(logits, state) if entry == logits - LogSumExp(logits, state) else None
+    return Tensor(logits, *indices) if entry == logits - LogSumExp(logits, indices[-1]) else None

@@ -50,7 +50,9 @@ class Definition:
     def checked(self, positional: Sequence[Any], given: dict[str, Any]) -> dict[str, Any]:
         """All arguments by keyword, if they are there and their shapes agree."""
         given = {a.keyword: v for a, v in zip(self.arguments, positional, strict=False)} | given
-        values = {a: given.get(a.keyword, given.get(a.name)) for a in self.arguments}
+        values: dict[Argument, Any] = {
+            a: given.get(a.keyword, given.get(a.name)) for a in self.arguments
+        }
         if missing := [a.keyword for a, value in values.items() if value is None and a.required]:
             raise MissingArgument(f"Missing argument: {', '.join(missing)}.")
         stated = {name: given.get(keyword, given.get(name)) for name, keyword in self.dims.items()}

@@ -488,7 +488,8 @@ def switched(maximum: Maximum) -> tuple[sp.Expr, sp.Expr] | None:
 
 def _in_range(number: sp.Expr) -> list[float]:
     """Floats whose product is the number. One beyond their range may yet give a product inside."""
-    value, parts = number.evalf(20), []
+    value = number.evalf(20)
+    parts: list[float] = []
     while len(parts) < 3 and value != 0 and not 1e-305 < abs(value) < 1e308:
         parts.append(2.0**1000 if abs(value) > 1 else 2.0**-1000)
         value /= parts[-1]

@@ -98,7 +98,7 @@ def allow_infinite_logits(expr: sp.Expr) -> sp.Expr:
     """Write the entropies of logits with functions that have their limits at infinity."""
 
     @cache
-    def visit(part: sp.Expr, function: type) -> sp.Expr:
+    def visit(part: sp.Expr, function: Any) -> sp.Expr:
         if not _has(part, function):
             return part
         factors = list(sp.Mul.make_args(part))
