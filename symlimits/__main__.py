@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import io
 import runpy
 import sys
 import traceback
@@ -14,7 +13,7 @@ import numpy as np
 from . import models
 from .errors import SymlimitsError
 from .network import Network
-from .printing import Heading, Steps, Table, as_article, blocks_of, text
+from .printing import Heading, Paragraph, Steps, Table, as_article, blocks_of, text
 
 
 def demonstrate() -> None:
@@ -29,13 +28,14 @@ def demonstrate() -> None:
         "MCA": models.mca(),
         "LDS": models.lds(),
     }
-    print("Table 1 of Lücke & Henniges (2012), derived from the declarations:\n")
+    print(Paragraph("Table 1 of Lücke & Henniges (2012), derived from the declarations:\n"))
     print(Table([("model", "Q̄"), *((name, text(net.limit())) for name, net in rows.items())]))
     rng, net = np.random.default_rng(0), rows["p-PCA"]
     truth = {"W": rng.normal(size=(5, 2)), "mu": np.zeros(5), "sigma2": 0.25}
     fit = net.fit(net.sample(1000, truth, rng=rng)["y"], dims={"H": 2}, rng=rng)
-    print(f"\np-PCA on 1000 sampled points with σ² = 0.25, after {fit.n_iter} EM iterations:\n")
-    print(f"σ² = {fit.params['sigma2']:.6f}\nQ  = {fit.Q:.6f}\nQ̄  = {fit.Q_bar:.6f}")
+    print(Paragraph(f"\np-PCA on 1000 points with σ² = 0.25, after {fit.n_iter} EM iterations:\n"))
+    figures = {"σ²": fit.params["sigma2"], "Q": fit.Q, "Q̄": fit.Q_bar}
+    print(Table((name, f"= {value:.6f}") for name, value in figures.items()))
 
 
 def networks_in(path: Path) -> dict[str, Network]:
@@ -90,8 +90,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
     command.add_argument("file", type=Path, help="a Python file, which is run")
     command.add_argument("-o", "--output", type=Path, help="a .tex or .md file; default: print")
     options = parser.parse_args(arguments)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no Greek
-        sys.stdout.reconfigure(encoding="utf-8")
     try:
         derive(options.file, options.output) if options.command else demonstrate()
     except SymlimitsError as error:

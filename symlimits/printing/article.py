@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from .document import Block, names_in
+from .document import Block, prepared
+from .portable import portable
 
 # A formula is a paragraph of maths, so that TeX, which knows the widths, chooses the breaks.
 # What cannot break and is too wide for a line is shrunk.
@@ -36,10 +37,10 @@ _PREAMBLE = r"""\documentclass[10pt]{article}
 
 def as_article(*parts: Sequence[Block]) -> str:
     """A LaTeX document that needs only a base installation. Each part starts a new page."""
-    body = "\n\n\\clearpage\n".join(map(_part, parts))
+    body = portable("\n\n\\clearpage\n".join(map(_part, parts)))
     return f"{_PREAMBLE}\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
 
 
 def _part(blocks: Sequence[Block]) -> str:
-    names = names_in(blocks)
+    blocks, names = prepared(blocks)
     return "\n\n".join(block.latex(names) for block in blocks)

@@ -54,18 +54,18 @@ class Text(Renderer):
 
     def _Row(self, product: Row) -> str:
         factors = self.factors(product)
-        shown = self(factors[0])
-        for before, factor in zip(factors, factors[1:], strict=False):
-            piece = self(factor)
-            shown += self._between(before, factor, piece) + piece
+        pieces = list(map(self, factors))
+        shown = pieces[0]
+        for n in range(1, len(factors)):
+            shown += self._between(factors[n - 1], factors[n], pieces[n - 1], pieces[n]) + pieces[n]
         return shown
 
-    def _between(self, left: Node, right: Node, after: str) -> str:
+    def _between(self, left: Node, right: Node, before: str, after: str) -> str:
         if after[0].isdigit():
             return "·"
         if left == tree.PARTIAL or tree.DOT in (left, right):
             return ""
-        scripted = isinstance(left, Script) and (left.below or "^" in self(left))
+        scripted = isinstance(left, Script) and (left.below or "^" in before)
         apart = isinstance(left, Fraction | Apply) or isinstance(right, Fraction | Apply | Big)
         return " " if scripted or apart or has_word(left) or has_word(right) else ""
 

@@ -1,12 +1,15 @@
 """The blocks that every result is shown with, each as text, Markdown and LaTeX."""
 
+import copy
+import itertools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy as sp
 
 from . import tree
+from .abbreviation import Abbreviations
 from .as_latex import LATEX, BreakableLatex
 from .as_text import TEXT
 from .equations import readable, sides
@@ -14,12 +17,30 @@ from .escape import SIGNS, latex_text, markdown_text
 from .layout import Layout
 from .names import Names
 from .notation import phrase
+from .plain import console_encodings, default_encodings, fitted
 
 _RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"\le": "≤", r"\ge": "≥"}
 _LINE = 66  # characters of maths that fit a notebook cell
 
 
-class Block:
+Rule = Callable[[sp.Basic], sp.Basic]
+
+
+class _Shown:
+    """As text, it has only characters that the place where it is printed can encode."""
+
+    def __repr__(self) -> str:
+        return as_text(blocks_of(self), console_encodings())
+
+    def __str__(self) -> str:
+        return as_text(blocks_of(self), default_encodings())
+
+    def _repr_markdown_(self) -> str:
+        blocks, names = prepared(blocks_of(self))
+        return "\n\n".join(block.markdown(names) for block in blocks)
+
+
+class Block(_Shown):
     """The blocks of one document share `names`, so that a symbol means one thing throughout."""
 
     def expressions(self) -> Iterable[sp.Basic]:
@@ -35,15 +56,24 @@ class Block:
         """For the body of a report, whose preamble it may rely on."""
         raise NotImplementedError
 
-    def __repr__(self) -> str:
-        return self.text(names_in([self]))
-
-    def _repr_markdown_(self) -> str:
-        return self.markdown(names_in([self]))
+    def rewritten(self, rule: Rule) -> "Block":
+        """With the rule applied to each of its formulas."""
+        return self
 
 
 def names_in(blocks: Iterable[Block]) -> Names:
     return Names(*(expr for block in blocks for expr in block.expressions()))
+
+
+def prepared(blocks: Sequence[Block]) -> tuple[list[Block], Names]:
+    """The blocks of one document with long formulas abbreviated, and the names that they share."""
+    short = Abbreviations(expr for block in blocks for expr in block.expressions())
+    done: list[Block] = []
+    for block in blocks:
+        done.append(block.rewritten(short) if short else block)
+        if definitions := short.definitions():
+            done += [Paragraph("where"), *itertools.starmap(Equation, definitions)]
+    return done, names_in(done)
 
 
 class Equation(Block):
@@ -57,6 +87,11 @@ class Equation(Block):
 
     def expressions(self) -> list[sp.Basic]:
         return [self.right] if self.left is None else [self.left, self.right]
+
+    def rewritten(self, rule: Rule) -> "Equation":
+        changed = copy.copy(self)
+        changed.right = rule(self.right)
+        return changed
 
     def _sides(self, names: Names) -> list[tree.Node]:
         return sides(Layout(names), *self.expressions())
@@ -120,6 +155,9 @@ class Paragraph(Block):
         for part in self.parts:
             yield from () if isinstance(part, str) else part.expressions()
 
+    def rewritten(self, rule: Rule) -> "Paragraph":
+        return Paragraph(*(p if isinstance(p, str) else p.rewritten(rule) for p in self.parts))
+
     def text(self, names: Names) -> str:
         return "".join(p if isinstance(p, str) else p.inline(names) for p in self.parts)
 
@@ -163,7 +201,7 @@ class Heading(Block):
         return self.content.expressions()
 
     def text(self, names: Names) -> str:
-        title = self.content.text(names)
+        title = fitted(self.content.text(names), names.encodings)
         return f"{title}\n{'=-.'[min(self.level, 3) - 1] * len(title)}"
 
     def markdown(self, names: Names) -> str:
@@ -184,7 +222,7 @@ class Table(Block):
         return (expr for cells in self.rows for cell in cells for expr in cell.expressions())
 
     def _texts(self, names: Names) -> tuple[list[list[str]], list[int]]:
-        texts = [[cell.text(names) for cell in cells] for cells in self.rows]
+        texts = [[fitted(c.text(names), names.encodings) for c in cells] for cells in self.rows]
         return texts, [max(1, *map(_length, column)) for column in zip(*texts, strict=True)]
 
     def text(self, names: Names) -> str:
@@ -219,7 +257,7 @@ def _length(text: str) -> int:
     return sum(not "\u0300" <= character <= "\u036f" for character in text)
 
 
-class Displayed:
+class Displayed(_Shown):
     """Shows as text in a terminal and as typeset maths in Jupyter.
 
     A dataclass needs `repr=False`, or it writes its own `__repr__`.
@@ -228,26 +266,20 @@ class Displayed:
     def _blocks(self) -> Sequence[Any]:
         raise NotImplementedError
 
-    def __repr__(self) -> str:
-        blocks = blocks_of(self)
-        names = names_in(blocks)
-        lines: list[str] = []
-        for block in blocks:
-            apart = isinstance(block, Heading) and lines
-            indent = "    " * (
-                isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
-            )
-            lines.append("\n" * bool(apart) + indent + block.text(names))
-        return "\n".join(lines)
-
-    def _repr_markdown_(self) -> str:
-        blocks = blocks_of(self)
-        names = names_in(blocks)
-        return "\n\n".join(block.markdown(names) for block in blocks)
-
     def _repr_latex_(self) -> str | None:
         shown = formula_of(self)
         return None if shown is None else rf"$\displaystyle {shown}$"
+
+
+def as_text(blocks: Sequence[Block], encodings: Sequence[str] = ()) -> str:
+    blocks, names = prepared(blocks)
+    names.encodings = encodings
+    lines: list[str] = []
+    for block in blocks:
+        apart = isinstance(block, Heading) and lines
+        indented = isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
+        lines.append("\n" * bool(apart) + "    " * indented + block.text(names))
+    return fitted("\n".join(lines), encodings)
 
 
 def blocks_of(*items: Any) -> list[Block]:
@@ -268,9 +300,15 @@ def formula_of(result: Displayed) -> str | None:
         equations = [own if isinstance(own, Equation) else Equation(None, own)]
     else:
         equations = [block for block in blocks_of(result) if isinstance(block, Equation)]
-    names = names_in(equations)
-    if len(equations) <= 1:
-        return equations[0].formula(names) if equations else None
+    return aligned(equations) if equations else None
+
+
+def aligned(given: Sequence[Equation]) -> str:
+    """For maths mode. An abbreviation is defined on a line of its own."""
+    blocks, names = prepared(given)
+    equations = [block for block in blocks if isinstance(block, Equation)]
+    if len(equations) == 1:
+        return equations[0].formula(names)
     lines = " \\\\\n".join(equation.formula(names, align="&") for equation in equations)
     return f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
 

@@ -1,5 +1,7 @@
 """Both sides of an equation between arrays, at the same indices."""
 
+from functools import lru_cache
+
 import sympy as sp
 
 from ..expressions import Tensor, Variable, as_array, entry_at, fresh_indices, shape_of
@@ -15,6 +17,7 @@ def readable(value: object) -> sp.Basic:
     return as_array(value) if not isinstance(value, Tensor) and _holds_tensor(value) else value
 
 
+@lru_cache(maxsize=50_000)
 def _holds_tensor(expr: sp.Basic) -> bool:
     arithmetic = expr.is_Add or expr.is_Mul or expr.is_Pow or isinstance(expr, sp.Function)
     return isinstance(expr, Tensor) or (arithmetic and any(map(_holds_tensor, expr.args)))

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..errors import SymlimitsError
-from .document import Block, Displayed, Equation, formula_of, names_in
+from .document import Block, Displayed, Equation, aligned, as_text, blocks_of, formula_of
 
 
 def latex(x: Any) -> str:
@@ -12,13 +12,12 @@ def latex(x: Any) -> str:
         if (shown := formula_of(x)) is None:
             raise SymlimitsError(f"This result has no formula. It says: {x!r}")
         return shown
-    shown_as = x if isinstance(x, Equation) else Equation(None, x)
-    return shown_as.formula(names_in([shown_as]))
+    return aligned([x if isinstance(x, Equation) else Equation(None, x)])
 
 
 def text(x: Any) -> str:
     """An expression or a result, for a terminal."""
-    return repr(x if isinstance(x, Displayed | Block) else Equation(None, x))
+    return as_text(blocks_of(x if isinstance(x, Displayed | Block) else Equation(None, x)))
 
 
 def equation(left: Any, right: Any) -> Equation:

@@ -4,13 +4,18 @@ from typing import Any
 
 import sympy as sp
 
+from .abbreviation import Abbreviations
 from .as_latex import LATEX
 from .as_text import TYPED
+from .equations import sides
 from .foreign import embedded
 from .layout import Layout
 from .names import Names
+from .plain import default_encodings, fitted
 from .render import has_word
-from .tree import Node
+from .tree import EQUALS, Atom, Infix, Node
+
+_WHERE, _AND = (Atom(rf"\text{{ {word} }}", word, "word") for word in ("where", "and"))
 
 
 def _is_part(printer: Any) -> bool:
@@ -18,17 +23,23 @@ def _is_part(printer: Any) -> bool:
 
 
 def _laid_out(expr: sp.Basic, printer: Any, typed: bool) -> Node:
+    short = Abbreviations([expr])
+    expr, definitions = short(expr), short.definitions()
+    parts = [expr, *(side for pair in definitions for side in pair)]
     if not _is_part(printer):
-        layout = Layout(Names(expr, typed=typed))
+        layout = Layout(Names(*parts, typed=typed))
     else:
         # sympy shows us one part at a time, so its printer remembers the names so far, and π and
         # e are reserved since they may stand in a part that we never see.
         if not hasattr(printer, "_symlimits_layout"):
             printer._symlimits_layout = Layout(Names(sp.pi, sp.E, typed=typed))
         layout = printer._symlimits_layout
-        layout.names.include(expr)
+        layout.names.include(*parts)
     layout.name_free_indices(expr)
-    return layout(expr)
+    if not definitions:
+        return layout(expr)
+    named = (Infix(EQUALS, tuple(sides(layout, *pair))) for pair in definitions)
+    return Infix(_WHERE, (layout(expr), Infix(_AND, tuple(named))))
 
 
 def latex_hook(expr: sp.Basic, printer: Any = None) -> str:
@@ -41,7 +52,8 @@ def latex_hook(expr: sp.Basic, printer: Any = None) -> str:
 
 def text_hook(expr: sp.Basic, printer: Any = None) -> str:
     node = _laid_out(expr, printer, typed=True)
-    return embedded(node, expr, TYPED) if _is_part(printer) else TYPED(node)
+    shown = embedded(node, expr, TYPED) if _is_part(printer) else TYPED(node)
+    return fitted(shown, default_encodings())
 
 
 def texts_hook(*expressions: sp.Basic) -> list[str]:

@@ -6,7 +6,7 @@ plain `Variable` or `Slot`, then give way to them. Only π and e cannot, so ther
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from string import ascii_uppercase
 
 import sympy as sp
@@ -53,6 +53,8 @@ class Names:
         self.ours: dict[str, str] = {}  # each of our letters, and what it is shown as
         self._our_sources = ""
         self.time = "t"
+        self.encodings: Sequence[str] = ()  # those that the text must fit
+        self.numbers: dict[str, int] = {}  # of the equations, by label, if they are numbered
         self.include(*expressions)
 
     def include(self, *expressions: sp.Basic) -> None:

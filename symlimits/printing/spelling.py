@@ -50,6 +50,8 @@ def spell_override(latex: str, name: str) -> Script:
     """A user's own LaTeX, taken apart where possible so that it can carry more scripts."""
     latex = re.sub(r"^\{([^{}]+)\}$", r"\1", latex.strip())
     latex = "".join(f"\\{GREEK[c]} " if c in GREEK else c for c in latex).strip()
+    if r"\text" not in latex:  # other letters exist in text mode only
+        latex = re.sub(r"[^\x00-\x7f]+", lambda run: f"{{{latex_word(run[0])}}}", latex)
     latex = re.sub(r"(?<!\\) +(?=[_^}])", "", latex)
     parts = re.fullmatch(rf"({_BASE})(?:_({_SCRIPT}))?(?:\^({_SCRIPT}))?(?:_({_SCRIPT}))?", latex)
     if parts is None or (parts[2] and parts[4]):

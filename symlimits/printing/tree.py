@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 class Node:
     def children(self) -> Iterator["Node"]:
-        for value in vars(self).values():
+        for value in tuple(vars(self).values()):
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, Node):
                     yield item
@@ -131,6 +131,12 @@ def above(base: Node, script: Node) -> Node:
 
 def width(node: Node) -> float:
     """About how many characters wide it is when typeset."""
+    if "_width" not in vars(node):
+        vars(node)["_width"] = _width(node)
+    return vars(node)["_width"]
+
+
+def _width(node: Node) -> float:
     if isinstance(node, Atom):
         return len(node.text)
     if isinstance(node, Grid):

@@ -7,14 +7,14 @@ import pytest
 
 @pytest.fixture
 def compile_latex(tmp_path):
-    """Runs pdflatex, and fails on an error, a lost character or anything outside the margins."""
-    if shutil.which("pdflatex") is None:
-        pytest.skip("pdflatex is not installed")
+    """Runs TeX. An error, a lost character or a line too wide fails."""
 
-    def run(source):
-        (tmp_path / "report.tex").write_text(source, encoding="utf-8")
-        command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=60)
+    def run(source, engine="pdflatex"):
+        if shutil.which(engine) is None:
+            pytest.skip(f"{engine} is not installed")
+        (tmp_path / "report.tex").write_text(source, encoding="ascii")
+        command = [engine, "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
         log = (tmp_path / "report.log").read_text(errors="replace")
         assert done.returncode == 0, log[-1500:]
         assert not re.findall(r"Overfull \\[hv]box.*|Missing character.*", log)

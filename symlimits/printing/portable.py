@@ -1,0 +1,60 @@
+"""LaTeX in ASCII, with letters from the fonts that every TeX installation has."""
+
+import re
+import unicodedata
+
+from .escape import GREEK, pairs
+
+_LETTERS = pairs("ßøØæÆœŒłŁıåÅ", "ss o O ae AE oe OE l L i aa AA")
+_T1_LETTERS = pairs("þÞðÐđĐŋŊ", "th TH dh DH dj DJ ng NG")
+_ACCENTS = pairs(
+    "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327\u0328\u0331",
+    "` ' ^ ~ = u . \" r H v d c k b",
+)
+_LOOK_ALIKES = pairs("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "A B E Z H I K M N O P T X o")
+# Where the AMS font wncyr keeps each letter. It comes with amssymb, and T2A fonts need not.
+_CYRILLIC = {
+    **dict(zip("абвгдезиклмнопрстуфхцчшщыјАБВГДЕЗИКЛМНОПРСТУФХЦЧШЩЫЈ",
+               "abvgdeziklmnoprstufhcqxwyjABVGDEZIKLMNOPRSTUFHCQXWYJ", strict=True)),
+    **{letter: rf"\char{slot} " for slot, letter in
+       enumerate("ЊЉЏЭІЄЂЋњљџэієђћЮЖЙЁѴѲЅЯюжйёѵѳѕя")},
+    "Ь": r"\char94 ", "Ъ": r"\char95 ", "ь": r"\char126 ", "ъ": r"\char127 ",
+}  # fmt: skip
+_CYRILLIC_MACRO = r"""\providecommand{\cyrillic}[1]{\mbox{%
+  \font\cyrillicfont=wncyr10 at\csname f@size\endcsname pt\relax\cyrillicfont#1}}
+"""
+
+
+def portable(source: str) -> str:
+    """The body of a document. A letter that those fonts lack, such as 名, shows as its number."""
+    composed = unicodedata.normalize("NFC", source)
+    written = re.sub(r"[^\x00-\x7f][\u0300-\u036f]*|[A-Za-z][\u0300-\u036f]+", _letter, composed)
+    return _CYRILLIC_MACRO * (r"\cyrillic{" in written) + written
+
+
+def _letter(match: re.Match[str]) -> str:
+    cluster = match[0]
+    if cluster in _CYRILLIC:
+        return _plain(cluster) or ""
+    base, *marks = list(unicodedata.normalize("NFD", cluster))
+    shown = _plain(base)
+    if shown is None or not set(marks) <= _ACCENTS.keys():
+        return "".join(f"(U+{ord(character):04X})" for character in cluster)
+    for mark in marks:
+        accent = _ACCENTS[mark]
+        shown = (
+            rf"\UseTextAccent{{T1}}{{\k}}{{{shown}}}" if accent == "k" else rf"\{accent}{{{shown}}}"
+        )
+    return shown
+
+
+def _plain(letter: str) -> str | None:
+    if letter in _CYRILLIC:
+        return rf"\cyrillic{{{_CYRILLIC[letter].strip()}}}"
+    if letter in _LETTERS:
+        return rf"{{\{_LETTERS[letter]}}}"
+    if letter in _T1_LETTERS:
+        return rf"\UseTextSymbol{{T1}}{{\{_T1_LETTERS[letter]}}}"
+    if letter in GREEK:
+        return rf"\ensuremath{{\{GREEK[letter]}}}"
+    return letter if letter.isascii() else _LOOK_ALIKES.get(letter)
