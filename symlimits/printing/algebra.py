@@ -70,7 +70,7 @@ class Over(Written):
 
 
 class Picked(Written):
-    """The body with a categorical node in an index's place, with args (body, index, node)."""
+    """The body with a categorical node in an index's place, with args (body, index, node, *at)."""
 
 
 class Inner(Written):

@@ -96,7 +96,7 @@ class Layout:
     def _Entry(self, entry: ex.Entry) -> Node:
         at = [self(index) for index in entry.indices]
         if entry.base.states is not None:
-            return Fence("[", tree.Infix(tree.EQUALS, (self(entry.base), *at)))
+            return Fence("[", tree.Infix(tree.EQUALS, (self._named(entry.base, at[:-1]), at[-1])))
         return self._named(entry.base, at)
 
     def _Whole(self, whole: al.Whole) -> Node:
@@ -360,9 +360,9 @@ class Layout:
             return tree.Big(tree.SUM, letters, self(total.args[0]))
 
     def _Picked(self, picked: al.Picked) -> Node:
-        body, index, node = picked.args
+        body, index, node, *at = picked.args
         with self.binding(()):
-            self.letters[index] = self(node)
+            self.letters[index] = self._named(node, list(map(self, at)))
             return self(body)
 
     def _reduced(self, reduction: ex.Binder) -> tuple[tuple[Node, ...], Node]:

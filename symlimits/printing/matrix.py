@@ -134,10 +134,14 @@ class MatrixPass:
         for factor in factors:
             rest = [other for other in factors if other is not factor]
             shared = frozenset().union(*map(free_indices, rest))
-            if _is_indicator(factor) and (state := factor.indices[0]) in bound:
-                self.picked.add(state)
-                inside = self._sum(rest, _without(bound, [state]), axes)
-                return al.Picked(inside, state, factor.base)
+            if _is_indicator(factor) and (state := factor.indices[-1]) in bound:
+                at = factor.indices[:-1]  # of one entry z_m of an array. A sum over m stays a Σ.
+                if set(at).isdisjoint((state, *axes)):
+                    kept = tuple(index for index in bound if index in at)
+                    self.picked.update((state, *kept))
+                    inside = self._sum(rest, _without(bound, [state, *kept]), axes)
+                    picked = al.Picked(inside, state, factor.base, *at)
+                    return al.Over(picked, *kept) if kept else picked
             own = tuple(i for i in bound if i not in shared and i in free_indices(factor))
             if isinstance(factor, Expect) and own:
                 # Built directly: the constructors would take the sum back out.

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-from .escape import GREEK, pairs
+from .escape import GREEK, MATHS_ACCENTS, pairs
 
 _LETTERS = pairs("ßøØæÆœŒłŁıåÅ", "ss o O ae AE oe OE l L i aa AA")
 _T1_LETTERS = pairs("þÞðÐđĐŋŊ", "th TH dh DH dj DJ ng NG")
@@ -11,6 +11,7 @@ _ACCENTS = pairs(
     "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327\u0328\u0331",
     "` ' ^ ~ = u . \" r H v d c k b",
 )
+_MATHS_ACCENTS = MATHS_ACCENTS | pairs("\u0300\u0301\u0308", "grave acute ddot")
 _LOOK_ALIKES = pairs("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "A B E Z H I K M N O P T X o")
 # Where the AMS font wncyr keeps each letter. It comes with amssymb, and T2A fonts need not.
 _CYRILLIC = {
@@ -41,10 +42,13 @@ def _letter(match: re.Match[str]) -> str:
     if shown is None or not set(marks) <= _ACCENTS.keys():
         return "".join(f"(U+{ord(character):04X})" for character in cluster)
     for mark in marks:
-        accent = _ACCENTS[mark]
-        shown = (
-            rf"\UseTextAccent{{T1}}{{\k}}{{{shown}}}" if accent == "k" else rf"\{accent}{{{shown}}}"
-        )
+        # A text accent sits on one Latin letter only. One of maths sits on anything.
+        if mark in _MATHS_ACCENTS and shown.startswith("\\"):
+            shown = rf"\ensuremath{{\{_MATHS_ACCENTS[mark]}{{\text{{{shown}}}}}}}"
+        elif _ACCENTS[mark] == "k":
+            shown = rf"\UseTextAccent{{T1}}{{\k}}{{{shown}}}"
+        else:
+            shown = rf"\{_ACCENTS[mark]}{{{shown}}}"
     return shown
 
 
