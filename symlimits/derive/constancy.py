@@ -25,9 +25,12 @@ from ..expressions import (
     variable_of,
     variables,
 )
-from ..expressions.budget import within_budget
+from ..expressions.algebra import Unknown, factor_terms, simplify
+from ..expressions.budget import spend, tree_size, within_steps
+from ..expressions.powers import replaced
 from ..expressions.special import sigmoid, softplus
 
+_MOST_STEPS = 60_000
 _MOST_BITS = 4
 _MOST_STATES = 64
 _MOST_WRITTEN_OUT = 1024
@@ -37,7 +40,7 @@ _PLAIN_VALUES = {"positive": 1, "unit": sp.S.Half}
 def without_parents(entropy: sp.Expr) -> sp.Expr | None:
     """The entropy with no parent left in it, or None if that could not be proved."""
     proofs = (_reduced(entropy, rules) for rules in _PROOFS)
-    proved = within_budget(lambda: next((p for p in proofs if p is not None), None), 2_000_000)
+    proved = within_steps(lambda: next((p for p in proofs if p is not None), None), _MOST_STEPS)
     if proved is None:
         return None
     plain = _at_plain_values(entropy)  # equal, now that this is proved, and in a familiar form
@@ -88,8 +91,10 @@ def _directed(expr: sp.Expr) -> sp.Expr:
     """Bottom up: one form for each function, logarithms split, and no function of a bit."""
     if not expr.args or variable_of(expr) is not None:
         return expr
+    spend(len(expr.args))
     expr = map_children(expr, _directed)
     if expr.is_Pow and expr.exp.is_Integer and 1 < expr.exp <= 4 and expr.base.is_Add:
+        spend(4 * math.comb(len(expr.base.args) + int(expr.exp) - 1, int(expr.exp)))
         expr = sp.expand_multinomial(expr, deep=False)
     elif isinstance(expr, sp.Max):
         a, b = expr.args[0], sp.Max(*expr.args[1:])
@@ -100,7 +105,7 @@ def _directed(expr: sp.Expr) -> sp.Expr:
     if expr.is_Pow or isinstance(expr, sp.Function):
         expr = _linear_in_bits(expr)
     if isinstance(expr, sp.log) and expr.args[0].is_Add:
-        expr = sp.log(sp.factor_terms(expr.args[0]))
+        expr = sp.log(factor_terms(expr.args[0]))
     return multiply_out(split_logs(expr))
 
 
@@ -112,7 +117,7 @@ def _linear_in_bits(expr: sp.Expr) -> sp.Expr:
     terms = []
     for states in itertools.product((sp.S.Zero, sp.S.One), repeat=len(bits)):
         setting = dict(zip(bits, states, strict=True))
-        value = _directed(expr.xreplace(setting))
+        value = _directed(replaced(expr, setting))
         if value.has(sp.nan, sp.zoo):
             return expr
         terms.append(sp.Mul(value, *(bit if on else 1 - bit for bit, on in setting.items())))
@@ -137,6 +142,7 @@ def _written_out(expr: sp.Expr) -> sp.Expr:
     if isinstance(expr, Binder) and not isinstance(expr, Tensor):
         sizes = [index.size for index in expr.bound]
         if all(size.is_Integer for size in sizes) and math.prod(sizes) <= _MOST_WRITTEN_OUT:
+            spend(math.prod(map(int, sizes)) * tree_size(expr.body))
             entries = expr.entries()
             assert entries is not None
             for position in itertools.product(*map(range, entries.shape)):
@@ -152,12 +158,11 @@ def _searched(expr: sp.Expr) -> sp.Expr:
     if isinstance(expr, Binder) or not expr.args:
         return expr
     leaves = expr.atoms(Entry, Binder, Variable, Delta, Call)
-    plain = {leaf: sp.Dummy(real=True, positive=leaf.is_positive) for leaf in leaves}
+    plain = {leaf: Unknown(real=True, positive=leaf.is_positive) for leaf in leaves}
     simple = expr.xreplace(plain).replace(
         lambda part: isinstance(part, sigmoid | softplus), lambda part: part.plain()
     )
-    simple = sp.expand_log(sp.simplify(simple, doit=False))
-    return simple.xreplace({symbol: leaf for leaf, symbol in plain.items()})
+    return replaced(simplify(simple), {symbol: leaf for leaf, symbol in plain.items()})
 
 
 _PROOFS: tuple[tuple[Rule, ...], ...] = (

@@ -170,10 +170,10 @@ def _notation(condition: Any) -> sp.Expr:
     variable = condition.variable
     if condition.motion:
         whole = Timeless(variable)
-        slope = partial(Notation(r"\log p", "log p"), whole)
+        score = partial(Notation(r"\log p", "log p"), whole)
         if condition.motion == "shift":
-            return Expect(Dot(Notation(r"\mathbf{1}", "1"), slope))
-        return InOrder(Expect(Dot(whole, slope)), Applied(word("dim"), whole))
+            return Expect(Dot(Notation(r"\mathbf{1}", "1"), score))
+        return InOrder(Expect(Dot(whole, score)), Applied(word("dim"), whole))
     if not variable.shape:
         return condition.multiplier * partial(Q, variable)
     indices, entry = open_array(condition.multiplier)

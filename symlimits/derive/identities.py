@@ -13,7 +13,7 @@ from sympy.polys.fields import sfield
 from sympy.polys.matrices import DomainMatrix
 
 from ..expressions import Variable, derivative, split_logs
-from ..expressions.budget import within_budget
+from ..expressions.algebra import on_polynomials
 from ..expressions.special import sigmoid
 from ..families import Family
 from ..families.templates import SWITCHES
@@ -62,7 +62,7 @@ def _solved(family: Family, what: str) -> Combination | None:
     exprs = [*(derivative(log_p, arguments[name]) for name in names), target]
     if family.location is not None:
         exprs = [expr.xreplace({x: x + arguments[family.location]}) for expr in exprs]
-    found = within_budget(lambda: _last_from_others(list(map(_plain, exprs)), x), 1_500_000)
+    found = on_polynomials(lambda *plain: _last_from_others(plain, x), *map(_plain, exprs))
     return None if found is None else {n: c for n, c in zip(names, found, strict=True) if c != 0}
 
 
@@ -74,7 +74,7 @@ def _plain(expr: sp.Expr) -> sp.Expr:
     )
 
 
-def _last_from_others(exprs: list[sp.Expr], x: Variable) -> list[sp.Expr] | None:
+def _last_from_others(exprs: Sequence[sp.Expr], x: Variable) -> list[sp.Expr] | None:
     """Coefficients free of x that combine the other expressions into the last one.
 
     Each transcendental part counts as an independent unknown, so what is found is an identity.

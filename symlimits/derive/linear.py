@@ -26,15 +26,15 @@ from .solution import Solution, common_factor, divided, ratio
 def solve_linear(gradient: sp.Expr, parameter: Variable, at: Sequence[Index]) -> Solution | None:
     """Solve b_I - Σ_J A_IJ θ_J = 0, where A is a Kronecker product over the parameter's axes."""
     other = fresh_indices(parameter.axes)
-    constant, slopes = [], []
+    constant, coefficients = [], []
     for term in separate(gradient, holds(parameter)):
         if term.inner == 1:
             constant.append(term.total())
         elif (indices := entry_indices(term.inner, parameter)) is not None:
-            slopes.append(-Total(term.outer * deltas(indices, other), *term.indices))
+            coefficients.append(-Total(term.outer * deltas(indices, other), *term.indices))
         else:
             return None
-    matrix, right = multiply_out(sp.Add(*slopes)), sp.Add(*constant)
+    matrix, right = multiply_out(sp.Add(*coefficients)), sp.Add(*constant)
     if matrix == 0:
         return None
     curvature = substitute(matrix, dict(zip(other, at, strict=True)))

@@ -18,11 +18,12 @@ from ..expressions import (
     variable_of,
     variables,
 )
+from ..expressions.budget import within_steps
 from ..graph import Graph
 from ..lowering import Output, Program, in_statistics, statistics_in
 from .linear import solve_linear
 from .results import ByName
-from .updates import Update, update
+from .updates import MOST_SOLVING_STEPS, Update, update
 
 
 class Step(NamedTuple):
@@ -65,6 +66,10 @@ class MStep(ByName[Update]):
             groups[offset._parameter].append(Step(offset._parameter, offset.expr))
         real = [step for step in rest if step.parameter.domain == "real"]
         rest = [step for step in rest if step.parameter.domain != "real"]
+        searched = {step.parameter for step in numeric}
+        joined = [s for s in real if _shares_an_exponent(self._graph, s.parameter, searched)]
+        real = [step for step in real if step not in joined]
+        numeric += [Step(step.parameter, None) for step in joined]
         return [step for group in groups.values() for step in group] + real + numeric + rest
 
     def _program(self) -> Program:
@@ -77,6 +82,13 @@ class MStep(ByName[Update]):
             outputs.append(Output(parameter.name, value, comment, parameter))
         summary = "One M-step: the new parameters by name. Each update sees those before it."
         return Program("m_step", summary, outputs)
+
+
+def _shares_an_exponent(graph: Graph, parameter: Param, others: set[Param]) -> bool:
+    """In exp(w·x + b), updates of w and b by turns would crawl, and exp(w·x) alone may overflow."""
+    arguments = (array for factor in graph.using(parameter) for array in factor.arguments.values())
+    exponents = (variables(growth) for array in arguments for growth in array.atoms(sp.exp))
+    return any(parameter in held and not others.isdisjoint(held) for held in exponents)
 
 
 def _is_offset(found: Update) -> bool:
@@ -101,16 +113,18 @@ def _best_step(found: Update, offsets: dict[Param, Update]) -> Step:
 def _profiled(found: Update, offset: Update) -> sp.Expr | None:
     """The maximiser when the offset follows it. Then only central moments are left."""
     assert found._solved is not None
-    slope, best = in_statistics(found._solved.equation), in_statistics(offset.expr)
-    if any(statistic.is_open for statistic in statistics_in(slope, best)):
+    gradient, best = in_statistics(found._solved.equation), in_statistics(offset.expr)
+    if any(statistic.is_open for statistic in statistics_in(gradient, best)):
         return None
     own, entry = open_array(best)
     entry = multiply_out(entry)
-    at, slope = open_array(slope)
-    slope = replace_entries(
-        slope,
+    at, gradient = open_array(gradient)
+    gradient = replace_entries(
+        gradient,
         offset._parameter,
         lambda *indices: substitute(entry, dict(zip(own, indices, strict=True))),
     )
-    solution = solve_linear(multiply_out(slope), found._parameter, at)
+    solution = within_steps(
+        lambda: solve_linear(multiply_out(gradient), found._parameter, at), MOST_SOLVING_STEPS
+    )
     return None if solution is None else Tensor(solution.value, *at)

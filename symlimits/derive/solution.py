@@ -12,7 +12,7 @@ from .energy import normal_form
 class Solution(NamedTuple):
     """The maximiser's entry, at the indices that the gradient was taken at."""
 
-    kind: str  # linear, scalar, simplex or covariance
+    kind: str  # linear, scalar, simplex, covariance or precision
     value: sp.Expr
     coupled: bool = False  # whether one entry's equation holds other entries
     curvature: sp.Expr | None = None  # -∂²Q/∂θ² for a linear block, entry by entry

@@ -5,8 +5,10 @@ unknowns, finding the combination is linear algebra, and its solution is the pro
 """
 
 import heapq
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -20,6 +22,7 @@ from ..expressions import (
     Total,
     Variable,
     Winner,
+    algebra,
     derivative,
     differential,
     entry_at,
@@ -32,6 +35,8 @@ from ..expressions import (
     substitute,
     variables,
 )
+from ..expressions.budget import Allowance, spend, tree_size, within_steps
+from ..expressions.powers import merge_exponentials
 from ..families.templates import SWITCHES
 from ..graph import Case, Factor, Graph, Node
 from .approximation import Approximation
@@ -39,6 +44,8 @@ from .identities import in_scores
 
 Form = dict[sp.Expr, sp.Expr]  # a linear form: the coefficient of each term that holds a score
 
+_STEPS, _STEPS_FOR_EACH = 60_000, 2_000  # for a proof or a stage, and for each factor in it
+_LARGEST_FACTORED = 100
 # Integration by parts leaves no boundary term only if the motion maps the support onto itself.
 _KEEPING_THE_SUPPORT = {
     "real": ("scale", "shift"),
@@ -59,8 +66,31 @@ class Condition:
 Proof = dict[Condition, sp.Expr]
 
 
+class Share(NamedTuple):
+    """⟨Σ coefficient · score⟩, in one case of a factor."""
+
+    factor: Factor
+    case: Case
+    combination: Mapping[str, sp.Expr]
+
+
+def shares_of(factors: Iterable[Factor], what: str) -> list[Share] | None:
+    """The "gap", "scale" or "shift" of these factors, if it is a combination of their scores."""
+    shares = []
+    for factor in factors:
+        for case in factor.cases:
+            if (combination := in_scores(factor.family, what, case.arguments)) is None:
+                return None
+            shares.append(Share(factor, case, combination))
+    return shares
+
+
 class Prover:
-    """Holds the equations of one network in echelon form."""
+    """Holds the equations of one network in echelon form.
+
+    They come in stages, each only once a proof has failed without it. So a proof costs and borrows
+    nothing that it can spare. An equation that takes too long to write is left out.
+    """
 
     def __init__(
         self, graph: Graph, learned: Collection[Param], approximation: Approximation
@@ -73,32 +103,60 @@ class Prover:
             *(factor.bounding | _under_jumps(factor) for factor in graph.factors),
             *(factor.variables | {factor.node} for factor in approximation.bounded),
         )
-        self._unborrowed = approximation.motions
-        for parameter in learned:
-            if parameter not in self._blocked:
-                for multiplier in dict.fromkeys(self._multipliers(parameter)):
-                    self._add(Condition(parameter, multiplier))
+        self._learned = {p: n for n, p in enumerate(learned) if p not in self._blocked}
+        self._known: set[tuple[Any, ...]] = set()
+        self._steps = _STEPS + _STEPS_FOR_EACH * len(graph.factors)
+        self._stages = [
+            self._wanted(s for f in graph.factors for s in shares_of([f], "gap") or ()),
+            self._scales_and_offsets(),
+            self._borrowed(approximation),
+        ]
 
     def prove(self, factors: Iterable[Factor]) -> Proof | None:
         """The combination of conditions that equals the gap of these factors."""
-        gap = self._own_forms(factors, "gap")
-        if gap is None:
-            return None
-        left, proof = self._reduce(gap, {})
-        if left and self._unborrowed:  # only now, so that a proof borrows nothing it can spare
-            self._borrow()
-            left, proof = self._reduce(gap, {})
-        if left or not all(map(_is_finite, proof.values())):
-            return None
-        return {condition: -coefficient for condition, coefficient in proof.items()}
+        shares = shares_of(factors, "gap")
+        return None if shares is None else self._prove(shares, self._stages)
 
-    def _borrow(self) -> None:
-        allowed, self._unborrowed = self._unborrowed, frozenset()
+    def prove_zero(self, shares: Sequence[Share], widely: bool = True) -> Proof | None:
+        """Likewise for any shares. Unless `widely`, only the moves that they ask for are added."""
+        self._add_all(self._wanted(shares))
+        return self._prove(shares, self._stages if widely else [])
+
+    def _prove(self, shares: Sequence[Share], stages: list[Iterator[Condition]]) -> Proof | None:
+        found = within_steps(lambda: self._reduce(self._sum(shares), {}), self._steps)
+        while found is not None and found[0] and stages:
+            self._add_all(stages.pop(0))
+            found = within_steps(partial(self._reduce, *found), self._steps)
+        if found is None or found[0] or not all(map(_is_finite, found[1].values())):
+            return None
+        return {condition: -coefficient for condition, coefficient in found[1].items()}
+
+    # The conditions
+
+    def _wanted(self, shares: Iterable[Share]) -> Iterator[Condition]:
+        """The moves of parameters that move an argument as these shares do."""
+        for factor, case, combination in shares:
+            arguments = dict(zip(factor.arguments, case.arguments, strict=True))
+            for name, coefficient in combination.items():
+                present = variables(arguments[name]) & self._learned.keys()
+                for parameter in sorted(present, key=self._learned.__getitem__):
+                    search = partial(_direction, parameter, arguments[name], coefficient)
+                    if (direction := within_steps(search, _STEPS_FOR_EACH)) is not None:
+                        yield Condition(parameter, direction)
+
+    def _scales_and_offsets(self) -> Iterator[Condition]:
+        for parameter in self._learned:
+            if parameter.domain != "simplex":
+                yield Condition(parameter, parameter)
+            if parameter.domain not in ("simplex", "spd"):
+                yield Condition(parameter, sp.S.One)
+
+    def _borrowed(self, approximation: Approximation) -> Iterator[Condition]:
         for node in self.graph.latents:
             if self._blocked.isdisjoint([node, node.previous]):
                 for motion in _KEEPING_THE_SUPPORT.get(node.domain, ()):
-                    if (node.name, motion) in allowed:
-                        self._add(Condition(node, motion=motion))
+                    if (node.name, motion) in approximation.motions:
+                        yield Condition(node, motion=motion)
 
     # The linear forms
 
@@ -121,13 +179,10 @@ class Prover:
                 _accumulate(form, {key: sp.Mul(*(p for p in parts if not is_random(p)))}, sp.S.One)
         return form
 
-    def _own_forms(self, factors: Iterable[Factor], what: str) -> Form | None:
+    def _sum(self, shares: Iterable[Share]) -> Form:
         total: Form = {}
-        for factor in factors:
-            for case in factor.cases:
-                if (combination := in_scores(factor.family, what, case.arguments)) is None:
-                    return None
-                _accumulate(total, self._form(factor, case, combination), sp.S.One)
+        for share in shares:
+            _accumulate(total, self._form(*share), sp.S.One)
         return total
 
     def _induced(self, variable: Variable, change: sp.Expr) -> Form:
@@ -143,7 +198,9 @@ class Prover:
                 changes = {}
                 for name, argument in zip(factor.arguments, case.arguments, strict=True):
                     at, body = open_array(argument)
-                    changes[name] = Tensor(differential(body, variable, moved), *at)
+                    changes[name] = Tensor(
+                        differential(body, variable, moved, through_calls=True), *at
+                    )
                 _accumulate(total, self._form(factor, case, changes), sp.S.One)
         return total
 
@@ -152,30 +209,26 @@ class Prover:
             return self._induced(condition.variable, condition.multiplier)
         node = condition.variable
         assert isinstance(node, Node) and condition.motion is not None
-        total = self._own_forms(self.graph.factors_of(node), condition.motion)
-        if total is None:
+        if (shares := shares_of(self.graph.factors_of(node), condition.motion)) is None:
             return None
+        total = self._sum(shares)
         for variable in (node, node.previous):
             if variable is not None:
                 change = variable if condition.motion == "scale" else sp.S.One
                 _accumulate(total, self._induced(variable, change), sp.S.One)
         return total
 
-    def _multipliers(self, parameter: Param) -> Iterator[sp.Expr]:
-        """Directions in which to move a parameter: those a gap asks for, its scale, its offset."""
-        for factor in self.graph.using(parameter):
-            for case in factor.cases:
-                wanted = in_scores(factor.family, "gap", case.arguments) or {}
-                arguments = dict(zip(factor.arguments, case.arguments, strict=True))
-                for name, coefficient in wanted.items():
-                    if (found := _direction(parameter, arguments[name], coefficient)) is not None:
-                        yield found
-        if parameter.domain != "simplex":
-            yield parameter
-        if parameter.domain not in ("simplex", "spd"):
-            yield sp.S.One
-
     # Gaussian elimination on sparse rows
+
+    def _add_all(self, conditions: Iterable[Condition]) -> None:
+        allowance = Allowance(_STEPS)
+        for condition in conditions:
+            key = condition.variable, condition.multiplier, condition.motion
+            if key not in self._known:
+                self._known.add(key)
+                allowance.left += _STEPS_FOR_EACH * len(self.graph.using(condition.variable))
+                steps = max(allowance.left / 2, _STEPS_FOR_EACH)
+                allowance.run(partial(self._add, condition), steps)
 
     def _add(self, condition: Condition) -> None:
         try:
@@ -216,10 +269,11 @@ def _under_jumps(factor: Factor) -> frozenset[Variable]:
 def _accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:
     for key, coefficient in terms.items():
         value = total.pop(key, 0) + scale * coefficient
+        spend(tree_size(value))
         if value.has(sp.Add):
             value = multiply_out(value)
             if any(power.exp.is_negative and power.base.is_Add for power in value.atoms(sp.Pow)):
-                value = sp.cancel(value)
+                value = algebra.cancel(value)
         if value != 0:
             total[key] = value
 
@@ -232,17 +286,19 @@ def _direction(parameter: Param, argument: sp.Expr, wanted: sp.Expr) -> sp.Expr 
     target = entry_at(wanted, own)
     at = fresh_indices(parameter.axes)
     try:
-        slope = sp.Mul.make_args(derivative(entry, parameter, at))
+        factors = sp.Mul.make_args(derivative(entry, parameter, at))
     except NotDifferentiable:
         return None
     links = [
-        part for part in slope if isinstance(part, Delta) and not free_indices(part).isdisjoint(at)
+        part
+        for part in factors
+        if isinstance(part, Delta) and not free_indices(part).isdisjoint(at)
     ]
-    rest = sp.Mul(*(part for part in slope if part not in links))
+    rest = sp.Mul(*(part for part in factors if part not in links))
     if len(links) != len(at) or rest == 0:
         return None
     linked = set().union(*map(free_indices, links)) - set(at)
-    direction = Total(sp.Mul(*links) * target / rest, *linked)
+    direction = Total(merge_exponentials(sp.Mul(*links) * target / rest), *linked)
     if is_random(direction) or not free_indices(direction) <= set(at) or not _is_finite(direction):
         return None
     if parameter.domain == "simplex" and multiply_out(Total(multiply_out(direction), at[-1])) != 0:
@@ -258,8 +314,9 @@ def _is_finite(expr: sp.Expr) -> bool:
             units = [
                 e for e in base.atoms(Entry, Variable) if not shape_of(e) and _domain(e) == "unit"
             ]
-            odds = {entry: 1 / (1 + sp.Dummy(positive=True)) for entry in units}
-            base = sp.factor(base.xreplace(odds)) if odds else base
+            odds = {entry: 1 / (1 + algebra.Unknown(positive=True)) for entry in units}
+            if odds and tree_size(base) <= _LARGEST_FACTORED:
+                base = algebra.factor(base.xreplace(odds))
             if not (base.is_positive or base.is_negative):
                 return False
     return not expr.has(sp.nan, sp.zoo)

@@ -1,5 +1,6 @@
 """The update of one parameter: the maximiser of Q with the others held."""
 
+import functools
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -8,6 +9,7 @@ import sympy as sp
 
 from ..errors import SymlimitsError
 from ..expressions import NotDifferentiable, Param, Tensor, derivative, fresh_indices
+from ..expressions.budget import within_steps
 from ..graph import Graph
 from ..lowering import Program
 from ..printing import Displayed, Equation, Paragraph, Steps, new, partial
@@ -16,21 +18,23 @@ from .energy import counted, energy_once
 from .kinks import kinks
 from .linear import solve_linear
 from .results import Q
-from .scalar import solve_covariance, solve_scalar, solve_simplex
+from .scalar import solve_covariance, solve_precision, solve_scalar, solve_simplex
 
 _SOLVERS: dict[str, Any] = {
     "real": (solve_linear, solve_scalar),
     "positive": (solve_scalar,),
     "unit": (solve_scalar,),
     "simplex": (solve_simplex,),
-    "spd": (solve_covariance,),
+    "spd": (solve_covariance, solve_precision),
 }
 _HOW = {
     "linear": "The gradient is linear in the parameter. Its normal equations give",
     "scalar": "Set to zero, that has one root in the parameter's domain:",
     "simplex": "Set it equal to a Lagrange multiplier, which the sum to 1 fixes:",
     "covariance": "Multiply by the matrix on both sides, and set the result to zero:",
+    "precision": "The gradient is linear in the inverse of the matrix. Set to zero, it gives",
 }
+MOST_SOLVING_STEPS = 30_000
 _NUMERIC = "No closed form was found for its root, so a fit ascends this gradient."
 _KINKED = "It jumps at the kinks of Q, so a fit searches those for the maximum, and not its root."
 
@@ -100,19 +104,21 @@ def update(graph: Graph, parameter: Param) -> Update:
         return Update(parameter, None, None, reason + " finds its maximiser.")
     at = fresh_indices(parameter.axes)
     try:
-        slopes = {f: derivative(energy_once(f), parameter, at) for f in factors}
+        gradients = {f: derivative(energy_once(f), parameter, at) for f in factors}
     except NotDifferentiable as error:
         return Update(parameter, None, None, str(error))
-    slope = sp.Add(*(counted(factor, once) for factor, once in slopes.items()))
-    gradient = Tensor(slope, *at)
+    equation = sp.Add(*(counted(factor, once) for factor, once in gradients.items()))
+    gradient = Tensor(equation, *at)
     if len({factor.count for factor in factors}) == 1:  # a shared count, such as T - 1, drops out
-        slope = sp.Add(*slopes.values())
-    if slope == 0:
+        equation = sp.Add(*gradients.values())
+    if equation == 0:
         return Update(parameter, None, gradient, f"Q does not depend on {parameter.name}.")
     for solver in _SOLVERS[parameter.domain]:
-        if (solution := solver(slope, parameter, at)) is not None:
+        if solution := within_steps(
+            functools.partial(solver, equation, parameter, at), MOST_SOLVING_STEPS
+        ):
             kind, value, coupled, curvature = solution
             if is_maximiser(expr := Tensor(value, *at), parameter, factors):
-                solved = Solved(kind, coupled, Tensor(slope, *at), curvature)
+                solved = Solved(kind, coupled, Tensor(equation, *at), curvature)
                 return Update(parameter, expr, gradient, _HOW[kind], solved)
     return Update(parameter, None, gradient, _KINKED if kinks(graph, (parameter,)) else _NUMERIC)

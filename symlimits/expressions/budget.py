@@ -1,36 +1,120 @@
-"""A cap on the work that a sympy search may do."""
+"""Caps on the work of a search, so that it gives up instead of hanging.
 
-import sys
+Our own rewrites count their steps, which is exact and the same on every machine. Code that is not
+ours cannot count, so it is interrupted by the clock. Neither cap uses a signal or a trace hook, and
+each binds one thread only. Neither can stop one long operation on integers: `powers.py` and
+`algebra.py` see to it that none is started.
+"""
+
+import ctypes
+import math
+import threading
+import time
 from collections.abc import Callable
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from typing import TypeVar
+
+import sympy as sp
 
 T = TypeVar("T")
+
+_CALLS_PER_SECOND = 500_000  # a fifth of sympy's usual pace, so that a slow machine ends alike
+_POLL_SECONDS = 0.05
 
 
 class _Spent(BaseException):
     """Not an Exception, so that sympy's own handlers let it through."""
 
 
+class Allowance:
+    """Steps that searches draw on, one after another."""
+
+    def __init__(self, steps: float) -> None:
+        self.left = steps
+
+    def run(self, search: Callable[[], T], steps: float) -> T | None:
+        """Run `search`, or give None once it has spent that many steps. Outer caps count too."""
+        outer = _running.get()
+        granted = min(steps, math.inf if outer is None else outer.left)
+        token = _running.set(own := Allowance(granted))
+        try:
+            result: T | None = search()
+        except (_Spent, RecursionError):
+            result = None
+        finally:
+            _running.reset(token)
+        self.left -= granted - own.left
+        spend(granted - own.left)
+        return result
+
+
+_running: ContextVar[Allowance | None] = ContextVar("allowance", default=None)
+
+
+def spend(steps: float = 1) -> None:
+    """Count work against the search that is running, if any. A step builds about one node."""
+    if (allowance := _running.get()) is not None:
+        allowance.left -= steps
+        if allowance.left < 0:
+            raise _Spent
+
+
+def within_steps(search: Callable[[], T], steps: float) -> T | None:
+    return Allowance(steps).run(search, steps)
+
+
+@lru_cache(maxsize=200_000)
+def tree_size(expr: sp.Basic) -> int:
+    """The nodes that a walk visits, which meets a shared part once for each use."""
+    return 1 + sum(map(tree_size, expr.args))
+
+
 def within_budget(search: Callable[[], T], calls: int = 400_000) -> T | None:
-    """Run `search`, or give None once it has made that many function calls.
-
-    Counting calls needs no signal and no second thread, and does not depend on the machine's load.
-    """
-    left = calls
-
-    def count(frame: Any, event: str, arg: Any) -> None:
-        nonlocal left
-        if event == "call":
-            left -= 1
-            # A generator being closed would swallow the exception, and with it this hook.
-            if left < 0 and not frame.f_code.co_flags & 0x20:
-                raise _Spent
-
-    outer = sys.gettrace()
-    sys.settrace(count)
+    """Run code that counts no steps, or give None after the CPU time of that many calls."""
+    watchdog = _Watchdog(calls / _CALLS_PER_SECOND)
     try:
-        return search()
-    except (_Spent, RecursionError):
+        try:
+            watchdog.start()
+            return search()
+        finally:
+            watchdog.armed = False  # first, since any call below may be where an interrupt lands
+            watchdog.stop()
+    except (watchdog.interrupt, RecursionError):
         return None
-    finally:
-        sys.settrace(outer)
+
+
+class _Watchdog:
+    """Raises `interrupt` in the thread that made it, once that has used its CPU time."""
+
+    def __init__(self, seconds: float) -> None:
+        # A class of its own, so that it passes through the searches inside this one.
+        self.interrupt: type[BaseException] = type("Interrupt", (BaseException,), {})
+        self.armed, self._target = True, threading.get_ident()
+        self._clock: Callable[[], float] = time.process_time
+        if hasattr(time, "pthread_getcpuclockid"):
+            self._clock = partial(time.clock_gettime, time.pthread_getcpuclockid(self._target))
+        self._deadline = self._clock() + seconds
+        self._running, self._firing = threading.Lock(), threading.Lock()
+        self._running.acquire()
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, name="symlimits budget", daemon=True).start()
+
+    def stop(self) -> None:
+        self._running.release()
+        with self._firing:
+            _deliver_pending()
+
+    def _watch(self) -> None:
+        # It fires again and again: a generator that is being closed swallows exceptions.
+        while self.armed and not self._running.acquire(timeout=_POLL_SECONDS):
+            with self._firing:
+                if self.armed and self._clock() > self._deadline:
+                    ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                        ctypes.c_ulong(self._target), ctypes.py_object(self.interrupt)
+                    )
+
+
+def _deliver_pending() -> None:
+    """Python raises an exception from another thread when it next enters a function."""

@@ -1,21 +1,26 @@
 """Derivatives with respect to one entry of an array."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import sympy as sp
 
 from ..errors import SymlimitsError
 from .arrays import Tensor, open_array, shape_of
-from .calls import Call
+from .budget import spend, within_steps
+from .calls import Call, FunctionSymbol
 from .expectation import Expect, Updated
 from .indices import Binder, Entry, Index, deltas, fresh_indices
 from .matrices import Inverse, LogDet
+from .powers import merge_exponentials
 from .reductions import LogSumExp, Maximum, Product, Total, Winner
 from .symbols import Dim, Variable, variables
 
+_MOST_STEPS = 150_000
+
 
 class NotDifferentiable(SymlimitsError):
-    """The variable passes through an unspecified function."""
+    """The variable passes through an unspecified function, or through too many layers."""
 
 
 def derivative(expr: sp.Expr, variable: Variable, at: Sequence[sp.Expr] = ()) -> sp.Expr:
@@ -31,20 +36,35 @@ def derivative(expr: sp.Expr, variable: Variable, at: Sequence[sp.Expr] = ()) ->
 
 
 def differential(
-    expr: sp.Expr, variable: Variable, change: Callable[[sp.Expr], sp.Expr]
+    expr: sp.Expr,
+    variable: Variable,
+    change: Callable[[sp.Expr], sp.Expr],
+    through_calls: bool = False,
 ) -> sp.Expr:
-    """The first-order change of `expr` when each entry of `variable` moves by `change(entry)`."""
+    """The first-order change of `expr` when each entry of `variable` moves by `change(entry)`.
+
+    With `through_calls`, the Jacobian of an unspecified function is another such function.
+    """
+
+    done: dict[sp.Expr, sp.Expr] = {}
 
     def d(expr: sp.Expr) -> sp.Expr:
         if variable not in variables(expr):
             return sp.S.Zero
+        if expr not in done:
+            spend(len(expr.args))
+            done[expr] = by_kind(expr)
+        return done[expr]
+
+    def by_kind(expr: sp.Expr) -> sp.Expr:
         if expr == variable or (isinstance(expr, Entry) and expr.base == variable):
             return change(expr)
         if expr.is_Add:
             return sp.Add(*map(d, expr.args))
         if expr.is_Mul:
             args = expr.args
-            return sp.Add(*(sp.Mul(*args[:n], d(a), *args[n + 1 :]) for n, a in enumerate(args)))
+            moving = [n for n, arg in enumerate(args) if variable in variables(arg)]
+            return sp.Add(*(_times(*args[:n], d(args[n]), *args[n + 1 :]) for n in moving))
         if expr.is_Pow:
             base, power = expr.args
             through_power = expr * sp.log(base) * d(power) if variable in variables(power) else 0
@@ -52,7 +72,7 @@ def differential(
             if not power.is_Integer and scale != base and scale.is_positive:
                 # The other factors may be 0, where |x|ᵃ⁻¹ |x| has no value.
                 return sp.Mul(power, expr, d(scale), 1 / scale) + through_power
-            return sp.Mul(power, base ** (power - 1), d(base)) + through_power
+            return _times(power, base ** (power - 1), d(base)) + through_power
         if isinstance(expr, Expect):
             return Expect(d(expr.body), expr.scope)
         if isinstance(expr, Updated):
@@ -61,14 +81,26 @@ def differential(
             return _through_binder(expr, d)
         if isinstance(expr, Entry | Call):
             call = expr.base if isinstance(expr, Entry) else expr
+            if through_calls:
+                return _through_call(call, expr.indices if isinstance(expr, Entry) else (), d)
             raise NotDifferentiable(
                 f"{variable.name} passes through the unspecified function {call.function.name}, "
                 "so its derivative is not known."
             )
-        moving = [(n, arg) for n, arg in enumerate(expr.args) if variable in variables(arg)]
-        return sp.Add(*(_partial(expr, n) * d(arg) for n, arg in moving))
+        moving = [n for n, arg in enumerate(expr.args) if variable in variables(arg)]
+        return sp.Add(*(_times(_partial(expr, n), d(expr.args[n])) for n in moving))
 
-    return d(expr)
+    if (result := within_steps(lambda: d(expr), _MOST_STEPS)) is None:
+        raise NotDifferentiable(
+            f"{variable.name} passes through so many layers that its derivative is too long to "
+            "write out."
+        )
+    return result
+
+
+def _times(*factors: sp.Expr) -> sp.Expr:
+    spend(len(factors))
+    return merge_exponentials(sp.Mul(*factors))
 
 
 def _partial(expr: sp.Expr, position: int) -> sp.Expr:
@@ -76,13 +108,20 @@ def _partial(expr: sp.Expr, position: int) -> sp.Expr:
         return sp.sign(expr.args[0])
     if isinstance(expr, sp.sign | sp.Heaviside):
         return sp.S.Zero
+    if isinstance(expr, sp.tanh):  # sympy's own rule builds the tanh anew
+        return 1 - expr**2
     return expr.fdiff(position + 1)
+
+
+# The indices are bound again at once, so every derivative can use the same ones. What sympy has
+# found out about the parts of a body then serves them all.
+_opened = lru_cache(maxsize=4096)(Binder.open)
 
 
 def _through_binder(expr: Binder, d: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
     if isinstance(expr, Winner):
         return sp.S.Zero
-    bound, body = expr.open()
+    bound, body = _opened(expr)
     if isinstance(expr, Total | Tensor):
         return expr.func(d(body), *bound)
     if isinstance(expr, Product):
@@ -96,6 +135,17 @@ def _through_binder(expr: Binder, d: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
         return Total(Inverse(matrix, *inner, *bound) * d(body), *bound)
     left, right = (Inverse(matrix, *inner, a, b) for a, b in zip(expr.outer, bound, strict=True))
     return -Total(left * d(body) * right, *bound)
+
+
+def _through_call(call: Call, at: Sequence[sp.Expr], d: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
+    function, *arguments = call.args
+    terms = []
+    for position, argument in enumerate(arguments):
+        own, entry = open_array(argument)
+        name, shape = f"∂{position} {function.name}", (*function.shape, *shape_of(argument))
+        jacobian = Call(FunctionSymbol(name, shape), *arguments)
+        terms.append(Total(Entry(jacobian, *at, *own) * d(entry), *own))
+    return sp.Add(*terms)
 
 
 def gradient(expr: sp.Expr, variable: Variable) -> sp.Expr:

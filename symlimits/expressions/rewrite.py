@@ -8,14 +8,19 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from .arrays import Tensor, open_array
+from .budget import spend
 from .expectation import Expect, is_random
 from .indices import Delta, Index, entry_indices, free_indices, map_children, variable_of
 from .matrices import LogDet
+from .powers import merge_exponentials, power
 from .reductions import Product, Total
 from .special import logbeta
 from .symbols import Variable, variables
 
 _HIGHEST_EXPANDED_POWER = 4
+# Brackets within brackets multiply out to exponentially many terms, and a quadratic form does not.
+_MOST_TERMS, _MOST_QUADRATIC_TERMS = 128, 4096
 
 Predicate = Callable[[sp.Expr], bool]
 
@@ -47,8 +52,6 @@ def replace_entries(expr: sp.Expr, variable: Variable, value: Callable[..., sp.E
         if variable not in variables(part):
             return part
         if part == variable and variable.axes:  # passed whole to a function
-            from .arrays import Tensor, open_array
-
             indices, _ = open_array(variable)
             return Tensor(value(*indices), *indices)
         at = entry_indices(part, variable)
@@ -131,10 +134,16 @@ class Term(NamedTuple):
 def separate(expr: sp.Expr, chosen: Predicate) -> list[Term]:
     """Expand just enough to write `expr` as a sum of (chosen part) times (the rest).
 
-    A factor that will not split, such as |y - Wz|, goes whole into the inner part.
+    A factor that will not split, such as |y - Wz|, goes whole into the inner part. So do
+    brackets that would multiply out to too many terms.
     """
+    spend()
     if not chosen(expr):
         return [Term((), sp.S.One, expr)]
+    if (expr.is_Mul or expr.is_Pow) and not _is_affordable(_expansion(expr, chosen, {})):
+        factors = sp.Mul.make_args(expr)
+        rest = sp.Mul(*(factor for factor in factors if not chosen(factor)))
+        return [Term((), sp.Mul(*filter(chosen, factors)), rest)]
     if expr.is_Add:
         parts = [part for term in expr.args for part in separate(term, chosen)]
         # The rest stays one bracket: its terms may be large and nearly cancel.
@@ -144,11 +153,12 @@ def separate(expr: sp.Expr, chosen: Predicate) -> list[Term]:
     if expr.is_Mul:
         return _multiply(separate(factor, chosen) for factor in expr.args)
     if expr.is_Pow:
-        base, power = expr.args
-        if power.is_Integer and 1 < power <= _HIGHEST_EXPANDED_POWER:
-            return _multiply(separate(base, chosen) for _ in range(power))
+        base, exponent = expr.args
+        if _is_expanded(expr):
+            return _multiply(separate(base, chosen) for _ in range(exponent))
         if base.is_Mul and all(factor.is_nonnegative for factor in base.args):
-            return _multiply(separate(factor**power, chosen) for factor in base.args)
+            raised = [power(factor, exponent) for factor in base.args]
+            return _multiply(separate(factor, chosen) for factor in raised)
     if isinstance(expr, Total):
         bound, body = expr.open()
         return [term._replace(indices=bound + term.indices) for term in separate(body, chosen)]
@@ -166,7 +176,64 @@ def separate(expr: sp.Expr, chosen: Predicate) -> list[Term]:
     return [Term((), expr, sp.S.One)]
 
 
-def _multiply(sums: Iterable[list[Term]]) -> list[Term]:
+def _is_expanded(expr: sp.Expr) -> bool:
+    return bool(expr.is_Pow and expr.exp.is_Integer and 1 < expr.exp <= _HIGHEST_EXPANDED_POWER)
+
+
+class _Expansion(NamedTuple):
+    """How many terms an expression multiplies out to, and how many brackets meet in one."""
+
+    terms: int = 1
+    brackets: int = 0
+
+    @classmethod
+    def of_sum(cls, parts: list["_Expansion"]) -> "_Expansion":
+        return cls(sum(part.terms for part in parts), max(1, *(part.brackets for part in parts)))
+
+    @classmethod
+    def of_product(cls, parts: list["_Expansion"]) -> "_Expansion":
+        terms = min(math.prod(part.terms for part in parts), _MOST_QUADRATIC_TERMS + 1)
+        return cls(terms, sum(part.brackets for part in parts))
+
+
+def _is_affordable(size: _Expansion) -> bool:
+    most = math.inf if size.brackets < 2 else _MOST_QUADRATIC_TERMS
+    return size.terms <= (most if size.brackets <= 2 else _MOST_TERMS)
+
+
+def _expansion(expr: sp.Expr, chosen: Predicate, known: dict[sp.Expr, _Expansion]) -> _Expansion:
+    """What `separate` would make of `expr`."""
+    if expr in known:
+        return known[expr]
+    size = _Expansion()
+    if expr.is_Add or expr.is_Mul:
+        parts = [_expansion(arg, chosen, known) for arg in expr.args if chosen(arg)]
+        if expr.is_Mul:
+            size = size.of_product(parts)
+        elif parts:
+            size = size.of_sum(parts + [size] * (len(parts) < len(expr.args)))
+    elif _is_expanded(expr):
+        size = size.of_product([_expansion(expr.base, chosen, known)] * int(expr.exp))
+    elif isinstance(expr, Total | Expect):
+        size = _expansion(expr.body, chosen, known)
+    elif isinstance(expr, sp.sin | sp.cos) and not all(map(chosen, sp.Add.make_args(expr.args[0]))):
+        size = _Expansion(2, 1)
+    known[expr] = size
+    return size
+
+
+@lru_cache(maxsize=200_000)
+def _full_expansion(expr: sp.Expr) -> _Expansion:
+    """What `multiply_out` would make of `expr`."""
+    if expr.is_Add or expr.is_Mul:
+        combine = _Expansion.of_sum if expr.is_Add else _Expansion.of_product
+        return combine(list(map(_full_expansion, expr.args)))
+    return _full_expansion(expr.body) if isinstance(expr, Total) else _Expansion()
+
+
+def _multiply(factors: Iterable[list[Term]]) -> list[Term]:
+    sums = list(factors)
+    spend(math.prod(map(len, sums)) * len(sums))
     return [
         Term(
             sum((term.indices for term in choice), ()),
@@ -178,22 +245,24 @@ def _multiply(sums: Iterable[list[Term]]) -> list[Term]:
 
 
 def multiply_out(expr: sp.Expr) -> sp.Expr:
-    """Distribute products over sums, through Σ, so that equal terms meet. Powers stay."""
+    """Distribute products over sums, through Σ, so that equal terms meet.
+
+    Powers stay, and so do brackets that would multiply out to too many terms.
+    """
     if expr.is_Add:
         return sp.Add(*map(multiply_out, expr.args))
-    if isinstance(expr, Total) and any(f.is_Add for f in sp.Mul.make_args(expr.body)):
+    if not (size := _full_expansion(expr)).brackets or not _is_affordable(size):
+        return merge_exponentials(expr)
+    if isinstance(expr, Total):
         bound, body = expr.open()
         return _distribute(Total(multiply_out(body), *bound))
-    if expr.is_Mul:
-        return _distribute(sp.Mul(*map(multiply_out, expr.args)))
-    return expr
+    return _distribute(sp.Mul(*map(multiply_out, expr.args)))
 
 
 def _distribute(expr: sp.Expr) -> sp.Expr:
-    return sp.Add(
-        *(
-            sp.Mul(*choice)
-            for term in sp.Add.make_args(expr)
-            for choice in itertools.product(*map(sp.Add.make_args, sp.Mul.make_args(term)))
-        )
-    )
+    terms = []
+    for term in sp.Add.make_args(expr):
+        for choice in itertools.product(*map(sp.Add.make_args, sp.Mul.make_args(term))):
+            spend(len(choice))
+            terms.append(merge_exponentials(sp.Mul(*choice)))
+    return sp.Add(*terms)
