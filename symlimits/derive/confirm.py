@@ -83,7 +83,10 @@ def _random_posteriors(
             for chooser, count in zip(choosers, counts, strict=True):
                 row, states = np.divmod(row, count)
                 states = states if rows < _MOST_STATES else rng.integers(count, size=rows)
-                values[chooser.key] = np.eye(count)[states, None]
+                states = states[:, None]
+                if shape := sized(chooser.shape, sizes):  # its entries must vary apart
+                    states = np.add.outer(states[:, 0], rng.integers(count, size=(points, *shape)))
+                values[chooser.key] = np.eye(count)[states % count]
             for factor in factors:
                 _clip_to_ends(factor, values)
             weights = rng.uniform(1, 3, (rows, 1)) * rng.uniform(1, 2, (rows, points))

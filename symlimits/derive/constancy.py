@@ -13,8 +13,8 @@ from ..expressions import (
     Entry,
     Tensor,
     Variable,
-    at_state,
     canonical_order,
+    choices,
     free_indices,
     fresh,
     is_random,
@@ -54,7 +54,7 @@ def _parents(expr: sp.Expr) -> list[Variable]:
 def _at_plain_values(expr: sp.Expr) -> sp.Expr:
     for parent in _parents(expr):
         if parent.states is not None:
-            expr = at_state(expr, parent, sp.S.Zero)
+            expr = replace_entries(expr, parent, lambda *at: Delta(at[-1], 0))
         elif parent.domain == "simplex":
             expr = replace_entries(expr, parent, lambda *at, size=parent.shape[-1]: 1 / size)
         else:
@@ -68,12 +68,11 @@ Rule = Callable[[sp.Expr], sp.Expr]
 
 def _reduced(expr: sp.Expr, rules: tuple[Rule, ...]) -> sp.Expr | None:
     """Substitute each state of a categorical parent. The rules must cancel all other parents."""
-    for parent in _parents(expr):
-        if parent.states is None:
-            continue
-        few = parent.states.is_Integer and parent.states <= _MOST_STATES
-        states = list(map(sp.Integer, range(parent.states))) if few else [fresh(parent.states)]
-        first, *others = (_reduced(at_state(expr, parent, state), rules) for state in states)
+    for choice in choices(expr)[:1]:
+        count = choice.variable.states
+        few = count.is_Integer and count <= _MOST_STATES
+        states = list(map(sp.Integer, range(count))) if few else [fresh(count)]
+        first, *others = (_reduced(choice.in_state(expr, state), rules) for state in states)
         if first is None or any(o is None or _apply(rules, o - first) != 0 for o in others):
             return None
         return None if free_indices(first) & set(states) else first

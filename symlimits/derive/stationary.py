@@ -164,11 +164,9 @@ class Prover:
         """Σ coefficient · score, over the entries of the factor's arguments."""
         form: Form = {}
         for name, coefficient in by_argument.items():
-            at, entry = case.indices[: len(factor.whole.indices)], coefficient
-            summed, domain = case.indices, "real"
-            if factor.family.ranks:
-                at, entry = open_array(coefficient)
-                summed, domain = case.indices + at, factor.family.domains[name]
+            own, entry = open_array(coefficient) if factor.family.ranks else ((), coefficient)
+            at = case.indices[: len(factor.whole.indices)] + own  # each copy has its own score
+            summed, domain = case.indices + own, factor.family.domains[name]
             shape = tuple(index.size for index in at)
             label = f"score {self._numbers[factor]} {name}"
             score = Entry(RandomSlot(label, shape, "spd" if domain == "spd" else "real"), *at)

@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from ..errors import NoEntropyLimit
-from ..expressions import Slot, Total, is_random, variables
+from ..expressions import Slot, Total, choices, is_random, variables
 from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
 from ..printing import About, Displayed, Equation, Notation, Paragraph, Timeless
@@ -93,6 +93,11 @@ def _proved_constant(factor: Factor) -> sp.Expr | None:
         cases = (Total(c.weight * entropy(*c.arguments), *c.indices) for c in factor.cases)
         if (constant := without_parents(sp.Add(*cases))) is not None:
             return constant
+    indices, weight, _, arguments = factor.whole
+    if any(choice.at for choice in choices(*arguments)):  # each copy reads an entry of its own
+        constant = without_parents(weight * factor.family.entropy(*arguments))
+        if constant is not None:
+            return Total(constant, *indices)
     return without_parents(factor.entropy)
 
 

@@ -111,7 +111,9 @@ def _witness(
     def at(parent: Variable, place: Any) -> Any:
         draws = values[parent.key]
         value = draws[place[0], min(place[1], draws.shape[1] - 1)]
-        return int(value.argmax()) if parent.states is not None else value[()]
+        if parent.states is None:
+            return value[()]
+        return value.argmax(-1) if parent.shape else int(value.argmax())
 
     low, high = ({parent.label: at(parent, place) for parent in parents} for place in places)
     others = [variable for variable in variables(factor.entropy) if not variable.random]
@@ -130,7 +132,7 @@ def _holds_exactly(factor: Factor, witness: Witness, parents: list[Variable]) ->
         stored = dict(side)
         for parent in parents:
             if parent.states is not None:
-                stored[parent.label] = np.eye(sized(parent.axes, witness.dims)[0])[
+                stored[parent.label] = np.eye(sized(parent.axes, witness.dims)[-1])[
                     side[parent.label]
                 ]
         try:

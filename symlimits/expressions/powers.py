@@ -17,6 +17,7 @@ class Held(sp.Function):
     """A positive rational exponent that sympy's algebra takes for a symbol. It prints as itself."""
 
     is_positive = True
+    is_number = False  # or sympy would evaluate nested powers again for each sign that it asks
 
     @classmethod
     def of(cls, number: sp.Rational) -> sp.Expr:
@@ -32,7 +33,7 @@ class Held(sp.Function):
         return self.args[0]._eval_evalf(prec + 64)  # a large exponent magnifies its own error
 
     def _lower(self, lowerer: Any) -> Any:
-        return lowerer.lower(self.args[0])
+        return lowerer.apply(lowerer.helper("asarray"), self.args[0])  # no power of Python ints
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         text = printer._print(self.args[0])
