@@ -26,11 +26,12 @@ from ..expressions import (
     variables,
 )
 from ..expressions.algebra import Unknown, factor_terms, simplify
-from ..expressions.budget import spend, tree_size, within_steps
+from ..expressions.budget import NODES_PER_STEP, spend, tree_size, within_steps
 from ..expressions.powers import replaced
 from ..expressions.special import sigmoid, softplus
 
 _MOST_STEPS = 60_000
+_MOST_TERMS = 300
 _MOST_BITS = 4
 _MOST_STATES = 64
 _MOST_WRITTEN_OUT = 1024
@@ -69,7 +70,7 @@ Rule = Callable[[sp.Expr], sp.Expr]
 def _reduced(expr: sp.Expr, rules: tuple[Rule, ...]) -> sp.Expr | None:
     """Substitute each state of a categorical parent. The rules must cancel all other parents."""
     for choice in choices(expr)[:1]:
-        count = choice.variable.states
+        count = choice.variable.axes[-1]
         few = count.is_Integer and count <= _MOST_STATES
         states = list(map(sp.Integer, range(count))) if few else [fresh(count)]
         first, *others = (_reduced(choice.in_state(expr, state), rules) for state in states)
@@ -90,11 +91,13 @@ def _directed(expr: sp.Expr) -> sp.Expr:
     """Bottom up: one form for each function, logarithms split, and no function of a bit."""
     if not expr.args or variable_of(expr) is not None:
         return expr
-    spend(len(expr.args))
     expr = map_children(expr, _directed)
+    spend(1 + tree_size(expr) / NODES_PER_STEP)
     if expr.is_Pow and expr.exp.is_Integer and 1 < expr.exp <= 4 and expr.base.is_Add:
-        spend(4 * math.comb(len(expr.base.args) + int(expr.exp) - 1, int(expr.exp)))
-        expr = sp.expand_multinomial(expr, deep=False)
+        terms = math.comb(len(expr.base.args) + int(expr.exp) - 1, int(expr.exp))
+        if terms <= _MOST_TERMS:
+            spend(terms * 4)
+            expr = sp.expand_multinomial(expr, deep=False)
     elif isinstance(expr, sp.Max):
         a, b = expr.args[0], sp.Max(*expr.args[1:])
         return _directed((a + b + sp.Abs(a - b)) / 2)

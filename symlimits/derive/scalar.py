@@ -62,7 +62,7 @@ def solve_scalar(gradient: sp.Expr, parameter: Variable, at: Sequence[Index]) ->
         above, below = equation[sp.cos(t)], -equation[sp.sin(t)]
         return Solution("scalar", _angle(above, below))
     for unknown, ends, inverse in _unknowns(equation, t, parameter.domain):
-        known = [(unknown, _U)]
+        known: list[Any] = [(unknown, _U)]
         if isinstance(unknown, sigmoid):
             known.append((sigmoid(-unknown.args[0]), 1 - _U))
         rewritten = {(f / unknown.diff(t)).subs(known): c for f, c in equation.items()}

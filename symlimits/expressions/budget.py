@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _CALLS_PER_SECOND = 500_000  # a fifth of sympy's usual pace, so that a slow machine ends alike
 _POLL_SECONDS = 0.05
+NODES_PER_STEP = 4  # to walk or compare a node is cheaper than to build one
 
 
 class _Spent(BaseException):

@@ -7,7 +7,7 @@ import sympy as sp
 
 from ..errors import SymlimitsError
 from .arrays import Tensor, open_array, shape_of
-from .budget import spend, within_steps
+from .budget import NODES_PER_STEP, spend, tree_size, within_steps
 from .calls import Call, FunctionSymbol
 from .expectation import Expect, Updated
 from .indices import Binder, Entry, Index, deltas, fresh_indices
@@ -52,8 +52,8 @@ def differential(
         if variable not in variables(expr):
             return sp.S.Zero
         if expr not in done:
-            spend(len(expr.args))
             done[expr] = by_kind(expr)
+            spend(tree_size(done[expr]) / NODES_PER_STEP)
         return done[expr]
 
     def by_kind(expr: sp.Expr) -> sp.Expr:

@@ -10,17 +10,17 @@ from typing import Any
 
 import sympy as sp
 
-_MOST_BITS = 2_000
+_MOST_BITS, _LARGEST_EXPONENT = 2_000, 10**6
 
 
 class Held(sp.Function):
-    """A positive rational exponent that sympy's algebra takes for a symbol. It prints as itself."""
+    """A positive exponent that sympy's algebra takes for a symbol. It prints as itself."""
 
     is_positive = True
     is_number = False  # or sympy would evaluate nested powers again for each sign that it asks
 
     @classmethod
-    def of(cls, number: sp.Rational) -> sp.Expr:
+    def of(cls, number: sp.Expr) -> sp.Expr:
         return cls(number) if number > 0 else -cls(-number)
 
     def _eval_is_integer(self) -> bool:
@@ -41,7 +41,7 @@ class Held(sp.Function):
 
     def _sympystr(self, printer: Any) -> str:
         text = printer._print(self.args[0])
-        return f"({text})" if "/" in text else text
+        return text if self.args[0].is_Integer else f"({text})"
 
     _pythoncode = _numpycode = _mpmathcode = _lambdacode = _sympystr
 
@@ -61,6 +61,8 @@ def _bits(base: sp.Expr) -> int:
 
 
 def _held(term: sp.Expr, bits: int) -> sp.Expr:
+    if term.is_number and not term.is_Atom and term.is_real and abs(term) > _LARGEST_EXPONENT:
+        return Held.of(term)  # to sign exp(exp(exp(exp(4)))), sympy would evaluate it
     number, rest = term.as_coeff_Mul()
     costly = (
         number.is_Rational and complexity(number) > 1 and bits * complexity(number) > _MOST_BITS
@@ -71,7 +73,7 @@ def _held(term: sp.Expr, bits: int) -> sp.Expr:
 def power(base: Any, exponent: Any) -> sp.Expr:
     """base**exponent, at a bounded cost."""
     base, exponent = sp.S(base), sp.S(exponent)
-    return sp.Pow(base, _held(exponent, _bits(base)) if exponent.is_Rational else exponent)
+    return sp.Pow(base, _held(exponent, _bits(base) * bool(exponent.is_Rational)))
 
 
 def exponential(exponent: sp.Expr) -> sp.Expr:

@@ -100,7 +100,7 @@ def _weight_and_factors(body: sp.Expr) -> tuple[sp.Expr, list[sp.Expr]]:
         else:
             factors.append(factor)
     if len(factors) > 2:
-        switches = [f for f in factors if _is_binary(f) or _is_binary(1 - f)]
+        switches = [f for f in factors if _is_binary(f) or (f.is_Add and _is_binary(1 - f))]
         weights, factors = weights + switches, [f for f in factors if f not in switches]
     return sp.Mul(*weights), factors if len(factors) <= 2 else [sp.Mul(*factors)]
 
