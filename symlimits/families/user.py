@@ -11,7 +11,7 @@ import sympy as sp
 
 from ..errors import SymlimitsError
 from .analysis import Analysis, analyse
-from .analysis.density import Density, Interval, named_intervals, parameter, variable
+from .analysis.density import Density, named_intervals
 from .analysis.sampler import quantiles
 from .base import Distribution, Family
 from .numeric_moments import numeric_moments
@@ -20,11 +20,8 @@ from .reading import (
     expression,
     of_parameters,
     read_density,
-    read_domains,
-    read_support,
     signature_of,
 )
-from .stored import from_lists, to_lists
 from .templates import Template, for_networks
 
 _MEANINGS = {
@@ -67,47 +64,6 @@ class UserFamily(Family):
         entropy = sp.latex(self.entropy(*self.analysis.density.params))
         return rf"$\mathcal{{H}} = {entropy} \quad \text{{({_MEANINGS[self.status]})}}$"
 
-    def to_data(self) -> dict[str, Any]:
-        """The definition as JSON data. A sampler of the user's is code, and is left out."""
-        density, support = self.analysis.density, self.analysis.density.support
-        return {
-            "name": self.name,
-            "variable": density.x.name,
-            "domains": [list(pair) for pair in self.domains.items()],
-            "support": [
-                *map(to_lists, (support.low, support.high)),
-                support.discrete,
-                support.periodic,
-            ],
-            "log_density": to_lists(density.log_p),
-            "entropy": to_lists(self.analysis.entropy) if self.status == "given" else None,
-        }
-
-    @staticmethod
-    def from_data(data: Mapping[str, Any]) -> "UserFamily":
-        """Rebuild a family from `to_data`, with every check run again."""
-        try:
-            domains = dict(data["domains"])
-            domains = read_domains(list(domains), domains)
-            symbols = {name: parameter(name, domain) for name, domain in domains.items()}
-            params = tuple(symbols.values())
-            low, high, discrete, periodic = data["support"]
-            ends = (from_lists(end, symbols) for end in (low, high))
-            low, high = (expression(end, "support", params, endless=True) for end in ends)
-            support = Interval(low, high, bool(discrete), bool(periodic))
-            if discrete and support not in named_intervals().values():
-                support = read_support(range(low, high + 1), params)
-            x = variable(data["variable"], support)
-            log_p = from_lists(data["log_density"], {**symbols, x.name: x})
-            log_p = expression(log_p, "log_density", (x, *params))
-            given = data["entropy"] and from_lists(data["entropy"], symbols)
-            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-            signature = inspect.Signature([inspect.Parameter(name, kind) for name in domains])
-            density = Density(log_p, x, support, params, tuple(domains.values()))
-            return _build(_checked(data["name"]), density, signature, given)
-        except (KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
-            raise SymlimitsError(f"A stored family is damaged: {error}") from error
-
 
 def family(
     name: str,
@@ -125,25 +81,27 @@ def family(
     the parameters, and is checked; without it the entropy is derived where possible, and `.status`
     says how it is known. `sample(rng, size, *parameters)` replaces the numeric sampler.
     """
-    _checked(name)
+    checked_family_name(name)
     try:
         if sample is not None and not callable(sample):
             raise SymlimitsError("sample must be a function of (rng, size, *parameters).")
         density = read_density(log_density, support, domains)
         given = None if entropy is None else of_parameters("entropy", entropy, density.params)
-        made = _build(name, density, signature_of(log_density)[1], given)
+        made = from_density(name, density, signature_of(log_density)[1], given)
     except SymlimitsError as error:
         raise SymlimitsError(f"Family {name!r}: {error}") from error.__cause__
     return made if sample is None else replace(made, sample=partial(_own_draws, made, sample))
 
 
-def _checked(name: Any) -> str:
+def checked_family_name(name: Any) -> str:
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise SymlimitsError(f"A family's name is one line of text, not {name!r}.")
     return name
 
 
-def _build(name: str, density: Density, signature: inspect.Signature, given: Any) -> UserFamily:
+def from_density(
+    name: str, density: Density, signature: inspect.Signature, given: Any
+) -> UserFamily:
     params = density.params
     analysis = analyse(density, None if given is None else expression(given, "entropy", params))
     standard, entropy = analysis.standard, analysis.entropy

@@ -11,7 +11,8 @@ from scipy import stats
 from sympy import Abs, exp, log, pi
 
 import symlimits as sl
-from symlimits.families import NumericEntropy, UserFamily
+from symlimits.families import NumericEntropy
+from symlimits.fit.results.storage.families import declare_family, describe_family
 from tests.families.densities import OTHERS, STANDARD
 
 DENSITIES = {name: (*entry, "derived") for name, entry in STANDARD.items()} | OTHERS
@@ -108,7 +109,7 @@ def test_given_entropy_and_sampler():
         entropy=lambda s: log(2 * sp.E * s),
         sample=lambda rng, size, m, s: np.full(size, m),
     )
-    assert family.status == UserFamily.from_data(family.to_data()).status == "given"
+    assert family.status == declare_family(describe_family(family)).status == "given"
     assert family.sample(None, (2,), 5.0, 1.0).tolist() == [5, 5]
     assert family(0, s=2).arguments == {"m": 0, "s": 2}
     with pytest.raises(sl.SymlimitsError, match="mine.*'s'"):
@@ -119,12 +120,12 @@ def test_given_entropy_and_sampler():
 def test_rebuilds_from_json_and_from_pickle(name):
     family = made(name)
     symbols = params(family)
-    stored = json.loads(json.dumps(family.to_data()))
-    for copy in (UserFamily.from_data(stored), pickle.loads(pickle.dumps(family))):
+    stored = json.loads(json.dumps(describe_family(family)))
+    for copy in (declare_family(stored), pickle.loads(pickle.dumps(family))):
         assert (copy.key, copy.support) == (family.key, family.support)
         assert copy.entropy(*symbols) == family.entropy(*symbols)
     with pytest.raises(sl.SymlimitsError, match="damaged"):
-        UserFamily.from_data(stored | {"log_density": ["sympify", "x"]})
+        declare_family(stored | {"log_density": ["sympify", "x"]})
 
 
 def test_a_name_is_text():

@@ -7,6 +7,7 @@ from ....errors import SymlimitsError
 from ....families import BUILT_IN, Distribution, Family, UserFamily
 from ....graph import Graph, Node, chain, latent, observed
 from ....graph.structure import MAX_NODES
+from .families import declare_family, describe_family
 from .vocabulary import rebuilt, shape, spelled
 
 
@@ -33,13 +34,13 @@ def describe(graph: Graph) -> dict[str, Any]:
                 ],
             }
         )
-    return {"nodes": nodes, "families": [family.to_data() for family in own]}
+    return {"nodes": nodes, "families": list(map(describe_family, own))}
 
 
 def declare(data: dict[str, Any]) -> list[Node]:
     if max(len(data["nodes"]), len(data["families"]) / 2) > MAX_NODES:
         raise SymlimitsError(f"the network is past the limit of {MAX_NODES} nodes.")
-    families: dict[Any, Family] = dict(enumerate(map(UserFamily.from_data, data["families"])))
+    families: dict[Any, Family] = dict(enumerate(map(declare_family, data["families"])))
     families.update(BUILT_IN)
     nodes: dict[str, Node] = {}
 

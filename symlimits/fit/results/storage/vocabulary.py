@@ -12,6 +12,7 @@ from ....errors import SymlimitsError
 from ....expressions import special
 from ....expressions.calls import function
 from ....expressions.symbols import checked_name, covariate, exact, param
+from ....families.analysis.evaluate import FUNCTIONS
 from ....graph import Node
 
 _DEEPEST, _MOST_BITS, _MOST_ENTRIES = 150, 100_000, 2**28
@@ -57,14 +58,27 @@ _BINDERS: dict[str, Any] = {
     "inverse": ex.Inverse,
 }
 _WORDS = {kind: word for word, kind in {**_NUMBERS, **_OPERATIONS, **_BINDERS}.items()}
+# The formulas of a user's family hold no arrays. In them the format uses sympy's own names.
+_FAMILY_CONSTANTS = {str(value): value for value in (*_NUMBERS.values(), sp.oo, -sp.oo, sp.true)}
+_FAMILY_OPERATIONS: dict[str, Any] = {
+    **{name: getattr(special, name, None) or getattr(sp, name) for name in FUNCTIONS},
+    "Piecewise": sp.Piecewise,
+    "ExprCondPair": sp.Tuple,
+}
 
 
-def spelled(expr: Any, scope: tuple[ex.Index, ...] = ()) -> Any:
+def spelled(expr: Any, scope: tuple[ex.Index, ...] = (), *, of_family: bool = False) -> Any:
     """An index is its position among those of all binders around it, outermost first."""
 
     def each(parts: Any) -> list[Any]:
-        return [spelled(part, scope) for part in parts]
+        return [spelled(part, scope, of_family=of_family) for part in parts]
 
+    if of_family:
+        if expr.is_Rational:
+            return ["Rational", expr.p, expr.q]
+        if expr.is_Atom:
+            return ["Symbol", expr.name] if expr.is_Symbol else ["Constant", str(expr)]
+        return [type(expr).__name__, *each(expr.args)]
     if expr.is_Rational:
         return expr.p if expr.is_Integer else ["ratio", expr.p, expr.q]
     match expr:
@@ -97,23 +111,40 @@ def spelled(expr: Any, scope: tuple[ex.Index, ...] = ()) -> Any:
 
 def rebuilt(
     data: Any,
-    nodes: Mapping[str, Node],
+    nodes: Mapping[str, sp.Symbol],
     previous: Any = None,
     scope: tuple[ex.Index, ...] = (),
     depth: int = 0,
+    *,
+    of_family: bool = False,
 ) -> Any:
-    """The inverse of `spelled`, through the constructors that check a declaration."""
+    """The inverse of `spelled`, through the constructors that check a declaration.
+
+    For a formula `of_family`, `nodes` are its variable and its parameters.
+    """
     if depth > _DEEPEST:
         raise SymlimitsError(f"an expression is past the depth limit of {_DEEPEST}.")
 
     def each(parts: list[Any], scope: tuple[ex.Index, ...] = scope) -> list[Any]:
-        return [rebuilt(part, nodes, previous, scope, depth + 1) for part in parts]
+        return [
+            rebuilt(part, nodes, previous, scope, depth + 1, of_family=of_family) for part in parts
+        ]
 
+    operations = _FAMILY_OPERATIONS if of_family else _OPERATIONS
     match data:
+        case [str(word), *arguments] if word in operations:
+            _check_operands(operations[word], operands := each(arguments), of_family)
+            return operations[word](*operands)
+        case ["ratio" | "Rational", int(p), int(q)] if q > 0:
+            return sp.Rational(p, q)
+        case ["node" | "Symbol", str(name)]:
+            return nodes[name]
+        case ["Constant", str(name)] if of_family and name in _FAMILY_CONSTANTS:
+            return _FAMILY_CONSTANTS[name]
+        case _ if of_family:
+            pass
         case int():
             return sp.Integer(data)
-        case ["ratio", int(p), int(q)] if q > 0:
-            return sp.Rational(p, q)
         case [str(word)] if word in _NUMBERS:
             return _NUMBERS[word]
         case ["index", int(position)] if position >= 0:
@@ -126,8 +157,6 @@ def rebuilt(
             return function(name, shape(axes), domain, latex=latex)
         case ["input", name, axes, bool(per_step), latex]:
             return covariate(name, shape(axes), per_step, latex=latex)
-        case ["node", str(name)]:
-            return nodes[name]
         case ["previous"] if previous is not None:
             return previous
         case ["constant", np.ndarray() as value] if np.isfinite(value).all():
@@ -136,9 +165,6 @@ def rebuilt(
             bound = ex.fresh_indices(shape(sizes))
             if len(outer) == _BINDERS[word].outer_count:
                 return _BINDERS[word](*each([body], scope + bound), *bound, *each(outer))
-        case [str(word), *arguments] if word in _OPERATIONS:
-            _check_operands(word, operands := each(arguments))
-            return _OPERATIONS[word](*operands)
     raise SymlimitsError(f"{str(data)[:60]} is no expression of this format.")
 
 
@@ -156,20 +182,22 @@ def _size(data: Any) -> Any:
     return data
 
 
-def _check_operands(word: str, operands: list[Any]) -> None:
+def _check_operands(operation: Any, operands: list[Any], of_family: bool) -> None:
     """sympy writes out powers and factorials of numbers, however long that takes."""
-    if word == "power":
+    if of_family and not operands[-1].is_number:  # the analysis of a family has limits of its own
+        return
+    if operation is sp.Pow:
         base, exponent = operands
         number = sp.Mul(*(factor for factor in sp.Mul.make_args(base) if factor.is_number))
         bits = _bits(number) * _largest(exponent)
-    elif word == "exp":
+    elif operation is sp.exp:
         terms = sp.Add.make_args(operands[0])
         bits = max(_largest(t) * sum(map(_bits, t.atoms(sp.log))) for t in terms)
     else:
-        plain = word.startswith("plain_")
+        plain = operation in (sp.loggamma, sp.polygamma)
         bits = 100 * plain * max((_largest(x) for x in operands if x.is_number), default=0)
     if bits > _MOST_BITS:
-        raise SymlimitsError(f"a {word} of numbers is past the size limit.")
+        raise SymlimitsError(f"a {_WORDS[operation]} of numbers is past the size limit.")
 
 
 def _bits(expr: sp.Expr) -> int:
