@@ -1,6 +1,6 @@
 """Array expressions with numpy's rules, held in index form."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -22,7 +22,7 @@ from .indices import (
     substitute,
 )
 from .reductions import Total
-from .symbols import Constant, Shape, Shaped, Variable, exact
+from .symbols import DOUBLE_BITS, Constant, Shape, Shaped, Variable, exact, require_floats
 
 MAX_DEPTH = 60
 MAX_OPERATIONS = 5_000
@@ -81,11 +81,11 @@ def as_array(value: Any) -> sp.Expr:
         *at, state = fresh_indices(value.axes)
         return Tensor(Total(state * Entry(value, *at, state), state), *at)
     if value.is_Float:
-        return exact(float(value))
+        return exact(value)
     if isinstance(value, Variable | Tensor) or not _needs_reading(value):
         return value
     if isinstance(value, Formula):
-        return value.xreplace({number: exact(float(number)) for number in value.atoms(sp.Float)})
+        return value.xreplace({number: exact(number) for number in value.atoms(sp.Float)})
     return elementwise(value.func, *value.args)
 
 
@@ -147,20 +147,32 @@ def _from_numbers(value: Any) -> sp.Expr:
 def _stack(items: np.ndarray) -> sp.Expr:
     """An array from a nested list of expressions of one shape."""
     arrays = [as_array(item) for item in items.flat]
-    if all(array.is_Rational for array in arrays):
-        return _from_numbers(items.astype(float))
+    require_floats(*arrays)
+    floats = (f for item in items.flat if isinstance(item, sp.Expr) for f in item.atoms(sp.Float))
+    bits = max((number._prec for number in floats), default=DOUBLE_BITS)
     outer = fresh_indices(map(sp.Integer, items.shape))
-    inner, entries = broadcast(arrays)
+    inner, entries = ((), arrays) if all(a.is_Rational for a in arrays) else broadcast(arrays)
     coefficients: dict[sp.Expr, np.ndarray] = {}
     for position, entry in zip(np.ndindex(items.shape), entries, strict=True):
         number, rest = entry.as_coeff_Mul()
         if number:
-            coefficients.setdefault(rest, np.zeros(items.shape))[position] = number
+            if rest not in coefficients:
+                coefficients[rest] = np.zeros(items.shape, dtype=object)
+            coefficients[rest][position] = number
     if len(coefficients) == 1:  # a number array times one expression, as numpy builds it
         ((rest, numbers),) = coefficients.items()
-        return Tensor(rest * entry_of_value(numbers, outer), *outer, *inner)
+        parts = (entry_of_value(part, outer) for part in _as_doubles(numbers, bits))
+        return Tensor(rest * sp.Add(*parts), *outer, *inner)
     placed = zip(np.ndindex(items.shape), entries, strict=True)
     return Tensor(sp.Add(*(deltas(outer, at) * entry for at, entry in placed)), *outer, *inner)
+
+
+def _as_doubles(numbers: np.ndarray, bits: int) -> Iterator[np.ndarray]:
+    """Arrays of doubles that add up to these rationals, to this precision. Mostly there is one."""
+    yield (part := numbers.astype(float))
+    for _ in range(0 if bits <= DOUBLE_BITS else bits // (DOUBLE_BITS - 1)):
+        numbers = numbers - np.frompyfunc(exact, 1, 1)(part)
+        yield (part := numbers.astype(float))
 
 
 def entry_of_value(value: Any, at: Sequence[sp.Expr]) -> sp.Expr:

@@ -12,7 +12,7 @@ class Scope(StrEnum):
     POINT = "point"  # once in each data point
     FIRST = "first"  # at the first step of a chain
     NEXT = "next"  # at each later step
-    STEP = "step"  # at every step
+    STEP = "step"  # at every step of a chain, or in every row of a plate
 
     def occurrences(self, length: Any) -> Any:
         """How often it occurs in a data point of this length: a dim, a number or an array."""

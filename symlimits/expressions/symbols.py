@@ -1,6 +1,8 @@
 """The named leaves of an expression."""
 
 import hashlib
+import math
+import sys
 import unicodedata
 from functools import lru_cache
 from numbers import Integral
@@ -13,6 +15,7 @@ from ..errors import SymlimitsError
 
 Shape = tuple[sp.Expr, ...]
 
+DOUBLE_BITS = 53
 PARAMETER_DOMAINS = ("real", "positive", "unit", "simplex", "spd")
 DISCRETE_DOMAINS = ("binary", "count", "categorical")
 _ASSUMPTIONS: dict[str, dict[str, bool]] = {
@@ -129,10 +132,11 @@ class Input(Variable):
 
     random = True
     per_step = False
+    length: sp.Expr | None = None  # the size given as `repeat`
 
 
 class RandomVariable(Variable):
-    """A node, as far as expressions know it. `per_step` says that it repeats along a chain."""
+    """A node, as far as expressions know it. `per_step`: it repeats along a chain or plate."""
 
     random = True
     per_step = False
@@ -226,13 +230,33 @@ def variables(expr: sp.Basic) -> frozenset[Variable]:
     return frozenset().union(*map(variables, expr.args))
 
 
-def exact(number: float) -> sp.Rational:
-    """The rational that a float was written as: 0.1 is 1/10, and 1/3 is a third."""
-    if not np.isfinite(number):
-        raise SymlimitsError(f"A declaration holds the number {number}. Use finite numbers.")
-    decimal = sp.Rational(repr(float(number)))
+def exact(number: float | sp.Float) -> sp.Rational:
+    """The rational that a float was written as: 0.1 is 1/10, and 1/3 is a third.
+
+    A sympy Float with more digits than a double keeps them all.
+    """
+    precise = isinstance(number, sp.Float) and number._prec > DOUBLE_BITS
+    if not np.isfinite(float(number)):
+        raise SymlimitsError(
+            f"A declaration holds the number {number}. Use finite numbers, up to 1e308 in size."
+        )
+    if precise and float(number):
+        return sp.Rational(str(number))
+    number = float(number)
+    decimal = sp.Rational(repr(number))
     simple = decimal.limit_denominator(1000)
     return simple if simple.p / simple.q == number else decimal
+
+
+def require_floats(*exprs: sp.Expr) -> None:
+    """Refuse an exact number that no float can hold, such as 10**400."""
+    for number in (number for expr in exprs for number in expr.atoms(sp.Rational)):
+        if abs(number.p) > number.q * int(sys.float_info.max):
+            power = round(math.log10(abs(number.p)) - math.log10(number.q))
+            raise SymlimitsError(
+                f"A declaration holds a number of about 1e{power}, and floats end at 1e308. "
+                "Rescale it, or work with its logarithm."
+            )
 
 
 def checked_name(name: Any, kind: str) -> str:
@@ -247,12 +271,16 @@ def checked_name(name: Any, kind: str) -> str:
     return name
 
 
+def _is_size(size: Any) -> bool:
+    whole = isinstance(size, Integral) and not isinstance(size, bool) and int(size) > 0
+    return whole or isinstance(size, Dim)
+
+
 def checked_shape(shape: Any, owner: str) -> Shape:
     """A tuple of dims and positive integers, from one of them or a sequence."""
     sizes = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
     for size in sizes:
-        whole = isinstance(size, Integral) and not isinstance(size, bool) and int(size) > 0
-        if not (whole or isinstance(size, Dim)):
+        if not _is_size(size):
             raise SymlimitsError(
                 f"The shape of {owner} holds {size!r}. "
                 "A size is a positive int, or a dim from sl.dims."
@@ -296,12 +324,40 @@ def param(name: str, shape: Any = (), domain: str = "real", *, latex: str | None
     return Param(name, sizes, checked_domain(domain, sizes, owner), checked_latex(latex, owner))
 
 
+def checked_size(size: Any, owner: str) -> sp.Expr | None:
+    """An option that takes one dim or positive integer, if it was given."""
+    if size is not None and not _is_size(size):
+        raise SymlimitsError(
+            f"{owner} is {size!r}. Give one size: a positive int, or a dim from sl.dims."
+        )
+    return None if size is None else checked_shape(size, owner)[0]
+
+
 def covariate(
-    name: str, shape: Any = (), per_step: bool = False, *, latex: str | None = None
+    name: str,
+    shape: Any = (),
+    per_step: bool = False,
+    *,
+    repeat: Any = None,
+    categories: Any = None,
+    latex: str | None = None,
 ) -> Input:
-    """A covariate: it comes with the data and has no density. `per_step` varies it in time."""
+    """A covariate: it comes with the data and has no density.
+
+    It has a value for each of `repeat` rows of a data point, or with `per_step` for each step of
+    the chain. With a number of `categories`, it indexes arrays as a categorical node does.
+    """
     owner = f"input {checked_name(name, 'input')!r}"
-    sizes, identity = checked_shape(shape, owner), str(bool(per_step))
-    made = Input(name, sizes, latex=checked_latex(latex, owner), identity=identity)
-    made.per_step = bool(per_step)
+    length = checked_size(repeat, f"repeat= of {owner}")
+    states = checked_size(categories, f"categories= of {owner}")
+    repeats = bool(per_step) or length is not None
+    made = Input(
+        name,
+        checked_shape(shape, owner),
+        "real" if states is None else "categorical",
+        checked_latex(latex, owner),
+        states,
+        identity=str(repeats if length is None else f"repeat {getattr(length, 'name', length)}"),
+    )
+    made.per_step, made.length = repeats, length
     return made

@@ -21,10 +21,11 @@ from ..expressions import (
     shape_of,
     variables,
 )
+from ..expressions.symbols import require_floats
 from ..families import Distribution, Family, Spelled
 from ..families.domains import DESCRIPTIONS, inside
 from ..lowering import evaluate
-from .probes import random_values, small_sizes
+from .probes import declares_no_domain, random_values, small_sizes
 
 _DECLARED = (Dim, Param, Input, FunctionSymbol, RandomVariable, Previous)
 _REMEDIES = {
@@ -44,7 +45,7 @@ def read_arguments(
     family, arguments = distribution.family, {}
     for name, given in distribution.arguments.items():
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, sp.S)
-        array = as_array(value)
+        require_floats(array := as_array(value))
         rank = family.ranks.get(name, 0)
         if len(shape_of(array)) < rank and name != family.location:
             raise SymlimitsError(
@@ -53,6 +54,7 @@ def read_arguments(
             )
         _check_domain(array, family.domains[name], f"{spelling} of {family.name}")
         arguments[name] = as_array(convert(array))
+        require_floats(arguments[name])
     axes = _axes(family, arguments, shape)
     family.check(arguments.values(), {})
     return arguments, axes
@@ -118,7 +120,7 @@ def _is_proven(array: sp.Expr, entry: sp.Expr, domain: str) -> bool:
 def _is_refuted(array: sp.Expr, domain: str) -> bool:
     rng, sizes = np.random.default_rng(0), small_sizes(array)
     inputs = domain if domain in ("unit", "count", "simplex", "spd") else "positive"
-    if any(isinstance(v, Input) for v in variables(array)) and domain in ("simplex", "spd"):
+    if any(map(declares_no_domain, variables(array))) and domain in ("simplex", "spd"):
         return False  # left to the data
     for spread in (1.0, 1.0, 30.0) * 8:
         values = random_values(rng, variables(array), sizes, (16,), spread, inputs)

@@ -18,7 +18,7 @@ from ..expressions import (
     canonical_order,
     variables,
 )
-from ..expressions.symbols import checked_latex, checked_name, checked_shape
+from ..expressions.symbols import checked_latex, checked_name, checked_shape, checked_size
 from ..families import Distribution, Family
 from .arguments import read_arguments
 
@@ -41,7 +41,8 @@ class Node(RandomVariable):
     conditionals: tuple[Conditional, ...]
     parents: tuple[Variable, ...]  # nodes and inputs
     previous: Previous | None
-    length: sp.Expr | None  # that of the chain it repeats along, if it has one above it
+    length: sp.Expr | None  # that of the chain or plate along which it repeats, if one is known
+    repeat: sp.Expr | None  # the size of a plate that it declares itself
 
 
 @contextmanager
@@ -96,18 +97,30 @@ def _node(
     parents = sorted((v for v in used if isinstance(v, Node | Input)), key=canonical_order)
     lengths = {length, *(getattr(parent, "length", None) for parent in parents)} - {None}
     if len(lengths) > 1:
-        raise SymlimitsError(f"It joins chains of different lengths, {lengths}. Give them one.")
+        raise SymlimitsError(f"It would repeat along {too_many_lengths(lengths)}")
     node = Node(name, **traits, identity=uuid.uuid4().hex)
     node.observed, node.conditionals, node.parents = observed, conditionals, tuple(parents)
     node.previous, node.length = previous, next(iter(lengths), None)
-    node.per_step = previous is not None or any(parent.per_step for parent in parents)
+    node.repeat = length if previous is None else None
+    node.per_step = length is not None or any(parent.per_step for parent in parents)
     return node
 
 
-def _declare(name: str, dist: Any, shape: Any, parents: Any, latex: Any, observed: bool) -> Node:
+def too_many_lengths(lengths: Iterable[sp.Expr]) -> str:
+    """The end of an error message."""
+    return (
+        f"chains or plates of different lengths, {' and '.join(sorted(map(str, lengths)))}. "
+        "Give them one length, or make one of them an axis, with shape=."
+    )
+
+
+def _declare(
+    name: str, dist: Any, shape: Any, parents: Any, repeat: Any, latex: Any, observed: bool
+) -> Node:
     with _naming(checked_name(name, "node")):
         conditional, axes = _read(dist, None if shape is None else checked_shape(shape, "the node"))
-        node = _node(name, _traits(conditional, axes, latex), (conditional,), observed)
+        traits, length = _traits(conditional, axes, latex), checked_size(repeat, "repeat=")
+        node = _node(name, traits, (conditional,), observed, length=length)
         if parents is not None:
             _check_parents(node, parents)
     return node
@@ -128,17 +141,33 @@ def _check_parents(node: Node, parents: Any) -> None:
 
 
 def latent(
-    name: str, dist: Any, shape: Any = None, parents: Any = None, *, latex: str | None = None
+    name: str,
+    dist: Any,
+    shape: Any = None,
+    parents: Any = None,
+    *,
+    repeat: Any = None,
+    latex: str | None = None,
 ) -> Node:
-    """A hidden node. Its shape and parents are read from the distribution, and checked if given."""
-    return _declare(name, dist, shape, parents, latex, observed=False)
+    """A hidden node. Its shape and parents are read from the distribution, and checked if given.
+
+    With `repeat=M` it is drawn M times in each data point, and so is every node that uses it. In
+    expressions it has the shape of one draw.
+    """
+    return _declare(name, dist, shape, parents, repeat, latex, observed=False)
 
 
 def observed(
-    name: str, dist: Any, shape: Any = None, parents: Any = None, *, latex: str | None = None
+    name: str,
+    dist: Any,
+    shape: Any = None,
+    parents: Any = None,
+    *,
+    repeat: Any = None,
+    latex: str | None = None,
 ) -> Node:
-    """A node that the data holds. Its shape and parents are read as for `latent`."""
-    return _declare(name, dist, shape, parents, latex, observed=True)
+    """A node that the data holds. Its shape, parents and `repeat` are as for `latent`."""
+    return _declare(name, dist, shape, parents, repeat, latex, observed=True)
 
 
 def chain(

@@ -16,6 +16,10 @@ INPUT_DOMAINS = ("real", "positive", "unit", "count")
 _MOST_ENTRIES = 50_000_000
 
 
+def declares_no_domain(variable: Variable) -> bool:
+    return isinstance(variable, Input) and variable.states is None
+
+
 def small_sizes(*arrays: sp.Expr) -> dict[str, Any]:
     """A size for each dim: small, mostly distinct, and large enough for every int index."""
     used = set().union(*map(variables, arrays))
@@ -55,7 +59,7 @@ def random_values(
         if isinstance(variable, FunctionSymbol):
             values[variable.key] = _random_function(rng, variable.domain, shape)
         else:
-            domain = input_domain if isinstance(variable, Input) else variable.domain
+            domain = input_domain if declares_no_domain(variable) else variable.domain
             values[variable.key] = random_point(
                 rng, domain, batch * variable.random + shape, spread
             )

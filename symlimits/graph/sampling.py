@@ -7,18 +7,20 @@ from typing import Any
 import numpy as np
 
 from ..errors import SymlimitsError
-from ..expressions import Variable, shape_of
+from ..expressions import Input, Scope, Variable, shape_of
 from ..lowering import compiled
+from .edges import on_the_edge
 from .factors import Factor, copies
+from .labels import warn
 from .nodes import Node
 from .probes import sized
 from .structure import Graph, look_up
 from .values import (
     Sizes,
     as_mapping,
-    as_numbers,
     at_full_shape,
     one_hot,
+    read_covariates,
     read_functions,
     read_params,
     require_params,
@@ -38,9 +40,12 @@ def sample(
     sizes.require(graph)
     if any(sizes[d.name] % 1 for d in graph.lengths if not d.is_Integer):
         raise SymlimitsError(f"dims gives a length that is no whole number: {dict(sizes)}.")
-    values = {**sizes, **at_full_shape(graph, given, sizes), **covariates}
+    values = {**sizes, **at_full_shape(graph, given, sizes)}
+    values.update({v.key: _as_stored(v, array, sizes) for v, array in covariates.items()})
     values.update(read_functions(graph, functions, sizes))
     draw(graph, n, values, as_generator(rng))
+    for node in graph.nodes.values():
+        _warn_of_edges(graph, node, values)
     return {name: _as_users_hold_it(node, values[name]) for name, node in graph.nodes.items()}
 
 
@@ -51,24 +56,44 @@ def as_generator(rng: Any) -> np.random.Generator:
         raise SymlimitsError(f"rng is {rng!r}. Give a seed (0 or more) or a Generator.") from None
 
 
-def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[str, np.ndarray]:
+def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[Input, np.ndarray]:
     given = {
         look_up(graph.inputs, k, "inputs", "input"): v
         for k, v in as_mapping(inputs, "inputs").items()
     }
-    values = {}
+    arrays, values = read_covariates(given, sizes), {}
     for name, variable in graph.inputs.items():
         if variable not in given:
             raise SymlimitsError(f"The input {name!r} needs values: inputs={{{name!r}: array}}.")
-        array = as_numbers(given[variable], f"Input {name!r}")
+        array = arrays[variable]
         axes = (graph.length_of(variable), *variable.shape) if variable.per_step else variable.shape
         if variable.per_step and array.ndim == len(axes):  # the same for every sequence
             array = np.broadcast_to(array, (n, *array.shape))
         if array.shape[:1] != (n,) or not np.isfinite(array).all():
             raise SymlimitsError(f"Input {name!r} needs finite values for each of {n} samples.")
         sizes.match(axes, array.shape[1:], f"Each sample of input {name!r}")
-        values[name] = array if variable.per_step else array[:, None]
+        values[variable] = array if variable.per_step else array[:, None]
     return values
+
+
+def _as_stored(variable: Input, array: np.ndarray, sizes: Sizes) -> np.ndarray:
+    stored = one_hot(variable, array, sizes)
+    if variable.states is not None and not stored.any(-1).all():
+        raise SymlimitsError(
+            f"Input {variable.name!r} holds {array[~stored.any(-1)][0]:g}, but its "
+            f"{stored.shape[-1]} categories are numbered from 0."
+        )
+    return stored
+
+
+def _warn_of_edges(graph: Graph, node: Node, values: dict[str, Any]) -> None:
+    flags = [on_the_edge(f, as_seen_by(f, values)) for f in graph.factors_of(node)]
+    if count := sum(map(np.count_nonzero, flags)):
+        warn(
+            f"{count} of the {sum(map(np.size, flags))} draws of node {node.name!r} are at the "
+            "edge of its support, because floats cannot hold their true values. A fit to them "
+            "is biased. Use less extreme parameters."
+        )
 
 
 def _as_users_hold_it(node: Node, values: np.ndarray) -> np.ndarray:
@@ -109,6 +134,17 @@ def at_step(values: dict[str, Any], factor: Factor, step: int) -> dict[str, Any]
     """The values as the factor sees them at one step."""
     varying: list[Variable] = [v for v in factor.variables if getattr(v, "per_step", False)]
     return {**values, **{v.key: values[v.key][:, step : step + 1] for v in varying}}
+
+
+def as_seen_by(factor: Factor, values: dict[str, Any]) -> dict[str, Any]:
+    """Draws of all steps, cut to those at which the factor occurs."""
+    node = factor.node
+    if node.previous is None:
+        return values
+    steps = slice(0, 1) if factor.scope == Scope.FIRST else slice(1, None)
+    varying = [v for v in (node, *factor.variables) if getattr(v, "per_step", False)]
+    cut = {variable.key: values[variable.key][:, steps] for variable in varying}
+    return {**values, **cut, node.previous.key: values[node.key][:, :-1]}
 
 
 def _draw_factor(

@@ -19,7 +19,7 @@ from ..expressions import (
     canonical_order,
 )
 from .factors import Factor, copies
-from .nodes import Node
+from .nodes import Node, too_many_lengths
 
 MAX_NODES = 2000
 _KINDS = {Dim: "dim", Param: "parameter", Input: "input", FunctionSymbol: "function", Node: "node"}
@@ -40,6 +40,7 @@ class Graph:
     ) -> None:
         self.nodes = {node.name: node for node in _check_names(_in_order(nodes))}
         self.masked = frozenset(masked)
+        self._check_one_plate()
         self.factors = [rewrite(f) for node in self.nodes.values() for f in self._factors(node)]
         used = [v for f in self.factors for v in sorted(f.variables, key=canonical_order)]
         used += [*self.nodes.values(), *(v for f in self.factors for v in f.count.free_symbols)]
@@ -66,11 +67,25 @@ class Graph:
         return self._own[node]
 
     @cached_property
+    def chains(self) -> list[Node]:
+        return [node for node in self.nodes.values() if node.previous is not None]
+
+    @cached_property
     def lengths(self) -> list[sp.Expr]:
-        """The lengths of the chains. Steps that come from inputs alone have the length T."""
+        """Those of the chains, or of the plate. Steps from `per_step` inputs alone number T."""
         found = dict.fromkeys(n.length for n in self.nodes.values() if n.length is not None)
         stepping = any(node.per_step for node in self.nodes.values())
         return list(found) or [Dim("T")] * stepping
+
+    def _check_one_plate(self) -> None:
+        """Chains of different lengths may stand side by side, but a plate is alone."""
+        for node in self.nodes.values() if len(self.lengths) > 1 else ():
+            inputs = (parent for parent in node.parents if isinstance(parent, Input))
+            if node.repeat is not None or any(parent.length is not None for parent in inputs):
+                raise SymlimitsError(
+                    f"Node {node.name!r} repeats along {node.length}, and a network has one such "
+                    f"dim. This one has {too_many_lengths(self.lengths)}"
+                )
 
     def length_of(self, variable: Any) -> sp.Expr:
         length = getattr(variable, "length", None)

@@ -1,3 +1,4 @@
+import mpmath
 import numpy as np
 import pytest
 import sympy as sp
@@ -110,3 +111,59 @@ def test_sampling_takes_inputs_and_functions():
         net.sample(2, {}, functions={"f": lambda z: z}, **given)
     with pytest.raises(sl.SymlimitsError, match="'f' is unspecified"):
         net.sample(2, {}, **given)
+
+
+@pytest.mark.parametrize(
+    ("distribution", "shape"),
+    [
+        (sl.Beta(2, 0.005), ()),
+        (sl.Beta(0.001, 2), 2),
+        (sl.Gamma(0.001, rate=1), ()),
+        (sl.InverseGamma(0.001, 1), ()),
+        (sl.LogNormal(0, log_std=1000), ()),
+        (sl.StudentT(0.001, 0, 1), ()),
+        (sl.Dirichlet([0.001, 1, 1]), (2, 3)),
+        (sl.Uniform(1, 1 + 1e-15), ()),
+        (sl.Wishart(1.001, np.eye(2)), None),
+    ],
+)
+def test_draws_at_the_edge_of_the_support_warn(distribution, shape):
+    with pytest.warns(UserWarning, match=r"\d+ of the \d+ draws of node 'y' are at the edge"):
+        observed(distribution, shape=shape).sample(200, {}, rng=0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_draws_inside_the_support_do_not_warn():
+    x = sl.chain("x", sl.Uniform(0, 1), lambda x: sl.Uniform(x, x + 1), 3)
+    others = [sl.Beta(2, 0.5), sl.Dirichlet([0.2, 1]), sl.Poisson(0.1), sl.Normal(1e300, var=1)]
+    nodes = [sl.latent(f"u{n}", other) for n, other in enumerate(others)]
+    sl.Network(x, bit, *nodes).sample(1000, {}, rng=0)
+
+
+@pytest.mark.parametrize(
+    "distribution",
+    [
+        lambda: sl.Normal(10**400, var=1),
+        lambda: sl.Normal([1, 10**400], var=1),
+        lambda: sl.Normal([w, -(10**5000) * w], var=1),
+        lambda: sl.Normal(z * np.array([10**400], dtype=object), var=1),
+        lambda: sl.Normal(sl.exp(w * 10**400), var=1),
+        lambda: sl.Normal(0, std=1e200),
+        lambda: sl.Normal(sp.Float("1e400", 30), var=1),
+        lambda: sl.Categorical(logits=[0, 10**400]),
+        lambda: sl.Binomial(10**400, 0.5),
+    ],
+)
+def test_numbers_past_the_range_of_floats_are_refused(distribution):
+    with pytest.raises(sl.SymlimitsError, match="1e308"):
+        observed(distribution())
+
+
+@pytest.mark.parametrize(
+    ("variance", "times"), [(lambda v: v * s, 1), (lambda v: [v * s, 2 * v * s], 2)]
+)
+def test_a_float_of_high_precision_keeps_its_digits(variance, times):
+    limit = observed(sl.Normal(0, var=variance(sp.sqrt(2).evalf(60)))).limit()
+    wanted = -sum(sp.log(2 * sp.pi * sp.E * sp.sqrt(2) * k) for k in range(1, times + 1)) / 2
+    with mpmath.workdps(55):
+        assert abs(sl.to_mpmath(limit)(s=1) - wanted.evalf(60)) < 1e-53
