@@ -10,6 +10,7 @@ import sympy as sp
 
 from . import derive
 from .errors import ConvergenceWarning, SymlimitsError
+from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
 from .printing import Displayed, Paragraph
@@ -101,7 +102,11 @@ class Network(Displayed):
         return derive.Bounds(self._graph, xi)
 
     def free_energy_limit(self, *, posterior: str = "gaussian") -> sp.Expr:
-        """F̄ = Q̄ + the mean entropy of a Gaussian q: Eq. 32 of Lücke & Henniges (2012)."""
+        """F̄ = Q̄ + the mean entropy of a Gaussian q: Eq. 32 of Lücke & Henniges (2012).
+
+        F reaches it only if `gap(posterior="gaussian").total.vanishes`. With a logistic prior it
+        does not.
+        """
         others = [node.name for node in self._graph.latents if node.domain != "real"]
         if posterior != "gaussian" or others:
             why = f", and node {others[0]!r} is not real-valued" if others else ""
@@ -141,18 +146,22 @@ class Network(Displayed):
         accelerate: bool = True,
         rng: Any = None,
         progress: bool | None = None,
+        groups: Any = None,
+        weights: Any = None,
     ) -> "Fit":
         """Run the derived M-step as EM, with an E-step chosen from the graph.
 
         `init` and `fixed` are values by parameter name; a masked array in `fixed` holds its
         unmasked entries only. The fit ends when no update moves a parameter by more than `tol`
         of its natural unit; `tol=0` runs `max_iter` iterations. `accelerate=False` is textbook EM.
+        `groups` labels each row of long data with its data point, and `weights` are frequencies.
         """
         from .fit import driver
 
         options = Options(
             posterior, method, max_iter, tol, n_init, min_variance, accelerate, progress
         )
+        data = Bundle(data, groups, weights)
         result = driver.fit(self._origin, data, dims, init, fixed, options, rng)
         for diagnostic in result._diagnostics:
             warnings.warn(diagnostic.message, ConvergenceWarning, stacklevel=2)
@@ -168,10 +177,13 @@ class Network(Displayed):
         posterior: Any = "auto",
         functions: Mapping[str, Any] | None = None,
         tol: float = 1e-5,
+        groups: Any = None,
+        weights: Any = None,
     ) -> "Audit":
         """The figures of a fit at given parameters, and whether any update would move them."""
         from .fit.results.audit import audit
 
+        data = Bundle(data, groups, weights)
         return audit(self._origin, data, params, dims, fixed, posterior, functions, tol)
 
     def _blocks(self) -> list[Any]:

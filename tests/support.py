@@ -1,9 +1,12 @@
 """Data and checks that several test modules share."""
 
 import importlib.util
+import json
 from functools import partial
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import symlimits as sl
 from symlimits.fit.data.dataset import Chunk
@@ -73,3 +76,10 @@ MODELS = {
     "hmm": sl.models.hmm,
     "sbn": sl.models.sigmoid_belief_net,
 }
+
+
+def reference(name):
+    """What an established tool found on a public data set, and that data as a frame."""
+    folder = Path(__file__).parent / "data"
+    found = json.loads((folder / "values.json").read_text("utf-8"))[name]
+    return found, pytest.importorskip("pandas").read_csv(folder / found["data"].split()[0])

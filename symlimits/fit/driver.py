@@ -59,7 +59,6 @@ def fit(
             and not _stopped_at_edge(origin, best, options),
             _diagnostics=best.diagnostics,
             _description=estimate.problem.engine.description,
-            _columns=estimate.problem.setting.summary.dataset.columns,
         )
 
 

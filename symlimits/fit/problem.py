@@ -96,7 +96,7 @@ def _infer(
     chunk: Chunk,
     state: Any,
 ) -> tuple[Pass, Any]:
-    q = engine.infer(chunk, context, state)
+    q = engine.infer(chunk, context, state).weighted(chunk)
     measured = moments.measure(q.q_by_scope, values)
     measured.counts.update({scope: scope_q.count for scope, scope_q in q.q_by_scope.items()})
     arrays = [a for b in q.q_by_scope.values() for a in (b.weights, *b.values.values())] * keep
@@ -120,7 +120,7 @@ def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:
 
 
 def _recall(engine: Engine, context: Any, task: Any, chunk: Chunk, state: Any) -> tuple[Any, None]:
-    return task(engine.recall(chunk, context, state).q_by_scope), None
+    return task(engine.recall(chunk, context, state).weighted(chunk).q_by_scope), None
 
 
 @dataclass(frozen=True)

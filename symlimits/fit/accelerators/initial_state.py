@@ -44,7 +44,7 @@ class InitialState(Accelerator):
     def __init__(self, problem: Problem, maximise: Maximiser) -> None:
         self._maximise, self._openings, engine = maximise, [], problem.engine
         if isinstance(engine, Kalman):
-            count = problem.dataset.count
+            count = problem.dataset.total_weight
             if count <= _MOST_SEQUENCES * engine.prior.stack.size:
                 self._openings = list(_openings(engine.graph, maximise.wholly_free, count))
         self.names = {p.name for _, *own in self._openings for p in own if p is not None}
@@ -74,7 +74,7 @@ class InitialState(Accelerator):
         values = {**problem.setting.constants, **params, spread.name: probe}
         task = partial(_scores, problem.engine, node, values, cov, wide)
         sums, _ = problem.dataset.fold(task, add_each, problem.engine.chunk_size)
-        score, square, information = (total / problem.dataset.count for total in sums)
+        score, square, information = (total / problem.dataset.total_weight for total in sums)
         excess = square - information - (mean is not None) * np.outer(score, score)
         root = np.linalg.cholesky(information + _DAMPING * np.linalg.inv(wide))
         back, new = np.linalg.inv(root).T, {}
@@ -88,7 +88,7 @@ class InitialState(Accelerator):
         return {**new, spread.name: self._maximise.allowed(spread.name, best)}
 
 
-def _openings(graph: Graph, free: set[str], count: int) -> Iterator[Opening]:
+def _openings(graph: Graph, free: set[str], count: float) -> Iterator[Opening]:
     for factor in graph.factors:
         if factor.scope == Scope.FIRST and not factor.variables & set(graph.latents):
             mean, spread = (_own(graph, factor, name, free) for name in factor.arguments)
@@ -129,4 +129,6 @@ def _scores(
     site = precisions - np.linalg.inv(wide)
     blur = np.linalg.inv(np.eye(len(cov)) + site @ cov)
     scores = times(blur @ precisions, moves)
-    return [scores.sum(0), scores.T @ scores, chunk.count * (blur @ site).mean(0)], None
+    weights = np.ones(chunk.count) if chunk.weights is None else chunk.weights
+    information = np.tensordot(weights if len(site) > 1 else weights.sum()[None], blur @ site, 1)
+    return [weights @ scores, scores.T * weights @ scores, information], None

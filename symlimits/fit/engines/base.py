@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...derive.expectations.rules import covariance
+from ...derive.expectations.rules import ExpectationRule, GaussianRule, covariance
+from ...errors import SymlimitsError
 from ...expressions import Scope, Variable, degree
 from ...graph import Factor, Graph, Node
 from ...lowering import Values
@@ -99,19 +100,53 @@ class Engine(SentOnce, ABC):
             for node in self.graph.latents
         }
 
+    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+        """In a detailed context: the mode under q of all discrete latents together, as stored."""
+        discrete = [node for node in self.graph.latents if is_discrete(node)]
+        scope_q = self.infer(chunk, context, state).q_by_scope.get(Scope.POINT)
+        if scope_q is None or self.graph.lengths or not _lists_states(scope_q, discrete):
+            raise SymlimitsError(
+                f"The {self.name} engine cannot find the joint mode of the discrete latents. "
+                "posterior(data) has the probabilities of each."
+            )
+        best = scope_q.weights.argmax(0), np.arange(chunk.count)
+        arrays = {node.name: scope_q.values[node.key] for node in discrete}
+        leading = scope_q.weights.shape
+        return {name: np.broadcast_to(a, leading + a.shape[2:])[best] for name, a in arrays.items()}
+
+
+def is_discrete(node: Node) -> bool:
+    return node.states is not None or node.domain in ("binary", "count")
+
+
+def _lists_states(scope_q: ScopePosterior, nodes: list[Node]) -> bool:
+    """Whether each weight belongs to one joint state of these nodes."""
+    if isinstance(scope_q.rule, GaussianRule):
+        return scope_q.rule.uncertain.isdisjoint(nodes) and all(
+            n.key in scope_q.values for n in nodes
+        )
+    return type(scope_q.rule) is ExpectationRule
+
+
+def marginal_of(node: Node, mean: np.ndarray, var: Any, cov: Any = None) -> Marginal:
+    """From the moments of a node as it is stored. A categorical one is one-hot."""
+    if node.states is not None:
+        states = np.arange(mean.shape[-1])
+        centre = mean @ states
+        return Marginal(centre, np.sum(mean * (states - centre[..., None]) ** 2, -1), probs=mean)
+    if node.domain == "binary":
+        probs = np.clip(mean, 0, 1)
+        return Marginal(probs, probs * (1 - probs), probs=probs)
+    return Marginal(mean, var, cov=cov)
+
 
 def _marginal(node: Node, scope_q: ScopePosterior) -> Marginal:
     values, weights = scope_q.values[node.key], scope_q.weights
     shape = values.shape[2:]
     flat = np.broadcast_to(values, weights.shape + shape).reshape(*weights.shape, -1)
     mean = np.einsum("sn,sni->ni", weights, flat)
-    if node.states is not None:
-        states = np.arange(shape[0])
-        centre = mean @ states
-        return Marginal(centre, np.sum(mean * (states - centre[:, None]) ** 2, 1), probs=mean)
-    if node.domain == "binary":
-        probs = np.clip(mean, 0, 1).reshape(-1, *shape)
-        return Marginal(probs, probs * (1 - probs), probs=probs)
+    if node.states is not None or node.domain == "binary":
+        return marginal_of(node, mean.reshape(-1, *shape), None)
     cov = np.einsum("sn,sni,snj->nij", weights, flat - mean, flat - mean, optimize=True)
     if (within := scope_q.values.get(covariance(node, node).key)) is not None:
         within = within.reshape(*within.shape[:2], *cov.shape[1:])

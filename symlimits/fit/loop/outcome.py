@@ -96,7 +96,10 @@ def _empty_states(estimate: Estimate) -> Iterator[Diagnostic]:
     for statistic in estimate.problem.plan.moments.statistics:
         nodes = [v for v in statistic.weight.free_symbols if v.random]
         if not statistic.features and len(nodes) == 1 and nodes[0].states is not None:
+            if statistic.axes != nodes[0].axes:  # about some entries of an array, or pairs of them
+                continue
             points = estimate.values[statistic.key] * estimate.counts[statistic.scope]
+            points = points.reshape(-1, points.shape[-1]).sum(0)
             occupied[nodes[0].name] = occupied.get(nodes[0].name, 0) + points
     for name, points in occupied.items():
         if (empty := np.flatnonzero(points < 1e-6)).size:

@@ -45,4 +45,5 @@ def _upper(
     engine: MeanField, bound: Compiled, values: Values, chunk: Chunk, state: None
 ) -> tuple[float, None]:
     epsilon = slots("epsilon", engine.units, best_epsilon(*engine.numbers(chunk, values)))
-    return float(np.sum(bound({**values, **chunk.values, **epsilon})[0])), None
+    (upper,) = bound({**values, **chunk.values, **epsilon})
+    return float(np.sum(upper if chunk.weights is None else upper * chunk.weights)), None

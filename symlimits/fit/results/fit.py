@@ -1,23 +1,28 @@
 """What a fit gives back."""
 
-from dataclasses import dataclass, field, fields
-from functools import cached_property, partial
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ...derive import Q_ENTROPY, Bounds
+from ...errors import ConvergenceWarning
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
-from ..data.dataset import Chunk, Dataset
+from ..data.forms import Bundle
 from ..diagnostics import Diagnostic, Kind
-from ..engines.base import Engine
 from ..expectations.posterior import Marginal
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
-from . import storage
+from . import by_row, storage
 from .evidence import Evidence, evidence
+from .labels import Axes, axis_names, estimate_rows
 from .origin import Origin
+from .prediction import predictions
+from .summary import Summary, summarise
 
 CLEAR_GAP = 1e-4  # at a stationary point, a larger gap is no error of convergence
 
@@ -37,25 +42,37 @@ class Figures(Displayed):
     gaps: dict[str, float]
     engine: str
     _posterior: str
+    _columns: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
+    labels: dict[str, list[Any]] = field(default_factory=dict, kw_only=True)
 
-    def bounds(self, data: Any) -> Evidence:
+    def bounds(self, data: Any, *, groups: Any = None, weights: Any = None) -> Evidence:
         """The values of `Network.bounds` at `params`, with φ, ξ and ε optimised for each point."""
         Bounds(self._origin.graph, None)  # refuses a network that has none
         with computing():
-            return evidence(
-                self._at(data, None if self._posterior == "mean_field" else "mean_field")
-            )
+            posterior = None if self._posterior == "mean_field" else "mean_field"
+            return evidence(self._at(Bundle(data, groups, weights), posterior))
 
-    def _at(self, data: Any, posterior: str | None = None) -> Estimate:
+    def _at(
+        self,
+        data: Bundle,
+        posterior: str | None = None,
+        fixed: frozenset[str] | None = None,
+        optional: bool = False,
+    ) -> Estimate:
+        """The E-step on any data. Updates are derived for the parameters that are not `fixed`."""
         graph = self._origin.graph
+        given = [*graph.observed, *graph.inputs.values()]
+        if optional and isinstance(data.data, Mapping):
+            names = {getattr(key, "name", key) for key in data.data}
+            given = [variable for variable in given if variable.name in names]
         # Other data may have other sizes where no parameter depends on them.
-        free = {axis for v in (*graph.observed, *graph.inputs.values()) for axis in v.shape}
+        free = {axis for variable in given for axis in variable.shape}
         free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
         free.update(graph.lengths)
         dims = {name: size for name, size in self.dims.items() if graph.dims[name] not in free}
-        fixed = frozenset(graph.params)
+        fixed = frozenset(graph.params) if fixed is None else fixed
         setting, params = setup.at_params(
-            graph, data, self.params, fixed, dims, columns=getattr(self, "_columns", None)
+            graph, data, self.params, fixed, dims, None, self._columns, self.labels, optional
         )
         # Engines of one kind differ in speed alone, but for the bounds that mean-field ones ascend.
         own = self.engine if self._posterior == "mean_field" else self._posterior
@@ -89,6 +106,8 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "gaps": dict(zip(graph.nodes, map(float, problem.plan.gaps(estimate.values)), strict=True)),
         "engine": engine.name,
         "_posterior": engine.posterior,
+        "_columns": problem.setting.summary.dataset.columns,
+        "labels": problem.setting.summary.dataset.labels,
     }
 
 
@@ -107,7 +126,6 @@ class Fit(Figures):
     _interior: bool = True
     _diagnostics: tuple[Diagnostic, ...] = ()
     _description: str = ""  # of q, by the engine
-    _columns: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def network(self) -> Any:
@@ -168,6 +186,7 @@ class Fit(Figures):
         head = f"Fit by the {self.engine} engine: {state} after {self.n_iter} iterations. {dims}"
         return [
             Paragraph(head),
+            *[Table(estimate_rows(self.params, self._axes))] * bool(self.params),
             Table(self._rows()),
             *map(Paragraph, filter(None, [self._description, self._limit_note(), *self._notes])),
         ]
@@ -182,44 +201,47 @@ class Fit(Figures):
         """Write the network and the fit to one file, which `sl.load` reads back."""
         storage.write(self, path)
 
-    def score(self, data: Any) -> float:
-        """The mean log-likelihood of the data, or its bound F if the posterior is approximate."""
-        with computing():
-            return self._at(data).free_energy
+    def score(
+        self, data: Any, *, per_point: bool = False, groups: Any = None, weights: Any = None
+    ) -> Any:
+        """The mean log-likelihood of the data, or its bound F if the posterior is approximate.
 
-    def posterior(self, data: Any) -> dict[str, Marginal]:
+        With `per_point`, an array with that of each data point. A sequence is one point.
+        """
+        with computing():
+            estimate = self._at(Bundle(data, groups, weights))
+            return by_row.scores(estimate) if per_point else estimate.free_energy
+
+    def posterior(
+        self, data: Any, *, groups: Any = None, weights: Any = None
+    ) -> dict[str, Marginal]:
         """Each latent's posterior by name, laid out as the data is."""
         with computing():
-            estimate = self._at(data)
-            engine, dataset = estimate.problem.engine, estimate.problem.setting.summary.dataset
-            context = engine.prepare(estimate.values, detailed=True)
-            task, size = partial(_marginals, engine, context), engine.points_at_once(context)
-            parts, _ = dataset.fold(task, _extended, size, estimate.states)
-        latents = engine.graph.latents
-        return {
-            n.name: _joined([part[n.name] for part in parts], dataset, n.per_step) for n in latents
-        }
+            return by_row.marginals(self._at(Bundle(data, groups, weights)))
 
+    def most_likely(self, data: Any, *, groups: Any = None, weights: Any = None) -> dict[str, Any]:
+        """The joint mode of the discrete latents, by name. For a chain it is the Viterbi path."""
+        with computing():
+            return by_row.modes(self._at(Bundle(data, groups, weights)))
 
-def _marginals(engine: Engine, context: Any, chunk: Chunk, state: Any) -> tuple[list[Any], None]:
-    return [engine.marginals(engine.recall(chunk, context, state))], None
+    def predict(self, data: Any, *, groups: Any = None, weights: Any = None) -> dict[str, Marginal]:
+        """For each observed node: its NaN entries, or all if it is left out, given the rest.
 
+        The arrays have the data's layout. Entries that were seen come back with variance 0.
+        """
+        with computing():
+            return predictions(self._at(Bundle(data, groups, weights), optional=True))
 
-def _extended(first: list[Any], second: list[Any]) -> list[Any]:
-    first += second
-    return first
+    def summary(self, data: Any, *, groups: Any = None, weights: Any = None) -> Summary:
+        """Standard errors, the count of identified parameters, AIC and BIC, on the fitted data."""
+        whole = {name for name, value in self._fixed.items() if not np.isnan(value).any()}
+        with computing():
+            estimate = self._at(Bundle(data, groups, weights), fixed=frozenset(whole))
+            summary = summarise(estimate, self.params, self._fixed, self._axes)
+        if summary._warning:
+            warnings.warn(summary._warning, ConvergenceWarning, stacklevel=2)
+        return summary
 
-
-def _joined(parts: list[Marginal], dataset: Dataset, per_step: bool) -> Marginal:
-    def join(name: str) -> Any:
-        if getattr(parts[0], name) is None:
-            return None
-        rows = np.concatenate([getattr(part, name) for part in parts])
-        if not per_step or dataset.layout == "single":
-            return rows
-        assert dataset.lengths is not None
-        if dataset.layout == "list":
-            return np.split(rows, np.cumsum(dataset.lengths)[:-1])
-        return rows.reshape(dataset.count, -1, *rows.shape[1:])
-
-    return Marginal(*(join(part.name) for part in fields(Marginal)))
+    @property
+    def _axes(self) -> dict[str, Axes]:
+        return axis_names(self._origin.graph, self.params, self._columns, self.labels)

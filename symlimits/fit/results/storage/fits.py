@@ -36,10 +36,11 @@ def _numbers(value: Any) -> Any:
     return np.asarray(_of_type(np.ndarray, float, int)(value), dtype=float)[()]
 
 
-def _texts(values: Any) -> list[str]:
-    return list(map(_of_type(str), _of_type(list)(values)))
+def _list_of(*kinds: type) -> Reader:
+    return lambda values: list(map(_of_type(*kinds), _of_type(list)(values)))
 
 
+_texts = _list_of(str)
 _number = _of_type(float, int)
 
 # The name in the file: the field, and how to read it.
@@ -61,6 +62,7 @@ FIELDS: dict[str, tuple[str, Reader]] = {
     "interior": ("_interior", _of_type(bool)),
     "description": ("_description", _of_type(str)),
     "columns": ("_columns", _by_name(_texts)),
+    "labels": ("labels", _by_name(_list_of(str, int, float, bool))),
 }
 
 

@@ -1,0 +1,83 @@
+"""What the posterior says of each data point or step, laid out as the data was."""
+
+import operator
+from collections.abc import Callable
+from dataclasses import fields
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ...errors import SymlimitsError
+from ...graph import Node
+from ..data.dataset import Chunk
+from ..engines.base import Engine, is_discrete
+from ..expectations.posterior import Marginal
+from ..problem import Estimate
+
+Question = Callable[[Engine, Any, Chunk, Any], Any]  # (engine, context, chunk, state)
+
+
+def ask(estimate: Estimate, question: Question) -> list[Any]:
+    """The answer for each chunk of the user's data, from a detailed posterior."""
+    engine, dataset = estimate.problem.engine, estimate.problem.setting.summary.dataset
+    context = engine.prepare(estimate.values, detailed=True)
+    task = partial(_answer, question, engine, context)
+    return dataset.fold(task, operator.iadd, engine.points_at_once(context), estimate.states)[0]
+
+
+def _answer(
+    question: Question, engine: Engine, context: Any, chunk: Chunk, state: Any
+) -> tuple[list[Any], None]:
+    return [question(engine, context, chunk, state)], None
+
+
+def laid_out(estimate: Estimate, node: Node, parts: list[Any]) -> Any:
+    """The chunks' arrays or marginals for a node, as one."""
+    if isinstance(parts[0], Marginal):
+        each = ([getattr(part, field.name) for part in parts] for field in fields(Marginal))
+        return Marginal(*(laid_out(estimate, node, arrays) for arrays in each))
+    dataset = estimate.problem.setting.summary.dataset
+    return None if parts[0] is None else dataset.laid_out(np.concatenate(parts), node.per_step)
+
+
+def marginals(estimate: Estimate) -> dict[str, Marginal]:
+    parts = ask(estimate, _marginals)
+    latents = estimate.problem.plan.graph.latents
+    return {n.name: laid_out(estimate, n, [part[n.name] for part in parts]) for n in latents}
+
+
+def _marginals(engine: Engine, context: Any, chunk: Chunk, state: Any) -> dict[str, Marginal]:
+    return engine.marginals(engine.recall(chunk, context, state))
+
+
+def scores(estimate: Estimate) -> np.ndarray:
+    return np.concatenate(ask(estimate, _scores))
+
+
+def _scores(engine: Engine, context: Any, chunk: Chunk, state: Any) -> np.ndarray:
+    if (found := engine.infer(chunk, context, state).per_point) is None:
+        raise SymlimitsError(f"The {engine.name} engine has no score for each point.")
+    return found
+
+
+def modes(estimate: Estimate) -> dict[str, Any]:
+    discrete = [node for node in estimate.problem.plan.graph.latents if is_discrete(node)]
+    if not discrete:
+        raise SymlimitsError(
+            "most_likely gives the joint mode of the discrete latents, and this network has none. "
+            "posterior(data) has the mean of each latent."
+        )
+    parts = ask(estimate, _modes)
+
+    def decoded(node: Node, stored: np.ndarray) -> np.ndarray:
+        return np.rint(stored).astype(int) if node.states is None else stored.argmax(-1)
+
+    return {
+        node.name: laid_out(estimate, node, [decoded(node, part[node.name]) for part in parts])
+        for node in discrete
+    }
+
+
+def _modes(engine: Engine, context: Any, chunk: Chunk, state: Any) -> dict[str, np.ndarray]:
+    return engine.most_likely(chunk, context, state)

@@ -1,0 +1,99 @@
+"""The distribution of missing entries given the rest of the data.
+
+An entry with no children is a draw from its family, so its moments are those of the family,
+averaged under q. An entry that the engine infers has its moments in q itself.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ...errors import SymlimitsError
+from ...expressions import (
+    Entry,
+    RandomSlot,
+    Scope,
+    Tensor,
+    entry_at,
+    fresh_indices,
+    open_array,
+    variables,
+)
+from ...graph import Factor, sized
+from ...lowering import Values, evaluate
+from ..data.dataset import Chunk
+from ..engines.base import Engine, marginal_of
+from ..expectations.posterior import Marginal, ScopePosterior
+from ..problem import Estimate
+from .by_row import ask, laid_out
+
+
+def predictions(estimate: Estimate) -> dict[str, Marginal]:
+    setting = estimate.problem.setting
+    inferred = {node.name for node in setting.summary.filled}
+    parts = ask(estimate, partial(_predict, estimate.values, inferred))
+    observed = setting.graph.observed
+    return {n.name: laid_out(estimate, n, [part[n.name] for part in parts]) for n in observed}
+
+
+def _predict(
+    values: Values, inferred: set[str], engine: Engine, context: Any, chunk: Chunk, state: Any
+) -> dict[str, Marginal]:
+    q_by_scope, found = engine.infer(chunk, context, state).q_by_scope, {}
+    for node in engine.graph.observed:
+        factor = engine.graph.factors_of(node)[0]
+        mean = chunk.values[node.key]
+        var = np.zeros(mean.shape)
+        seen = ~np.isnan(mean) if factor.seen is None else chunk.values[factor.seen.key] > 0
+        if not seen.all():
+            scope_q = q_by_scope[Scope.STEP if node.per_step else Scope.POINT]
+            try:
+                moments = _moments(factor, node.name in inferred, scope_q, values)
+            except SymlimitsError as error:
+                raise SymlimitsError(
+                    f"The {engine.name} engine cannot predict node {node.name!r}: {error} Average "
+                    "over draws from posterior(data) instead."
+                ) from None
+            seen = seen.reshape(seen.shape + (1,) * (mean.ndim - seen.ndim))
+            mean, var = np.where(seen, mean, moments[0]), np.where(seen, 0.0, moments[1])
+        found[node.name] = marginal_of(node, np.array(mean), var)
+    return found
+
+
+def _moments(
+    factor: Factor, inferred: bool, scope_q: ScopePosterior, values: Values
+) -> tuple[np.ndarray, Any]:
+    """The mean and the variance of every entry, by the law of total variance."""
+    node, family = factor.node, factor.family
+    if inferred:
+        at = fresh_indices(node.axes)
+        mean, var = Entry(node, *at), sp.S.Zero
+    elif family.mean is None or family.variance is None:
+        raise SymlimitsError(f"a {family.name} distribution has no mean.")
+    else:
+        own, mean = open_array(family.mean(*factor.whole.arguments))
+        at, var = (*factor.whole.indices, *own), family.variance(*factor.whole.arguments)
+        var = entry_at(var, own) if own else var
+    means = _mean_by_row(mean, at, scope_q, values)
+    if node.states is not None or node.domain == "binary":  # the mean says it all
+        return means, means * (1 - means)
+    centre = RandomSlot("predictive mean", node.axes)
+    spread = var + (mean - Entry(centre, *at)) ** 2
+    return means, _mean_by_row(spread, at, scope_q, {**values, centre.key: means[None]})
+
+
+def _mean_by_row(entry: sp.Expr, at: tuple, scope_q: ScopePosterior, values: Values) -> np.ndarray:
+    known = scope_q.within(values)
+    try:
+        array = Tensor(scope_q.rule.mean_of(sp.S(entry)), *at)
+    except SymlimitsError:
+        array = None
+    if array is None or any(variable.key not in known for variable in variables(array)):
+        raise SymlimitsError("its moments have no closed form under this q.")
+    shape = sized([index.size for index in at], values)
+    weights = scope_q.weights.reshape(scope_q.weights.shape + (1,) * len(shape))
+    # A state without weight must not count, even where its moment is infinite.
+    terms = np.where(weights > 0, weights * evaluate(array, known), 0.0)
+    return np.broadcast_to(terms, scope_q.weights.shape + shape).sum(0)

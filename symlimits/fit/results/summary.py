@@ -1,0 +1,139 @@
+"""Estimates with their standard errors, and the figures by which to choose a model."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import SymlimitsError
+from ...printing import Displayed, Paragraph, Table
+from ..diagnostics import entries
+from ..problem import Estimate
+from .information import Information, information
+from .labels import Axes, entry_name
+
+_MOST_SHOWN = 60  # entries of one parameter
+_AT_MAXIMUM = 1e-2  # the squared distance from it, in standard errors
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Summary(Displayed):
+    """Totals over the data. With an approximate posterior, F stands in for the log-likelihood.
+
+    `standard_errors` are shaped like the parameters. They are 0 where an entry is fixed, and NaN
+    where it is not identified, or lies at an edge or a kink. `n_params` counts the identified
+    directions, and `unidentified` names the parameters that move along the others.
+    """
+
+    standard_errors: dict[str, Any]
+    unidentified: list[str]
+    n_params: int
+    total_log_likelihood: float
+    _rows: float
+    _params: dict[str, Any]
+    _axes: dict[str, Axes]
+    _exact: bool
+    _notes: list[str]
+    _warning: str | None
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.n_params - 2 * self.total_log_likelihood
+
+    @property
+    def bic(self) -> float:
+        """It counts rows: data points, or their steps and repeats."""
+        return float(self.n_params * np.log(self._rows) - 2 * self.total_log_likelihood)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with the estimate and the standard error of each entry."""
+        try:
+            import pandas as pd
+        except ImportError:
+            raise SymlimitsError("to_frame needs pandas: pip install pandas.") from None
+        rows = [row for name in self._params for row in self._entries(name)]
+        frame = pd.DataFrame(rows, columns=["parameter", "estimate", "standard_error"])
+        return frame.set_index("parameter")
+
+    def _entries(self, name: str) -> Iterator[tuple[str, float, float]]:
+        value, error = np.asarray(self._params[name]), np.asarray(self.standard_errors[name])
+        for place in np.ndindex(value.shape):
+            yield entry_name(name, self._axes[name], place), value.item(place), error.item(place)
+
+    def _blocks(self) -> list[Any]:
+        estimates = [["parameter", "estimate", "standard error"]]
+        for name, value in self._params.items():
+            for label, x, error in itertools.islice(self._entries(name), _MOST_SHOWN):
+                estimates.append([label, f"{x:.6g}", f"{error:.4g}" if error else "fixed"])
+            if np.size(value) > _MOST_SHOWN:
+                estimates.append([name, f"... of shape {np.shape(value)}", "see to_frame()"])
+        what = "log-likelihood" if self._exact else "lower bound F on the log-likelihood"
+        totals = [
+            ["figure", "over all the data"],
+            [what, f"{self.total_log_likelihood:.10g}"],
+            ["identified parameters", str(self.n_params)],
+            ["rows", f"{self._rows:.10g}"],
+            ["AIC", f"{self.aic:.10g}"],
+            ["BIC", f"{self.bic:.10g}"],
+        ]
+        notes = filter(None, [self._warning, *self._notes])
+        return [Table(estimates), Table(totals), *map(Paragraph, notes)]
+
+
+def summarise(
+    estimate: Estimate, params: dict[str, Any], held: Mapping[str, Any], axes: dict[str, Axes]
+) -> Summary:
+    dataset = estimate.problem.setting.summary.dataset
+    count = rows = dataset.total_weight
+    if dataset.lengths is not None:
+        rows = count * float(np.average(dataset.lengths, weights=dataset.weights))
+    found = information(estimate, held, rows)
+    variances = {n: found.variances.get(n, np.zeros(np.shape(x))) for n, x in params.items()}
+    warning = None
+    if count * found.decrement > _AT_MAXIMUM or not found.is_maximum:
+        warning = (
+            "These estimates are not at a maximum for this data, so the standard errors and the "
+            "count of parameters do not hold. Give summary the data, groups and weights that "
+            "were fitted, after a fit that has converged, or try another start."
+        )
+    return Summary(
+        {name: np.sqrt(variance / count)[()] for name, variance in variances.items()},
+        [name for name in params if np.any(found.unidentified.get(name, False))],
+        found.rank,
+        estimate.free_energy * count,
+        rows,
+        params,
+        axes,
+        estimate.problem.engine.posterior == "exact",
+        list(_notes(estimate, found)),
+        warning,
+    )
+
+
+def _notes(estimate: Estimate, found: Information) -> Iterator[str]:
+    def named(masks: Mapping[str, np.ndarray]) -> str:
+        return ", ".join(entries(name, mask) for name, mask in masks.items() if mask.any())
+
+    engine = estimate.problem.engine
+    if engine.posterior != "exact":
+        yield (
+            f"The posterior of the {engine.name} engine is approximate. Every figure here rests on "
+            "the lower bound F in the place of the log-likelihood: the estimates may be biased, "
+            "the standard errors come from the curvature of F and may be too small, and AIC and "
+            'BIC are too large. posterior="exact" avoids that, where it serves the network.'
+        )
+    if names := named(found.unidentified):
+        yield (
+            f"Not identified: {names}. Other values fit the data equally well, so there is no "
+            "standard error. Hold some entries with fixed= to identify the rest."
+        )
+    held = "The count includes them, and the other errors take them as known."
+    if names := named(found.at_edge):
+        yield f"At the edge of their range, where no standard error holds: {names}. {held}"
+    if found.kinked:
+        yield (
+            f"The likelihood has kinks in {', '.join(found.kinked)}, so its curvature gives no "
+            f"standard errors there; a bootstrap would. {held}"
+        )
