@@ -1,5 +1,6 @@
 """The exact posterior of coupled bits, with far fewer exponentials than there are states."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,3 +60,15 @@ class BinaryQuadratic(Enumeration):
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         return self.form.marginals(posterior) or super().marginals(posterior)
+
+    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+        nodes = self.graph.latents
+        if isinstance(context, _Coupled):
+            states = self.form.bits.vector(nodes, [self.states[node.key] for node in nodes])[:, 0]
+            energies = np.vecdot(states @ context.coupling, states) / 2
+            fields = self.form.fields(chunk, context.values)
+            blocks = np.array_split(fields, math.ceil(chunk.count / self.plain_size))
+            best = np.concatenate([(block @ states.T + energies).argmax(1) for block in blocks])
+        else:
+            best = self.infer(chunk, context, state).q_by_scope[Scope.POINT].weights.argmax(0)
+        return {node.name: self.states[node.key][best, 0] for node in nodes}

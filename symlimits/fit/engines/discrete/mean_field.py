@@ -92,6 +92,10 @@ class MeanField(Engine):
         probs = {node.name: values[variational("phi", node).key][0] for node in self.graph.latents}
         return {name: Marginal(p, p * (1 - p), probs=p) for name, p in probs.items()}
 
+    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+        marginals = self.marginals(self.infer(chunk, context, state))
+        return {name: 1.0 * (marginal.probs > 0.5) for name, marginal in marginals.items()}
+
     def numbers(self, chunk: Chunk, values: Values) -> tuple[kernel.Units, np.ndarray]:
         """The units, and the log odds of the bits that have no latent parents."""
         values, shape = {**values, **chunk.values}, (chunk.count, self.units.size)

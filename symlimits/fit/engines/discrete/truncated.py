@@ -17,7 +17,7 @@ from ....graph import sized
 from ....lowering import Values, compiled
 from ....lowering.lowerer import switched
 from ...data.dataset import Chunk
-from ...expectations.posterior import Marginal, Posterior, ScopePosterior
+from ...expectations.posterior import Posterior, ScopePosterior
 from ...kernels.bits.kept_states import Flips, first_states, flip_gains, search, unpacked
 from ..base import (
     Engine,
@@ -43,6 +43,7 @@ State = tuple[np.ndarray, int]  # the states kept, and the number of E-steps so 
 class _Context(NamedTuple):
     values: Values
     coupling: np.ndarray | None
+    detailed: bool
     thorough: bool = False  # whether to search at every point
 
 
@@ -68,13 +69,13 @@ class Truncated(Engine):
         self.chunk_size = max(1, room // (self.count * self.width))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return _Context(values, None if self.form is None else self.form.coupling(values))
+        return _Context(values, None if self.form is None else self.form.coupling(values), detailed)
 
     def with_hints(self, context: Any, hints: StepHints) -> Any:
         return context._replace(thorough=hints.accuracy <= self.tol)
 
     def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
-        (values, coupling, thorough), size = context, self.bits.size
+        (values, coupling, _, thorough), size = context, self.bits.size
         kept, turn = state or (first_states(chunk.count, self.count, size), 0)
         before, fields = self._scores(chunk, context, kept)
         if coupling is None:
@@ -101,13 +102,9 @@ class Truncated(Engine):
         q_by_scope, evidence = self._q_by_scope(chunk, context, state[0], scores)
         return Posterior(q_by_scope, evidence.sum(), state, per_point=evidence)
 
-    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
-        found = None if self.form is None else self.form.marginals(posterior)
-        return found or super().marginals(posterior)
-
     def _scores(self, chunk: Chunk, context: Any, kept: np.ndarray) -> tuple[np.ndarray, Any]:
         """The log joint (points, states), and the fields of coupled bits."""
-        (values, coupling, _), points = context, np.arange(chunk.count)
+        (values, coupling, *_), points = context, np.arange(chunk.count)
         if coupling is None or self.form is None:
             states = unpacked(kept.swapaxes(0, 1), self.bits.size)
             return self._log_joint(chunk, values, points, states).T, None
@@ -138,7 +135,7 @@ class Truncated(Engine):
         self, chunk: Chunk, context: Any, kept: np.ndarray, scores: np.ndarray
     ) -> tuple[dict[Scope, ScopePosterior], np.ndarray]:
         weights, evidence = normalise(scores.T)
-        if context.coupling is not None and self.form is not None:
+        if context.coupling is not None and self.form is not None and not context.detailed:
             moments = Flips(kept, self.bits.size).moments(
                 np.ascontiguousarray(weights.T), chunk.weights
             )

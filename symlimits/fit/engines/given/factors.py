@@ -150,7 +150,7 @@ def _in_rows(
     """Unless the array must be `whole`, it broadcasts."""
     leading: tuple[int, ...] = (dataset.count,)
     if node.per_step and (lengths := dataset.lengths) is not None:
-        even = len(set(lengths.tolist())) == 1
+        even = len(set(lengths.tolist())) == 1 and dataset.layout != "long"
         leading = (dataset.count, int(lengths[0])) if even else (int(lengths.sum()),)
     wanted = (*leading, *shape)
     if array.shape == (*wanted, 1) or (*array.shape, 1) == wanted:  # as for the data
@@ -161,4 +161,5 @@ def _in_rows(
         spread = None
     if spread is None or (whole and spread.size != array.size):
         raise SymlimitsError(f"{what} has shape {array.shape}, but needs {wanted}.")
-    return spread.reshape(-1, *shape)
+    rows = spread.reshape(-1, *shape)
+    return rows[dataset.order] if node.per_step and dataset.order is not None else rows
