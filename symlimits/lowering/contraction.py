@@ -3,22 +3,29 @@
 import math
 from collections.abc import Callable
 from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
+
+from .one_hot import OneHot
 
 _SMALL = 1500  # below this many multiplications, numpy's own loop beats any plan
 _BATCH_LETTERS = "VWXYZ"
 
+Shapes = tuple[tuple[int, ...], ...]
 Step = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
-def contract(subscripts: str, *operands: np.ndarray) -> np.ndarray:
+def contract(subscripts: str, *operands: Any) -> np.ndarray:
     """`np.einsum`, where an axis of size 1 broadcasts and a "..." not in the output is summed."""
-    return _plan(subscripts, tuple([operand.shape for operand in operands]))(*operands)
+    shapes = tuple([operand.shape for operand in operands])
+    if OneHot in map(type, operands):
+        return _by_index(*_spelled(subscripts, shapes), operands)
+    return _plan(subscripts, shapes)(*operands)
 
 
-@lru_cache(maxsize=4096)
-def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Callable[..., np.ndarray]:
+def _spelled(subscripts: str, shapes: Shapes) -> tuple[list[str], str, dict[str, int]]:
+    """The terms and the output with letters for the "...", and the size of each letter."""
     written, output = subscripts.split("->")
     terms, depth = [], 0
     for term, shape in zip(written.split(","), shapes, strict=True):
@@ -29,6 +36,65 @@ def _plan(subscripts: str, shapes: tuple[tuple[int, ...], ...]) -> Callable[...,
     sizes: dict[str, int] = {}
     for term, shape in zip(terms, shapes, strict=True):
         sizes.update({c: n for c, n in zip(term, shape, strict=True) if sizes.get(c, 1) == 1})
+    return terms, output, sizes
+
+
+def _by_index(terms: list[str], output: str, sizes: dict[str, int], operands: Any) -> np.ndarray:
+    """Look the other operands up at the one-hot ones' indices, contract, and add up by index."""
+    hot = {n: terms[n][a.axis] for n, a in enumerate(operands) if isinstance(a, OneHot)}
+    # Where each letter stands, on the axes `rows` along which any index varies.
+    varying = (
+        c
+        for n in hot
+        for c, size, step in zip(
+            terms[n], operands[n].states.shape, operands[n].states.strides, strict=True
+        )
+        if size > 1 and step
+    )
+    rows = "".join(dict.fromkeys(varying))
+    if not set(rows).isdisjoint(hot.values()) or any(len(set(t)) < len(t) for t in terms):
+        return contract(f"{','.join(terms)}->{output}", *map(np.asarray, operands))
+    at = dict(zip(rows, np.indices([sizes[c] for c in rows], sparse=True), strict=True))
+    pairs = []
+    for n, letter in hot.items():
+        states = operands[n].states
+        own = (
+            at[c] if c in rows and size > 1 else 0
+            for c, size in zip(terms[n], states.shape, strict=True)
+        )
+        found = states[tuple(own)] + np.zeros([1] * len(rows), dtype=np.intp)
+        if letter in at:
+            pairs.append((rows, 1.0 * (found == at[letter])))
+        at.setdefault(letter, found)
+    for n, (term, operand) in enumerate(zip(terms, operands, strict=True)):
+        if n in hot:
+            pairs.append((term.replace(hot[n], ""), operand.values.squeeze(operand.axis)))
+        elif set(term).isdisjoint(hot.values()):
+            pairs.append((term, operand))
+        else:
+            order = sorted(term, key=lambda c: c not in at)
+            operand = operand.transpose([term.index(c) for c in order])
+            key = [
+                at[c] * (size > 1) for c, size in zip(order, operand.shape, strict=True) if c in at
+            ]
+            pairs.append((rows + "".join(order[len(key) :]), operand[tuple(key)]))
+    inputs, arrays = ",".join(term for term, _ in pairs), [array for _, array in pairs]
+    if set(output).isdisjoint(hot.values()):
+        return contract(f"{inputs}->{output}", *arrays)
+
+    binned, free = ([c for c in output if (c in at) == wanted] for wanted in (True, False))
+    bins = [sizes[c] for c in binned]
+    by_row = contract(f"{inputs}->{''.join(free)}{rows}", *arrays)
+    places = np.ravel_multi_index(tuple(at[c] for c in binned), bins)
+    places = np.broadcast_to(places, by_row.shape[len(free) :]).ravel()
+    sums = [np.bincount(places, row, math.prod(bins)) for row in by_row.reshape(-1, len(places))]
+    axes = [[*free, *binned].index(c) for c in output]
+    return np.reshape(sums, [*by_row.shape[: len(free)], *bins]).transpose(axes)
+
+
+@lru_cache(maxsize=4096)
+def _plan(subscripts: str, shapes: Shapes) -> Callable[..., np.ndarray]:
+    terms, output, sizes = _spelled(subscripts, shapes)
     if len(terms) == 1 or math.prod(sizes.values()) * len(terms) < _SMALL:
         direct = f"{','.join(terms)}->{output}"
         return partial(np.einsum, direct)

@@ -4,18 +4,33 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Graph
+from ...expressions import Variable
+from ...graph import Graph, sized
 from ...graph.values import one_hot
+from ...lowering.gathering import is_categorical_data
+from ...lowering.one_hot import OneHot
+
+_MOST_DENSE_STATES = 64  # up to here, matrix products on one-hot rows are the faster way
 
 
 def encode(
-    graph: Graph, benign: dict[str, Any], sizes: dict[str, Any], values: dict[str, np.ndarray]
-) -> dict[str, np.ndarray]:
+    graph: Graph, benign: dict[str, Any], sizes: dict[str, Any], values: dict[str, Any]
+) -> dict[str, Any]:
     """A masked entry holds a harmless value, so that its density times 0 is 0."""
     for node in graph.observed:
         if (seen := graph.factors_of(node)[0].seen) is not None:
             missing = np.isnan(values[node.key])
             values[seen.key] = 1.0 - missing
             values[node.key] = np.where(missing, benign[node.key], values[node.key])
-        values[node.key] = one_hot(node, values[node.key], sizes)
+    for variable in (*graph.observed, *graph.inputs.values()):
+        own = values[variable.key]
+        if has_many_states(variable, sizes) and not np.isnan(own).any():
+            values[variable.key] = OneHot.of(own, *sized([variable.states], sizes))
+        else:
+            values[variable.key] = one_hot(variable, own, sizes)
     return values
+
+
+def has_many_states(variable: Variable, sizes: Any) -> bool:
+    """Whether its data is held as indices."""
+    return is_categorical_data(variable) and sized([variable.states], sizes)[0] > _MOST_DENSE_STATES

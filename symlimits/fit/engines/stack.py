@@ -9,14 +9,25 @@ import numpy as np
 
 from ...derive.expectations.rules import covariance
 from ...expressions import Variable
-from ...graph import Graph, sized
+from ...graph import Graph, Node, sized
 from ...lowering import Values
+from ..data.encoding import has_many_states
 
 
 def widest(graph: Graph, sizes: Values) -> int:
-    """The number of entries of the largest node or input."""
+    """The number of entries of the largest node or input, in one row of a chunk."""
     variables = [*graph.nodes.values(), *graph.inputs.values()]
-    return max(math.prod(sized(variable.axes, sizes)) for variable in variables)
+    shapes = (v.shape if _needs_one_state(graph, v, sizes) else v.axes for v in variables)
+    return max(math.prod(sized(shape, sizes)) for shape in shapes)
+
+
+def _needs_one_state(graph: Graph, variable: Variable, sizes: Values) -> bool:
+    """Data that is held as indices, unless each row has probabilities of its own for all states."""
+    if not has_many_states(variable, sizes):
+        return False
+    own = graph.factors_of(variable) if isinstance(variable, Node) else []
+    parents = (v for factor in own for v in factor.variables if v.random)
+    return all(v in graph.latents and v.states is not None for v in parents)
 
 
 class Stack:

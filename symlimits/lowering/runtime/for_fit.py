@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..contraction import contract
+from ..one_hot import OneHot
 
 Array = Any
 IMPOSSIBLE = -1e200  # a log probability that can still be multiplied by 0
@@ -14,6 +15,8 @@ einsum = contract
 
 def xlogy(x: Array, y: Array) -> Array:
     """A weight that is only rounding error must not make a state impossible."""
+    if isinstance(x, OneHot):
+        return x.with_values(xlogy(x.values, x.gathered(y)))
     possible = y > 0
     if np.all(possible):
         return x * np.log(y)

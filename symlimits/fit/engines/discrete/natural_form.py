@@ -35,6 +35,7 @@ from ....graph import Factor, sized
 from ....lowering import Compiled, Values
 from ....lowering.runtime.for_fit import IMPOSSIBLE
 from ....lowering.statistics import indices_in, spelling
+from ...data.encoding import has_many_states
 from ...data.summary import DataSummary
 from ...expectations.posterior import ScopePosterior
 from ...kernels.state_weights import weigh
@@ -161,6 +162,8 @@ class NaturalForm:
         """`wanted` holds the expectations to serve, and `sample` some data with points first."""
         log_density = sp.Add(*(factor.log_density for factor in factors))
         data = frozenset(v for v in variables(log_density) if v.random and v.key in sample)
+        if any(has_many_states(variable, constants) for variable in data):
+            return None
         rule = FeatureSumRule(data)
         split = _split(log_density, tuple(wanted), rule) if data else None
         if split is None:
