@@ -27,11 +27,11 @@ from ..expressions import (
 )
 from ..expressions.algebra import Unknown, factor_terms, simplify
 from ..expressions.budget import NODES_PER_STEP, spend, tree_size, within_steps
-from ..expressions.powers import replaced
+from ..expressions.powers import complexity, replaced
 from ..expressions.special import sigmoid, softplus
 
 _MOST_STEPS = 60_000
-_MOST_TERMS = 300
+_MOST_TERMS, _LONGEST_RAISED = 300, 2**2000
 _MOST_BITS = 4
 _MOST_STATES = 64
 _MOST_WRITTEN_OUT = 1024
@@ -95,9 +95,10 @@ def _directed(expr: sp.Expr) -> sp.Expr:
     spend(1 + tree_size(expr) / NODES_PER_STEP)
     if expr.is_Pow and expr.exp.is_Integer and 1 < expr.exp <= 4 and expr.base.is_Add:
         terms = math.comb(len(expr.base.args) + int(expr.exp) - 1, int(expr.exp))
-        if terms <= _MOST_TERMS:
+        numbers = expr.base.atoms(sp.Rational)
+        if terms <= _MOST_TERMS and all(complexity(n) < _LONGEST_RAISED for n in numbers):
             spend(terms * 4)
-            expr = sp.expand_multinomial(expr, deep=False)
+            expr = expr._eval_expand_multinomial()  # once: `expand` goes on into the terms
     elif isinstance(expr, sp.Max):
         a, b = expr.args[0], sp.Max(*expr.args[1:])
         return _directed((a + b + sp.Abs(a - b)) / 2)
