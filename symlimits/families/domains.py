@@ -69,7 +69,7 @@ def into_domain(normal: np.ndarray, domain: str, spread: float = 1.0) -> np.ndar
         case "count":
             return np.floor(3 * spread * np.abs(normal))
         case "categorical":
-            return np.eye(normal.shape[-1])[normal.argmax(-1)]
+            return 1.0 * (normal == normal.max(-1, keepdims=True))
         case "simplex":
             weights = np.exp((0.5 + reach) * normal)
             return weights / weights.sum(-1, keepdims=True)

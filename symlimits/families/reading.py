@@ -124,7 +124,7 @@ def expression(value: Any, role: str, symbols: Sequence[sp.Symbol], endless: boo
             f"{role} is infinite in places. Say where the density is positive with `support`."
         )
     value = value.replace(lambda part: isinstance(part, _REWRITTEN), _rewritten)
-    return value.xreplace({number: exact(float(number)) for number in value.atoms(sp.Float)})
+    return value.xreplace({number: exact(number) for number in value.atoms(sp.Float)})
 
 
 _REWRITTEN = (

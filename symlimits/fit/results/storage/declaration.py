@@ -28,6 +28,7 @@ def describe(graph: Graph) -> dict[str, Any]:
                 "shape": list(map(spelled, node.shape)),
                 "latex": node.latex,
                 "length": spelled(node.length) if is_chain else None,
+                **({} if node.repeat is None else {"repeat": spelled(node.repeat)}),
                 "distributions": [
                     [name_of(family), *map(spelled, arguments.values())]
                     for family, arguments in node.conditionals
@@ -60,6 +61,8 @@ def declare(data: dict[str, Any]) -> list[Node]:
                 name, distribution(first), partial(distribution, step), length, **options
             )
         else:
+            if "repeat" in node:
+                (options["repeat"],) = shape([node["repeat"]])
             (only,), kind = node["distributions"], {"latent": latent, "observed": observed}
             nodes[name] = kind[node["kind"]](name, distribution(only), **options)
     return list(nodes.values())

@@ -91,7 +91,9 @@ def spelled(expr: Any, scope: tuple[ex.Index, ...] = (), *, of_family: bool = Fa
         case ex.FunctionSymbol():
             return ["function", expr.name, each(expr.shape), expr.domain, expr.latex]
         case ex.Input():
-            return ["input", expr.name, each(expr.shape), expr.per_step, expr.latex]
+            sizes = [None if size is None else spelled(size) for size in (expr.length, expr.states)]
+            more = sizes if any(sizes) else []
+            return ["input", expr.name, each(expr.shape), expr.per_step, expr.latex, *more]
         case Node():
             return ["node", expr.name]
         case ex.Previous():
@@ -157,6 +159,9 @@ def rebuilt(
             return function(name, shape(axes), domain, latex=latex)
         case ["input", name, axes, bool(per_step), latex]:
             return covariate(name, shape(axes), per_step, latex=latex)
+        case ["input", name, axes, bool(per_step), latex, repeat, categories]:
+            sizes = {"repeat": _size(repeat), "categories": _size(categories)}
+            return covariate(name, shape(axes), per_step, latex=latex, **sizes)
         case ["previous"] if previous is not None:
             return previous
         case ["constant", np.ndarray() as value] if np.isfinite(value).all():
