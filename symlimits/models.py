@@ -1,14 +1,19 @@
-"""The models of the sources, as declarations. The latent node is z, and the observed node y."""
+"""The models of the sources, as declarations. The latent node is z, and the observed node y.
+
+LDA keeps the names of its own literature.
+"""
 
 from typing import Any
 
 import symlimits as sl
 
 __all__ = [
+    "bayesian_gmm",
     "binary_sparse_coding",
     "factor_analysis",
     "gmm",
     "hmm",
+    "lda",
     "lds",
     "mca",
     "ppca",
@@ -98,6 +103,28 @@ def gmm(*, covariance: str = "diag") -> "sl.Network":
         sigma2 = sl.param("sigma2", (K, D) if covariance == "diag" else K, "positive")
         density = sl.Normal(mean, var=sigma2[z])
     return sl.Network(sl.observed("y", density))
+
+
+def bayesian_gmm() -> "sl.Network":
+    """A Gaussian mixture whose weights, means and precisions are latent (Bishop 2006, §10.2)."""
+    K, D = sl.dims("K D")
+    alpha0, beta0, nu0 = (sl.param(name, domain="positive") for name in ("alpha0", "beta0", "nu0"))
+    m0, W0 = sl.param("m0", D), sl.param("W0", (D, D), "spd")
+    lam = sl.latent("lam", sl.Dirichlet(alpha0), shape=K, shared=True)
+    Lambda = sl.latent("Lambda", sl.Wishart(nu0, W0), shape=(K, D, D), shared=True)
+    mu = sl.latent("mu", sl.MultivariateNormal(m0, precision=beta0 * Lambda), shared=True)
+    z = sl.latent("z", sl.Categorical(lam))
+    return sl.Network(sl.observed("y", sl.MultivariateNormal(mu[z], precision=Lambda[z])))
+
+
+def lda() -> "sl.Network":
+    """Latent Dirichlet allocation (Blei, Ng & Jordan 2003). A data point has M words."""
+    K, V, M = sl.dims("K V M")
+    eta, alpha = sl.param("eta", V, "positive"), sl.param("alpha", K, "positive")
+    topics = sl.latent("topics", sl.Dirichlet(eta), shape=(K, V), shared=True)
+    theta = sl.latent("theta", sl.Dirichlet(alpha))
+    z = sl.latent("z", sl.Categorical(theta), repeat=M)
+    return sl.Network(sl.observed("w", sl.Categorical(topics[z])))
 
 
 def hmm() -> "sl.Network":

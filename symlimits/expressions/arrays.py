@@ -21,6 +21,7 @@ from .indices import (
     relabel,
     substitute,
 )
+from .powers import build
 from .reductions import Total
 from .symbols import DOUBLE_BITS, Constant, Shape, Shaped, Variable, exact, require_floats
 
@@ -223,7 +224,7 @@ def entry_at(array: sp.Expr, indices: Sequence[Index]) -> sp.Expr:
 
 def elementwise(op: Callable[..., sp.Expr], *values: Any) -> sp.Expr:
     indices, entries = broadcast(values)
-    return Tensor(op(*entries), *indices)
+    return Tensor(build(op, *entries), *indices)
 
 
 def transpose(value: Any) -> sp.Expr:

@@ -12,6 +12,8 @@ from sympy.core.symbol import Str
 from sympy.printing.pretty.stringpict import prettyForm
 
 from ..errors import SymlimitsError
+from .budget import spend
+from .powers import build
 from .symbols import DISCRETE_DOMAINS, PRINTERS, Constant, Variable, exact
 
 # Expressions travel to other processes, whose own fresh indices must not meet these.
@@ -281,7 +283,9 @@ def relabel(expr: sp.Expr, labels: Mapping[Index, Index]) -> sp.Expr:
             done[part] = _with_args(part, list(map(visit, part.args)))
         return done[part]
 
-    return visit(expr)
+    relabelled = visit(expr)
+    spend(len(done))
+    return relabelled
 
 
 def _with_args(expr: sp.Expr, args: list[sp.Expr]) -> sp.Expr:
@@ -311,7 +315,7 @@ def substitute(expr: sp.Expr, values: Mapping[Index, sp.Expr]) -> sp.Expr:
         bound, body = expr.open()
         outer = (substitute(index, values) for index in expr.outer)
         return expr.func(substitute(body, values), *bound, *outer)
-    return expr.func(*(substitute(arg, values) for arg in expr.args))
+    return build(expr.func, *(substitute(arg, values) for arg in expr.args))
 
 
 def map_children(expr: sp.Expr, rule: Any) -> sp.Expr:
@@ -324,7 +328,7 @@ def map_children(expr: sp.Expr, rule: Any) -> sp.Expr:
         return expr
     args = [rule(arg) if isinstance(arg, sp.Expr) else arg for arg in expr.args]
     same = all(new is old for new, old in zip(args, expr.args, strict=True))
-    return expr if same else expr.func(*args)
+    return expr if same else build(expr.func, *args)
 
 
 def entry_indices(expr: sp.Expr, variable: sp.Expr) -> tuple[sp.Expr, ...] | None:

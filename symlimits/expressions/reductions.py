@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from .budget import NODES_PER_STEP, spend, tree_size
 from .indices import (
     Binder,
     Delta,
@@ -44,6 +45,7 @@ def _sum(body: sp.Expr, bound: tuple[Index, ...]) -> sp.Expr:
         return body
     if body.is_Add:
         return sp.Add(*(_sum(term, bound) for term in body.args))
+    spend(tree_size(body) / NODES_PER_STEP)
     factors = sp.Mul.make_args(body)
     inside = [f for f in factors if not free_indices(f).isdisjoint(bound)]
     outside = [f for f in factors if free_indices(f).isdisjoint(bound)]

@@ -13,9 +13,13 @@ class Scope(StrEnum):
     FIRST = "first"  # at the first step of a chain
     NEXT = "next"  # at each later step
     STEP = "step"  # at every step of a chain, or in every row of a plate
+    SHARED = "shared"  # once in all the data, so that each of N points has 1/N of it
 
     def occurrences(self, length: Any) -> Any:
-        """How often it occurs in a data point of this length: a dim, a number or an array."""
+        """How often it occurs in a data point of this length: a dim, a number or an array.
+
+        What is shared counts as 1 here, since every data point sees it.
+        """
         if self is Scope.STEP:
             return length
         return length - 1 if self is Scope.NEXT else length**0
@@ -26,7 +30,7 @@ class Scope(StrEnum):
         A data point as a whole is represented by its first step.
         """
         first = np.cumsum(lengths) - lengths
-        if self in (Scope.POINT, Scope.FIRST):
+        if self in (Scope.POINT, Scope.FIRST, Scope.SHARED):
             return first
         chosen = np.ones(lengths.sum(), dtype=bool)
         chosen[first] = self is Scope.STEP

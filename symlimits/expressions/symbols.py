@@ -45,7 +45,8 @@ class Variable(Shaped, sp.Symbol):
     domain: str
     latex: str | None
     states: sp.Expr | None  # the number of values of a categorical variable
-    random = False  # whether it varies from one data point to the next
+    random = False  # whether it is a node or an input, and so stays inside an expectation
+    shared = False  # whether it is a node with one value for the whole data set
     _signature: str
 
     def __new__(
@@ -98,6 +99,11 @@ class Variable(Shaped, sp.Symbol):
         # `subs("D", 3)` and `subs(sympy.Symbol("D"), 3)` can only mean this symbol.
         return new if type(old) is sp.Symbol and old.name == self.name else None
 
+    def _eval_is_polynomial(self, symbols: set[sp.Symbol]) -> bool | None:
+        # To sign a polynomial in one signed symbol, sympy seeks all its roots, whatever its degree.
+        signed = self.is_nonnegative and not isinstance(self, Dim)
+        return None if signed and self in symbols else True
+
     def _eval_power(self, exponent: sp.Expr) -> sp.Expr | None:
         return self if self.domain == "binary" and exponent.is_positive else None
 
@@ -125,6 +131,8 @@ class Dim(Variable):
 
 class Param(Variable):
     """A parameter θ."""
+
+    prior: Any = None  # a family and its arguments
 
 
 class Input(Variable):
@@ -318,7 +326,7 @@ def dims(names: str) -> Any:
 
 
 def param(name: str, shape: Any = (), domain: str = "real", *, latex: str | None = None) -> Param:
-    """A parameter. Its domain is real, positive, unit, simplex (last axis) or spd (last two)."""
+    """A parameter with no prior."""
     owner = f"parameter {checked_name(name, 'parameter')!r}"
     sizes = checked_shape(shape, owner)
     return Param(name, sizes, checked_domain(domain, sizes, owner), checked_latex(latex, owner))

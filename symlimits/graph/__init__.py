@@ -2,5 +2,6 @@
 
 from .factors import Case, Factor
 from .nodes import Node, chain, latent, observed
+from .priors import param
 from .probes import sized
 from .structure import Graph, look_up

@@ -17,6 +17,7 @@ from ..expressions import (
     Tensor,
     as_array,
     broadcast,
+    fresh,
     open_array,
     shape_of,
     variables,
@@ -47,6 +48,8 @@ def read_arguments(
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, sp.S)
         require_floats(array := as_array(value))
         rank = family.ranks.get(name, 0)
+        if shape and rank == 1 and not shape_of(array) and family.domains[name] == "positive":
+            array = Tensor(array, fresh(shape[-1]))  # one number for all, as in Dirichlet(0.1)
         if len(shape_of(array)) < rank and name != family.location:
             raise SymlimitsError(
                 f"{spelling} of {family.name} has shape {shape_of(array)}, but needs {rank} "

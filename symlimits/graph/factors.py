@@ -29,6 +29,7 @@ from ..expressions import (
     shape_of,
     variables,
 )
+from ..expressions.powers import replaced
 from ..families import Family
 from ..families.templates import SWITCHES
 from .nodes import Node
@@ -47,7 +48,10 @@ class Case(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """p(node | parents). It occurs `count` times in a data point, and `scope` says where."""
+    """p(node | parents). It occurs `count` times in a data point, and `scope` says where.
+
+    In a prior, a parameter stands in the place of the node.
+    """
 
     node: Node
     family: Family
@@ -102,7 +106,7 @@ class Factor:
         for states in itertools.product((sp.S.Zero, sp.S.One), repeat=len(switches)):
             setting = dict(zip(switches, states, strict=True))
             chosen = sp.Mul(*(switch if on else 1 - switch for switch, on in setting.items()))
-            values = (multiply_out(a.xreplace(setting)) if setting else a for a in arguments)
+            values = (multiply_out(replaced(a, setting)) if setting else a for a in arguments)
             cases.append(Case(indices, weight * chosen, x, tuple(values)))
         return cases
 

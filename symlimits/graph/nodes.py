@@ -46,14 +46,15 @@ class Node(RandomVariable):
 
 
 @contextmanager
-def _naming(name: str) -> Iterator[None]:
+def naming(subject: str) -> Iterator[None]:
+    """Say in any error what was being declared."""
     try:
         yield
     except SymlimitsError as error:
-        raise SymlimitsError(f"Node {name!r}: {error}") from None
+        raise SymlimitsError(f"{subject}: {error}") from None
 
 
-def _read(distribution: Any, shape: Shape | None) -> tuple[Conditional, Shape]:
+def read_conditional(distribution: Any, shape: Shape | None) -> tuple[Conditional, Shape]:
     if not isinstance(distribution, Distribution):
         raise SymlimitsError(
             f"It needs a distribution such as sl.Normal(...), not {distribution!r}."
@@ -115,15 +116,42 @@ def too_many_lengths(lengths: Iterable[sp.Expr]) -> str:
 
 
 def _declare(
-    name: str, dist: Any, shape: Any, parents: Any, repeat: Any, latex: Any, observed: bool
+    name: str,
+    dist: Any,
+    shape: Any,
+    parents: Any,
+    repeat: Any,
+    latex: Any,
+    observed: bool,
+    shared: Any = False,
 ) -> Node:
-    with _naming(checked_name(name, "node")):
-        conditional, axes = _read(dist, None if shape is None else checked_shape(shape, "the node"))
+    with naming(f"Node {checked_name(name, 'node')!r}"):
+        conditional, axes = read_conditional(
+            dist, None if shape is None else checked_shape(shape, "the node")
+        )
         traits, length = _traits(conditional, axes, latex), checked_size(repeat, "repeat=")
         node = _node(name, traits, (conditional,), observed, length=length)
         if parents is not None:
             _check_parents(node, parents)
+        if shared is not False:
+            _check_shared(node, shared)
+            node.shared = True
     return node
+
+
+def _check_shared(node: Node, shared: Any) -> None:
+    if shared is not True:
+        raise SymlimitsError(f"shared= is {shared!r}, but takes True or False.")
+    if node.repeat is not None:
+        raise SymlimitsError(
+            "It cannot be both shared by all data points and repeated inside each. "
+            "For an array that they share, use shape=."
+        )
+    if local := [parent.name for parent in node.parents if not parent.shared]:
+        raise SymlimitsError(
+            f"It is shared by all data points, but its parent {local[0]!r} differs from point to "
+            "point. The parents of a shared node must be shared nodes too."
+        )
 
 
 def _check_parents(node: Node, parents: Any) -> None:
@@ -147,14 +175,15 @@ def latent(
     parents: Any = None,
     *,
     repeat: Any = None,
+    shared: bool = False,
     latex: str | None = None,
 ) -> Node:
     """A hidden node. Its shape and parents are read from the distribution, and checked if given.
 
     With `repeat=M` it is drawn M times in each data point, and so is every node that uses it. In
-    expressions it has the shape of one draw.
+    expressions it has the shape of one draw. With `shared=True` it is drawn once for all the data.
     """
-    return _declare(name, dist, shape, parents, repeat, latex, observed=False)
+    return _declare(name, dist, shape, parents, repeat, latex, observed=False, shared=shared)
 
 
 def observed(
@@ -180,16 +209,18 @@ def chain(
     latex: str | None = None,
 ) -> Node:
     """A latent Markov chain. It has one step's shape, and a node that uses it repeats each step."""
-    with _naming(checked_name(name, "chain")):
+    with naming(f"Node {checked_name(name, 'chain')!r}"):
         (steps,) = checked_shape([length], "its length")
-        start, axes = _read(first, None if shape is None else checked_shape(shape, "the chain"))
+        start, axes = read_conditional(
+            first, None if shape is None else checked_shape(shape, "the chain")
+        )
         if not callable(step):
             raise SymlimitsError("step must be a function: step=lambda previous: sl.Normal(...).")
         traits = _traits(start, axes, latex)
         if start.family.ends is not None:  # later steps need not stay within the first one's ends
             traits["domain"] = start.family.support
         previous = Previous(name, **traits)
-        onward, step_axes = _read(step(previous), traits["shape"])
+        onward, step_axes = read_conditional(step(previous), traits["shape"])
         if (onward.family.support, step_axes) != (start.family.support, axes):
             raise SymlimitsError(
                 f"The first step is {start.family.support} with axes {axes}, but later steps are "

@@ -30,10 +30,12 @@ from .values import (
 def sample(
     graph: Graph, n: int, params: Any, dims: Any, inputs: Any, functions: Any, rng: Any
 ) -> dict[str, np.ndarray]:
-    """n draws of every node, from values as a user gives them."""
+    """n draws of every node, and one of a shared node, from values as a user gives them."""
     if not isinstance(n, Integral) or n < 1:
         raise SymlimitsError(f"n is {n!r}. Ask for a positive whole number of samples.")
     sizes = Sizes(graph, dims)
+    if graph.n_points is not None:
+        sizes[graph.n_points.name] = int(n)
     given = read_params(graph, params, "params", sizes)
     require_params(graph, given)
     covariates = _read_inputs(graph, inputs, n, sizes)
@@ -43,7 +45,16 @@ def sample(
     values = {**sizes, **at_full_shape(graph, given, sizes)}
     values.update({v.key: _as_stored(v, array, sizes) for v, array in covariates.items()})
     values.update(read_functions(graph, functions, sizes))
-    draw(graph, n, values, as_generator(rng))
+    generator = as_generator(rng)
+
+    def once(node: Node, batch: tuple[int, ...]) -> np.ndarray | None:
+        return (
+            _draw_factor(graph.factors_of(node)[0], values, (1, 1), generator)
+            if node.shared
+            else None
+        )
+
+    draw(graph, n, values, generator, once)
     for node in graph.nodes.values():
         _warn_of_edges(graph, node, values)
     return {name: _as_users_hold_it(node, values[name]) for name, node in graph.nodes.items()}
@@ -97,7 +108,7 @@ def _warn_of_edges(graph: Graph, node: Node, values: dict[str, Any]) -> None:
 
 
 def _as_users_hold_it(node: Node, values: np.ndarray) -> np.ndarray:
-    values = values if node.per_step else values[:, 0]
+    values = values if node.per_step else values[0, 0, ...] if node.shared else values[:, 0]
     return values if node.states is None else values.argmax(-1)
 
 
@@ -111,7 +122,8 @@ def draw(
 ) -> None:
     """Add each node to `values`, with leading axes (n, steps); 1 step if it does not repeat.
 
-    `instead` may supply a node's values in the place of its distribution.
+    `instead` may supply a node's values in the place of its distribution. Each of the n draws has
+    its own value of a shared node, unless `instead` supplies one.
     """
     for node in graph.nodes.values():
         (steps,) = sized([graph.length_of(node)], values) if node.per_step else (1,)

@@ -1,6 +1,7 @@
 """A network's nodes in order, its names, and its factors."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -30,6 +31,9 @@ class Graph:
 
     The density of a node in `masked` counts only the entries that were seen. `rewrite` turns
     each factor into another, for a stand-in that is easier to fit.
+
+    `factors` are those of the nodes, and make up Q. `priors` are those of parameters, which count
+    in F and in the updates only. With a prior or a shared node, `n_points` is the dim N.
     """
 
     def __init__(
@@ -41,10 +45,19 @@ class Graph:
         self.nodes = {node.name: node for node in _check_names(_in_order(nodes))}
         self.masked = frozenset(masked)
         self._check_one_plate()
-        self.factors = [rewrite(f) for node in self.nodes.values() for f in self._factors(node)]
-        used = [v for f in self.factors for v in sorted(f.variables, key=canonical_order)]
-        used += [*self.nodes.values(), *(v for f in self.factors for v in f.count.free_symbols)]
+        own = [rewrite(f) for node in self.nodes.values() for f in self._factors(node)]
+        used = [v for f in own for v in sorted(f.variables, key=canonical_order)]
+        priors = [
+            Factor(p, p.prior.family, p.prior.arguments, Scope.SHARED, sp.S.One)
+            for p in _with_priors(used)
+        ]
+        used += [v for f in priors for v in sorted(f.variables, key=canonical_order)]
+        used += [*self.nodes.values(), *(v for f in own for v in f.count.free_symbols)]
         used += [size for variable in used for size in variable.axes if isinstance(size, Dim)]
+        self.shared = [node for node in self.nodes.values() if node.shared]
+        self.n_points = _unused_dim("N", used) if self.shared or priors else None
+        used += [] if self.n_points is None else [self.n_points]
+        self.factors, self.priors = (list(map(self._per_point, some)) for some in (own, priors))
         named = _check_names(v for v in used if not isinstance(v, Previous))
         self.params = {v.name: v for v in named if isinstance(v, Param)}
         self.dims = {v.name: v for v in named if isinstance(v, Dim)}
@@ -62,6 +75,10 @@ class Graph:
     def using(self, *wanted: Variable) -> list[Factor]:
         """The factors whose arguments hold any of these variables."""
         return list(dict.fromkeys(f for variable in wanted for f in self._users.get(variable, ())))
+
+    def priors_on(self, *wanted: Variable) -> list[Factor]:
+        """The priors of these parameters, and those whose arguments hold any of them."""
+        return [f for f in self.priors if f.node in wanted or not f.variables.isdisjoint(wanted)]
 
     def factors_of(self, node: Variable) -> list[Factor]:
         return self._own[node]
@@ -101,7 +118,9 @@ class Graph:
         if node.name in self.masked:
             seen = Seen(node.name, copies(node, node.conditionals[0].family), "binary", node.latex)
         scopes = [Scope.STEP if node.per_step else Scope.POINT]
-        if node.previous is not None:
+        if node.shared:
+            scopes = [Scope.SHARED]
+        elif node.previous is not None:
             scopes = [Scope.FIRST, Scope.NEXT]
         length = self.length_of(node) if node.per_step else sp.S.One
         return [
@@ -109,6 +128,12 @@ class Graph:
             for conditional, scope in zip(node.conditionals, scopes, strict=True)
             if scope.occurrences(length) != 0
         ]
+
+    def _per_point(self, factor: Factor) -> Factor:
+        """Figures are in nats per data point, so what occurs once in all counts 1/N."""
+        if factor.scope is not Scope.SHARED:
+            return factor
+        return replace(factor, count=sp.Pow(self.n_points, -1))
 
     def param_names(self, names: Any, what: str) -> list[str]:
         """Parameters as the user named them: one or several, by name or by symbol."""
@@ -160,11 +185,39 @@ def _in_order(given: Sequence[Node]) -> list[Node]:
     return list(done)
 
 
+def _with_priors(used: Iterable[Variable]) -> list[Param]:
+    """The parameters that have a prior, each after those that its prior uses."""
+    found: dict[Param, None] = {}
+
+    def visit(variable: Variable) -> None:
+        if isinstance(variable, Param) and variable.prior is not None and variable not in found:
+            for other in sorted(variable.prior.variables, key=canonical_order):
+                visit(other)
+            found[variable] = None
+
+    for variable in used:
+        visit(variable)
+    return list(found)
+
+
+def _unused_dim(name: str, used: Iterable[Variable]) -> Dim:
+    taken = {variable.name for variable in used}
+    while name in taken:
+        name += "_"
+    return Dim(name)
+
+
+def _described(variable: Variable) -> str:
+    prior = getattr(variable, "prior", None)
+    more = "" if prior is None else f" with a {prior.family.name} prior"
+    return f"a {_KINDS[type(variable)]} of shape {variable.shape}{more}"
+
+
 def _check_names(used: Iterable[Any]) -> list[Any]:
     by_name: dict[str, Any] = {}
     for variable in used:
         if (other := by_name.setdefault(variable.name, variable)) != variable:
-            kinds = (f"a {_KINDS[type(v)]} of shape {v.shape}" for v in (other, variable))
+            kinds = map(_described, (other, variable))
             raise SymlimitsError(
                 f"Two things are named {variable.name!r}: {' and '.join(kinds)}. "
                 "Rename one, or declare it once and use that."
