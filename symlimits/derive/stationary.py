@@ -4,6 +4,7 @@ Gaps and equations are all linear in the scores ∂log p/∂argument of the fact
 unknowns, finding the combination is linear algebra, and its solution is the proof.
 """
 
+import copy
 import heapq
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -118,9 +119,16 @@ class Prover:
         return None if shares is None else self._prove(shares, self._stages)
 
     def prove_zero(self, shares: Sequence[Share], widely: bool = True) -> Proof | None:
-        """Likewise for any shares. Unless `widely`, only the moves that they ask for are added."""
-        self._add_all(self._wanted(shares))
-        return self._prove(shares, self._stages if widely else [])
+        """Likewise for any shares. Unless `widely`, only the moves that they ask for are used."""
+        wanted = list(self._wanted(shares))
+        # Alone first: another proof's row for the same move may carry a factor that can vanish.
+        alone = copy.copy(self)
+        alone._rows, alone._known = {}, set()
+        alone._add_all(wanted)
+        if (proof := alone._prove(shares, [])) is not None or not widely:
+            return proof
+        self._add_all(wanted)
+        return self._prove(shares, self._stages)
 
     def _prove(self, shares: Sequence[Share], stages: list[Iterator[Condition]]) -> Proof | None:
         found = within_steps(lambda: self._reduce(self._sum(shares), {}), self._steps)

@@ -52,10 +52,10 @@ class Verdicts(ByName[Verdict]):
 
 def check(graph: Graph) -> Verdicts:
     worlds = Worlds(graph)
-    return Verdicts({name: _judge(graph, node, worlds) for name, node in graph.nodes.items()})
+    return Verdicts({name: judge(graph, node, worlds) for name, node in graph.nodes.items()})
 
 
-def _judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
+def judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
     factors = graph.factors_of(node)
     entropies = {factor: factor.entropy for factor in factors}
     doubtful = [factor for factor in factors if is_random(factor.entropy)]

@@ -93,7 +93,7 @@ class _Symbols:
         for symbol, unit in self.units.items():  # exp(200 u) stays the square of exp(100 u)
             if complexity(number / unit) <= _HIGHEST_DEGREE:
                 return number / unit * symbol * rest
-        symbol = sp.Dummy(positive=True, integer=number.is_integer or None)
+        symbol = Unknown(positive=True, integer=number.is_integer or None)
         self.units[symbol] = abs(number)
         return sp.sign(number) * symbol * rest
 
