@@ -22,7 +22,7 @@ from ..expressions import (
     variables,
 )
 from ..expressions.budget import within_steps
-from ..graph import Case, Factor, Graph
+from ..graph import Factor, Graph
 from .approximation import Approximation
 from .energy import averaged, counted
 from .identities import Split, base_measure, in_scores, score, without_base_measure
