@@ -1,6 +1,6 @@
 """From the labels in categorical data, such as strings, to the numbers of states."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import Any
 
@@ -57,7 +57,7 @@ class Coder:
         """The codes of a column or an array, with NaN where it is missing. None for numbers."""
         dtype = getattr(data, "dtype", None)
         categories: Any = getattr(dtype, "categories", None)
-        declared = list(map(_plain, categories)) if hasattr(categories, "to_numpy") else []
+        declared = list(categories) if hasattr(categories, "to_numpy") else []
         labelled = bool(declared) or self._numbers_are_labels
         if not labelled and getattr(dtype, "kind", "O") not in "OUST":
             self.numbers.append(data)
@@ -69,9 +69,12 @@ class Coder:
             return None
         if not (labelled or all(text)):
             raise self.mixed(labels[text.index(True)])
-        self.declared.update(dict.fromkeys(declared))
-        own = [self.codes.setdefault(_plain(label), len(self.codes)) for label in labels]
-        return np.array([*own, np.nan])[codes]
+        return np.append(self.coded(labels, declared), np.nan)[codes]
+
+    def coded(self, labels: Iterable[Any], declared: Iterable[Any]) -> np.ndarray:
+        """The code of each of these labels, which are among any that are `declared`."""
+        self.declared.update(dict.fromkeys(map(_plain, declared)))
+        return np.array([self.codes.setdefault(_plain(x), len(self.codes)) for x in labels], int)
 
     def mixed(self, label: Any) -> Exception:
         return SymlimitsError(

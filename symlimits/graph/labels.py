@@ -144,7 +144,7 @@ def texts(labels: Labels) -> list[str]:
     return [str(label) for label in labels]
 
 
-def _are_positions(labels: Labels) -> bool:
+def are_positions(labels: Labels) -> bool:
     """Whether these are only the numbers that pandas gives an axis without labels."""
     return labels is None or texts(labels) == texts(range(len(labels)))
 
@@ -177,7 +177,7 @@ class AxisLabels:
         self, parameter: Variable, array: np.ndarray, labels: Sequence[Labels], what: str
     ) -> np.ndarray:
         """A parameter's value, in the order of the data's labels."""
-        telling = not all(map(_are_positions, labels))
+        telling = not all(map(are_positions, labels))
         for position, given in enumerate(labels):
             if given is None:
                 continue
@@ -195,7 +195,7 @@ class AxisLabels:
                 array = array.take(positions(own.labels, reordered[0].labels, what), position)
             elif telling and not orders:
                 named = (o for o in others if self._are_one(o, own))
-                if other := next((o for o in named if not _are_positions(o.labels)), None):
+                if other := next((o for o in named if not are_positions(o.labels)), None):
                     warn_by_position(other.source, other.labels, what, own.labels, "labels")
             self._of_params.append(own)
         return array

@@ -28,3 +28,19 @@ def interval(low: Any, high: Any) -> Interval:
     are an exact value, an end may be infinite, and NaN in both ends is a missing entry.
     """
     return Interval(low, high)
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """The table as the user gave it."""
+
+    table: Any
+
+
+def counts(table: Any) -> Counts:
+    """Stands for the data of a repeated categorical node: how often each state occurs in a point.
+
+    The table has a row for each data point and a column for each state, as a matrix of documents
+    by words has. It may be an array, a frame, or any of `scipy.sparse`.
+    """
+    return Counts(table)

@@ -13,8 +13,9 @@ from ...graph.categories import Coder, as_states
 from ...graph.labels import agree, axis_labels, is_frame, lowered, require_one_order_of_dims
 from ...graph.values import Sizes, as_numbers
 from .censoring import as_interval, interval_ends, read_ends
+from .count_tables import read_counts
 from .dataset import Dataset, repeats
-from .forms import Bundle
+from .forms import Bundle, Counts
 from .groups import Groups
 from .layouts import Columns, Reader, Rows
 from .tables import as_table, is_dask
@@ -46,8 +47,9 @@ def read_data(
     for variable in sorted(given, key=lambda v: isinstance(given[v], list | tuple)):
         what = _what(variable)
         reader = Reader(graph, variable, what, sizes, columns, groups, coders.get(variable))
-        if (interval := as_interval(given[variable])) is None:
-            read[what] = reader(given[variable])
+        if (interval := as_interval(value := given[variable])) is None:
+            is_table = isinstance(value, Counts)
+            read[what] = read_counts(value.table, reader) if is_table else reader(value)
             arrays[variable] = read[what].values
         else:
             read.update(ends := read_ends(interval, reader))

@@ -1,0 +1,109 @@
+"""Strings and categorical types as the states of a node."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import symlimits as sl
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+K = sl.dims("K")
+DIE = sl.Network(sl.observed("y", sl.Categorical(sl.param("p", K, "simplex"))))
+WORDS = ["red", "blue", "red", None, "green", "red", "blue"]
+SHARES = {"blue": 2 / 6, "green": 1 / 6, "red": 3 / 6}
+ORDER = ["red", "green", "blue"]
+
+
+@pytest.mark.parametrize(
+    ("data", "labels"),
+    [
+        (WORDS, sorted(ORDER)),
+        ([word or np.nan for word in WORDS], sorted(ORDER)),
+        (np.ma.masked_equal(np.array(WORDS, str), "None"), sorted(ORDER)),
+        (pd.Series(WORDS, dtype="string"), sorted(ORDER)),
+        (pd.DataFrame({"y": WORDS, "other": 1}), sorted(ORDER)),
+        (pl.Series(WORDS), sorted(ORDER)),
+        (pl.Series(WORDS, dtype=pl.Categorical), sorted(ORDER)),
+        (pl.Series(WORDS, dtype=pl.Enum(ORDER)), ORDER),
+        (pd.Categorical(WORDS, ORDER), ORDER),
+        (pd.DataFrame({"colour": pd.Categorical(WORDS, ORDER)}), ORDER),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_the_states_are_the_categories_or_the_sorted_labels(data, labels):
+    fit = DIE.fit(data)
+    assert fit.labels == {"y": labels} and fit.dims == {"K": 3}
+    np.testing.assert_allclose(fit.params["p"], [SHARES[label] for label in labels])
+
+
+def test_later_data_is_matched_by_label(tmp_path):
+    DIE.fit(WORDS).save(tmp_path / "fit")
+    fit = sl.load(tmp_path / "fit")
+    for later in (["red"], pd.Categorical(["red"], ["red", "pink"]), [2]):
+        assert fit.score(later) == pytest.approx(np.log(0.5))
+    with pytest.raises(
+        sl.SymlimitsError, match="'y' holds the label 'pink', which the fit has not"
+    ):
+        fit.score(["red", "pink"])
+
+
+def test_categories_that_are_numbers_are_labels_too():
+    fit = DIE.fit(pd.Categorical([2, 1, 1, 1]))
+    assert fit.labels == {"y": [1, 2]}
+    assert fit.score([1]) == fit.score(np.array([1.0])) == pytest.approx(np.log(0.75))
+    with pytest.raises(sl.SymlimitsError, match="label 0"):
+        fit.score([0])
+
+
+def test_a_fit_to_states_takes_no_strings():
+    fit = DIE.fit([0, 1, 1, 1], dims={"K": 2})
+    assert fit.labels == {}
+    assert fit.score(pd.Categorical([1])) == pytest.approx(np.log(0.75))
+    with pytest.raises(sl.SymlimitsError, match="the fit had only the numbers"):
+        fit.score(["no", "yes"])
+
+
+def test_a_parameter_is_matched_to_the_labels():
+    p = pd.Series(WORDS).value_counts(normalize=True)
+    assert list(p.index) != sorted(ORDER)
+    np.testing.assert_allclose(DIE.fit(WORDS, fixed={"p": p}).params["p"], list(SHARES.values()))
+
+
+def test_nodes_that_index_one_axis_share_their_labels():
+    p = sl.param("p", K, "simplex")
+    net = sl.Network(sl.observed("u", sl.Categorical(p)), sl.observed("v", sl.Categorical(p)))
+    fit = net.fit({"u": ["a", "b"], "v": ["b", "c"]})
+    assert fit.labels == {"u": ["a", "b", "c"], "v": ["a", "b", "c"]}
+    np.testing.assert_allclose(fit.params["p"], [0.25, 0.5, 0.25])
+
+
+def test_sequences_of_labels():
+    A = sl.param("A", (2, K), "simplex")
+    z = sl.chain(
+        "z", sl.Categorical([0.5, 0.5]), lambda z: sl.Categorical([0.5, 0.5]), sl.dims("T")
+    )
+    net = sl.Network(sl.observed("y", sl.Categorical(A[z])))
+    params = {"A": [[0.9, 0.1], [0.5, 0.5]]}
+    for words, points in [(["on", "off", "on"], 1), ([["on"], pd.Series(["off", "on"])], 2)]:
+        total = points * net.audit(words, params).log_likelihood
+        assert total == pytest.approx(np.log(0.3 * 0.7 * 0.3))
+
+
+@pytest.mark.parametrize(
+    ("data", "dims", "message"),
+    [
+        (["a", 1], {}, "mixes labels, such as 'a'"),
+        (["a", "b"], {"K": 3}, "2 labels .'a', 'b'., but there are 3 states"),
+        ([["a"], ["b", "c"]], {}, "no array of labels"),
+    ],
+)
+def test_bad_labels_are_named(data, dims, message):
+    with pytest.raises(sl.SymlimitsError, match=message):
+        DIE.fit(data, dims=dims)
+
+
+def test_labels_that_differ_in_spaces_alone_are_pointed_out():
+    with pytest.warns(UserWarning, match="'no ' and 'no'"):
+        assert DIE.fit(["no", "no ", "yes"]).dims == {"K": 3}

@@ -1,0 +1,127 @@
+"""Long data, frequencies and tables of counts, against the same data written out."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import symlimits as sl
+from symlimits.fit.data.forms import Bundle
+from symlimits.fit.data.reading import read_data
+from symlimits.graph.values import Sizes
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+GMM, HMM = sl.models.gmm(), sl.models.hmm()
+STEPS = {"dims": {"K": 2}, "rng": 0, "max_iter": 2, "tol": 0}
+rng = np.random.default_rng(0)
+Y = rng.normal(size=(30, 2)) + 4 * rng.integers(2, size=(30, 1))
+GROUPS = np.array(["s", "a", "m"])[np.r_[0, 1, 2, rng.integers(3, size=27)]]
+PARTS = [Y[label == GROUPS] for label in "sam"]
+
+
+def dataset_of(net, data, **options):
+    return read_data(net._graph, Bundle(data, **options), Sizes(net._graph))
+
+
+def assert_same(fit, other):
+    assert fit.dims == pytest.approx(other.dims)
+    for name, value in other.params.items():
+        np.testing.assert_allclose(fit.params[name], value, rtol=1e-8, atol=1e-12)
+    for name, values in other.history.items():
+        np.testing.assert_allclose(fit.history[name], values, rtol=1e-9)
+
+
+def lazy(array):
+    return pytest.importorskip("dask.array").from_array(array, (7, 2))
+
+
+@pytest.mark.parametrize("held", [np.array, pd.DataFrame, lazy])
+def test_long_data_is_its_sequences_and_results_come_back_by_row(held):
+    fit = HMM.fit(held(Y), groups=pd.Series(GROUPS), **STEPS)
+    assert_same(fit, HMM.fit(PARTS, **STEPS))
+    by_row = fit.posterior(held(Y), groups=GROUPS)["z"].probs
+    for label, own in zip("sam", fit.posterior(PARTS)["z"].probs, strict=True):
+        np.testing.assert_allclose(by_row[label == GROUPS], own, atol=1e-12)
+
+
+OFFSET = sl.input("offset")
+LEVELS = sl.Network(
+    sl.observed("y", sl.Normal(sl.param("b") * OFFSET + sl.input("x", per_step=True), var=1))
+)
+
+
+def test_a_value_for_each_group_comes_by_row_by_position_or_by_label():
+    by_label = pd.Series({"a": 2.0, "m": 3.0, "s": 1.0})
+    data = {"y": Y[:, 0], "x": Y[:, 1]}
+    for offset in (by_label[GROUPS].to_numpy(), [1, 2, 3], by_label):
+        found = dataset_of(LEVELS, {**data, "offset": offset}, groups=GROUPS, weights=by_label)
+        np.testing.assert_array_equal([found.arrays[OFFSET], found.weights], [[1, 2, 3]] * 2)
+    with pytest.raises(sl.SymlimitsError, match="'offset' varies within the group 's'"):
+        dataset_of(LEVELS, {**data, "offset": Y[:, 0]}, groups=GROUPS)
+    with pytest.warns(UserWarning, match="'offset' differ from those of the groups"):
+        dataset_of(LEVELS, {**data, "offset": pd.Series([1, 2, 3])}, groups=GROUPS)
+
+
+@pytest.mark.parametrize(
+    ("net", "options", "message"),
+    [
+        (HMM, {"groups": GROUPS[1:]}, "30 rows, but groups has 29 labels"),
+        (HMM, {"groups": []}, "30 rows, but groups has 0 labels"),
+        (HMM, {"groups": [*GROUPS[1:], None]}, "no label for row 29"),
+        (HMM, {"groups": "subject"}, r"frame\['subject'\]"),
+        (HMM, {"groups": Y}, "one label for each row"),
+        (HMM, {"groups": pd.Series(GROUPS)[::-1]}, "another order"),
+        (HMM, {"groups": GROUPS, "weights": np.ones(30)}, r"needs \(3,\)"),
+        (GMM, {"groups": GROUPS}, "no node here repeats"),
+        (GMM, {"weights": np.ones(29)}, r"needs \(30,\)"),
+        (GMM, {"weights": 2}, r"needs \(30,\)"),
+        (GMM, {"weights": np.r_[np.ones(29), -1]}, "-1 at position 29.*negative"),
+        (GMM, {"weights": np.r_[np.nan, np.ones(29)]}, "nan at position 0"),
+        (GMM, {"weights": np.r_[np.inf, np.ones(29)]}, "inf at position 0"),
+        (GMM, {"weights": np.zeros(30)}, "0 everywhere"),
+        (GMM, {"weights": pd.Series(np.ones(30))[::-1]}, "another order"),
+    ],
+)
+def test_bad_groups_and_weights_are_named(net, options, message):
+    with pytest.raises(sl.SymlimitsError, match=message):
+        net.fit(pd.DataFrame(Y), **options, **STEPS)
+
+
+@pytest.mark.parametrize("held", [np.array, lazy])
+def test_weights_equal_repeated_rows_from_the_same_seed(held):
+    weights = np.arange(30) % 4
+    wanted = GMM.fit(np.repeat(Y, weights, 0), **STEPS)
+    assert_same(GMM.fit(held(Y), weights=weights, **STEPS), wanted)
+    wanted = HMM.fit([PARTS[0], PARTS[0], PARTS[2]], **STEPS)
+    assert_same(HMM.fit(held(Y), groups=GROUPS, weights=[2, 0, 1], **STEPS), wanted)
+
+
+def test_the_sample_of_large_data_is_that_of_the_repeated_rows():
+    weights = 1000 * np.arange(30)
+    for net, data, own in [(GMM, Y, weights), (HMM, PARTS, weights[[20, 0, 29]])]:
+        repeated = [data[n] for n in np.repeat(range(len(own)), own)] if net is HMM else None
+        wanted = dataset_of(net, repeated or np.repeat(Y, own, 0)).sample()
+        sample = dataset_of(net, data, weights=own).sample()
+        assert sample.weights is None and sample.count < own.sum()
+        np.testing.assert_equal((sample.values, sample.lengths), (wanted.values, wanted.lengths))
+
+
+@pytest.mark.parametrize("unit", [1e-9, 0.37, 1e30])
+def test_the_sample_follows_weights_of_any_scale(unit):
+    weights = np.where(Y[:, 0] > 2, 9, 1)
+    sample = dataset_of(GMM, Y, weights=unit * weights).sample()
+    np.testing.assert_allclose(sample.values["y"].mean(0), np.average(Y, 0, weights), atol=0.05)
+
+
+def test_the_titanic_classes_from_strings_and_frequencies():
+    table = pd.read_csv(Path(__file__).parents[2] / "data" / "titanic.csv")
+    z = sl.latent("z", sl.Categorical(sl.param("lam", 2, "simplex")))
+    nodes = [
+        sl.observed(c, sl.Categorical(sl.param(f"p_{c}", (2, sl.dims(f"K_{c}")), "simplex")[z]))
+        for c in table.columns[:4]
+    ]
+    fit = sl.Network(nodes).fit(table, weights=table["Freq"], rng=0, n_init=3)
+    assert fit.labels["Class"] == ["1st", "2nd", "3rd", "Crew"]
+    assert fit.log_likelihood * table["Freq"].sum() == pytest.approx(-5327.327337, abs=1e-3)
