@@ -145,20 +145,31 @@ class Reader:
         array, labels = self._table(given, quiet=listed is None)
         if array.ndim > rank + 2:
             raise self._misshapen(array, "N", "T")
-        one_step = any(self.sizes.known(length) == 1 for length in self.graph.lengths)
-        if array.ndim == rank + 2 and (rank or array.shape[1] > 1 or one_step):
+        if array.ndim == rank + 2 and (rank or array.shape[1] > 1 or self._stated_length() == 1):
             count, length, *shape = array.shape
             rows = array.reshape(count * length, *shape)
             return Rows(rows, {None: labels[0], 0: labels[1]}, np.full(count, length))
         rows = self._by_row(array)
         return Rows(rows, {0: labels[0]}, np.array([len(rows)]), "single")
 
+    def _stated_length(self) -> Any:
+        return self.sizes.known(self.graph.lengths[0])
+
     def _is_list_of_sequences(self, given: Any) -> bool | None:
         """None for a list that could be either sequences or steps. It is read as steps."""
         if not (isinstance(given, list | tuple) and given and all(map(_has_length, given))):
             return False
         shape, first = self.variable.shape, given[0]
-        if len(set(map(len, given))) > 1 or _depth(first) > len(shape):
+        lengths, stated = set(map(len, given)), self._stated_length()
+        if not shape and lengths == {1} and len(given) > 1 and stated != 1:
+            if stated is not None:
+                return False
+            warn(
+                f"{self.what} is a list of {len(given)} lists of one number. It is read as that "
+                "many sequences of one step. If it is one sequence, give a flat list; if not, "
+                f"give dims={{{self.graph.lengths[0].name!r}: 1}}."
+            )
+        if len(lengths) > 1 or _depth(first) > len(shape):
             return True
         if len(shape) != 1 or len(first) < 2:
             return False

@@ -1,6 +1,7 @@
 """Labels are never ignored, and a layout that can be read in two ways is never read silently."""
 
 import datetime
+import itertools
 
 import numpy as np
 import pandas as pd
@@ -150,6 +151,17 @@ def test_a_list_of_flat_arrays_of_one_length(held):
     assert HMM.fit(halves, dims={"K": 1, "D": 60}, **start).dims["T"] == 2
 
 
+def test_a_column_of_scalar_steps():
+    T, column = sl.dims("T"), [[0.5], [1.5], [4.0]]
+    z = sl.chain("z", sl.Normal(0, var=1), lambda z: sl.Normal(z, var=1), T)
+    net, params = sl.Network(sl.observed("y", sl.Normal(z, var=S))), {"s": 1}
+    assert net.audit(np.array(column), params).dims == {"T": 3}
+    with pytest.warns(UserWarning, match="If it is one sequence"):
+        assert net.audit(column, params).dims == {"T": 1}
+    for data, length in itertools.product((column, np.array(column)), (1, 3)):
+        assert net.audit(data, params, dims={"T": length}).dims == {"T": length}
+
+
 @pytest.mark.parametrize("dtype", [float, np.int16])
 def test_masked_dask_blocks_are_missing(dtype):
     dask, da = pytest.importorskip("dask"), pytest.importorskip("dask.array")
@@ -222,3 +234,24 @@ def test_one_number_stands_for_every_entry_of_a_simplex():
 def test_sizes_that_no_memory_holds_are_refused(net, dims, message):
     with pytest.raises(sl.SymlimitsError, match=message):
         net.fit(FRAME, dims=dims)
+
+
+def test_the_inputs_of_a_sample_are_compared():
+    mean = sl.param("w", 3) @ sl.input("x", 3) + sl.input("u")
+    net = sl.Network(sl.observed("y", sl.Normal(mean, var=1e-20)))
+    params = {"w": pd.Series({"c": 1.0, "a": 0.0, "b": 0.0})}
+    drawn = net.sample(12, params, inputs={"x": FRAME, "u": FRAME["a"]})
+    np.testing.assert_allclose(drawn["y"], FRAME["c"] + FRAME["a"])
+    with pytest.raises(sl.SymlimitsError, match="another order"):
+        net.sample(12, params, inputs={"x": FRAME, "u": FRAME["a"].sort_values()})
+
+
+def test_the_conditions_of_a_family_are_checked_on_values():
+    counts = sl.Network(sl.observed("y", sl.Multinomial(3, sl.param("p", 2, "simplex"))))
+    with pytest.raises(sl.SymlimitsError, match="'y'.*sum to n"):
+        counts.fit([[1, 2], [2, 2]])
+    matrices = sl.Network(sl.observed("y", sl.Wishart(S, sl.param("V", (3, 3), "spd"))))
+    with pytest.raises(sl.SymlimitsError, match="'y'.*df > D - 1"):
+        matrices.fit([np.eye(3)], fixed={"s": 1.5})
+    with pytest.raises(sl.SymlimitsError, match="'y'.*positive definite"):
+        matrices.fit([np.eye(3), -np.eye(3)])
