@@ -32,7 +32,7 @@ def read_counts(table: Any, reader: Reader) -> Rows:
     if not lengths.all():
         raise SymlimitsError(f"{what} has no count in row {lengths.argmin()}. Drop such rows.")
     point_labels, names = axis_labels(table, what) or (None, None)
-    if are_positions(names):
+    if names is None or are_positions(names):
         reader.sizes.match((variable.axes[-1],), (width,), f"Each row of {lowered(what)}")
     else:
         assert reader.coder is not None
@@ -45,11 +45,12 @@ def read_counts(table: Any, reader: Reader) -> Rows:
 def _require_exchangeable(reader: Reader) -> None:
     graph, variable = reader.graph, reader.variable
     others = [v for v in (*graph.observed, *graph.inputs.values()) if v != variable and repeats(v)]
-    chains = [node for node in graph.nodes.values() if node.previous is not None]
     if variable.states is None or variable.shape or not repeats(variable):
         why = "they need a repeated categorical node with one value in each row"
-    elif chains:
-        why = f"they lack the order that the chain {chains[0].name!r} needs. Give the sequences"
+    elif graph.chains:
+        why = (
+            f"they lack the order that the chain {graph.chains[0].name!r} needs. Give the sequences"
+        )
     elif others:
         why = f"they do not say which row goes with which of {others[0].name!r}. Give the rows"
     elif reader.groups is not None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...errors import SymlimitsError
 from ...expressions import Variable
-from ...graph import Graph, look_up, sized
+from ...graph import Factor, Graph, look_up, sized
 from ...graph.categories import Coder, as_states
 from ...graph.labels import agree, axis_labels, is_frame, lowered, require_one_order_of_dims
 from ...graph.values import Sizes, as_numbers
@@ -179,6 +179,10 @@ def _compare_row_labels(read: dict[str, Rows], groups: Groups | None) -> None:
         warned |= not agree(own, kind, warned)
 
 
+def _with_axis(graph: Graph, size: Any) -> list[Factor]:
+    return [factor for factor in graph.factors if size in factor.node.axes]
+
+
 def _common_lengths(
     graph: Graph,
     read: dict[str, Rows],
@@ -197,18 +201,27 @@ def _common_lengths(
     elif not lengths and isinstance(stated, int) and any(map(repeats, graph.observed)):
         lengths["The data"] = np.full(count, stated)  # every repeated node was left out
     if not lengths or len(graph.lengths) > 1:
-        raise SymlimitsError("To be fitted, all chains need one length, and data for each step.")
+        raise SymlimitsError(
+            "To be fitted, all chains and plates need one length, and data for each step or row."
+        )
     (first, common), *others = lengths.items()
     for what, own in others:
         if not np.array_equal(own, common):
             point = np.flatnonzero(own != common)[0]
             raise SymlimitsError(
-                f"{what} and {lowered(first)} differ in length: sequence {point} has {own[point]} "
-                f"and {common[point]} steps."
+                f"{what} and {lowered(first)} differ in length: data point {point} has "
+                f"{own[point]} and {common[point]} rows."
             )
+    if np.ptp(common) and (users := graph.using(length) or _with_axis(graph, length)):
+        raise SymlimitsError(
+            f"Node {users[0].node.name!r} uses {length} in its distribution, so {length} must be "
+            f"the same in every data point. Here it is from {common.min()} to {common.max()}."
+        )
     mean = float(common[0] if np.ptp(common) == 0 else np.average(common, weights=weights))
     if stated is not None and not np.allclose(common if length.is_Integer else mean, stated):
-        raise SymlimitsError(f"{first} has sequences that have length {mean:g}, not {stated:g}.")
+        raise SymlimitsError(
+            f"{first} has sequences or groups that have length {mean:g}, not {stated:g}."
+        )
     if not length.is_Integer:
         sizes[length.name] = int(mean) if mean.is_integer() else mean
     return common

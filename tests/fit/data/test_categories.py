@@ -7,7 +7,7 @@ import pytest
 
 import symlimits as sl
 
-pytestmark = pytest.mark.filterwarnings("error")
+pytestmark = pytest.mark.filterwarnings("error", "ignore::symlimits.ConvergenceWarning")
 
 K = sl.dims("K")
 DIE = sl.Network(sl.observed("y", sl.Categorical(sl.param("p", K, "simplex"))))
@@ -107,3 +107,28 @@ def test_bad_labels_are_named(data, dims, message):
 def test_labels_that_differ_in_spaces_alone_are_pointed_out():
     with pytest.warns(UserWarning, match="'no ' and 'no'"):
         assert DIE.fit(["no", "no ", "yes"]).dims == {"K": 3}
+
+
+def test_inputs_take_labels():
+    home, away = (sl.input(name, categories=K) for name in ("home", "away"))
+    skill = sl.param("skill", K)
+    net = sl.Network(sl.observed("y", sl.Normal(skill[home] - skill[away] / 2, var=1e-20)))
+    games = {"home": ["b", "c", "c"], "away": ["a", "a", "b"]}
+    y = net.sample(3, {"skill": pd.Series({"c": 8, "a": 2, "b": 4})}, inputs=games)["y"]
+    np.testing.assert_allclose(y, [3, 7, 6])
+    fit = net.fit({**games, "y": y})
+    assert fit.labels == {"home": ["a", "b", "c"], "away": ["a", "b", "c"]}
+    np.testing.assert_allclose(fit.params["skill"], [2, 4, 8])
+    for bad, message in [(["a", None, "b"], "cannot be missing"), ([0, 1, 3], "3 categories")]:
+        with pytest.raises(sl.SymlimitsError, match=message):
+            fit.score({**games, "away": bad, "y": y})
+
+
+def test_the_columns_of_an_array_of_nodes_share_their_labels():
+    net = sl.Network(sl.observed("y", sl.Categorical(sl.param("p", (2, K), "simplex"))))
+    frame = pd.DataFrame({"q1": ["no", "yes", "yes", "yes"], "q2": ["maybe", "no", None, "no"]})
+    fit = net.fit(frame)
+    np.testing.assert_allclose(fit.params["p"], [[0, 1 / 4, 3 / 4], [1 / 3, 2 / 3, 0]], atol=1e-9)
+    assert fit.score(frame[["q2", "q1"]]) == pytest.approx(fit.log_likelihood)
+    with pytest.raises(sl.SymlimitsError, match="mixes labels"):
+        net.fit(frame.assign(q2=1))

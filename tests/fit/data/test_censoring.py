@@ -7,7 +7,6 @@ import pytest
 
 import symlimits as sl
 from symlimits.fit.data.censoring import interval_ends
-from symlimits.fit.data.forms import interval
 from symlimits.fit.data.reading import read_data
 from symlimits.fit.data.summary import summarise
 from symlimits.graph.values import Sizes
@@ -42,7 +41,7 @@ def lazy(array):
 @pytest.mark.parametrize("held", [np.array, list, pd.Series, pd.DataFrame, pl.Series, lazy])
 def test_chunks_hold_the_ends_and_a_value_between_them(held):
     given = LOW.copy(), HIGH.copy()
-    value, low, high = seen_by_engines(NORMAL, interval(*map(held, given)))
+    value, low, high = seen_by_engines(NORMAL, sl.interval(*map(held, given)))
     np.testing.assert_array_equal(low, [1, -inf, 2, 0, -inf, -inf])
     np.testing.assert_array_equal(high, [1, 0, inf, 3, inf, inf])
     assert value[0] == 1 and np.all((low < value)[1:] & (value < high)[1:])
@@ -54,14 +53,17 @@ def test_chunks_hold_the_ends_and_a_value_between_them(held):
     [(sl.Gamma(2, rate=S), 0, inf), (sl.Beta(S, 2), 0, 1), (sl.Uniform(0.25, 0.75), 0.25, 0.75)],
 )
 def test_the_representative_is_inside_the_support(distribution, lowest, highest):
-    data = interval([-inf, -5, 0.6, nan, 0.5], [0.3, 0.4, inf, nan, 90])
+    data = sl.interval([-inf, -5, 0.6, nan, 0.5], [0.3, 0.4, inf, nan, 90])
     value, low, high = seen_by_engines(sl.Network(sl.observed("y", distribution)), data)
     assert np.all((np.maximum(low, lowest) < value) & (value < np.minimum(high, highest)))
 
 
 def test_numbers_broadcast_and_sequences_keep_their_layout():
     first, second, net = np.arange(6.0).reshape(3, 2), np.ones((2, 2)), sl.models.hmm()
-    for data in (interval([first, second], inf), [interval(first, inf), interval(second, inf)]):
+    for data in (
+        sl.interval([first, second], inf),
+        [sl.interval(first, inf), sl.interval(second, inf)],
+    ):
         _, low, high = seen_by_engines(net, data, K=2)
         np.testing.assert_array_equal(low, np.vstack([first, second]))
         assert high.shape == (5, 2) and np.all(high == inf)
@@ -71,14 +73,14 @@ def test_numbers_broadcast_and_sequences_keep_their_layout():
 def test_the_columns_of_the_two_ends_are_matched():
     low, net = pd.DataFrame({"a": [0.0, 1], "b": [10.0, 11]}), sl.models.gmm()
     for high in ((low + 1)[["b", "a"]], (low + 1).add_suffix("_high")):
-        np.testing.assert_array_equal(seen_by_engines(net, interval(low, high), K=1)[2], low + 1)
+        np.testing.assert_array_equal(seen_by_engines(net, sl.interval(low, high), K=1)[2], low + 1)
     with pytest.raises(sl.SymlimitsError, match="high ends.*another order"):
-        summary_of(net, interval(low, (low + 1)[::-1]), K=1)
+        summary_of(net, sl.interval(low, (low + 1)[::-1]), K=1)
 
 
 def test_equal_ends_are_plain_data():
     y = np.array([1, 2, nan, 6])
-    fit = NORMAL.fit(interval(y, y))
+    fit = NORMAL.fit(sl.interval(y, y))
     assert fit.params == pytest.approx({"m": 3, "s": 14 / 3})
     assert fit.log_likelihood == NORMAL.fit(y).log_likelihood
 
@@ -102,10 +104,10 @@ def test_equal_ends_are_plain_data():
 )
 def test_bad_intervals_are_named(distribution, low, high, message):
     with pytest.raises(sl.SymlimitsError, match=message):
-        summary_of(sl.Network(sl.observed("y", distribution)), interval(low, high))
+        summary_of(sl.Network(sl.observed("y", distribution)), sl.interval(low, high))
 
 
 def test_an_input_is_no_interval():
     net = sl.Network(sl.observed("y", sl.Normal(sl.input("x"), var=S)))
     with pytest.raises(sl.SymlimitsError, match="'x' is an interval, but an input"):
-        net.fit({"y": [1, 2], "x": interval([0, 1], inf)})
+        net.fit({"y": [1, 2], "x": sl.interval([0, 1], inf)})

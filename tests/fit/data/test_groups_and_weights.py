@@ -5,9 +5,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 import symlimits as sl
-from symlimits.fit.data.forms import Bundle
+from symlimits.fit.data.forms import Bundle, counts
 from symlimits.fit.data.reading import read_data
 from symlimits.graph.values import Sizes
 
@@ -99,12 +100,14 @@ def test_weights_equal_repeated_rows_from_the_same_seed(held):
 
 
 def test_the_sample_of_large_data_is_that_of_the_repeated_rows():
-    weights = 1000 * np.arange(30)
-    for net, data, own in [(GMM, Y, weights), (HMM, PARTS, weights[[20, 0, 29]])]:
-        repeated = [data[n] for n in np.repeat(range(len(own)), own)] if net is HMM else None
-        wanted = dataset_of(net, repeated or np.repeat(Y, own, 0)).sample()
-        sample = dataset_of(net, data, weights=own).sample()
-        assert sample.weights is None and sample.count < own.sum()
+    points, sequences = 1000 * np.arange(30), [np.tile(part, (100, 1)) for part in PARTS]
+    for net, data, weights, repeated in [
+        (GMM, Y, points, np.repeat(Y, points, 0)),
+        (HMM, sequences, [200, 0, 300], 200 * sequences[:1] + 300 * sequences[2:]),
+    ]:
+        wanted = dataset_of(net, repeated).sample()
+        sample = dataset_of(net, data, weights=weights).sample()
+        assert sample.weights is None and len(sample.values["y"]) < 150_000
         np.testing.assert_equal((sample.values, sample.lengths), (wanted.values, wanted.lengths))
 
 
@@ -125,3 +128,63 @@ def test_the_titanic_classes_from_strings_and_frequencies():
     fit = sl.Network(nodes).fit(table, weights=table["Freq"], rng=0, n_init=3)
     assert fit.labels["Class"] == ["1st", "2nd", "3rd", "Crew"]
     assert fit.log_likelihood * table["Freq"].sum() == pytest.approx(-5327.327337, abs=1e-3)
+
+
+V, M = sl.dims("V M")
+TOPIC = sl.latent("topic", sl.Categorical(sl.param("lam", 2, "simplex")))
+TOPICS = sl.Network(
+    sl.observed("w", sl.Categorical(sl.param("B", (2, V), "simplex")[TOPIC]), repeat=M)
+)
+TABLE = np.array([[2, 0, 1, 0], [0, 0, 1, 0], [1, 4, 0, 0]])
+PARAMS = {"lam": [0.3, 0.7], "B": np.array([[0.1, 0.2, 0.3, 0.4], [0.5, 0.3, 0.1, 0.1]])}
+LIKELIHOODS = np.log(np.exp(TABLE @ np.log(PARAMS["B"]).T) @ PARAMS["lam"])
+# Out of order, with one entry in two parts and a stored 0.
+SCATTERED = sparse.coo_array(
+    ([3, 1, 1, 2, 1, 1, 0], ([2, 2, 0, 0, 1, 2, 1], [1, 0, 2, 0, 2, 1, 3]))
+)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [TABLE, TABLE.tolist(), pd.DataFrame(TABLE), sparse.csc_matrix(1.0 * TABLE), SCATTERED],
+    ids=lambda table: type(table).__name__,
+)
+def test_a_table_of_counts(table):
+    audit = TOPICS.audit(counts(table), PARAMS, weights=[1, 2, 1])
+    assert audit.log_likelihood == pytest.approx(np.average(LIKELIHOODS, weights=[1, 2, 1]))
+    assert dataset_of(TOPICS, counts(table)).lengths.tolist() == [3, 1, 5]
+
+
+def test_the_columns_of_a_table_of_counts_are_labels():
+    frame = pd.DataFrame(TABLE, columns=["the", "a", "cat", "dog"])
+    fit = TOPICS.fit(counts(frame), fixed=PARAMS)
+    assert fit.labels == {"w": list(frame.columns)} and fit.dims == {"V": 4, "M": 3}
+    later = frame[["cat", "the", "a"]].assign(unused=0)
+    np.testing.assert_allclose(fit.score(counts(later), per_point=True), LIKELIHOODS)
+    assert fit.score(["the", "cat", "the"], groups=[7, 7, 7]) == pytest.approx(LIKELIHOODS[0])
+
+
+@pytest.mark.parametrize(
+    ("net", "table", "message"),
+    [
+        (TOPICS, -TABLE, "holds -2 in row 0, column 0"),
+        (TOPICS, sparse.csr_array(TABLE / 2), "holds 0.5 in row 0, column 2"),
+        (TOPICS, TABLE * [1, np.nan, 1, 1], "holds nan"),
+        (TOPICS, TABLE * 1e12, "Multinomial"),
+        (TOPICS, TABLE[0], r"needs \(N, states\)"),
+        (GMM, TABLE, "repeated categorical node"),
+    ],
+)
+def test_bad_tables_of_counts_are_named(net, table, message):
+    with pytest.raises(sl.SymlimitsError, match=message):
+        net.fit(counts(table))
+
+
+def test_counts_have_no_order():
+    z = sl.chain("z", sl.Categorical([0.5, 0.5]), lambda z: sl.Categorical([0.5, 0.5]), M)
+    chain = sl.Network(sl.observed("w", sl.Categorical(sl.param("B", (2, V), "simplex")[z])))
+    with pytest.raises(sl.SymlimitsError, match="the order that the chain 'z' needs"):
+        chain.fit(counts(TABLE))
+    paired = sl.Network(TOPICS.nodes["w"], sl.observed("y", sl.Normal(0, var=1), repeat=M))
+    with pytest.raises(sl.SymlimitsError, match="which of 'y'"):
+        paired.fit({"w": counts(TABLE), "y": [[0] * 3, [0], [0] * 5]})

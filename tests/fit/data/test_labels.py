@@ -248,10 +248,10 @@ def test_the_inputs_of_a_sample_are_compared():
 
 def test_the_conditions_of_a_family_are_checked_on_values():
     counts = sl.Network(sl.observed("y", sl.Multinomial(3, sl.param("p", 2, "simplex"))))
-    with pytest.raises(sl.SymlimitsError, match="'y'.*sum to n"):
+    with pytest.raises(sl.SymlimitsError, match="'y'.*sum to 3"):
         counts.fit([[1, 2], [2, 2]])
     matrices = sl.Network(sl.observed("y", sl.Wishart(S, sl.param("V", (3, 3), "spd"))))
-    with pytest.raises(sl.SymlimitsError, match="'y'.*df > D - 1"):
+    with pytest.raises(sl.SymlimitsError, match="'y'.*df > 2"):
         matrices.fit([np.eye(3)], fixed={"s": 1.5})
     with pytest.raises(sl.SymlimitsError, match="'y'.*positive definite"):
         matrices.fit([np.eye(3), -np.eye(3)])
