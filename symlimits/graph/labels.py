@@ -216,7 +216,7 @@ class AxisLabels:
     @cached_property
     def _links(self) -> dict[Axis, set[Axis]]:
         links: dict[Axis, set[Axis]] = {}
-        for factor in self._graph.factors:
+        for factor in (*self._graph.factors, *self._graph.priors):
             for binder in factor.log_density.atoms(Binder):
                 entries = [e for e in binder.body.atoms(Entry) if isinstance(e.base, Variable)]
                 for index in binder.bound:

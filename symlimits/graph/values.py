@@ -32,6 +32,9 @@ class Sizes(dict[str, Any]):
         self._sources: dict[str, str] = {}
         for name, size in as_mapping(dims, "dims").items():
             dim = look_up(graph.dims, name, "dims", "dim")
+            if dim == graph.n_points:  # it may come with a fit's dims, but the data decides it
+                self[dim.name] = size
+                continue
             if isinstance(size, Real) and not size < 2**53:
                 raise SymlimitsError(f"dims gives {dim} a size that no array can have.")
             whole = isinstance(size, Real) and np.isfinite(float(size)) and size == int(float(size))
@@ -194,7 +197,7 @@ def at_full_shape(graph: Graph, values: Given, sizes: Sizes) -> dict[str, Any]:
             array /= np.nan_to_num(array.sum(-1, keepdims=True), nan=1.0)
         full[name] = (array + array.mT) / 2 if parameter.domain == "spd" else array
     known = {**sizes, **full}
-    for factor in graph.factors:
+    for factor in (*graph.factors, *graph.priors):
         check_conditions(factor, known)
     return full
 
@@ -204,7 +207,8 @@ def check_conditions(factor: Factor, known: Mapping[str, Any]) -> None:
     try:
         factor.family.check(factor.arguments.values(), known, factor.node)
     except SymlimitsError as error:
-        raise SymlimitsError(f"Node {factor.node.name!r}: {error}") from None
+        owner = "Node" if factor.node.random else "The prior of"
+        raise SymlimitsError(f"{owner} {factor.node.name!r}: {error}") from None
 
 
 def read_covariates(given: Mapping[Variable, Any], sizes: Sizes) -> dict[Variable, np.ndarray]:

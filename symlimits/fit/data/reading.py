@@ -63,6 +63,8 @@ def read_data(
     weights = _weights(bundle.weights, count, groups)
     _compare_row_labels(read if weights is None else {**read, "weights": weights}, groups)
     frequencies = None if weights is None else weights.values
+    if graph.n_points is not None:
+        sizes[graph.n_points.name] = count if frequencies is None else float(frequencies.sum())
     lengths = _common_lengths(graph, read, count, frequencies, groups, sizes)
     for node in graph.observed:
         if node not in arrays:

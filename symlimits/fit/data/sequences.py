@@ -31,7 +31,9 @@ def by_scope(
             if isinstance(variable, Previous) and node.key in values:
                 own[variable.key] = values[node.key].take(steps - 1, axis=0)[None]
             elif (array := values.get(variable.key)) is not None:
-                if not repeats(timing):
+                if timing.shared:
+                    pass  # its one row broadcasts
+                elif not repeats(timing):
                     array = array if shares is None else np.repeat(array, shares, axis=0)
                 elif steps is not None:
                     array = array.take(steps, axis=0)
@@ -41,7 +43,7 @@ def by_scope(
 
 def _rows(scope: Scope, chunk: Chunk) -> tuple[np.ndarray | None, np.ndarray | None, int]:
     """The steps of a scope (None for all), how many each sequence has (None for 1), and in all."""
-    if scope is Scope.POINT or (lengths := chunk.lengths) is None:
+    if scope in (Scope.POINT, Scope.SHARED) or (lengths := chunk.lengths) is None:
         return None, None, chunk.count
     if scope is Scope.STEP:
         return None, lengths, int(lengths.sum())

@@ -118,6 +118,14 @@ def test_the_sample_follows_weights_of_any_scale(unit):
     np.testing.assert_allclose(sample.values["y"].mean(0), np.average(Y, 0, weights), atol=0.05)
 
 
+def test_the_number_of_points_is_their_total_weight():
+    net = sl.Network(sl.observed("y", sl.Normal(sl.param("m", prior=sl.Normal(0, var=1)), var=1)))
+    for weights, total in [(None, 2), ([0.25, 0.5], 0.75)]:
+        sizes = Sizes(net._graph, {"N": 0.5})
+        read_data(net._graph, Bundle([1, 2], weights=weights), sizes)
+        assert sizes == {"N": total}
+
+
 def test_the_titanic_classes_from_strings_and_frequencies():
     table = pd.read_csv(Path(__file__).parents[2] / "data" / "titanic.csv")
     z = sl.latent("z", sl.Categorical(sl.param("lam", 2, "simplex")))
