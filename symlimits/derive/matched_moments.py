@@ -19,6 +19,7 @@ from ..expressions import (
     Total,
     choices,
     deltas,
+    derivative,
     entries_of,
     entry_indices,
     free_indices,
@@ -83,12 +84,12 @@ def _mean(prover: Prover, body: sp.Expr, scope: Scope, apart: Collection[Index])
 def _given_parents(
     prover: Prover, factor: Factor, body: sp.Expr, apart: Collection[Index]
 ) -> sp.Expr | None:
-    """E[body | the node's parents], if that has the same mean as `body`."""
+    """E[body | the node's parents], and what priors add, if that has the same mean as `body`."""
     if factor.seen is not None:
         return None
     # What is zero with arbitrary weights on its entries is zero entry by entry.
     at = [index for index in apart if index in free_indices(body)]
-    weight = Entry(Slot("arbitrary weight", tuple(index.size for index in at)), *at)
+    weights = Slot("arbitrary weight", tuple(index.size for index in at))
     means, shares = [], []
     for term in separate(body, holds(factor.node)):
         if term.inner == 1:
@@ -96,11 +97,13 @@ def _given_parents(
             continue
         for case in factor.cases:
             within = term._replace(outer=_in_case(term.outer, case))
-            if (split := _split(factor, case, within, weight, at)) is None:
+            if (split := _split(factor, case, within, Entry(weights, *at), at)) is None:
                 return None
             shares.append(Share(factor, case, split.combination))
             means.append(Total(case.weight * split.rest, *case.indices))
-    return None if prover.prove_zero(shares, widely=False) is None else sp.Add(*means)
+    if (proof := prover.prove_zero(shares, widely=False)) is None:
+        return None
+    return sp.Add(*means, derivative(prover.left_by_priors(proof), weights, at) / factor.count)
 
 
 def _in_case(expr: sp.Expr, case: Case) -> sp.Expr:

@@ -6,7 +6,7 @@ unknowns, finding the combination is linear algebra, and its solution is the pro
 
 import copy
 import heapq
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,6 +32,7 @@ from ..expressions import (
     is_random,
     multiply_out,
     open_array,
+    replace_parts,
     shape_of,
     substitute,
     variables,
@@ -41,6 +42,7 @@ from ..expressions.powers import merge_exponentials
 from ..families.templates import SWITCHES
 from ..graph import Case, Factor, Graph, Node
 from .approximation import Approximation
+from .energy import inner_energy
 from .identities import in_scores
 
 Form = dict[sp.Expr, sp.Expr]  # a linear form: the coefficient of each term that holds a score
@@ -91,17 +93,24 @@ class Prover:
 
     They come in stages, each only once a proof has failed without it. So a proof costs and borrows
     nothing that it can spare. An equation that takes too long to write is left out.
+
+    A prior keeps the gradient of Q from vanishing. Such a condition serves only `with_priors`, and
+    then `left_by_priors` has the value of what was proved.
     """
 
     def __init__(
-        self, graph: Graph, learned: Collection[Param], approximation: Approximation
+        self,
+        graph: Graph,
+        learned: Collection[Param],
+        approximation: Approximation,
+        with_priors: bool = False,
     ) -> None:
-        self.graph = graph
+        self.graph, self._with_priors = graph, with_priors
         self._numbers = {factor: number for number, factor in enumerate(graph.factors)}
         self._rows: dict[sp.Expr, tuple[int, Form, Proof]] = {}
         # No equation holds for what moves an edge or a jump, or enters a bound.
         self._blocked = frozenset().union(
-            *(factor.bounding | _under_jumps(factor) for factor in graph.factors),
+            *(factor.bounding | _under_jumps(factor) for factor in graph.factors + graph.priors),
             *(factor.variables | {factor.node} for factor in approximation.bounded),
         )
         self._learned = {p: n for n, p in enumerate(learned) if p not in self._blocked}
@@ -138,6 +147,11 @@ class Prover:
         if found is None or found[0] or not all(map(_is_finite, found[1].values())):
             return None
         return {condition: -coefficient for condition, coefficient in found[1].items()}
+
+    def left_by_priors(self, proof: Proof) -> sp.Expr:
+        """The value of a proof's combination where the gradient of Q cancels that of the priors."""
+        terms = (-c * self._change_of_priors(condition) for condition, c in proof.items())
+        return multiply_out(sp.Add(*terms))
 
     # The conditions
 
@@ -191,13 +205,17 @@ class Prover:
             _accumulate(total, self._form(*share), sp.S.One)
         return total
 
+    def _change_of_priors(self, condition: Condition) -> sp.Expr:
+        """It is not finite if it has no value at a kink, where a lasso's maximum may well lie."""
+        variable, priors = condition.variable, self.graph.priors_on(condition.variable)
+        if not priors:
+            return sp.S.Zero
+        change = differential(inner_energy(priors), variable, _entries(condition.multiplier))
+        return multiply_out(replace_parts(change, sp.sign, lambda s: abs(s.args[0]) / s.args[0]))
+
     def _induced(self, variable: Variable, change: sp.Expr) -> Form:
         """The change of Q through the arguments, when `variable` moves by the array `change`."""
-        own, entry = open_array(change)
-
-        def moved(use: sp.Expr) -> sp.Expr:
-            return substitute(entry, dict(zip(own, use.args[1:], strict=False)))
-
+        moved = _entries(change)
         total: Form = {}
         for factor in self.graph.using(variable):
             for case in factor.cases:
@@ -238,7 +256,9 @@ class Prover:
 
     def _add(self, condition: Condition) -> None:
         try:
-            form = self._equation(condition)
+            prior = self._change_of_priors(condition)
+            usable = prior == 0 or (self._with_priors and _is_finite(prior))
+            form = self._equation(condition) if usable else None
         except NotDifferentiable:
             return
         left, proof = self._reduce(form or {}, {condition: sp.S.One})
@@ -264,6 +284,12 @@ class Prover:
 
     def _pivots_in(self, form: Form) -> list[tuple[int, sp.Expr]]:
         return [(self._rows[key][0], key) for key in form if key in self._rows]
+
+
+def _entries(array: sp.Expr) -> Callable[[sp.Expr], sp.Expr]:
+    """From an entry of a variable to the same entry of this array."""
+    own, entry = open_array(array)
+    return lambda use: substitute(entry, dict(zip(own, use.args[1:], strict=False)))
 
 
 def _under_jumps(factor: Factor) -> frozenset[Variable]:

@@ -28,7 +28,7 @@ from .energy import averaged, counted
 from .identities import Split, base_measure, in_scores, score, without_base_measure
 from .matched_moments import mean_at_stationary_points
 from .results import listed
-from .stationary import Prover, Share
+from .stationary import Proof, Prover, Share
 from .verdicts import judge
 from .witness import Worlds
 
@@ -52,7 +52,7 @@ class Reading(NamedTuple):
 def stationary_limit(
     graph: Graph, fixed: Collection[str] = (), posterior: str | Approximation = "exact"
 ) -> sp.Expr:
-    """Minus the entropies or pseudo-entropies, plus the mean logarithms of the base measures."""
+    """Minus the entropies or pseudo-entropies, plus what base measures and priors leave."""
     held = tuple(sorted(set(fixed)))
     found = _derived(graph, held, Approximation.named(graph, posterior))
     if isinstance(found, sp.Expr):
@@ -73,14 +73,16 @@ def _derived(
 ) -> sp.Expr | list[str]:
     """The limit, or the names of the nodes that stand in its way."""
     learned = [parameter for name, parameter in graph.params.items() if name not in fixed]
-    prover = Prover(graph, learned, approximation)
+    prover = Prover(graph, learned, approximation, with_priors=True)
     chosen: list[Reading] = []
+    proofs: list[Proof] = []
     unproved: dict[Factor, list[Reading]] = {}
     for factor in graph.factors:
         tried = []
         for reading in _readings(factor, learned):
-            if prover.prove_zero(reading.shares) is not None:
+            if (proof := prover.prove_zero(reading.shares)) is not None:
                 chosen.append(reading)
+                proofs.append(proof)
                 break
             tried.append(reading)
         else:
@@ -88,17 +90,19 @@ def _derived(
     together = _together(prover, list(unproved.values()))
     if together is None:
         return list(dict.fromkeys(factor.node.name for factor in unproved))
-    return _total(prover, chosen + together)
+    readings, proof = together
+    return sp.Add(_total(prover, chosen + readings), *map(prover.left_by_priors, [*proofs, proof]))
 
 
-def _together(prover: Prover, options: list[list[Reading]]) -> list[Reading] | None:
+def _together(prover: Prover, options: list[list[Reading]]) -> tuple[list[Reading], Proof] | None:
     """Nodes that share a parameter have gaps that vanish only in their sum."""
     if not options:
-        return []
+        return [], {}
     for position in range(max(map(len, options)) * all(options) * (len(options) > 1)):
         readings = [own[min(position, len(own) - 1)] for own in options]
-        if prover.prove_zero([s for reading in readings for s in reading.shares]) is not None:
-            return readings
+        shares = [share for reading in readings for share in reading.shares]
+        if (proof := prover.prove_zero(shares)) is not None:
+            return readings, proof
     return None
 
 
