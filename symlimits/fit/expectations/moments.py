@@ -8,7 +8,18 @@ import numpy as np
 import sympy as sp
 
 from ...derive.expectations.rules import ExpectationRule, resolved
-from ...expressions import Expect, Scope, Tensor, entry_at, fresh_indices, variable_of
+from ...expressions import (
+    Expect,
+    Input,
+    Scope,
+    Seen,
+    Tensor,
+    entry_at,
+    free_indices,
+    fresh_indices,
+    variable_of,
+    variables,
+)
 from ...lowering import Compiled, Statistic, Values, moment
 from ..parallel.sent_once import SentOnce
 from .posterior import ScopePosterior
@@ -50,8 +61,14 @@ def recipe(statistic: Statistic) -> Recipe:
         return Recipe(Tensor(Expect(weight, scope), *at), None, (), ())
     mass = moment(weight, [], scope)
     means = [moment(weight, [feature], scope) for feature in features] * (len(features) - 1)
-    centred = [f - mean for f, mean in zip(features, means, strict=True)] if means else features
-    definition = Expect(sp.Mul(weight, *centred), scope) / (1 if mass == 1 else mass + _TINY)
+    centres = [_centre(weight, f, mean, scope) for f, mean in zip(features, means, strict=False)]
+    centred = (
+        [f - centre for f, centre in zip(features, centres, strict=True)] if means else features
+    )
+    divisor = 1 if mass == 1 else mass + _TINY
+    definition = Expect(sp.Mul(weight, *centred), scope) / divisor
+    if means:
+        definition -= (means[0] - centres[0]) * (means[1] - centres[1]) * mass / divisor
 
     def view(entry: sp.Expr) -> View:
         own = entry.args[1:]
@@ -59,9 +76,22 @@ def recipe(statistic: Statistic) -> Recipe:
         expansion = tuple(slice(None) if index in own else None for index in at)
         return View(variable_of(entry).key, order, expansion)  # type: ignore[union-attr]
 
-    needs: Any = tuple(variable_of(entry) for entry in (mass, *means) if entry != 1)
+    needs: Any = tuple(variable_of(entry) for entry in (mass, *means, *centres) if entry != 1)
     mass_view = None if mass == 1 else view(mass)
     return Recipe(Tensor(definition, *at), mass_view, tuple(map(view, means)), needs)
+
+
+def _centre(weight: sp.Expr, feature: sp.Expr, mean: sp.Expr, scope: Scope) -> sp.Expr:
+    """What a feature is taken about: its mean, but for a latent under a mask.
+
+    There each column has a mean of its own, and arrays over rows, columns and pairs of latents
+    would cost many times the E-step. The mean over all rows is near enough to lose no digits.
+    """
+    masks = [w for w in sp.Mul.make_args(weight) if isinstance(variable_of(w), Seen)]
+    is_data = any(isinstance(v, Input) or getattr(v, "observed", False) for v in variables(feature))
+    if is_data or all(free_indices(mask) <= free_indices(feature) for mask in masks):
+        return mean
+    return moment(weight / sp.Mul(*masks), [feature], scope)
 
 
 @lru_cache(maxsize=1024)
@@ -73,7 +103,11 @@ class Moments(SentOnce):
     """The statistics that are wanted, and those that they are built on."""
 
     def __init__(self, wanted: Iterable[Statistic]) -> None:
-        closure = {s.key: s for statistic in wanted for s in (*recipe(statistic).needs, statistic)}
+        closure, pending = {}, list(wanted)
+        for statistic in pending:
+            if statistic.key not in closure:
+                closure[statistic.key] = statistic
+                pending += recipe(statistic).needs
         self.statistics = sorted(closure.values(), key=lambda s: (len(s.features), s.key))
         self.recipes = [(statistic, recipe(statistic)) for statistic in self.statistics]
         scopes = dict.fromkeys(statistic.scope for statistic in self.statistics)

@@ -58,7 +58,12 @@ class LinearGaussian(Engine):
     def condense(self, dataset: Dataset) -> Dataset:
         """2D points with the mean and covariance of D columns of data serve just as well."""
         near = all(np.all(m**2 <= 1e8 * self._variances[k]) for k, m in self._means.items())
-        if not (self._condensable and near and dataset.count > 4 * dataset.width):
+        if not (
+            self._condensable
+            and near
+            and dataset.count > 4 * dataset.width
+            and dataset.total_weight
+        ):
             return dataset
         shapes = {variable: array.shape[1:] for variable, array in dataset.arrays.items()}
         task = partial(
@@ -74,7 +79,7 @@ class LinearGaussian(Engine):
         for variable, shape in shapes.items():
             own = points[:, start : (start := start + math.prod(shape))]
             arrays[variable] = own.reshape(-1, *shape) + self._means[variable.key]
-        return Dataset(arrays)
+        return Dataset(arrays, weights=np.full(len(points), dataset.total_weight / len(points)))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         values = {**values, **self.states}

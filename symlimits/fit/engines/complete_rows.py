@@ -1,0 +1,152 @@
+"""Data points without missing entries go to the engine that complete data would get.
+
+A missing entry gives its point a posterior covariance and statistics of its own. Complete points
+share theirs, which is many times faster. The two parts' statistics then add up as chunks do.
+"""
+
+import copy
+import operator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from ...expressions import Seen, Tensor, entry_at, fresh_indices, replace_entries, variables
+from ...graph import Graph
+from ...lowering import Compiled, Statistic, Values, moment, statistics_in
+from ..data.dataset import Chunk, Dataset, repeats
+from ..data.encoding import encode
+from ..expectations.moments import Moments, SufficientStatistics
+from ..m_step.plan import Plan
+from .base import Engine, Setting, Unsuited
+from .discrete.binary_quadratic import BinaryQuadratic
+from .discrete.enumeration import Enumeration
+from .gaussian.linear import LinearGaussian
+from .hmm.engine import HiddenMarkov
+from .kalman.engine import Kalman
+
+# These are exact and need no state, so it does not matter which of them serves a point.
+_EXACT = (BinaryQuadratic, Enumeration, LinearGaussian, Kalman, HiddenMarkov)
+_LEAST_ENTRIES = 20_000  # of complete data: with fewer, a second part costs more than it saves
+_MOST_GAPPY = 0.75  # of the rows
+
+
+class Split(NamedTuple):
+    """The complete points' setting and engine, and the other points."""
+
+    setting: Setting
+    engine: Engine
+    gappy: Dataset
+    keys: list[str]
+    statistics: Compiled
+
+    def with_masks(self, measured: SufficientStatistics, values: Values) -> SufficientStatistics:
+        """From the complete points' own statistics, those that the plan for all data has."""
+        arrays = self.statistics({**values, **measured.values})
+        return measured._replace(values=dict(zip(self.keys, arrays, strict=True)))
+
+
+def split_by_gaps(setting: Setting, engine: Engine) -> Split | None:
+    """None where no entry is missing, or where two parts would gain nothing."""
+    summary, dataset, graph = setting.summary, setting.summary.dataset, setting.graph
+    if not (summary.unseen and graph.latents and dataset.is_local and type(engine) in _EXACT):
+        return None
+    # An open statistic sends the M-step back to q, and that costs far more than the E-step.
+    if summary.censored or any(statistic.is_open for statistic in setting.plan.moments.statistics):
+        return None
+    found, _ = dataset.encoded(dict).fold(_gaps, operator.iadd, max(1, 2**18 // dataset.width))
+    gaps = np.concatenate(found)
+    gappy, complete = _part(dataset, gaps, True), _part(dataset, gaps, False)
+    rows, others = (max(map(len, part.arrays.values())) for part in (complete, gappy))
+    if rows * dataset.width < _LEAST_ENTRIES or others > _MOST_GAPPY * (rows + others):
+        return None
+    keys = [statistic.key for statistic in setting.plan.moments.statistics]
+    plan, statistics = _without_masks(setting.plan)
+    complete = complete.encoded(partial(encode, plan.graph, {}, setting.constants))
+    summary = replace(
+        summary, graph=plan.graph, dataset=complete, sample=complete.sample(), filled=(), unseen={}
+    )
+    setting = replace(setting, plan=plan, summary=summary)
+    for candidate in _EXACT:
+        with suppress(Unsuited):
+            return Split(setting, candidate(setting), gappy, keys, statistics)
+    return None
+
+
+def _gaps(chunk: Chunk, state: None) -> tuple[list[np.ndarray], None]:
+    """The points that lack an entry."""
+    gappy = np.zeros(chunk.count, dtype=bool)
+    for array in chunk.values.values():
+        rows = np.isnan(array).reshape(len(array), -1).any(1)
+        if chunk.lengths is not None and len(rows) > chunk.count:
+            rows = np.logical_or.reduceat(rows, np.cumsum(chunk.lengths) - chunk.lengths)
+        gappy |= rows
+    return [chunk.start + np.flatnonzero(gappy)], None
+
+
+def _part(dataset: Dataset, points: np.ndarray, chosen: bool) -> Dataset:
+    """These points, or all others. No data is copied."""
+    steps = points
+    if dataset.lengths is not None:
+        marked = np.isin(np.arange(dataset.count), points)
+        steps = np.flatnonzero(np.repeat(marked, dataset.lengths))
+    arrays = {
+        v: _Rows(a, steps if repeats(v) else points, chosen) for v, a in dataset.arrays.items()
+    }
+    lengths, weights = (
+        None if array is None else _Rows(array, points, chosen)[:]
+        for array in (dataset.lengths, dataset.weights)
+    )
+    return replace(dataset, arrays=arrays, lengths=lengths, weights=weights, order=None)
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The `marked` rows of an array if they are `chosen`, and else the others."""
+
+    array: Any
+    marked: np.ndarray
+    chosen: bool
+
+    def __len__(self) -> int:
+        return len(self.marked) if self.chosen else len(self.array) - len(self.marked)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (len(self), *self.array.shape[1:])
+
+    def __getitem__(self, rows: Any) -> Any:
+        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        if self.chosen:
+            return self.array[self.marked[rows]]
+        rows = rows + np.searchsorted(self.marked - np.arange(len(self.marked)), rows, "right")
+        is_plain = type(self.array) is np.ndarray and self.array.flags.c_contiguous
+        return self.array.take(rows, 0) if is_plain else self.array[rows]  # take is faster
+
+
+@lru_cache(maxsize=64)
+def _without_masks(plan: Plan) -> tuple[Plan, Compiled]:
+    """The plan as far as engines read it, and the masked statistics in terms of its own."""
+    arrays = list(map(_where_all_is_seen, plan.moments.statistics))
+    complete = copy.copy(plan)
+    complete.graph = Graph(list(plan.graph.nodes.values()))
+    complete.moments = Moments(statistics_in(*arrays))
+    return complete, Compiled(arrays)
+
+
+def _where_all_is_seen(statistic: Statistic) -> sp.Expr:
+    at = fresh_indices(statistic.axes)
+    weight, *features = (
+        _seen(entry_at(array, at)) for array in (statistic.weight, *statistic.features)
+    )
+    return Tensor(moment(weight, features, statistic.scope), *at)
+
+
+def _seen(expr: sp.Expr) -> sp.Expr:
+    for mask in variables(expr):
+        if isinstance(mask, Seen):
+            expr = replace_entries(expr, mask, lambda *at: sp.S.One)
+    return expr
