@@ -119,7 +119,9 @@ def test_the_sample_follows_weights_of_any_scale(unit):
 
 
 def test_the_number_of_points_is_their_total_weight():
-    net = sl.Network(sl.observed("y", sl.Normal(sl.param("m", prior=sl.Normal(0, var=1)), var=1)))
+    net = sl.Network(
+        sl.observed("y", sl.Normal(sl.latent("m", sl.Normal(0, var=1), shared=True), var=1))
+    )
     for weights, total in [(None, 2), ([0.25, 0.5], 0.75)]:
         sizes = Sizes(net._graph, {"N": 0.5})
         read_data(net._graph, Bundle([1, 2], weights=weights), sizes)
