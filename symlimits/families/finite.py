@@ -11,6 +11,7 @@ from ..expressions.special import log_of, sigmoid, softplus
 from .base import Distribution, Family, built_in, entrywise, one_of
 
 LOG_ZERO = -(10**200)  # finite, so that it can be multiplied by 0
+_BLOCK = 2**20
 
 BERNOULLI = built_in(
     Family(
@@ -86,7 +87,14 @@ def _tempered(p: sp.Expr) -> dict[str, sp.Expr]:
 
 
 def _sample(rng: np.random.Generator, size: Any, logits: np.ndarray) -> np.ndarray:
-    return np.argmax(logits + rng.gumbel(size=(*size, logits.shape[-1])), axis=-1)
+    """By Gumbel noise, for so many draws at a time that memory does not grow with the states."""
+    states, draws = logits.shape[-1], np.empty(size, dtype=np.intp)
+    table = logits.reshape(-1, states)
+    rows = np.broadcast_to(np.arange(len(table)).reshape(logits.shape[:-1]), size).ravel()
+    for start in range(0, len(rows), step := 1 + _BLOCK // states):
+        block = table[rows[start : start + step]]
+        draws.flat[start : start + step] = np.argmax(block + rng.gumbel(size=block.shape), axis=-1)
+    return draws
 
 
 def _sample_by_p(rng: np.random.Generator, size: Any, p: np.ndarray) -> np.ndarray:

@@ -38,6 +38,7 @@ class Program:
     single: bool = False
     defaults: Mapping[Variable, int] = field(default_factory=dict)
     meanings: Mapping[Variable, str] = field(default_factory=dict)  # for the docstring
+    infers_dims: bool = False  # whether a dim is read off the arrays, where one shows it
 
     @classmethod
     def of_array(cls, array: Any, summary: str) -> "Program":
@@ -57,6 +58,7 @@ class _Function:
         block = Block([*self.keywords.values(), self.program.name])
         self.others = block.unused_name("others")
         self.lowerer = Lowerer(backend, block, self.keywords, lambda v: not v.axes)
+        self.lowerer.infers_dims = self.program.infers_dims
         if backend.has_devices:
             self.lowerer.like = block.unused_name("like")
         results = []

@@ -76,6 +76,7 @@ class Lowerer:
         self.bound: dict[str, Any] = {}  # constants and Python functions that the code refers to
         self.sizes: dict[Variable, str] = {}  # names for dims as they were before `asarray`
         self.like = ""  # the name of an array whose device and dtype new arrays take
+        self.infers_dims = False
         self._assigned: set[Variable] = set()
         self._memo: dict[sp.Expr, Value] = {}
 
@@ -169,14 +170,22 @@ class Lowerer:
         """A Python int. It is read off an array where possible, so that JAX knows it statically."""
         if size.is_Integer:
             return str(size)
-        for variable in self._code:
-            if size in variable.axes and not callable(variable):
-                axis = variable.axes.index(size) - len(variable.axes)
-                return f"{self._read(variable)}.shape[{axis}]"
+        if size.is_Add:
+            number, dim = size.as_coeff_Add()
+            return f"({self.size(dim)} + {number})"
+        if shown := self._shown(size):
+            return shown
         code = self._read(size)
         if code.isidentifier() and size not in self.sizes:
             self.sizes[size] = self.block.unused_name(f"size_{code}")
         return self.sizes.get(size, code)
+
+    def _shown(self, size: sp.Expr) -> str | None:
+        for variable in self._code:
+            if size in variable.axes and not callable(variable):
+                axis = variable.axes.index(size) - len(variable.axes)
+                return f"{self._read(variable)}.shape[{axis}]"
+        return None
 
     def contract(self, values: Sequence[Value], axes: Sequence[Index]) -> Value:
         """The product of the values, summed over every axis but these."""
@@ -256,6 +265,8 @@ class Lowerer:
         return Value(f"({' * '.join(map(repr, _in_range(number)))})")
 
     def _lower_Symbol(self, variable: Variable) -> Value:
+        if self.infers_dims and (shown := self._shown(variable)):
+            return self.emit(self.floats(shown), ())
         return Value(self._read(variable), (), self.is_batched(variable))
 
     def _lower_Constant(self, constant: Constant) -> Value:
@@ -263,7 +274,16 @@ class Lowerer:
         return self.emit(self.floats(name), ()) if self.like else Value(name)
 
     def _lower_Entry(self, entry: Entry) -> Value:
-        return self.pick(self.lower(entry.base), entry.indices)
+        base, at, cuts = self.lower(entry.base), list(entry.indices), []
+        for position, size in enumerate(entry.base.axes):
+            offset, index = at[position].as_coeff_Add()
+            if isinstance(index, Index) and size - index.size == 1:  # all steps but one
+                at[position] = index
+                cuts += [":"] * (position - len(cuts)) + ["1:" if offset else ":-1"]
+        if cuts:
+            cuts += [":"] * (len(at) - len(cuts))
+            base = self.emit(f"{base.code}[..., {', '.join(cuts)}]", base.axes, base)
+        return self.pick(base, at)
 
     def _lower_Index(self, index: Index) -> Value:
         return self.emit(self.floats(f"{self.xp('arange')}({self.size(index.size)})"), [index])
@@ -449,6 +469,9 @@ class Lowerer:
     def _lower_LogDet(self, node: LogDet) -> Value:
         return self._reduce(self.helper("logdet") + "({})", node)
 
+    def _lower_Cholesky(self, node: sp.Expr) -> Value:
+        return self._reduce(self.helper("cholesky") + "({})", _as_tensor(node.args[0]))
+
     def _lower_Winner(self, node: Winner) -> Value:
         return self.pick(self._reduce(self.helper("winner") + "({})", node), node.outer)
 
@@ -494,6 +517,18 @@ def _in_range(number: sp.Expr) -> list[float]:
         parts.append(2.0**1000 if abs(value) > 1 else 2.0**-1000)
         value /= parts[-1]
     return [max(-1e308, min(float(value), 1e308)), *parts]
+
+
+def _as_tensor(array: sp.Expr) -> Tensor:
+    indices, body = _opened(array)
+    return Tensor.close(body, indices)
+
+
+def _opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
+    """As `open_array`, but a derived array is not held to the limits of a declared one."""
+    if isinstance(array, Tensor):
+        return array.open()
+    return _entries(array) if isinstance(array, Variable) else ((), array)
 
 
 def _entries(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:

@@ -90,6 +90,7 @@ xexpx = _each(lambda x: x * mp.exp(x) if x != -mp.inf else mp.mpf(0))
 logit_entropy = _each(lambda x: stable.logit_entropy.number(x) if not mp.isinf(x) else mp.mpf(0))
 heaviside = _each(lambda x: (1 + mp.sign(x)) / 2)
 logdet = np.vectorize(_logdet, otypes=[object], signature="(n,n)->()")
+cholesky = _each_matrix(lambda m: np.array(mp.cholesky(m).tolist(), object), "(n,n)->(n,n)")
 inverse = _each_matrix(lambda m: np.array(mp.inverse(m).tolist(), object), "(n,n)->(n,n)")
 
 

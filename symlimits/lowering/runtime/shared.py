@@ -76,6 +76,10 @@ def inverse(matrix: Array) -> Array:
     return xp.linalg.inv(matrix)
 
 
+def cholesky(matrix: Array) -> Array:
+    return xp.linalg.cholesky((matrix + matrix.mT) / 2)
+
+
 def solve(matrix: Array, columns: Array) -> Array:
     return xp.linalg.solve(matrix, columns)
 

@@ -1,0 +1,1 @@
+"""Expectations under a q whose arguments are given, as formulas that any backend can run."""

@@ -1,0 +1,85 @@
+"""From a formula in one data point and ⟨·⟩, to plain sums over the arrays of a batch."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import sympy as sp
+
+from ...expressions import (
+    Dim,
+    Entry,
+    Expect,
+    Index,
+    Scope,
+    Total,
+    Variable,
+    canonical_order,
+    fresh,
+    replace_entries,
+    replace_parts,
+    variables,
+)
+from ...graph import Graph
+
+
+class Source(NamedTuple):
+    """How the batch holds a variable: under `name`, laid out as the values of `owner` are."""
+
+    name: str
+    owner: Variable
+    meaning: str
+    lag: int = 0  # 1 for the step before
+    drawn: bool = False  # whether it has a first axis of draws
+
+
+class Batch:
+    """Each array has the axes (draws, points, steps, ...), as far as it varies along them."""
+
+    def __init__(self, graph: Graph, sources: Mapping[Variable, Source]) -> None:
+        self._graph, self._sources = graph, sources
+        self._points, self._draws = (_unused_dim(graph, name) for name in "NS")
+        self.meanings: dict[Variable, str] = {}
+
+    def summed(self, expr: sp.Expr) -> sp.Expr:
+        return replace_parts(expr, Expect, self._mean)
+
+    def _mean(self, expect: Expect) -> sp.Expr:
+        body = self.summed(expect.body)
+        held = sorted(variables(body) & self._sources.keys(), key=canonical_order)
+        owners = [self._sources[variable].owner for variable in held]
+        draw, point, step = fresh(self._draws), fresh(self._points), sp.S.Zero
+        indices = [draw] * any(self._sources[variable].drawn for variable in held) + [point]
+        if expect.scope != Scope.FIRST and (stepping := [v for v in owners if v.per_step]):
+            indices.append(fresh(expect.scope.occurrences(self._graph.length_of(stepping[0]))))
+            step = indices[-1] + int(expect.scope == Scope.NEXT)
+        for variable in held:
+            source = self._sources[variable]
+            lead = [draw] * source.drawn + [point] + [step - source.lag] * source.owner.per_step
+            body = _led(body, variable, self._array(variable, source), lead)
+        return Total(body, *indices) / sp.Mul(*(index.size for index in indices))
+
+    def _array(self, variable: Variable, source: Source) -> Variable:
+        steps = [self._graph.length_of(source.owner)] if source.owner.per_step else []
+        axes = (*[self._draws] * source.drawn, self._points, *steps, *variable.shape)
+        array = Variable(source.name, axes, variable.domain if variable.states is None else "real")
+        self.meanings[array] = source.meaning
+        return array
+
+
+def _unused_dim(graph: Graph, name: str) -> Dim:
+    while any(
+        name in n for n in (graph.dims, graph.params, graph.nodes, graph.inputs, graph.functions)
+    ):
+        name += "_"
+    return Dim(name)
+
+
+def _led(expr: sp.Expr, variable: Variable, array: Variable, lead: list[Index]) -> sp.Expr:
+    """Read `variable` from `array`, at these leading indices."""
+
+    def entry(*at: sp.Expr) -> sp.Expr:
+        if variable.states is None:
+            return Entry(array, *lead, *at)
+        return 1 - sp.sign(Entry(array, *lead, *at[:-1]) - at[-1]) ** 2  # the array holds ints
+
+    return replace_entries(expr, variable, entry)

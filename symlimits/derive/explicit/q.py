@@ -1,0 +1,122 @@
+"""A q that is a product over the latent nodes, with named arguments."""
+
+from functools import partial
+from typing import Any
+
+import sympy as sp
+
+from ...errors import SymlimitsError
+from ...expressions import (
+    Call,
+    Entry,
+    Expect,
+    RandomSlot,
+    Tensor,
+    Total,
+    Variable,
+    fresh_indices,
+    replace_parts,
+    variables,
+)
+from ...expressions.budget import within_steps
+from ...families.finite import BERNOULLI, CATEGORICAL
+from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
+from ...graph import Graph, Node
+from ..expectations.rules import NoClosedMean
+from .batch import Source
+from .discrete import over_discrete
+from .gaussian import Gaussian, at_draws, over_gaussians
+
+MOST_STEPS = 200_000
+
+
+class ExplicitQ:
+    """A product over the latent nodes. Its arguments are slots, with a value for each point."""
+
+    def __init__(self, graph: Graph, posterior: str) -> None:
+        self.gaussians: dict[Variable, Gaussian] = {}
+        self.probs: dict[Variable, Variable] = {}
+        self.sources = {
+            v: Source(v.name, v, "the data" + ", as ints" * (v.states is not None))
+            for v in (*graph.observed, *graph.inputs.values())
+        }
+        for node in graph.latents:
+            _check_latent(graph, node, posterior)
+            for lag, value in enumerate([node, node.previous][: 1 + (node.previous is not None)]):
+                self._add(node, value, lag, posterior == "gaussian")
+
+    def _add(self, node: Node, value: Variable, lag: int, full: bool) -> None:
+        def slot(word: str, axes: Any, domain: str, meaning: str) -> Variable:
+            made = RandomSlot(f"{value.label}_{word}", axes, domain)
+            self.sources[made] = Source(f"{node.name}_{word}", node, meaning, lag, word == "noise")
+            return made
+
+        axes, of = node.axes, f"of q({node.name})"
+        if node.domain != "real":
+            domain = "unit" if node.states is None else "simplex"
+            self.probs[value] = slot("probs", axes, domain, f"the probabilities {of}")
+            return
+        word, domain = "cov" if full else "var", "spd" if full and axes else "positive"
+        self.gaussians[value] = Gaussian(
+            slot("mean", axes, "real", f"the means {of}"),
+            slot(word, axes * (1 + full), domain, f"the {'co' * full}variances {of}"),
+            slot("noise", axes, "real", "standard normal draws"),
+        )
+
+    def resolved(self, expr: sp.Expr, what: str) -> sp.Expr:
+        """`expr`, with each ⟨·⟩ a mean over the data, and over any draws."""
+
+        def rule(expect: Expect) -> sp.Expr:
+            mean = within_steps(partial(self._mean_of, expect.body), MOST_STEPS)
+            if mean is None:
+                raise NoClosedMean("has a mean that is too long to write out")
+            return Expect(mean, expect.scope)
+
+        try:
+            return replace_parts(expr, Expect, rule)
+        except NoClosedMean as error:
+            raise SymlimitsError(
+                f"The free energy has no closed form: {what} {error}. Real latents that pass "
+                "through an sl.function are averaged over draws instead."
+            ) from None
+
+    def _mean_of(self, expr: sp.Expr) -> sp.Expr:
+        hidden = any(variables(call) & self.gaussians.keys() for call in expr.atoms(Call))
+        expr = (at_draws if hidden else over_gaussians)(expr, self.gaussians)
+        for node, probs in self.probs.items():
+            expr = over_discrete(expr, node, probs)
+        return expr
+
+    def entropy(self, node: Node) -> sp.Expr:
+        """H[q(node)], at one step."""
+        at = fresh_indices(node.shape)
+        if node.states is not None:
+            state = fresh_indices([node.states])
+            row = Tensor(Entry(self.probs[node], *at, *state), *state)
+            return Total(CATEGORICAL.entropy(row), *at)
+        if node in self.probs:
+            return Total(BERNOULLI.entropy(Entry(self.probs[node], *at)), *at)
+        mean, spread, _ = q = self.gaussians[node]
+        if q.is_diagonal:
+            return Total(NORMAL.entropy(Entry(mean, *at), Entry(spread, *at)), *at)
+        return MULTIVARIATE_NORMAL.entropy(mean, spread)
+
+
+def _check_latent(graph: Graph, node: Node, posterior: str) -> None:
+    what, other = f"Node {node.name!r}", 'Use posterior="mean_field".'
+    if node.domain not in ("real", "binary", "categorical"):
+        raise SymlimitsError(
+            f"{what} is {node.domain}, and an explicit q serves real, binary and categorical "
+            "latents only. Declare a real latent and transform it, as with sl.exp."
+        )
+    bounded = any(factor.family.ends is not None for factor in graph.factors_of(node))
+    if bounded or any(node in factor.bounding for factor in graph.using(node)):
+        raise SymlimitsError(
+            f"{what} has a bounded support, or moves the edge of a density, so F is not finite "
+            "and smooth in q. Give the nodes families without edges."
+        )
+    if posterior == "gaussian" and node.domain != "real":
+        raise SymlimitsError(f"{what} is {node.domain}, so its q cannot be Gaussian. {other}")
+    if posterior == "gaussian" and (len(node.shape) > 1 or node.previous is not None):
+        kind = "a matrix" if node.previous is None else "a chain"
+        raise SymlimitsError(f"{what} is {kind}, and a full covariance is for a vector. {other}")
