@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ..expressions import powers
 from ..expressions.special import loggamma, softplus
 from .base import Distribution, Family, built_in
 
@@ -66,7 +67,7 @@ GENERALIZED_NORMAL = built_in(
         "real",
         {"loc": "real", "scale": "positive", "power": "positive"},
         lambda x, loc, scale, power: (
-            -((sp.Abs(x - loc) / scale) ** power) - _log_normaliser(scale, power)
+            -powers.power(sp.Abs(x - loc) / scale, power) - _log_normaliser(scale, power)
         ),
         lambda loc, scale, power: 1 / power + _log_normaliser(scale, power),
         _sample,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ..expressions import powers
 from ..expressions.special import digamma, loggamma, reciprocal_or_infinity
 from .base import Distribution, Family, Spelled, built_in, one_of
 
@@ -129,7 +130,9 @@ WEIBULL = built_in(
         "Weibull",
         "positive",
         {"concentration": "positive", "scale": "positive"},
-        lambda x, k, scale: sp.log(k) - k * sp.log(scale) + (k - 1) * sp.log(x) - (x / scale) ** k,
+        lambda x, k, scale: (
+            sp.log(k) - k * sp.log(scale) + (k - 1) * sp.log(x) - powers.power(x / scale, k)
+        ),
         lambda k, scale: sp.EulerGamma * (1 - 1 / k) + sp.log(scale / k) + 1,
         lambda rng, size, k, scale: _representable(scale * rng.weibull(k, size)),
         spread=("scale", 1),

@@ -5,6 +5,7 @@ from typing import Any
 
 import sympy as sp
 
+from ..expressions.powers import replaced
 from ..expressions.special import softplus
 from ..lowering import Lowerer, Value
 
@@ -86,4 +87,4 @@ class Template:
 
     def __call__(self, *values: Any) -> Any:
         exact = (sp.sympify(value, strict=True) for value in values)
-        return self.expr.xreplace(dict(zip(self.symbols, exact, strict=True)))
+        return replaced(self.expr, dict(zip(self.symbols, exact, strict=True)))

@@ -9,7 +9,9 @@ import sympy as sp
 from ..expressions import Variable, canonical_order, variables
 from .backends import FIT, namespace
 from .block import Block
+from .gathering import gathered, is_categorical_data
 from .lowerer import COUNT, WEIGHTS, Lowerer
+from .one_hot import OneHot
 
 Values = Mapping[str, Any]
 
@@ -22,7 +24,9 @@ class Compiled:
     its variable, and the later ones see it.
     """
 
-    def __init__(self, arrays: Sequence[sp.Expr], targets: Sequence[Variable] = ()) -> None:
+    def __init__(
+        self, arrays: Sequence[sp.Expr], targets: Sequence[Variable] = (), may_gather: bool = True
+    ) -> None:
         needed = sorted(set().union(*map(variables, arrays)), key=canonical_order)
         arguments = {v: f"values[{v.key!r}]" for v in (*needed, WEIGHTS, COUNT) if v not in targets}
         block = Block(["values"])
@@ -35,6 +39,10 @@ class Compiled:
         lines = block.write(f"[{', '.join(results)}]")
         self.source = "def run(values):\n    " + "\n    ".join(lines)
         self._bound = lowerer.bound
+        # Data with many states comes as indices, and some expressions need another form for it.
+        self._categorical = [v.key for v in needed if is_categorical_data(v)]
+        by_index = list(map(gathered, arrays)) if self._categorical and may_gather else list(arrays)
+        self._by_index = None if by_index == list(arrays) else Compiled(by_index, targets, False)
         self._define()
 
     def _define(self) -> None:
@@ -43,13 +51,15 @@ class Compiled:
         self._run = names["run"]
 
     def __call__(self, values: Values) -> list[Any]:
+        if self._by_index and any(isinstance(values[key], OneHot) for key in self._categorical):
+            return self._by_index(values)
         return self._run(values)
 
-    def __getstate__(self) -> tuple[str, dict[str, Any]]:
-        return self.source, self._bound
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_run"}
 
-    def __setstate__(self, state: tuple[str, dict[str, Any]]) -> None:
-        self.source, self._bound = state
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
         self._define()
 
 

@@ -274,7 +274,8 @@ class Lowerer:
         return self.emit(self.floats(name), ()) if self.like else Value(name)
 
     def _lower_Entry(self, entry: Entry) -> Value:
-        base, at, cuts = self.lower(entry.base), list(entry.indices), []
+        base, at = self.lower(entry.base), list(entry.indices)
+        cuts: list[str] = []
         for position, size in enumerate(entry.base.axes):
             offset, index = at[position].as_coeff_Add()
             if isinstance(index, Index) and size - index.size == 1:  # all steps but one

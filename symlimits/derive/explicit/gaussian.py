@@ -77,7 +77,7 @@ def over_gaussians(expr: sp.Expr, qs: Mapping[Variable, Gaussian]) -> sp.Expr:
         entry = qs[left].covariance if left == right else lambda *_: 0
         mean = replace_entries(mean, covariance(left, right), entry)
     for node, q in qs.items():
-        mean = replace_entries(mean, node, lambda *at, q=q: Entry(q.mean, *at))  # type: ignore[misc]
+        mean = replace_entries(mean, node, lambda *at, q=q: Entry(q.mean, *at))
     return _closed(mean)
 
 

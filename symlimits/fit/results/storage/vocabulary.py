@@ -11,6 +11,7 @@ from .... import expressions as ex
 from ....errors import SymlimitsError
 from ....expressions import special
 from ....expressions.calls import function
+from ....expressions.powers import Held, build
 from ....expressions.symbols import checked_name, covariate, exact, param
 from ....families.analysis.evaluate import FUNCTIONS
 from ....graph import Node
@@ -98,6 +99,8 @@ def spelled(expr: Any, scope: tuple[ex.Index, ...] = (), *, of_family: bool = Fa
             return ["node", expr.name]
         case ex.Previous():
             return ["previous"]
+        case Held():
+            return spelled(expr.args[0])
         case ex.Constant():
             return ["constant", expr.value]
         case ex.Binder() if type(expr) in _WORDS:
@@ -136,7 +139,7 @@ def rebuilt(
     match data:
         case [str(word), *arguments] if word in operations:
             _check_operands(operations[word], operands := each(arguments), of_family)
-            return operations[word](*operands)
+            return operations[word](*operands) if of_family else build(operations[word], *operands)
         case ["ratio" | "Rational", int(p), int(q)] if q > 0:
             return sp.Rational(p, q)
         case ["node" | "Symbol", str(name)]:
