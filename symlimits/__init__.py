@@ -27,8 +27,8 @@ from .expressions.functions import (
 )
 from .expressions.symbols import PRINTERS as _PRINTERS
 from .expressions.symbols import covariate as input
-from .expressions.symbols import dims, param
-from .fit.data.forms import interval
+from .expressions.symbols import dims
+from .fit.data.forms import counts, interval
 
 if TYPE_CHECKING:
     from .families import (
@@ -61,7 +61,7 @@ if TYPE_CHECKING:
         Wishart,
         family,
     )
-    from .graph import chain, latent, observed
+    from .graph import chain, latent, observed, param
     from .lowering import to_mpmath, to_numpy, to_source
     from .network import Network, load
     from .printing import latex
@@ -103,6 +103,7 @@ __all__ = [
     "abs",
     "chain",
     "cos",
+    "counts",
     "diag",
     "dims",
     "exp",

@@ -21,9 +21,9 @@ def inverse(matrix: Any) -> Any:
     """Of an expression, or of a stack of numbers such as the arguments of an audited q."""
     if isinstance(matrix, np.ndarray):
         return np.linalg.inv(matrix)
-    bound, entry = open_array(matrix)
-    at = fresh_indices(index.size for index in bound)
-    return Tensor(Inverse(entry, *bound, *at), *at)
+    (*stack, row, column), entry = open_array(matrix)
+    at = fresh_indices((row.size, column.size))
+    return Tensor(Inverse(entry, row, column, *at), *stack, *at)
 
 
 def log_det(matrix: sp.Expr, factor: Any = 1) -> sp.Expr:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ....errors import SymlimitsError
 from ....families import BUILT_IN, Distribution, Family, UserFamily
-from ....graph import Graph, Node, chain, latent, observed
+from ....graph import Graph, Node, chain, latent, observed, param
 from ....graph.structure import MAX_NODES
 from .families import declare_family, describe_family
 from .vocabulary import rebuilt, shape, spelled
@@ -18,6 +18,13 @@ def describe(graph: Graph) -> dict[str, Any]:
     def name_of(family: Family) -> str | int:
         return own.setdefault(family, len(own)) if isinstance(family, UserFamily) else family.key
 
+    def stored(family: Family, arguments: dict[str, Any]) -> list[Any]:
+        return [name_of(family), *map(spelled, arguments.values())]
+
+    priors = [
+        [p.name, list(map(spelled, p.shape)), p.domain, p.latex, stored(*p.prior)]
+        for p in (factor.node for factor in graph.priors)
+    ]
     nodes = []
     for node in graph.nodes.values():
         is_chain = node.previous is not None
@@ -29,13 +36,11 @@ def describe(graph: Graph) -> dict[str, Any]:
                 "latex": node.latex,
                 "length": spelled(node.length) if is_chain else None,
                 **({} if node.repeat is None else {"repeat": spelled(node.repeat)}),
-                "distributions": [
-                    [name_of(family), *map(spelled, arguments.values())]
-                    for family, arguments in node.conditionals
-                ],
+                **({"shared": True} if node.shared else {}),
+                "distributions": [stored(*conditional) for conditional in node.conditionals],
             }
         )
-    return {"nodes": nodes, "families": list(map(describe_family, own))}
+    return {"nodes": nodes, "priors": priors, "families": list(map(describe_family, own))}
 
 
 def declare(data: dict[str, Any]) -> list[Node]:
@@ -51,6 +56,8 @@ def declare(data: dict[str, Any]) -> list[Node]:
             raise SymlimitsError(f"the family {name!r} is unknown to this version of symlimits.")
         return Distribution(families[name], *(rebuilt(a, nodes, previous) for a in arguments))
 
+    for name, axes, domain, latex, prior in data.get("priors", ()):
+        nodes[name] = param(name, shape(axes), domain, prior=distribution(prior), latex=latex)
     for node in data["nodes"]:
         name, options = node["name"], {"shape": shape(node["shape"]), "latex": node["latex"]}
         if name in nodes:
@@ -63,6 +70,8 @@ def declare(data: dict[str, Any]) -> list[Node]:
         else:
             if "repeat" in node:
                 (options["repeat"],) = shape([node["repeat"]])
+            if node["kind"] == "latent":
+                options["shared"] = node.get("shared", False)
             (only,), kind = node["distributions"], {"latent": latent, "observed": observed}
             nodes[name] = kind[node["kind"]](name, distribution(only), **options)
-    return list(nodes.values())
+    return [node for node in nodes.values() if isinstance(node, Node)]

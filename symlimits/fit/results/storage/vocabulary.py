@@ -87,6 +87,8 @@ def spelled(expr: Any, scope: tuple[ex.Index, ...] = (), *, of_family: bool = Fa
             return ["index", max(n for n, index in enumerate(scope) if index == expr)]
         case ex.Dim():
             return ["dim", expr.name]
+        case ex.Param() if expr.prior is not None:  # declared once, beside the nodes
+            return ["param_with_prior", expr.name]
         case ex.Param():
             return ["param", expr.name, each(expr.shape), expr.domain, expr.latex]
         case ex.FunctionSymbol():
@@ -142,7 +144,7 @@ def rebuilt(
             return operations[word](*operands) if of_family else build(operations[word], *operands)
         case ["ratio" | "Rational", int(p), int(q)] if q > 0:
             return sp.Rational(p, q)
-        case ["node" | "Symbol", str(name)]:
+        case ["node" | "param_with_prior" | "Symbol", str(name)]:
             return nodes[name]
         case ["Constant", str(name)] if of_family and name in _FAMILY_CONSTANTS:
             return _FAMILY_CONSTANTS[name]
