@@ -17,6 +17,7 @@ from ..expressions import (
     multiply_out,
     open_array,
     replace_entries,
+    split_logs,
     substitute,
     variables,
 )
@@ -55,7 +56,8 @@ class FreeEnergy(Displayed):
                 for factor in graph.factors_of(node)
             )
         )
-        self.expr = sp.Add(*self._energies.values(), self._entropy)
+        self._priors = sp.Add(*(self._energy(prior, updates) for prior in graph.priors))
+        self.expr = sp.Add(*self._energies.values(), self._priors, self._entropy)
 
     def _energy(self, factor: Factor, updates: dict[Param, sp.Expr]) -> sp.Expr:
         """Unlike Q, it keeps the outcomes that cannot occur: this q may give them mass."""
@@ -80,7 +82,8 @@ class FreeEnergy(Displayed):
         return [self._formula(), *updates]
 
     def _program(self) -> Program:
-        batch, total, weights = Batch(self._graph, self._q.sources), self._entropy, {}
+        batch = Batch(self._graph, self._q.sources)
+        total, weights = self._entropy + self._priors, {}
         for node, energy in self._energies.items():
             weight = Variable(f"{node.name}_weight")
             weights[weight] = f"a factor on the mean of log p({node.name} | parents)"
@@ -88,9 +91,9 @@ class FreeEnergy(Displayed):
         return Program(
             "free_energy",
             "The mean free energy (ELBO) of a batch, in nats for each data point.",
-            [Output("value", batch.summed(total))],
+            [Output("value", batch.written_out(total))],
             single=True,
-            defaults=dict.fromkeys(weights, 1),
+            defaults=dict.fromkeys(weights, 1) | batch.defaults,
             meanings=batch.meanings | weights,
             infers_dims=True,
         )
@@ -117,7 +120,12 @@ def _updates(graph: Graph, names: Collection[str]) -> dict[Param, sp.Expr]:
 
 
 def _vanishes(gap: sp.Expr, updates: dict[Param, sp.Expr]) -> bool:
-    return within_steps(lambda: multiply_out(_at(gap, updates, labelled=False)), MOST_STEPS) == 0
+    return (
+        within_steps(
+            lambda: multiply_out(_at(split_logs(gap), updates, labelled=False)), MOST_STEPS
+        )
+        == 0
+    )
 
 
 def _at(expr: sp.Expr, updates: dict[Param, sp.Expr], labelled: bool = True) -> sp.Expr:

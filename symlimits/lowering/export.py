@@ -9,13 +9,17 @@ from typing import Any
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Dim, FunctionSymbol, Variable, as_array, entry_at, open_array, variables
+from ..expressions import Dim, FunctionSymbol, Variable, entry_at, open_array, variables
+from ..expressions.budget import tree_size
 from ..expressions.symbols import PRINTERS, checked_name
 from .backends import BACKENDS, MPMATH, Backend, preamble
 from .block import Block, ascii_name, tidy
 from .callables import Argument, Definition, MpmathFunction, NumpyFunction
-from .lowerer import Lowerer
+from .lowerer import Lowerer, read_array
+from .stable import has_kind
 from .statistics import Statistic, in_statistics
+
+_LONGEST_DESCRIBED = 1000
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,7 @@ class _Function:
             raise SymlimitsError("Export takes a result or an expression, never a string.")
         exportable = hasattr(result, "_program")
         self.program = result._program() if exportable else Program.of_array(result, "")
-        arrays = [in_statistics(_declared(as_array(o.array))) for o in self.program.outputs]
+        arrays = [in_statistics(_declared(read_array(o.array))) for o in self.program.outputs]
         self.keywords = _keywords(set().union(*map(variables, arrays)), portable)
         block = Block([*self.keywords.values(), self.program.name])
         self.others = block.unused_name("others")
@@ -137,6 +141,8 @@ def _is_reserved(variable: Variable) -> bool:
 
 def _declared(array: sp.Expr) -> sp.Expr:
     """Let a plain sympy symbol, such as one put in by `subs`, be an argument too."""
+    if not has_kind(array, sp.Symbol, sp.Dummy):
+        return array
     plain = [symbol for symbol in array.free_symbols if not isinstance(symbol, Variable)]
     return array.xreplace({s: Variable(checked_name(s.name, "symbol")) for s in plain})
 
@@ -172,9 +178,11 @@ def _describe(variable: Variable, meaning: str | None) -> str:
         return f"a function from a stack of arguments to a stack of values, each of {shape}"
     if not isinstance(variable, Statistic):
         return f"{shape}, {'one-hot' if variable.states else variable.domain}"
+    kind = ("probability", "mean", "covariance")[len(variable.features)]
+    if sum(map(tree_size, variable.features)) > _LONGEST_DESCRIBED:
+        return f"{shape}, the {kind} over the data and q of an expression too long to show"
     indices, weight = open_array(variable.weight)
     given, *texts = PRINTERS["texts"](weight, *(entry_at(f, indices) for f in variable.features))
-    kind = ("probability", "mean", "covariance")[len(texts)]
     what = " and ".join(texts) + f", weighted by {given}" * (weight != 1) if texts else given
     return f"{shape}, the {kind} of {what} over the data and q"
 

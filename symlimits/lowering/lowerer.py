@@ -25,10 +25,12 @@ from ..expressions import (
     Updated,
     Variable,
     Winner,
+    as_array,
     fresh_indices,
-    open_array,
     variables,
 )
+from ..expressions.arrays import _needs_reading
+from ..expressions.budget import tree_size
 from ..expressions.special import log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
@@ -37,6 +39,7 @@ from .stable import allow_infinite_logits, by_gammas, stabilise
 # In code for a posterior, ⟨·⟩ is a sum under these weights, divided by this count.
 WEIGHTS, COUNT = Slot("weights"), Slot("count")
 
+_MOST_NODES = 500_000
 _LETTERS = ascii_letters.replace("VWXYZ", "")
 _IN_THE_ARRAY_MODULE = {
     **{n: n for n in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "atan2")},
@@ -82,7 +85,7 @@ class Lowerer:
 
     def array(self, array: sp.Expr) -> str:
         """Code for a whole array, with every axis at its full size."""
-        indices, body = open_array(array)
+        indices, body = _opened(read_array(array))
         body = body if self.backend is FIT else allow_infinite_logits(body)
         body = body if self.backend.exact else stabilise(body)
         return self.spread(self.lower(body), indices)
@@ -520,13 +523,19 @@ def _in_range(number: sp.Expr) -> list[float]:
     return [max(-1e308, min(float(value), 1e308)), *parts]
 
 
+def read_array(value: Any) -> sp.Expr:
+    """As `as_array`, but a derivative may be far larger than the limits on a declaration."""
+    compound = isinstance(value, sp.Expr) and value.args and tree_size(value) <= _MOST_NODES
+    derived = compound and (isinstance(value, Tensor) or not _needs_reading(value))
+    return value if derived else as_array(value)
+
+
 def _as_tensor(array: sp.Expr) -> Tensor:
     indices, body = _opened(array)
     return Tensor.close(body, indices)
 
 
 def _opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
-    """As `open_array`, but a derived array is not held to the limits of a declared one."""
     if isinstance(array, Tensor):
         return array.open()
     return _entries(array) if isinstance(array, Variable) else ((), array)

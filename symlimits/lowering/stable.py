@@ -89,7 +89,7 @@ def _kinds(expr: sp.Basic) -> frozenset[type]:
     return frozenset([type(expr)]).union(*map(_kinds, expr.args))
 
 
-def _has(expr: sp.Basic, *kinds: type) -> bool:
+def has_kind(expr: sp.Basic, *kinds: type) -> bool:
     """`expr.has`, which would visit a shared part once for each of its uses."""
     return not _kinds(expr).isdisjoint(kinds)
 
@@ -99,7 +99,7 @@ def allow_infinite_logits(expr: sp.Expr) -> sp.Expr:
 
     @cache
     def visit(part: sp.Expr, function: Any) -> sp.Expr:
-        if not _has(part, function):
+        if not has_kind(part, function):
             return part
         factors = list(sp.Mul.make_args(part))
         for call in [factor for factor in factors if isinstance(factor, function)]:
@@ -108,11 +108,11 @@ def allow_infinite_logits(expr: sp.Expr) -> sp.Expr:
                 return sp.Mul(*(factor for factor in factors if factor not in (call, x)), whole)
         return map_children(part, lambda child: visit(child, function))
 
-    if _has(expr, LogSumExp):
+    if has_kind(expr, LogSumExp):
         expr = visit(expr, sp.exp)
-    if _has(expr, softplus) and (changed := visit(expr, sigmoid)) != expr:
+    if has_kind(expr, softplus) and (changed := visit(expr, sigmoid)) != expr:
         terms = sp.Add.make_args(changed)
-        return sp.Add(*(_opened(term) if _has(term, logit_entropy) else term for term in terms))
+        return sp.Add(*(_opened(term) if has_kind(term, logit_entropy) else term for term in terms))
     return expr
 
 
@@ -125,9 +125,11 @@ def _opened(term: sp.Expr) -> sp.Expr:
 
 def stabilise(expr: sp.Expr) -> sp.Expr:
     """Take the large parts out of log Γ, ψ and Iₙ, so that they cancel exactly."""
-    if _has(expr, sp.besseli):
+    if has_kind(expr, sp.besseli):
         expr = _cancel_in(expr, (sp.besseli,))
-    if _has(expr, polygamma, multipolygamma) and _has(expr, loggamma, logbeta, logmultigamma):
+    if has_kind(expr, polygamma, multipolygamma) and has_kind(
+        expr, loggamma, logbeta, logmultigamma
+    ):
         expr = _cancel_in(expr, _GAMMAS)
     return expr
 
@@ -135,7 +137,7 @@ def stabilise(expr: sp.Expr) -> sp.Expr:
 def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
     @cache
     def split(part: sp.Expr) -> sp.Expr:
-        if not _has(part, *kinds):
+        if not has_kind(part, *kinds):
             return part
         if isinstance(part, logbeta):
             return split(part.by_loggamma())
@@ -154,7 +156,7 @@ def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
         return map_children(part, split)
 
     def rewritten(term: sp.Expr) -> sp.Expr:
-        if not _has(term, *kinds):
+        if not has_kind(term, *kinds):
             return term
         return multiply_out(replace_parts(split(term), sp.log, split_logs))
 

@@ -8,6 +8,7 @@ import pytest
 import sympy as sp
 
 import symlimits as sl
+from symlimits.expressions import gradient
 from symlimits.families.domains import random_point
 from symlimits.graph import sized
 from tests.support import MODELS, exported, statistics_of
@@ -156,3 +157,15 @@ def test_what_cannot_be_lowered_fails_at_export():
         sl.to_source(MODELS["student_t"]().m_step())
     with pytest.raises(sl.SymlimitsError, match="never a string"):
         sl.to_numpy("1 + 1")
+
+
+def test_a_gradient_may_be_larger_than_any_declaration():
+    weights, x = sl.param("A", (2, 2)), sl.input("x", 2)
+    value = x
+    for _ in range(5):
+        value = value + sl.tanh(weights @ value)
+    total, at = sl.sum(value), {"A": np.array([[0.1, 0.3], [-0.2, 0.4]]), "x": [1.0, -0.5]}
+    function, way = sl.to_numpy(total), np.array([[1, 2], [3, -1]])
+    above, below = (function(**at | {"A": at["A"] + t * way}) for t in (1e-6, -1e-6))
+    found = sl.to_numpy(gradient(total, weights))(**at)
+    assert np.sum(found * way) == pytest.approx((above - below) / 2e-6)

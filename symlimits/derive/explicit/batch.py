@@ -19,6 +19,7 @@ from ...expressions import (
     replace_parts,
     variables,
 )
+from ...families.templates import where
 from ...graph import Graph
 
 
@@ -31,6 +32,10 @@ class Source(NamedTuple):
     lag: int = 0  # 1 for the step before
     drawn: bool = False  # whether it has a first axis of draws
 
+    @property
+    def is_shared(self) -> bool:
+        return getattr(self.owner, "shared", False)
+
 
 class Batch:
     """Each array has the axes (draws, points, steps, ...), as far as it varies along them."""
@@ -39,12 +44,19 @@ class Batch:
         self._graph, self._sources = graph, sources
         self._points, self._draws = (_unused_dim(graph, name) for name in "NS")
         self.meanings: dict[Variable, str] = {}
+        self.defaults: dict[Variable, int] = {}
 
-    def summed(self, expr: sp.Expr) -> sp.Expr:
-        return replace_parts(expr, Expect, self._mean)
+    def written_out(self, expr: sp.Expr) -> sp.Expr:
+        expr = replace_parts(expr, Expect, self._mean)
+        if (whole := self._graph.n_points) is None:
+            return expr
+        given = Variable(whole.name)
+        self.meanings[given] = "the points in the whole data set, or 0 if the batch is all of it"
+        self.defaults[given] = 0
+        return expr.xreplace({whole: where(given, given, self._points)})
 
     def _mean(self, expect: Expect) -> sp.Expr:
-        body = self.summed(expect.body)
+        body = replace_parts(expect.body, Expect, self._mean)
         held = sorted(variables(body) & self._sources.keys(), key=canonical_order)
         owners = [self._sources[variable].owner for variable in held]
         draw, point, step = fresh(self._draws), fresh(self._points), sp.S.Zero
@@ -54,13 +66,15 @@ class Batch:
             step = indices[-1] + int(expect.scope == Scope.NEXT)
         for variable in held:
             source = self._sources[variable]
-            lead = [draw] * source.drawn + [point] + [step - source.lag] * source.owner.per_step
+            lead = [draw] * source.drawn + [point] * (not source.is_shared)
+            lead += [step - source.lag] * source.owner.per_step
             body = _led(body, variable, self._array(variable, source), lead)
         return Total(body, *indices) / sp.Mul(*(index.size for index in indices))
 
     def _array(self, variable: Variable, source: Source) -> Variable:
         steps = [self._graph.length_of(source.owner)] if source.owner.per_step else []
-        axes = (*[self._draws] * source.drawn, self._points, *steps, *variable.shape)
+        lead = [self._draws] * source.drawn + [self._points] * (not source.is_shared)
+        axes = (*lead, *steps, *variable.shape)
         array = Variable(source.name, axes, variable.domain if variable.states is None else "real")
         self.meanings[array] = source.meaning
         return array
