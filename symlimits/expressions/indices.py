@@ -281,6 +281,8 @@ def relabel(expr: sp.Expr, labels: Mapping[Index, Index]) -> sp.Expr:
             done[part] = sp.Expr.__new__(type(part), *args, *outer)
         elif part not in done:
             done[part] = _with_args(part, list(map(visit, part.args)))
+            if type(done[part]) is type(part):  # what sympy knows of it is costly to find anew
+                done[part]._assumptions = part._assumptions
         return done[part]
 
     relabelled = visit(expr)

@@ -19,6 +19,7 @@ from .indices import (
     free_indices,
     substitute,
 )
+from .powers import power
 
 _MAX_ORDERINGS = 24
 
@@ -151,7 +152,7 @@ class Reduction(Binder):
 class Product(Reduction):
     @staticmethod
     def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
-        return body**size
+        return power(body, size)
 
     def write_out(self, entries: np.ndarray) -> sp.Expr:
         return sp.Mul(*entries.flat)

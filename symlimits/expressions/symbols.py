@@ -243,12 +243,12 @@ def exact(number: float | sp.Float) -> sp.Rational:
 
     A sympy Float with more digits than a double keeps them all.
     """
-    precise = isinstance(number, sp.Float) and number._prec > DOUBLE_BITS
-    if not np.isfinite(float(number)):
+    if not np.isfinite(float(number)) or (number and not float(number)):
         raise SymlimitsError(
-            f"A declaration holds the number {number}. Use finite numbers, up to 1e308 in size."
+            f"A declaration holds the number {number}. Use finite numbers, of a size between "
+            "1e-308 and 1e308, or work with their logarithms."
         )
-    if precise and float(number):
+    if isinstance(number, sp.Float) and number._prec > DOUBLE_BITS:
         return sp.Rational(str(number))
     number = float(number)
     decimal = sp.Rational(repr(number))

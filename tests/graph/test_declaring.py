@@ -1,3 +1,5 @@
+from functools import reduce
+
 import mpmath
 import numpy as np
 import pytest
@@ -149,6 +151,7 @@ def test_draws_inside_the_support_do_not_warn():
         lambda: sl.Normal(z * np.array([10**400], dtype=object), var=1),
         lambda: sl.Normal(sl.exp(w * 10**400), var=1),
         lambda: sl.Normal(0, std=1e200),
+        lambda: sl.Normal((0.999 * s) ** 10**8, var=1),
         lambda: sl.Normal(sp.Float("1e400", 30), var=1),
         lambda: sl.Categorical(logits=[0, 10**400]),
         lambda: sl.Binomial(10**400, 0.5),
@@ -167,3 +170,23 @@ def test_a_float_of_high_precision_keeps_its_digits(variance, times):
     wanted = -sum(sp.log(2 * sp.pi * sp.E * sp.sqrt(2) * k) for k in range(1, times + 1)) / 2
     with mpmath.workdps(55):
         assert abs(sl.to_mpmath(limit)(s=1) - wanted.evalf(60)) < 1e-53
+
+
+@pytest.mark.parametrize(
+    ("formula", "value"),
+    [
+        (lambda v: (0.999 * v) ** 10**8, 1.0),
+        (lambda v: 0.999 ** (1e8 * sl.eye(2))[0, 1] * v, 1 / 0.999),
+        (lambda v: (0.999 * 1.23456789 * v) ** 0.987654321, 1.23456789**0.987654321),
+        (lambda v: sl.prod(0.999 * v[0] + 0 * sl.param("long", 10**8)), 1.0),
+        (
+            lambda v: reduce(lambda x, _: sl.tanh(x), range(40), v),
+            reduce(lambda x, _: np.tanh(x), range(40), 1 / 0.999),
+        ),
+    ],
+)
+def test_awkward_constants_and_deep_nesting_are_declared(formula, value):
+    v = sl.param("v", D, "positive")
+    (conditional,) = sl.observed("y", sl.Normal(0, var=formula(v))).conditionals
+    found = sl.to_mpmath(conditional.arguments["var"])(v=[sp.Rational(1000, 999)])
+    assert float(np.ravel(found)[0]) == pytest.approx(value)
