@@ -76,7 +76,9 @@ class Family:
             if all(v.key in values for v in variables(margin)) and np.any(
                 evaluate(margin, values) <= 0
             ):
-                raise SymlimitsError(f"{self.name} needs {text}.")
+                scalars = [v for v in variables(margin) if np.ndim(values[v.key]) == 0]
+                known = ", ".join(sorted(f"{v.name} = {float(values[v.key]):g}" for v in scalars))
+                raise SymlimitsError(f"{self.name} needs {text}.{known and f' Here {known}.'}")
 
 
 BUILT_IN: dict[str, Family] = {}

@@ -96,7 +96,9 @@ class MpmathFunction(NumpyFunction):
         self._by_digits: dict[int, Callable[..., Any]] = {}  # each has its constants to as many
 
     def __call__(self, /, *positional: Any, **given: Any) -> Any:
-        bits, definition = mpmath.mp.prec, self._definition
+        definition = self._definition
+        with working_digits(15):  # no other thread of ours is inside sympy's evalf meanwhile
+            bits = mpmath.mp.prec
         given = definition.checked(positional, given)
         # Terms as large as the numbers may cancel, so each of their digits needs a spare one.
         spare = max(map(_magnitude, (*given.values(), *definition.bound.values())), default=0)

@@ -31,6 +31,7 @@ from ..expressions import (
 )
 from ..expressions.arrays import _needs_reading
 from ..expressions.budget import tree_size
+from ..expressions.precision import working_digits
 from ..expressions.special import log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
@@ -253,7 +254,7 @@ class Lowerer:
     # Leaves
 
     def _number(self, number: sp.Expr) -> Value:
-        if not (number.is_real or (not number.is_Atom and number.evalf().is_real)):
+        if not (number.is_real or (not number.is_Atom and _value(number).is_real)):
             raise SymlimitsError(f"An expression holds {number}, which is no finite real number.")
         if number in (sp.pi, sp.E):
             return Value(f"{self.helper('math')}.{'pi' if number == sp.pi else 'e'}")
@@ -513,9 +514,14 @@ def switched(maximum: Maximum) -> tuple[sp.Expr, sp.Expr] | None:
     return None
 
 
+def _value(number: sp.Expr) -> sp.Expr:
+    with working_digits(20):  # sympy sets mpmath's global precision for a moment: take turns
+        return number.evalf(20)
+
+
 def _in_range(number: sp.Expr) -> list[float]:
     """Floats whose product is the number. One beyond their range may yet give a product inside."""
-    value = number.evalf(20)
+    value = _value(number)
     parts: list[float] = []
     while len(parts) < 3 and value != 0 and not 1e-305 < abs(value) < 1e308:
         parts.append(2.0**1000 if abs(value) > 1 else 2.0**-1000)
