@@ -11,6 +11,7 @@ from ...expressions import Param, Tensor, Variable, gradient, open_array, shape_
 from ...families.domains import into_domain
 from ...graph import Factor, Graph, Node, sized
 from ...lowering import evaluate
+from ...lowering.one_hot import OneHot
 from ..data.dataset import repeats
 from ..data.summary import DataSummary
 from ..kernels.patterns import clusters, principal_components, resemblances, skewed_causes
@@ -100,7 +101,9 @@ class LatentInitialiser:
         """The data below the node, centred. A column's unit counts only if it shares its noise."""
         blocks = []
         for leaf in self._below[node]:
-            data = self.values[leaf.key].reshape(len(self.values[leaf.key]), -1)
+            data = self.values[leaf.key]
+            data = data.projected(self.rng) if isinstance(data, OneHot) else data
+            data = data.reshape(len(data), -1)
             factor = self.graph.factors_of(leaf)[0]
             if factor.seen is not None:
                 seen = self.values[factor.seen.key].reshape(len(data), -1)

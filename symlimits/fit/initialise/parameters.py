@@ -1,7 +1,7 @@
 """Starting values for any network: M-steps on a guess at the latents."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -9,38 +9,22 @@ import numpy as np
 import sympy as sp
 
 from ...errors import SymlimitsError
-from ...expressions import Maximum, Param, Scope, Total, as_array, replace_parts
+from ...expressions import Maximum, Param, Total, as_array, replace_parts
 from ...families.domains import inside
 from ...families.gaussian import NORMAL
-from ...graph import Factor, Graph, Node, sized
+from ...graph import Factor, Graph
 from ..data.sequences import by_scope
 from ..engines.base import Setting
-from ..expectations.posterior import ScopePosterior, ScopePosteriors
+from ..expectations.posterior import ScopePosterior
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser
+from ..m_step.objective import KeptPosterior
 from ..m_step.plan import plan
 from ..optimise.bijectors import SimplexBijector
 from .latents import LatentInitialiser
+from .plain import plain_values
 
 _WIDENED = 1e-2  # of a column's variance, for a variance that the guess leaves at its floor
-
-
-@dataclass(frozen=True)
-class _InitialPosterior:
-    q_by_scope: ScopePosteriors
-
-    @property
-    def counts(self) -> Mapping[Scope, float]:
-        return {scope: scope_q.count for scope, scope_q in self.q_by_scope.items()}
-
-    def surrogate(self, factors: list[Factor]) -> None:
-        return None
-
-    def follows(self, node: Node) -> bool:
-        return False
-
-    def fold(self, task: Callable[[ScopePosteriors], Any], merge: Any) -> Any:
-        return task(self.q_by_scope)
 
 
 def starting_values(
@@ -53,32 +37,22 @@ def starting_values(
         return whole
     initialiser = LatentInitialiser(graph, summary, {**sizes, **whole}, rng, attempt)
     scoped = by_scope(graph, initialiser.values, summary.sample)
-    initial_q = _InitialPosterior(
+    initial_q = KeptPosterior(
         {s: ScopePosterior(np.ones((1, n)), values, n) for s, (values, n) in scoped.items()}
     )
-    params = {name: _plain(p, sized(p.shape, sizes), rng) for name, p in graph.params.items()}
     # Values that say what a latent means would clash with a guess that knows nothing of them.
     held = {name: value for name, value in whole.items() if name not in initialiser.anchors}
-    params.update(held)
     easy = plan(_easier(graph), frozenset(held), frozenset())
-    maximise = Maximiser(easy, sizes, {}, floors)
-    for _ in range(
-        3 if any(step.value is None for step in easy.steps) or len(easy.learned) > 4 else 1
-    ):
+    numeric = [step.parameter for step in easy.steps if step.value is None]
+    params = plain_values(graph, {**sizes, **held}, numeric, initial_q.q_by_scope, rng)
+    maximise = Maximiser(easy, sizes, {}, floors, rough=True)
+    for _ in range(3 if numeric or len(easy.learned) > 4 else 1):
         values = {**sizes, **params}
         values.update(easy.moments.measure(initial_q.q_by_scope, values).values)
         params.update(maximise(values, initial_q, expand=False).params)
     wide = Floors(graph, summary, sizes, _WIDENED)
     params = {name: _inward(graph.params[name], v, floors, wide) for name, v in params.items()}
     return {**params, **{n: _overlaid(graph.params[n], params[n], v) for n, v in given.items()}}
-
-
-def _plain(parameter: Param, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-    if parameter.domain == "real":
-        return np.asarray(0.1 * rng.standard_normal(shape))
-    if parameter.domain == "spd":
-        return np.broadcast_to(np.eye(shape[-1]), shape).copy()
-    return np.full(shape, {"positive": 3.0, "unit": 0.3}.get(parameter.domain) or 1 / shape[-1])
 
 
 def _inward(parameter: Param, value: np.ndarray, floors: Floors, wide: Floors) -> np.ndarray:

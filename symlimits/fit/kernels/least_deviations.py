@@ -13,8 +13,13 @@ def weighted_median(values: np.ndarray, weights: np.ndarray, near: float) -> flo
     return float(np.clip(near, values[order[low]], values[order[high]]))
 
 
-def least_deviations(design: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The step that minimises Σ w |residual - design · step|. It is 0 where none gains."""
+def least_deviations(
+    design: np.ndarray, residuals: np.ndarray, weights: np.ndarray, rounding: float = 0.0
+) -> np.ndarray:
+    """The step that minimises Σ w |residual - design · step|.
+
+    It is 0 where none gains more than `rounding`, the error that the residuals put in that sum.
+    """
     used, step = design != 0, np.zeros(design.shape[1])
     if used.sum(1).max(initial=0) <= 1:  # each coefficient has rows of its own
         for column in np.flatnonzero(used.any(0)):
@@ -26,7 +31,8 @@ def least_deviations(design: np.ndarray, residuals: np.ndarray, weights: np.ndar
     if not 0 < loss < np.inf:
         return step
     found = _by_working_set(design, residuals, np.abs(residuals) / weights)
-    return found if np.abs(residuals - design @ found).sum() < loss * (1 - 1e-13) else step
+    gain = loss - np.abs(residuals - design @ found).sum()
+    return found if gain > 1e-13 * loss + rounding else step
 
 
 def _by_working_set(design: np.ndarray, residuals: np.ndarray, distances: np.ndarray) -> np.ndarray:

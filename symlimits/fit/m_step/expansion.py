@@ -56,6 +56,10 @@ class Expansion:
     arrays: tuple[sp.Expr, ...] = ()  # the mean and covariance of a standard normal latent
     unmixing: Unmixing | None = None  # for any other
 
+    @property
+    def params(self) -> list[Param]:
+        return [p for own in self.loadings for p in (own.weights, own.offset) if p is not None]
+
     def apply(self, values: dict[str, Any], posterior: HeldPosterior) -> Motion | None:
         """Changes the weights and offsets in `values`."""
         if self.unmixing is None:

@@ -97,6 +97,12 @@ class Floors:
             value = value if ends is None else np.minimum(np.maximum(value, ends[0]), ends[1])
         return value
 
+    def ends(self, name: str) -> tuple[Any, Any]:
+        """The least and the greatest value of each entry, for a parameter that is no matrix."""
+        low, high = self._ranges.get(name, (-np.inf, np.inf))
+        least, most = _RANGES.get(self._params[name].domain, (-np.inf, np.inf))
+        return np.clip(low, least, most), np.clip(high, least, most)
+
     def _lifted(self, name: str, matrix: np.ndarray, margin: float) -> np.ndarray:
         """The matrix, with no direction narrower than `margin` times the floor."""
         matrix = (matrix + matrix.mT) / 2

@@ -1,30 +1,24 @@
 """Running the derived M-step on numbers."""
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from ...derive.kinks import kinks
-from ...expressions import Param
-from ...families.domains import inside
-from ...graph import sized
-from ...lowering import Statistic, evaluate, statistics_in
-from ..diagnostics import Breakdown, Diagnostic
+from ...expressions import Expect, Param, replace_parts, variables
+from ...lowering import Statistic, Values, evaluate, in_statistics, moment, statistics_in
+from ..diagnostics import Diagnostic
 from ..expectations.moments import Moments
-from ..optimise.bijectors import Coordinates, SimplexBijector, bijector
-from ..optimise.quasi_newton import Function, QuasiNewton
-from . import nonsmooth
+from ..optimise.bijectors import Coordinates
+from .constraints import Constraints
 from .expansion import Motion
 from .floors import Floors
-from .objective import HeldPosterior, objective
+from .groups import groups
+from .numeric import NumericStep
+from .objective import HeldPosterior
 from .plan import Plan
-
-_MOST_STEPS, _MOST_PASSES = 200, 8
 
 
 class MStepResult(NamedTuple):
@@ -37,57 +31,111 @@ class MStepResult(NamedTuple):
 
 
 class Maximiser:
-    """The M-step of one run. `held` has the fixed values, with NaN for entries that are free."""
+    """The M-step of one run. `held` has the fixed values, with NaN for entries that are free.
+
+    A `rough` one only has to find a start.
+    """
 
     def __init__(
-        self, plan: Plan, sizes: Mapping[str, Any], held: Mapping[str, Any], floors: Floors
+        self,
+        plan: Plan,
+        sizes: Mapping[str, Any],
+        held: Mapping[str, Any],
+        floors: Floors,
+        rough: bool = False,
     ) -> None:
-        self.plan, self.floors = plan, floors
-        self.bijectors = {
-            p.name: bijector(p, held.get(p.name, np.full(sized(p.shape, sizes), np.nan)))
-            for p in plan.learned
-        }
-        self.wholly_free = {name for name, own in self.bijectors.items() if own.free.all()}
+        self.plan, self.floors, self._rough = plan, floors, rough
+        self._constraints = constraints = Constraints(plan.learned, sizes, held, floors)
+        self.bijectors, self.wholly_free = constraints.bijectors, constraints.wholly_free
+        self.allowed, self.in_coordinates = constraints.allowed, constraints.in_coordinates
         self.coordinates = Coordinates(self.bijectors, list(self.bijectors))
-        self._climber = QuasiNewton()
-
-    def curvatures(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        return dict(zip(self.plan.curved, self.plan.curvatures(values), strict=True))
+        self.curvatures = plan.curvatures_at
+        self._numeric: list[NumericStep] | None = None
 
     def __call__(
-        self, values: Mapping[str, Any], posterior: HeldPosterior, expand: bool = True
+        self, values: Values, posterior: HeldPosterior, expand: bool = True
     ) -> MStepResult:
-        """The new parameters, from the sizes, parameters and statistics of an E-step."""
+        """The new parameters, from the sizes, parameters and statistics of an E-step.
+
+        Without `expand` this is the printed M-step, as far as that is accurate.
+        """
         old, values, motions = values, dict(values), {}
-        numeric = [  # a closed form maximises Q, and not a bound that stands in for it
-            parameter
-            for parameter, update, _ in self.plan.steps
-            if update is None or posterior.surrogate(self.plan.graph.using(parameter)) is not None
-        ]
+        waiting, settled = list(self._numeric_steps(posterior)), set[str]()
+        decrements, rounding = dict[str, float](), 0.0
         for position, (parameter, update, _) in enumerate(self.plan.steps):
-            if parameter in numeric:
-                if parameter == numeric[0]:
-                    values.update(self.ascend(numeric, values, posterior, self._climber))
-                continue
-            if position and (stale := _open_moments(update)):
-                measure = partial(stale.measure, values=values)
-                values.update(posterior.fold(measure, stale.merge).values)
-            if out_of_range(update, values):
-                values.update(self.ascend([parameter], values, posterior, QuasiNewton(), True))
-                continue
-            new = self.closed_form(parameter, update, values)
-            values[parameter.key] = self.allowed(parameter.name, new)
+            for step in [step for step in waiting if parameter in _leaders(step)]:
+                waiting.remove(step)
+                found, group = step(values, posterior), step.group
+                if group.numeric or expand or self._rough or found.ill_conditioned:
+                    values.update(found.params)
+                    settled.update(p.name for p in group.numeric)
+                    settled.update(found.params if group.has_regressors else ())
+                if found.distance is not None:
+                    decrements.update(dict.fromkeys(found.params, found.distance))
+                rounding = max(rounding, found.rounding)
+            if parameter.name not in settled:
+                values[parameter.key] = self._update(parameter, update, values, posterior, position)
         for expansion in self.plan.expansions if expand else ():
             follows = posterior.follows(expansion.node)
             if follows and (motion := expansion.apply(values, posterior)) is not None:
                 motions[expansion.node] = motion
         distances = self.coordinates.distances(old, values, self.curvatures(old))
+        settled -= {p.name for e in self.plan.expansions if e.node in motions for p in e.params}
+        for name, decrement in decrements.items():
+            distances[name] = decrement if name in settled else max(decrement, distances[name])
         params = {name: values[name] for name in self.plan.graph.params}
-        return MStepResult(params, motions, distances)
+        return MStepResult(params, motions, distances, rounding)
 
-    def diagnose(self, values: Mapping[str, Any], posterior: HeldPosterior) -> list[Diagnostic]:
+    def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
         """What keeps the end of a run from being the one maximum of Q."""
-        return []
+        steps = self._numeric_steps(posterior)
+        return [found for step in steps for found in step.diagnose(values, posterior)]
+
+    def ascend(
+        self, params: Sequence[Param], values: Values, posterior: HeldPosterior, *_: Any, **__: Any
+    ) -> dict[str, Any]:
+        """The maximum over these parameters with the others held, found without closed forms."""
+        found: dict[str, Any] = {}
+        for group in groups(self.plan.graph, tuple(params), tuple(params)):
+            step = NumericStep(self.plan, group, self._constraints, posterior)
+            found.update(step({**values, **found}, posterior, fully=True).params)
+        return found
+
+    def _numeric_steps(self, posterior: HeldPosterior) -> list[NumericStep]:
+        if self._numeric is None:
+            graph = self.plan.graph
+            numeric = tuple(  # a closed form maximises Q, and not a bound that stands in for it
+                parameter
+                for parameter, update, _ in self.plan.steps
+                if update is None or posterior.surrogate(graph.using(parameter)) is not None
+            )
+            self._numeric = [
+                NumericStep(self.plan, group, self._constraints, posterior, self._rough)
+                for group in groups(graph, tuple(self.plan.learned), numeric)
+            ]
+        return self._numeric
+
+    def _update(
+        self,
+        parameter: Param,
+        update: sp.Expr,
+        values: dict[str, Any],
+        posterior: HeldPosterior,
+        position: int,
+    ) -> np.ndarray:
+        """By the closed form. Statistics that hold parameters are measured again, in `values`."""
+        factors = set(self.plan.graph.using(parameter))
+        on_rows = any(s.on_rows and factors & {*s.group.factors} for s in self._numeric or ())
+        if on_rows:
+            update = _from_residuals(self.plan.updates[parameter.name].expr)
+        if (position or on_rows) and (stale := _open_moments(update)):
+            measure = partial(stale.measure, values=values)
+            values.update(posterior.fold(measure, stale.merge).values)
+        if out_of_range(update, values):
+            return self.ascend([parameter], values, posterior).get(
+                parameter.name, values[parameter.key]
+            )
+        return self.allowed(parameter.name, self.closed_form(parameter, update, values))
 
     def closed_form(self, parameter: Param, update: sp.Expr, values: Mapping[str, Any]) -> Any:
         """Entries that the data says nothing about, as in an empty component, stay as they are."""
@@ -108,79 +156,22 @@ class Maximiser:
             if mass is not None and not values[mass.key].all()
         }
 
-    def allowed(self, name: str, value: Any) -> np.ndarray:
-        """Above the floor, and with the held entries in place."""
-        own, value = self.bijectors[name], self.floors.project(name, np.asarray(value))
-        if name in self.wholly_free:
-            return value
-        return np.where(
-            own.free, own.share_out(value) if isinstance(own, SimplexBijector) else value, own.held
-        )
 
-    def ascend(
-        self,
-        params: Sequence[Param],
-        values: Mapping[str, Any],
-        posterior: HeldPosterior,
-        climber: QuasiNewton,
-        fully: bool = False,
-    ) -> dict[str, Any]:
-        """Better values for parameters with no closed form. Any gain makes an EM step."""
-        found: dict[str, Any] = {}
-        for block in kinks(self.plan.graph, tuple(params)):
-            with suppress(nonsmooth.NoRows):
-                new = nonsmooth.maximise(
-                    block, {**values, **found}, posterior, self.bijectors, fully
-                )
-                found.update({name: self.allowed(name, value) for name, value in new.items()})
-        if smooth := [parameter for parameter in params if parameter.name not in found]:
-            found.update(self._climb(smooth, {**values, **found}, posterior, climber, fully))
-        return found
+def _leaders(step: NumericStep) -> tuple[Param, ...]:
+    """A group takes its turn with the first of these."""
+    return step.group.params if step.group.has_regressors else step.group.numeric
 
-    def _climb(
-        self,
-        params: Sequence[Param],
-        values: Mapping[str, Any],
-        posterior: HeldPosterior,
-        climber: QuasiNewton,
-        fully: bool,
-    ) -> dict[str, Any]:
-        graph = self.plan.graph
-        energy = objective(graph, tuple(params), posterior.surrogate(graph.using(*params)))
-        coordinates = Coordinates(self.bijectors, [parameter.name for parameter in params])
-        function = self.in_coordinates(coordinates, lambda at: energy({**values, **at}, posterior))
-        x, travelled = None, 0.0
-        scales = coordinates.scales(values, self.curvatures(values))
-        steps = climber.ascend(function, coordinates.encode(values), scales)
-        partly = bool(energy.open) and not fully  # each step then costs a pass over the data
-        for x, length in itertools.islice(steps, _MOST_PASSES if partly else _MOST_STEPS):  # noqa: B007
-            travelled += length
-            if length < (0.05 * travelled if partly else 1e-12):
-                break
-        found = {} if x is None else coordinates.decode(x)
-        return {name: self.allowed(name, value) for name, value in found.items()}
 
-    def in_coordinates(
-        self,
-        coordinates: Coordinates,
-        function: Callable[[dict[str, Any]], tuple[float, dict[str, Any]]],
-    ) -> Function:
-        """A function of parameters and its gradients, as one of unconstrained coordinates."""
-        matrices = {n for n in coordinates.bijectors if self.plan.graph.params[n].domain == "spd"}
+@lru_cache(maxsize=256)
+def _from_residuals(update: sp.Expr) -> sp.Expr:
+    """The update with each mean taken as it is written, where the usual statistics would cancel."""
 
-        def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
-            raw = coordinates.decode(x)
-            with suppress(Breakdown, np.linalg.LinAlgError):
-                if all(inside(raw[name], "spd").all() for name in matrices):
-                    moved = {name: self.allowed(name, value) for name, value in raw.items()}
-                    value, gradients = function(moved)
-                    for name in raw.keys() - matrices:  # past the floor, nothing changes
-                        within = np.isclose(moved[name], raw[name], atol=0)
-                        gradients[name] = np.where(within, gradients[name], 0)
-                    return value, coordinates.pull_back(moved, gradients)
-            return -np.inf, np.zeros_like(x)
+    def rule(mean: sp.Expr) -> sp.Expr:
+        if any(isinstance(variable, Param) for variable in variables(mean)):
+            return moment(sp.S.One, [mean.body], mean.scope)
+        return in_statistics(mean)
 
-        return value_and_gradient
+    return replace_parts(update, Expect, rule)
 
 
 def out_of_range(update: sp.Expr, values: Mapping[str, Any]) -> bool:

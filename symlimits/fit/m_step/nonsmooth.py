@@ -158,8 +158,10 @@ def _regress(
         own = [d[tuple(np.minimum(unit, np.array(d.shape[:-2], int) - 1))] for d in designs]
         free = np.concatenate([np.ravel(mask[unit]) for mask in masks])
         step = np.zeros(len(free))
+        design, own_weights = np.hstack(own)[counted], weights[unit][counted, 0]
+        terms = np.abs(design) @ np.abs(np.concatenate([np.ravel(view[unit]) for view in views]))
         step[free] = least_deviations(
-            np.hstack(own)[counted][:, free], residuals[unit][counted, 0], weights[unit][counted, 0]
+            design[:, free], residuals[unit][counted, 0], own_weights, 1e-15 * own_weights @ terms
         )
         cuts = np.cumsum([design.shape[1] for design in own])[:-1]
         for view, part in zip(views, np.split(step, cuts), strict=True):

@@ -1,6 +1,7 @@
 """All that a fit derives before it sees a number. It is kept for the network's next fit."""
 
 from functools import cached_property, lru_cache
+from typing import Any
 
 import sympy as sp
 
@@ -21,7 +22,7 @@ from ...expressions import (
     replace_parts,
 )
 from ...graph import Case, Factor, Graph
-from ...lowering import Compiled, in_statistics, statistics_in
+from ...lowering import Compiled, Values, in_statistics, statistics_in
 from ..expectations.moments import Moments
 from .expansion import expansions
 
@@ -41,9 +42,8 @@ class Plan:
         energies = [in_statistics(derive.energy(factor)) for factor in graph.factors]
         entropies = [in_statistics(derive.expected_entropy(factor)) for factor in graph.factors]
         self.figures = Compiled([sp.Add(*energies), -sp.Add(*entropies)])
-        bends = {p.name: _curvature(graph, p) for p in self.learned if p.domain == "real"}
-        self.curved = list(bends)
-        self.curvatures = Compiled(list(bends.values()))
+        curvatures = {p.name: _curvature(graph, p) for p in self.learned if p.domain == "real"}
+        self._curved, self._curvatures = list(curvatures), Compiled(list(curvatures.values()))
         values = [step.value for step in self.steps if step.value is not None]
         values += [array for expansion in self.expansions for array in expansion.arrays]
         # What the exported results need, so that `fit.statistics` serves them all.
@@ -51,8 +51,11 @@ class Plan:
         exported += map(derive.factor_gap, graph.factors)
         exported = [in_statistics(expr) for expr in exported if expr is not None]
         self.moments = Moments(
-            statistics_in(*energies, *entropies, *values, *bends.values(), *exported)
+            statistics_in(*energies, *entropies, *values, *curvatures.values(), *exported)
         )
+
+    def curvatures_at(self, values: Values) -> dict[str, Any]:
+        return dict(zip(self._curved, self._curvatures(values), strict=True))
 
     @cached_property
     def gaps(self) -> Compiled:
@@ -82,9 +85,9 @@ def _curvature(graph: Graph, parameter: Param) -> sp.Expr:
 def _information(factor: Factor, case: Case, name: str, parameter: Param, at: tuple) -> sp.Expr:
     family, arguments = factor.family, dict(zip(factor.arguments, case.arguments, strict=True))
     own, entry = open_array(arguments[name])
-    slope = replace_parts(derivative(entry, parameter, at), Winner, lambda winner: sp.S.One)
-    terms = sp.Add.make_args(multiply_out(slope))
-    if slope == 0 or len(own) > 1:
+    jacobian = replace_parts(derivative(entry, parameter, at), Winner, lambda winner: sp.S.One)
+    terms = sp.Add.make_args(multiply_out(jacobian))
+    if jacobian == 0 or len(own) > 1:
         return sp.S.Zero
     other, metric = own, 1 / entry**2 if family.domains[name] == "positive" else sp.S.One
     if name == family.location and family.spread is not None:

@@ -27,6 +27,14 @@ class Bijector:
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return gradient
 
+    def push_forward(self, value: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """The value's change along each direction of the coordinates. They lie on a first axis."""
+        return self.pull_back(value, directions)
+
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
+        """The change of `pull_back` along the directions, with the gradient held."""
+        return 0.0
+
     def scale(self, value: np.ndarray, curvature: Any) -> Any:
         """The distance that one unit of each coordinate stands for."""
         return np.sqrt(np.where(curvature > 0, curvature, 1.0))
@@ -46,6 +54,9 @@ class PositiveBijector(Bijector):
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return value * gradient
 
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
+        return value * gradient * directions
+
     def distance(self, old: np.ndarray, new: np.ndarray, curvature: Any) -> np.ndarray:
         return np.abs(new - old) / np.maximum(old, _SMALLEST)
 
@@ -59,6 +70,9 @@ class UnitBijector(Bijector):
 
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return value * (1 - value) * gradient
+
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
+        return (1 - 2 * value) * self.pull_back(value, gradient) * directions
 
     def scale(self, value: np.ndarray, curvature: Any) -> Any:
         return np.sqrt(value * (1 - value))
@@ -84,6 +98,11 @@ class SimplexBijector(PositiveBijector):
         mass = np.maximum((value * self.free).sum(-1, keepdims=True), _SMALLEST)
         return weighted - value * weighted.sum(-1, keepdims=True) / mass
 
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
+        relative = self.pull_back(value, gradient) / np.maximum(value, _SMALLEST)
+        moves = self.push_forward(value, directions) / np.maximum(value, _SMALLEST)
+        return self.pull_back(value, relative * moves)
+
     def scale(self, value: np.ndarray, curvature: Any) -> Any:
         return np.sqrt(value)
 
@@ -104,6 +123,9 @@ class SymmetricBijector(Bijector):
 
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return gradient * (2 - self.diagonal)
+
+    def push_forward(self, value: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return self.decode(directions)
 
     def scale(self, value: np.ndarray, curvature: Any) -> Any:
         root = np.sqrt(np.diagonal(value, axis1=-2, axis2=-1))[..., None]
@@ -130,6 +152,16 @@ class CholeskyBijector(SymmetricBijector):
         root = np.linalg.cholesky(value)
         return 2 * gradient @ root * np.where(self.diagonal, root, 1)
 
+    def push_forward(self, value: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        root = np.linalg.cholesky(value)
+        half = directions * np.where(self.diagonal, root, 1) @ root.mT
+        return half + half.mT
+
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
+        stretch = np.where(self.diagonal, np.linalg.cholesky(value), 1)
+        through_diagonal = self.diagonal * self.pull_back(value, gradient) * directions
+        return 2 * gradient @ (directions * stretch) * stretch + through_diagonal
+
     def scale(self, value: np.ndarray, curvature: Any) -> Any:
         pivots = np.diagonal(np.linalg.cholesky(value), axis1=-2, axis2=-1)[..., None]
         return np.where(self.diagonal, 1, 1 / pivots)
@@ -155,26 +187,32 @@ class Coordinates:
     def __init__(self, bijectors: Mapping[str, Bijector], names: Sequence[str]) -> None:
         self.bijectors = {name: bijectors[name] for name in names}
 
-    def _joined(self, arrays: Any) -> np.ndarray:
+    def joined(self, arrays: Any) -> np.ndarray:
+        """The vector of an array for each parameter."""
         pairs = zip(self.bijectors.values(), arrays, strict=True)
         return np.concatenate([np.broadcast_to(a, c.held.shape)[c.moving] for c, a in pairs])
 
     def encode(self, values: Arrays) -> np.ndarray:
-        return self._joined(c.encode(values[name]) for name, c in self.bijectors.items())
+        return self.joined(c.encode(values[name]) for name, c in self.bijectors.items())
+
+    def split(self, vectors: np.ndarray, held: float = 0) -> dict[str, np.ndarray]:
+        """The reverse of `joined`, for a vector or a stack of them."""
+        arrays, start = {}, 0
+        for name, own in self.bijectors.items():
+            stop = start + int(own.moving.sum())
+            arrays[name] = np.full(vectors.shape[:-1] + own.held.shape, held, vectors.dtype)
+            arrays[name][..., own.moving], start = vectors[..., start:stop], stop
+        return arrays
 
     def decode(self, vector: np.ndarray) -> dict[str, np.ndarray]:
-        values, start = {}, 0
-        for name, own in self.bijectors.items():
-            x, size = np.zeros(own.held.shape), int(own.moving.sum())
-            x[own.moving] = vector[start : start + size]
-            values[name], start = np.where(own.free, own.decode(x), own.held), start + size
-        return values
+        pairs = zip(self.bijectors.items(), self.split(vector).values(), strict=True)
+        return {name: np.where(own.free, own.decode(x), own.held) for (name, own), x in pairs}
 
     def pull_back(self, values: Arrays, gradients: Arrays) -> np.ndarray:
-        return self._joined(c.pull_back(values[n], gradients[n]) for n, c in self.bijectors.items())
+        return self.joined(c.pull_back(values[n], gradients[n]) for n, c in self.bijectors.items())
 
     def scales(self, values: Arrays, curvatures: Arrays) -> np.ndarray:
-        return self._joined(
+        return self.joined(
             c.scale(values[n], curvatures.get(n, 1)) for n, c in self.bijectors.items()
         )
 

@@ -11,66 +11,95 @@ import numpy as np
 
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
-_MEMORY, _BACKTRACKS, _LONGEST_STEP = 20, 25, 4.0
+LONGEST_STEP = 4.0
+_MEMORY, _BACKTRACKS = 20, 25
+
+
+class Memory:
+    """The last steps, each with the fall of the gradient over it, and their product."""
+
+    def __init__(self) -> None:
+        self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
+
+    def __bool__(self) -> bool:
+        return bool(self.pairs)
+
+    def clear(self) -> None:
+        self.pairs.clear()
+
+    def add(self, step: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
+        if (curvature := step @ (before - after)) > 1e-10 * (step @ before):
+            self.pairs.append((step, before - after, curvature))
+
+    def direction(
+        self, gradient: np.ndarray, solve: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """The two-loop recursion. `solve` applies the first guess at the inverse curvature."""
+        direction, weights = gradient.copy(), []
+        for step, change, curvature in reversed(self.pairs):
+            weights.append(step @ direction / curvature)
+            direction -= weights[-1] * change
+        direction = solve(direction)
+        for (step, change, curvature), weight in zip(self.pairs, reversed(weights), strict=True):
+            direction += (weight - change @ direction / curvature) * step
+        return direction
 
 
 class QuasiNewton:
     def __init__(self) -> None:
-        self._pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
+        self._memory = Memory()
 
     def ascend(
-        self, objective: Function, x: np.ndarray, scales: np.ndarray
+        self, function: Function, x: np.ndarray, scales: np.ndarray
     ) -> Iterator[tuple[np.ndarray, float]]:
         """Each better point, and the step to it in natural units. It ends when none is found."""
         scales = np.maximum(scales, 1e-150)
-        value, slope = objective(x)
-        reach = _LONGEST_STEP
-        while np.isfinite(value) and np.isfinite(slope).all() and slope.any():
-            step = self._direction(slope, scales)
+        value, gradient = function(x)
+        reach = LONGEST_STEP
+        while np.isfinite(value) and np.isfinite(gradient).all() and gradient.any():
+            step = self._direction(gradient, scales)
             step *= min(1.0, reach / np.abs(step * scales).max())
-            found = _line_search(objective, x, value, slope, step)
-            if found is None and not self._pairs:
+            found = line_search(function, x, value, gradient, step)
+            if found is None and not self._memory:
                 return
             if found is None:
-                self._pairs.clear()
+                self._memory.clear()
                 continue
-            step, value, new_slope = found
-            change = slope - new_slope
-            if (bend := step @ change) > 1e-10 * (step @ slope):
-                self._pairs.append((step, change, bend))
+            step, value, new_gradient = found
+            self._memory.add(step, gradient, new_gradient)
             length = float(np.abs(step * scales).max())
-            x, slope, reach = x + step, new_slope, max(_LONGEST_STEP, 4 * length)
+            x, gradient, reach = x + step, new_gradient, max(LONGEST_STEP, 4 * length)
             yield x, length
 
-    def _direction(self, slope: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        direction, weights = slope.copy(), []
-        for step, change, bend in reversed(self._pairs):
-            weights.append(step @ direction / bend)
-            direction -= weights[-1] * change
-        direction /= scales**2
-        if self._pairs:
-            _, change, bend = self._pairs[-1]
-            direction *= bend / np.sum((change / scales) ** 2)
-        for (step, change, bend), weight in zip(self._pairs, reversed(weights), strict=True):
-            direction += (weight - change @ direction / bend) * step
-        return direction
+    def _direction(self, gradient: np.ndarray, scales: np.ndarray) -> np.ndarray:
+        size = 1.0
+        if self._memory:
+            _, change, curvature = self._memory.pairs[-1]
+            size = curvature / np.sum((change / scales) ** 2)
+        return self._memory.direction(gradient, lambda vector: vector / scales**2 * size)
 
 
-def _line_search(
-    objective: Function, x: np.ndarray, value: float, slope: np.ndarray, step: np.ndarray
+def line_search(
+    function: Function,
+    x: np.ndarray,
+    value: float,
+    gradient: np.ndarray,
+    step: np.ndarray,
+    noise: float = 0.0,
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
+    """A step that gains, with the value and gradient after it. `noise` is the values' error."""
     rounding = 4e-15 * (1 + abs(value))
     for _ in range(_BACKTRACKS):
-        promised = slope @ step
+        promised = gradient @ step
         if not promised > 0 or np.array_equal(x + step, x):
             return None
-        new_value, new_slope = objective(x + step)
+        new_value, new_gradient = function(x + step)
         gain = new_value - value
-        # Near the top the gain is lost in rounding, but the slope still tells.
-        flatter = gain >= -rounding and abs(new_slope @ step) <= 0.9 * promised
-        if np.isfinite(new_slope).all() and (gain > max(1e-4 * promised, rounding) or flatter):
-            return step, new_value, new_slope
-        if promised < rounding and new_slope @ step > 0:
+        # Near the top the gain is lost in rounding, but the gradient still tells.
+        flatter = gain >= -rounding - noise and abs(new_gradient @ step) <= 0.9 * promised
+        if np.isfinite(new_gradient).all() and (gain > max(1e-4 * promised, rounding) or flatter):
+            return step, new_value, new_gradient
+        if promised < rounding and new_gradient @ step > 0:
             return None
         parabola = promised / (2 * (promised - gain)) if gain < promised else 0.0
         step = step * np.clip(np.nan_to_num(parabola), 0.1, 0.5)

@@ -1,0 +1,146 @@
+"""Why the end of an ascent may not be the one maximum: it lies at infinity, or on a flat ridge."""
+
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from ...expressions import LogSumExp, Param, entries_of
+from ...graph import Factor
+from ..diagnostics import Diagnostic, Kind, entries
+from ..optimise.whitening import Whitening, curvature_in, whiten
+from .surface import Space, Surface
+
+_COLLAPSES = (3e-2, 3e-3, 3e-4, 3e-5)  # of the curvature halfway to the origin
+_INVOLVED = 1e-3  # of a direction's largest entry, in natural units
+_HUGE = np.log(1e5)  # a positive parameter counts as on its way to infinity only beyond this
+
+
+def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> list[Diagnostic]:
+    space = surface.space
+    parts = [whiten(places, len(x), surface.hessian(x)) for places in layouts]
+    if names := _names(space, _at_infinity(space, x) | _receding(surface, x, layouts)):
+        message = (
+            f"The likelihood has no finite maximum: it keeps rising on the way to infinity in "
+            f"{names}. The values found only show where the fit stopped. Look for outcomes that "
+            "the parents separate perfectly or that never occur, or give the entries in fixed."
+        )
+        return [Diagnostic(Kind.NO_FINITE_MAXIMUM, message)]
+    if space.group.has_regressors and (names := _names(space, _unidentified(space, parts))):
+        message = (
+            f"The data does not identify {names}: other values fit exactly as well, since the "
+            "design is rank-deficient. Drop a column that the others determine, such as one "
+            "dummy beside an intercept, or give an entry in fixed."
+        )
+        return [Diagnostic(Kind.NOT_IDENTIFIED, message)]
+    return []
+
+
+def _names(space: Space, chosen: np.ndarray) -> str:
+    by_name = space.coordinates.split(chosen).items()
+    return " and ".join(entries(name, own) for name, own in by_name if own.any())
+
+
+def _at_infinity(space: Space, x: np.ndarray) -> np.ndarray:
+    """Coefficients at an end of their range, as exp(a) at 0."""
+    at_end = space.coordinates.split((x <= space.low) | (x >= space.high))
+    at = space.coordinates.decode(x)
+    return space.coordinates.joined(
+        name in space.coefficients and own & space.coefficients[name].is_limit(at[name])
+        for name, own in at_end.items()
+    )
+
+
+def _receding(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> np.ndarray:
+    """The entries of a direction in which Q never falls again.
+
+    On the way to a maximum at infinity, the curvature dies away in some directions. The part of x
+    in those is the way that the fit has come, and Q must hold up further along it.
+    """
+    space, value = surface.space, surface(x)[0]
+    half, nothing = space.clip(x / 2), np.zeros(len(x), dtype=bool)
+    if not np.isfinite(surface(half)[0]):
+        return nothing
+    parts = [whiten(places, len(x), surface.hessian(half)) for places in layouts]
+    slack = 1e-9 + 1e-15 * max(part.cancellation(x) for part in parts)
+    for way, sizes in _ways_out(surface, x, parts):
+        involved = sizes > _INVOLVED * sizes.max()
+        # Towards 0 a positive parameter only nears the edge of its domain.
+        involved &= ~space.logarithmic | ((way > 0) & (x > _HUGE) & _is_positive(space))
+        if not involved.any():
+            continue
+        further, allowed = 4 * way, slack
+        if (longest := np.abs(further * space.logarithmic).max()) > 2:
+            further, allowed = further * 2 / longest, 1e-6  # huge arguments round badly
+        holds_up = all(surface(x + t * further)[0] >= value - allowed for t in (0.25, 1))
+        if holds_up and not surface(x - way)[0] >= value - 100 * allowed:
+            return involved
+    return nothing
+
+
+def _is_positive(space: Space) -> np.ndarray:
+    return space.coordinates.joined(p.domain == "positive" for p in space.group.params)
+
+
+def _ways_out(
+    surface: Surface, x: np.ndarray, parts: Sequence[Whitening]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The part of x where the curvature has collapsed, and its entries' sizes in natural units."""
+    spectra = []
+    for part in parts:
+        ratios, turn = np.linalg.eigh(
+            curvature_in(part.basis, part.places, len(x), surface.hessian(x))
+        )
+        basis, scales = part.basis @ turn, part.scales[..., None]
+        shares = np.linalg.pinv(basis * scales, rtol=1e-15) @ (part.gather(x)[..., None] * scales)
+        spectra.append((np.abs(ratios)[..., None], basis, shares))
+    for collapse in _COLLAPSES:
+        way, sizes = np.zeros_like(x), np.zeros_like(x)
+        for part, (ratios, basis, shares) in zip(parts, spectra, strict=True):
+            blocks = (basis @ (shares * (ratios < collapse)))[..., 0]
+            part.add_to(way, blocks)
+            part.add_to(sizes, np.abs(blocks) * part.scales)
+        if sizes.max() > 1e-6:
+            yield way, sizes
+
+
+def _unidentified(space: Space, parts: Sequence[Whitening]) -> np.ndarray:
+    """The entries that a flat direction moves, other than by the shift that a softmax ignores."""
+    found = np.zeros(len(space.low), dtype=bool)
+    for part in parts:
+        informed = part.scales.any(1, keepdims=True)  # an empty row has a warning of its own
+        scales = np.zeros(len(found))
+        part.add_to(scales, np.where(part.scales > 0, part.scales, 1) * informed)
+        for column in np.flatnonzero(part.null.any((0, 1))):
+            way = np.zeros(len(found))
+            part.add_to(way, part.null[..., column])
+            found |= np.abs(_unshifted(space, way)) * scales > _INVOLVED
+    return found
+
+
+def _unshifted(space: Space, way: np.ndarray) -> np.ndarray:
+    by_name = space.coordinates.split(way)
+    for p in space.group.params:
+        free = space.coordinates.bijectors[p.name].free
+        for axis in _shift_axes(p, space.group.factors):
+            mean = by_name[p.name].sum(axis, keepdims=True) / np.maximum(
+                free.sum(axis, keepdims=True), 1
+            )
+            shifts = p.domain == "simplex" or free.all(axis, keepdims=True)
+            by_name[p.name] = by_name[p.name] - mean * shifts
+    return space.coordinates.joined(by_name.values())
+
+
+@lru_cache(maxsize=256)
+def _shift_axes(parameter: Param, factors: tuple[Factor, ...]) -> set[int]:
+    """The parameter's axes that a softmax runs along."""
+    if parameter.domain == "simplex":
+        return {-1}
+    return {
+        axis
+        for factor in factors
+        for normaliser in factor.log_density.atoms(LogSumExp)
+        for use in entries_of(normaliser.body, parameter)
+        for axis, index in enumerate(use.args[1:])
+        if index in normaliser.bound
+    }

@@ -1,0 +1,233 @@
+"""The M-step of one group of parameters, where closed forms do not find the maximum."""
+
+import itertools
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ...derive.expectations.rules import ExpectationRule, resolved
+from ...expressions import Maximum
+from ...expressions.symbols import DISCRETE_DOMAINS
+from ...lowering import Values
+from ..diagnostics import Diagnostic
+from ..optimise.bijectors import Coordinates
+from ..optimise.newton import Ascent, Effort, Newton
+from ..optimise.quasi_newton import QuasiNewton
+from . import degeneracy, nonsmooth
+from .coefficients import unwrapped
+from .constraints import Constraints
+from .groups import Group
+from .hessian import length
+from .objective import HeldPosterior, Objective, objective, objective_of, rules_of
+from .plan import Plan
+from .pooling import pooled
+from .smoothing import Smoothing, kinks_in
+from .surface import Space, Surface
+
+# The widest block of a Hessian. Between latents alone no data can make it ill-conditioned, so it
+# must pay for itself in saved passes.
+_WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
+_LONGEST_GRADIENT = 20_000  # nodes: that of a deeper nest takes too long to differentiate
+_PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
+_MOST_CLIMBS = 200
+_ILL_CONDITIONED = 300  # a cancellation whose square shows in results that come from statistics
+_OUT_OF_REACH = 1e-3  # a decrement below this, where no step gains, comes from rounding
+
+
+class Found(NamedTuple):
+    """Better values. The distance is the old ones' from the maximum, where it is known."""
+
+    params: dict[str, Any]
+    distance: float | None = None
+    rounding: float = 0.0
+    ill_conditioned: bool = False
+
+
+class NumericStep:
+    """One group's M-steps in one run. `rough` ones only have to find a start."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        group: Group,
+        constraints: Constraints,
+        posterior: HeldPosterior,
+        rough: bool = False,
+    ) -> None:
+        self.group, self.on_rows = group, False
+        self._plan, self._constraints, self._rough = plan, constraints, rough
+        self._bound = posterior.surrogate(list(group.factors))
+        self._climber, self._may_pool = QuasiNewton(), not group.has_regressors
+        self._rules: set[tuple[Any, ExpectationRule]] | None = None
+        hidden = {v for f in group.factors for v in (f.node, *f.variables) if v.random}
+        self._latents = [n for n in plan.graph.latents if n.name in {v.name for v in hidden}]
+
+    def __call__(self, values: Values, posterior: HeldPosterior, fully: bool = False) -> Found:
+        """Any gain makes an EM step, so a costly search ends early unless asked for `fully`."""
+        fully = fully or not self._latents
+        if self.group.kinks is not None:
+            with suppress(nonsmooth.NoRows):
+                bijectors = self._constraints.bijectors
+                new = nonsmooth.maximise(self.group.kinks, values, posterior, bijectors, fully)
+                return Found({n: self._constraints.allowed(n, value) for n, value in new.items()})
+        if not self._has_hessian(posterior):
+            return Found(self._climb(values, posterior, fully))
+        surface = self._surface(values, posterior)
+        x = self._space.encode(values)
+        if self._kinks(posterior):
+            ascent = self._smoothing.ascend(surface, x)
+            return Found(self._space.params(ascent.x), ascent.distance, self._smoothing.noise)
+        ascent = self._by_newton(surface, x, fully or surface.posterior is not posterior)
+        ill_conditioned = self._newton.cancellation > _ILL_CONDITIONED
+        if (ill_conditioned or self._newton.is_singular) and self._take_rows(posterior):
+            again = self._by_newton(self._surface(values, posterior), ascent.x, fully)
+            ascent = again._replace(distance=max(ascent.distance, again.distance))
+        params, distance = self._space.params(ascent.x), ascent.distance
+        if ascent.stuck:
+            params, distance = self._unstuck(self._surface(values, posterior), ascent, posterior)
+        return Found(params, distance, self._newton.noise, ill_conditioned)
+
+    def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
+        if self.group.kinks is not None and not self.group.has_regressors:
+            return []
+        if not self._has_hessian(posterior):
+            return []
+        surface, x = self._surface(values, posterior), self._space.encode(values)
+        with suppress(np.linalg.LinAlgError):
+            if self._kinks(posterior):
+                surface = self._smoothing.widest(surface, x)
+            found = degeneracy.diagnose(surface, x, self._layouts)
+            if found and self._take_rows(posterior):
+                return self.diagnose(values, posterior)
+            return found
+        return []
+
+    @cached_property
+    def _space(self) -> Space:
+        return Space(self._plan.graph, self.group, self._constraints, self._bound is None)
+
+    @cached_property
+    def _widest(self) -> int:
+        cheap = not self._latents or not self._energy.open
+        return _WIDEST if cheap or self.group.has_regressors else _WIDEST_AMONG_LATENTS
+
+    @cached_property
+    def _layouts(self) -> list[np.ndarray]:
+        return self._space.layouts(self._widest)
+
+    @cached_property
+    def _newton(self) -> Newton:
+        return Newton(self._space, self._layouts)
+
+    @cached_property
+    def _smoothing(self) -> Smoothing:
+        return Smoothing(Newton(self._space, self._layouts, always_fresh=True))
+
+    @property
+    def _energy(self) -> Objective:
+        graph, params = self._plan.graph, self.group.params
+        if self._bound is not None:
+            return objective(graph, params, self._bound)
+        factors = tuple(unwrapped(graph, factor, params) for factor in self.group.factors)
+        measured = frozenset(() if self.on_rows else self._plan.moments.statistics)
+        return objective_of(factors, self._space.stand_ins, measured)
+
+    @cached_property
+    def _is_affordable(self) -> bool:
+        rough = self._rough and self._latents
+        if (rough or self._bound is not None) and not self.group.has_regressors:
+            return False  # a bound has a term for each weight, where Q has one for each unit
+        gradients = (self._plan.updates[p.name].gradient for p in self.group.params)
+        if sum(length(g) for g in gradients if g is not None) > _LONGEST_GRADIENT:
+            return False
+        shapes = [places.shape for places in self._layouts]
+        return all(0 < n <= self._widest and rows * n**3 <= _MOST_WORK for rows, n in shapes)
+
+    def _has_hessian(self, posterior: HeldPosterior) -> bool:
+        """Kinks that many states blur are left to L-BFGS: no Hessian sees their curvature."""
+        if not self._is_affordable:
+            return False
+        kinks, discrete = (
+            self._kinks(posterior),
+            (n.domain in DISCRETE_DOMAINS for n in self._latents),
+        )
+        return not (kinks and self._latents) or (Maximum not in kinks and all(discrete))
+
+    def _kinks(self, posterior: HeldPosterior) -> frozenset[type]:
+        """Those that are left once q is applied."""
+        energy = self._energy
+        kinks = kinks_in(energy.closed, energy.params)
+        for scope, expr in energy.open:
+            if kinks_in(expr, energy.params):
+                rules = (rule for own, rule in self._rules_of(posterior) if own == scope)
+                kinks = kinks.union(*(kinks_in(resolved(expr, r), energy.params) for r in rules))
+        return kinks
+
+    def _rules_of(self, posterior: HeldPosterior) -> set[tuple[Any, ExpectationRule]]:
+        if self._rules is None:
+            self._rules = rules_of(posterior)
+        return self._rules
+
+    def _take_rows(self, posterior: HeldPosterior) -> bool:
+        """Statistics square the design's condition number. Go over to its rows, if q has them."""
+        if self.on_rows or self._plan.graph.latents or not self.group.has_regressors:
+            return False
+        self.on_rows = all(rule == ExpectationRule() for _, rule in self._rules_of(posterior))
+        return self.on_rows
+
+    def _surface(self, values: Values, posterior: HeldPosterior) -> Surface:
+        energy, posterior = self._pooled(self._energy, values, posterior)
+        return Surface(self._space, energy, values, posterior)
+
+    def _pooled(
+        self, energy: Objective, values: Values, posterior: HeldPosterior
+    ) -> tuple[Objective, HeldPosterior]:
+        found = pooled(energy, values, posterior) if energy.open and self._may_pool else None
+        self._may_pool &= found is not None or not energy.open
+        return found or (energy, posterior)
+
+    def _by_newton(self, surface: Surface, x: np.ndarray, fully: bool) -> Ascent:
+        if not self._plan.graph.latents:
+            self._newton.forget()  # there are few M-steps, and this one may be the last
+        effort = Effort() if fully or not surface.energy.open else _PARTLY
+        return self._newton.ascend(surface, x, effort)
+
+    def _unstuck(
+        self, surface: Surface, ascent: Ascent, posterior: HeldPosterior
+    ) -> tuple[dict[str, Any], float]:
+        """Where Q is all but flat or straight, its gradient is a better guide than its Hessian."""
+        self._newton.forget()
+        params, value = self._space.params(ascent.x), surface(ascent.x)[0]
+        climbed = {**params, **self._climb({**surface.values, **params}, posterior, False, True)}
+        gain = surface(self._space.encode(climbed))[0] - value
+        if gain > 1e-13 * (1 + abs(value)) + 4 * self._newton.noise:
+            return climbed, max(ascent.distance, float(np.sqrt(2 * gain)))
+        return params, ascent.distance if ascent.distance > _OUT_OF_REACH else 0.0
+
+    def _climb(
+        self, values: Values, posterior: HeldPosterior, fully: bool, jointly: bool = False
+    ) -> dict[str, Any]:
+        """L-BFGS, in the natural unit of each entry."""
+        constraints, params = (
+            self._constraints,
+            self.group.params if jointly else self.group.numeric,
+        )
+        if not params:
+            return {}
+        energy = objective(self._plan.graph, params, self._bound)
+        energy, posterior = self._pooled(energy, values, posterior)
+        coordinates = Coordinates(constraints.bijectors, [parameter.name for parameter in params])
+        function = constraints.in_coordinates(
+            coordinates, lambda at: energy({**values, **at}, posterior)
+        )
+        scales = coordinates.scales(values, self._plan.curvatures_at(values))
+        steps = self._climber.ascend(function, coordinates.encode(values), scales)
+        x, travelled, partly = None, 0.0, bool(energy.open) and not fully
+        for x, step in itertools.islice(steps, _PARTLY.steps if partly else _MOST_CLIMBS):  # noqa: B007
+            travelled += step
+            if step < (_PARTLY.relative * travelled if partly else 1e-12):
+                break
+        found = {} if x is None else coordinates.decode(x)
+        return {name: constraints.allowed(name, value) for name, value in found.items()}

@@ -1,0 +1,188 @@
+"""Newton's method in whitened coordinates, within bounds.
+
+No linear map of the coordinates changes its steps, or its measure of the distance to the top: the
+Newton decrement, which is the length of the whitened gradient. A Hessian costs many gradients, so
+one is kept, also from call to call, for as long as its steps do well. L-BFGS updates correct it.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from .quasi_newton import LONGEST_STEP, Memory, line_search
+from .whitening import HessianProducts, Whitening, whiten
+
+_EPSILON = float(np.finfo(float).eps)
+_NEAR = 1e-6  # a decrement whose gain, half its square, is about to be lost in rounding
+_SLOW = 0.3  # a step should leave less than this of the decrement
+_PRODUCTS_PER_GRADIENT = 4  # of equal cost, as the products share most of their work
+
+
+class Box(Protocol):
+    """The bounds of each coordinate, and whether a long step in it would overflow."""
+
+    low: np.ndarray
+    high: np.ndarray
+    logarithmic: np.ndarray
+
+
+class Surface(Protocol):
+    """A function to maximise."""
+
+    def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
+
+    def hessian(self, x: np.ndarray) -> HessianProducts: ...
+
+
+class Effort(NamedTuple):
+    """A call ends after `steps`, or at a decrement of `absolute` plus `relative` of its first."""
+
+    steps: int = 60
+    relative: float = 0.0
+    absolute: float = 1e-10
+
+
+class Ascent(NamedTuple):
+    x: np.ndarray
+    distance: float  # of the start from the top, beyond rounding
+    stuck: bool  # the gradient promises a gain that Newton's steps do not find
+
+
+class _Step(NamedTuple):
+    move: np.ndarray
+    decrement: float  # the largest of any block
+    bounded: bool
+
+
+class Newton:
+    """`layouts` has the coordinates of each stack of diagonal blocks, as `Whitening.places`."""
+
+    def __init__(self, box: Box, layouts: Sequence[np.ndarray], always_fresh: bool = False) -> None:
+        self._box, self._layouts, self._memory = box, layouts, Memory()
+        width = sum(places.shape[1] for places in layouts)
+        self._price = 0 if always_fresh else width / _PRODUCTS_PER_GRADIENT
+        self._parts: list[Whitening] = []
+        self._age = 0  # in steps
+        self._measured_at = np.inf  # the decrement where the Hessian was measured
+        self.cancellation = 0.0
+
+    @property
+    def noise(self) -> float:
+        """The rounding error in a decrement, and roughly that in the function."""
+        return _EPSILON * self.cancellation
+
+    @property
+    def is_singular(self) -> bool:
+        return any(part.null.any() for part in self._parts)
+
+    def forget(self) -> None:
+        self._parts = []
+
+    def ascend(self, surface: Surface, x: np.ndarray, effort: Effort) -> Ascent:
+        value, gradient = surface(x)
+        if not (np.isfinite(value) and np.isfinite(gradient).all()):
+            return Ascent(x, np.inf, True)
+        # An old Hessian can understate the distance, so it must not be the one to call it small.
+        step = self._step(x, gradient) if self._parts else None
+        if step and (self._age > 8 * self._price + 8 or step.decrement < self._measured_at / 100):
+            step = None
+        distance, reach, moved = 0.0, LONGEST_STEP, False
+        for _ in range(effort.steps):
+            if fresh := step is None:
+                try:
+                    step = self._measure(surface, x, gradient)
+                except np.linalg.LinAlgError:
+                    return Ascent(x, np.inf, True)
+            assert step is not None
+            distance = max(distance, step.decrement)
+            if step.decrement <= self.noise + effort.absolute + effort.relative * distance:
+                break
+            move = self._limited(self._corrected(x, gradient, step), reach)
+            found = line_search(surface, x, value, gradient, move, 4 * self.noise)
+            following = None
+            if found is not None:
+                there = np.clip(x + found[0], self._box.low, self._box.high)
+                following = self._step(there, found[2])
+            slow = following is None or following.decrement > _SLOW * step.decrement
+            near = step.decrement < _NEAR + 30 * self.noise
+            if found is None or (slow and near):
+                if not fresh:
+                    step = None
+                    continue
+                if not near:
+                    return Ascent(x, distance, True)
+                distance *= moved  # rounding is all that is left, or a top at infinity
+                break
+            move, value, new_gradient = found
+            self._memory.add(move, gradient, new_gradient)
+            reach = max(LONGEST_STEP, 4 * np.abs(move * self._box.logarithmic).max())
+            x, gradient, moved, self._age = there, new_gradient, True, self._age + 1
+            step = None if (slow or not self._price) and self._age >= self._price else following
+        flat = (np.abs(part.gather(gradient)[:, None] @ part.null).max() for part in self._parts)
+        return Ascent(x, max(distance - 4 * self.noise, 0), max(flat) > _NEAR + 30 * self.noise)
+
+    def _measure(self, surface: Surface, x: np.ndarray, gradient: np.ndarray) -> _Step:
+        self._parts = [whiten(places, len(x), surface.hessian(x)) for places in self._layouts]
+        self._memory.clear()
+        self.cancellation = max(part.cancellation(x) for part in self._parts)
+        step = self._step(x, gradient)
+        self._age, self._measured_at = 0, step.decrement
+        return step
+
+    def _step(self, x: np.ndarray, gradient: np.ndarray) -> _Step:
+        move, decrement, bounded = np.zeros_like(x), 0.0, False
+        for part in self._parts:
+            whitened = part.whitened(gradient)
+            moves = (part.basis @ whitened[..., None])[..., 0]
+            below = part.gather(self._box.low - x, -np.inf)
+            above = part.gather(self._box.high - x, np.inf)
+            for n in np.flatnonzero(np.any((moves < below) | (moves > above), 1)):
+                whitened[n] = _nearest_within(whitened[n], part.basis[n], below[n], above[n])
+                moves[n], bounded = np.clip(part.basis[n] @ whitened[n], below[n], above[n]), True
+            part.add_to(move, moves)
+            decrement = max(decrement, float(np.linalg.norm(whitened, axis=1).max()))
+        return _Step(move, decrement, bounded)
+
+    def _corrected(self, x: np.ndarray, gradient: np.ndarray, step: _Step) -> np.ndarray:
+        """The step, with what the steps since the Hessian have shown of the curvature."""
+        if step.bounded or not self._memory:
+            return step.move
+        move = self._memory.direction(gradient, self._solve)
+        return (
+            move
+            if np.all((self._box.low <= x + move) & (x + move <= self._box.high))
+            else step.move
+        )
+
+    def _solve(self, gradient: np.ndarray) -> np.ndarray:
+        move = np.zeros_like(gradient)
+        for part in self._parts:
+            part.add_to(move, (part.basis @ part.whitened(gradient)[..., None])[..., 0])
+        return move
+
+    def _limited(self, move: np.ndarray, reach: float) -> np.ndarray:
+        limited = np.zeros_like(move)
+        for part in self._parts:
+            longest = np.abs(part.gather(move * self._box.logarithmic)).max(1, keepdims=True)
+            part.add_to(limited, part.gather(move) * (reach / np.maximum(longest, reach)))
+        return limited
+
+
+def _nearest_within(
+    target: np.ndarray, basis: np.ndarray, below: np.ndarray, above: np.ndarray
+) -> np.ndarray:
+    """The y nearest to `target` with below ≤ basis·y ≤ above, which y = 0 satisfies.
+
+    This is least distance programming, by nonnegative least squares (Lawson & Hanson 1974).
+    """
+    from scipy.optimize import nnls
+
+    normals, limits = np.vstack([basis, -basis]), np.concatenate([below, -above])
+    lengths, unit = np.linalg.norm(normals, axis=1), np.linalg.norm(target)
+    within_reach = limits > -2 * unit * lengths
+    normals = normals[within_reach] / lengths[within_reach, None]
+    excess = (limits[within_reach] / lengths[within_reach] - normals @ target) / unit
+    system, last = np.vstack([normals.T, excess]), np.eye(len(target) + 1)[-1]
+    residual = system @ nnls(system, last, maxiter=100 * len(excess))[0] - last
+    return target - unit * residual[:-1] / residual[-1]
