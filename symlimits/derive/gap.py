@@ -7,10 +7,12 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from ..expressions import (
+    Call,
     Expect,
     Param,
     Tensor,
     Updated,
+    holds,
     multiply_out,
     open_array,
     replace_parts,
@@ -108,7 +110,7 @@ class Gap(Displayed):
             return f"{start}{fixed}. {self._counterexample.description}"
         if not self._proof:
             return "It is zero at all parameters."
-        return "".join(map(str, _in_words(self._proof)))
+        return "".join(map(str, _in_words(self._proof, self._gaps._graph)))
 
     @cached_property
     def steps(self) -> Steps:
@@ -119,7 +121,7 @@ class Gap(Displayed):
             blocks.append(Equation(self._name, sp.Add(*terms)))
         word = {True: "vanishes", False: "does not vanish", None: "undecided"}[self.vanishes]
         name = "Total" if self._node is None else Timeless(self._node)
-        reason = _in_words(self._proof) if self._proof else [self.reason]
+        reason = _in_words(self._proof, self._gaps._graph) if self._proof else [self.reason]
         pieces = (Timeless(piece) if isinstance(piece, Node) else piece for piece in reason)
         return Steps([*blocks, Paragraph(name, f": {word}. ", *pieces)])
 
@@ -140,7 +142,7 @@ class Gap(Displayed):
         return Program.of_array(self.expr, f"The gap between Q and its entropy limit{share}.")
 
 
-def _in_words(proof: Proof) -> list[Any]:
+def _in_words(proof: Proof, graph: Graph) -> list[Any]:
     """A sentence, in pieces of text and the variables between them."""
 
     def joined(phrases: list[list[Any]]) -> list[Any]:
@@ -156,6 +158,10 @@ def _in_words(proof: Proof) -> list[Any]:
         conditions.append([*joined(learned), f" {verb} stationary in the interior of the domain"])
     if borrowed:
         conditions.append(["the E-step has converged on the true free energy"])
+    moved = holds(*(condition.variable for condition in proof))
+    calls = (c for f in graph.factors for c in sp.Tuple(*f.arguments.values()).atoms(Call))
+    for function in sorted({call.function for call in calls if moved(call)}, key=str):
+        conditions.append([function, " is differentiable"])
     return [
         "It is a combination of ",
         *joined(parts),

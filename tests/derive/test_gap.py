@@ -202,3 +202,28 @@ def test_a_proof_uses_only_what_the_approximation_grants():
     assert proved(["scale"]) == [True, True]
     assert proved(["shift"]) == proved(["scale"], prior) == [False, True]
     assert proved(["scale"], noise) == [False, False]
+
+
+@pytest.mark.parametrize(
+    ("argument", "fixed", "proved"),
+    [
+        (lambda z, W: [W @ z + sl.param("b", D)], [], True),
+        (lambda z, W: [W @ z + sl.param("b", D)], ["W"], False),
+        (lambda z, W: [W @ z, z], [], False),  # the second argument does not scale with W
+        (lambda z, W: [W @ sl.tanh(z)], [], False),
+    ],
+)
+def test_an_unspecified_decoder_passes_the_scale_on_to_its_weights(argument, fixed, proved):
+    f, W = sl.function("f", D), sl.param("W", (D, H))
+    gap = decoded(sl.Normal(0, var=1), lambda z: f(*argument(z, W))).gap(fixed=fixed).total
+    assert (gap._proof is not None) is proved
+    assert not proved or "differentiable" in gap.reason
+
+
+def test_a_prior_keeps_a_gradient_from_serving_a_proof():
+    def proved(mean_prior, variance_prior):
+        mean = sl.param("m", prior=mean_prior)
+        variance = sl.param("v", domain="positive", prior=variance_prior)
+        return mixture(sl.Normal(mean, var=variance)).gap().total._proof is not None
+
+    assert proved(sl.Normal(0, var=1), None) and not proved(None, sl.InverseGamma(2, 3))

@@ -157,3 +157,14 @@ def test_weights_and_offset_are_solved_jointly():
     fit = net.fit({"y0": targets, "x": inputs}, init=start, max_iter=1, tol=0)
     wanted = np.linalg.lstsq(inputs - inputs.mean(0), targets - targets.mean())[0]
     np.testing.assert_allclose(fit.params["w"], wanted, rtol=1e-7)
+
+
+def test_an_offset_leaves_an_exponent_that_holds_a_latent():
+    net = network(sl.Normal(sl.param("W", (D, H)) @ z, var=sl.exp(sl.param("v", H) @ z + real)))
+    assert net.m_step()["t"].closed_form and real not in net.m_step()["t"].expr.free_symbols
+    assert net.gap().total._proof is not None
+    numeric = {step.parameter.name for step in net.m_step()._sequence() if step.value is None}
+    assert numeric == {"v", "t"}  # a fit moves them together
+    single = network(sl.Normal(0, var=sl.exp(sl.tanh(z[0]) + real)))
+    assert single.m_step()["t"].closed_form
+    assert_updates_are_stationary(single)
