@@ -7,6 +7,6 @@ from .energy import energy, expected_entropy, inner_energy, normal_form
 from .gap import Counterexample, Gaps, factor_gap
 from .m_step import MStep, Step
 from .report import Report
-from .stationary_limit import stationary_limit
+from .stationary_limit import stationary_limit, stationary_proof
 from .updates import Update, update
 from .verdicts import Q_ENTROPY, Verdicts, check, limit

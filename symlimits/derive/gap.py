@@ -38,7 +38,7 @@ from ..printing import (
 from .approximation import Approximation
 from .approximation import is_bounded as is_bounded
 from .energy import averaged, counted
-from .results import ByName, Q, listed
+from .results import ByName, F, Q, listed
 from .stationary import Proof, Prover
 from .updates import update
 
@@ -180,11 +180,12 @@ def _notation(condition: Any) -> sp.Expr:
         if condition.motion == "shift":
             return Expect(Dot(Notation(r"\mathbf{1}", "1"), score))
         return InOrder(Expect(Dot(whole, score)), Applied(word("dim"), whole))
+    gradient = partial(F if condition.has_prior else Q, variable)
     if not variable.shape:
-        return condition.multiplier * partial(Q, variable)
+        return condition.multiplier * gradient
     indices, entry = open_array(condition.multiplier)
     number, entry = entry.as_coeff_Mul()
-    return number * Dot(Tensor(entry, *indices), partial(Q, variable))
+    return number * Dot(Tensor(entry, *indices), gradient)
 
 
 class Gaps(ByName[Gap]):

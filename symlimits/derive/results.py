@@ -9,6 +9,7 @@ from ..printing import Displayed, Notation
 Item = TypeVar("Item")
 
 Q = Notation("Q", "Q")
+F = Notation("F", "F")
 Q_BAR = Notation(r"\bar{Q}", "Q̄")
 
 

@@ -7,9 +7,9 @@ unknowns, finding the combination is linear algebra, and its solution is the pro
 import copy
 import heapq
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -57,13 +57,17 @@ _KEEPING_THE_SUPPORT = {
 }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Condition:
-    """Σ multiplier · ∂Q/∂parameter = 0; or a node's borrowed "scale" or "shift" equation."""
+    """Σ multiplier · ∂Q/∂parameter = 0; or a node's borrowed "scale" or "shift" equation.
+
+    With `has_prior`, it is the gradient of F that vanishes: that of Q plus the log prior over N.
+    """
 
     variable: Variable
     multiplier: sp.Expr | None = None
     motion: str | None = None
+    has_prior: bool = False
 
 
 Proof = dict[Condition, sp.Expr]
@@ -114,7 +118,7 @@ class Prover:
             *(factor.variables | {factor.node} for factor in approximation.bounded),
         )
         self._learned = {p: n for n, p in enumerate(learned) if p not in self._blocked}
-        self._known: set[tuple[Any, ...]] = set()
+        self._known: set[Condition] = set()
         self._steps = _STEPS + _STEPS_FOR_EACH * len(graph.factors)
         self._stages = [
             self._wanted(s for f in graph.factors for s in shares_of([f], "gap") or ()),
@@ -196,13 +200,13 @@ class Prover:
             for term in sp.Add.make_args(terms):
                 parts = sp.Mul.make_args(term)
                 key = sp.Mul(*filter(is_random, parts))
-                _accumulate(form, {key: sp.Mul(*(p for p in parts if not is_random(p)))}, sp.S.One)
+                accumulate(form, {key: sp.Mul(*(p for p in parts if not is_random(p)))}, sp.S.One)
         return form
 
     def _sum(self, shares: Iterable[Share]) -> Form:
         total: Form = {}
         for share in shares:
-            _accumulate(total, self._form(*share), sp.S.One)
+            accumulate(total, self._form(*share), sp.S.One)
         return total
 
     def _change_of_priors(self, condition: Condition) -> sp.Expr:
@@ -225,7 +229,7 @@ class Prover:
                     changes[name] = Tensor(
                         differential(body, variable, moved, through_calls=True), *at
                     )
-                _accumulate(total, self._form(factor, case, changes), sp.S.One)
+                accumulate(total, self._form(factor, case, changes), sp.S.One)
         return total
 
     def _equation(self, condition: Condition) -> Form | None:
@@ -239,7 +243,7 @@ class Prover:
         for variable in (node, node.previous):
             if variable is not None:
                 change = variable if condition.motion == "scale" else sp.S.One
-                _accumulate(total, self._induced(variable, change), sp.S.One)
+                accumulate(total, self._induced(variable, change), sp.S.One)
         return total
 
     # Gaussian elimination on sparse rows
@@ -247,9 +251,8 @@ class Prover:
     def _add_all(self, conditions: Iterable[Condition]) -> None:
         allowance = Allowance(_STEPS)
         for condition in conditions:
-            key = condition.variable, condition.multiplier, condition.motion
-            if key not in self._known:
-                self._known.add(key)
+            if condition not in self._known:
+                self._known.add(condition)
                 allowance.left += _STEPS_FOR_EACH * len(self.graph.using(condition.variable))
                 steps = max(allowance.left / 2, _STEPS_FOR_EACH)
                 allowance.run(partial(self._add, condition), steps)
@@ -261,7 +264,7 @@ class Prover:
             form = self._equation(condition) if usable else None
         except NotDifferentiable:
             return
-        left, proof = self._reduce(form or {}, {condition: sp.S.One})
+        left, proof = self._reduce(form or {}, {replace(condition, has_prior=prior != 0): sp.S.One})
         if left:
             pivot = min(left, key=lambda key: (not left[key].is_Number, sp.default_sort_key(key)))
             self._rows[pivot] = len(self._rows), left, proof
@@ -278,8 +281,8 @@ class Prover:
             for later in self._pivots_in(row):
                 heapq.heappush(waiting, later)
             scale = -form.pop(pivot) / row[pivot]
-            _accumulate(form, {key: c for key, c in row.items() if key != pivot}, scale)
-            _accumulate(proof, row_proof, scale)
+            accumulate(form, {key: c for key, c in row.items() if key != pivot}, scale)
+            accumulate(proof, row_proof, scale)
         return form, proof
 
     def _pivots_in(self, form: Form) -> list[tuple[int, sp.Expr]]:
@@ -298,7 +301,7 @@ def _under_jumps(factor: Factor) -> frozenset[Variable]:
     return frozenset().union(*(variables(jump.args[0]) for jump in jumps))
 
 
-def _accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:
+def accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:
     for key, coefficient in terms.items():
         value = total.pop(key, 0) + scale * coefficient
         spend(tree_size(value))

@@ -28,7 +28,7 @@ from .energy import averaged, counted
 from .identities import Split, base_measure, in_scores, score, without_base_measure
 from .matched_moments import mean_at_stationary_points
 from .results import listed
-from .stationary import Proof, Prover, Share
+from .stationary import Proof, Prover, Share, accumulate
 from .verdicts import judge
 from .witness import Worlds
 
@@ -49,16 +49,30 @@ class Reading(NamedTuple):
         return [Share(self.factor, case, split.combination) for case, split in pairs]
 
 
+class StationaryLimit(NamedTuple):
+    """Q - `averaged` is the combination `proof`. In `value`, parameters replace statistics."""
+
+    value: sp.Expr
+    averaged: sp.Expr
+    proof: Proof
+
+
+def stationary_proof(
+    graph: Graph, fixed: Collection[str] = (), posterior: str | Approximation = "exact"
+) -> StationaryLimit | None:
+    found = _derived(graph, frozenset(fixed), Approximation.named(graph, posterior))
+    return found if isinstance(found, StationaryLimit) else None
+
+
 def stationary_limit(
     graph: Graph, fixed: Collection[str] = (), posterior: str | Approximation = "exact"
 ) -> sp.Expr:
     """Minus the entropies or pseudo-entropies, plus what base measures and priors leave."""
-    held = tuple(sorted(set(fixed)))
-    found = _derived(graph, held, Approximation.named(graph, posterior))
-    if isinstance(found, sp.Expr):
-        return found
+    found = _derived(graph, frozenset(fixed), Approximation.named(graph, posterior))
+    if isinstance(found, StationaryLimit):
+        return found.value
     names = listed(repr(name) for name in found)
-    condition = f" with {listed(held)} fixed" if held else ""
+    condition = f" with {listed(sorted(fixed))} fixed" if fixed else ""
     raise NoEntropyLimit(
         f"No limit at stationary points was found{condition}. "
         f"The share of Q that belongs to {names} differs from its entropy, and from its "
@@ -69,36 +83,38 @@ def stationary_limit(
 
 @lru_cache(maxsize=256)
 def _derived(
-    graph: Graph, fixed: tuple[str, ...], approximation: Approximation
-) -> sp.Expr | list[str]:
+    graph: Graph, fixed: frozenset[str], approximation: Approximation
+) -> StationaryLimit | list[str]:
     """The limit, or the names of the nodes that stand in its way."""
     learned = [parameter for name, parameter in graph.params.items() if name not in fixed]
     prover = Prover(graph, learned, approximation, with_priors=True)
-    chosen: list[Reading] = []
-    proofs: list[Proof] = []
-    unproved: dict[Factor, list[Reading]] = {}
+    alone: list[_Proved] = []
+    tried: dict[Factor, list[Reading]] = {factor: [] for factor in graph.factors}
+    unproved = []
     for factor in graph.factors:
-        tried = []
         for reading in _readings(factor, learned):
+            tried[factor].append(reading)
             if (proof := prover.prove_zero(reading.shares)) is not None:
-                chosen.append(reading)
-                proofs.append(proof)
+                alone.append(([reading], proof))
                 break
-            tried.append(reading)
         else:
-            unproved[factor] = tried
-    together = _together(prover, list(unproved.values()))
-    if together is None:
-        return list(dict.fromkeys(factor.node.name for factor in unproved))
-    readings, proof = together
-    return sp.Add(_total(prover, chosen + readings), *map(prover.left_by_priors, [*proofs, proof]))
+            unproved.append(factor)
+    if not unproved:
+        return _total(prover, alone)
+    if all(tried.values()):
+        if rest := _together(prover, [tried[factor] for factor in unproved]):
+            return _total(prover, [*alone, rest])
+        if alone and (whole := _together(prover, list(tried.values()))):
+            return _total(prover, [whole])
+    return list(dict.fromkeys(factor.node.name for factor in unproved))
 
 
-def _together(prover: Prover, options: list[list[Reading]]) -> tuple[list[Reading], Proof] | None:
+_Proved = tuple[list[Reading], Proof]
+
+
+def _together(prover: Prover, options: list[list[Reading]]) -> _Proved | None:
     """Nodes that share a parameter have gaps that vanish only in their sum."""
-    if not options:
-        return [], {}
-    for position in range(max(map(len, options)) * all(options) * (len(options) > 1)):
+    for position in range(max(map(len, options)) if len(options) > 1 else 0):
         readings = [own[min(position, len(own) - 1)] for own in options]
         shares = [share for reading in readings for share in reading.shares]
         if (proof := prover.prove_zero(shares)) is not None:
@@ -106,19 +122,25 @@ def _together(prover: Prover, options: list[list[Reading]]) -> tuple[list[Readin
     return None
 
 
-def _total(prover: Prover, readings: Sequence[Reading]) -> sp.Expr:
-    graph, terms = prover.graph, []
-    worlds = Worlds(graph)
+def _total(prover: Prover, parts: Sequence[_Proved]) -> StationaryLimit:
+    graph, worlds = prover.graph, Worlds(prover.graph)
+    readings = {reading.factor: reading for some, _ in parts for reading in some}
+    proof: Proof = {}
+    for _, own_proof in parts:
+        accumulate(proof, own_proof, sp.S.One)
+    common, plain, matched = [prover.left_by_priors(proof)], [], []
     for node in graph.nodes.values():
-        own = [reading for reading in readings if reading.factor.node == node]
+        own = [readings[factor] for factor in graph.factors_of(node)]
         if all(r.is_entropy for r in own) and (verdict := judge(graph, node, worlds)).independent:
-            terms.append(-verdict.entropy)
+            common.append(-verdict.entropy)
             continue
         for factor, splits, base, _ in own:
-            pairs = zip(factor.cases, splits, strict=True)
-            means = [mean_at_stationary_points(prover, factor, c, split.rest) for c, split in pairs]
-            terms.append(counted(factor, sp.Add(base, *means)))
-    return sp.Add(*terms)
+            common.append(counted(factor, base))
+            for case, (_, rest) in zip(factor.cases, splits, strict=True):
+                plain.append(counted(factor, averaged(factor, case, rest)))
+                mean = mean_at_stationary_points(prover, factor, case, rest)
+                matched.append(counted(factor, mean))
+    return StationaryLimit(sp.Add(*common, *matched), sp.Add(*common, *plain), proof)
 
 
 def _readings(factor: Factor, learned: Collection[Param]) -> Iterator[Reading]:
