@@ -6,6 +6,7 @@ import sympy as sp
 
 import symlimits as sl
 from symlimits.derive import Approximation, Gaps
+from symlimits.graph.priors import param
 from tests.support import MODELS, assert_monotone, bars
 
 D, H, K = sl.dims("D H K")
@@ -222,8 +223,8 @@ def test_an_unspecified_decoder_passes_the_scale_on_to_its_weights(argument, fix
 
 def test_a_prior_keeps_a_gradient_from_serving_a_proof():
     def proved(mean_prior, variance_prior):
-        mean = sl.param("m", prior=mean_prior)
-        variance = sl.param("v", domain="positive", prior=variance_prior)
+        mean = param("m", prior=mean_prior)
+        variance = param("v", domain="positive", prior=variance_prior)
         return mixture(sl.Normal(mean, var=variance)).gap().total._proof is not None
 
     assert proved(sl.Normal(0, var=1), None) and not proved(None, sl.InverseGamma(2, 3))

@@ -60,7 +60,9 @@ def test_mixtures_and_chains(row):
 
 def test_the_poisson_mixture_of_the_literature():
     values = {"lam": np.array([0.3, 0.7]), "r": np.array([[1.0, 2, 3], [5, 0.5, 2]])}
-    right = values["lam"] @ (np.log(values["lam"]) + (special.xlogy(*[values["r"]] * 2) - values["r"]).sum(1))
+    right = values["lam"] @ (
+        np.log(values["lam"]) + (special.xlogy(*[values["r"]] * 2) - values["r"]).sum(1)
+    )
     base = -special.gammaln(COUNTS + 1).sum(1).mean()
     found = mean_of(limit(network(sl.Poisson(rates[c]))), **values, y=COUNTS)
     assert found == pytest.approx(right + base)
