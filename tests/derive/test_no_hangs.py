@@ -63,7 +63,7 @@ def test_an_awkward_shape_keeps_its_closed_form():
     best = optimize.minimize_scalar(
         lambda scale: -stats.gennorm.logpdf(y, 1.23456789, 0, scale).mean(), bounds=(0.1, 9)
     )
-    assert fit.params["s"] == pytest.approx(best.x, 1e-4) and fit.Q == pytest.approx(-best.fun)
+    assert fit.params["s"] == pytest.approx(best.x, 1e-4) and pytest.approx(-best.fun) == fit.Q
     assert fit.network.m_step()["s"].closed_form
 
 
@@ -88,7 +88,7 @@ def test_the_gradient_through_many_layers(layer, twin, depth):
         net.m_step()["a"].gradient,
         {"a": 1.5, "s": 1.0, "x": inputs, "y": y, "<weights>": np.ones(7), "<count>": 7},
     )
-    assert audit.Q == pytest.approx(energy(1.5))
+    assert pytest.approx(energy(1.5)) == audit.Q
     assert found == pytest.approx((energy(1.5 + 1e-6) - energy(1.5 - 1e-6)) / 2e-6, 1e-6)
 
 
