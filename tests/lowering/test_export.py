@@ -1,6 +1,7 @@
 import inspect
 import subprocess
 import sys
+from functools import partial
 
 import mpmath
 import numpy as np
@@ -27,7 +28,7 @@ def values_for(net):
 @pytest.mark.parametrize("backend", BACKENDS)
 @pytest.mark.parametrize("model", ["factor_analysis", "student_t", "bsc", "lds", "gmm_full", "hmm"])
 def test_every_backend_agrees_with_mpmath(model, backend):
-    pytest.importorskip(backend)
+    library = pytest.importorskip(backend)
     net = MODELS[model]()
     values = values_for(net)
     for result in (
@@ -35,7 +36,10 @@ def test_every_backend_agrees_with_mpmath(model, backend):
         net.gap(),
         net.m_step(fixed=["nu"] * (model == "student_t")),
     ):
-        found, exact = exported(result, backend)(**values), sl.to_mpmath(result)(**values)
+        run = partial(exported(result, backend), **values)
+        if backend == "jax":  # one rough compilation is far cheaper than one for each operation
+            run = library.jit(run, compiler_options={"xla_backend_optimization_level": 0})
+        found, exact = run(), sl.to_mpmath(result)(**values)
         pairs = (
             [(found[k], exact[k]) for k in exact] if isinstance(exact, dict) else [(found, exact)]
         )
