@@ -1,8 +1,7 @@
 """The search for a stationary point at which a gap is not zero, by fitting small seeded data."""
 
-import itertools
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,11 +16,23 @@ from .graph import Graph, sized
 from .graph.probes import random_values, small_sizes
 from .graph.sampling import sample
 
-_ATTEMPTS, _POINTS, _ITERATIONS, _MOST_ENTRIES = 3, 60, 300, 400
+_ATTEMPTS, _ITERATIONS, _MOST_ENTRIES = 3, 300, 400
 _TOL, _CLEAR = 1e-5, 3e-3  # a gap this far above the tolerance is not an error of convergence
 _NOT_RUN = "no small fit could be run"
 
 Found = dict[str, Any] | str  # the figures of a fit at an interior point, or why there are none
+
+
+class _Design(NamedTuple):
+    """Of the made-up data: how many points, how wide each is, and the size of real parameters."""
+
+    points: int
+    width: int
+    strength: float
+
+
+# A bit says little. With few of them, or strong weights, a fit runs off to infinite weights.
+_FOR_BITS, _FOR_OTHERS = _Design(400, 20, 0.8), _Design(60, 5, 1.5)
 
 
 class Search:
@@ -29,7 +40,9 @@ class Search:
 
     def __init__(self, graph: Graph, fixed: Collection[str], posterior: str) -> None:
         self._graph, self._fixed, self._posterior = graph, fixed, posterior
-        self._fits: dict[tuple[bool, int], Found] = {}
+        self._fits: dict[int, Found] = {}
+        bits = all(node.domain == "binary" for node in graph.observed)
+        self._design = _FOR_BITS if bits else _FOR_OTHERS
 
     def __call__(self, node: str | None) -> Counterexample:
         outcome = ""
@@ -40,7 +53,7 @@ class Search:
             gap = found["Q"] - found["Q_bar"] if node is None else found["gaps"][node]
             if abs(gap) > _CLEAR:
                 sizes = "".join(f", {name} = {size:g}" for name, size in found["dims"].items())
-                where = f"{_POINTS} seeded points{sizes}, {found['engine']} engine"
+                where = f"{self._design.points} seeded points{sizes}, {found['engine']} engine"
                 if found["engine"] == Grid.name:
                     where += ": the exact posterior by quadrature"
                 return Counterexample(gap, f"A converged fit ({where}) leaves a gap of {gap:.2g}.")
@@ -48,36 +61,32 @@ class Search:
         return Counterexample(None, f"No counterexample was found either: {outcome}.")
 
     def _each(self) -> Iterator[Found]:
-        # On a bound, extrapolation tends to leap past the optima with a gap, to weights so large
-        # that the bound is tight. Rounding decides where it lands, so plain EM has a turn too.
-        speeds = (True, False) if self._posterior == "mean_field" else (True,)
-        for attempt in itertools.product(speeds, range(_ATTEMPTS)):
-            if attempt not in self._fits:
-                self._fits[attempt] = self._fit(*attempt)
-            yield self._fits[attempt]
+        for seed in range(_ATTEMPTS):
+            if seed not in self._fits:
+                self._fits[seed] = self._fit(seed)
+            yield self._fits[seed]
 
-    def _fit(self, accelerate: bool, seed: int) -> Found:
+    def _fit(self, seed: int) -> Found:
         graph = self._graph
-        rng, sizes = np.random.default_rng(seed), _sizes(graph)
+        rng, sizes = np.random.default_rng(seed), _sizes(graph, self._design.width)
         if graph.functions:
             return "a network with an unspecified function cannot be fitted"
         if sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values()) > _MOST_ENTRIES:
             return "the network is too large for a quick fit"
-        found = self._attempt(self._posterior, sizes, rng, accelerate)
+        found = self._attempt(self._posterior, sizes, rng)
         real = [node.domain for node in graph.latents] == ["real"]
         if found == _NOT_RUN and self._posterior == "exact" and real:
             # An approximate q would prove nothing here. With one latent, a grid is exact.
             ones = {size.name: 1 for size in graph.latents[0].axes if not size.is_Integer}
-            return self._attempt(Grid, {**sizes, **ones}, rng, accelerate)
+            return self._attempt(Grid, {**sizes, **ones}, rng)
         return found
 
-    def _attempt(self, posterior: Any, sizes: dict[str, Any], rng: Any, accelerate: bool) -> Found:
+    def _attempt(self, posterior: Any, sizes: dict[str, Any], rng: Any) -> Found:
         graph = self._graph
-        steps = _ITERATIONS * (1 if accelerate else 3)
-        options = Options(posterior, "em", steps, _TOL, accelerate=accelerate, progress=False)
+        options = Options(posterior, max_iter=_ITERATIONS, tol=_TOL, progress=False)
         try:
             with computing():
-                data, truth, other = _made_up(graph, sizes, rng)
+                data, truth, other = _made_up(graph, sizes, self._design, rng)
                 data = _within_grid(data, graph) if posterior is Grid else data
                 fixed = {name: other[name] for name in self._fixed}
                 best = optimise(graph, data, sizes, truth, fixed, options, rng)
@@ -92,28 +101,38 @@ class Search:
 
 def _within_grid(data: dict[str, Any], graph: Graph) -> dict[str, Any]:
     """As many points, with the others repeated in the place of those whose latent lies far out."""
-    latent = np.abs(data[graph.latents[0].name]).reshape(_POINTS, -1).max(1)
-    rows = np.resize(np.flatnonzero(latent <= max(REACH / 5, latent.min())), _POINTS)
+    latent = np.abs(data[graph.latents[0].name]).ravel()
+    rows = np.resize(np.flatnonzero(latent <= max(REACH / 5, latent.min())), len(latent))
     return {name: array[rows] for name, array in data.items()}
 
 
-def _sizes(graph: Graph) -> dict[str, Any]:
+def _sizes(graph: Graph, width: int) -> dict[str, Any]:
     """Two of each latent thing, so that even exact E-steps are quick, and more that is seen."""
     sizes = small_sizes(
         *graph.dims.values(), *(a for f in graph.factors for a in f.arguments.values())
     )
     indexed = small_sizes(*graph.dims.values())
-    seen = {size for node in graph.observed for size in node.axes} | set(graph.lengths)
-    wanted = {name: 5 if dim in seen else 2 for name, dim in graph.dims.items()}
+    seen = {size: width for node in graph.observed for size in node.axes}
+    seen.update(dict.fromkeys(graph.lengths, _FOR_OTHERS.width))
+    wanted = {name: seen.get(dim, 2) for name, dim in graph.dims.items()}
     return {name: size if size > indexed[name] else wanted[name] for name, size in sizes.items()}
 
 
-def _made_up(graph: Graph, sizes: dict[str, Any], rng: np.random.Generator) -> tuple[Any, Any, Any]:
+def _made_up(
+    graph: Graph, sizes: dict[str, Any], design: _Design, rng: np.random.Generator
+) -> tuple[Any, Any, Any]:
     """Data from one set of parameters, those parameters, and a second set for the fixed ones."""
     truth, other = (random_values(rng, graph.params.values(), sizes, ()) for _ in range(2))
-    truth = {n: truth[n] * (1.5 if p.domain == "real" else 1) for n, p in graph.params.items()}
+    truth = {
+        n: truth[n] * (design.strength if p.domain == "real" else 1)
+        for n, p in graph.params.items()
+    }
     inputs = {}
     for name, variable in graph.inputs.items():
         steps = sized([graph.length_of(variable)], sizes) if variable.per_step else ()
-        inputs[name] = random_values(rng, [variable], sizes, (_POINTS, *steps), 1, "positive")[name]
-    return {**sample(graph, _POINTS, truth, sizes, inputs, None, rng), **inputs}, truth, other
+        inputs[name] = random_values(
+            rng, [variable], sizes, (design.points, *steps), 1, "positive"
+        )[name]
+        if variable.states is not None:
+            inputs[name] = inputs[name].argmax(-1)
+    return {**sample(graph, design.points, truth, sizes, inputs, None, rng), **inputs}, truth, other

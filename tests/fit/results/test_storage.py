@@ -192,7 +192,7 @@ def test_foreign_newer_and_missing_files(mixture, saved, tmp_path):
     rewrite(saved, lambda document: None, zipfile.ZIP_DEFLATED)
     with pytest.raises(sl.SymlimitsError, match="compressed"):
         sl.load(saved)
-    rewrite(saved, lambda document: document.update(format=2))
+    rewrite(saved, lambda document: document.update(format=3))
     with pytest.raises(sl.SymlimitsError, match="newer version"):
         sl.load(saved)
     with pytest.raises(FileNotFoundError):
@@ -237,3 +237,27 @@ def test_numbers_that_do_not_belong_are_refused(saved, change):
     rewrite(saved, lambda document: document["fit"].update(change))
     with pytest.raises(sl.SymlimitsError, match="damaged"):
         sl.load(saved)
+
+
+@pytest.mark.filterwarnings("ignore::symlimits.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("variance", "column", "reason"),
+    [
+        (sl.param("s", 2, "positive"), 1.0, "A variance is at its floor"),
+        (sl.param("s", domain="unit"), np.nan, "A parameter is at the edge"),
+        (100, np.nan, "This fit is stationary"),
+    ],
+)
+def test_the_reason_survives_with_and_without_kinds(variance, column, reason, tmp_path):
+    """The first release wrote no kinds, and took any note with "floor" in it for a floor."""
+    net = sl.Network(sl.observed("floor", sl.Normal(sl.param("m", 2), var=variance)))
+    net.fit(np.c_[DATA[:, 0], np.full(60, column)]).save(path := tmp_path / "fit")
+    assert sl.load(path)._verdict[1].startswith(reason)
+
+    def as_released(document):
+        document["format"], document["fit"]["interior"] = 1, False
+        for name in ("kinds", "labels", "description"):
+            del document["fit"][name]
+
+    rewrite(path, as_released)
+    assert sl.load(path)._verdict[1].startswith(reason)

@@ -14,7 +14,7 @@ import numpy as np
 
 from ....errors import SymlimitsError
 
-FORMAT = 1
+FORMAT = 2
 MAX_DOCUMENT_BYTES = 2**26
 _DOCUMENT = "symlimits.json"
 _DAMAGE = (zipfile.BadZipFile, EOFError, OSError, MemoryError, RuntimeError, ArithmeticError)
