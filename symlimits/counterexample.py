@@ -32,7 +32,7 @@ class _Design(NamedTuple):
 
 
 # A bit says little. With few of them, or strong weights, a fit runs off to infinite weights.
-_FOR_BITS, _FOR_OTHERS = _Design(400, 20, 0.8), _Design(60, 5, 1.5)
+_FOR_BITS, _FOR_OTHERS = _Design(400, 30, 0.8), _Design(60, 5, 1.5)
 
 
 class Search:

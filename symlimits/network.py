@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from . import derive
+from .derive.free_energy import FreeEnergy
 from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
@@ -67,8 +68,26 @@ class Network(Displayed):
         """For each node: its entropy, and whether that is independent of its parents."""
         return self._verdicts
 
-    def limit(self, *, expected: bool = False) -> sp.Expr:
-        """The entropy limit Q̄. With `expected`, a dependent entropy is averaged under q."""
+    def limit(
+        self,
+        *,
+        expected: bool = False,
+        stationary: bool = False,
+        fixed: Any = (),
+        posterior: str = "exact",
+    ) -> sp.Expr:
+        """The entropy limit Q̄. With `expected`, a dependent entropy is averaged under q.
+
+        With `stationary`, what Q provably equals at every interior stationary point, with the
+        parameters in `fixed` held and a q of the kind `posterior`.
+        """
+        held = self._graph.param_names(fixed, "fixed")
+        if stationary and expected:
+            raise SymlimitsError("limit takes expected=True or stationary=True, but not both.")
+        if stationary:
+            return derive.stationary_limit(self._graph, held, _kind_of_q(posterior))
+        if held or posterior != "exact":
+            raise SymlimitsError("fixed= and posterior= matter only in limit(stationary=True).")
         return derive.limit(self._graph, self._verdicts, expected)
 
     def inner_energy(self) -> sp.Expr:
@@ -81,8 +100,7 @@ class Network(Displayed):
 
     def gap(self, *, fixed: Any = (), posterior: str = "exact") -> derive.Gaps:
         """Q - Q̄ for each node and in `.total`, and whether it vanishes at stationary points."""
-        if posterior not in _POSTERIORS:
-            raise SymlimitsError(f"posterior={posterior!r}: choose from {', '.join(_POSTERIORS)}.")
+        posterior = _kind_of_q(posterior)
         held = tuple(sorted(set(self._graph.param_names(fixed, "fixed"))))
         if (held, posterior) not in self._gaps:
             search = partial(_search, self._graph, held, posterior)
@@ -100,6 +118,14 @@ class Network(Displayed):
         Jensen bound, which `posterior="mean_field_xi0"` fits.
         """
         return derive.Bounds(self._graph, xi)
+
+    def free_energy(self, *, posterior: str = "gaussian", eliminate: Any = ()) -> FreeEnergy:
+        """The mean F of a batch as an explicit function of q, to print or to export.
+
+        `eliminate` puts the updates of the named parameters in their place.
+        """
+        names = self._graph.param_names(eliminate, "eliminate")
+        return FreeEnergy(self._graph, posterior, names)
 
     def free_energy_limit(self, *, posterior: str = "gaussian") -> sp.Expr:
         """F̄ = Q̄ + the mean entropy of a Gaussian q: Eq. 32 of Lücke & Henniges (2012).
@@ -188,6 +214,12 @@ class Network(Displayed):
 
     def _blocks(self) -> list[Any]:
         return [Paragraph(f"A network of the nodes {', '.join(self._graph.nodes)}.")]
+
+
+def _kind_of_q(posterior: Any) -> str:
+    if posterior not in _POSTERIORS:
+        raise SymlimitsError(f"posterior={posterior!r}: choose from {', '.join(_POSTERIORS)}.")
+    return posterior
 
 
 def _search(graph: Graph, fixed: tuple[str, ...], posterior: str) -> Any:

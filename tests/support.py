@@ -25,7 +25,8 @@ def bars(side=5, height=10.0):
 
 def assert_monotone(fit):
     """A run ends before a step that would lower F, so its history alone cannot show one."""
-    assert not [d.message for d in fit._diagnostics if d.kind is Kind.DEFECT]
+    defects = [d.message for d in fit._diagnostics if d.kind is Kind.DEFECT]
+    assert not defects, defects
     free_energy = fit.history["free_energy"]
     assert np.all(np.diff(free_energy) >= -1e-9 * (1 + np.abs(free_energy[1:])))
 

@@ -14,6 +14,7 @@ from .diagnostics import Breakdown, Diagnostic, Kind
 from .initialise.parameters import starting_values
 from .loop import outcome
 from .loop.em import em
+from .loop.history import recorder
 from .loop.progress import progress_bar
 from .loop.run import Run, Stop
 from .m_step.floors import Floors
@@ -54,6 +55,7 @@ def fit(
             converged=best.converged,
             n_iter=best.run.n_iter,
             history={key: np.array([row[key] for row in history]) for key in history[0]},
+            Q_stationary=history[-1].get("Q_stationary"),
             _fixed=best.held,
             _interior=not best.found(Kind.VARIANCE_FLOOR, Kind.NO_FINITE_MAXIMUM)
             and not _stopped_at_edge(origin, best, options),
@@ -81,7 +83,7 @@ def optimise(
     maximiser = partial(Maximiser, setting.plan, setting.constants, held, floors)
     for name, value in held.items():
         start[name] = np.where(np.isnan(value), start.get(name, np.nan), value)
-    run, found, interrupted = _best_run(problem, start, maximiser, options, rng)
+    run, found, interrupted = _best_run(problem, start, held, maximiser, options, rng)
     maximise, estimate = maximiser(), run.estimate
     if options.max_iter and options.tol != 0 and not interrupted:
         found += maximise.diagnose(estimate.values, estimate)
@@ -92,7 +94,12 @@ def optimise(
 
 
 def _best_run(
-    problem: Problem, given: dict, maximiser: Callable[[], Maximiser], options: Options, rng: Any
+    problem: Problem,
+    given: dict,
+    held: dict,
+    maximiser: Callable[[], Maximiser],
+    options: Options,
+    rng: Any,
 ) -> tuple[Run, list[Diagnostic], bool]:
     """Restarts are ranked by F. An interrupt ends them all, and keeps the best so far.
 
@@ -115,7 +122,7 @@ def _best_run(
                     if best is None and attempt == attempts - 1:
                         raise _no_start(error, chosen) from None
                     continue
-                run = Run(estimate, [estimate.figures])
+                run = Run(estimate, recorder(held, estimate))
                 del estimate  # a variational state can be the largest thing in memory
                 for _ in em(run, maximiser, options):
                     tick(f"start {attempt + 1} of {attempts}", run)

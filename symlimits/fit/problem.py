@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..derive import energy
 from ..expressions import Scope
 from ..graph import Node
+from ..lowering import compiled
 from .data.dataset import Chunk, Dataset
 from .diagnostics import Breakdown
 from .engines.base import Engine, Setting, StepHints
+from .engines.complete_rows import split_by_gaps
 from .engines.registry import choose
 from .expectations.moments import Moments, SufficientStatistics
 from .expectations.posterior import ScopePosteriors
@@ -20,6 +23,8 @@ from .parallel.threads import in_order
 _EMPTY = 1e-100  # a probability below this is what clipping leaves of 0
 _KEPT_ENTRIES = 2**24  # more than this is inferred again, rather than kept, for an M-step
 _MOST_SWEEPS = 500
+
+Question = Callable[[Engine, Any, Chunk, Any], Any]  # (engine, context, chunk, state)
 
 
 class Pass(NamedTuple):
@@ -40,8 +45,11 @@ class Problem:
         self.setting, self.plan = setting, setting.plan
         self.engine = engine or choose(setting, posterior)
         self.dataset: Dataset = self.engine.condense(setting.summary.dataset)
+        self._log_priors = compiled(*map(energy, self.plan.graph.priors))
         # Posteriors are worth keeping only if an M-step will ask for more than the statistics.
         self._keep = any(statistic.is_open for statistic in self.plan.moments.statistics)
+        self._split = split = split_by_gaps(setting, self.engine)
+        self._complete = Problem(split.setting, posterior, split.engine) if split else None
 
     def e_step(
         self, params: Mapping[str, Any], states: Any = None, hints: StepHints | None = None
@@ -51,12 +59,7 @@ class Problem:
         moments, engine = self.plan.moments, self.engine
         try:
             context = engine.with_hints(engine.prepare(values), hints or StepHints())
-            task = partial(
-                _infer, engine, moments, values, context, self._keep and self.dataset.is_local
-            )
-            total, states = self.dataset.fold(
-                task, partial(_merge, moments), engine.points_at_once(context), states
-            )
+            total, states = self._pass(values, context, states)
         except np.linalg.LinAlgError:
             raise Breakdown(self._blame("a covariance is singular")) from None
         for statistic in moments.statistics:
@@ -65,9 +68,26 @@ class Problem:
                 total.measured.values[statistic.key] = np.where(mass < _EMPTY, 0.0, mass)
         if not abs(total.free_energy) < 1e150:
             raise Breakdown(self._blame("the likelihood is not finite"))
-        return Estimate(
-            self, dict(params), {**values, **total.measured.values}, total, context, states
-        )
+        log_priors = self._log_priors(values)
+        for prior, log_prior in zip(self.plan.graph.priors, log_priors, strict=True):
+            if not abs(log_prior) < 1e150:
+                raise Breakdown(
+                    f"The prior of {prior.node.name} has no finite density at its value."
+                )
+        values = {**values, **total.measured.values}
+        return Estimate(self, dict(params), values, total, context, states, float(sum(log_priors)))
+
+    def _pass(self, values: Any, context: Any, states: Any) -> tuple[Pass, Any]:
+        """Over all chunks. Where entries are missing, the complete points may go their own way."""
+        moments, engine, split = self.plan.moments, self.engine, self._split
+        dataset, merge = split.gappy if split else self.dataset, partial(_merge, moments)
+        task = partial(_infer, engine, moments, values, context, self._keep and dataset.is_local)
+        total, states = dataset.fold(task, merge, engine.points_at_once(context), states)
+        if split and self._complete:
+            others, _ = self._complete._pass(values, split.engine.prepare(values), None)
+            measured = split.with_masks(others.measured, values)
+            total = merge(total, others._replace(measured=measured))
+        return total, states
 
     def settled(self, params: Mapping[str, Any], tol: float, states: Any = None) -> "Estimate":
         """The E-step, repeated until q no longer moves."""
@@ -133,10 +153,21 @@ class Estimate:
     total: Pass
     context: Any
     states: Any
+    log_prior: float  # of the parameters, over the number of points
+
+    @property
+    def evidence(self) -> float:
+        """The mean log-likelihood, or the bound on it that q gives."""
+        return float(self.total.free_energy / self.problem.dataset.total_weight)
 
     @property
     def free_energy(self) -> float:
-        return float(self.total.free_energy / self.problem.dataset.total_weight)
+        """What EM raises."""
+        return self.evidence + self.log_prior
+
+    @property
+    def unseen_entropy(self) -> float:
+        return self.total.unseen_entropy / self.problem.dataset.total_weight
 
     @property
     def unsettled(self) -> float:
@@ -148,9 +179,8 @@ class Estimate:
 
     @cached_property
     def figures(self) -> dict[str, float]:
-        unseen = self.total.unseen_entropy / self.problem.dataset.total_weight
-        energy, limit = (float(x + unseen) for x in self.problem.plan.figures(self.values))
-        return {"Q": energy, "Q_bar": limit, "free_energy": self.free_energy}
+        Q, Q_bar = (float(x + self.unseen_entropy) for x in self.problem.plan.figures(self.values))
+        return {"Q": Q, "Q_bar": Q_bar, "free_energy": self.free_energy}
 
     def surrogate(self, factors: list[Any]) -> Any:
         return self.problem.engine.surrogate(factors)
@@ -167,3 +197,14 @@ class Estimate:
         return self.problem.dataset.fold(
             again, merge, engine.points_at_once(self.context), self.states
         )[0]
+
+    def ask(self, question: Question, merge: Callable[[Any, Any], Any]) -> Any:
+        """The answers for the chunks of the user's own data, with a posterior about each point."""
+        engine, dataset = self.problem.engine, self.problem.setting.summary.dataset
+        context = engine.prepare(self.values, detailed=True)
+        task = partial(_answer, question, engine, context)
+        return dataset.fold(task, merge, engine.points_at_once(context), self.states)[0]
+
+
+def _answer(question: Question, engine: Engine, context: Any, chunk: Chunk, state: Any) -> tuple:
+    return question(engine, context, chunk, state), None

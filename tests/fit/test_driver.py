@@ -232,7 +232,8 @@ def test_an_interrupt_keeps_the_fit_so_far(monkeypatch):
 def test_progress_and_plot(capsys):
     fit = fitted("gmm_diag", progress=True)
     assert "it/s" in capsys.readouterr().err
-    for line, name in zip(fit.plot().lines, ("Q", "Q_bar", "free_energy"), strict=True):
+    names = ("Q", "Q_bar", "Q_stationary", "free_energy")
+    for line, name in zip(fit.plot().lines, names, strict=True):
         np.testing.assert_array_equal(line.get_ydata(), fit.history[name])
 
 

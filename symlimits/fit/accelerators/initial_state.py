@@ -109,7 +109,8 @@ def _own(graph: Graph, factor: Factor, argument: str, free: set[str]) -> Any:
     shape = factor.node.shape * factor.family.ranks.get(argument, 1)
     whole = parameter.shape == shape and entry == Entry(parameter, *indices)
     uses = sum(array.has(parameter) for array in factor.arguments.values())
-    return parameter if whole and uses == 1 and graph.using(parameter) == [factor] else None
+    alone = graph.using(parameter) == [factor] and not graph.priors_on(parameter)
+    return parameter if whole and uses == 1 and alone else None
 
 
 def _width(node: Node, current: Estimate) -> np.ndarray:

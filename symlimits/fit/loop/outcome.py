@@ -72,7 +72,8 @@ def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
             yield Diagnostic(Kind.NEVER_SEEN, f"{which} is always missing: no data informs it.")
     for parameter in setting.plan.learned:
         name = parameter.name
-        scope, *others = {factor.scope for factor in setting.graph.using(parameter)}
+        factors = setting.graph.using(parameter) + setting.graph.priors_on(parameter)
+        scope, *others = {factor.scope for factor in factors}
         reached = maximise.floors.reached(name, estimate.params[name])
         if parameter.domain != "spd":
             reached = reached & maximise.bijectors[name].free
@@ -92,19 +93,27 @@ def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
 
 
 def _empty_states(estimate: Estimate) -> Iterator[Diagnostic]:
-    occupied: dict[str, Any] = {}
+    """Variables of the data that have the same states may index one parameter, so they pool."""
+    graph = estimate.problem.plan.graph
+    occupied: dict[Any, Any] = {}
+    names: dict[Any, dict[str, None]] = {}
     for statistic in estimate.problem.plan.moments.statistics:
-        nodes = [v for v in statistic.weight.free_symbols if v.random]
-        if not statistic.features and len(nodes) == 1 and nodes[0].states is not None:
-            if statistic.axes != nodes[0].axes:  # about some entries of an array, or pairs of them
-                continue
-            points = estimate.values[statistic.key] * estimate.counts[statistic.scope]
-            points = points.reshape(-1, points.shape[-1]).sum(0)
-            occupied[nodes[0].name] = occupied.get(nodes[0].name, 0) + points
-    for name, points in occupied.items():
+        chosen, *others = [v for v in statistic.weight.free_symbols if v.random] or [None]
+        if chosen is None or others or statistic.features or chosen.states is None:
+            continue
+        variable = graph.nodes.get(chosen.name, chosen)  # a previous step counts for its chain
+        if statistic.axes != chosen.axes or not (graph.using(variable) or graph.using(chosen)):
+            continue
+        points = estimate.values[statistic.key] * estimate.counts[statistic.scope]
+        key = variable if variable in graph.latents else variable.states
+        occupied[key] = occupied.get(key, 0) + points.reshape(-1, points.shape[-1]).sum(0)
+        kind = "node" if variable.name in graph.nodes else "input"
+        names.setdefault(key, {})[f"{kind} {variable.name!r}"] = None
+    for key, points in occupied.items():
         if (empty := np.flatnonzero(points < 1e-6)).size:
             yield Diagnostic(
                 Kind.EMPTY_STATE,
-                f"State {', '.join(map(str, empty))} of node {name!r} is empty: no data is in it, "
-                "so its parameters mean nothing. Use fewer states, or another start.",
+                f"State {', '.join(map(str, empty))} of {' and '.join(names[key])} is empty: no "
+                "data is in it, so its parameters mean nothing. Use fewer states, or another "
+                "start.",
             )

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from ..problem import Estimate
+from .history import Recorder
 
 
 class Stop(Enum):
@@ -31,17 +32,21 @@ class Run:
     """It is whole after every step, so an interrupt loses nothing."""
 
     estimate: Estimate
-    history: list[dict[str, float]]
+    record: Recorder
+    history: list[dict[str, float]] = field(default_factory=list)
     moves: dict[str, float] = field(default_factory=dict)  # of the next step, by parameter
     stop: Stop = Stop.INTERRUPT
     fall: Fall | None = None
     breakdown: str = ""
+
+    def __post_init__(self) -> None:
+        self.accept(self.estimate)
 
     @property
     def n_iter(self) -> int:
         return len(self.history) - 1
 
     def accept(self, estimate: Estimate) -> None:
-        figures = estimate.figures
+        figures = self.record(estimate)
         self.estimate = estimate
         self.history.append(figures)

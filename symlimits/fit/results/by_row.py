@@ -1,7 +1,6 @@
 """What the posterior says of each data point or step, laid out as the data was."""
 
 import operator
-from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from typing import Any
@@ -13,23 +12,16 @@ from ...graph import Node
 from ..data.dataset import Chunk
 from ..engines.base import Engine, is_discrete
 from ..expectations.posterior import Marginal
-from ..problem import Estimate
-
-Question = Callable[[Engine, Any, Chunk, Any], Any]  # (engine, context, chunk, state)
+from ..problem import Estimate, Question
 
 
 def ask(estimate: Estimate, question: Question) -> list[Any]:
-    """The answer for each chunk of the user's data, from a detailed posterior."""
-    engine, dataset = estimate.problem.engine, estimate.problem.setting.summary.dataset
-    context = engine.prepare(estimate.values, detailed=True)
-    task = partial(_answer, question, engine, context)
-    return dataset.fold(task, operator.iadd, engine.points_at_once(context), estimate.states)[0]
+    """The answer for each chunk."""
+    return estimate.ask(partial(_listed, question), operator.iadd)
 
 
-def _answer(
-    question: Question, engine: Engine, context: Any, chunk: Chunk, state: Any
-) -> tuple[list[Any], None]:
-    return [question(engine, context, chunk, state)], None
+def _listed(question: Question, *arguments: Any) -> list[Any]:
+    return [question(*arguments)]
 
 
 def laid_out(estimate: Estimate, node: Node, parts: list[Any]) -> Any:

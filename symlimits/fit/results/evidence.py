@@ -35,10 +35,10 @@ def evidence(estimate: Estimate) -> Evidence:
     engine, dataset = estimate.problem.engine, estimate.problem.dataset
     assert isinstance(engine, MeanField)
     if bounds.why_no_upper_bound(engine.graph) is not None:
-        return Evidence(estimate.free_energy, None)
+        return Evidence(estimate.evidence, None)
     task = partial(_upper, engine, compiled(bounds.upper_bound(engine.graph)), estimate.values)
     total, _ = dataset.fold(task, operator.add, engine.chunk_size)
-    return Evidence(estimate.free_energy, total / dataset.total_weight)
+    return Evidence(estimate.evidence, total / dataset.total_weight)
 
 
 def _upper(

@@ -68,7 +68,7 @@ class Figures(Displayed):
         # Other data may have other sizes where no parameter depends on them.
         free = {axis for variable in given for axis in variable.shape}
         free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
-        free.update(graph.lengths)
+        free.update([*graph.lengths, graph.n_points])
         dims = {name: size for name, size in self.dims.items() if graph.dims[name] not in free}
         fixed = frozenset(graph.params) if fixed is None else fixed
         setting, params = setup.at_params(
@@ -80,10 +80,13 @@ class Figures(Displayed):
         return problem.settled(params, problem.engine.tol)
 
     def _rows(self) -> list[list[Any]]:
-        exact = self.log_likelihood is not None
+        rows = [["figure", "nats per data point"]]
+        if self.log_likelihood is not None:
+            rows.append(["log-likelihood", f"{self.log_likelihood:.9g}"])
+        if self.log_likelihood != self.free_energy:
+            rows.append(["free energy F", f"{self.free_energy:.9g}"])
         return [
-            ["figure", "nats per data point"],
-            ["log-likelihood" if exact else "free energy F", f"{self.free_energy:.9g}"],
+            *rows,
             ["Q", f"{self.Q:.9g}"],
             ["Q̄", f"{self.Q_bar:.9g}"],
             ["Q - Q̄", f"{self.Q - self.Q_bar:.2g}"],
@@ -95,14 +98,14 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
     problem, figures = estimate.problem, estimate.figures
     graph, engine = problem.plan.graph, problem.engine
     statistics = {s.name: _plain(estimate.values[s.key]) for s in problem.plan.moments.statistics}
-    statistics[Q_ENTROPY.name] = figures["free_energy"] - figures["Q"]
+    statistics[Q_ENTROPY.name] = estimate.evidence - figures["Q"]
     named = graph.params.keys() | graph.dims.keys()
     return {
         "params": {name: _plain(estimate.params[name]) for name in graph.params},
         "dims": {name: estimate.values[name] for name in graph.dims},
         "statistics": {name: value for name, value in statistics.items() if name not in named},
         **figures,
-        "log_likelihood": figures["free_energy"] if engine.posterior == "exact" else None,
+        "log_likelihood": estimate.evidence if engine.posterior == "exact" else None,
         "gaps": dict(zip(graph.nodes, map(float, problem.plan.gaps(estimate.values)), strict=True)),
         "engine": engine.name,
         "_posterior": engine.posterior,
@@ -122,6 +125,7 @@ class Fit(Figures):
     converged: bool
     n_iter: int
     history: dict[str, np.ndarray]
+    Q_stationary: float | None = None
     _fixed: dict[str, np.ndarray] = field(default_factory=dict)
     _interior: bool = True
     _diagnostics: tuple[Diagnostic, ...] = ()
@@ -210,7 +214,7 @@ class Fit(Figures):
         """
         with computing():
             estimate = self._at(Bundle(data, groups, weights))
-            return by_row.scores(estimate) if per_point else estimate.free_energy
+            return by_row.scores(estimate) if per_point else estimate.evidence
 
     def posterior(
         self, data: Any, *, groups: Any = None, weights: Any = None

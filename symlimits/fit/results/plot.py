@@ -19,6 +19,9 @@ def plot_history(history: Mapping[str, np.ndarray], caveat: str | None, ax: Any)
     marker = "o" if len(history["Q"]) < 3 else None
     (line,) = ax.plot(history["Q"], marker=marker, label="$Q$")
     ax.plot(history["Q_bar"], "--", marker=marker, color=line.get_color(), label=r"$\bar{Q}$")
+    if not np.allclose(history.get("Q_stationary", history["Q_bar"]), history["Q_bar"], 1e-12, 0):
+        label = r"$Q_\mathrm{stationary}$"
+        ax.plot(history["Q_stationary"], "-.", marker=marker, color=line.get_color(), label=label)
     ax.plot(history["free_energy"], ":", marker=marker, color="0.3", label="$F$")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="iteration", ylabel="nats per data point")

@@ -44,7 +44,7 @@ def _predict(
     q_by_scope, found = engine.infer(chunk, context, state).q_by_scope, {}
     for node in engine.graph.observed:
         factor = engine.graph.factors_of(node)[0]
-        mean = chunk.values[node.key]
+        mean = np.asarray(chunk.values[node.key])
         var = np.zeros(mean.shape)
         seen = ~np.isnan(mean) if factor.seen is None else chunk.values[factor.seen.key] > 0
         if not seen.all():

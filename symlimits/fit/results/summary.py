@@ -102,7 +102,7 @@ def summarise(
         {name: np.sqrt(variance / count)[()] for name, variance in variances.items()},
         [name for name in params if np.any(found.unidentified.get(name, False))],
         found.rank,
-        estimate.free_energy * count,
+        estimate.evidence * count,
         rows,
         params,
         axes,
@@ -123,6 +123,11 @@ def _notes(estimate: Estimate, found: Information) -> Iterator[str]:
             "the lower bound F in the place of the log-likelihood: the estimates may be biased, "
             "the standard errors come from the curvature of F and may be too small, and AIC and "
             'BIC are too large. posterior="exact" avoids that, where it serves the network.'
+        )
+    if priors := [prior.node.name for prior in engine.graph.priors]:
+        yield (
+            f"The priors of {', '.join(priors)} count in the standard errors, which give the width "
+            "of the posterior at its mode. They do not count in the likelihood, AIC or BIC."
         )
     if names := named(found.unidentified):
         yield (

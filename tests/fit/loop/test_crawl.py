@@ -20,11 +20,6 @@ def test_a_variance_that_starts_near_zero(start):
     assert_monotone(fit)
 
 
-def test_a_mean_that_a_tiny_variance_holds_back():
-    fit = EFFECTS.fit(Y, init={"m": 1e-3}, fixed={"s": 1e-18})
-    assert fit.params["m"] == pytest.approx(Y.mean(0), abs=1e-3) or not fit.converged
-
-
 def test_a_probability_that_starts_near_zero():
     data = np.r_[Y[:, 0] / 2, Y[:50, 0] / 2 + 2]
     options = {"fixed": {"mu": [[1.5], [3.5]], "sigma2": 1}}

@@ -15,7 +15,7 @@ from tests.support import assert_monotone
 
 RNG = np.random.default_rng(0)
 REAL = RNG.integers(2, size=(40, 2)) @ RNG.normal(size=(2, 4)) + RNG.normal(size=(40, 4)) / 2
-BITS, SEQUENCES = 1.0 * (REAL > REAL.mean(0)), REAL.reshape(8, 5, 4)
+BITS, SEQUENCES = 1.0 * (REAL.mean(0) < REAL), REAL.reshape(8, 5, 4)
 GMM, PPCA, BSC = sl.models.gmm(), sl.models.ppca(), sl.models.binary_sparse_coding()
 LDS, SBN = sl.models.lds(), sl.models.sigmoid_belief_net()
 

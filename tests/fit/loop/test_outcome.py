@@ -30,3 +30,13 @@ def test_a_breakdown_at_the_start_blames_the_start(monkeypatch):
     monkeypatch.setattr(Problem, "e_step", broken)
     with pytest.raises(sl.SymlimitsError, match="values that it chose for W, sigma2. Give others"):
         sl.models.ppca().fit(Y, dims={"H": 1}, init={"mu": 0})
+
+
+def test_a_state_is_empty_only_if_no_variable_of_the_data_is_in_it(recwarn):
+    home, away = (sl.input(name, categories=3) for name in ("home", "away"))
+    skill = sl.param("skill", 3)
+    net = sl.Network(sl.observed("y", sl.Normal(2 * skill[home] - skill[away], var=1)))
+    net.fit({"y": Y[:4, 0], "home": [0, 1, 2, 2], "away": [1, 0, 0, 1]})
+    assert not recwarn
+    net.fit({"y": Y[:4, 0], "home": [0, 1, 1, 0], "away": [1, 0, 0, 1]})
+    assert any("State 2 of input" in str(warning.message) for warning in recwarn)

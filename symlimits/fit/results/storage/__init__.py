@@ -1,6 +1,6 @@
 """A fit and its network in one file, which loads without running any code from it.
 
-Every later release must open every earlier format. Its words may be added to, but never renamed or redefined.
+A release opens every earlier format. Words may be added, but never renamed or redefined.
 """
 
 from .fits import read, write

@@ -58,6 +58,7 @@ FIELDS: dict[str, tuple[str, Reader]] = {
     "converged": ("converged", _of_type(bool)),
     "n_iter": ("n_iter", _of_type(int)),
     "history": ("history", _by_name(_numbers)),
+    "Q_stationary": ("Q_stationary", _of_type(float, type(None))),
     "fixed": ("_fixed", _by_name(lambda value: np.asarray(_numbers(value)))),
     "interior": ("_interior", _of_type(bool)),
     "description": ("_description", _of_type(str)),
