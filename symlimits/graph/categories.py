@@ -17,10 +17,18 @@ def is_missing(cell: Any) -> bool:
         return cell is None or cell is np.ma.masked or bool(cell != cell)
     except TypeError:  # pandas' NA is neither true nor false
         return True
+    except ValueError:  # an array
+        return False
 
 
 def factorised(data: Any, what: str) -> tuple[np.ndarray, list[Any]]:
     """A code for each cell, or -1 if it is missing, and the labels in order of first appearance."""
+    if getattr(getattr(data, "dtype", None), "kind", "O") in "iu":
+        cells = np.asanyarray(data)
+        if type(cells) is np.ndarray and cells.dtype.kind in "iu":  # none is missing: much quicker
+            distinct, firsts, codes = np.unique(cells, return_index=True, return_inverse=True)
+            order = np.argsort(firsts)
+            return np.argsort(order)[codes].reshape(cells.shape), distinct[order].tolist()
     seen: dict[Any, int] = {}
     try:
         cells = np.asarray(data, dtype=object)
@@ -39,6 +47,8 @@ def _plain(label: Any) -> Any:
     """A label as a file can hold it. Any other kind, such as a date, goes by its text."""
     if isinstance(label, np.number | np.bool_ | np.str_):
         label = label.item()
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
     return label if type(label) in (str, int, float, bool) else str(label)
 
 

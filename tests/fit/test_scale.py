@@ -49,11 +49,11 @@ def test_the_number_of_threads_changes_no_bit(case):
 
 
 def test_a_variational_fit_holds_two_posteriors_at_most():
-    net, data, H = sl.models.sparse_coding(), draws(20_000), 8
+    net, data, H = sl.models.sparse_coding(), draws(10_000), 8
     options = {"dims": {"H": H}, "rng": 0, "max_iter": 3, "tol": 0, "accelerate": False}
     net.fit(data[:50], **options)
     with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("symlimits.fit.engines.gaussian.variational._CHUNK_ENTRIES", 2**15)
+        patch.setattr("symlimits.fit.engines.gaussian.variational._CHUNK_ENTRIES", 2**14)
         tracemalloc.start()
         try:
             net.fit(data, **options)

@@ -150,6 +150,8 @@ def _common_layout(read: dict[str, Rows]) -> str:
 def _weights(given: Any, count: int, groups: Groups | None) -> Rows | None:
     if given is None:
         return None
+    if isinstance(given, str):
+        raise SymlimitsError(f"weights takes numbers, not a name. Give weights=frame[{given!r}].")
     weights = as_numbers(as_table(given, "weights"), "weights")
     if weights.shape not in ((count,), (count, 1)):
         raise SymlimitsError(

@@ -90,6 +90,8 @@ def test_fit_score_and_audit_on_processes(client):
     fit, local = (GMM.fit(data, dims={"K": 3}, **STEPS) for data in (lazy, CLUSTERS))
     assert_same(fit, local)
     assert fit.score(lazy) == pytest.approx(local.log_likelihood, rel=1e-9)
+    weights = np.arange(600) % 3
+    assert fit.score(lazy, weights=weights) == pytest.approx(fit.score(CLUSTERS.repeat(weights, 0)))
     q = {"z": sl.Categorical(local.posterior(CLUSTERS)["z"].probs)}
     assert GMM.audit(lazy, fit.params, posterior=q).free_energy == pytest.approx(fit.free_energy)
     with pytest.raises(sl.SymlimitsError, match="infinite"):

@@ -47,6 +47,13 @@ def test_long_data_is_its_sequences_and_results_come_back_by_row(held):
         np.testing.assert_allclose(by_row[label == GROUPS], own, atol=1e-12)
 
 
+@pytest.mark.parametrize("held", [np.array, list, pd.Series, pd.Categorical])
+def test_groups_are_in_order_of_first_appearance(held):
+    found = dataset_of(HMM, [0, 1, 2, 3, 4, 5], groups=held([7, 9, 3, 3, 7, 3]))
+    assert found.lengths.tolist() == [2, 1, 3]
+    assert found.sample().values["y"].ravel().tolist() == [0, 4, 1, 2, 3, 5]
+
+
 OFFSET = sl.input("offset")
 LEVELS = sl.Network(
     sl.observed("y", sl.Normal(sl.param("b") * OFFSET + sl.input("x", per_step=True), var=1))
@@ -77,6 +84,7 @@ def test_a_value_for_each_group_comes_by_row_by_position_or_by_label():
         (HMM, {"groups": GROUPS, "weights": np.ones(30)}, r"needs \(3,\)"),
         (GMM, {"groups": GROUPS}, "no node here repeats"),
         (GMM, {"weights": np.ones(29)}, r"needs \(30,\)"),
+        (GMM, {"weights": "Freq"}, r"frame\['Freq'\]"),
         (GMM, {"weights": 2}, r"needs \(30,\)"),
         (GMM, {"weights": np.r_[np.ones(29), -1]}, "-1 at position 29.*negative"),
         (GMM, {"weights": np.r_[np.nan, np.ones(29)]}, "nan at position 0"),

@@ -227,9 +227,10 @@ def test_one_number_stands_for_every_entry_of_a_simplex():
         (GMM, {"K": 10**6}, "too large.*K = 1,000,000"),
         (GMM, {"K": 10**12}, "too large.*K = 1,000,000,000,000"),
         (GMM, {"K": 10**400}, "no array can have"),
+        (GMM, {"K": -(10**400)}, "no array can have"),
         (sl.models.ppca(), {"H": 10**5}, "too large.*H = 100,000"),
     ],
-    ids=["states", "parameters", "overflow", "statistics"],
+    ids=["states", "parameters", "overflow", "negative", "statistics"],
 )
 def test_sizes_that_no_memory_holds_are_refused(net, dims, message):
     with pytest.raises(sl.SymlimitsError, match=message):
