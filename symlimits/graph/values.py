@@ -3,6 +3,7 @@
 import datetime
 import math
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from numbers import Real
 from typing import Any
 
@@ -91,7 +92,7 @@ class Sizes(dict[str, Any]):
             )
 
     def _check_int_indices(self, array: sp.Expr, node: str) -> None:
-        for entry in array.atoms(Entry):
+        for entry in _entries(array):
             for axis, index in zip(entry.base.axes, entry.indices, strict=True):
                 if isinstance(axis, Dim) and (index.is_Integer or index.is_Add):
                     position, size = int(index.as_coeff_Add()[0]), self[axis.name]
@@ -103,6 +104,11 @@ class Sizes(dict[str, Any]):
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
+
+
+@lru_cache(maxsize=4096)
+def _entries(array: sp.Expr) -> frozenset[Entry]:
+    return frozenset(array.atoms(Entry))
 
 
 def as_mapping(given: Any, what: str) -> Mapping[Any, Any]:

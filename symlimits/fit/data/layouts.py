@@ -85,6 +85,8 @@ class Reader:
 
     def _table(self, given: Any, quiet: bool = False) -> tuple[Any, list[Labels]]:
         """An array with its columns in order, and the labels of each of its axes."""
+        if type(given) is np.ndarray and given.dtype.kind == "f" and self.coder is None:
+            return given, [None, None]  # a short cut, for lists of many sequences
         table = as_table(given, self.what, self.coder)
         labels = axis_labels(given, self.what, quiet)
         if is_frame(given) and len(labels[1]) != table.shape[1]:

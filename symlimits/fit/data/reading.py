@@ -176,6 +176,8 @@ def _compare_row_labels(read: dict[str, Rows], groups: Groups | None) -> None:
     labelled = {what: rows.labels for what, rows in read.items()}
     if groups is not None:
         labelled["groups"] = {None: groups.row_labels}
+    if len(labelled) == 1:
+        return
     warned = False  # once will do for any number of sequences
     for key in dict.fromkeys(key for labels in labelled.values() for key in labels):
         kind = "row labels" if key is None else f"row labels in sequence {key}"

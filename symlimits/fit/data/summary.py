@@ -47,7 +47,8 @@ class _Findings(NamedTuple):
 def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataSummary:
     """`known` holds the sizes, and the parameters that will not change."""
     given = tuple(v for v in dataset.arrays if not isinstance(v, IntervalEnd))
-    intervals = tuple(v for v in given if interval_ends(v)[0] in dataset.arrays)
+    some = len(given) < len(dataset.arrays)
+    intervals = tuple(v for v in given if some and interval_ends(v)[0] in dataset.arrays)
     check = partial(_check_chunk, graph, given, intervals, dataset.columns, dict(known))
     (unseen, wide), _ = dataset.fold(check, _merge, max(1, 2**18 // dataset.width))
     censored = tuple(node for node in intervals if node.name in wide)

@@ -83,6 +83,7 @@ def test_equal_ends_are_plain_data():
     fit = NORMAL.fit(sl.interval(y, y))
     assert fit.params == pytest.approx({"m": 3, "s": 14 / 3})
     assert fit.log_likelihood == NORMAL.fit(y).log_likelihood
+    assert fit.score(sl.interval(lazy(y), y)) == pytest.approx(fit.log_likelihood)
 
 
 @pytest.mark.parametrize(
