@@ -8,7 +8,7 @@ import pytest
 from scipy import sparse
 
 import symlimits as sl
-from symlimits.fit.data.forms import Bundle, counts
+from symlimits.fit.data.forms import Bundle
 from symlimits.fit.data.reading import read_data
 from symlimits.graph.values import Sizes
 
@@ -168,17 +168,17 @@ SCATTERED = sparse.coo_array(
     ids=lambda table: type(table).__name__,
 )
 def test_a_table_of_counts(table):
-    audit = TOPICS.audit(counts(table), PARAMS, weights=[1, 2, 1])
+    audit = TOPICS.audit(sl.counts(table), PARAMS, weights=[1, 2, 1])
     assert audit.log_likelihood == pytest.approx(np.average(LIKELIHOODS, weights=[1, 2, 1]))
-    assert dataset_of(TOPICS, counts(table)).lengths.tolist() == [3, 1, 5]
+    assert dataset_of(TOPICS, sl.counts(table)).lengths.tolist() == [3, 1, 5]
 
 
 def test_the_columns_of_a_table_of_counts_are_labels():
     frame = pd.DataFrame(TABLE, columns=["the", "a", "cat", "dog"])
-    fit = TOPICS.fit(counts(frame), fixed=PARAMS)
+    fit = TOPICS.fit(sl.counts(frame), fixed=PARAMS)
     assert fit.labels == {"w": list(frame.columns)} and fit.dims == {"V": 4, "M": 3}
     later = frame[["cat", "the", "a"]].assign(unused=0)
-    np.testing.assert_allclose(fit.score(counts(later), per_point=True), LIKELIHOODS)
+    np.testing.assert_allclose(fit.score(sl.counts(later), per_point=True), LIKELIHOODS)
     assert fit.score(["the", "cat", "the"], groups=[7, 7, 7]) == pytest.approx(LIKELIHOODS[0])
 
 
@@ -195,14 +195,14 @@ def test_the_columns_of_a_table_of_counts_are_labels():
 )
 def test_bad_tables_of_counts_are_named(net, table, message):
     with pytest.raises(sl.SymlimitsError, match=message):
-        net.fit(counts(table))
+        net.fit(sl.counts(table))
 
 
 def test_counts_have_no_order():
     z = sl.chain("z", sl.Categorical([0.5, 0.5]), lambda z: sl.Categorical([0.5, 0.5]), M)
     chain = sl.Network(sl.observed("w", sl.Categorical(sl.param("B", (2, V), "simplex")[z])))
     with pytest.raises(sl.SymlimitsError, match="the order that the chain 'z' needs"):
-        chain.fit(counts(TABLE))
+        chain.fit(sl.counts(TABLE))
     paired = sl.Network(TOPICS.nodes["w"], sl.observed("y", sl.Normal(0, var=1), repeat=M))
     with pytest.raises(sl.SymlimitsError, match="which of 'y'"):
-        paired.fit({"w": counts(TABLE), "y": [[0] * 3, [0], [0] * 5]})
+        paired.fit({"w": sl.counts(TABLE), "y": [[0] * 3, [0], [0] * 5]})
