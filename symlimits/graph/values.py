@@ -36,7 +36,7 @@ class Sizes(dict[str, Any]):
             if dim == graph.n_points:  # it may come with a fit's dims, but the data decides it
                 self[dim.name] = size
                 continue
-            if isinstance(size, Real) and not -(2**53) < size < 2**53:
+            if isinstance(size, int | float) and not abs(size) < 2**53:
                 raise SymlimitsError(f"dims gives {dim} a size that no array can have.")
             whole = isinstance(size, Real) and np.isfinite(float(size)) and size == int(float(size))
             if not (

@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
@@ -80,12 +80,20 @@ def in_order(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[
         for item in itertools.chain(head, items):
             running.append(pool.executor.submit(numpy_settings()(work), item))
             if len(running) > 2 * pool.threads:
-                yield running.popleft().result()
+                yield _result(running.popleft())
         while running:
-            yield running.popleft().result()
+            yield _result(running.popleft())
     except (KeyboardInterrupt, GeneratorExit):
         pool.interrupted = True
         raise
     finally:
         for future in running:
             future.cancel()
+
+
+def _result(future: Future[Result]) -> Result:
+    """It wakes now and then: an endless wait can miss Ctrl-C, if it comes as the wait starts."""
+    while not future.done():
+        with suppress(TimeoutError):
+            future.exception(timeout=0.1)
+    return future.result()
