@@ -4,8 +4,20 @@ expression -> matrix notation (matrix) -> layout (layout, tree) -> string (as_la
 """
 
 from ..expressions.symbols import PRINTERS
-from .article import as_article
-from .document import Block, Displayed, Equation, Heading, Paragraph, Steps, Table, blocks_of, prose
+from .article import as_article, as_sections
+from .document import (
+    Block,
+    Displayed,
+    Equation,
+    Heading,
+    Paper,
+    Paragraph,
+    Reference,
+    Steps,
+    Table,
+    blocks_of,
+    prose,
+)
 from .formulas import equation, latex, text
 from .hooks import latex_hook, text_hook, texts_hook
 from .notation import (
@@ -14,7 +26,9 @@ from .notation import (
     Applied,
     AtStep,
     Dot,
+    Draw,
     InOrder,
+    Moment,
     Notation,
     Summed,
     Timeless,
@@ -26,6 +40,7 @@ from .notation import (
     phrase,
     word,
 )
+from .passages import Algorithm, Items, passage
 from .picture import Picture, Vertex
 
 PRINTERS.update(latex=latex_hook, text=text_hook, texts=texts_hook)

@@ -61,6 +61,10 @@ class Listed(Array):
     """An array by its entries, with args (entry, *indices)."""
 
 
+class Moments(Array):
+    """A `Moment` of vectors or of a matrix, with the same args."""
+
+
 class Mean(Written):
     """⟨body⟩, with args (body, scope)."""
 

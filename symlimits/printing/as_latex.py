@@ -155,36 +155,4 @@ def _needs_no_brackets(argument: Node) -> bool:
     return isinstance(argument, tree.Root) or (isinstance(argument, Atom) and not is_sum(argument))
 
 
-class BreakableLatex(Latex):
-    """For maths in a paragraph, which TeX breaks into lines: best outside all brackets."""
-
-    comma = r",\penalty500\ "
-
-    def __init__(self) -> None:
-        self.depth = 0
-
-    def __call__(self, node: Node) -> str:
-        inside = isinstance(node, Fence | Apply)
-        self.depth += inside
-        shown = super().__call__(node)
-        self.depth -= inside
-        solid = isinstance(node, Atom | Fraction | tree.Root | tree.Grid)
-        if isinstance(node, Script):  # its base can break, but not its scripts
-            solid = sum(map(tree.width, list(node.children())[1:])) > 20
-        return rf"\fitted{{{shown}}}" if solid and tree.width(node) > 20 else shown
-
-    def between_terms(self, sign: str) -> str:
-        return rf"\penalty{min(self.depth, 5) * 600} {sign}" if " " in sign else sign
-
-    def between_factors(self, left: Node, right: Node) -> str:
-        wide = tree.width(left) + tree.width(right) > 12
-        point = rf"\penalty{min(self.depth, 5) * 600 + 2500} " if wide else r"\penalty9000 "
-        return point + super().between_factors(left, right)
-
-    def tall(self, left: str, right: str, inside: str) -> tuple[str, ...]:
-        # TeX cannot break between \left and \right.
-        size = "Big" if r"\frac" not in inside else "bigg"
-        return rf"\{size}l{left}", inside, rf"\{size}r{right}"
-
-
 LATEX = Latex()

@@ -4,24 +4,26 @@ import copy
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy as sp
 
 from . import tree
 from .abbreviation import Abbreviations
-from .as_latex import LATEX, BreakableLatex
+from .as_latex import LATEX
 from .as_text import TEXT
 from .equations import readable, sides
 from .escape import SIGNS, latex_text, markdown_text
 from .layout import Layout
+from .lines import broken, width_of
 from .names import Names
 from .notation import phrase
 from .plain import console_encodings, default_encodings, fitted
 
 _RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"\le": "≤", r"\ge": "≥"}
-_LINE = 66  # characters of maths that fit a notebook cell
-
+_ROOM = 420.0  # points of maths that fit a notebook cell
+_LONG_CELL = 24  # characters, above which the cells of a column wrap
+_MOST_ROWS = 30
 
 Rule = Callable[[sp.Basic], sp.Basic]
 
@@ -29,19 +31,24 @@ Rule = Callable[[sp.Basic], sp.Basic]
 class _Shown:
     """As text, it has only characters that the place where it is printed can encode."""
 
+    _numbered = False  # whether its equations are
+
     def __repr__(self) -> str:
-        return as_text(blocks_of(self), console_encodings())
+        return as_text(self, console_encodings())
 
     def __str__(self) -> str:
-        return as_text(blocks_of(self), default_encodings())
+        return as_text(self, default_encodings())
 
     def _repr_markdown_(self) -> str:
-        blocks, names = prepared(blocks_of(self))
-        return "\n\n".join(block.markdown(names) for block in blocks)
+        blocks, names = prepared(blocks_of(self), self._numbered)
+        return "\n\n".join(filter(None, (block.markdown(names) for block in blocks)))
 
 
 class Block(_Shown):
     """The blocks of one document share `names`, so that a symbol means one thing throughout."""
+
+    # Whether it is in one paragraph with its neighbour, in LaTeX.
+    joins_previous = joins_next = False
 
     def expressions(self) -> Iterable[sp.Basic]:
         return ()
@@ -53,7 +60,6 @@ class Block(_Shown):
         raise NotImplementedError
 
     def latex(self, names: Names) -> str:
-        """For the body of a report, whose preamble it may rely on."""
         raise NotImplementedError
 
     def rewritten(self, rule: Rule) -> "Block":
@@ -65,7 +71,7 @@ def names_in(blocks: Iterable[Block]) -> Names:
     return Names(*(expr for block in blocks for expr in block.expressions()))
 
 
-def prepared(blocks: Sequence[Block]) -> tuple[list[Block], Names]:
+def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Block], Names]:
     """The blocks of one document with long formulas abbreviated, and the names that they share."""
     short = Abbreviations(expr for block in blocks for expr in block.expressions())
     done: list[Block] = []
@@ -73,102 +79,157 @@ def prepared(blocks: Sequence[Block]) -> tuple[list[Block], Names]:
         done.append(block.rewritten(short) if short else block)
         if definitions := short.definitions():
             done += [Paragraph("where"), *itertools.starmap(Equation, definitions)]
-    return done, names_in(done)
+    names = names_in(done)
+    for n, block in enumerate(done):
+        if numbered and isinstance(block, Equation):
+            number = len(names.numbers) + 1
+            if not block.label or block.label in names.numbers:
+                done[n] = block = block.labelled(f"{block.label or 'equation'}-{number}")
+            names.numbers[block.label] = number
+    return done, names
 
 
 class Equation(Block):
-    """`left` may be None. Between arrays, both sides show the same indices."""
+    """`left` may be None. Between arrays, both sides show the same indices.
 
-    def __init__(self, left: Any, right: Any, relation: str = "=", label: str = "") -> None:
+    `ranges` follow it, such as d = 1, …, D. A `Reference` finds it by its `label`.
+    """
+
+    joins_previous = True
+
+    def __init__(
+        self,
+        left: Any,
+        right: Any,
+        relation: str = "=",
+        label: str = "",
+        ranges: Sequence[sp.Expr] = (),
+    ) -> None:
         self.left = None if left is None else readable(left)
         self.right = readable(right)
         self.relation = _RELATIONS.get(relation, relation)
-        self.label = label
+        self.label, self.ranges = _as_label(label), ranges
+
+    def labelled(self, label: str) -> "Equation":
+        changed = copy.copy(self)
+        changed.label = _as_label(label)
+        return changed
 
     def expressions(self) -> list[sp.Basic]:
-        return [self.right] if self.left is None else [self.left, self.right]
+        return [part for part in (self.left, self.right, *self.ranges) if part is not None]
 
     def rewritten(self, rule: Rule) -> "Equation":
         changed = copy.copy(self)
         changed.right = rule(self.right)
         return changed
 
-    def _sides(self, names: Names) -> list[tree.Node]:
-        return sides(Layout(names), *self.expressions())
-
-    def _sign(self) -> str:
-        return f"\\{SIGNS[self.relation]}" if self.relation in SIGNS else self.relation
+    def laid_out(self, names: Names) -> "Sides":
+        layout = Layout(names)
+        *left, right = sides(layout, *(s for s in (self.left, self.right) if s is not None))
+        sign = f"\\{SIGNS[self.relation]}" if self.relation in SIGNS else self.relation
+        ranges = list(map(layout, self.ranges))
+        return Sides(left[0] if left else None, sign if left else "", right, ranges)
 
     def formula(self, names: Names, align: str = "") -> str:
-        shown = list(map(LATEX, self._sides(names)))
-        return f" {align}{self._sign()} ".join(shown) if shown[1:] else align + shown[0]
+        shown = self.laid_out(names)
+        start = f"{shown.start} {align}{shown.sign} " if shown.sign else align
+        return start + LATEX(shown.right) + rf", \quad {shown.end}" * bool(shown.ranges)
 
     def inline(self, names: Names) -> str:
-        return f" {self.relation} ".join(map(TEXT, self._sides(names)))
-
-    def breakable(self, names: Names) -> str:
-        return f" {self._sign()} ".join(map(BreakableLatex(), self._sides(names)))
+        left, _, right, ranges = self.laid_out(names)
+        start = "" if left is None else f"{TEXT(left)} {self.relation} "
+        return start + ",  ".join(map(TEXT, [right, *ranges]))
 
     def text(self, names: Names) -> str:
-        return self.inline(names)
+        number = names.numbers.get(self.label)
+        return self.inline(names) + f"    ({number})" * bool(number)
 
     def markdown(self, names: Names) -> str:
-        *left, right = self._sides(names)
-        start = "".join(f"{LATEX(side)} {self._sign()} " for side in left)
-        lines = _lines(right, _LINE - sum(tree.width(side) + 2 for side in left))
-        if len(lines) == 1:
-            return f"$${start}{lines[0]}$$"
-        body = r" \\ &\quad ".join(lines)
-        return rf"$$\begin{{aligned}}{start}{{}}&{body}\end{{aligned}}$$"
-
-    def latex(self, names: Names) -> str:
-        return rf"\formula{{{self.breakable(names)}}}"
+        shown = self.laid_out(names)
+        start = f"{shown.start} {shown.sign} " if shown.sign else ""
+        lines = broken(shown.right, max(_ROOM - width_of(start), _ROOM / 2))
+        body = r" \\ &\quad ".join(lines) + rf", \quad {shown.end}" * bool(shown.ranges)
+        body = rf"\begin{{aligned}}{start}{{}}&{body}\end{{aligned}}" if lines[1:] else start + body
+        number = names.numbers.get(self.label)
+        return f"$${body}" + rf" \tag{{{number}}}" * bool(number) + "$$"
 
 
-def _lines(node: tree.Node, room: float) -> list[str]:
-    """A long sum, broken between its terms."""
-    if not isinstance(node, tree.Sum) or tree.width(node) <= room:
-        return [LATEX(node)]
-    lines, used = [""], 0.0
-    for n, (negative, term) in enumerate(LATEX.terms(node)):
-        if used and used + tree.width(term) > room:
-            lines, used = [*lines, ""], 0
-        lines[-1] += (" - " if negative else " + " if n else "") + LATEX(term)
-        used += tree.width(term) + 2
-    return [line.strip() for line in lines]
+class Sides(NamedTuple):
+    """An equation's layout. The sign is LaTeX, and so are `start` and `end`."""
+
+    left: tree.Node | None
+    sign: str
+    right: tree.Node
+    ranges: list[tree.Node]
+
+    @property
+    def start(self) -> str:
+        return "" if self.left is None else LATEX(self.left)
+
+    @property
+    def end(self) -> str:
+        return r",\ ".join(map(LATEX, self.ranges))
+
+
+def _as_label(label: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.-]", lambda other: f".{ord(other[0]):x}", label)
+
+
+class Reference:
+    """The number of an equation, in a paragraph."""
+
+    def __init__(self, label: str) -> None:
+        self.label = _as_label(label)
+
+    def text(self, names: Names) -> str:
+        return f"({names.numbers.get(self.label, self.label)})"
 
 
 class Paragraph(Block):
     """Strings stay text in every format. Expressions and equations are inline maths."""
 
     def __init__(self, *parts: Any) -> None:
-        self.parts: list[str | Equation] = []
+        self.parts: list[str | Equation | Reference] = []
         for part in parts:
             if isinstance(part, Paragraph):
                 self.parts += part.parts
             else:
                 self.parts.append(
-                    part if isinstance(part, str | Equation) else Equation(None, part)
+                    part if isinstance(part, str | Equation | Reference) else Equation(None, part)
                 )
 
     def expressions(self) -> Iterator[sp.Basic]:
         for part in self.parts:
-            yield from () if isinstance(part, str) else part.expressions()
+            yield from part.expressions() if isinstance(part, Equation) else ()
 
     def rewritten(self, rule: Rule) -> "Paragraph":
-        return Paragraph(*(p if isinstance(p, str) else p.rewritten(rule) for p in self.parts))
+        return Paragraph(*(p.rewritten(rule) if isinstance(p, Equation) else p for p in self.parts))
+
+    def _joined(
+        self,
+        words: Callable[[str], str],
+        maths: Callable[[Equation], str],
+        number: Callable[[Reference], str],
+    ) -> str:
+        return "".join(
+            words(p) if isinstance(p, str) else maths(p) if isinstance(p, Equation) else number(p)
+            for p in self.parts
+        )
 
     def text(self, names: Names) -> str:
-        return "".join(p if isinstance(p, str) else p.inline(names) for p in self.parts)
+        shown = self._joined(str, lambda part: part.inline(names), lambda part: part.text(names))
+        return shown.lstrip(" ")
 
     def markdown(self, names: Names) -> str:
-        return "".join(
-            markdown_text(p) if isinstance(p, str) else f"${p.formula(names)}$" for p in self.parts
+        return self._joined(
+            markdown_text, lambda part: f"${part.formula(names)}$", lambda part: part.text(names)
         )
 
     def latex(self, names: Names) -> str:
-        return "".join(
-            latex_text(p) if isinstance(p, str) else f"${p.breakable(names)}$" for p in self.parts
+        return self._joined(
+            latex_text,
+            lambda part: f"${part.formula(names)}$",
+            lambda part: rf"\eqref{{{names.label_prefix}{part.label}}}",
         )
 
 
@@ -183,7 +244,7 @@ def prose(template: str, *parts: Any) -> Paragraph:
             held = (part if str(n + 1) in places else 0 for n, part in enumerate(parts))
             pieces.append(phrase(piece[1:-1], *(held if places else ())))
         else:
-            pieces.append(piece)
+            pieces += [piece] * bool(piece)
     return Paragraph(*pieces)
 
 
@@ -194,8 +255,9 @@ def _paragraph(content: Any) -> Paragraph:
 class Heading(Block):
     """Level 1 is a title. `text` is a string, an expression, or a tuple of them."""
 
-    def __init__(self, text: Any, level: int = 2) -> None:
-        self.content, self.level = _paragraph(text), level
+    def __init__(self, text: Any, level: int = 2, numbered: bool = True) -> None:
+        self.content, self.level, self.numbered = _paragraph(text), level, numbered
+        self.joins_next = level > 2
 
     def expressions(self) -> Iterable[sp.Basic]:
         return self.content.expressions()
@@ -208,8 +270,12 @@ class Heading(Block):
         return f"{'#' * self.level} {self.content.markdown(names)}"
 
     def latex(self, names: Names) -> str:
-        command = ("reporttitle", "section*", "subsection*")[min(self.level, 3) - 1]
-        return rf"\{command}{{{self.content.latex(names)}}}"
+        title = self.content.latex(names)
+        if self.level == 1:
+            return rf"\begin{{center}}\LARGE {title}\end{{center}}"
+        if self.level > 2:
+            return rf"\paragraph{{{title}.}}"
+        return rf"\section{'' if self.numbered else '*'}{{{title}}}"
 
 
 class Table(Block):
@@ -244,13 +310,18 @@ class Table(Block):
         return "\n".join([header, "|" + ":---|" * len(self.rows[0]), *rest])
 
     def latex(self, names: Names) -> str:
-        # Room in proportion to the text, but a long column must not squeeze out the short ones.
-        shares = [min(width, 50) + 3 for width in self._texts(names)[1]]
-        scale = (1 - 0.03 * len(shares)) / max(sum(shares), 75)
-        columns = "".join(f"L{{{share * scale:.3f}}}" for share in shares)
-        header, *rest = (" & ".join(c.latex(names) for c in cells) + r" \\" for cells in self.rows)
-        lines = [rf"\begin{{longtable}}[l]{{@{{}}{columns}@{{}}}}", header + r" \hline", *rest]
-        return "\n".join([*lines, r"\end{longtable}"])
+        # Long columns share the room that the short ones leave. A long table comes in pieces.
+        widths = self._texts(names)[1]
+        long = sum(width > _LONG_CELL for width in widths)
+        share = max(0.9 - sum(0.018 * (w + 2) for w in widths if w <= _LONG_CELL), 0.3)
+        columns = (rf"p{{{share / long:.2f}\linewidth}}" if w > _LONG_CELL else "l" for w in widths)
+        header, *rest = (
+            "  " + " & ".join(c.latex(names) for c in row) + r" \\" for row in self.rows
+        )
+        start = [rf"\begin{{center}}\begin{{tabular}}{{{''.join(columns)}}}", r"  \hline", header]
+        pieces = (rest[n : n + _MOST_ROWS] for n in range(0, len(rest) or 1, _MOST_ROWS))
+        end = [r"  \hline", r"\end{tabular}\end{center}"]
+        return "\n".join(line for piece in pieces for line in (*start, r"  \hline", *piece, *end))
 
 
 def _length(text: str) -> int:
@@ -271,14 +342,15 @@ class Displayed(_Shown):
         return None if shown is None else rf"$\displaystyle {shown}$"
 
 
-def as_text(blocks: Sequence[Block], encodings: Sequence[str] = ()) -> str:
-    blocks, names = prepared(blocks)
+def as_text(shown: _Shown, encodings: Sequence[str] = ()) -> str:
+    blocks, names = prepared(blocks_of(shown), shown._numbered)
     names.encodings = encodings
     lines: list[str] = []
     for block in blocks:
         apart = isinstance(block, Heading) and lines
         indented = isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
-        lines.append("\n" * bool(apart) + "    " * indented + block.text(names))
+        if line := block.text(names):
+            lines.append("\n" * bool(apart) + "    " * indented + line)
     return fitted("\n".join(lines), encodings)
 
 
@@ -311,6 +383,18 @@ def aligned(given: Sequence[Equation]) -> str:
         return equations[0].formula(names)
     lines = " \\\\\n".join(equation.formula(names, align="&") for equation in equations)
     return f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
+
+
+class Paper(Displayed):
+    """Blocks with numbered equations."""
+
+    _numbered = True
+
+    def __init__(self, blocks: Sequence[Any]) -> None:
+        self._given = blocks
+
+    def _blocks(self) -> Sequence[Any]:
+        return self._given
 
 
 class Steps(Displayed, tuple[Any, ...]):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ..errors import SymlimitsError
-from .document import Block, Displayed, Equation, aligned, as_text, blocks_of, formula_of
+from .document import Block, Displayed, Equation, aligned, as_text, formula_of
 
 
 def latex(x: Any) -> str:
@@ -17,7 +17,7 @@ def latex(x: Any) -> str:
 
 def text(x: Any) -> str:
     """An expression or a result, for a terminal."""
-    return as_text(blocks_of(x if isinstance(x, Displayed | Block) else Equation(None, x)))
+    return as_text(x if isinstance(x, Displayed | Block) else Equation(None, x))
 
 
 def equation(left: Any, right: Any) -> Equation:

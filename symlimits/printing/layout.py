@@ -155,6 +155,9 @@ class Layout:
     def _Timeless(self, wrapper: sp.Expr) -> Node:
         return self.names.of(wrapper.args[0])
 
+    def _Draw(self, draw: sp.Expr) -> Node:
+        return self._named(draw.args[0], list(map(self, draw.args[1:])))
+
     def _AllSteps(self, wrapper: sp.Expr) -> Node:
         node = wrapper.args[0]
         if not getattr(node, "per_step", False):
@@ -345,12 +348,30 @@ class Layout:
 
     def _Expect(self, mean: sp.Expr) -> Node:
         scope = mean.args[1].name
-        shown = Fence("⟨", self._at(tree.ONE if scope == Scope.FIRST else None, mean.args[0]))
-        if scope == Scope.NEXT:
-            return Script(shown, (tree.Infix(Atom(">", ">"), (self._time(), tree.ONE)),))
-        return Script(shown, (self._time(),)) if scope == Scope.STEP else shown
+        return below(Fence("⟨", self._in_scope(scope, mean.args[0])), *self._steps_of(scope))
 
     _Mean = _Expect
+
+    def _Moment(self, moment: sp.Expr) -> Node:
+        scope, weight, *features = moment.args
+        *first, last = (self._in_scope(scope.name, part) for part in dict.fromkeys(features))
+        if weight != 1:
+            last = tree.Infix(tree.GIVEN, (last, self._in_scope(scope.name, weight)))
+        if len(features) == 1:
+            return below(Fence("⟨", last), *self._steps_of(scope.name))
+        name = operator("Cov" if first or isinstance(moment, al.Moments) else "Var")
+        return Apply(below(name, *self._steps_of(scope.name)), (*first, last))
+
+    _Moments = _Moment
+
+    def _in_scope(self, scope: str, body: sp.Expr) -> Node:
+        return self._at(tree.ONE if scope == Scope.FIRST else None, body)
+
+    def _steps_of(self, scope: str) -> tuple[Node, ...]:
+        """The subscript that says which steps a mean runs over."""
+        if scope == Scope.NEXT:
+            return (tree.Infix(Atom(">", ">"), (self._time(), tree.ONE)),)
+        return (self._time(),) if scope == Scope.STEP else ()
 
     def _Total(self, total: ex.Total) -> Node:
         return self(self.matrices.total(total))
@@ -401,6 +422,9 @@ class Layout:
     def _Inverse(self, inverse: ex.Inverse) -> Node:
         matrix = Fence("(", self(al.Inverted(self._matrix(inverse))))
         return Script(matrix, tuple(map(self, inverse.outer)))
+
+    def _Cholesky(self, root: sp.Expr) -> Node:
+        return self._apply(operator("chol"), *root.args)
 
     def _Listed(self, listed: al.Listed) -> Node:
         with self.binding(listed.args[1:]) as letters:

@@ -21,7 +21,7 @@ from ..expressions import (
     free_indices,
 )
 from . import algebra as al
-from .notation import New, Partial
+from .notation import Moment, New, Partial
 
 Axes = tuple[Index, ...]
 Factors = list[sp.Expr]
@@ -69,6 +69,8 @@ class MatrixPass:
             return self.total(expr, axes)
         if isinstance(expr, Expect):
             return al.Mean(self._view(expr.body, axes), expr.args[1])
+        if isinstance(expr, Moment):
+            return self._moments(expr, axes)
         if isinstance(expr, Delta) and len(axes) == 2:
             return al.Identity(axes[0].size)
         if isinstance(expr, Inverse) and free_indices(expr.body).isdisjoint(axes):
@@ -95,6 +97,16 @@ class MatrixPass:
         if at[-len(axes) :] == axes[::-1]:
             return al.Transposed(whole)
         raise NoMatrixForm
+
+    def _moments(self, moment: Moment, axes: Axes) -> sp.Expr:
+        scope, weight, *features = moment.args
+        own = [tuple(i for i in axes if i in free_indices(feature)) for feature in features]
+        if not free_indices(weight).isdisjoint(axes) or sum(map(len, own)) > len(axes):
+            raise NoMatrixForm
+        if len(features) == 2 and max(map(len, own)) == 2:
+            raise NoMatrixForm
+        views = [self._view(feature, at) for feature, at in zip(features, own, strict=True)]
+        return al.Moments(scope, weight, *(views if axes[0] in own[0] else views[::-1]))
 
     def _slice(self, base: sp.Expr, leading: Sequence[sp.Expr], axes: Axes) -> sp.Expr:
         # The rows of a stack are things of their own. The row W_d of a linear map would be misread.

@@ -34,6 +34,7 @@ _SECOND_CHOICES = {
     **{letter: [rf"\mathcal{{{letter}}}"] for letter in "FQ"},
     **{letter: list("ijlmnr") for letter in "ijkln"},
     "p": ["P"],
+    r"\theta": [r"\Theta"],
     r"\mathrm{E}": [r"\mathbb{E}"],
 }
 _NUMBERS = {r"\pi": "π", "e": "e"}
@@ -55,10 +56,11 @@ class Names:
         self.time = "t"
         self.encodings: Sequence[str] = ()  # those that the text must fit
         self.numbers: dict[str, int] = {}  # of the equations, by label, if they are numbered
+        self.label_prefix = ""
         self.include(*expressions)
 
     def include(self, *expressions: sp.Basic) -> None:
-        parts = _parts(expressions)
+        parts = parts_of(expressions)
         symbols = [part for part in parts if isinstance(part, sp.Symbol)]
         symbols += [_updated(part) for part in parts if isinstance(part, Updated)]
         symbols.sort(key=_priority)
@@ -78,7 +80,9 @@ class Names:
         letters = set(letters_in(" ".join(written))) - _NUMBERS.keys() - {"I"}
         self.letters.update(letter for letter in letters - {"t"} if len(letter) == 1)
         if "t" not in self.ours and ("t" in letters or any(map(_in_time, symbols))):
-            self.time = self._unused(itertools.chain("tsn", _primed("t")), ()).text
+            self.time = self._unused(
+                itertools.chain(_row_letter(symbols), "tsn", _primed("t")), ()
+            ).text
             self._choose("t", self.time)
         for letter in sorted(letters - self.ours.keys()):
             self._choose(letter, next(filter(self._is_free(letter), _choices(letter))))
@@ -279,6 +283,17 @@ def _in_time(symbol: sp.Symbol) -> bool:
     return isinstance(symbol, Previous) or getattr(symbol, "per_step", False)
 
 
+def _row_letter(symbols: list[sp.Symbol]) -> str:
+    """m for the rows of a plate of size M. The steps of a chain have no letter of their own."""
+    repeated = list(filter(_in_time, symbols))
+    for symbol in repeated:
+        if isinstance(symbol, Previous) or getattr(symbol, "previous", None) is not None:
+            return ""
+        repeated += [p for p in getattr(symbol, "parents", ()) if p.per_step and p not in repeated]
+    initials = (getattr(getattr(s, "length", None), "name", "?")[0].lower() for s in repeated)
+    return next((letter for letter in initials if letter in "ijklmnrs"), "")
+
+
 def _priority(symbol: sp.Symbol) -> tuple[object, ...]:
     """Who keeps the usual form in a clash: a chosen LaTeX form, and then the plainer name."""
     chosen = bool(getattr(symbol, "latex", None))
@@ -287,7 +302,8 @@ def _priority(symbol: sp.Symbol) -> tuple[object, ...]:
     return _is_echo(symbol), not chosen, parts, len(symbol.name), symbol.name, *rest
 
 
-def _parts(expressions: Iterable[sp.Basic]) -> set[sp.Basic]:
+def parts_of(expressions: Iterable[sp.Basic]) -> set[sp.Basic]:
+    """Each once, however often it is shared."""
     found: set[sp.Basic] = set()
     waiting = list(expressions)
     while waiting:

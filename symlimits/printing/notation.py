@@ -73,6 +73,14 @@ class AllSteps(Formula):
     """A node with all its steps, z_{1:T}, if it has any."""
 
 
+class Draw(Formula):
+    """One of a node's independent copies, with args (node, *indices)."""
+
+
+class Moment(Formula):
+    """The mean of one feature or the covariance of two, with args (scope, weight, *features)."""
+
+
 class Phrase(Formula):
     """Notation with places #1, #2 and so on, with args (notation, *parts)."""
 

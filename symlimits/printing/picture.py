@@ -1,4 +1,4 @@
-"""A graph as a picture: SVG in Markdown, and PDF drawing commands in LaTeX. Units are points."""
+"""A graph with plates as a picture: SVG in Markdown, and TikZ in LaTeX. Units are points."""
 
 import base64
 import html
@@ -11,41 +11,54 @@ import sympy as sp
 from . import tree
 from .as_latex import LATEX
 from .as_text import TEXT
-from .document import Block
+from .document import Block, Paragraph
 from .layout import Layout
+from .lines import width_of
 from .names import Names
-from .placement import Point, place
+from .placement import Box, Edge, Item, Point, around, bend, box_of, covers, curve, place
 from .render import bare, subscripts
 
 _RADIUS = 14.0
-_MARGIN = 4.0
-_GREY = {"latent": 1.0, "observed": 0.82, "input": 0.82}
+_LARGEST = 330.0, 400.0
+_SVG_STYLES = {
+    "latent": 'fill="white" rx="14"',
+    "previous": 'fill="white" rx="14" stroke-dasharray="3 2"',
+    "observed": 'fill="#d9d9d9" rx="14"',
+    "input": 'fill="#d9d9d9"',
+}
+_TIKZ_STYLES = {
+    "latent": "draw, circle, minimum size=28pt",
+    "previous": "draw, circle, dashed, minimum size=28pt",
+    "observed": "draw, circle, fill=black!15, minimum size=28pt",
+    "input": "draw, fill=black!15, minimum size=28pt",
+    "parameters": "minimum size=16pt",
+}
 
 
 class Vertex(NamedTuple):
     labels: tuple[sp.Expr, ...]
-    kind: str  # latent, observed, input, or parameters, which have no outline
-
-
-class _Shape(NamedTuple):
-    points: list[Point]
-    grey: float | None  # the fill of a closed shape; None for a line
+    kind: str  # latent, previous, observed, input, or parameters, which have no outline
+    plates: tuple[sp.Expr, ...] = ()  # their sizes, from the outside in
+    beside: int | None = None  # for a previous step, the position of its chain
 
 
 class _Drawing(NamedTuple):
-    size: Point
-    shapes: list[_Shape]
-    labels: list[tuple[Point, list[tree.Node]]]
+    labels: list[list[tree.Node]]
+    vertices: list[tuple[Point, Point]]  # centres and radii
+    plates: list[tuple[Box, tree.Node]]
+    bends: list[int]
+    frame: Box
 
 
 class Picture(Block):
-    """Edges are pairs of positions in `vertices`, the earlier one first."""
+    """Edges are pairs of positions in `vertices`. Inside the plates, parents come first."""
 
-    def __init__(self, vertices: Sequence[Vertex], edges: Sequence[tuple[int, int]]) -> None:
-        self.vertices, self.edges = vertices, edges
+    def __init__(self, vertices: Sequence[Vertex], edges: Sequence[Edge], caption: Paragraph):
+        self.vertices, self.edges, self.caption = vertices, edges, caption
 
     def expressions(self) -> Iterator[sp.Basic]:
-        return (label for vertex in self.vertices for label in vertex.labels)
+        yield from (part for vertex in self.vertices for part in (*vertex.labels, *vertex.plates))
+        yield from self.caption.expressions()
 
     def _labels(self, names: Names) -> list[list[tree.Node]]:
         return [list(map(Layout(names), vertex.labels)) for vertex in self.vertices]
@@ -58,51 +71,38 @@ class Picture(Block):
         return [f"{', '.join(starts)} → {shown[end]}" for end, starts in parents.items()]
 
     def _draw(self, names: Names) -> _Drawing:
-        labels = self._labels(names)
-        radii = []
+        labels, items = self._labels(names), []
         for vertex, label in zip(self.vertices, labels, strict=True):
-            half = sum(3.0 * tree.width(part) + 3 for part in label)
-            radii.append((max(_RADIUS, half + 2), _RADIUS if vertex.kind in _GREY else 9.0))
-        centres, paths = place([2 * radius[0] for radius in radii], self.edges)
-        shapes = []
-        for (start, end), path in zip(self.edges, paths, strict=True):
-            tail = _rim(path[0], path[1], radii[start], self.vertices[start].kind)
-            tip = _rim(path[-1], path[-2], radii[end], self.vertices[end].kind)
-            head = _arrow_head(path[-2], tip)
-            shapes += [_Shape([tail, *path[1:-1], head[2]], None), _Shape(head, 0.0)]
-        corners = []
-        for vertex, centre, radius in zip(self.vertices, centres, radii, strict=True):
-            corners += _outline(centre, radius, "input")
-            if vertex.kind in _GREY:
-                shapes.append(_Shape(_outline(centre, radius, vertex.kind), _GREY[vertex.kind]))
-        xs, ys = zip(*corners, *(point for path in paths for point in path), strict=True)
-
-        def moved(point: Point) -> Point:
-            return point[0] - min(xs) + _MARGIN, point[1] - min(ys) + _MARGIN
-
-        return _Drawing(
-            moved((max(xs) + _MARGIN, max(ys) + _MARGIN)),
-            [_Shape(list(map(moved, shape.points)), shape.grey) for shape in shapes],
-            list(zip(map(moved, centres), labels, strict=True)),
-        )
+            height = 8.0 if vertex.kind == "parameters" else _RADIUS
+            half = 0.55 * width_of(", ".join(map(LATEX, label))) + 2
+            items.append(Item((max(height, half), height), vertex.plates, vertex.beside))
+        centres, boxes = place(items, self.edges)
+        vertices = [(centre, item.radii) for centre, item in zip(centres, items, strict=True)]
+        plates = [(box, Layout(names)(sizes[-1])) for sizes, box in boxes.items()]
+        bends = [bend([centres[start], centres[end]], vertices) for start, end in self.edges]
+        frame = around([*boxes.values(), *(box_of(*vertex) for vertex in vertices)], 6)
+        return _Drawing(labels, vertices, plates, bends, frame)
 
     def text(self, names: Names) -> str:
         return "\n".join(f"    {arrow}" for arrow in self._arrows(names))
 
     def svg(self, names: Names) -> str:
-        (width, height), shapes, labels = self._draw(names)
+        labels, vertices, plates, bends, (left, top, right, bottom) = self._draw(names)
         lines = [
-            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width:.1f} {height:.1f}" '
-            f'width="{width * 1.5:.0f}" height="{height * 1.5:.0f}" font-family="serif" '
-            'font-size="11" font-style="italic" text-anchor="middle">',
-            '<rect width="100%" height="100%" fill="white"/>',  # for dark themes
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{(right - left) * 1.5:.0f}" '
+            f'viewBox="{left:.0f} {top:.0f} {right - left:.0f} {bottom - top:.0f}" '
+            'font-family="serif" font-size="11" font-style="italic" text-anchor="middle">',
+            _svg_box(Box(left, top, right, bottom), 'fill="white"', "none"),  # for dark themes
         ]
-        for points, grey in shapes:
-            path = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
-            fill = "none" if grey is None else "#" + f"{round(255 * grey):02x}" * 3
-            tag = "polyline" if grey is None else "polygon"
-            lines.append(f'<{tag} points="{path}" fill="{fill}" stroke="black" stroke-width=".6"/>')
-        for (x, y), label in labels:
+        for box, size in plates:
+            lines.append(_svg_box(box, 'fill="none" rx="4"'))
+            where = f'x="{box.right - 4:.1f}" y="{box.bottom - 4:.1f}" text-anchor="end"'
+            lines.append(f"<text {where}>{_svg_label([size])}</text>")
+        for (start, end), angle in zip(self.edges, bends, strict=True):
+            lines += _svg_arrow(vertices[start], vertices[end], angle)
+        for vertex, ((x, y), radii), label in zip(self.vertices, vertices, labels, strict=True):
+            if vertex.kind in _SVG_STYLES:
+                lines.append(_svg_box(box_of((x, y), radii), _SVG_STYLES[vertex.kind]))
             lines.append(f'<text x="{x:.1f}" y="{y + 3:.1f}">{_svg_label(label)}</text>')
         return "\n".join([*lines, "</svg>"])
 
@@ -110,20 +110,53 @@ class Picture(Block):
         # Jupyter strips an inline <svg>, but shows an image that holds its own data.
         data = base64.b64encode(self.svg(names).encode()).decode()
         words = html.escape("; ".join(self._arrows(names)) or "The graph")
-        return f'<img alt="{words}" src="data:image/svg+xml;base64,{data}">'
+        image = f'<img alt="{words}" src="data:image/svg+xml;base64,{data}">'
+        return f"{image}\n\n{self.caption.markdown(names)}"
 
     def latex(self, names: Names) -> str:
-        (width, height), shapes, labels = self._draw(names)
-        lines = [rf"\graph{{\begin{{picture}}({width:.1f},{height:.1f})"]
-        for points, grey in shapes:
-            first, *rest = (f"{x:.2f} {height - y:.2f}" for x, y in points)
-            paint = "S" if grey is None else "b"
-            path = f"{first} m {' l '.join(rest)} l {paint}"
-            lines.append(rf"\put(0,0){{\pdfliteral{{q 0.5 w 1 j {grey or 0} g {path} Q}}}}")
-        for (x, y), label in labels:
-            shown = ", ".join(map(LATEX, label))
-            lines.append(rf"\put({x:.1f},{height - y:.1f}){{\makebox(0,0){{${shown}$}}}}")
-        return "\n".join([*lines, r"\end{picture}}"])
+        labels, vertices, plates, bends, (left, top, right, bottom) = self._draw(names)
+        scale = min(_LARGEST[0] / (right - left), _LARGEST[1] / (bottom - top))
+        options = ["x=1pt, y=-1pt, >=latex, inner sep=2pt"]
+        options += [f"scale={scale:.2f}, transform shape"] * (scale < 1)
+        kinds = dict.fromkeys(vertex.kind for vertex in self.vertices)
+        options += [f"{kind} vertex/.style={{{_TIKZ_STYLES[kind]}}}" for kind in kinds]
+        lines = ["\\begin{tikzpicture}[" + ",\n    ".join(options) + "]"]
+        for box, size in plates:
+            corners = f"({box.left:.0f},{box.top:.0f}) rectangle ({box.right:.0f},{box.bottom:.0f})"
+            lines.append(
+                rf"  \draw[rounded corners] {corners} node[above left] {{${LATEX(size)}$}};"
+            )
+        for n, (vertex, ((x, y), radii)) in enumerate(zip(self.vertices, vertices, strict=True)):
+            shown = ", ".join(map(LATEX, labels[n]))
+            style = f"{vertex.kind} vertex"
+            if radii[0] > _RADIUS + 1 and "circle" in _TIKZ_STYLES[vertex.kind]:
+                style += ", rectangle, rounded corners=12pt"
+            lines.append(rf"  \node[{style}] (v{n}) at ({x:.0f},{y:.0f}) {{${shown}$}};")
+        for (start, end), angle in zip(self.edges, bends, strict=True):
+            path = f"to[bend left={angle}]" if angle else "--"
+            lines.append(rf"  \draw[->] (v{start}) {path} (v{end});")
+        caption = rf"\caption{{{self.caption.latex(names)}}}\label{{{names.label_prefix}graph}}"
+        lines += [r"\end{tikzpicture}", caption]
+        return "\n".join([r"\begin{figure}[!htb]\centering", *lines, r"\end{figure}"])
+
+
+def _svg_box(box: Box, style: str, stroke: str = "black") -> str:
+    size = f'width="{box.right - box.left:.1f}" height="{box.bottom - box.top:.1f}"'
+    outline = f'stroke="{stroke}" stroke-width=".6"'
+    return f'<rect x="{box.left:.1f}" y="{box.top:.1f}" {size} {style} {outline}/>'
+
+
+def _svg_arrow(tail: tuple[Point, Point], head: tuple[Point, Point], angle: int) -> list[str]:
+    points = curve([tail[0], head[0]], angle)
+    points = [p for p in points if not (covers(*tail, p) or covers(*head, p))] or points
+    line, tip = (
+        " ".join(f"{x:.1f},{y:.1f}" for x, y in part)
+        for part in (points, _arrow_head(points[-2] if points[1:] else tail[0], points[-1]))
+    )
+    return [
+        f'<polyline points="{line}" fill="none" stroke="black" stroke-width=".6"/>',
+        f'<polygon points="{tip}"/>',
+    ]
 
 
 def _svg_label(label: list[tree.Node]) -> str:
@@ -139,22 +172,6 @@ def _svg_label(label: list[tree.Node]) -> str:
             script = ",".join("".join(map(TEXT, group)) for group in subscripts(lower))
             shown += f'<tspan dy="3" font-size="8">{html.escape(script)}</tspan>'
     return shown
-
-
-def _outline(centre: Point, radius: Point, kind: str) -> list[Point]:
-    if kind == "input":
-        unit = [(-1.0, -1.0), (1.0, -1.0), (1.0, 1.0), (-1.0, 1.0)]
-    else:
-        unit = [(math.cos(n * math.tau / 48), math.sin(n * math.tau / 48)) for n in range(48)]
-    return [(centre[0] + radius[0] * x, centre[1] + radius[1] * y) for x, y in unit]
-
-
-def _rim(centre: Point, towards: Point, radius: Point, kind: str) -> Point:
-    """Where the line from a vertex's centre leaves it."""
-    dx, dy = towards[0] - centre[0], towards[1] - centre[1]
-    across, down = abs(dx) / radius[0], abs(dy) / radius[1]
-    reach = math.hypot(across, down) if kind in ("latent", "observed") else max(across, down)
-    return centre[0] + dx / reach, centre[1] + dy / reach
 
 
 def _arrow_head(origin: Point, tip: Point) -> list[Point]:

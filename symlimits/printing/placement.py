@@ -1,63 +1,165 @@
-"""Where the vertices of a directed acyclic graph go: in layers, with arrows pointing down."""
+"""Where the vertices of a directed acyclic graph go, and how its arrows bend. Units are points.
 
+The vertices of the data plate stand in rows, with arrows pointing down. Each inner plate has a
+band of its own, so that no plate encloses a stranger. All other vertices stand beside the plate.
+"""
+
+import itertools
+import math
 from collections.abc import Hashable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 Point = tuple[float, float]
+Edge = tuple[int, int]
 
-_LAYER_HEIGHT = 52.0
-_GAP = 16.0
-_SWEEPS = 6
+_ROW = 60.0
+_GAP = 22.0  # between two vertices in a row
+_PADDING = 9.0  # between a plate and what it holds
+_CAPTION = 10.0  # the height of a plate's label
+_BENDS = (0, 20, -20, 35, -35, 50, -50, 70, -70)
+
+
+class Item(NamedTuple):
+    radii: Point
+    plates: tuple[Hashable, ...]  # those around it, from the outside in
+    beside: int | None = None  # the vertex that it stands to the left of, as z_{t-1} does of z_t
+
+
+class Box(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
 
 
 def place(
-    widths: Sequence[float], edges: Sequence[tuple[int, int]]
-) -> tuple[list[Point], list[list[Point]]]:
-    """The centre of each vertex, and the path of each edge. Parents come before their children."""
-    depth = _depths(len(widths), edges)
-    level: dict[Hashable, int] = dict(enumerate(depth))
-    room: dict[Hashable, float] = dict(enumerate(widths))
-    paths: list[list[Hashable]] = []
-    for start, end in edges:  # a long edge reserves a place in each layer that it crosses
-        bends = {(start, end, layer): layer for layer in range(depth[start] + 1, depth[end])}
-        level.update(bends.items())
-        room.update(dict.fromkeys(bends, 0.0).items())
-        paths.append([start, *bends, end])
-    neighbours: dict[Hashable, list[Hashable]] = {item: [] for item in level}
-    for path in paths:
-        for upper, lower in zip(path, path[1:], strict=False):
-            neighbours[upper].append(lower)
-            neighbours[lower].append(upper)
-
-    layers = [[item for item in level if level[item] == n] for n in range(max(depth) + 1)]
-    x = dict.fromkeys(level, 0.0)
-    for layer in layers:
-        x.update(_spread(layer, x, room))
-    for layer in (layers[::-1] + layers) * _SWEEPS:
-        wanted = {item: fmean(x[n] for n in neighbours[item] or [item]) for item in layer}
-        layer.sort(key=wanted.__getitem__)
-        x.update(_spread(layer, wanted, room))
-    at = {item: (x[item], level[item] * _LAYER_HEIGHT) for item in level}
-    return [at[n] for n in range(len(widths))], [[at[item] for item in path] for path in paths]
+    items: Sequence[Item], edges: Sequence[Edge]
+) -> tuple[list[Point], dict[tuple[Hashable, ...], Box]]:
+    """The centre of each vertex, and the box of each plate. In a plate, parents come first."""
+    rows = _rows(items, edges)
+    at: dict[int, Point] = {}
+    start = 0.0
+    for plates in sorted(dict.fromkeys(i.plates for i in items if i.plates), key=len):
+        band = [n for n, item in enumerate(items) if item.plates == plates]
+        start = _fill_band(band, start, items, edges, rows, at) + _GAP + _PADDING
+    boxes: dict[tuple[Hashable, ...], Box] = {}
+    nested = {item.plates[: n + 1]: 0 for item in items for n in range(len(item.plates))}
+    for plates in sorted(nested, key=len, reverse=True):
+        inside = [box for inner, box in boxes.items() if inner[: len(plates)] == plates]
+        inside += [box_of(at[n], items[n].radii) for n in at if items[n].plates == plates]
+        left, top, right, bottom = around(inside, _PADDING)
+        boxes[plates] = Box(left, top, right, bottom + _CAPTION)
+    _fill_sides(items, edges, at, around(list(boxes.values()) or [Box(0, 0, 0, 0)], _GAP))
+    return [at[n] for n in range(len(items))], boxes
 
 
-def _depths(count: int, edges: Sequence[tuple[int, int]]) -> list[int]:
-    depth = [0] * count
-    for start, end in sorted(edges):
-        depth[end] = max(depth[end], depth[start] + 1)
-    for vertex in reversed(range(count)):  # then each sinks to just above its children
-        children = [depth[end] for start, end in edges if start == vertex]
-        depth[vertex] = min(children) - 1 if children else depth[vertex]
-    return depth
+def box_of(centre: Point, radii: Point) -> Box:
+    return Box(
+        centre[0] - radii[0], centre[1] - radii[1], centre[0] + radii[0], centre[1] + radii[1]
+    )
 
 
-def _spread(
-    layer: list[Hashable], wanted: dict[Hashable, float], room: dict[Hashable, float]
-) -> dict[Hashable, float]:
-    """Positions in this order that do not overlap, and are where wanted on average."""
-    x: list[float] = []
-    for n, item in enumerate(layer):
-        least = x[-1] + (room[layer[n - 1]] + room[item]) / 2 + _GAP if x else wanted[item]
-        x.append(max(wanted[item], least))
-    shift = fmean(wanted[item] for item in layer) - fmean(x)
-    return {item: position + shift for item, position in zip(layer, x, strict=True)}
+def around(boxes: Sequence[Box], margin: float) -> Box:
+    left, top, right, bottom = zip(*boxes, strict=True)
+    return Box(min(left) - margin, min(top) - margin, max(right) + margin, max(bottom) + margin)
+
+
+def _rows(items: Sequence[Item], edges: Sequence[Edge]) -> list[int]:
+    down = [(a, b) for a, b in edges if items[a].plates and items[a].beside is None]
+    rows = [0] * len(items)
+    for start, end in sorted(down):
+        rows[end] = max(rows[end], rows[start] + 1)
+    for vertex in reversed(range(len(items))):  # then each sinks to just above its children
+        if children := [rows[end] for start, end in down if start == vertex]:
+            rows[vertex] = min(children) - 1
+    return [rows[n if item.beside is None else item.beside] for n, item in enumerate(items)]
+
+
+def _fill_band(
+    band: list[int],
+    start: float,
+    items: Sequence[Item],
+    edges: Sequence[Edge],
+    rows: list[int],
+    at: dict[int, Point],
+) -> float:
+    """Row by row, each vertex under its parents if there is room. Gives the band's right end."""
+    x: dict[int, float] = {}
+    for _, group in itertools.groupby(sorted(band, key=rows.__getitem__), rows.__getitem__):
+        row = list(group)
+        wanted = {n: fmean([x[a] for a, b in edges if b == n and a in x] or [0]) for n in row}
+        own = sorted((n for n in row if items[n].beside is None), key=wanted.__getitem__)
+        order = [m for n in own for m in (*(m for m in row if items[m].beside == n), n)]
+        x[order[0]] = 0.0
+        for left, right in itertools.pairwise(order):
+            x[right] = x[left] + items[left].radii[0] + items[right].radii[0] + _GAP
+        shift = fmean(wanted[n] - x[n] for n in own)
+        x.update({n: x[n] + shift for n in row})
+    shift = start - min(x[n] - items[n].radii[0] for n in band)
+    at.update({n: (x[n] + shift, rows[n] * _ROW) for n in band})
+    return max(at[n][0] + items[n].radii[0] for n in band)
+
+
+def _fill_sides(
+    items: Sequence[Item], edges: Sequence[Edge], at: dict[int, Point], box: Box
+) -> None:
+    """Each in the free place, left or right of the plate, from which its arrows are shortest."""
+    while len(at) < len(items):
+        waiting = {start for start, end in edges if end not in at}
+        n = max(set(range(len(items))) - waiting - at.keys())
+        children = [end for start, end in edges if start == n]
+        width, height = items[n].radii
+        level = round(fmean([at[c][1] for c in children] or [0]) / _ROW * 2)
+        places = [
+            (x, (level + step) * _ROW / 2)
+            for step in range(-len(items), len(items) + 1)
+            for x in (box.right + width, box.left - width)
+        ]
+
+        def cost(place: Point, children: list[int] = children) -> float:
+            others = [(at[m], items[m].radii) for m in at]
+            blocked = sum(_is_blocked([place, at[c]], 0, others) for c in children)
+            upwards = sum(place[1] > at[c][1] for c in children)
+            return sum(math.dist(place, at[c]) for c in children) + 100 * blocked + 10 * upwards
+
+        def is_free(place: Point, height: float = height, children: list[int] = children) -> bool:
+            return all(
+                (place[0] > box.left) != (at[m][0] > box.left)
+                or abs(place[1] - at[m][1]) >= height + items[m].radii[1] + 3 + 15 * (m in children)
+                for m in at
+                if not items[m].plates
+            )
+
+        nearest = sorted(filter(is_free, places), key=lambda p: abs(p[1] - level * _ROW / 2))
+        at[n] = min(nearest[:10], key=cost)
+
+
+def bend(ends: Sequence[Point], vertices: Sequence[tuple[Point, Point]]) -> int:
+    """The least bend to the left, in degrees, that takes an arrow past all other vertices."""
+    return next((angle for angle in _BENDS if not _is_blocked(ends, angle, vertices)), 0)
+
+
+def curve(ends: Sequence[Point], angle: float) -> list[Point]:
+    """Points along an arrow, as TikZ bends it: a cubic that leaves and arrives at the angle."""
+    first, last = (complex(*end) for end in ends)
+    turn = 0.39 * complex(math.cos(math.radians(angle)), -math.sin(math.radians(angle)))
+    a, b = first + (last - first) * turn, last - (last - first) * turn.conjugate()
+    points = (
+        (1 - t) ** 3 * first + 3 * t * (1 - t) * ((1 - t) * a + t * b) + t**3 * last
+        for t in (n / 40 for n in range(41))
+    )
+    return [(point.real, point.imag) for point in points]
+
+
+def covers(centre: Point, radii: Point, point: Point, margin: float = 0) -> bool:
+    across = max(abs(point[0] - centre[0]) - max(radii[0] - radii[1], 0), 0)
+    return math.hypot(across, point[1] - centre[1]) < radii[1] + margin
+
+
+def _is_blocked(
+    ends: Sequence[Point], angle: float, vertices: Sequence[tuple[Point, Point]]
+) -> bool:
+    points = curve(ends, angle)[::2]
+    others = (vertex for vertex in vertices if vertex[0] not in ends)
+    return any(covers(*vertex, point, 4) for vertex in others for point in points)

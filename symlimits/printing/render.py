@@ -4,6 +4,8 @@ from . import tree
 from .spelling import is_one_term
 from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
 
+_MATRIX_VALUED = tree.operator("diag"), tree.operator("Cov")
+
 
 class Renderer:
     """A format supplies the methods that return strings from strings."""
@@ -45,7 +47,7 @@ class Renderer:
         if not script.below and script.above is None:
             return base
         if isinstance(base, Apply):
-            named = isinstance(base.name, Script) or bare(base.name) == tree.operator("diag")
+            named = isinstance(base.name, Script) or base.name in _MATRIX_VALUED
             safe = named and not base.bare and (bool(script.below) or not _is_power(script.above))
         else:
             safe = isinstance(base, Fence | tree.Grid) or (

@@ -9,7 +9,7 @@ from .tree import TWO, Atom, Node, Script, number
 _LETTER_OF = {name: letter for letter, name in GREEK.items()}
 _ALIASES = {"lam": "lambda", "lamda": "lambda", "lambda_": "lambda", "Lam": "Lambda"}
 _OPERATORS = "log exp sin cos tan sinh cosh tanh max min tr diag sigmoid softplus softmax sign erf"
-_OPERATORS += " normcdf normpdf"
+_OPERATORS += " normcdf normpdf Cov Var"
 _RESERVED = frozenset(
     [*_OPERATORS.split(), "new", "Id", "Beta", "BesselI", "digamma", "lgamma", "seen"]
 )
