@@ -1,8 +1,11 @@
 """Linear algebra on one small matrix or a stack of them."""
 
+import math
+
 import numpy as np
 
 _LARGEST_VECTORISED = 12
+_TILE, _TILE_RESULTS, _MOST_TILED_ROWS = 384, 1150, 32
 
 
 def inverse_cholesky(matrices: np.ndarray, strict: bool = True) -> np.ndarray:
@@ -77,3 +80,17 @@ def transposed(matrices: np.ndarray) -> np.ndarray:
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each matrix (M, H, H) times its own vector (M, H)."""
     return np.einsum("mij,mj->mi", matrices, vectors)
+
+
+def row_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left @ right.T for long rows.
+
+    With few rows, BLAS spends most of its time on repacking them. It does not repack small tiles.
+    """
+    whole = left.shape[1] - left.shape[1] % _TILE
+    if len(left) > _MOST_TILED_ROWS or not whole:
+        return left.dot(right.T)  # `@` would keep other threads waiting if the result is small
+    lefts, rights = (a[:, :whole].reshape(len(a), -1, _TILE).swapaxes(0, 1) for a in (left, right))
+    step = math.ceil(len(right) / math.ceil(len(left) * len(right) / _TILE_RESULTS))
+    parts = [(lefts @ rights[:, n : n + step].mT).sum(0) for n in range(0, len(right), step)]
+    return np.concatenate(parts, axis=1) + left[:, whole:].dot(right[:, whole:].T)

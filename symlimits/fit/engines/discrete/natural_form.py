@@ -38,13 +38,14 @@ from ....lowering.statistics import indices_in, spelling
 from ...data.encoding import has_many_states
 from ...data.summary import DataSummary
 from ...expectations.posterior import ScopePosterior
+from ...kernels.linalg import row_products
 from ...kernels.state_weights import weigh
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e5
 _MOST_COEFFICIENTS = 2**24
 # Of logits and features at once. Smaller blocks suit the cache, but make threads wait for Python.
-_BLOCK_ENTRIES, _BLOCK_POINTS = 2**19, 11_000
+_BLOCK_ENTRIES, _BLOCK_POINTS = 3 * 2**17, 11_000
 _TILE_ENTRIES = 2**16  # a transpose reads its source once per column, so that must stay in cache
 
 
@@ -182,7 +183,7 @@ class NaturalForm:
     def coefficients(self, values: Values) -> np.ndarray | None:
         """(states, features), or None where the expanded form would lose accuracy."""
         states = self._states
-        table = np.empty((states, self.width))
+        table = np.empty((states, self.width), order="F")  # faster in a product
         arrays = self._coefficients({**self._constants, **values})
         for (_, shape, rows, vector), array in zip(self._layout, arrays, strict=True):
             array = np.broadcast_to(array, (states, 1, *shape))[:, 0]
@@ -203,8 +204,7 @@ class NaturalForm:
 
     def sums(self, probs: np.ndarray, data: Values) -> Any:
         """Each state's sums of the features. They are faster made again than kept."""
-        # `@` would keep other threads waiting if the result is small.
-        return sum(probs[:, rows].dot(features.T) for rows, features in self._blocks(data))
+        return sum(row_products(probs[:, rows], features) for rows, features in self._blocks(data))
 
     def independent_sums(
         self, coefficients: np.ndarray, data: Values, frequencies: np.ndarray | None
@@ -219,7 +219,7 @@ class NaturalForm:
             total = np.ones(self._states) @ weights
             smaller = weights if len(weights) < len(features) else features
             smaller *= (1 if frequencies is None else frequencies[rows]) / total
-            sums += weights.dot(features.T)
+            sums += row_products(weights, features)
             np.add(shift, np.log(total), out=evidence[rows])
         return sums, evidence
 
