@@ -9,7 +9,7 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import elementwise, variables
+from ..expressions import Tensor, elementwise, free_indices, variables
 from ..lowering import evaluate
 
 
@@ -73,6 +73,7 @@ class Family:
         conditions = [self.requires(*arguments)] if self.requires else []
         conditions += [self.constraint(x, *arguments)] if self.constraint and x is not None else []
         for margin, text in conditions:
+            margin = Tensor(margin, *free_indices(margin))  # one for each independent copy
             if all(v.key in values for v in variables(margin)) and np.any(
                 evaluate(margin, values) <= 0
             ):
