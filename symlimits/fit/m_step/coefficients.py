@@ -96,7 +96,7 @@ def coefficient(graph: Graph, parameter: Param) -> Coefficient | None:
     if not in_regression:
         return None
     (layers, positive), *others = forms.values()
-    if others or not layers:
+    if others or not layers or graph.priors_on(parameter):
         return Coefficient(parameter, ())
     domain = "positive" if positive else "real"
     return Coefficient(Param(parameter.name, parameter.shape, domain, identity="unwrapped"), layers)
@@ -164,7 +164,7 @@ def unwrapped(graph: Graph, factor: Factor, params: tuple[Param, ...]) -> Factor
                 return Entry(wrapped[parameter].stand_in, *found[1].args[1:])
         return map_children(expr, rule) if wrapped.keys() & variables(expr) else expr
 
-    if not wrapped:
+    if wrapped.keys().isdisjoint(factor.variables):
         return factor
     opened = {name: open_array(array) for name, array in factor.arguments.items()}
     return replace(factor, arguments={n: Tensor(rule(e), *at) for n, (at, e) in opened.items()})

@@ -70,8 +70,8 @@ def _receding(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) ->
         if not involved.any():
             continue
         further, allowed = 4 * way, slack
-        if (longest := np.abs(further * space.logarithmic).max()) > 2:
-            further, allowed = further * 2 / longest, 1e-6  # huge arguments round badly
+        if (longest := np.abs(further * space.logarithmic).max()) > 1:
+            further, allowed = further / longest, 1e-5  # huge arguments round badly
         holds_up = all(surface(x + t * further)[0] >= value - allowed for t in (0.25, 1))
         if holds_up and not surface(x - way)[0] >= value - 100 * allowed:
             return involved
@@ -86,7 +86,13 @@ def _ways_out(
     surface: Surface, x: np.ndarray, parts: Sequence[Whitening]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The part of x where the curvature has collapsed, and its entries' sizes in natural units."""
-    spectra = []
+    space, spectra = surface.space, []
+    # The curvature in a huge shape parameter is lost in rounding, so those are tried as they are.
+    huge = space.logarithmic & (x > _HUGE) & _is_positive(space)
+    for name in space.coordinates.bijectors:
+        way = x * huge * space.coordinates.joined(n == name for n in space.coordinates.bijectors)
+        if way.any():
+            yield way, way
     for part in parts:
         ratios, turn = np.linalg.eigh(
             curvature_in(part.basis, part.places, len(x), surface.hessian(x))

@@ -15,6 +15,7 @@ from ...expressions import (
     Delta,
     Entry,
     Param,
+    Scope,
     Tensor,
     Total,
     entries_of,
@@ -24,8 +25,8 @@ from ...expressions import (
     variable_of,
     variables,
 )
-from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
 from ...graph import Graph, Node
+from ...graph.gaussian_form import gaussian_form
 from ...lowering import compiled, moment
 from .objective import HeldPosterior
 from .unmixing import Unmixing
@@ -43,7 +44,7 @@ class Loading:
     """Weights whose axis `axis` is summed against the latent, and an offset added to that sum."""
 
     weights: Param
-    axis: int
+    axis: int | None  # a scalar latent just multiplies its weights
     offset: Param | None
 
 
@@ -69,14 +70,19 @@ class Expansion:
         else:
             return None
         for loading in self.loadings:
-            weights = np.moveaxis(values[loading.weights.key], loading.axis, -1)
+            weights, axis = np.asarray(values[loading.weights.key]), loading.axis
+            weights = weights[..., None] if axis is None else np.moveaxis(weights, axis, -1)
             if np.ndim(motion.shift) and loading.offset is not None:
                 values[loading.offset.key] = values[loading.offset.key] + weights @ motion.shift
-            values[loading.weights.key] = np.moveaxis(weights @ motion.matrix, -1, loading.axis)
+            moved = weights @ motion.matrix
+            values[loading.weights.key] = (
+                moved[..., 0] if axis is None else np.moveaxis(moved, -1, axis)
+            )
         return motion
 
     def _whitening(self, values: dict[str, Any]) -> Motion:
         mean, cov = compiled(*self.arrays)(values)
+        mean, cov = np.atleast_1d(mean), np.atleast_2d(cov)
         shifted = all(loading.offset is not None for loading in self.loadings)
         spreads, directions = np.linalg.eigh(cov if shifted else cov + np.outer(mean, mean))
         root = directions * np.sqrt(np.maximum(spreads, 0)) @ directions.T
@@ -84,14 +90,15 @@ class Expansion:
 
 
 def expansions(graph: Graph, learned: Collection[Param]) -> list[Expansion]:
-    found = []
+    found, learned = [], [p for p in learned if not graph.priors_on(p)]
     for node in graph.latents:
-        if len(node.shape) == 1 and _is_standard_normal(graph, node):
+        if len(node.shape) <= 1 and _is_standard_normal(graph, node):
             if loadings := loadings_of(graph, node, learned):
-                (i, j), scope = fresh_indices(node.shape * 2), graph.factors_of(node)[0].scope
-                mean = moment(sp.S.One, [Entry(node, i)], scope)
-                cov = moment(sp.S.One, [Entry(node, i), Entry(node, j)], scope)
-                found.append(Expansion(node, loadings, (Tensor(mean, i), Tensor(cov, i, j))))
+                i, j = fresh_indices(node.shape), fresh_indices(node.shape)
+                scope = graph.factors_of(node)[0].scope
+                mean = moment(sp.S.One, [Entry(node, *i)], scope)
+                cov = moment(sp.S.One, [Entry(node, *i), Entry(node, *j)], scope)
+                found.append(Expansion(node, loadings, (Tensor(mean, *i), Tensor(cov, *i, *j))))
         elif _is_source(graph, node) and (loadings := loadings_of(graph, node, learned)):
             found.append(Expansion(node, loadings, unmixing=Unmixing(graph.factors_of(node)[0])))
     return found
@@ -100,17 +107,17 @@ def expansions(graph: Graph, learned: Collection[Param]) -> list[Expansion]:
 def _is_source(graph: Graph, node: Node) -> bool:
     """A real vector without parents, whose entries are independent and not Gaussian."""
     factor = graph.factors_of(node)[0]
-    plain = len(node.shape) == 1 and node.domain == "real" and not node.per_step
+    plain = len(node.shape) == 1 and node.domain == "real" and factor.scope is Scope.POINT
     independent = not factor.family.ranks and not any(v.random for v in factor.variables)
-    return plain and independent and factor.family is not NORMAL
+    return plain and independent and gaussian_form(factor) is None
 
 
 def _is_standard_normal(graph: Graph, node: Node) -> bool:
     factor, *later = graph.factors_of(node)
-    if later or factor.family not in (NORMAL, MULTIVARIATE_NORMAL):
+    if later or (form := gaussian_form(factor)) is None:
         return False
-    (_, mean), (indices, spread) = map(open_array, factor.arguments.values())
-    return mean == 0 and spread == (1 if factor.family is NORMAL else Delta(*indices))
+    (_, mean), (indices, spread) = open_array(form.mean), open_array(form.spread)
+    return mean == 0 and spread == (1 if form.is_diagonal else Delta(*indices))
 
 
 def loadings_of(graph: Graph, node: Node, learned: Collection[Param]) -> tuple[Loading, ...]:
@@ -131,16 +138,18 @@ def loadings_of(graph: Graph, node: Node, learned: Collection[Param]) -> tuple[L
 def _loading(
     graph: Graph, node: Node, term: sp.Expr, terms: tuple[sp.Expr, ...], learned: Collection[Param]
 ) -> Loading | None:
-    if not isinstance(term, Total) or len(term.bound) != 1:
+    if node.shape and (not isinstance(term, Total) or len(term.bound) != 1):
         return None
-    (index,), body = term.open()
-    weights = body / Entry(node, index)
-    if not _is_whole_and_single(graph, weights, learned) or index not in weights.indices:
+    summed, body = term.open() if node.shape else ((), term)
+    weights = body / Entry(node, *summed)
+    at = weights.args[1:]
+    if not _is_whole_and_single(graph, weights, learned) or not set(summed) <= set(at):
         return None
-    others = tuple(i for i in weights.indices if i != index)
+    others = tuple(index for index in at if index not in summed)
     offsets = (t for t in terms if _is_whole_and_single(graph, t, learned) and t.args[1:] == others)
     offset: Any = next((variable_of(t) for t in offsets), None)
-    return Loading(weights.base, weights.indices.index(index), offset)
+    parameter: Any = variable_of(weights)
+    return Loading(parameter, at.index(*summed) if summed else None, offset)
 
 
 def _is_whole_and_single(graph: Graph, entry: sp.Expr, learned: Collection[Param]) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from ...expressions import Delta, Index, Param, entries_of, open_array, variables
+from ...expressions import Delta, Index, Inverse, Param, entries_of, open_array, variables
 from ...graph import Graph, Node, sized
 from ..data.summary import DataSummary
 
@@ -39,11 +39,15 @@ def _find_links(graph: Graph) -> Iterator[Link]:
         for case in factor.cases:
             own, entry = open_array(case.arguments[list(factor.arguments).index(name)])
             columns = case.indices[: len(factor.whole.indices)] + own[:1]
+            if inverted := isinstance(entry, Inverse):  # a precision matrix
+                entry = entry.at(*entry.outer)
             for term in sp.Add.make_args(entry):
                 link = _link(
                     factor.node, term.xreplace({Delta(*own): sp.S.One} if own else {}), own, columns
                 )
-                if link is not None:
+                if link is not None and inverted:
+                    yield link._replace(factor=1 / link.factor, power=-link.power)
+                elif link is not None:
                     yield link._replace(
                         factor=link.factor ** (2 / power), power=link.power * 2 / power
                     )
@@ -104,21 +108,16 @@ class Floors:
         return np.clip(low, least, most), np.clip(high, least, most)
 
     def _lifted(self, name: str, matrix: np.ndarray, margin: float) -> np.ndarray:
-        """The matrix, with no direction narrower than `margin` times the floor."""
-        matrix = (matrix + matrix.mT) / 2
-        lowest = self._ranges.get(name, [1e-150])[0]
-        floor = margin * np.maximum(lowest, _CONDITION * matrix.diagonal(0, -2, -1))
-        above = matrix.copy()
-        np.einsum("...ii->...i", above)[...] -= floor
-        try:
-            np.linalg.cholesky(above)
-        except np.linalg.LinAlgError:
-            root = np.sqrt(floor)[..., None]
-            scale = root * root.mT
-            widths, directions = np.linalg.eigh(matrix / scale)
-            lift = directions * np.maximum(1 - widths, 0)[..., None, :] @ directions.mT
-            return matrix + (lift + lift.mT) / 2 * scale
-        return matrix
+        """The matrix, with no direction of its covariance narrower than `margin` floors."""
+        lowest, highest = self._ranges.get(name, (1e-150, np.inf))
+        matrix = _above(matrix, np.maximum(lowest, 1e-150), margin)
+        if np.all(np.isinf(highest)):
+            return matrix
+        cov = np.linalg.inv(matrix)
+        lifted = _above(cov, 1 / highest, margin)
+        raised = np.any(lifted != (cov + cov.mT) / 2, axis=(-2, -1), keepdims=True)
+        inverse = np.linalg.inv(lifted)
+        return np.where(raised, (inverse + inverse.mT) / 2, matrix)
 
     def reached(self, name: str, value: np.ndarray) -> np.ndarray:
         """Which entries are at the floor. For a stack of matrices, which matrices."""
@@ -127,6 +126,22 @@ class Floors:
         low, high = self._ranges.get(name, (-np.inf, np.inf))
         slack = 1e-3 * (1 if self._params[name].domain == "real" else np.abs(value))
         return np.asarray((value - slack <= low) | (value + slack >= high))
+
+
+def _above(matrix: np.ndarray, lowest: Any, margin: float) -> np.ndarray:
+    matrix = (matrix + matrix.mT) / 2
+    floor = margin * np.maximum(lowest, _CONDITION * matrix.diagonal(0, -2, -1))
+    above = matrix.copy()
+    np.einsum("...ii->...i", above)[...] -= floor
+    try:
+        np.linalg.cholesky(above)
+    except np.linalg.LinAlgError:
+        root = np.sqrt(floor)[..., None]
+        scale = root * root.mT
+        widths, directions = np.linalg.eigh(matrix / scale)
+        lift = directions * np.maximum(1 - widths, 0)[..., None, :] @ directions.mT
+        return matrix + (lift + lift.mT) / 2 * scale
+    return matrix
 
 
 def _reference(

@@ -2,12 +2,13 @@
 
 from collections.abc import Collection, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ... import derive
 from ...derive.kinks import Deviations, Heights, kinks
 from ...expressions import Param, Variable, entries_of, variables
 from ...graph import Case, Factor, Graph
+from .objective import factors_with
 
 
 class Group(NamedTuple):
@@ -31,7 +32,7 @@ def groups(graph: Graph, learned: tuple[Param, ...], numeric: tuple[Param, ...])
     """The groups that closed forms alone do not serve."""
 
     def group(params: Sequence[Param], block: Deviations | Heights | None = None) -> Group:
-        factors = tuple(graph.using(*params))
+        factors = factors_with(graph, *params)
         own = tuple(p for p in params if p in numeric)
         return Group(tuple(params), own, factors, any(regressors(graph, f) for f in factors), block)
 
@@ -67,7 +68,8 @@ def _stands_alone(graph: Graph, parameter: Param, learned: Collection[Param]) ->
             return False
         return variables(factor.arguments[holders[0]]).intersection(learned) == {parameter}
 
-    return parameter.domain in ("simplex", "spd") or all(map(is_the_spread, graph.using(parameter)))
+    users = (f for f in factors_with(graph, parameter) if f.node != parameter)
+    return parameter.domain in ("simplex", "spd") or all(map(is_the_spread, users))
 
 
 def _are_coupled(graph: Graph, params: Sequence[Param]) -> bool:
@@ -78,7 +80,7 @@ def _are_coupled(graph: Graph, params: Sequence[Param]) -> bool:
 def _connected(graph: Graph, params: Sequence[Param]) -> list[list[Param]]:
     parts: list[tuple[set[Param], set[Factor]]] = []
     for parameter in params:
-        members, factors = {parameter}, set(graph.using(parameter))
+        members, factors = {parameter}, set(factors_with(graph, parameter))
         for part in [part for part in parts if part[1] & factors]:
             parts.remove(part)
             members, factors = members | part[0], factors | part[1]
@@ -92,21 +94,22 @@ def row_axes(group: Group) -> dict[str, tuple[int, ...]]:
 
     Rows are items, output units or components. A parameter that is left out is shared by them.
     """
-    if len(group.factors) > 1:
+    factor, *priors = group.factors
+    if not all(isinstance(prior.node, Param) for prior in priors):
         return {}
-    (factor,) = group.factors
     places = [
-        axes
+        {p: _axis(factor.cases, p, position, priors) for p in group.params}
         for position in range(len(factor.cases[0].indices))
-        if (axes := {p: _axis(factor.cases, p, position) for p in group.params})
     ]
     largest = max(group.params, key=lambda p: (sum(a[p] is not None for a in places), len(p.axes)))
     places = [axes for axes in places if axes[largest] is not None]
-    rows = {p.name: tuple(axes[p] for axes in places) for p in group.params}
-    return {name: axes for name, axes in rows.items() if axes and None not in axes}  # type: ignore[misc]
+    rows: dict[str, Any] = {p.name: tuple(axes[p] for axes in places) for p in group.params}
+    return {name: axes for name, axes in rows.items() if axes and None not in axes}
 
 
-def _axis(cases: Sequence[Case], parameter: Param, position: int) -> int | None:
+def _axis(
+    cases: Sequence[Case], parameter: Param, position: int, priors: Sequence[Factor]
+) -> int | None:
     """The axis on which every use of the parameter has the factor's index of this position."""
     uses = [
         (use.args[1:], case.indices[position])
@@ -115,4 +118,8 @@ def _axis(cases: Sequence[Case], parameter: Param, position: int) -> int | None:
         for use in entries_of(argument, parameter)
     ]
     separate = len(parameter.axes) - {"simplex": 1, "spd": 2}.get(parameter.domain, 0)
+    for prior in priors:
+        separate = min(separate, len(prior.whole.indices)) if prior.node == parameter else separate
+    if not uses or any(parameter in prior.variables for prior in priors):
+        return None
     return next((n for n in range(separate) if all(at[n] == index for at, index in uses)), None)

@@ -106,9 +106,3 @@ def with_hessian_products(gradients: Sequence[sp.Expr], params: Sequence[Param])
     results += [Tensor(change(body), along, *at) for at, body in opened]
     lines.update({Slot(f"result {n}"): array for n, array in enumerate(results)})
     return Compiled(list(lines.values()), list(lines))
-
-
-@lru_cache(maxsize=50_000)
-def length(expr: sp.Basic) -> int:
-    """The number of nodes when written out, which is what a derivation has to walk."""
-    return 1 + sum(map(length, expr.args))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ...errors import SymlimitsError
 from ...expressions import Expect, Param, replace_parts, variables
 from ...lowering import Statistic, Values, evaluate, in_statistics, moment, statistics_in
 from ..diagnostics import Diagnostic
@@ -135,7 +136,17 @@ class Maximiser:
             return self.ascend([parameter], values, posterior).get(
                 parameter.name, values[parameter.key]
             )
-        return self.allowed(parameter.name, self.closed_form(parameter, update, values))
+        new = self.closed_form(parameter, update, values)
+        bounded = parameter.prior is not None and parameter.domain not in ("real", "spd")
+        if bounded and np.any((new < 0) | (new > 1) & (parameter.domain == "unit")):
+            if self._rough:
+                return values[parameter.key]
+            raise SymlimitsError(
+                f"The prior of {parameter.name!r} is infinite at the edge of its domain, and too "
+                "little data holds an entry away from there, so there is no MAP estimate. Use a "
+                "prior that is finite there, such as concentrations of 1 or more."
+            )
+        return self.allowed(parameter.name, new)
 
     def closed_form(self, parameter: Param, update: sp.Expr, values: Mapping[str, Any]) -> Any:
         """Entries that the data says nothing about, as in an empty component, stay as they are."""

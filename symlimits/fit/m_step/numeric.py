@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...derive.expectations.rules import ExpectationRule, resolved
-from ...expressions import Maximum
+from ...expressions import Maximum, NotDifferentiable
+from ...expressions.budget import tree_size
 from ...expressions.symbols import DISCRETE_DOMAINS
 from ...lowering import Values
 from ..diagnostics import Diagnostic
@@ -19,7 +20,6 @@ from . import degeneracy, nonsmooth
 from .coefficients import unwrapped
 from .constraints import Constraints
 from .groups import Group
-from .hessian import length
 from .objective import HeldPosterior, Objective, objective, objective_of, rules_of
 from .plan import Plan
 from .pooling import pooled
@@ -58,7 +58,7 @@ class NumericStep:
     ) -> None:
         self.group, self.on_rows = group, False
         self._plan, self._constraints, self._rough = plan, constraints, rough
-        self._bound = posterior.surrogate(list(group.factors))
+        self._bound = posterior.surrogate(plan.graph.using(*group.params))
         self._climber, self._may_pool = QuasiNewton(), not group.has_regressors
         self._rules: set[tuple[Any, ExpectationRule]] | None = None
         hidden = {v for f in group.factors for v in (f.node, *f.variables) if v.random}
@@ -72,12 +72,18 @@ class NumericStep:
                 bijectors = self._constraints.bijectors
                 new = nonsmooth.maximise(self.group.kinks, values, posterior, bijectors, fully)
                 return Found({n: self._constraints.allowed(n, value) for n, value in new.items()})
-        if not self._has_hessian(posterior):
-            return Found(self._climb(values, posterior, fully))
+        if self._has_hessian(posterior):
+            try:
+                return self._by_hessian(values, posterior, fully)
+            except NotDifferentiable:  # the second derivative is too long
+                self._is_affordable = False
+        return Found(self._climb(values, posterior, fully))
+
+    def _by_hessian(self, values: Values, posterior: HeldPosterior, fully: bool) -> Found:
         surface = self._surface(values, posterior)
         x = self._space.encode(values)
-        if self._kinks(posterior):
-            ascent = self._smoothing.ascend(surface, x)
+        if self._has_kinks(posterior):
+            ascent = self._smoothing.ascend(surface, x, fully)
             return Found(self._space.params(ascent.x), ascent.distance, self._smoothing.noise)
         ascent = self._by_newton(surface, x, fully or surface.posterior is not posterior)
         ill_conditioned = self._newton.cancellation > _ILL_CONDITIONED
@@ -95,8 +101,8 @@ class NumericStep:
         if not self._has_hessian(posterior):
             return []
         surface, x = self._surface(values, posterior), self._space.encode(values)
-        with suppress(np.linalg.LinAlgError):
-            if self._kinks(posterior):
+        with suppress(np.linalg.LinAlgError, NotDifferentiable):
+            if self._has_kinks(posterior):
                 surface = self._smoothing.widest(surface, x)
             found = degeneracy.diagnose(surface, x, self._layouts)
             if found and self._take_rows(posterior):
@@ -140,7 +146,7 @@ class NumericStep:
         if (rough or self._bound is not None) and not self.group.has_regressors:
             return False  # a bound has a term for each weight, where Q has one for each unit
         gradients = (self._plan.updates[p.name].gradient for p in self.group.params)
-        if sum(length(g) for g in gradients if g is not None) > _LONGEST_GRADIENT:
+        if sum(tree_size(g) for g in gradients if g is not None) > _LONGEST_GRADIENT:
             return False
         shapes = [places.shape for places in self._layouts]
         return all(0 < n <= self._widest and rows * n**3 <= _MOST_WORK for rows, n in shapes)
@@ -149,21 +155,25 @@ class NumericStep:
         """Kinks that many states blur are left to L-BFGS: no Hessian sees their curvature."""
         if not self._is_affordable:
             return False
-        kinks, discrete = (
-            self._kinks(posterior),
-            (n.domain in DISCRETE_DOMAINS for n in self._latents),
-        )
-        return not (kinks and self._latents) or (Maximum not in kinks and all(discrete))
+        kinks = self._open_kinks(posterior) if self._latents else ()
+        discrete = all(node.domain in DISCRETE_DOMAINS for node in self._latents)
+        return not kinks or (discrete and Maximum not in kinks)
 
-    def _kinks(self, posterior: HeldPosterior) -> frozenset[type]:
+    def _has_kinks(self, posterior: HeldPosterior) -> bool:
+        energy = self._energy
+        return bool(kinks_in(energy.closed, energy.params) or self._open_kinks(posterior))
+
+    def _open_kinks(self, posterior: HeldPosterior) -> set[type]:
         """Those that are left once q is applied."""
         energy = self._energy
-        kinks = kinks_in(energy.closed, energy.params)
-        for scope, expr in energy.open:
-            if kinks_in(expr, energy.params):
-                rules = (rule for own, rule in self._rules_of(posterior) if own == scope)
-                kinks = kinks.union(*(kinks_in(resolved(expr, r), energy.params) for r in rules))
-        return kinks
+        return {
+            kind
+            for scope, expr in energy.open
+            if kinks_in(expr, energy.params)
+            for own, rule in self._rules_of(posterior)
+            if own == scope
+            for kind in kinks_in(resolved(expr, rule), energy.params)
+        }
 
     def _rules_of(self, posterior: HeldPosterior) -> set[tuple[Any, ExpectationRule]]:
         if self._rules is None:

@@ -59,8 +59,9 @@ class KeptPosterior:
 
 @dataclass(frozen=True)
 class Objective:
-    """The terms of Q that hold the parameters. `closed` ones are written in statistics, and `open`
-    ones need q itself, scope by scope.
+    """The terms of Q and of the log priors that hold the parameters.
+
+    `closed` ones are written in statistics, and `open` ones need q itself, scope by scope.
     """
 
     params: tuple[Param, ...]
@@ -102,9 +103,15 @@ class Objective:
 @lru_cache(maxsize=256)
 def objective(graph: Graph, params: tuple[Param, ...], bound: sp.Expr | None = None) -> Objective:
     """`bound` is an engine's stand-in for Q, in the arrays of its posteriors."""
-    if bound is not None:
-        return Objective(params, sp.S.Zero, ((Scope.POINT, bound),))
-    return objective_of(tuple(graph.using(*params)), params)
+    if bound is None:
+        return objective_of(factors_with(graph, *params), params)
+    priors = objective_of(tuple(graph.priors_on(*params)), params)
+    return replace(priors, open=((Scope.POINT, bound),))
+
+
+def factors_with(graph: Graph, *params: Param) -> tuple[Factor, ...]:
+    """All that the M-step of these parameters maximises: factors of nodes, and then priors."""
+    return (*graph.using(*params), *graph.priors_on(*params))
 
 
 @lru_cache(maxsize=256)

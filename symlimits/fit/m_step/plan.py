@@ -1,6 +1,6 @@
 """All that a fit derives before it sees a number. It is kept for the network's next fit."""
 
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import sympy as sp
@@ -21,10 +21,13 @@ from ...expressions import (
     relabel,
     replace_parts,
 )
+from ...expressions.budget import within_steps
 from ...graph import Case, Factor, Graph
 from ...lowering import Compiled, Values, in_statistics, statistics_in
 from ..expectations.moments import Moments
 from .expansion import expansions
+
+_MOST_STEPS, _MOST_TERMS = 10_000, 8  # a longer curvature is left out
 
 
 class Plan:
@@ -73,13 +76,19 @@ def _curvature(graph: Graph, parameter: Param) -> sp.Expr:
     for factor in graph.using(parameter):
         for case in factor.cases:
             try:
-                shares = [_information(factor, case, n, parameter, at) for n in factor.arguments]
+                share = within_steps(partial(_share, factor, case, parameter, at), _MOST_STEPS)
             except NotDifferentiable:
                 continue
-            share = in_statistics(counted(factor, averaged(factor, case, sp.Add(*shares))))
-            if not any(statistic.is_open for statistic in statistics_in(share)):
+            if share is not None and not any(
+                statistic.is_open for statistic in statistics_in(share)
+            ):
                 total += share
     return Tensor(total, *at)
+
+
+def _share(factor: Factor, case: Case, parameter: Param, at: tuple) -> sp.Expr:
+    shares = [_information(factor, case, name, parameter, at) for name in factor.arguments]
+    return in_statistics(counted(factor, averaged(factor, case, sp.Add(*shares))))
 
 
 def _information(factor: Factor, case: Case, name: str, parameter: Param, at: tuple) -> sp.Expr:
@@ -87,7 +96,7 @@ def _information(factor: Factor, case: Case, name: str, parameter: Param, at: tu
     own, entry = open_array(arguments[name])
     jacobian = replace_parts(derivative(entry, parameter, at), Winner, lambda winner: sp.S.One)
     terms = sp.Add.make_args(multiply_out(jacobian))
-    if jacobian == 0 or len(own) > 1:
+    if jacobian == 0 or len(own) > 1 or len(terms) > _MOST_TERMS:
         return sp.S.Zero
     other, metric = own, 1 / entry**2 if family.domains[name] == "positive" else sp.S.One
     if name == family.location and family.spread is not None:

@@ -63,7 +63,7 @@ class Smoothing:
     """The M-steps of one run, which share the width that their paths start from."""
 
     def __init__(self, newton: Newton) -> None:
-        self._newton, self._width, self.noise = newton, 1.0, 0.0
+        self._newton, self._width, self._distance, self.noise = newton, 1.0, np.inf, 0.0
 
     def widest(self, surface: Surface, x: np.ndarray) -> Surface:
         """The surface with its kinks rounded off at the scale of the data."""
@@ -76,19 +76,25 @@ class Smoothing:
         self._width = float(np.clip(self._width, 1e-100, 1e100))
         return _at_width(surface, self._width)
 
-    def ascend(self, surface: Surface, x: np.ndarray) -> Ascent:
+    def ascend(self, surface: Surface, x: np.ndarray, fully: bool) -> Ascent:
         """The distance is that of a parabola with the same gain."""
         value = surface(x)[0]
         self.widest(surface, x)
-        # A wide rounding may lead to a lower peak than the one that x is on.
-        for width in (self._width, self._width / _SHRINK**4):
-            best, there = self._follow(surface, x, width)
+        # A short way needs little rounding. A wide one may lead to a lower peak than x is on.
+        first = 1.0 if fully else float(np.clip(10 * self._distance, _SHRINK**-4, 1))
+        for share in dict.fromkeys((first, 1.0, _SHRINK**-4)):
+            best, there = self._follow(surface, x, share, np.inf if fully else value)
             if (gain := best - value) > 4 * self.noise + _LAST_BIAS * (1 + abs(value)):
-                return Ascent(there, float(np.sqrt(2 * gain)), False)
+                self._distance = float(np.sqrt(2 * gain))
+                return Ascent(there, self._distance, False)
         return Ascent(x, 0.0, False)
 
-    def _follow(self, surface: Surface, x: np.ndarray, width: float) -> tuple[float, np.ndarray]:
-        best, bias, path = (-np.inf, x), _FIRST_BIAS * width / self._width, list[np.ndarray]()
+    def _follow(
+        self, surface: Surface, x: np.ndarray, share: float, to_beat: float
+    ) -> tuple[float, np.ndarray]:
+        """The path from this share of the widest rounding. It ends once `to_beat` is far behind."""
+        width, bias = share * self._width, share * _FIRST_BIAS
+        best, path = (-np.inf, x), list[np.ndarray]()
         for _ in range(_MOST_STAGES):
             rounded = _at_width(surface, width)
             if len(path) > 1:  # near its end the path is a straight line
@@ -96,12 +102,15 @@ class Smoothing:
                 x = guess if rounded(guess)[0] > rounded(x)[0] else x
             self._newton.forget()
             x = self._newton.ascend(rounded, x, Effort(absolute=0.03 * np.sqrt(bias))).x
-            if not path and width == self._width:
+            if not path and share == 1:
                 self.noise = self._newton.noise
             path.append(x)
             value = surface(x)[0]
             best = (value, x) if value > best[0] else best
-            if not (bias := abs(rounded(x)[0] - value)) > _LAST_BIAS + self.noise / 10:
+            bias = abs(rounded(x)[0] - value)
+            if not bias > max(_LAST_BIAS + self.noise / 10, 1e-2 * (value - to_beat)):
                 break
             width /= _SHRINK
-        return best
+        # The path only nears a kink at 0, where a sparse prior means its weights to be.
+        sparse = surface.space.clip(np.where(np.abs(best[1]) < 30 * width, 0, best[1]))
+        return (value, sparse) if (value := surface(sparse)[0]) >= best[0] else best
