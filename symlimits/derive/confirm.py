@@ -14,6 +14,7 @@ from ..expressions import (
     Variable,
     canonical_order,
     free_indices,
+    is_random,
     replace_parts,
     variables,
 )
@@ -31,9 +32,16 @@ def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]
     inverted = [inverse.bound[0].size for inverse in update.atoms(Inverse)]
     inverted += parameter.shape[-1:] if parameter.domain == "spd" else ()
 
+    def varying(factor: Factor) -> sp.Expr:
+        """Without constants, which random sizes can make infinite, as for a Wishart's df < D."""
+        terms = sp.Add.make_args(factor.log_density)
+        return sp.Add(*(t for t in terms if parameter in variables(t) or is_random(t)))
+
+    densities = {factor: varying(factor) for factor in factors}
+
     def log_joint(values: dict[str, Any], value: np.ndarray) -> Any:
         moved = {**values, parameter.key: value}
-        return sum(evaluate(f.count, moved) * evaluate(f.log_density, moved) for f in factors)
+        return sum(evaluate(f.count, moved) * evaluate(d, moved) for f, d in densities.items())
 
     def energy(values: dict[str, Any], value: np.ndarray) -> float:
         return float(np.sum(values[WEIGHTS.key] * log_joint(values, value)))
