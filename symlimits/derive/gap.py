@@ -1,6 +1,6 @@
 """Q - Q̄, node by node, and whether it vanishes at stationary points."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -35,6 +35,7 @@ from ..printing import (
     partial,
     word,
 )
+from .analogy import by_analogy
 from .approximation import Approximation
 from .approximation import is_bounded as is_bounded
 from .energy import averaged, counted
@@ -56,7 +57,11 @@ Search = Callable[[str | None], Counterexample]  # by node name; None is the tot
 @lru_cache(maxsize=8192)
 def factor_gap(factor: Factor) -> sp.Expr:
     """⟨log p(node | parents)⟩ + ⟨H(node | parents)⟩, with the normaliser cancelled."""
-    shares = []
+    return by_analogy(_gap, [factor])
+
+
+def _gap(factors: Sequence[Factor]) -> sp.Expr:
+    (factor,), shares = factors, []
     for case in factor.cases:
         terms = sp.Add.make_args(factor.family.log_density(case.x, *case.arguments))
         own = sp.Add(*(term for term in terms if factor.node in variables(term)))
@@ -68,16 +73,25 @@ def factor_gap(factor: Factor) -> sp.Expr:
 
 def _through_update(graph: Graph, factor: Factor, learned: Collection[Param]) -> sp.Expr:
     """The gap as c (1 - θ_new / θ), where it has that form: Eq. 30 and 31."""
-    gap = factor_gap(factor)
     spread = factor.family.spread and factor.arguments[factor.family.spread[0]]
     scalars = [p for p in variables(sp.S(spread or 1)) if p in learned and not p.shape]
     for parameter in scalars:
-        if (value := update(graph, parameter).expr) is not None:
-            size = replace_parts(gap, Expect, lambda expect: sp.S.Zero)
-            for power in (1, 2):
-                if multiply_out(gap - size * (1 - value**power / parameter**power)) == 0:
-                    return sp.Mul(size, 1 - (Updated.of(parameter, value) / parameter) ** power)
-    return gap
+        value = update(graph, parameter).expr
+        if value is not None and (found := by_analogy(_as_ratio, [factor], parameter, value)):
+            size, power = found
+            return sp.Mul(size, 1 - (Updated.of(parameter, value) / parameter) ** power)
+    return factor_gap(factor)
+
+
+def _as_ratio(
+    factors: Sequence[Factor], parameter: Param, value: sp.Expr
+) -> tuple[sp.Expr, int] | None:
+    gap = factor_gap(*factors)
+    size = replace_parts(gap, Expect, lambda expect: sp.S.Zero)
+    for power in (1, 2):
+        if multiply_out(gap - size * (1 - value**power / parameter**power)) == 0:
+            return size, power
+    return None
 
 
 class Gap(Displayed):

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ import sympy as sp
 from .arrays import Tensor, open_array
 from .budget import spend
 from .expectation import Expect, is_random
-from .indices import Delta, Index, entry_indices, free_indices, map_children, variable_of
+from .indices import Delta, Index, _with_args, entry_indices, free_indices, map_children, variable_of
 from .matrices import LogDet
 from .powers import merge_exponentials, power
 from .reductions import Product, Total
@@ -58,6 +58,20 @@ def replace_entries(expr: sp.Expr, variable: Variable, value: Callable[..., sp.E
         return map_children(part, rule) if at is None else sp.S(value(*at))
 
     return rule(expr)
+
+
+def renamed(expr: sp.Expr, names: Mapping[Variable, Variable]) -> sp.Expr:
+    """Put in variables of the same kinds and in the same order, so that nothing is re-evaluated."""
+    done: dict[sp.Expr, sp.Expr] = dict(names.items())
+
+    def visit(part: sp.Expr) -> sp.Expr:
+        if variables(part).isdisjoint(names):
+            return part
+        if part not in done:
+            done[part] = _with_args(part, list(map(visit, part.args)))
+        return done[part]
+
+    return visit(expr)
 
 
 def replace_parts(expr: sp.Expr, kind: type, rule: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
