@@ -10,6 +10,7 @@ import sympy as sp
 from ..expressions import (
     Input,
     Inverse,
+    Scope,
     Tensor,
     Variable,
     canonical_order,
@@ -23,7 +24,7 @@ from ..graph import Factor, sized
 from ..graph.probes import INPUT_DOMAINS, random_values, small_sizes
 from ..lowering import COUNT, WEIGHTS, evaluate
 
-_STEP, _MOST_STATES = 1e-5, 4096
+_STEP, _MOST_STATES, _POINTS = 1e-5, 4096, 100
 
 
 def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]) -> bool:
@@ -59,8 +60,8 @@ def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]
             direction = random_point(rng, parameter.domain, new.shape) - new
             low, top, high = (energy(values, new + k * _STEP * direction) for k in (-1, 0, 1))
             slack = 1e-13 * (1 + abs(top))
-            bend = 2 * top - low - high
-            if not (top >= before - slack and abs(high - low) <= 1e-2 * bend + 1e2 * slack):
+            curvature = 2 * top - low - high
+            if not (top >= before - slack and abs(high - low) <= 1e-2 * curvature + 1e2 * slack):
                 return False
             if (passed := passed + 1) == 2:
                 return True
@@ -76,6 +77,9 @@ def _random_posteriors(
     # More columns than latents, or weights that are inverted through would be singular.
     columns = {size for factor in factors for size in factor.node.shape if not size.is_Integer}
     sizes.update({size.key: sizes[size.key] + 3 for size in columns})
+    # Many points, or a prior without a mode, such as Dirichlet(½), would outweigh their counts.
+    shared = (factor.count for factor in factors if factor.scope is Scope.SHARED)
+    sizes.update({n.key: _POINTS for count in shared for n in variables(count)})
     choosers = sorted((v for v in used if v.states is not None), key=canonical_order)
     counts = sized([chooser.states for chooser in choosers], sizes)
     rows = min(math.prod(counts), _MOST_STATES)

@@ -38,7 +38,8 @@ from ..expressions.powers import replaced
 from ..graph import Case, Factor
 from .energy import averaged
 from .identities import Split, of_the_state, statistic, variable_for
-from .stationary import Prover, Share
+from .score_forms import Share
+from .stationary import Prover
 
 _MOST_STEPS = 50_000
 

@@ -6,49 +6,43 @@ unknowns, finding the combination is linear algebra, and its solution is the pro
 
 import copy
 import heapq
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import sympy as sp
 
 from ..expressions import (
-    Delta,
-    Entry,
     NotDifferentiable,
     Param,
-    RandomSlot,
-    Tensor,
-    Total,
     Variable,
     Winner,
-    algebra,
-    derivative,
     differential,
-    entry_at,
-    free_indices,
-    fresh_indices,
-    is_random,
     multiply_out,
-    open_array,
     replace_parts,
-    shape_of,
-    substitute,
     variables,
 )
-from ..expressions.budget import Allowance, spend, tree_size, within_steps
-from ..expressions.powers import merge_exponentials
+from ..expressions.budget import Allowance, within_steps
 from ..families.templates import SWITCHES
-from ..graph import Case, Factor, Graph, Node
+from ..graph import Factor, Graph, Node
+from .analogy import by_analogy
 from .approximation import Approximation
 from .energy import inner_energy
-from .identities import in_scores
-
-Form = dict[sp.Expr, sp.Expr]  # a linear form: the coefficient of each term that holds a score
+from .score_forms import (
+    Form,
+    Key,
+    Share,
+    accumulate,
+    entries_at,
+    form_of,
+    induced_form,
+    is_finite,
+    moves_for,
+    moves_for_gap,
+    own_form,
+)
 
 _STEPS, _STEPS_FOR_EACH = 60_000, 2_000  # for a proof or a stage, and for each factor in it
-_LARGEST_FACTORED = 100
 # Integration by parts leaves no boundary term only if the motion maps the support onto itself.
 _KEEPING_THE_SUPPORT = {
     "real": ("scale", "shift"),
@@ -73,25 +67,6 @@ class Condition:
 Proof = dict[Condition, sp.Expr]
 
 
-class Share(NamedTuple):
-    """⟨Σ coefficient · score⟩, in one case of a factor."""
-
-    factor: Factor
-    case: Case
-    combination: Mapping[str, sp.Expr]
-
-
-def shares_of(factors: Iterable[Factor], what: str) -> list[Share] | None:
-    """The "gap", "scale" or "shift" of these factors, if it is a combination of their scores."""
-    shares = []
-    for factor in factors:
-        for case in factor.cases:
-            if (combination := in_scores(factor.family, what, case.arguments)) is None:
-                return None
-            shares.append(Share(factor, case, combination))
-    return shares
-
-
 class Prover:
     """Holds the equations of one network in echelon form.
 
@@ -111,44 +86,46 @@ class Prover:
     ) -> None:
         self.graph, self._with_priors = graph, with_priors
         self._numbers = {factor: number for number, factor in enumerate(graph.factors)}
-        self._rows: dict[sp.Expr, tuple[int, Form, Proof]] = {}
+        self._rows: dict[Key, tuple[int, Form, Proof]] = {}
         # No equation holds for what moves an edge or a jump, or enters a bound.
         self._blocked = frozenset().union(
-            *(factor.bounding | _under_jumps(factor) for factor in graph.factors + graph.priors),
+            *(by_analogy(_at_jumps, [factor]) for factor in graph.factors + graph.priors),
             *(factor.variables | {factor.node} for factor in approximation.bounded),
         )
-        self._learned = {p: n for n, p in enumerate(learned) if p not in self._blocked}
+        self._learned = dict.fromkeys(p for p in learned if p not in self._blocked)
         self._known: set[Condition] = set()
         self._steps = _STEPS + _STEPS_FOR_EACH * len(graph.factors)
         self._stages = [
-            self._wanted(s for f in graph.factors for s in shares_of([f], "gap") or ()),
+            self._wanted(move for factor in graph.factors for move in moves_for_gap(factor)),
             self._scales_and_offsets(),
             self._borrowed(approximation),
         ]
 
     def prove(self, factors: Iterable[Factor]) -> Proof | None:
         """The combination of conditions that equals the gap of these factors."""
-        shares = shares_of(factors, "gap")
-        return None if shares is None else self._prove(shares, self._stages)
+        return self._prove(
+            within_steps(partial(own_form, factors, "gap"), self._steps), self._stages
+        )
 
     def prove_zero(self, shares: Sequence[Share], widely: bool = True) -> Proof | None:
         """Likewise for any shares. Unless `widely`, only the moves that they ask for are used."""
-        wanted = list(self._wanted(shares))
+        wanted = list(self._wanted(moves_for(shares)))
+        form = within_steps(partial(form_of, shares), self._steps)
         # Alone first: another proof's row for the same move may carry a factor that can vanish.
         alone = copy.copy(self)
         alone._rows, alone._known = {}, set()
         alone._add_all(wanted)
-        if (proof := alone._prove(shares, [])) is not None or not widely:
+        if (proof := alone._prove(form, [])) is not None or not widely:
             return proof
         self._add_all(wanted)
-        return self._prove(shares, self._stages)
+        return self._prove(form, self._stages)
 
-    def _prove(self, shares: Sequence[Share], stages: list[Iterator[Condition]]) -> Proof | None:
-        found = within_steps(lambda: self._reduce(self._sum(shares), {}), self._steps)
+    def _prove(self, form: Form | None, stages: list[Iterator[Condition]]) -> Proof | None:
+        found = None if form is None else within_steps(partial(self._reduce, form, {}), self._steps)
         while found is not None and found[0] and stages:
             self._add_all(stages.pop(0))
             found = within_steps(partial(self._reduce, *found), self._steps)
-        if found is None or found[0] or not all(map(_is_finite, found[1].values())):
+        if found is None or found[0] or not all(map(is_finite, found[1].values())):
             return None
         return {condition: -coefficient for condition, coefficient in found[1].items()}
 
@@ -159,16 +136,8 @@ class Prover:
 
     # The conditions
 
-    def _wanted(self, shares: Iterable[Share]) -> Iterator[Condition]:
-        """The moves of parameters that move an argument as these shares do."""
-        for factor, case, combination in shares:
-            arguments = dict(zip(factor.arguments, case.arguments, strict=True))
-            for name, coefficient in combination.items():
-                present = variables(arguments[name]) & self._learned.keys()
-                for parameter in sorted(present, key=self._learned.__getitem__):
-                    search = partial(_direction, parameter, arguments[name], coefficient)
-                    if (direction := within_steps(search, _STEPS_FOR_EACH)) is not None:
-                        yield Condition(parameter, direction)
+    def _wanted(self, moves: Iterable[tuple[Param, sp.Expr]]) -> Iterator[Condition]:
+        return (Condition(*move) for move in moves if move[0] in self._learned)
 
     def _scales_and_offsets(self) -> Iterator[Condition]:
         for parameter in self._learned:
@@ -184,66 +153,25 @@ class Prover:
                     if (node.name, motion) in approximation.motions:
                         yield Condition(node, motion=motion)
 
-    # The linear forms
-
-    def _form(self, factor: Factor, case: Case, by_argument: Mapping[str, sp.Expr]) -> Form:
-        """Σ coefficient · score, over the entries of the factor's arguments."""
-        form: Form = {}
-        for name, coefficient in by_argument.items():
-            own, entry = open_array(coefficient) if factor.family.ranks else ((), coefficient)
-            at = case.indices[: len(factor.whole.indices)] + own  # each copy has its own score
-            summed, domain = case.indices + own, factor.family.domains[name]
-            shape = tuple(index.size for index in at)
-            label = f"score {self._numbers[factor]} {name}"
-            score = Entry(RandomSlot(label, shape, "spd" if domain == "spd" else "real"), *at)
-            terms = multiply_out(Total(multiply_out(case.weight * entry * score), *summed))
-            for term in sp.Add.make_args(terms):
-                parts = sp.Mul.make_args(term)
-                key = sp.Mul(*filter(is_random, parts))
-                accumulate(form, {key: sp.Mul(*(p for p in parts if not is_random(p)))}, sp.S.One)
-        return form
-
-    def _sum(self, shares: Iterable[Share]) -> Form:
-        total: Form = {}
-        for share in shares:
-            accumulate(total, self._form(*share), sp.S.One)
-        return total
-
     def _change_of_priors(self, condition: Condition) -> sp.Expr:
         """It is not finite if it has no value at a kink, where a lasso's maximum may well lie."""
         variable, priors = condition.variable, self.graph.priors_on(condition.variable)
         if not priors:
             return sp.S.Zero
-        change = differential(inner_energy(priors), variable, _entries(condition.multiplier))
+        change = differential(inner_energy(priors), variable, entries_at(condition.multiplier))
         return multiply_out(replace_parts(change, sp.sign, lambda s: abs(s.args[0]) / s.args[0]))
 
-    def _induced(self, variable: Variable, change: sp.Expr) -> Form:
-        """The change of Q through the arguments, when `variable` moves by the array `change`."""
-        moved = _entries(change)
-        total: Form = {}
-        for factor in self.graph.using(variable):
-            for case in factor.cases:
-                changes = {}
-                for name, argument in zip(factor.arguments, case.arguments, strict=True):
-                    at, body = open_array(argument)
-                    changes[name] = Tensor(
-                        differential(body, variable, moved, through_calls=True), *at
-                    )
-                accumulate(total, self._form(factor, case, changes), sp.S.One)
-        return total
-
     def _equation(self, condition: Condition) -> Form | None:
+        variable, using = condition.variable, self.graph.using
         if condition.multiplier is not None:
-            return self._induced(condition.variable, condition.multiplier)
-        node = condition.variable
-        assert isinstance(node, Node) and condition.motion is not None
-        if (shares := shares_of(self.graph.factors_of(node), condition.motion)) is None:
+            return induced_form(using(variable), variable, condition.multiplier)
+        assert isinstance(variable, Node) and condition.motion is not None
+        if (total := own_form(self.graph.factors_of(variable), condition.motion)) is None:
             return None
-        total = self._sum(shares)
-        for variable in (node, node.previous):
-            if variable is not None:
-                change = variable if condition.motion == "scale" else sp.S.One
-                accumulate(total, self._induced(variable, change), sp.S.One)
+        for moved in (variable, variable.previous):
+            if moved is not None:
+                change = moved if condition.motion == "scale" else sp.S.One
+                accumulate(total, induced_form(using(moved), moved, change), sp.S.One)
         return total
 
     # Gaussian elimination on sparse rows
@@ -260,14 +188,20 @@ class Prover:
     def _add(self, condition: Condition) -> None:
         try:
             prior = self._change_of_priors(condition)
-            usable = prior == 0 or (self._with_priors and _is_finite(prior))
+            usable = prior == 0 or (self._with_priors and is_finite(prior))
             form = self._equation(condition) if usable else None
         except NotDifferentiable:
             return
         left, proof = self._reduce(form or {}, {replace(condition, has_prior=prior != 0): sp.S.One})
         if left:
-            pivot = min(left, key=lambda key: (not left[key].is_Number, sp.default_sort_key(key)))
-            self._rows[pivot] = len(self._rows), left, proof
+            self._rows[self._pivot(left)] = len(self._rows), left, proof
+
+    def _pivot(self, form: Form) -> Key:
+        """A number if there is one, since a proof divides by it."""
+        keys = [key for key, coefficient in form.items() if coefficient.is_Number] or list(form)
+        if len(keys) == 1:
+            return keys[0]
+        return min(keys, key=lambda key: (sp.default_sort_key(key[1]), self._numbers[key[0]]))
 
     def _reduce(self, form: Form, proof: Proof) -> tuple[Form, Proof]:
         form, proof = dict(form), dict(proof)
@@ -285,77 +219,12 @@ class Prover:
             accumulate(proof, row_proof, scale)
         return form, proof
 
-    def _pivots_in(self, form: Form) -> list[tuple[int, sp.Expr]]:
+    def _pivots_in(self, form: Form) -> list[tuple[int, Key]]:
         return [(self._rows[key][0], key) for key in form if key in self._rows]
 
 
-def _entries(array: sp.Expr) -> Callable[[sp.Expr], sp.Expr]:
-    """From an entry of a variable to the same entry of this array."""
-    own, entry = open_array(array)
-    return lambda use: substitute(entry, dict(zip(own, use.args[1:], strict=False)))
-
-
-def _under_jumps(factor: Factor) -> frozenset[Variable]:
-    """The variables in which an argument jumps. Its derivative leaves the jump out."""
-    jumps = (part for array in factor.arguments.values() for part in array.atoms(*SWITCHES, Winner))
-    return frozenset().union(*(variables(jump.args[0]) for jump in jumps))
-
-
-def accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:
-    for key, coefficient in terms.items():
-        value = total.pop(key, 0) + scale * coefficient
-        spend(tree_size(value))
-        if value.has(sp.Add):
-            value = multiply_out(value)
-            if any(power.exp.is_negative and power.base.is_Add for power in value.atoms(sp.Pow)):
-                value = algebra.cancel(value)
-        if value != 0:
-            total[key] = value
-
-
-def _direction(parameter: Param, argument: sp.Expr, wanted: sp.Expr) -> sp.Expr | None:
-    """The move of the parameter that moves an argument as wanted, if one entry drives each."""
-    if parameter not in variables(argument):
-        return None
-    own, entry = open_array(argument)
-    target = entry_at(wanted, own)
-    at = fresh_indices(parameter.axes)
-    try:
-        factors = sp.Mul.make_args(derivative(entry, parameter, at))
-    except NotDifferentiable:
-        return None
-    links = [
-        part
-        for part in factors
-        if isinstance(part, Delta) and not free_indices(part).isdisjoint(at)
-    ]
-    rest = sp.Mul(*(part for part in factors if part not in links))
-    if len(links) != len(at) or rest == 0:
-        return None
-    linked = set().union(*map(free_indices, links)) - set(at)
-    direction = Total(merge_exponentials(sp.Mul(*links) * target / rest), *linked)
-    if is_random(direction) or not free_indices(direction) <= set(at) or not _is_finite(direction):
-        return None
-    if parameter.domain == "simplex" and multiply_out(Total(multiply_out(direction), at[-1])) != 0:
-        return None
-    return Tensor(direction, *at)
-
-
-def _is_finite(expr: sp.Expr) -> bool:
-    """Whether no denominator can vanish. Var = 1 + s² is stationary at s = 0, with any gap."""
-    for power in expr.atoms(sp.Pow):
-        if not power.exp.is_nonnegative:
-            base = power.base
-            units = [
-                e for e in base.atoms(Entry, Variable) if not shape_of(e) and _domain(e) == "unit"
-            ]
-            odds = {entry: 1 / (1 + algebra.Unknown(positive=True)) for entry in units}
-            if odds and tree_size(base) <= _LARGEST_FACTORED:
-                base = algebra.factor(base.xreplace(odds))
-            if not (base.is_positive or base.is_negative):
-                return False
-    return not expr.has(sp.nan, sp.zoo)
-
-
-def _domain(entry: sp.Expr) -> str:
-    return (entry.base if isinstance(entry, Entry) else entry).domain
+def _at_jumps(factors: Sequence[Factor]) -> tuple[Variable, ...]:
+    """The variables in which the density or an argument jumps. A derivative leaves that out."""
+    (factor,) = factors
+    jumps = sp.Tuple(*factor.arguments.values()).atoms(*SWITCHES, Winner)
+    return tuple(factor.bounding.union(*(variables(jump.args[0]) for jump in jumps)))

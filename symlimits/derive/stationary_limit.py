@@ -28,7 +28,8 @@ from .energy import averaged, counted
 from .identities import Split, base_measure, in_scores, score, without_base_measure
 from .matched_moments import mean_at_stationary_points
 from .results import listed
-from .stationary import Proof, Prover, Share, accumulate
+from .score_forms import Share, accumulate
+from .stationary import Proof, Prover
 from .verdicts import judge
 from .witness import Worlds
 

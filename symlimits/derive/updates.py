@@ -1,6 +1,8 @@
 """The update of one parameter: the maximiser of Q with the others held."""
 
 import functools
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -8,16 +10,17 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import NotDifferentiable, Param, Tensor, derivative, fresh_indices
+from ..expressions import NotDifferentiable, Param, Tensor, Variable, derivative, fresh_indices
 from ..expressions.budget import within_steps
-from ..graph import Graph
+from ..graph import Factor, Graph
 from ..lowering import Program
-from ..printing import Displayed, Equation, Paragraph, Steps, new, partial
+from ..printing import Displayed, Equation, Notation, Steps, Timeless, new, partial, prose
+from .analogy import by_analogy
 from .confirm import is_maximiser
 from .energy import counted, energy_once
 from .kinks import kinks
 from .linear import solve_linear
-from .results import Q
+from .results import F, Q
 from .scalar import solve_covariance, solve_precision, solve_scalar, solve_simplex
 
 _SOLVERS: dict[str, Any] = {
@@ -36,7 +39,9 @@ _HOW = {
 }
 MOST_SOLVING_STEPS = 30_000
 _NUMERIC = "No closed form was found for its root, so a fit ascends this gradient."
-_KINKED = "It jumps at the kinks of Q, so a fit searches those for the maximum, and not its root."
+_KINKED = "It jumps at the kinks of #2, so a fit searches those for the maximum, and not its root."
+_FLAT = "#2 does not depend on #1."
+_AT_AN_EDGE = "#1 moves an edge of the density of #3, so no gradient of #2 finds its maximiser."
 
 
 class Solved(NamedTuple):
@@ -50,13 +55,27 @@ class Solved(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Update(Displayed):
-    """`expr` is the maximiser, or None without a closed form. `gradient` is ∂Q/∂θ, if known."""
+    """`expr` is the maximiser, or None without a closed form. `gradient` is ∂Q/∂θ, if known.
+
+    Where a prior holds the parameter, both are those of Q plus the log prior over N.
+    """
 
     _parameter: Param
     expr: sp.Expr | None
     gradient: sp.Expr | None
-    _explanation: str
+    _sentence: str  # with #1 for the parameter, #2 for what is maximised, and #3 for `_edge_of`
     _solved: Solved | None = None
+    _has_prior: bool = False
+    _edge_of: Variable | None = None
+
+    @property
+    def _objective(self) -> Notation:
+        return F if self._has_prior else Q
+
+    @property
+    def _explanation(self) -> str:
+        names = self._parameter.name, str(self._objective), getattr(self._edge_of, "name", "")
+        return re.sub("#([123])", lambda place: names[int(place[1]) - 1], self._sentence)
 
     @property
     def closed_form(self) -> bool:
@@ -65,13 +84,13 @@ class Update(Displayed):
     @cached_property
     def steps(self) -> Steps:
         steps = [self._gradient_equation()] * (self.gradient is not None)
-        steps.append(Paragraph(self._explanation))
+        parts = self._parameter, self._objective, Timeless(self._edge_of or self._parameter)
+        steps.append(prose(self._sentence, *parts))
         return Steps([*steps, self._formula()] if self.closed_form else steps)
 
     def _gradient_equation(self) -> Any:
-        return (
-            None if self.gradient is None else Equation(partial(Q, self._parameter), self.gradient)
-        )
+        name = partial(self._objective, self._parameter)
+        return None if self.gradient is None else Equation(name, self.gradient)
 
     def _formula(self) -> Any:
         if self.expr is not None:
@@ -98,27 +117,47 @@ class Update(Displayed):
 
 @lru_cache(maxsize=8192)
 def update(graph: Graph, parameter: Param) -> Update:
-    factors = graph.using(parameter)
-    if moved := [factor.node.name for factor in factors if parameter in factor.bounding]:
-        reason = f"{parameter.name} moves an edge of the density of {moved[0]}, so no gradient of Q"
-        return Update(parameter, None, None, reason + " finds its maximiser.")
-    at = fresh_indices(parameter.axes)
+    priors = graph.priors_on(parameter)
+    factors = graph.using(parameter) + priors
+    made = functools.partial(Update, parameter, _has_prior=bool(priors))
     try:
-        gradients = {f: derivative(energy_once(f), parameter, at) for f in factors}
+        found = by_analogy(_maximised, factors, parameter)
     except NotDifferentiable as error:
-        return Update(parameter, None, None, str(error))
+        return made(None, None, str(error))
+    if found.edge_of is not None:
+        return made(None, None, _AT_AN_EDGE, _edge_of=found.edge_of)
+    if found.solved is not None:
+        return made(found.expr, found.gradient, _HOW[found.solved.kind], found.solved)
+    if found.is_flat:
+        return made(None, found.gradient, _FLAT)
+    return made(None, found.gradient, _KINKED if kinks(graph, (parameter,)) else _NUMERIC)
+
+
+class _Found(NamedTuple):
+    gradient: sp.Expr | None = None
+    expr: sp.Expr | None = None
+    solved: Solved | None = None
+    is_flat: bool = False
+    edge_of: Variable | None = None  # the node whose support the parameter moves
+
+
+def _maximised(factors: Sequence[Factor], parameter: Param) -> _Found:
+    for factor in factors:
+        if parameter in factor.bounding:
+            return _Found(edge_of=factor.node)
+    at = fresh_indices(parameter.axes)
+    gradients = {f: derivative(energy_once(f), parameter, at) for f in factors}
     equation = sp.Add(*(counted(factor, once) for factor, once in gradients.items()))
     gradient = Tensor(equation, *at)
     if len({factor.count for factor in factors}) == 1:  # a shared count, such as T - 1, drops out
         equation = sp.Add(*gradients.values())
     if equation == 0:
-        return Update(parameter, None, gradient, f"Q does not depend on {parameter.name}.")
+        return _Found(gradient, is_flat=True)
     for solver in _SOLVERS[parameter.domain]:
-        if solution := within_steps(
-            functools.partial(solver, equation, parameter, at), MOST_SOLVING_STEPS
-        ):
+        solve = functools.partial(solver, equation, parameter, at)
+        if solution := within_steps(solve, MOST_SOLVING_STEPS):
             kind, value, coupled, curvature = solution
             if is_maximiser(expr := Tensor(value, *at), parameter, factors):
                 solved = Solved(kind, coupled, Tensor(equation, *at), curvature)
-                return Update(parameter, expr, gradient, _HOW[kind], solved)
-    return Update(parameter, None, gradient, _KINKED if kinks(graph, (parameter,)) else _NUMERIC)
+                return _Found(gradient, expr, solved)
+    return _Found(gradient)

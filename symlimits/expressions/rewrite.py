@@ -11,7 +11,15 @@ import sympy as sp
 from .arrays import Tensor, open_array
 from .budget import spend
 from .expectation import Expect, is_random
-from .indices import Delta, Index, _with_args, entry_indices, free_indices, map_children, variable_of
+from .indices import (
+    Delta,
+    Index,
+    _with_args,
+    entry_indices,
+    free_indices,
+    map_children,
+    variable_of,
+)
 from .matrices import LogDet
 from .powers import merge_exponentials, power
 from .reductions import Product, Total

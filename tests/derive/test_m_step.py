@@ -6,6 +6,7 @@ import symlimits as sl
 from symlimits.derive.confirm import is_maximiser
 from symlimits.families.domains import inside, random_point
 from symlimits.graph import sized
+from symlimits.graph.priors import param
 from tests.support import MODELS, statistics_of
 
 D, H, K = sl.dims("D H K")
@@ -168,3 +169,17 @@ def test_an_offset_leaves_an_exponent_that_holds_a_latent():
     single = network(sl.Normal(0, var=sl.exp(sl.tanh(z[0]) + real)))
     assert single.m_step()["t"].closed_form
     assert_updates_are_stationary(single)
+
+
+def test_priors_enter_the_updates():
+    alpha = sl.param("alpha", K, "positive")
+    chosen = sl.latent("c", sl.Categorical(param("lam", K, "simplex", prior=sl.Dirichlet(alpha))))
+    v = param("v", domain="positive", prior=sl.InverseGamma(2, 3))
+    steps = network(sl.Normal(sl.param("m", K)[chosen], var=v)).m_step()
+    shares, prior = np.array([0.25, 0.75]), np.array([0.5, 4])
+    assert sl.to_numpy(steps["lam"])(alpha=prior, P_c=shares, N=20, K=2) == pytest.approx(
+        (20 * shares + prior - 1) / (20 + prior.sum() - 2)
+    )
+    variance = network(sl.Normal(0, var=v)).m_step()["v"]
+    assert sl.to_numpy(variance)(E_y0=1, Var_y0=2, N=20) == pytest.approx((20 * 3 + 6) / (20 + 6))
+    assert "∂F/∂v" in str(variance.steps) and "∂Q/∂m" in str(steps["m"].steps)
