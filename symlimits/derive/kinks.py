@@ -63,7 +63,7 @@ def kinks(graph: Graph, params: tuple[Param, ...]) -> list[Deviations | Heights]
         if factor.family.ranks or any(v.domain not in _DISCRETE for v in hidden):
             continue
         linear: list[Param] = []
-        for parameter in (p for p in params if graph.using(p) == [factor]):
+        for parameter in (p for p in params if graph.using(p) + graph.priors_on(p) == [factor]):
             if (loss := _loss(factor, parameter)) is None:
                 continue
             if found := _heights(loss, parameter):

@@ -78,7 +78,8 @@ class MStep(ByName[Update]):
         outputs = []
         for parameter, value, offset in self._sequence():
             joint = f", jointly with {offset.name}" if offset is not None else ""
-            comment = f"Maximise Q over {parameter.name}{joint}."
+            objective = "Q + log prior / N" if self[parameter]._has_prior else "Q"
+            comment = f"Maximise {objective} over {parameter.name}{joint}."
             outputs.append(Output(parameter.name, value, comment, parameter))
         summary = "One M-step: the new parameters by name. Each update sees those before it."
         return Program("m_step", summary, outputs)

@@ -6,9 +6,11 @@ unknowns, finding the combination is linear algebra, and its solution is the pro
 
 import copy
 import heapq
+import threading
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import sympy as sp
 
@@ -43,6 +45,7 @@ from .score_forms import (
 )
 
 _STEPS, _STEPS_FOR_EACH = 60_000, 2_000  # for a proof or a stage, and for each factor in it
+_IN_TURN = threading.RLock()  # threads that share a network share its prover
 # Integration by parts leaves no boundary term only if the motion maps the support onto itself.
 _KEEPING_THE_SUPPORT = {
     "real": ("scale", "shift"),
@@ -95,11 +98,8 @@ class Prover:
         self._learned = dict.fromkeys(p for p in learned if p not in self._blocked)
         self._known: set[Condition] = set()
         self._steps = _STEPS + _STEPS_FOR_EACH * len(graph.factors)
-        self._stages = [
-            self._wanted(move for factor in graph.factors for move in moves_for_gap(factor)),
-            self._scales_and_offsets(),
-            self._borrowed(approximation),
-        ]
+        self._motions = approximation.motions
+        self._stages = [Prover._wanted_by_gaps, Prover._scales_and_offsets, Prover._borrowed]
 
     def prove(self, factors: Iterable[Factor]) -> Proof | None:
         """The combination of conditions that equals the gap of these factors."""
@@ -120,11 +120,15 @@ class Prover:
         self._add_all(wanted)
         return self._prove(form, self._stages)
 
-    def _prove(self, form: Form | None, stages: list[Iterator[Condition]]) -> Proof | None:
-        found = None if form is None else within_steps(partial(self._reduce, form, {}), self._steps)
-        while found is not None and found[0] and stages:
-            self._add_all(stages.pop(0))
-            found = within_steps(partial(self._reduce, *found), self._steps)
+    def _prove(self, form: Form | None, stages: list[Any]) -> Proof | None:
+        if form is None:
+            return None
+        with _IN_TURN:
+            found = within_steps(partial(self._reduce, form, {}), self._steps)
+            while found is not None and found[0] and stages:
+                self._add_all(stages[0](self))
+                del stages[0]  # only now, so that an interrupt loses no equation
+                found = within_steps(partial(self._reduce, *found), self._steps)
         if found is None or found[0] or not all(map(is_finite, found[1].values())):
             return None
         return {condition: -coefficient for condition, coefficient in found[1].items()}
@@ -139,6 +143,9 @@ class Prover:
     def _wanted(self, moves: Iterable[tuple[Param, sp.Expr]]) -> Iterator[Condition]:
         return (Condition(*move) for move in moves if move[0] in self._learned)
 
+    def _wanted_by_gaps(self) -> Iterator[Condition]:
+        return self._wanted(move for f in self.graph.factors for move in moves_for_gap(f))
+
     def _scales_and_offsets(self) -> Iterator[Condition]:
         for parameter in self._learned:
             if parameter.domain != "simplex":
@@ -146,11 +153,11 @@ class Prover:
             if parameter.domain not in ("simplex", "spd"):
                 yield Condition(parameter, sp.S.One)
 
-    def _borrowed(self, approximation: Approximation) -> Iterator[Condition]:
+    def _borrowed(self) -> Iterator[Condition]:
         for node in self.graph.latents:
             if self._blocked.isdisjoint([node, node.previous]):
                 for motion in _KEEPING_THE_SUPPORT.get(node.domain, ()):
-                    if (node.name, motion) in approximation.motions:
+                    if (node.name, motion) in self._motions:
                         yield Condition(node, motion=motion)
 
     def _change_of_priors(self, condition: Condition) -> sp.Expr:
@@ -180,10 +187,10 @@ class Prover:
         allowance = Allowance(_STEPS)
         for condition in conditions:
             if condition not in self._known:
-                self._known.add(condition)
                 allowance.left += _STEPS_FOR_EACH * len(self.graph.using(condition.variable))
                 steps = max(allowance.left / 2, _STEPS_FOR_EACH)
                 allowance.run(partial(self._add, condition), steps)
+                self._known.add(condition)
 
     def _add(self, condition: Condition) -> None:
         try:

@@ -40,6 +40,7 @@ _HOW = {
 MOST_SOLVING_STEPS = 30_000
 _NUMERIC = "No closed form was found for its root, so a fit ascends this gradient."
 _KINKED = "It jumps at the kinks of #2, so a fit searches those for the maximum, and not its root."
+_NEEDS_A_MODE = "If the prior takes an entry of the result out of the domain, no maximum exists. "
 _FLAT = "#2 does not depend on #1."
 _AT_AN_EDGE = "#1 moves an edge of the density of #3, so no gradient of #2 finds its maximiser."
 
@@ -127,7 +128,9 @@ def update(graph: Graph, parameter: Param) -> Update:
     if found.edge_of is not None:
         return made(None, None, _AT_AN_EDGE, _edge_of=found.edge_of)
     if found.solved is not None:
-        return made(found.expr, found.gradient, _HOW[found.solved.kind], found.solved)
+        may_leave = parameter.prior is not None and parameter.domain in ("unit", "simplex")
+        sentence = _NEEDS_A_MODE * may_leave + _HOW[found.solved.kind]
+        return made(found.expr, found.gradient, sentence, found.solved)
     if found.is_flat:
         return made(None, found.gradient, _FLAT)
     return made(None, found.gradient, _KINKED if kinks(graph, (parameter,)) else _NUMERIC)

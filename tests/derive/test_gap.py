@@ -1,5 +1,7 @@
 """The table of gaps: each verdict is derived, and a fit to data of another model agrees with it."""
 
+import pickle
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -228,3 +230,8 @@ def test_a_prior_keeps_a_gradient_from_serving_a_proof():
         return mixture(sl.Normal(mean, var=variance)).gap().total._proof is not None
 
     assert proved(sl.Normal(0, var=1), None) and not proved(None, sl.InverseGamma(2, 3))
+
+
+def test_a_network_pickles_between_two_proofs():
+    net = MODELS["ppca"]()
+    assert net.gap()["y"].vanishes and pickle.loads(pickle.dumps(net)).gap()["z"].vanishes

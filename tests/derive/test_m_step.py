@@ -183,3 +183,5 @@ def test_priors_enter_the_updates():
     variance = network(sl.Normal(0, var=v)).m_step()["v"]
     assert sl.to_numpy(variance)(E_y0=1, Var_y0=2, N=20) == pytest.approx((20 * 3 + 6) / (20 + 6))
     assert "∂F/∂v" in str(variance.steps) and "∂Q/∂m" in str(steps["m"].steps)
+    cov = sl.param("S", (K, D, D), "spd", prior=sl.InverseWishart(4, 2 * sl.eye(D)))
+    assert network(sl.MultivariateNormal(0, cov[c])).m_step()["S"].closed_form

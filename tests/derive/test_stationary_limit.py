@@ -6,7 +6,6 @@ import sympy as sp
 from scipy import optimize, special, stats
 
 import symlimits as sl
-from symlimits.derive import stationary_limit
 from symlimits.expressions import Expect
 from symlimits.graph.priors import param
 from symlimits.lowering import COUNT, WEIGHTS, evaluate
@@ -33,7 +32,7 @@ def network(distribution):
 
 
 def limit(net, **options):
-    return stationary_limit(net._graph, **options)
+    return net.limit(stationary=True, **options)
 
 
 LATENT = {  # the distribution, its data, and whether statistics stay
