@@ -38,7 +38,7 @@ def _memory(*key: Hashable) -> list[Any]:
     return []
 
 
-def _traits(variable: Variable) -> Hashable:
+def _traits(variable: Variable) -> Any:
     if isinstance(variable, Dim | FunctionSymbol):  # other variables are made from these
         return variable
     roles = (getattr(variable, role, None) for role in ("observed", "per_step", "shared"))
