@@ -25,7 +25,7 @@ def on_the_edge(factor: Factor, values: dict[str, Any]) -> np.ndarray:
     if family.support == "spd":
         return ~inside(drawn, "spd")
     if family.support not in _ENDS:
-        return np.zeros(drawn.shape, dtype=bool)
+        return np.zeros(0, dtype=bool)
     low, high = _ENDS[family.support]
     if family.ends is not None:
         indices, _, _, arguments = factor.whole

@@ -1,6 +1,8 @@
 """Ancestral sampling."""
 
+import math
 from collections.abc import Callable
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -8,7 +10,9 @@ import numpy as np
 
 from ..errors import SymlimitsError
 from ..expressions import Input, Scope, Variable, shape_of
+from ..families.domains import inside
 from ..lowering import compiled
+from ..lowering.one_hot import OneHot
 from .edges import on_the_edge
 from .factors import Factor, copies
 from .labels import warn
@@ -25,6 +29,8 @@ from .values import (
     read_params,
     require_params,
 )
+
+_BLOCK_ENTRIES = 2**20
 
 
 def sample(
@@ -46,15 +52,7 @@ def sample(
     values.update({v.key: _as_stored(v, array, sizes) for v, array in covariates.items()})
     values.update(read_functions(graph, functions, sizes))
     generator = as_generator(rng)
-
-    def once(node: Node, batch: tuple[int, ...]) -> np.ndarray | None:
-        return (
-            _draw_factor(graph.factors_of(node)[0], values, (1, 1), generator)
-            if node.shared
-            else None
-        )
-
-    draw(graph, n, values, generator, once)
+    draw(graph, n, values, generator, partial(_draw_compactly, graph, values, generator))
     for node in graph.nodes.values():
         _warn_of_edges(graph, node, values)
     return {name: _as_users_hold_it(node, values[name]) for name, node in graph.nodes.items()}
@@ -87,14 +85,40 @@ def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[Input,
     return values
 
 
-def _as_stored(variable: Input, array: np.ndarray, sizes: Sizes) -> np.ndarray:
-    stored = one_hot(variable, array, sizes)
-    if variable.states is not None and not stored.any(-1).all():
+def _as_stored(variable: Input, array: np.ndarray, sizes: Sizes) -> Any:
+    if variable.states is None:
+        return array
+    (count,) = sized([variable.states], sizes)
+    if (outside := ~inside(array, "categorical") | (array >= count)).any():
         raise SymlimitsError(
-            f"Input {variable.name!r} holds {array[~stored.any(-1)][0]:g}, but its "
-            f"{stored.shape[-1]} categories are numbered from 0."
+            f"Input {variable.name!r} holds {array[outside][0]:g}, but its {count} categories are "
+            "numbered from 0."
         )
-    return stored
+    return OneHot.of(array, count)
+
+
+def _draw_compactly(
+    graph: Graph,
+    values: dict[str, Any],
+    rng: np.random.Generator,
+    node: Node,
+    batch: tuple[int, ...],
+) -> Any:
+    """A shared node once, and a categorical leaf with no array of all rows by all states."""
+    factor = graph.factors_of(node)[0]
+    if node.shared:
+        return _draw_factor(factor, values, (1, 1), rng)
+    if node.states is None or node.previous is not None or graph.using(node):
+        return None
+    axes, count, parts = sized(node.axes, values), math.prod(batch), []
+    parents = {v.key: values[v.key] for v in factor.variables if v.random and not v.shared}
+    for start in range(0, count, size := 1 + _BLOCK_ENTRIES // math.prod(axes)):
+        points, steps = np.divmod(np.arange(start, min(start + size, count)), batch[1])
+        own = {
+            key: array[points, steps % array.shape[1]][:, None] for key, array in parents.items()
+        }
+        parts.append(_draw_factor(factor, {**values, **own}, (len(points), 1), rng).argmax(-1))
+    return OneHot.of(np.concatenate(parts).reshape(batch + axes[:-1]), axes[-1])
 
 
 def _warn_of_edges(graph: Graph, node: Node, values: dict[str, Any]) -> None:
@@ -107,9 +131,10 @@ def _warn_of_edges(graph: Graph, node: Node, values: dict[str, Any]) -> None:
         )
 
 
-def _as_users_hold_it(node: Node, values: np.ndarray) -> np.ndarray:
-    values = values if node.per_step else values[0, 0, ...] if node.shared else values[:, 0]
-    return values if node.states is None else values.argmax(-1)
+def _as_users_hold_it(node: Node, values: Any) -> np.ndarray:
+    if node.states is not None:
+        values = values.states[..., 0] if isinstance(values, OneHot) else values.argmax(-1)
+    return values if node.per_step else values[0, 0, ...] if node.shared else values[:, 0]
 
 
 def draw(

@@ -1,5 +1,7 @@
 """Nodes that all data points share, and parameters with priors."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -75,6 +77,20 @@ def test_documents_use_the_topics_that_they_share():
     drawn = sl.models.lda().sample(3, {"eta": 1, "alpha": 1}, dims=sizes, rng=0)
     words = np.eye(4)[drawn["w"]].mean(1)
     np.testing.assert_allclose(words, drawn["theta"] @ drawn["topics"], atol=0.015)
+
+
+def test_words_are_drawn_with_no_array_of_all_words_by_the_vocabulary(monkeypatch):
+    net, params, sizes = sl.models.lda(), {"eta": 1, "alpha": 1}, {"K": 2, "V": 1000, "M": 200}
+    at_once = net.sample(10, params, dims=sizes, rng=0)["w"]
+    monkeypatch.setattr("symlimits.graph.sampling._BLOCK_ENTRIES", 2**15)
+    tracemalloc.start()
+    try:
+        in_blocks = net.sample(10, params, dims=sizes, rng=0)["w"]
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 10 * 200 * 1000 * 8 / 4
+    np.testing.assert_array_equal(in_blocks, at_once)
 
 
 def test_each_component_of_a_bayesian_mixture_has_its_own_precision():
