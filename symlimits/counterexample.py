@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .derive import Counterexample
+from .derive.posterior.unknowns import DISCRETE
 from .errors import SymlimitsError
 from .fit.driver import optimise
-from .fit.engines.gaussian.grid import REACH, Grid
 from .fit.options import Options
 from .fit.parallel.threads import computing
 from .fit.results.fit import figures_of
@@ -38,7 +38,7 @@ _FOR_BITS, _FOR_OTHERS = _Design(400, 30, 0.8), _Design(60, 5, 1.5)
 class Search:
     """The fits are shared by all nodes, and made only when asked for."""
 
-    def __init__(self, graph: Graph, fixed: Collection[str], posterior: str) -> None:
+    def __init__(self, graph: Graph, fixed: Collection[str], posterior: Any) -> None:
         self._graph, self._fixed, self._posterior = graph, fixed, posterior
         self._fits: dict[int, Found] = {}
         bits = all(node.domain == "binary" for node in graph.observed)
@@ -54,8 +54,6 @@ class Search:
             if abs(gap) > _CLEAR:
                 sizes = "".join(f", {name} = {size:g}" for name, size in found["dims"].items())
                 where = f"{self._design.points} seeded points{sizes}, {found['engine']} engine"
-                if found["engine"] == Grid.name:
-                    where += ": the exact posterior by quadrature"
                 return Counterexample(gap, f"A converged fit ({where}) leaves a gap of {gap:.2g}.")
             outcome = "small fits left no clear gap"
         return Counterexample(None, f"No counterexample was found either: {outcome}.")
@@ -74,11 +72,11 @@ class Search:
         if sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values()) > _MOST_ENTRIES:
             return "the network is too large for a quick fit"
         found = self._attempt(self._posterior, sizes, rng)
-        real = [node.domain for node in graph.latents] == ["real"]
-        if found == _NOT_RUN and self._posterior == "exact" and real:
-            # An approximate q would prove nothing here. With one latent, a grid is exact.
-            ones = {size.name: 1 for size in graph.latents[0].axes if not size.is_Integer}
-            return self._attempt(Grid, {**sizes, **ones}, rng)
+        if found == _NOT_RUN and self._posterior in ("exact", "quadrature"):
+            # An approximate q would prove nothing here. With fewer latents, quadrature is exact.
+            shapes = (node.shape for node in graph.latents if node.domain not in DISCRETE)
+            ones = {size.name: 1 for shape in shapes for size in shape if not size.is_Integer}
+            return self._attempt(self._posterior, {**sizes, **ones}, rng) if ones else found
         return found
 
     def _attempt(self, posterior: Any, sizes: dict[str, Any], rng: Any) -> Found:
@@ -87,7 +85,6 @@ class Search:
         try:
             with computing():
                 data, truth, other = _made_up(graph, sizes, self._design, rng)
-                data = _within_grid(data, graph) if posterior is Grid else data
                 fixed = {name: other[name] for name in self._fixed}
                 best = optimise(graph, data, sizes, truth, fixed, options, rng)
                 figures = figures_of(best.run.estimate)
@@ -97,13 +94,6 @@ class Search:
             raise KeyboardInterrupt
         interior = best.converged and not best.diagnostics
         return figures if interior else "no small fit reached an interior point"
-
-
-def _within_grid(data: dict[str, Any], graph: Graph) -> dict[str, Any]:
-    """As many points, with the others repeated in the place of those whose latent lies far out."""
-    latent = np.abs(data[graph.latents[0].name]).ravel()
-    rows = np.resize(np.flatnonzero(latent <= max(REACH / 5, latent.min())), len(latent))
-    return {name: array[rows] for name, array in data.items()}
 
 
 def _sizes(graph: Graph, width: int) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import sympy as sp
 
 from . import derive
 from .derive.free_energy import FreeEnergy
+from .derive.posterior.requests import approximation_for, read_request
 from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
@@ -21,8 +22,6 @@ if TYPE_CHECKING:
     from .fit.results.audit import Audit
     from .fit.results.fit import Fit
     from .fit.results.origin import Origin
-
-_POSTERIORS = ("exact", "gaussian", "truncated", "mean_field")
 
 
 class Network(Displayed):
@@ -58,7 +57,7 @@ class Network(Displayed):
     def _origin(self) -> "Origin[Network]":
         from .fit.results.origin import Origin
 
-        return Origin(self, self._graph, self.gap)
+        return Origin(self, self._graph, self._gap)
 
     @cached_property
     def _verdicts(self) -> derive.Verdicts:
@@ -74,7 +73,7 @@ class Network(Displayed):
         expected: bool = False,
         stationary: bool = False,
         fixed: Any = (),
-        posterior: str = "exact",
+        posterior: Any = "exact",
     ) -> sp.Expr:
         """The entropy limit Q̄. With `expected`, a dependent entropy is averaged under q.
 
@@ -85,7 +84,11 @@ class Network(Displayed):
         if stationary and expected:
             raise SymlimitsError("limit takes expected=True or stationary=True, but not both.")
         if stationary:
-            return derive.stationary_limit(self._graph, held, _kind_of_q(posterior))
+            return derive.stationary_limit(
+                self._graph,
+                held,
+                approximation_for(self._graph, read_request(self._graph, posterior), {}),
+            )
         if held or posterior != "exact":
             raise SymlimitsError("fixed= and posterior= matter only in limit(stationary=True).")
         return derive.limit(self._graph, self._verdicts, expected)
@@ -98,14 +101,18 @@ class Network(Displayed):
         """For each parameter that is not fixed: the maximiser of Q with the others held."""
         return derive.MStep(self._graph, self._graph.param_names(fixed, "fixed"))
 
-    def gap(self, *, fixed: Any = (), posterior: str = "exact") -> derive.Gaps:
+    def gap(self, *, fixed: Any = (), posterior: Any = "exact") -> derive.Gaps:
         """Q - Q̄ for each node and in `.total`, and whether it vanishes at stationary points."""
-        posterior = _kind_of_q(posterior)
-        held = tuple(sorted(set(self._graph.param_names(fixed, "fixed"))))
-        if (held, posterior) not in self._gaps:
-            search = partial(_search, self._graph, held, posterior)
-            self._gaps[held, posterior] = derive.Gaps(self._graph, held, posterior, search)
-        return self._gaps[held, posterior]
+        return self._gap(fixed=fixed, posterior=posterior, dims={})
+
+    def _gap(self, *, fixed: Any, posterior: Any, dims: Mapping[str, Any]) -> derive.Gaps:
+        graph, request = self._graph, read_request(self._graph, posterior)
+        held = tuple(sorted(set(graph.param_names(fixed, "fixed"))))
+        key = held, request, (approximation := approximation_for(graph, request, dims))
+        if key not in self._gaps:
+            search = partial(_search, graph, held, request)
+            self._gaps[key] = derive.Gaps(graph, held, approximation, search)
+        return self._gaps[key]
 
     def e_step(self, *, posterior: str = "auto") -> derive.EStep:
         """The update for the q of one data point, and in `.gap` the ELBO gap as a divergence."""
@@ -163,7 +170,7 @@ class Network(Displayed):
         dims: Mapping[str, int] | None = None,
         init: Mapping[str, Any] | None = None,
         fixed: Mapping[str, Any] | None = None,
-        posterior: str = "auto",
+        posterior: Any = "auto",
         method: str = "em",
         max_iter: int = MAX_ITER,
         tol: float | None = None,
@@ -216,13 +223,7 @@ class Network(Displayed):
         return [Paragraph(f"A network of the nodes {', '.join(self._graph.nodes)}.")]
 
 
-def _kind_of_q(posterior: Any) -> str:
-    if posterior not in _POSTERIORS:
-        raise SymlimitsError(f"posterior={posterior!r}: choose from {', '.join(_POSTERIORS)}.")
-    return posterior
-
-
-def _search(graph: Graph, fixed: tuple[str, ...], posterior: str) -> Any:
+def _search(graph: Graph, fixed: tuple[str, ...], posterior: Any) -> Any:
     from .counterexample import Search
 
     return Search(graph, fixed, posterior)

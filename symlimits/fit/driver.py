@@ -160,4 +160,6 @@ def _stopped_at_edge(origin: Origin, best: Outcome, options: Options) -> bool:
     allowed = 1e-3 + 1e3 * (options.tol or engine.tol) * (1 + abs(figures["Q"]))
     if not best.converged or abs(figures["Q"] - figures["Q_bar"]) <= allowed:
         return False
-    return origin.gap(fixed=best.held, posterior=engine.posterior).total._proof is not None
+    kind = engine.request if engine.posterior == "structured" else engine.posterior
+    dims = best.run.estimate.problem.setting.constants
+    return origin.gap(fixed=best.held, posterior=kind, dims=dims).total._proof is not None

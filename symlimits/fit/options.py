@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any
 
 from ..errors import SymlimitsError
 
@@ -12,7 +13,7 @@ METHODS = ("em", "gradient")
 
 @dataclass(frozen=True)
 class Options:
-    posterior: str = "auto"
+    posterior: Any = "auto"
     method: str = "em"
     max_iter: int = MAX_ITER
     tol: float | None = None  # the engine's own, by default
@@ -22,8 +23,10 @@ class Options:
     progress: bool | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.posterior, str | type):
-            raise SymlimitsError("In a fit, posterior is a name. Only audit takes a q of your own.")
+        if not isinstance(self.posterior, str | list | tuple):
+            raise SymlimitsError(
+                "In a fit, posterior is a name or a list of blocks. Only audit takes your own q."
+            )
         if not isinstance(self.method, str) or self.method not in METHODS:
             raise SymlimitsError(f"method={self.method!r}: choose from {', '.join(METHODS)}.")
         require("max_iter", self.max_iter, Integral, 0)

@@ -17,7 +17,7 @@ from .engines.base import Engine, Setting, StepHints
 from .engines.complete_rows import split_by_gaps
 from .engines.registry import choose
 from .expectations.moments import Moments, SufficientStatistics
-from .expectations.posterior import ScopePosteriors
+from .expectations.posterior import SHARED_Q, ScopePosteriors, SharedQ
 from .parallel.threads import in_order
 
 _EMPTY = 1e-100  # a probability below this is what clipping leaves of 0
@@ -34,6 +34,7 @@ class Pass(NamedTuple):
     free_energy: float
     unseen_entropy: float
     unsettled: float
+    error: float
     q_by_scope: list[ScopePosteriors] | None
     entries: int
 
@@ -41,7 +42,7 @@ class Pass(NamedTuple):
 class Problem:
     """The engine for a setting, and the data in the form that it works on."""
 
-    def __init__(self, setting: Setting, posterior: str, engine: Engine | None = None) -> None:
+    def __init__(self, setting: Setting, posterior: Any, engine: Engine | None = None) -> None:
         self.setting, self.plan = setting, setting.plan
         self.engine = engine or choose(setting, posterior)
         self.dataset: Dataset = self.engine.condense(setting.summary.dataset)
@@ -52,16 +53,27 @@ class Problem:
         self._complete = Problem(split.setting, posterior, split.engine) if split else None
 
     def e_step(
-        self, params: Mapping[str, Any], states: Any = None, hints: StepHints | None = None
+        self,
+        params: Mapping[str, Any],
+        states: Any = None,
+        hints: StepHints | None = None,
+        shared: SharedQ | None = None,
     ) -> "Estimate":
-        """q and all figures at these parameters. A variational engine goes on from `states`."""
+        """q and all figures at these parameters. A variational engine goes on from `states`.
+
+        A network with shared latents needs their q, or its start, in `shared`.
+        """
         values = {**self.setting.constants, **params}
         moments, engine = self.plan.moments, self.engine
+        moved = 0.0
         try:
+            if shared is not None:
+                values[SHARED_Q], states, moved = engine.share(values, self.dataset, shared, states)
             context = engine.with_hints(engine.prepare(values), hints or StepHints())
             total, states = self._pass(values, context, states)
         except np.linalg.LinAlgError:
             raise Breakdown(self._blame("a covariance is singular")) from None
+        total = total._replace(unsettled=max(total.unsettled, moved))
         for statistic in moments.statistics:
             if not statistic.features:
                 mass = total.measured.values[statistic.key]
@@ -89,13 +101,19 @@ class Problem:
             total = merge(total, others._replace(measured=measured))
         return total, states
 
-    def settled(self, params: Mapping[str, Any], tol: float, states: Any = None) -> "Estimate":
+    def settled(
+        self,
+        params: Mapping[str, Any],
+        tol: float,
+        states: Any = None,
+        shared: SharedQ | None = None,
+    ) -> "Estimate":
         """The E-step, repeated until q no longer moves."""
         for _ in range(_MOST_SWEEPS):
-            estimate = self.e_step(params, states, StepHints(accuracy=tol))
+            estimate = self.e_step(params, states, StepHints(accuracy=tol), shared)
             if estimate.unsettled <= tol:
                 break
-            states = estimate.states
+            states, shared = estimate.states, estimate.shared
         return estimate
 
     def _blame(self, what: str) -> str:
@@ -121,7 +139,7 @@ def _infer(
     measured.counts.update({scope: scope_q.count for scope, scope_q in q.q_by_scope.items()})
     arrays = [a for b in q.q_by_scope.values() for a in (b.weights, *b.values.values())] * keep
     kept: list[ScopePosteriors] | None = [q.q_by_scope] if keep else None
-    figures = q.free_energy, q.unseen_entropy, q.unsettled
+    figures = q.free_energy, q.unseen_entropy, q.unsettled, q.error
     return Pass(measured, *figures, kept, sum(map(np.size, arrays))), q.state
 
 
@@ -134,6 +152,7 @@ def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:
         first.free_energy + second.free_energy,
         first.unseen_entropy + second.unseen_entropy,
         max(first.unsettled, second.unsettled),
+        first.error + second.error,
         kept,
         entries,
     )
@@ -172,6 +191,15 @@ class Estimate:
     @property
     def unsettled(self) -> float:
         return self.total.unsettled
+
+    @property
+    def shared(self) -> SharedQ | None:
+        return self.values.get(SHARED_Q)
+
+    @property
+    def error(self) -> float:
+        """Of F, from integrals that were taken numerically."""
+        return self.total.error / self.problem.dataset.count
 
     @property
     def counts(self) -> Mapping[Scope, float]:

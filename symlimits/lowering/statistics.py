@@ -21,6 +21,7 @@ from ..expressions import (
     Variable,
     free_indices,
     is_random,
+    map_children,
     replace_parts,
     separate,
     variable_of,
@@ -61,7 +62,27 @@ def statistics_in(*arrays: sp.Expr) -> list[Statistic]:
 @lru_cache(maxsize=4096)
 def in_statistics(expr: sp.Expr) -> sp.Expr:
     """`expr`, with each expectation written in statistics."""
+    if any(map(is_random_matrix, variables(expr))):
+        expr = _with_whole_traces(expr)
     return replace_parts(expr, Expect, _centred)
+
+
+def is_random_matrix(variable: Variable) -> bool:
+    return variable.random and variable.domain == "spd"
+
+
+def _with_whole_traces(expr: sp.Expr) -> sp.Expr:
+    """⟨xᵀΛx⟩ for a random matrix Λ stays one statistic. Its single terms may have no mean."""
+    if not isinstance(expr, Total):
+        return map_children(expr, _with_whole_traces) if expr.has(Total) else expr
+    indices, body = expr.open()
+    for mean in sp.Mul.make_args(body):
+        if isinstance(mean, Expect) and any(map(is_random_matrix, variables(mean))):
+            own = [index for index in indices if index not in free_indices(body / mean)]
+            if len(own) > 1:
+                whole = moment(sp.S.One, [Total(mean.body, *own)], mean.scope)
+                return Total(body / mean * whole, *(i for i in indices if i not in own))
+    return expr
 
 
 def _centred(expect: Expect) -> sp.Expr:

@@ -17,9 +17,10 @@ from ...expressions import (
     degree,
     derivative,
     fresh_indices,
-    replace_parts,
+    map_children,
     variables,
 )
+from ...lowering.statistics import is_random_matrix
 
 
 class NoClosedMean(SymlimitsError):
@@ -37,8 +38,27 @@ class ExpectationRule:
 
 @lru_cache(maxsize=8192)
 def resolved(expr: sp.Expr, rule: ExpectationRule) -> sp.Expr:
-    """`expr`, with each ⟨·⟩ a plain weighted mean of a scope's posterior's arrays."""
-    return replace_parts(expr, Expect, lambda e: Expect(rule.mean_of(e.body), e.scope))
+    """`expr`, with each ⟨·⟩ a plain weighted mean of the arrays that q is held in."""
+
+    def of_sum(total: sp.Expr) -> sp.Expr:
+        """A trace with a random matrix can have a closed mean where its terms have none."""
+        indices, body = total.open()
+        means = [factor for factor in sp.Mul.make_args(body) if isinstance(factor, Expect)]
+        if len(means) != 1 or (body / means[0]).has(Expect):
+            return Total(resolved(body, rule), *indices)
+        whole = Total(body / means[0] * means[0].body, *indices)
+        return Expect(rule.mean_of(whole), means[0].scope)
+
+    def visit(part: sp.Expr) -> sp.Expr:
+        if isinstance(part, Expect):
+            return Expect(rule.mean_of(part.body), part.scope)
+        if not part.has(Expect):
+            return part
+        if isinstance(part, Total) and any(map(is_random_matrix, variables(part))):
+            return of_sum(part)
+        return map_children(part, visit)
+
+    return visit(expr)
 
 
 @lru_cache(maxsize=4096)

@@ -45,7 +45,7 @@ class Step:
         settle = self.accelerate and self.tol
         accuracy = _SETTLED * max(self.tol, self.length) if settle else np.inf
         hints = StepHints(self.plain.motions, accuracy)
-        return self.current.problem.e_step(params, self.current.states, hints)
+        return self.current.problem.e_step(params, self.current.states, hints, self.current.shared)
 
     def attempt(self, changes: Mapping[str, Any], refit: Refit | None = None) -> Estimate | None:
         """The E-step after bold changes to the M-step's result, unless it breaks down there."""

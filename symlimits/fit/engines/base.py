@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ...derive.approximation import Approximation
 from ...derive.expectations.rules import ExpectationRule, GaussianRule, covariance
 from ...errors import SymlimitsError
 from ...expressions import Scope, Variable, degree
@@ -15,7 +16,7 @@ from ...graph import Factor, Graph, Node
 from ...lowering import Values
 from ..data.dataset import Chunk, Dataset
 from ..data.summary import DataSummary
-from ..expectations.posterior import Marginal, Posterior, ScopePosterior
+from ..expectations.posterior import Marginal, Posterior, ScopePosterior, SharedQ
 from ..m_step.expansion import Motion
 from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce
@@ -59,6 +60,12 @@ class Engine(SentOnce, ABC):
 
     def __init__(self, setting: Setting) -> None:
         self.graph = setting.graph
+        self.approximation = Approximation.named(self.graph, self.posterior)
+        # What `posterior=` gives this q again. Engines of one kind differ in speed alone, but for
+        # the bounds that mean-field ones ascend.
+        self.request: Any = (
+            getattr(self, "name", "") if self.posterior == "mean_field" else self.posterior
+        )
 
     def condense(self, dataset: Dataset) -> Dataset:
         """Fewer points that give the same means, if there are such."""
@@ -71,6 +78,13 @@ class Engine(SentOnce, ABC):
     def with_hints(self, context: Any, hints: StepHints) -> Any:
         """The context, with what the engine needs of the hints."""
         return context
+
+    def share(self, values: Values, dataset: Dataset, shared: SharedQ, states: Any) -> Any:
+        """Before a pass: the shared latents' new q, the chunks' states, and how far q moved."""
+        return shared, states, 0.0
+
+    def shared_marginals(self, values: Values) -> dict[str, Marginal]:
+        return {}
 
     def follows(self, node: Node) -> bool:
         """Whether parameter expansion may move this latent: q is inferred afresh, or moves too."""

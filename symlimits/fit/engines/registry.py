@@ -1,7 +1,16 @@
-"""The engines, and the choice of one from the structure of the graph."""
+"""The choice of an engine: a fast form where one serves the network, and else the derived step."""
 
+from contextlib import suppress
+from typing import Any
+
+from ...derive.posterior.choice import KINDS, MOST_DIMENSIONS, choose_plan
+from ...derive.posterior.requests import read_request, sizes_of
+from ...derive.posterior.unknowns import NoPlan, Sizes, Unknowns
 from ...errors import SymlimitsError
+from ..kernels.quadrature import first_nodes
 from .base import Engine, Setting, Unsuited
+from .derived.engine import Derived
+from .derived.shared import WithShared
 from .discrete.binary_quadratic import BinaryQuadratic
 from .discrete.enumeration import Enumeration
 from .discrete.mean_field import MeanField, MeanFieldAtZero
@@ -25,39 +34,25 @@ ENGINES: list[type[Engine]] = [
     MeanFieldAtZero,
     Truncated,
 ]
+_AFFORDABLE = 2**24  # nodes times entries of the data, in a quadrature of several dimensions
 
 
-def choose(setting: Setting, posterior: str | type[Engine]) -> Engine:
-    """`posterior` is "auto", a kind of posterior, the name of an engine, or an unlisted engine."""
-    candidates = [e for e in ENGINES if posterior in ("auto", e.posterior, e.name)]
-    if isinstance(posterior, type) and issubclass(posterior, Engine):
-        candidates = [posterior]
-    if not candidates:
-        choices = dict.fromkeys(
-            ["auto", *(e.posterior for e in ENGINES), *(e.name for e in ENGINES)]
-        )
-        raise SymlimitsError(
-            f"posterior={posterior!r} is unknown. Choose from {', '.join(choices)}."
-        )
-    graph = setting.graph
-    for factor in graph.factors:
-        if hidden := [node.name for node in graph.latents if node in factor.bounding]:
-            raise SymlimitsError(
-                f"The support of node {factor.node.name!r} moves with the latent {hidden[0]!r}, "
-                "and no E-step serves that. The network can still be derived and sampled."
-            )
-    reasons, costly = [], None
-    for candidate in candidates:
-        try:
-            engine = candidate(setting)
-        except Unsuited as reason:
-            reasons.append(f"{candidate.name}: {reason}")
-            continue
-        if not (engine.costly and posterior == "auto"):
-            return engine
-        costly = costly or engine
-    if costly is not None:
-        return costly
+def choose(setting: Setting, posterior: Any) -> Engine:
+    """`posterior` is "auto", a kind of posterior, the name of an engine, or a list of blocks."""
+    names = [name for engine in ENGINES for name in (engine.posterior, engine.name)]
+    posterior = read_request(setting.graph, posterior, names)
+    reasons: list[str] = []
+    engine = _fast_form(setting, posterior, reasons)
+    if engine is not None and posterior == "auto" and engine.posterior == "gaussian":
+        with suppress(NoPlan):
+            return _in_one_smooth_dimension(setting)
+    if engine is not None:
+        return engine
+    try:
+        if isinstance(posterior, tuple) or posterior in KINDS:
+            return _derived(setting, posterior)
+    except NoPlan as reason:
+        reasons.append(f"derived: {reason}")
     advice = "The network can still be derived, sampled, and audited with a posterior of your own."
     if posterior != "auto":
         advice = 'Try posterior="auto", which may choose an approximation such as "truncated".'
@@ -66,3 +61,65 @@ def choose(setting: Setting, posterior: str | type[Engine]) -> Engine:
         + "\n  ".join(reasons)
         + f"\n{advice}"
     )
+
+
+def _fast_form(setting: Setting, posterior: Any, reasons: list[str]) -> Engine | None:
+    """`reasons` gains why each does not serve."""
+    graph, costly = setting.graph, None
+    candidates = [e for e in ENGINES if posterior in ("auto", e.posterior, e.name)]
+    beyond = [f"{node.name!r} has intervals for data" for node in setting.summary.censored]
+    beyond += [f"{node.name!r} is shared by all data points" for node in graph.shared]
+    beyond += [
+        f"the support of node {factor.node.name!r} moves with the latent {node.name!r}"
+        for factor in graph.factors
+        for node in graph.latents
+        if node in factor.bounding
+    ]
+    if beyond and posterior not in KINDS:
+        reasons += [f"{candidate.name}: {beyond[0]}" for candidate in candidates]
+    for candidate in () if beyond else candidates:
+        try:
+            engine = candidate(setting)
+        except Unsuited as reason:
+            reasons.append(f"{candidate.name}: {reason}")
+            continue
+        if not (engine.costly and posterior == "auto"):
+            return engine
+        costly = costly or engine
+    return costly
+
+
+def _unknowns(setting: Setting) -> tuple[Unknowns, Sizes]:
+    summary: Any = setting.summary
+    graph, sizes = setting.graph, setting.constants
+    unknowns = Unknowns(graph, frozenset(summary.filled), frozenset(summary.censored))
+    return unknowns, sizes_of(graph, sizes)
+
+
+def _in_one_smooth_dimension(setting: Setting) -> Engine:
+    """There quadrature is exact, and costs about what a Gaussian q does."""
+    plan = choose_plan(*_unknowns(setting), "one_dimension")
+    return Derived(setting, plan, "exact")
+
+
+def _derived(setting: Setting, posterior: Any) -> Engine:
+    unknowns, sizes = _unknowns(setting)
+    for node in unknowns.missing:
+        if setting.graph.factors_of(node)[0].family.rank and node.domain not in (
+            "real",
+            "categorical",
+        ):
+            raise NoPlan(f"{node.name!r} has missing entries that its others are tied to")
+    if setting.graph.functions and unknowns.nodes:
+        raise NoPlan("it cannot follow an unspecified function")
+    kind = WithShared if setting.graph.shared else Derived
+    if posterior != "auto":
+        return kind(setting, choose_plan(unknowns, sizes, posterior), posterior)
+    entries = sum(array.size for array in setting.summary.dataset.arrays.values())
+    dimensions = max(
+        d
+        for d in range(1, MOST_DIMENSIONS + 1)
+        if d == 1 or first_nodes(d) * entries <= _AFFORDABLE
+    )
+    plan = choose_plan(unknowns, sizes, "auto", dimensions)
+    return kind(setting, plan, "exact" if plan.is_exact else "structured")

@@ -33,6 +33,20 @@ class ScopePosterior:
         return {**values, **self.values, WEIGHTS.key: self.weights, COUNT.key: self.count or 1.0}
 
 
+SHARED_Q = "<shared q>"  # its key among the values of an E-step
+
+
+@dataclass(frozen=True)
+class SharedQ:
+    """The q of the shared latents, as its engine holds it. If it is `held`, no E-step changes it,
+    and F leaves out its terms. Before there are `arrays`, `start` has one value of each latent.
+    """
+
+    arrays: list[dict[str, np.ndarray]] | None = None
+    start: Mapping[str, np.ndarray] = field(default_factory=dict)
+    held: bool = False
+
+
 ScopePosteriors = Mapping[Scope, ScopePosterior]
 
 
@@ -45,6 +59,7 @@ class Posterior:
     state: Any = None  # what a variational engine goes on from, next time
     unsettled: float = 0.0  # how far q may still be from its fixed point
     per_point: np.ndarray | None = None  # F of each point; a detailed or weighted E-step needs it
+    error: float = 0.0  # of `free_energy`, from integrals that were taken numerically
 
     @property
     def unseen_entropy(self) -> float:

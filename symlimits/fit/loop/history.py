@@ -23,7 +23,7 @@ def recorder(fixed: Collection[str], start: Estimate) -> Recorder:
     """It adds Q_stationary, if that is proved for such a fit and q gives its statistics."""
     problem = start.problem
     try:
-        limit = stationary_limit(problem.plan.graph, fixed, problem.engine.posterior)
+        limit = stationary_limit(problem.plan.graph, fixed, problem.engine.approximation)
     except NoEntropyLimit:
         return plain_figures
     limit = in_statistics(limit)

@@ -98,7 +98,7 @@ def audit(
     held = frozenset(graph.param_names(fixed, "fixed"))
     if isinstance(posterior, Mapping):
         dims = dims_shown(graph, posterior, dims)
-    elif not isinstance(posterior, str):
+    elif not isinstance(posterior, str | list | tuple):
         raise SymlimitsError(
             "posterior is the name of an E-step, or your own q as a dict by latent, such as "
             f'{{"z": sl.Normal(means, var=variances)}}, not {type(posterior).__name__}.'
@@ -108,7 +108,7 @@ def audit(
     notes: list[str] = []
     with computing():
         setting, values = setup.at_params(graph, data, params, held, dims, functions)
-        if isinstance(posterior, str):
+        if not isinstance(posterior, Mapping):
             problem = Problem(setting, posterior)
             estimate = problem.settled(values, min(problem.engine.tol, tol / 100))
             found = _findings(estimate)

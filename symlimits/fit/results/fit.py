@@ -42,6 +42,7 @@ class Figures(Displayed):
     gaps: dict[str, float]
     engine: str
     _posterior: str
+    _request: Any = field(default=None, kw_only=True)  # the `posterior=` that gives this q again
     _columns: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
     labels: dict[str, list[Any]] = field(default_factory=dict, kw_only=True)
 
@@ -74,9 +75,9 @@ class Figures(Displayed):
         setting, params = setup.at_params(
             graph, data, self.params, fixed, dims, None, self._columns, self.labels, optional
         )
-        # Engines of one kind differ in speed alone, but for the bounds that mean-field ones ascend.
+        # A file of format 1 has no request, but its engine or its kind of q says as much.
         own = self.engine if self._posterior == "mean_field" else self._posterior
-        problem = Problem(setting, posterior or own)
+        problem = Problem(setting, posterior or self._request or own)
         return problem.settled(params, problem.engine.tol)
 
     def _rows(self) -> list[list[Any]]:
@@ -109,6 +110,7 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "gaps": dict(zip(graph.nodes, map(float, problem.plan.gaps(estimate.values)), strict=True)),
         "engine": engine.name,
         "_posterior": engine.posterior,
+        "_request": engine.request,
         "_columns": problem.setting.summary.dataset.columns,
         "labels": problem.setting.summary.dataset.labels,
     }
@@ -155,7 +157,8 @@ class Fit(Figures):
 
     @cached_property
     def _verdict(self) -> tuple[bool | None, str]:
-        gap = self._origin.gap(fixed=self._fixed, posterior=self._posterior).total
+        kind = self._request if self._posterior == "structured" else self._posterior
+        gap = self._origin.gap(fixed=self._fixed, posterior=kind, dims=self.dims).total
         clear = abs(self.Q - self.Q_bar) > CLEAR_GAP * (1 if self._posterior == "exact" else 10)
         kinds = {diagnostic.kind for diagnostic in self._diagnostics}
         if clear and Kind.VARIANCE_FLOOR in kinds:

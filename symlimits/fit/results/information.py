@@ -64,7 +64,10 @@ class _Score:
 
     def observed(self, move: np.ndarray) -> np.ndarray:
         params, problem = self.params(move), self.estimate.problem
-        return self._gradient(params, problem.settled(params, self.accuracy, self.estimate.states))
+        return self._gradient(
+            params,
+            problem.settled(params, self.accuracy, self.estimate.states, self.estimate.shared),
+        )
 
     def _gradient(self, params: dict[str, Any], q: Estimate) -> np.ndarray:
         return self.coordinates.pull_back(params, self._energy({**q.values, **params}, q)[1])

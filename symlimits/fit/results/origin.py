@@ -12,7 +12,7 @@ Front = TypeVar("Front")
 class GapVerdicts(Protocol):
     """A verdict may need a search for a counterexample, which runs fits, so it comes from above."""
 
-    def __call__(self, *, fixed: Any, posterior: str) -> Gaps: ...
+    def __call__(self, *, fixed: Any, posterior: Any, dims: Any) -> Gaps: ...
 
 
 @dataclass(frozen=True)

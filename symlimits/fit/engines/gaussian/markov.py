@@ -9,10 +9,11 @@ from ....expressions import Scope, Variable
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
-from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums, row_weights
+from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums
 from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
 from ..base import Engine, Setting, StepHints, Unsuited
 from ..stack import Stack, widest
+from .layouts import Chains
 from .mean_density import gaussian_rule, mean_density, require_statistics
 from .natural_gradient import Energy, Gaussians, ascend, start
 from .variational import FIRST_ACCURACY, LOG_2PI_E
@@ -21,11 +22,7 @@ _CHUNK_ENTRIES = 2**18
 
 
 class GaussianMarkov(Engine):
-    """A chunk is one Gaussian, with one step size.
-
-    Its matrices have the shape (1, 2, steps, H, H): the blocks on the diagonal, and those that
-    join each step to the one before, which are 0 where a sequence starts.
-    """
+    """A chunk is one Gaussian, with one step size."""
 
     name, posterior = "gaussian_markov", "gaussian"
     tol = 1e-6
@@ -73,7 +70,7 @@ class GaussianMarkov(Engine):
         return Posterior(_Steps(self, context[0], chunk).q_by_scope(state), np.nan, state)
 
 
-class _Steps:
+class _Steps(Chains):
     """The log joint of one chunk."""
 
     def __init__(self, engine: GaussianMarkov, values: Values, chunk: Chunk) -> None:
@@ -84,11 +81,7 @@ class _Steps:
         self.rows: dict[str, Any] = {Scope.STEP: slice(None), Scope.NEXT: later}
         self.rows.update(first=first, point=first)  # a point's factors hold no latent
         self.size, self.head = engine.stack.size, engine.pair.size - engine.stack.size
-        # One step size serves all sequences, so it is their weighted F that must rise.
-        self.lengths, self.weights = chunk.lengths, np.ones(self.count)
-        if chunk.weights is not None and chunk.weights.any():
-            self.weights = row_weights(Scope.STEP, chunk)
-            self.weights /= self.weights.mean()
+        self.lengths, self.weights = chunk.lengths, self.step_weights(chunk)
 
     def _energies(self, mean: np.ndarray, cov: np.ndarray) -> Iterator[tuple[Scope, Energy]]:
         for scope, density in self.engine.densities.items():
@@ -115,29 +108,9 @@ class _Steps:
 
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
         total = Energy(np.zeros(1), np.zeros(mean.shape), np.zeros(cov.shape))
-        (gradient,), ((own, cross),), size = total.gradient, total.precision, self.size
         for scope, part in self._energies(mean, cov):
-            steps = self.rows[scope]
-            total.value[0] += self.weights[steps].dot(part.value)
-            gradient[steps] += part.gradient[:, :size]
-            own[steps] += part.precision[:, :size, :size]
-            if scope == Scope.NEXT:
-                gradient[steps - 1, : self.head] += part.gradient[:, size:]
-                own[steps - 1, : self.head, : self.head] += part.precision[:, size:, size:]
-                cross[steps, :, : self.head] += part.precision[:, :size, size:]
+            self.add(total, part, self.rows[scope])
         return total
-
-    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
-        cov = np.zeros(precision.shape)
-        try:
-            found = reduce_chain(precision[0, 0], -precision[0, 1, 1:], gradient[0])
-        except np.linalg.LinAlgError:
-            return gradient * np.nan, cov, np.full(1, np.nan)
-        cov[0, 0], cov[0, 1, 1:] = found.covs, found.cross
-        return found.means[None], cov, np.full(1, self.weights.dot(found.log_dets))
-
-    def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.vecdot(first.reshape(1, 2, -1), second.reshape(1, 2, -1)) @ [1.0, 2.0]
 
     def q_by_scope(self, q: Gaussians) -> dict[Scope, ScopePosterior]:
         engine, q_by_scope = self.engine, {}

@@ -58,7 +58,7 @@ def start(target: Target, zero: np.ndarray, identity: np.ndarray) -> Gaussians:
 
 
 def ascend(
-    target: Target, q: Gaussians, accuracy: float
+    target: Target, q: Gaussians, accuracy: float, trials: int = _MOST_TRIALS
 ) -> tuple[Gaussians, np.ndarray, np.ndarray]:
     """Step each Gaussian at least once, and on until its natural gradient is within `accuracy`.
 
@@ -68,7 +68,7 @@ def ascend(
     energy = target.energy(q.mean, q.cov, rows)
     distance = np.full(len(q.mean), np.inf)
     result: list[np.ndarray] = []
-    for _ in range(_MOST_TRIALS):
+    for _ in range(trials):
         q, energy, length, moved = _step(target, q, energy, rows)
         distance = np.where(np.isfinite(length), length, distance)
         if not result:

@@ -11,10 +11,10 @@ from ....expressions import Scope, Variable
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import Posterior, ScopePosterior
-from ...kernels.linalg import inverse_cholesky, log_det_of_square
 from ...m_step.expansion import Motion
 from ..base import Engine, Setting, StepHints, require_independent_points
 from ..stack import Stack, widest
+from .layouts import Points
 from .mean_density import MeanDensity, gaussian_rule, mean_density, require_statistics
 from .natural_gradient import Energy, Gaussians, ascend, start
 
@@ -25,7 +25,7 @@ FIRST_ACCURACY = 0.3  # for each latent. An M-step on a q that knows nothing wou
 
 
 @dataclass(frozen=True)
-class _Points:
+class _Points(Points):
     """The log joint of one chunk."""
 
     density: MeanDensity
@@ -36,14 +36,6 @@ class _Points:
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
         data = {key: array[rows][None] for key, array in self.data.items()}
         return self.density(self.stack, {**self.values, **data}, mean, cov)
-
-    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
-        root = inverse_cholesky(precision, strict=False)
-        cov = root.mT @ root
-        return (cov @ gradient[..., None])[..., 0], cov, log_det_of_square(root)
-
-    def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.vecdot(first.reshape(len(first), -1), second.reshape(len(first), -1))
 
 
 class Gaussian(Engine):

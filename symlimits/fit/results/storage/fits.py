@@ -43,6 +43,14 @@ def _list_of(*kinds: type) -> Reader:
 _texts = _list_of(str)
 _number = _of_type(float, int)
 
+
+def _request(value: Any) -> Any:
+    """A name, or blocks of names."""
+    if value is None or isinstance(value, str):
+        return value
+    return tuple(tuple(_texts(block)) for block in value)
+
+
 # The name in the file: the field, and how to read it.
 FIELDS: dict[str, tuple[str, Reader]] = {
     "params": ("params", _by_name(_numbers)),
@@ -55,6 +63,7 @@ FIELDS: dict[str, tuple[str, Reader]] = {
     "gaps": ("gaps", _by_name(_number)),
     "engine": ("engine", _of_type(str)),
     "posterior": ("_posterior", _of_type(str)),
+    "request": ("_request", _request),
     "converged": ("converged", _of_type(bool)),
     "n_iter": ("n_iter", _of_type(int)),
     "history": ("history", _by_name(_numbers)),

@@ -11,7 +11,6 @@ from scipy import optimize, special, stats
 import symlimits as sl
 from symlimits.fit import setup
 from symlimits.fit.engines.base import StepHints
-from symlimits.fit.engines.gaussian.grid import Grid
 from symlimits.fit.m_step.floors import Floors
 from symlimits.fit.m_step.maximiser import Maximiser
 from symlimits.fit.problem import Problem
@@ -71,17 +70,15 @@ def test_the_fitted_gap_agrees_with_the_verdict(name, options, fixed, vanishes, 
 def test_a_counterexample_for_the_exact_posterior_uses_no_approximation(prior, fixed):
     gap = model("sparse_coding", prior=prior).gap(fixed=fixed)
     assert gap.total.vanishes is gap["z"].vanishes is False and gap["y"].vanishes
-    assert "exact posterior by quadrature" in gap.total.reason
+    assert "quadrature engine" in gap.total.reason
 
 
-def test_the_grid_is_exact_or_refuses():
+@pytest.mark.parametrize("change", [{}, {"sigma2": 1e-4}, {"mu": 100 * W[:, 0]}])
+def test_quadrature_is_exact_however_narrow_or_far_the_posterior(change):
     net, data = model("ppca"), foreign(100)
-    params = {"W": W[:, :1], "mu": np.zeros(6), "sigma2": 2.0}
-    exact, grid = (net.fit(data, fixed=params, posterior=kind) for kind in ("exact", Grid))
+    params = {"W": W[:, :1], "mu": np.zeros(6), "sigma2": 2.0, **change}
+    exact, grid = (net.fit(data, fixed=params, posterior=kind) for kind in ("exact", "quadrature"))
     assert (grid.free_energy, grid.Q) == pytest.approx((exact.free_energy, exact.Q), abs=1e-7)
-    for change in ({"sigma2": 1e-4}, {"mu": 100 * W[:, 0]}):
-        with pytest.raises(sl.SymlimitsError):
-            net.fit(data, fixed={**params, **change}, posterior=Grid)
 
 
 def linear(prior, noise):

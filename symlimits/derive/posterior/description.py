@@ -1,0 +1,36 @@
+"""A plan in words, for the summary of a fit and the head of a derivation."""
+
+from ..results import listed
+from .blocks import Block
+from .plan import AnyBlock, Plan
+
+
+def describe(plan: Plan) -> str:
+    blocks = "; ".join(map(_in_words, plan.blocks))
+    if plan.is_exact:
+        return f"q is the exact posterior: {blocks}."
+    factors = " ".join(f"q({', '.join(n.name for n in block.nodes)})" for block in plan.blocks)
+    sentences = [f"q = {factors} is an approximation: {blocks}."]
+    if plan.bounded:
+        names = listed(dict.fromkeys(factor.node.name for factor in plan.bounded))
+        sentences.append(f"F uses a lower bound for the density of {names}.")
+    return " ".join(sentences)
+
+
+def _in_words(block: AnyBlock) -> str:
+    names = listed(node.name for node in block.nodes)
+    if not isinstance(block, Block):
+        words = f"a Gaussian{' chain' * block.is_chain} for {names}"
+        words += " with independent entries" * block.is_diagonal
+        transformed = [node.name for node in block.transformed]
+        return words + (
+            f", in unconstrained coordinates of {listed(transformed)}" if transformed else ""
+        )
+    families = dict(zip(block.closed, block.conditionals, strict=True))
+    parts = [f"{node.name} is {c.form.family.name}" for node, c in families.items()]
+    if block.finite:
+        how = "by forward-backward" if block.is_chain else "by enumeration"
+        parts.append(f"{listed(node.name for node in block.finite)} {how}")
+    for node in block.numeric:
+        parts.append(f"{node.name} by {'summation' if node.domain == 'count' else 'quadrature'}")
+    return ", ".join(parts) + ", entry by entry" * bool(block.unit)

@@ -1,0 +1,156 @@
+"""What an E-step infers: the latents, and the observed nodes that the data shows only in part."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import sympy as sp
+
+from ...expressions import Dim, RandomSlot, Scope, Total, Variable, variables
+from ...families.finite import LOG_ZERO
+from ...families.templates import where
+from ...graph import Factor, Graph, Node
+from .local_bounds import Bounded, bounded
+from .monomials import tidy
+
+LARGE, FEW_STATES = 1000, 4  # the sizes that a plan assumes for dims that are not given
+DISCRETE = ("binary", "categorical", "count")
+_RANGES = {"positive": (0, sp.oo), "nonnegative": (0, sp.oo), "unit": (0, 1), "count": (0, sp.oo)}
+
+
+class NoPlan(Exception):
+    """Why no q of the kind that was asked for serves the network."""
+
+
+def level_of(node: Node) -> Scope:
+    """The scope that has one occurrence for each value of the node."""
+    return Scope.SHARED if node.shared else Scope.STEP if node.per_step else Scope.POINT
+
+
+def natural_ends(domain: str) -> tuple[sp.Expr, sp.Expr]:
+    whole = (-sp.pi, sp.pi) if domain == "circle" else (-sp.oo, sp.oo)
+    low, high = _RANGES.get(domain, whole)
+    return sp.S(low), sp.S(high)
+
+
+def with_previous(nodes: Iterable[Node]) -> list[Variable]:
+    return [v for node in nodes for v in (node, node.previous) if v is not None]
+
+
+@lru_cache(maxsize=4096)
+def stand_in(role: str, variable: Variable) -> RandomSlot:
+    """An array like the variable, such as its value under q. A categorical one stays one-hot."""
+    domain = {"own": variable.domain, "seen": "binary"}.get(role, "real")
+    name = f"{role} {variable.key}"
+    return RandomSlot(name, variable.axes, domain, identity=variable._signature)
+
+
+@dataclass(frozen=True)
+class Unknowns:
+    """The nodes in `missing` have missing entries to infer, and those in `censored` intervals.
+
+    In the factors of the nodes in `bounded`, local bounds replace the terms without a closed mean.
+    """
+
+    graph: Graph
+    missing: frozenset[Node] = frozenset()
+    censored: frozenset[Node] = frozenset()
+    bounded: frozenset[Node] = frozenset()
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [n for n in self.graph.nodes.values() if not n.observed or self.is_partly_seen(n)]
+
+    @cached_property
+    def variables(self) -> frozenset[Variable]:
+        return frozenset(with_previous(self.nodes))
+
+    @property
+    def n_points(self) -> str:
+        """The key of the number of data points, which a network with a shared node has."""
+        assert self.graph.n_points is not None
+        return self.graph.n_points.key
+
+    def is_partly_seen(self, node: Node) -> bool:
+        return node in self.missing or node in self.censored
+
+    def factors_holding(self, nodes: Iterable[Node]) -> list[Factor]:
+        own = [f for node in nodes for f in (*self.graph.factors_of(node), *self.graph.using(node))]
+        return list(dict.fromkeys(own))
+
+    def neighbours(self, nodes: Iterable[Node]) -> set[Node]:
+        """The unknowns that meet these in a factor, and they themselves."""
+        met = {v for f in self.factors_holding(nodes) for v in (f.node, *f.variables)}
+        return {node for node in met & self.variables if isinstance(node, Node)}
+
+    def log_density(self, factor: Factor) -> Bounded:
+        return _log_density(factor, self.variables, self.bounded)
+
+    def ends(self, node: Node) -> tuple[sp.Expr, sp.Expr]:
+        """Of the support of one entry, at the indices `whole.indices` of the node's last factor."""
+        factor = self.graph.factors_of(node)[-1]
+        if factor.family.ends is not None and not factor.family.ranks:
+            low, high = map(sp.S, factor.family.ends(*factor.whole.arguments))
+            if node.previous is None and self.variables.isdisjoint(
+                variables(low) | variables(high)
+            ):
+                return low, high
+        return natural_ends(node.domain)
+
+    def is_unconstrained(self, node: Node) -> bool:
+        ends = any(factor.family.ends is not None for factor in self.graph.factors_of(node))
+        return node.domain == "real" and not ends and node not in self.censored
+
+    def levels(self, node: Node) -> tuple[int, sp.Expr] | None:
+        """The first value of an entry and the number of its values, if they are finitely many."""
+        if node.states is not None or node.domain == "binary":
+            return 0, node.states or sp.Integer(2)
+        own = self.graph.factors_of(node)
+        ends = {f.family.ends and f.family.ends(*f.whole.arguments) for f in own}
+        if node.domain != "count" or len(ends) > 1 or None in ends:
+            return None
+        low, high = map(sp.S, ends.pop())  # type: ignore[arg-type]
+        return (int(low), high - low + 1) if low.is_Integer and high.is_Integer else None
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The sizes that decide what is affordable. Any that is not given is taken to be large."""
+
+    given: tuple[tuple[str, Any], ...] = ()
+
+    @classmethod
+    def of(cls, dims: Mapping[str, Any]) -> "Sizes":
+        return cls(tuple(sorted(dims.items())))
+
+    def number(self, size: sp.Expr, otherwise: int = LARGE) -> float:
+        return float(dict(self.given).get(size.name, otherwise) if isinstance(size, Dim) else size)
+
+    def entries(self, node: Node, rank: int = 0) -> float:
+        """At one value of the node's first `rank` indices."""
+        return math.prod(map(self.number, node.shape[rank:]))
+
+    def bits(self, unknowns: Unknowns, nodes: Iterable[Node], rank: int = 0) -> float:
+        """log₂ of the number of joint states of those nodes that have finitely many."""
+        counted = ((node, unknowns.levels(node)) for node in nodes)
+        return sum(
+            self.entries(node, rank) * math.log2(self.number(levels[1], FEW_STATES))
+            for node, levels in counted
+            if levels is not None
+        )
+
+
+@lru_cache(maxsize=8192)
+def _log_density(factor: Factor, hidden: frozenset[Variable], stuck: frozenset[Node]) -> Bounded:
+    """By cases, in which a state's own arguments meet the other nodes, and log 0 is finite."""
+    terms = []
+    for indices, weight, x, arguments in factor.cases:
+        log_p = tidy(sp.S(factor.family.log_density(x, *arguments)))
+        if factor.family.ends is not None and not hidden.isdisjoint(factor.bounding):
+            low, high = map(sp.S, factor.family.ends(*arguments))
+            beyond = (excess for excess in (low - x, x - high) if excess.is_finite)
+            log_p += sum(LOG_ZERO * where(excess, 1, 0) for excess in beyond)
+        terms += [Total(weight * term, *indices) for term in sp.Add.make_args(log_p)]
+    return bounded(sp.Add(*terms), hidden, stuck)

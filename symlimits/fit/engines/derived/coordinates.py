@@ -1,0 +1,72 @@
+"""A node's values as functions of coordinates that range over the whole real line."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ...kernels.quadrature import log_normal_density
+
+_LARGEST = 300.0  # of a logarithm, so that squares stay finite
+
+
+class Mapped(NamedTuple):
+    """The values, and the logarithm of the map's Jacobian in each entry."""
+
+    values: np.ndarray
+    log_jacobian: np.ndarray
+
+
+class Interval(NamedTuple):
+    """Each entry lies between two ends, which may be infinite.
+
+    Where they are equal the entry is known. Its coordinate then gets a standard normal density in
+    the place of the Jacobian, so that it integrates to 1 and drops out.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> Mapped:
+        values, log_jacobian, _, _ = self._with_derivatives(x)
+        return Mapped(values, log_jacobian)
+
+    def pull_back(self, x: np.ndarray, gradient: np.ndarray, jacobian_weight: float) -> np.ndarray:
+        """The gradient in x, from that in the values, plus a multiple of the log Jacobian's."""
+        _, _, of_values, of_jacobian = self._with_derivatives(x)
+        return np.where(of_values == 0, 0.0, gradient * of_values) + jacobian_weight * of_jacobian
+
+    def _with_derivatives(self, x: np.ndarray) -> list[np.ndarray]:
+        low, high = self
+        above, below, known = np.isfinite(low), np.isfinite(high), low == high
+        found: list[np.ndarray] = [x, 0 * x, 1 + 0 * x, 0 * x]
+
+        def put(chosen: np.ndarray, *arrays: np.ndarray | float) -> None:
+            found[:] = [np.where(chosen, new, old) for new, old in zip(arrays, found, strict=True)]
+
+        if (above != below).any():
+            distance = np.exp(np.clip(x, -_LARGEST, _LARGEST)) * np.where(above, 1.0, -1.0)
+            put(above != below, np.where(above, low, high) + distance, x, distance, 1.0)
+        if (between := above & below & ~known).any():
+            width, near = high - low, np.exp(-np.minimum(np.abs(x), _LARGEST))
+            share = near / (1 + near)  # of the width, from the nearer end
+            values = np.where(x > 0, high - width * share, low + width * share)
+            log_jacobian = np.log(width) - np.abs(x) - 2 * np.log1p(near)
+            put(between, values, log_jacobian, width * share * (1 - share), -np.tanh(x / 2))
+        if known.any():
+            put(known, low, log_normal_density(x), 0.0, -x)
+        return found
+
+
+class Simplex(NamedTuple):
+    """The softmax along the last axis. The mean of x is spare, and gets a normal density."""
+
+    def __call__(self, x: np.ndarray) -> Mapped:
+        logs = x - x.max(-1, keepdims=True)
+        logs -= np.log(np.exp(logs).sum(-1, keepdims=True))
+        spare = log_normal_density(x.mean(-1, keepdims=True)) / x.shape[-1]
+        return Mapped(np.exp(np.maximum(logs, -_LARGEST)), logs + spare)
+
+    def pull_back(self, x: np.ndarray, gradient: np.ndarray, jacobian_weight: float) -> np.ndarray:
+        values, size = self(x).values, x.shape[-1]
+        through = values * (gradient - np.sum(values * gradient, -1, keepdims=True))
+        return through + jacobian_weight * (1 - size * values - x.mean(-1, keepdims=True) / size)

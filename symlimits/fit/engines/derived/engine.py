@@ -1,0 +1,277 @@
+"""Running a plan for q: once if it is exact, and else by sweeps over its blocks."""
+
+import math
+from collections.abc import Container
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from ....derive.expectations.rules import resolved
+from ....derive.posterior.blocks import DRAWS, Block
+from ....derive.posterior.description import describe
+from ....derive.posterior.plan import Plan
+from ....derive.posterior.unknowns import level_of
+from ....expressions import Entry, Expect, RandomSlot, Scope, Tensor, fresh_indices, variables
+from ....graph import Factor, Node
+from ....lowering import Values, compiled, evaluate
+from ...data.dataset import Chunk
+from ...expectations.posterior import SHARED_Q, Marginal, Posterior, ScopePosterior
+from ...kernels.quadrature import TOLERANCES
+from ..base import Engine, Setting, StepHints, marginal_of
+from ..stack import widest
+from .frame import ENTROPY, Arrays, Frame, with_axes
+from .free_form import FreeForm
+from .gaussian import SHIFT, GaussianForm
+from .modes import modes
+
+_CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
+_LEAST_DRAWS, _DRAWS_FOR_FIGURES = 64, 16
+_MOST_ENTRIES_OF_COV = 2**12
+_ANNEALING = (0.03, 0.1, 0.3)  # the powers of the evidence in the first sweeps of a fresh q
+_FIRST_ACCURACY, _MOST_SWEEPS = 0.1, 12
+# A q that was fitted to the first, poor parameters is a trap, so these E-steps try a fresh one too.
+_FRESH_TURNS = (1, 3, 7, 15, 31)
+
+
+class State(NamedTuple):
+    """An exact plan keeps only its `memory`, since its q follows from the parameters."""
+
+    q: list[Arrays] | None
+    memory: dict[Any, Any]
+    turn: int = 0
+
+
+class _Context(NamedTuple):
+    values: Values
+    detailed: bool
+    accuracy: float = np.inf
+
+
+class _Everything(Container):
+    def __contains__(self, key: object) -> bool:
+        return True
+
+
+class Derived(Engine):
+    """`runners` update the blocks of each data point, and `shared` has those of the others.
+
+    If it runs `alone`, the shared latents are given as values, and only `first_state` is called.
+    """
+
+    everything = _Everything()
+
+    def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:
+        super().__init__(setting)
+        self.plan, self.request, sizes = plan, request, setting.constants
+        self.description, self.approximation = describe(plan), plan.approximation
+        width, columns = widest(self.graph, sizes), 0
+        self.runners: list[Any] = []
+        for block in plan.blocks:
+            if isinstance(block, Block):
+                self.runners.append(FreeForm(plan, block, sizes, width))
+            else:
+                self.runners.append(GaussianForm(plan, block, sizes, columns))
+                columns = self.runners[-1].columns.stop
+        free = [runner.states for runner in self.runners if isinstance(runner, FreeForm)]
+        for runner in self.runners:
+            runner.total = columns
+        self.shared = [runner for runner in self.runners if runner.level is Scope.SHARED]
+        self.runners = [runner for runner in self.runners if runner.level is not Scope.SHARED]
+        least = _LEAST_DRAWS if columns else _DRAWS_FOR_FIGURES
+        self.sizes = {**sizes, DRAWS.key: max(least, 2 ** math.ceil(math.log2(4 * columns + 1)))}
+        scopes = [factor.scope for factor in self.graph.factors] + [r.level for r in self.runners]
+        scopes = [scope for scope in scopes if not (alone and scope is Scope.SHARED)]
+        self._energies = {
+            scope: compiled(plan.energy([f for f in self.graph.factors if f.scope is scope]))
+            for scope in dict.fromkeys(scopes)
+        }
+        wanted = (recipe.definition for _, recipe in setting.plan.moments.recipes if not alone)
+        self._extras = {v.key for array in wanted for v in variables(resolved(array, plan.rule))}
+        states = max((own.least for own in free), default=1)
+        draws = self.sizes[DRAWS.key] if DRAWS.key in self._extras else 1
+        self.chunk_size = max(1, _CHUNK_ENTRIES // (max(states, draws) * width + columns**2))
+        dimension = max((own.dimension for own in free), default=0)
+        smooth = all(own.is_smooth for own in free)
+        self.integration_error = 100 * TOLERANCES[dimension] if smooth else 1e-3
+        if plan.is_exact:
+            numeric = any(own.block.numeric for own in free)
+            self.name, self.posterior = "quadrature" if numeric else "elimination", "exact"
+            self.tol = max(self.tol, self.integration_error / 10)
+        else:
+            self.name = self.posterior = "structured"
+            self.tol = 1e-5
+
+    def follows(self, node: Node) -> bool:
+        return self.plan.is_exact and not node.shared
+
+    def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
+        return _mean_bound(self.plan, tuple(factors))
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        return _Context({**values, DRAWS.key: self.sizes[DRAWS.key]}, detailed)
+
+    def with_hints(self, context: Any, hints: StepHints) -> Any:
+        return context._replace(accuracy=hints.accuracy)
+
+    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+        frame, turn = self._frame(chunk, context, state), state.turn + 1 if state else 0
+        if self.plan.is_exact or not self.runners:
+            self._sweep(frame)
+            by_point, unsettled = self._free_energy(frame), 0.0
+        elif state is None:
+            by_point, unsettled = self._afresh(frame, context.accuracy)
+        else:
+            by_point, unsettled = self._settle(frame, context.accuracy, self._free_energy(frame))
+            if turn in _FRESH_TURNS:
+                by_point, unsettled = self._or_afresh(frame, context, by_point, unsettled)
+        q = None if self.plan.is_exact else [frame.q[runner] for runner in self.runners]
+        return Posterior(
+            self._q_by_scope(frame, context),
+            float(by_point.sum()),
+            State(q, frame.memory, turn) if q or any(g for _, g in frame.memory.values()) else None,
+            unsettled,
+            by_point,
+            frame.error + self._error_of_draws(frame, by_point),
+        )
+
+    def first_state(self, chunk: Chunk, context: Any) -> State:
+        frame = self._frame(chunk, context, None)
+        self._afresh(frame, np.inf)
+        return State([frame.q[runner] for runner in self.runners], frame.memory)
+
+    def recall(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+        return Posterior(self._q_by_scope(self._recalled(chunk, context, state), context), np.nan)
+
+    def _recalled(self, chunk: Chunk, context: Any, state: State | None) -> Frame:
+        frame = self._frame(chunk, context, state)
+        if self.plan.is_exact:
+            self._sweep(frame)
+        return frame
+
+    def _frame(self, chunk: Chunk, context: Any, state: State | None, local: bool = True) -> Frame:
+        frame = Frame(self.plan.unknowns, chunk, context.values, state.memory if state else {})
+        for position, runner in enumerate(self.shared):
+            frame.set(runner, context.values[SHARED_Q].arrays[position])
+        for position, runner in enumerate(self.runners if local else ()):
+            frame.set(runner, state.q[position] if state and state.q else runner.placeholder(frame))
+        return frame
+
+    def _sweep(self, frame: Frame, evidence: float = 1.0) -> None:
+        frame.error = 0.0
+        for runner in self.runners:
+            runner.update(frame, evidence)
+
+    def _free_energy(self, frame: Frame) -> np.ndarray:
+        parts = [(q[ENTROPY], runner.level) for runner, q in frame.q.items()]
+        for scope, energy in self._energies.items():
+            if frame.count(scope):
+                parts.append((with_axes(energy(frame.seen_by(scope))[0], 0), scope))
+        if self.shared and frame.values[SHARED_Q].held:
+            parts = [part for part in parts if part[1] is not Scope.SHARED]
+        return np.sum([frame.by_point(*part) for part in parts], 0)
+
+    def _settle(
+        self, frame: Frame, accuracy: float, before: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Sweep until q hardly moves. A gain of d²/2 in F is a move of d standard deviations."""
+        for _ in range(_MOST_SWEEPS):
+            self._sweep(frame)
+            after = self._free_energy(frame)
+            gains = np.maximum(after - before - 1e-13 * np.abs(after), 0)
+            before, distance = after, math.sqrt(2 * np.nan_to_num(gains, posinf=1e100).mean())
+            if distance <= accuracy:
+                break
+        return before, distance
+
+    def _afresh(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
+        """From the prior, and then with more and more of the evidence."""
+        for runner in self.runners:
+            runner.update(frame, 0.0)
+            frame.set(runner, runner.jittered(frame.q[runner]))
+        for evidence in _ANNEALING:
+            self._sweep(frame, evidence)
+        start = np.full(frame.chunk.count, -np.inf)
+        return self._settle(frame, min(accuracy, _FIRST_ACCURACY), start)
+
+    def _or_afresh(
+        self, frame: Frame, context: Any, kept: np.ndarray, unsettled: float
+    ) -> tuple[np.ndarray, float]:
+        """Each data point keeps the better of its q and a fresh one."""
+        other = self._frame(frame.chunk, context, State(None, frame.memory))
+        fresh, distance = self._afresh(other, np.inf)
+        better = fresh > kept + 1e-9 * np.abs(kept)
+        alike = all(len(q[k]) == len(other.q[r][k]) for r, q in frame.q.items() for k in q)
+        if not (better.any() and alike):
+            return kept, unsettled
+        for runner in self.runners:
+            q = frame.q[runner]
+            rows = frame.gather(better[None], Scope.POINT, runner.level)
+            chosen = {k: rows.reshape(rows.shape + (1,) * (a.ndim - 2)) for k, a in q.items()}
+            frame.set(runner, {k: np.where(chosen[k], other.q[runner][k], a) for k, a in q.items()})
+        return np.where(better, fresh, kept), max(unsettled, distance)
+
+    def _error_of_draws(self, frame: Frame, by_point: np.ndarray) -> float:
+        """How far F lies above its value on other draws, which q was not fitted to."""
+        if not self.plan.uses_draws:
+            return 0.0
+        other = Frame(self.plan.unknowns, frame.chunk, {**frame.values, SHIFT: 1}, {})
+        for runner, q in frame.q.items():
+            if isinstance(runner, GaussianForm) and runner.block.transformed:
+                q = {**q, ENTROPY: runner.entropy(other, q)}
+            other.set(runner, q)
+        return abs(float(np.sum(by_point - self._free_energy(other))))
+
+    def _q_by_scope(self, frame: Frame, context: Any) -> dict[Scope, ScopePosterior]:
+        extras, found = self.everything if context.detailed else self._extras, {}
+        for scope in self._energies:
+            count = frame.count(Scope.POINT if scope is Scope.SHARED else scope)
+            own = (runner for runner in self.runners if runner.level is scope)
+            unseen = sum(r.unseen_entropy(frame) for r in own if isinstance(r, FreeForm))
+            arrays = {**frame.arrays(scope, extras), DRAWS.key: self.sizes[DRAWS.key]}
+            found[scope] = ScopePosterior(
+                np.ones((1, count)), arrays, count, self.plan.rule, unseen_entropy=unseen
+            )
+        return found
+
+    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
+        return {
+            node.name: self._marginal(node, posterior.q_by_scope[level_of(node)])
+            for node in self.graph.latents
+            if not node.shared
+        }
+
+    def _marginal(self, node: Node, scope_q: ScopePosterior) -> Marginal:
+        values, centre = {**self.sizes, **scope_q.values}, RandomSlot("centre", node.axes)
+        i, j = fresh_indices(node.axes), fresh_indices(node.axes)
+
+        def mean_of(entry: sp.Expr, *at: Any) -> np.ndarray:
+            found = with_axes(evaluate(self.plan.mean(Tensor(entry, *at)), values), len(at))[0]
+            return np.broadcast_to(found, (scope_q.weights.shape[1], *found.shape[1:])).copy()
+
+        mean = mean_of(Entry(node, *i), *i)
+        if node.states is not None or node.domain == "binary":
+            return marginal_of(node, mean, None)
+        values[centre.key] = mean[None]
+        left, right = (Entry(node, *at) - Entry(centre, *at) for at in (i, j))
+        small = math.prod(mean.shape[1:]) <= _MOST_ENTRIES_OF_COV and node.domain != "spd"
+        cov = mean_of(left * right, *i, *j) if small and len(node.axes) < 2 else None
+        return marginal_of(node, mean, np.maximum(mean_of(left**2, *i), 0), cov)
+
+    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+        frame = self._recalled(chunk, context, state)
+        found = {}
+        for runner in self.runners:
+            if isinstance(runner, FreeForm):
+                found.update(modes(frame, runner))
+        return {node.name: found[node] for node in found if not node.observed}
+
+
+@lru_cache(maxsize=256)
+def _mean_bound(plan: Plan, factors: tuple[Factor, ...]) -> sp.Expr | None:
+    if set(factors).isdisjoint(plan.bounded):
+        return None
+    return sp.Add(
+        *(factor.count * Expect(plan.energy([factor]), factor.scope) for factor in factors)
+    )

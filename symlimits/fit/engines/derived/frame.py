@@ -1,0 +1,186 @@
+"""One chunk during an E-step: its data and the q of each block, as each scope sees them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import sympy as sp
+
+from ....derive.posterior.unknowns import Unknowns, level_of
+from ....expressions import Expect, Scope, Tensor, Variable, open_array, shape_of
+from ....graph import Node, sized
+from ....lowering import COUNT, WEIGHTS, Values, compiled, evaluate
+from ...data.censoring import interval_ends
+from ...data.dataset import Chunk
+from ...data.sequences import by_scope
+from ...expectations.posterior import row_weights
+from .coordinates import Interval, Simplex
+
+# Every array has two leading axes, of states and of rows. Either may be 1, and broadcast.
+Arrays = dict[str, np.ndarray]
+ENTROPY = "entropy"  # the key of each block's own, with the axes (1, rows, *unit)
+_DEPTHS = {Scope.SHARED: 0, Scope.POINT: 1}  # a scope sees the nodes of its own depth, or less
+
+
+class Runner(Protocol):
+    """The numeric side of one block. Its q is a dict of arrays, which are never written to."""
+
+    level: Scope
+
+    def placeholder(self, frame: "Frame") -> Arrays:
+        """Any valid q, for the blocks that are updated before this one."""
+
+    def update(self, frame: "Frame", evidence: float) -> None:
+        """Raise F, with the factors of other nodes raised to the power `evidence`."""
+
+    def jittered(self, q: Arrays) -> Arrays:
+        """q off any symmetry, such as a mean of 0 in a product of latents."""
+
+    def slots(self, frame: "Frame", q: Arrays, scope: Scope, extras: Any) -> Arrays:
+        """What the rule for means reads. Draws and quadrature nodes come if `extras` has them."""
+
+
+def with_axes(array: Any, rank: int) -> np.ndarray:
+    """The result of compiled code, with the two leading axes that it may lack."""
+    return np.array(array, dtype=float, copy=None, ndmin=rank + 2)
+
+
+class Terms:
+    """Arrays that each occurrence of a scope has.
+
+    If `in_one`, the code sums them over the rows itself, under weights, which spares the memory.
+    """
+
+    def __init__(self, arrays: Sequence[sp.Expr], in_one: bool = False) -> None:
+        self.ranks, self.in_one = [len(shape_of(array)) for array in arrays], in_one
+        if in_one:
+            opened = map(open_array, arrays)
+            arrays = [Tensor(Expect(entry), *indices) for indices, entry in opened]
+        self.code = compiled(*arrays)
+
+    def __call__(self, values: Values) -> list[np.ndarray]:
+        return [with_axes(a, rank) for a, rank in zip(self.code(values), self.ranks, strict=True)]
+
+
+class Frame:
+    """`memory` is for what a block wants to know again in the next E-step, such as its grids."""
+
+    def __init__(self, unknowns: Unknowns, chunk: Chunk, values: Values, memory: Mapping) -> None:
+        self.unknowns, self.chunk, self.values = unknowns, chunk, values
+        self.memory = dict(memory)
+        scoped = by_scope(unknowns.graph, chunk.values, chunk) if chunk.values else {}
+        self.data = {scope: arrays for scope, (arrays, _) in scoped.items()}
+        self.q: dict[Runner, Arrays] = {}
+        self.error = 0.0  # of quadratures, summed over the rows
+        self._slots: dict[Runner, dict[Scope, Arrays]] = {}
+        self._rows: dict[Scope, np.ndarray] = {}
+
+    def set(self, runner: Runner, q: Arrays) -> None:
+        self.q[runner], self._slots[runner] = q, {}
+
+    def seen_by(self, scope: Scope, extras: Any = None) -> dict[str, Any]:
+        """The sizes, the parameters, the data and the slots of q."""
+        return {**self.values, **self.arrays(scope, extras)}
+
+    def arrays(self, scope: Scope, extras: Any = None) -> Arrays:
+        found = dict(self.data.get(scope, {}))
+        for runner, q in self.q.items():
+            if _DEPTHS.get(scope, 2) < _DEPTHS.get(runner.level, 2):
+                continue
+            if extras is not None:
+                found.update(runner.slots(self, q, scope, extras))
+                continue
+            if scope not in self._slots[runner]:
+                self._slots[runner][scope] = runner.slots(self, q, scope, ())
+            found.update(self._slots[runner][scope])
+        return found
+
+    # Between the rows of a block's level and those of a scope
+
+    def summed(self, terms: Terms, scope: Scope, level: Scope, states: Arrays) -> list[np.ndarray]:
+        """For each row of the level, the sum of the terms that see it, in these states."""
+        own = {key: self.gather(array, level, scope) for key, array in states.items()}
+        values = {**self.seen_by(scope), **own}
+        if level is not Scope.SHARED or scope is level:
+            return [self.scatter(array, scope, level) for array in terms(values)]
+        weights = row_weights(scope, self.chunk)
+        weights = np.ones(self.count(scope)) if weights is None else weights
+        if terms.in_one:
+            total = max(weights.sum(), 1e-300)
+            values.update({WEIGHTS.key: weights[None], COUNT.key: total})
+            return [total * array for array in terms(values)]
+        rows = (np.broadcast_to(a, (len(a), len(weights), *a.shape[2:])) for a in terms(values))
+        return [np.tensordot(weights, array, (0, 1))[:, None] for array in rows]
+
+    def count(self, scope: Scope) -> int:
+        if scope is Scope.SHARED:
+            return 1
+        if scope is Scope.POINT or self.chunk.lengths is None:
+            return self.chunk.count
+        return int(scope.occurrences(self.chunk.lengths).sum())
+
+    def rows(self, scope: Scope) -> np.ndarray:
+        if scope not in self._rows:
+            assert self.chunk.lengths is not None
+            self._rows[scope] = scope.rows(self.chunk.lengths)
+        return self._rows[scope]
+
+    def gather(self, array: np.ndarray, level: Scope, scope: Scope, back: int = 0) -> np.ndarray:
+        """The row that each occurrence of the scope sees, or the one `back` steps before it."""
+        if array.shape[1] == 1 or scope is level:
+            return array
+        if level is Scope.STEP:
+            return array.take(self.rows(scope) - back, axis=1)
+        return np.repeat(array, scope.occurrences(self.chunk.lengths), axis=1)
+
+    def scatter(self, array: np.ndarray, scope: Scope, level: Scope, back: int = 0) -> np.ndarray:
+        """For each row of the level, the sum over the occurrences that see it."""
+        if scope is level:
+            return array
+        total = np.zeros((len(array), self.count(level), *array.shape[2:]))
+        if level is Scope.STEP:
+            total[:, self.rows(scope) - back] = array
+            return total
+        counts = scope.occurrences(self.chunk.lengths)
+        array = np.broadcast_to(array, (len(array), counts.sum(), *array.shape[2:]))
+        total[:, counts > 0] = np.add.reduceat(array, (np.cumsum(counts) - counts)[counts > 0], 1)
+        return total
+
+    def by_point(self, array: np.ndarray, scope: Scope) -> np.ndarray:
+        """Each data point's sum over its rows, and over all later axes."""
+        rows = array.sum(tuple(range(2, array.ndim)))
+        if scope is Scope.SHARED:
+            return np.full(self.chunk.count, rows[0, 0] / self.values[self.unknowns.n_points])
+        return np.broadcast_to(self.scatter(rows, scope, Scope.POINT)[0], self.chunk.count)
+
+    # What the data says of a node
+
+    def shape(self, axes: Sequence[sp.Expr]) -> tuple[int, ...]:
+        return sized(axes, self.values)
+
+    def given(self, variable: Variable) -> np.ndarray:
+        return np.asarray(self.chunk.values[variable.key])[None]
+
+    def ends(self, node: Node) -> tuple[np.ndarray, np.ndarray]:
+        """Between which each entry lies, by its support and by the data."""
+        indices = self.unknowns.graph.factors_of(node)[-1].whole.indices
+        ends = []
+        for end in self.unknowns.ends(node):
+            if not end.is_number:
+                known = {**self.values, **self.data.get(level_of(node), {})}
+                ends.append(with_axes(evaluate(Tensor(end, *indices), known), len(node.shape)))
+            else:
+                ends.append(with_axes(float(end), len(node.shape)))
+        low, high = ends
+        if node in self.unknowns.censored:
+            start, stop = map(self.given, interval_ends(node))
+            as_given = (start == stop) | ((node.domain == "circle") & np.isfinite(stop - start))
+            low = np.where(as_given, start, np.maximum(low, start))
+            high = np.where(as_given, stop, np.minimum(high, stop))
+        elif node in self.unknowns.missing:
+            data = self.given(node)
+            low, high = (np.where(np.isnan(data), end, data) for end in ends)
+        return low, high
+
+    def coordinates(self, node: Node) -> Interval | Simplex:
+        return Simplex() if node.domain == "simplex" else Interval(*self.ends(node))

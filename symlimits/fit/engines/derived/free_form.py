@@ -1,0 +1,255 @@
+"""The update of a block with a q of free form, from the arrays that its derivation names."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from ....derive.posterior.blocks import Block, Source, own
+from ....derive.posterior.plan import Plan
+from ....derive.posterior.unknowns import stand_in
+from ....expressions import Scope, Tensor, Variable, variables
+from ....lowering import Values, compiled
+from ...kernels.discrete_chain.forward_backward import forward_backward
+from .extras import draws, quadrature_nodes
+from .frame import ENTROPY, Arrays, Frame, Terms, with_axes
+from .states import States
+
+PAIRS = "pairs"  # the key of a chain's q(previous state, state), at the row of the later step
+_NEGLIGIBLE = 1e-30  # the weight of a quadrature node that no mean can feel
+_JITTER = 0.3
+
+
+class FreeForm:
+    """Its q has the block's slots, and the entropy of each unit."""
+
+    def __init__(self, plan: Plan, block: Block, sizes: Values, width: int) -> None:
+        self.block, self.level = block, block.level
+        self.states = States(plan.unknowns, block, sizes, width)
+        self._terms = {
+            source: (
+                list(arrays),
+                Terms(list(map(plan.mean, arrays.values())), self._in_one(source)),
+            )
+            for source, arrays in block.terms.items()
+        }
+        self._definitions = [(slot, compiled(array)) for slot, array in block.definitions.items()]
+        self._log_weight = compiled(Tensor(block.log_weight, *block.unit))
+        childless = [node for node in block.padded if not plan.unknowns.graph.using(node)]
+        self._entropy, self._unseen = (
+            compiled(Tensor(block.mean_of_own(sp.Add(*parts), block.unit), *block.unit))
+            for parts in (block.entropies.values(), map(block.entropies.get, childless))
+        )
+        on_demand = {slot for c in block.conditionals for slot in c.quadrature}
+        self._held = [slot for slot in block.slots if slot not in on_demand]
+
+    def _in_one(self, source: Source) -> bool:
+        return self.level is Scope.SHARED is not source.scope and self.block.states is None
+
+    def placeholder(self, frame: Frame) -> Arrays:
+        q = {ENTROPY: np.zeros((1, 1, *self.states.unit))}
+        for slot in self._held:
+            shape = frame.shape(slot.axes)
+            value = np.eye(shape[-1]) if slot.domain == "spd" else 0.5
+            q[slot.key] = np.broadcast_to(value, (1, 1, *shape))
+        q.update({key: table[:1] for key, table in self.states.table.items()})
+        q[self.block.weights.key] = np.ones((1, 1, *self.states.unit))
+        return {**q, PAIRS: q[self.block.weights.key]} if self.block.is_chain else q
+
+    def jittered(self, q: Arrays) -> Arrays:
+        rng, q = np.random.default_rng(0), dict(q)
+        for conditional in self.block.conditionals:
+            mean = next(iter(conditional.arguments.values()))
+            for slot in self.block.definitions if conditional.form.is_gaussian else ():
+                if slot in variables(mean):
+                    q[slot.key] = q[slot.key] + _JITTER * rng.standard_normal(q[slot.key].shape[2:])
+        return q
+
+    def update(self, frame: Frame, evidence: float) -> None:
+        if not self.block.is_coupled:
+            frame.set(self, self._solved(frame, evidence, list(np.ndindex(self.states.unit))))
+            return
+        q: Arrays = {}
+        for place in np.ndindex(self.states.unit):  # one at a time, so that F cannot fall
+            new, at = self._solved(frame, evidence, [place]), (slice(None), slice(None), *place)
+            q = self._to_hold(q or frame.q[self], new, copy=not q)
+            for key, array in new.items():
+                q[key][at] = array[at]
+            frame.set(self, q)
+
+    def _to_hold(self, old: Arrays, new: Arrays, copy: bool) -> Arrays:
+        """The old arrays with room for the new ones. States that are added have no weight."""
+        room = {}
+        for key, array in new.items():
+            kept = old[key]
+            if (spare := len(array) - len(kept)) > 0:
+                weight = key in (self.block.weights.key, PAIRS)
+                kept = np.concatenate([kept, np.repeat(kept[:1] * (not weight), spare, 0)])
+            shape = np.broadcast_shapes(kept.shape, array.shape)
+            room[key] = np.broadcast_to(kept, shape).copy() if copy or shape != kept.shape else kept
+        return room
+
+    def _solved(self, frame: Frame, evidence: float, places: list[Any]) -> Arrays:
+        """The best q of each unit, given the present q of all else. It is right at `places`."""
+        block, q, seen = self.block, {}, self._seen_entries(frame)
+
+        def log_weight(states: Arrays) -> np.ndarray:
+            q.update(seen | states)
+            q.update(self._potentials(frame, seen | states, evidence))
+            for slot, definition in self._definitions:
+                q[slot.key] = with_axes(definition({**frame.values, **q})[0], len(slot.axes))
+            found = with_axes(self._log_weight({**frame.values, **q})[0], len(block.unit))
+            size = max(map(len, states.values()), default=1)
+            return np.broadcast_to(
+                np.where(found < np.inf, found, -np.inf), (size, *found.shape[1:])
+            )
+
+        log_weights, log_widths, error = self.states.weigh(frame, log_weight)
+        frame.error += float(np.sum(error))
+        within, log_sums = _normalised(log_weights, 1)
+        if block.is_chain:
+            probs, q[PAIRS], entropy = self._smoothed(frame, log_sums, evidence, places)
+        else:
+            probs = _normalised(log_sums, 0)[0]
+            entropy = _entropy(probs)
+        weights = probs[:, None] * within
+        entropy = entropy + np.sum(probs * _entropy(within, 1), 0)
+        entropy = entropy + np.sum(weights * np.where(weights > 0, log_widths, 0.0), (0, 1))
+        weights = weights.reshape(-1, *weights.shape[2:])
+        unfit = np.isinf(log_weights).reshape(-1, *log_weights.shape[2:])
+        unfit = unfit | (weights < _NEGLIGIBLE * bool(block.numeric))
+        if unfit.any():
+            q.update(_without(q, unfit, weights.argmax(0)))
+        q[block.weights.key] = weights
+        if block.conditionals:
+            known = {**frame.values, **self._lifted(q)}
+            entropy = entropy + with_axes(self._entropy(known)[0], len(block.unit))[0]
+        return {**q, ENTROPY: entropy[None]}
+
+    def _seen_entries(self, frame: Frame) -> Arrays:
+        found = {}
+        for node in self.block.padded:
+            data = frame.given(node)
+            found[stand_in("seen", node).key] = 1.0 - np.isnan(data)
+            found[stand_in("known", node).key] = np.nan_to_num(data)
+        return found
+
+    def _potentials(self, frame: Frame, states: Arrays, evidence: float) -> Arrays:
+        """Each slot's sum over the scopes, but for the moves of the block's own chains."""
+        sums = {
+            s.key: np.zeros((1, 1, *frame.shape(s.axes)))
+            for t in self.block.terms.values()
+            for s in t
+        }
+        for (scope, is_prior), (slots, means) in self._terms.items():
+            power = 1.0 if is_prior else evidence
+            if not (power and frame.count(scope)) or (self.block.is_chain and scope is Scope.NEXT):
+                continue
+            for slot, array in zip(
+                slots, frame.summed(means, scope, self.level, states), strict=True
+            ):
+                sums[slot.key] = sums[slot.key] + power * array
+        return sums
+
+    def _moves(self, frame: Frame, evidence: float) -> np.ndarray:
+        """The log potential of a move, with the axes (previous state, state, moves, *unit)."""
+        size, table = self.states.size, self.states.table
+        earlier = {own(p).key: table[own(n).key][:, None] for n, p in self._chains()}
+        total = np.zeros((size, size, 1, *self.states.unit))
+        for (scope, is_prior), (_, means) in self._terms.items():
+            power = 1.0 if is_prior else evidence
+            if power and scope is Scope.NEXT and frame.count(scope):
+                total = total + power * means.code({**frame.seen_by(scope), **table, **earlier})[0]
+        return np.where(total < np.inf, total, -np.inf)
+
+    def _chains(self) -> list[tuple[Variable, Variable]]:
+        return [(node, node.previous) for node in self.block.nodes if node.previous is not None]
+
+    def _smoothed(
+        self,
+        frame: Frame,
+        log_emissions: np.ndarray,
+        evidence: float,
+        places: list[Any],
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Forward-backward for each unit: the probabilities, those of pairs, and the entropy."""
+        size, steps, later = self.states.size, frame.count(Scope.STEP), frame.rows(Scope.NEXT)
+        moves, lengths = self._moves(frame, evidence), frame.chunk.lengths
+        probs = np.zeros((size, steps, *self.states.unit))
+        pairs = np.zeros((size, size, steps, *self.states.unit))
+        assert lengths is not None
+        for place in places:
+            log_step = np.zeros((steps, size, size))
+            log_step[later] = moves[:, :, :, *place].transpose(2, 0, 1)
+            emissions = np.broadcast_to(log_emissions[:, :, *place], (size, steps))
+            found = forward_backward(np.zeros(size), log_step, emissions, lengths)
+            probs[:, :, *place], pairs[:, :, :, *place] = (
+                found.probs,
+                found.pairs.transpose(1, 2, 0),
+            )
+        pairs, entropy = pairs.reshape(size**2, *probs.shape[1:]), _entropy(probs)
+        entropy[later] = _entropy(pairs[:, later]) - entropy[later - 1]
+        return probs, pairs, entropy
+
+    def _lifted(self, arrays: Arrays) -> dict[str, Any]:
+        """Under the keys that the block's rule reads, with the states on an index of their own."""
+        block, size = self.block, len(arrays[self.block.weights.key])
+        held = {each.key: arrays[s.key] for s, each in block.slots.items() if s.key in arrays}
+        if block.states is None:
+            return held
+        lifted = {
+            k: np.broadcast_to(a, (size, *a.shape[1:])).swapaxes(0, 1)[None]
+            for k, a in held.items()
+        }
+        return {**lifted, block.states.key: size}
+
+    def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Any) -> Arrays:
+        block = self.block
+        if block.is_chain and scope is Scope.NEXT:
+            size = round(len(q[PAIRS]) ** 0.5)
+            table = {key: array[:size] for key, array in self.states.table.items()}
+            arrays = {key: np.concatenate([array] * size) for key, array in table.items()}
+            arrays.update(
+                {own(p).key: np.repeat(table[own(n).key], size, 0) for n, p in self._chains()}
+            )
+            arrays[block.weights.key] = frame.gather(q[PAIRS], self.level, scope)
+            conditionals: tuple = ()
+        else:
+            arrays = {key: frame.gather(array, self.level, scope) for key, array in q.items()}
+            conditionals = block.conditionals
+        if not extras:
+            return self._lifted(arrays)
+        for conditional in conditionals:
+            if conditional.numeric and block.slots[conditional.quadrature[0]].key in extras:
+                arrays.update(quadrature_nodes(conditional, {**frame.values, **arrays}))
+        drawn = draws(block, conditionals, arrays, frame, scope, extras)
+        return {**self._lifted(arrays), **drawn}
+
+    def unseen_entropy(self, frame: Frame) -> Any:
+        """Of the missing entries that nothing depends on, for each row. Q and Q̄ leave it out."""
+        found = with_axes(self._unseen(frame.seen_by(self.level))[0], len(self.block.unit))
+        return found.sum(tuple(range(2, found.ndim)))
+
+
+def _normalised(logs: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities along an axis, and the logarithm of their sum. 0 / 0 is uniform."""
+    top = logs.max(axis, keepdims=True)
+    weights = np.exp(np.where(top > -np.inf, logs - top, 0.0))
+    total = weights.sum(axis, keepdims=True)
+    return weights / total, np.squeeze(top + np.log(total), axis)
+
+
+def _entropy(probs: np.ndarray, axis: int = 0) -> np.ndarray:
+    return -np.sum(probs * np.log(np.maximum(probs, 1e-300)), axis)
+
+
+def _without(q: Arrays, unfit: np.ndarray, best: np.ndarray) -> Arrays:
+    """A state without weight may have infinite terms, so it takes the best state's values."""
+    replaced = {}
+    for key, array in q.items():
+        if key != PAIRS and len(array) > 1:
+            spare = (1,) * (array.ndim - unfit.ndim)
+            array = np.broadcast_to(array, unfit.shape + array.shape[unfit.ndim :])
+            chosen = np.take_along_axis(array, best.reshape(1, *best.shape, *spare), 0)
+            replaced[key] = np.where(unfit.reshape(unfit.shape + spare), chosen, array)
+    return replaced

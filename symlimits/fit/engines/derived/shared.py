@@ -1,0 +1,111 @@
+"""The q of latents that all data points share. Its update is a pass over the data."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ....derive.posterior.plan import Plan
+from ....expressions import Scope
+from ....lowering import Values
+from ...data.dataset import Chunk, Dataset, add_each
+from ...expectations.posterior import SHARED_Q, Marginal, ScopePosterior, SharedQ
+from ..base import Setting
+from .engine import Derived, State
+from .frame import ENTROPY, Arrays, Frame, Terms
+
+_NO_DATA = Chunk({}, 1)
+_NOT_Q = (ENTROPY, "step")
+_FIRST_SWEEPS = 3  # the shared blocks start from placeholders, and must find each other
+
+
+class WithShared(Derived):
+    """An E-step updates the shared blocks with the last q of each point, and then those."""
+
+    def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
+        super().__init__(setting, plan, request)
+        self.tol = min(self.tol, 1e-7)
+        self._beginner = None
+        if self.runners and not plan.is_exact:
+            local = Plan(plan.unknowns, tuple(runner.block for runner in self.runners))
+            self._beginner = Derived(setting, local, request, alone=True)
+
+    def share(self, values: Values, dataset: Dataset, shared: SharedQ, states: Any) -> Any:
+        if shared.held:
+            return shared, states, 0.0
+        if states is None and self._beginner is not None:
+            first = self._beginner if shared.arrays is None else self
+            points = {key: array[None] for key, array in shared.start.items()}
+            context = first.prepare({**values, **points, SHARED_Q: shared})
+            _, states = dataset.fold(partial(_begin, first, context), max, self.chunk_size)
+        frame = _AllData(self, dataset, self.prepare(values).values, shared, states)
+        for _ in range(_FIRST_SWEEPS if shared.arrays is None and len(frame.q) > 1 else 1):
+            for runner in self.shared:
+                runner.update(frame, 1.0)
+        new = SharedQ(list(frame.q.values()))
+        return new, states, 0.0 if self.plan.is_exact else _distance(shared.arrays, new.arrays)
+
+    def shared_marginals(self, values: Values) -> dict[str, Marginal]:
+        frame = self._frame(_NO_DATA, self.prepare(values), None, local=False)
+        arrays = {**self.sizes, **frame.arrays(Scope.SHARED, self.everything)}
+        scope_q = ScopePosterior(np.ones((1, 1)), arrays, 1, self.plan.rule)
+        found = {node.name: self._marginal(node, scope_q) for node in self.graph.shared}
+        return {
+            name: Marginal(*(None if a is None else a[0] for a in vars(marginal).values()))
+            for name, marginal in found.items()
+        }
+
+
+def _begin(engine: Derived, context: Any, chunk: Chunk, state: None) -> tuple[int, State]:
+    return 0, engine.first_state(chunk, context)
+
+
+def _distance(old: Any, new: Any) -> float:
+    """The largest change in an array of q, relative to its largest entry."""
+    if old is None:
+        return np.inf
+    pairs = (
+        (a[key], b[key]) for a, b in zip(old, new, strict=True) for key in b if key not in _NOT_Q
+    )
+    changes = (
+        np.abs(a - b).max() / (np.abs(b).max() + 1e-300) if len(a) == len(b) else np.inf
+        for a, b in pairs
+    )
+    return float(max(changes))
+
+
+class _AllData(Frame):
+    """A frame of the shared blocks alone, whose sums run over all chunks."""
+
+    def __init__(
+        self, engine: WithShared, dataset: Dataset, values: Values, shared: SharedQ, states: Any
+    ) -> None:
+        super().__init__(engine.plan.unknowns, _NO_DATA, values, {})
+        self.engine, self.dataset, self.states = engine, dataset, states
+        for position, runner in enumerate(engine.shared):
+            self.set(runner, shared.arrays[position] if shared.arrays else runner.placeholder(self))
+
+    def count(self, scope: Scope) -> int:
+        return 1
+
+    def summed(self, terms: Terms, scope: Scope, level: Scope, states: Arrays) -> list[np.ndarray]:
+        if scope is Scope.SHARED:
+            return super().summed(terms, scope, level, states)
+        values = {**self.values, SHARED_Q: SharedQ(list(self.q.values()))}
+        task = partial(_summed, self.engine, values, terms, scope, states)
+        return self.dataset.fold(task, add_each, self.engine.chunk_size, self.states)[0]
+
+
+def _summed(
+    engine: Derived,
+    values: Values,
+    terms: Terms,
+    scope: Scope,
+    own: Arrays,
+    chunk: Chunk,
+    state: Any,
+) -> tuple[list[Any], None]:
+    frame = engine._frame(chunk, engine.prepare(values), state)
+    if not frame.count(scope):
+        return [np.zeros((1,) * (rank + 2)) for rank in terms.ranks], None
+    return frame.summed(terms, scope, Scope.SHARED, own), None

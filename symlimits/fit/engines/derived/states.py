@@ -1,0 +1,192 @@
+"""The states of a block: joint values of its finite nodes, and quadrature nodes for the rest."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ....derive.posterior.blocks import Block, own
+from ....derive.posterior.kinks import is_smooth, kinks
+from ....derive.posterior.unknowns import Unknowns
+from ....graph import Node, sized
+from ....lowering import Values, compiled
+from ...kernels.quadrature import Grid, first_nodes, integrate
+from .coordinates import Interval
+from .frame import Arrays, Frame, with_axes
+
+LogWeight = Callable[
+    [Arrays], np.ndarray
+]  # from values (states, rows, ...) to (states, rows, *unit)
+
+_FIRST_WINDOW, _MOST_COUNTS = 24, 2**15  # of the joint values of counts that are summed over
+_NEGLIGIBLE = 1e-15
+_MOST_ENTRIES = 2**25  # of one array over states, rows and columns
+
+
+class Weighed(NamedTuple):
+    """With the axes (finite states, other states, rows, *unit). The weights include the widths."""
+
+    log_weights: np.ndarray
+    log_widths: np.ndarray
+    error: np.ndarray | float = 0.0
+
+
+class States:
+    """`width` is the number of entries that one state of one row adds to an array."""
+
+    def __init__(self, unknowns: Unknowns, block: Block, sizes: Values, width: int) -> None:
+        self.block, self.rank, self.width = block, len(block.unit), width
+        self.unit = sized([index.size for index in block.unit], sizes)
+        self.counts = [node for node in block.numeric if node.domain == "count"]
+        self.continuous = [node for node in block.numeric if node not in self.counts]
+        self.shapes = {node: sized(node.shape[self.rank :], sizes) for node in block.nodes}
+        self.dimension = sum(math.prod(self.shapes[node]) for node in self.continuous)
+        levels = [unknowns.levels(node) or (0, 1) for node in block.finite]
+        radices = sized([count for _, count in levels], sizes)
+        self.size, digits = self._digits(block.finite, radices)
+        self.table: Arrays = {}
+        for node, (first, _), count, states in zip(
+            block.finite, levels, radices, digits, strict=True
+        ):
+            values = first + 1.0 * states if node.states is None else np.eye(count)[states]
+            self.table[own(node).key] = np.broadcast_to(
+                values, (self.size, 1, *sized(node.axes, sizes))
+            )
+        self.is_smooth = is_smooth(block, self.dimension)
+        splits = kinks(block) if self.is_smooth and self.continuous else None
+        self._kinks = compiled(*splits) if splits else None
+
+    @property
+    def least(self) -> int:
+        """The number of states before any refinement."""
+        counts = sum(math.prod(self.shapes[node]) for node in self.counts)
+        return self.size * _FIRST_WINDOW**counts * first_nodes(self.dimension)
+
+    def _digits(
+        self, nodes: Sequence[Node], radices: Sequence[int]
+    ) -> tuple[int, list[np.ndarray]]:
+        """All joint values, each node's with the axes (states, 1, 1 for each of the unit, ...)."""
+        entries = [math.prod(self.shapes[node]) for node in nodes]
+        size = math.prod(radix**count for radix, count in zip(radices, entries, strict=True))
+        left, arrays = np.arange(size), []
+        for node, radix, count in zip(nodes, radices, entries, strict=True):
+            left, digits = np.divmod(left, radix**count)
+            digits = digits[:, None] // radix ** np.arange(count) % radix
+            arrays.append(digits.reshape(size, 1, *[1] * self.rank, *self.shapes[node]))
+        return size, arrays
+
+    def weigh(self, frame: Frame, log_weight: LogWeight) -> Weighed:
+        """The last call of `log_weight` is with the states that the result is for."""
+        window, grid = frame.memory.get(self.block.states, (_FIRST_WINDOW, None))
+        while True:
+            values, possible, last = self._discrete(frame, window)
+            found, grid = self._integrated(frame, log_weight, values, possible, grid)
+            if not self.counts:
+                break
+            # By finite state, the share of the states at the end of a window.
+            log_weights = found.log_weights.reshape(self.size, -1, *found.log_weights.shape[1:])
+            shares = np.exp(
+                log_weights - np.maximum(log_weights.max((1, 2), keepdims=True), -1e100)
+            )
+            shares, last = shares.sum(2), last.reshape(self.size, -1, *last.shape[1:])
+            total = shares.sum(1)
+            tail = (shares * last).sum(1) / np.maximum(total, 1e-300)
+            tail = np.where(total.sum(0) > 0, tail, 1.0 * last.any()).max(0)
+            if tail.max() < _NEGLIGIBLE or len(possible) // self.size * 2 > _MOST_COUNTS:
+                found = found._replace(error=found.error + tail)
+                break
+            window, grid = 2 * window, None
+        frame.memory[self.block.states] = window, grid
+        arrays = (np.broadcast_to(array, found.log_weights.shape) for array in found[:2])
+        log_weights, log_widths = (a.reshape(self.size, -1, *a.shape[2:]) for a in arrays)
+        return Weighed(log_weights, log_widths, found.error)
+
+    def _discrete(self, frame: Frame, window: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
+        """The values, which states the data allows, and which end a count's window."""
+        size, digits = self._digits(self.counts, [window] * len(self.counts))
+        values = {key: np.repeat(array, size, 0) for key, array in self.table.items()}
+        possible = np.ones((self.size * size, 1, *self.unit), dtype=bool)
+        last, spare = ~possible, 2 + self.rank
+        for node, offsets in zip(self.counts, digits, strict=True):
+            (low, high), offsets = frame.ends(node), np.concatenate([offsets] * self.size)
+            counts = low + offsets + np.zeros(frame.shape(node.axes))
+            own_axes = tuple(range(spare, counts.ndim))
+            possible = possible & (counts <= high).all(own_axes)
+            last = last | ((offsets == window - 1) & (counts < high)).any(own_axes)
+            values[own(node).key] = counts
+        for node in self.block.finite:
+            if node.observed:
+                data, states = frame.given(node), values[own(node).key]
+                missing = (
+                    np.isnan(data) if node.states is None else np.all(data == 0, -1, keepdims=True)
+                )
+                agrees = missing | (data == states)
+                possible = possible & agrees.all(tuple(range(spare, agrees.ndim)))
+        return values, possible, last
+
+    def _integrated(
+        self,
+        frame: Frame,
+        log_weight: LogWeight,
+        values: Arrays,
+        possible: np.ndarray,
+        grid: Grid | None,
+    ) -> tuple[Weighed, Grid | None]:
+        """With the axes (discrete states and segments, nodes, rows, *unit)."""
+        if not self.continuous:
+            found = np.where(possible, log_weight(values), -np.inf)
+            return Weighed(found[:, None], np.zeros(())), None
+        maps: list[Any] = [frame.coordinates(node) for node in self.continuous]
+        if self._kinks is not None:
+            maps, values, possible = self._in_segments(frame, maps[0], values, possible)
+        batch = (len(possible), frame.count(self.block.level), *self.unit)
+        if grid is None or grid.centre.shape[:-1] != batch:
+            grid = Grid.standard(batch, self.dimension)
+        log_jacobian = np.zeros(())
+
+        def log_integrand(x: np.ndarray) -> np.ndarray:
+            nonlocal log_jacobian
+            states = {key: np.repeat(array, len(x), 0) for key, array in values.items()}
+            log_jacobian, start = np.zeros(()), 0
+            for node, coordinates in zip(self.continuous, maps, strict=True):
+                shape, stop = self.shapes[node], start + math.prod(self.shapes[node])
+                mapped = coordinates(x[..., start:stop].reshape(x.shape[:-1] + shape))
+                log_jacobian = log_jacobian + mapped.log_jacobian.reshape(*x.shape[:-1], -1).sum(-1)
+                states[own(node).key] = mapped.values.swapaxes(0, 1).reshape(-1, *batch[1:], *shape)
+                start = stop
+            found = log_weight(states)
+            found = found.reshape(batch[0], len(x), *found.shape[1:]).swapaxes(0, 1)
+            return np.where(possible, found + log_jacobian, -np.inf)
+
+        room = _MOST_ENTRIES / (batch[0] * batch[1] * self.width)
+        log_terms, log_widths, grid, error = integrate(log_integrand, grid, self.is_smooth, room)
+        shares = np.exp(log_terms.max(0) - np.maximum(log_terms.max((0, 1)), -1e100))
+        log_widths = log_widths + log_jacobian
+        error = np.max(error * shares, 0)
+        return Weighed(log_terms.swapaxes(0, 1), log_widths.swapaxes(0, 1), error), grid
+
+    def _in_segments(
+        self, frame: Frame, whole: Interval, values: Arrays, possible: np.ndarray
+    ) -> tuple[list[Interval], Arrays, np.ndarray]:
+        """Cut the one dimension at its kinks. Each piece counts as one more discrete state."""
+        assert self._kinks is not None
+        batch = (len(possible), frame.count(self.block.level), *self.unit)
+        shape = self.shapes[self.continuous[0]]
+        low, high = (np.broadcast_to(end, batch + shape).reshape(*batch, 1) for end in whole)
+        cuts, known = [low, high], {**frame.seen_by(self.block.level), **values}
+        for array, roots in zip(kinks(self.block) or (), self._kinks(known), strict=True):
+            roots = with_axes(roots, len(getattr(array, "shape", ())))
+            roots = np.broadcast_to(
+                roots.reshape(*roots.shape[: len(batch)], -1),
+                (*batch, roots[(0,) * len(batch)].size),
+            )
+            cuts.append(np.clip(np.where(np.isfinite(roots), roots, low), low, high))
+        ends = np.moveaxis(np.sort(np.concatenate(cuts, -1)), -1, 1)
+        pieces = ends.shape[1] - 1
+        starts, stops = (part.reshape(-1, *batch[1:]) for part in (ends[:, :-1], ends[:, 1:]))
+        first = (np.arange(len(starts)) % pieces == 0).reshape(-1, *[1] * len(batch[1:]))
+        exists = (starts < stops) | (first & np.repeat((low == high)[..., 0], pieces, 0))
+        starts, stops = (np.where(exists, a, 0.0).reshape(a.shape + shape) for a in (starts, stops))
+        values = {key: np.repeat(array, pieces, 0) for key, array in values.items()}
+        return [Interval(starts, stops)], values, np.repeat(possible, pieces, 0) & exists

@@ -1,0 +1,67 @@
+"""The two forms in which natural-gradient ascent stores Gaussians, with their linear algebra."""
+
+from typing import Any
+
+import numpy as np
+
+from ....expressions import Scope
+from ...data.dataset import Chunk
+from ...expectations.posterior import row_weights
+from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
+from ...kernels.linalg import inverse_cholesky, log_det_of_square
+from .natural_gradient import Energy
+
+
+class Points:
+    """One Gaussian for each row, with matrices (rows, H, H)."""
+
+    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
+        root = inverse_cholesky(precision, strict=False)
+        cov = root.mT @ root
+        return (cov @ gradient[..., None])[..., 0], cov, log_det_of_square(root)
+
+    def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.vecdot(first.reshape(len(first), -1), second.reshape(len(first), -1))
+
+
+class Chains:
+    """One Gaussian for all steps of a chunk, with matrices (1, 2, steps, H, H).
+
+    They hold the blocks on the diagonal, and those that join each step to the one before, which
+    are 0 where a sequence starts.
+    """
+
+    weights: np.ndarray
+
+    @staticmethod
+    def step_weights(chunk: Chunk) -> np.ndarray:
+        """One step size serves all sequences, so it is their weighted F that must rise."""
+        assert chunk.lengths is not None
+        if chunk.weights is None or not chunk.weights.any():
+            return np.ones(chunk.lengths.sum())
+        weights = row_weights(Scope.STEP, chunk)
+        return weights / weights.mean()
+
+    def add(self, total: Energy, part: Energy, steps: Any) -> None:
+        """A part that is wider than a step holds the head of the step before it too."""
+        (gradient,), ((own, cross),) = total.gradient, total.precision
+        size = gradient.shape[1]
+        total.value[0] += self.weights[steps].dot(part.value)
+        gradient[steps] += part.gradient[:, :size]
+        own[steps] += part.precision[:, :size, :size]
+        if head := part.gradient.shape[1] - size:
+            gradient[steps - 1, :head] += part.gradient[:, size:]
+            own[steps - 1, :head, :head] += part.precision[:, size:, size:]
+            cross[steps, :, :head] += part.precision[:, :size, size:]
+
+    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
+        cov = np.zeros(precision.shape)
+        try:
+            found = reduce_chain(precision[0, 0], -precision[0, 1, 1:], gradient[0])
+        except np.linalg.LinAlgError:
+            return gradient * np.nan, cov, np.full(1, np.nan)
+        cov[0, 0], cov[0, 1, 1:] = found.covs, found.cross
+        return found.means[None], cov, np.full(1, self.weights.dot(found.log_dets))
+
+    def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.vecdot(first.reshape(1, 2, -1), second.reshape(1, 2, -1)) @ [1.0, 2.0]
