@@ -16,7 +16,7 @@ from .graph import Graph, sized
 from .graph.probes import random_values, small_sizes
 from .graph.sampling import sample
 
-_ATTEMPTS, _ITERATIONS, _MOST_ENTRIES = 3, 300, 400
+_ATTEMPTS, _MOST_ENTRIES = 3, 400
 _TOL, _CLEAR = 1e-5, 3e-3  # a gap this far above the tolerance is not an error of convergence
 _NOT_RUN = "no small fit could be run"
 
@@ -29,10 +29,11 @@ class _Design(NamedTuple):
     points: int
     width: int
     strength: float
+    iterations: int
 
 
 # A bit says little. With few of them, or strong weights, a fit runs off to infinite weights.
-_FOR_BITS, _FOR_OTHERS = _Design(400, 30, 0.8), _Design(60, 5, 1.5)
+_FOR_BITS, _FOR_OTHERS = _Design(600, 30, 0.9, 100), _Design(60, 5, 1.5, 300)
 
 
 class Search:
@@ -71,20 +72,24 @@ class Search:
             return "a network with an unspecified function cannot be fitted"
         if sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values()) > _MOST_ENTRIES:
             return "the network is too large for a quick fit"
-        found = self._attempt(self._posterior, sizes, rng)
+        found = self._attempt(self._posterior, sizes, seed, rng)
         if found == _NOT_RUN and self._posterior in ("exact", "quadrature"):
             # An approximate q would prove nothing here. With fewer latents, quadrature is exact.
             shapes = (node.shape for node in graph.latents if node.domain not in DISCRETE)
             ones = {size.name: 1 for shape in shapes for size in shape if not size.is_Integer}
-            return self._attempt(self._posterior, {**sizes, **ones}, rng) if ones else found
+            return self._attempt(self._posterior, {**sizes, **ones}, seed, rng) if ones else found
         return found
 
-    def _attempt(self, posterior: Any, sizes: dict[str, Any], rng: Any) -> Found:
+    def _attempt(self, posterior: Any, sizes: dict[str, Any], seed: int, rng: Any) -> Found:
         graph = self._graph
-        options = Options(posterior, max_iter=_ITERATIONS, tol=_TOL, progress=False)
+        options = Options(posterior, max_iter=self._design.iterations, tol=_TOL, progress=False)
         try:
             with computing():
                 data, truth, other = _made_up(graph, sizes, self._design, rng)
+                if seed % 2:  # unrelated fixed weights can explain nothing, and hide any gap
+                    other |= {
+                        n: truth[n] / 2 for n, p in graph.params.items() if p.domain == "real"
+                    }
                 fixed = {name: other[name] for name in self._fixed}
                 best = optimise(graph, data, sizes, truth, fixed, options, rng)
                 figures = figures_of(best.run.estimate)

@@ -11,11 +11,12 @@ import sympy as sp
 from . import derive
 from .derive.free_energy import FreeEnergy
 from .derive.posterior.requests import approximation_for, read_request
+from .derive.report.model import outline
 from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
-from .printing import Displayed, Paragraph
+from .printing import Displayed
 
 # The fit stage loads on first use: a derivation has no need of it.
 if TYPE_CHECKING:
@@ -146,9 +147,11 @@ class Network(Displayed):
             raise SymlimitsError(f'The free energy has a limit for posterior="gaussian" only{why}.')
         return self.limit(expected=True) + derive.Q_ENTROPY
 
-    def report(self) -> derive.Report:
-        """The whole derivation, with `.to_markdown()` and `.to_latex()`, a complete document."""
-        return derive.Report(self._graph, self.check(), self.m_step(), self.gap())
+    def report(self, *, posterior: Any = "auto", fixed: Any = ()) -> derive.Report:
+        """The method as a paper's appendix, with `.to_markdown()` and `.to_latex()`."""
+        e_step = self.e_step(posterior=posterior)
+        gaps = self.gap(fixed=fixed, posterior="exact" if posterior == "auto" else posterior)
+        return derive.Report(self._graph, self.check(), self.m_step(fixed=fixed), gaps, e_step)
 
     def sample(
         self,
@@ -220,7 +223,7 @@ class Network(Displayed):
         return audit(self._origin, data, params, dims, fixed, posterior, functions, tol)
 
     def _blocks(self) -> list[Any]:
-        return [Paragraph(f"A network of the nodes {', '.join(self._graph.nodes)}.")]
+        return outline(self._graph)
 
 
 def _search(graph: Graph, fixed: tuple[str, ...], posterior: Any) -> Any:

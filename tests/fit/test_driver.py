@@ -154,6 +154,7 @@ def test_a_covariance_with_a_factor():
     np.testing.assert_allclose(fit.params["S"], np.cov(DATA.T, bias=True) / 2)
 
 
+@pytest.mark.filterwarnings("ignore:.*no finite maximum")
 @pytest.mark.parametrize("variance", [sl.param("s", domain="unit"), sl.sigmoid(sl.param("s"))])
 def test_the_limit_does_not_hold_at_the_edge_of_a_range(variance):
     net = sl.Network(sl.observed("y", sl.Normal(0, var=variance)))

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+import numpy as np
+
 from ..accelerators.base import Accelerator, Step
 from ..accelerators.registry import accelerators
 from ..diagnostics import Breakdown
@@ -24,12 +26,16 @@ def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterat
         step = Step(run.n_iter, run.estimate, maximise, tol, options.accelerate)
         following, last = None, run.n_iter == options.max_iter
         if tol and (last or not any(helper.leads for helper in helpers)):
-            run.moves, enough = step.plain.distances, _enough(run, options, tol)
+            run.moves, stuck = step.plain.distances, _is_stuck(step)
+            enough = 100 * tol if options.tol is None and (stuck or _stands_still(run)) else tol
             if max(run.estimate.unsettled, step.length) <= enough:
                 following = leap(step, enough)
                 if following is None or not options.accelerate:
                     run.stop = Stop.CONVERGED if following is None else Stop.CRAWL
                     return
+            elif stuck:
+                run.stop = Stop.STUCK
+                return
         if last or any(run.n_iter >= helper.deadline for helper in helpers):
             run.stop = Stop.MAX_ITER if last else Stop.FLOOR
             return
@@ -42,12 +48,18 @@ def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterat
         yield
 
 
-def _enough(run: Run, options: Options, tol: float) -> float:
-    """The default tolerance gives way once F stands still, as it does at the edge of a domain."""
-    if options.tol is not None or run.n_iter < _STANDSTILL:
-        return tol
+def _is_stuck(step: Step) -> bool:
+    """Whether every further step would be this one again."""
+    old, new = step.current.params, step.plain.params
+    return not step.current.states and all(np.array_equal(old[name], new[name]) for name in new)
+
+
+def _stands_still(run: Run) -> bool:
+    """As F does at the edge of a domain. The default tolerance then gives way."""
+    if run.n_iter < _STANDSTILL:
+        return False
     now, before = (run.history[n]["free_energy"] for n in (-1, -1 - _STANDSTILL))
-    return 100 * tol if now - before < negligible(now) else tol
+    return now - before < negligible(now)
 
 
 def _accelerated(step: Step, helpers: Sequence[Accelerator]) -> Estimate | None:

@@ -14,6 +14,7 @@ class Stop(Enum):
     INTERRUPT = auto()
     BREAKDOWN = auto()  # the E-step had no answer
     CRAWL = auto()  # textbook EM has all but stopped, short of a maximum
+    STUCK = auto()  # the M-step finds nothing better, though it is not at a maximum
     FLOOR = auto()  # a variance floor keeps EM from going on
     ROUNDING = auto()  # F fell, by no more than its rounding error
     DEFECT = auto()  # F fell by more

@@ -16,7 +16,6 @@ from ..engines.base import Setting
 from ..engines.given import GivenPosterior, dims_shown, read_factors
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser, out_of_range
-from ..optimise.quasi_newton import QuasiNewton
 from ..options import require
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
@@ -197,7 +196,7 @@ def _updates(estimate: Estimate) -> dict[str, Any]:
         if update.closed_form and not out_of_range(in_statistics(update.expr), values):
             new = maximise.closed_form(parameter, in_statistics(update.expr), values)
         elif update.gradient is not None:
-            found = maximise.ascend([parameter], values, estimate, QuasiNewton(), fully=True)
+            found = maximise.ascend([parameter], values, estimate)
             new = found.get(name, values[name])
         else:
             continue

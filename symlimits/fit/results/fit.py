@@ -164,7 +164,7 @@ class Fit(Figures):
         if clear and Kind.VARIANCE_FLOOR in kinds:
             return False, "A variance is at its floor, where Q is not stationary."
         if clear and Kind.NO_FINITE_MAXIMUM in kinds:
-            return False, "The likelihood has no finite maximum, so Q is not stationary."
+            return False, "A parameter runs off to the edge of its range, so Q is not stationary."
         if clear and not self._interior and self.converged and gap._proof is not None:
             return False, "A parameter is at the edge of its range, where Q is not stationary."
         if gap._proof is not None:
