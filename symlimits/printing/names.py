@@ -132,6 +132,9 @@ class Names:
         elif head and (owner := self.variable(label)) is not None:
             name = spell(head)
             return Script(self._script(name.base, False), (*name.below, self.spelled[owner]))
+        elif len(label) > 2 and label.isalpha() and getattr(self.variable(head), "random", False):
+            node = self.spelled[self.variable(head)]  # z_mean
+            return Script(node.base, (*node.below, spell(label).base), node.above)
         else:
             name = spell(helper.name, helper.name.startswith("sigma2"))
         above = name.above and self._script(name.above)
