@@ -7,33 +7,39 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...expressions import Param, Tensor, Variable, gradient, open_array, shape_of, variables
-from ...families.domains import into_domain
+from ...expressions import Param, Variable, open_array, shape_of, variable_of, variables
+from ...families.domains import inside, into_domain
 from ...graph import Factor, Graph, Node, sized
+from ...graph.gaussian_form import gaussian_form
 from ...lowering import evaluate
 from ...lowering.one_hot import OneHot
 from ..data.dataset import repeats
 from ..data.summary import DataSummary
-from ..kernels.patterns import clusters, principal_components, resemblances, skewed_causes
+from ..kernels import patterns
+from . import states, units
+from .plain import plain
+
+_SCALES = ("positive", "nonnegative", "spd")
 
 
 class LatentInitialiser:
     """Fills `values` with one value of each latent for each point of the sample.
 
-    `known` has the sizes, and the parameters that the user gave. Later attempts vary more.
+    `known` has the sizes, and the parameters that the user gave. `outlined` has those that the
+    user gave in part, with plain values for the rest. Later attempts vary more.
     """
 
     def __init__(
-        self, graph: Graph, summary: DataSummary, known: Mapping[str, Any], rng: Any, attempt: int
+        self,
+        graph: Graph,
+        summary: DataSummary,
+        known: Mapping[str, Any],
+        outlined: Mapping[str, Any],
+        rng: np.random.Generator,
+        attempt: int,
     ) -> None:
-        self.graph, self.summary, self.known, self.rng, self.attempt = (
-            graph,
-            summary,
-            known,
-            rng,
-            attempt,
-        )
-        self.lengths = summary.sample.lengths
+        self.graph, self.summary, self.known, self.rng = graph, summary, known, rng
+        self.attempt, self.lengths, self._outlined = attempt, summary.sample.lengths, outlined
         self.values = dict(summary.sample.values)
         for node in summary.filled:
             data = self.values[node.key]
@@ -45,47 +51,121 @@ class LatentInitialiser:
             children = [factor.node for factor in graph.using(node)]
             seen = (n for c in children for n in ([c] if c.observed else self._below[c]))
             self._below[node] = dict.fromkeys(seen)
-            if not node.observed:
+            if not node.observed and node.key not in self.values:
                 self.values[node.key] = self._initial_value(node)
+                if self._has_a_free_scale(node):
+                    self.values[node.key] *= units.best_multiple(
+                        graph, node, self.values, known, summary.sample
+                    )
 
     def _initial_value(self, node: Node) -> np.ndarray:
         count = int(self.lengths.sum()) if self.lengths is not None and node.per_step else 0
-        shape = (count or self.summary.sample.count, *sized(node.axes, self.known))
+        count = 1 if node.shared else count or self.summary.sample.count
+        shape = (count, *sized(node.axes, self.known))
         size, noise = math.prod(shape[1:]), self.rng.standard_normal(shape)
-        if node.domain == "real" and (solved := self._by_least_squares(node, shape)) is not None:
-            return solved
+        if node.shared:  # the M-steps on the other latents will estimate it
+            return self._in_support(node, noise)
+        if node.domain == "real":
+            solved = units.by_least_squares(
+                self.graph, node, self.values, self.known, shape, self.rng
+            )
+            if solved is not None:
+                return solved
         self.anchors.update(anchors := self._anchors(node))
-        if anchors or not self._below[node]:
-            return into_domain(noise, node.domain)
+        if anchors or not self._below[node] or self._is_only_a_scale(node):
+            return self._in_support(node, noise)
         features = self._features(node)
         if node.states is not None:
             return np.eye(shape[-1])[self._states(node, features, shape[-1])].reshape(shape)
+        if (partner := self._partner(node)) is not None:
+            self._spike_and_slab(*sorted((node, partner), key=lambda n: n.domain), features, noise)
+            return self.values[node.key]
+        if node.domain == "simplex" and len(node.shape) == 1:  # near the corner of its cluster
+            corners = np.eye(size)[patterns.clusters(features, size, self.rng, self.attempt < 2)]
+            return into_domain(2 * corners + noise / 2, node.domain)
         if node.domain == "binary":
-            bits = resemblances(features, size, self.rng)
+            bits = patterns.resemblances(features, size, self.rng)
             if self.attempt % 3 != 1:
-                causes = skewed_causes(features, size, self.rng)
+                causes = patterns.skewed_causes(features, size, self.rng)
                 bits[:, : causes.shape[1]] = causes
             return bits.reshape(shape)
-        return into_domain(
-            self._scores(node, features, noise.reshape(-1, size)).reshape(shape), node.domain
-        )
+        scores = self._scores(node, features, noise.reshape(-1, size)).reshape(shape)
+        if node.domain == "real":
+            scores *= units.unit(self.graph, node, self.values, self.known, self.summary.sample)
+        return self._in_support(node, scores)
+
+    def _in_support(self, node: Node, normal: np.ndarray) -> np.ndarray:
+        """Standard normal numbers as values of the node, on its prior's scale if it has one."""
+        factor, *later = self.graph.factors_of(node)
+        free = node.domain in ("real", "binary") and factor.family.ends is None
+        if free or later or factor.family.ranks or any(v.random for v in factor.variables):
+            return into_domain(normal, node.domain)
+        params = (v for v in factor.variables if isinstance(v, Param))
+        values = {p.name: plain(p, sized(p.shape, self.known), self.rng) for p in params}
+        draws = units.like_the_prior(factor, normal, {**values, **self.known}, self.rng)
+        if node.domain in ("positive", "nonnegative") and factor.family.ends is None:
+            draws = np.maximum(draws, 1e-2 * draws.mean(0))
+        draws = np.clip(draws, 1e-6, 1 - 1e-6) if node.domain == "unit" else draws
+        return draws if inside(draws, node.domain).all() else into_domain(normal, node.domain)
+
+    def _has_a_free_scale(self, node: Node) -> bool:
+        factor = self.graph.factors_of(node)[0]
+        learned = any(isinstance(v, Param) and v.key not in self.known for v in factor.variables)
+        return learned and node.domain in _SCALES and factor.family.ends is None and not node.shared
+
+    def _is_only_a_scale(self, node: Node) -> bool:
+        """Such a latent follows no direction in the data, and must not take one from the others."""
+        locations = ((f, f.family.location) for f in self.graph.using(node))
+        apart = all(name and node not in variables(f.arguments[name]) for f, name in locations)
+        return apart and node.domain in _SCALES
 
     def _states(self, node: Node, features: np.ndarray, count: int) -> np.ndarray:
-        """Clusters. Each entry of an array takes those of its own part of the data, if it has
-        one, and otherwise those of what the entries before it leave unexplained.
-        """
         settle, entries = self.attempt % 4 != 3, math.prod(sized(node.shape, self.known))
         leaf, *others = self._below[node]
-        if entries == 1 or (not others and leaf.shape[: len(node.shape)] == node.shape):
-            rows = features.reshape(len(features) * entries, -1)
-            return clusters(rows, count, self.rng, settle=settle)
-        states = []
-        for _ in range(entries):
-            states.append(clusters(features, count, self.rng, settle=settle))
-            members = np.eye(count)[states[-1]]
-            centres = members.T @ features / np.maximum(members.sum(0), 1)[:, None]
-            features = features - centres[states[-1]]
-        return np.stack(states, 1)
+        if entries > 1 and (others or leaf.shape[: len(node.shape)] != node.shape):
+            return states.of_entries(features, entries, count, self.rng, settle)
+        if self.lengths is not None and node.per_step and entries == 1:
+            if (chain := self._given_chain(node, count)) is not None:
+                return states.of_chain(features, self.lengths, *chain, self.rng)
+            mixed = any(v in self.graph.latents and not v.shared for v in node.parents)
+            if mixed and node.previous is None and not others and leaf.states is not None:
+                return states.of_topics(features, self.lengths, count, self.rng, settle)
+        rows = features.reshape(len(features) * entries, -1)  # each entry has its own columns
+        return patterns.clusters(rows, count, self.rng, settle)
+
+    def _given_chain(self, node: Node, count: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The probabilities of the first state and of the moves, if the user ruled some out."""
+        if node.previous is None or node.shape:
+            return None
+        each = {node.key: np.eye(count), node.previous.key: np.eye(count)[:, None]}
+        values, tables = {**self.known, **self._outlined, **each}, []
+        for factor, shape in zip(self.graph.factors_of(node), (count, (count, count)), strict=True):
+            given = all(v.key in values for v in factor.variables)
+            logs = evaluate(factor.log_density, values) if given else -np.log(count)
+            tables.append(np.broadcast_to(np.exp(logs), shape))
+        first, moves = tables
+        return (first, moves) if min(first.min(), moves.min()) < 1e-9 else None
+
+    def _partner(self, node: Node) -> Node | None:
+        """The slab that this bit switches, or the bit that switches this slab."""
+        for factor in self.graph.using(node):
+            bodies = (open_array(array)[1] for array in factor.arguments.values())
+            for product in (m for body in bodies for m in body.atoms(sp.Mul)):
+                entries = {variable_of(part): part.args[1:] for part in product.args}
+                for other in self.graph.latents if node in entries else ():
+                    alike = entries.get(other) == entries[node] and other.per_step == node.per_step
+                    unset = other.key not in self.values and not other.shared
+                    if alike and unset and {node.domain, other.domain} == {"binary", "real"}:
+                        return other
+        return None
+
+    def _spike_and_slab(self, bit: Node, slab: Node, features: np.ndarray, noise: Any) -> None:
+        """Guessed apart, their product would have nothing to do with the data."""
+        causes = patterns.sparse_causes(features, math.prod(noise.shape[1:]), self.rng)
+        causes = causes.reshape(noise.shape) + (0.1 if self.attempt < 2 else 0.5) * noise
+        on = np.abs(causes) >= np.quantile(np.abs(causes), 0.75, axis=0)
+        self.values[bit.key] = 1.0 * on
+        self.values[slab.key] = np.where(on, causes / np.sqrt(np.mean(causes[on] ** 2)), noise)
 
     def _anchors(self, node: Node) -> list[str]:
         """The given parameters that already say what the node's values mean."""
@@ -134,12 +214,11 @@ class LatentInitialiser:
             (end for other, end in self._components.items() if other in siblings), default=0
         )
         self._components[node] = first + size
-        scores, leftover = principal_components(features, first + size)
+        scores, leftover = patterns.principal_components(features, first + size)
         scores = scores[:, first:]
-        if self.graph.factors_of(node)[0].family.name not in ("Normal", "MultivariateNormal"):
-            scores = (
-                scores @ np.linalg.qr(self.rng.standard_normal((size, size)))[0][: scores.shape[1]]
-            )
+        if gaussian_form(self.graph.factors_of(node)[0]) is None:
+            rotation = np.linalg.qr(self.rng.standard_normal((size, size)))[0]
+            scores = scores @ rotation[: scores.shape[1]]
             return scores + 0.5 * noise
         # Without any noise, the rest of the network would have nothing left to explain.
         direct = leftover and self._below[node].keys() == {f.node for f in self.graph.using(node)}
@@ -148,35 +227,6 @@ class LatentInitialiser:
             1, blur
         )
         return noise
-
-    def _by_least_squares(self, node: Node, shape: tuple[int, ...]) -> np.ndarray | None:
-        """Where a child's mean is a known linear function of the node, invert it."""
-        for factor in self.graph.using(node):
-            if factor.family.location is None or factor.node.per_step != node.per_step:
-                continue
-            indices, mean = open_array(factor.arguments[factor.family.location])
-            terms = sp.Add.make_args(mean)
-            own = Tensor(sp.Add(*(term for term in terms if node in variables(term))), *indices)
-            if node not in variables(own) or shape_of(own) != factor.node.shape:
-                continue
-            if not all(v == node or v.key in self.known for v in variables(own)):
-                continue
-            if node in variables(slope := gradient(own, node)):
-                continue
-            target = self.values[factor.node.key].reshape(shape[0], -1)
-            rest = Tensor(
-                sp.Add(*(term for term in terms if node not in variables(term))), *indices
-            )
-            if all(v.key in self.known for v in variables(rest)):
-                target = target - np.ravel(evaluate(rest, self.known))
-            else:
-                target = target - target.mean(0)
-            matrix = np.reshape(evaluate(slope, self.known), (target.shape[1], -1))
-            solved = target @ np.linalg.pinv(matrix).T
-            spread = np.std(np.diff(solved, axis=0) if node.per_step else solved, 0)
-            spread = np.where(spread > 0, spread, np.nan_to_num(spread.max()) or 1.0)
-            return (solved + 0.5 * spread * self.rng.standard_normal(solved.shape)).reshape(shape)
-        return None
 
 
 def _has_one_unit(factor: Factor) -> bool:

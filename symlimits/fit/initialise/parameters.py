@@ -1,18 +1,15 @@
 """Starting values for any network: M-steps on a guess at the latents."""
 
 from collections.abc import Mapping
-from dataclasses import replace
-from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import sympy as sp
 
 from ...errors import SymlimitsError
-from ...expressions import Maximum, Param, Total, as_array, replace_parts
-from ...families.domains import inside
-from ...families.gaussian import NORMAL
-from ...graph import Factor, Graph
+from ...expressions import Param, Scope
+from ...families.domains import inside, into_domain
+from ...graph import Graph, Node
+from ..data.dataset import Chunk
 from ..data.sequences import by_scope
 from ..engines.base import Setting
 from ..expectations.posterior import ScopePosterior
@@ -21,38 +18,100 @@ from ..m_step.maximiser import Maximiser
 from ..m_step.objective import KeptPosterior
 from ..m_step.plan import plan
 from ..optimise.bijectors import SimplexBijector
+from .easier import easier, estimates
 from .latents import LatentInitialiser
 from .plain import plain_values
 
 _WIDENED = 1e-2  # of a column's variance, for a variance that the guess leaves at its floor
+_COPIES = 16  # of the shared nodes, for their priors to be fitted to
+
+
+class Start(NamedTuple):
+    """Parameters, and the guess that they were fitted to.
+
+    `latents` has a row for each point or step of the sample, and one for a shared node.
+    """
+
+    params: dict[str, np.ndarray]
+    latents: dict[str, np.ndarray]
 
 
 def starting_values(
     setting: Setting, given: Mapping[str, Any], floors: Floors, rng: Any, attempt: int
 ) -> dict[str, np.ndarray]:
     """`given` has the user's values, with NaN for the entries that are left to us."""
+    if not any(np.isnan(given.get(name, np.nan)).any() for name in setting.graph.params):
+        return dict(given)
+    return start(setting, given, floors, rng, attempt).params
+
+
+def start(
+    setting: Setting, given: Mapping[str, Any], floors: Floors, rng: Any, attempt: int
+) -> Start:
+    """Starting values, with a value of each latent for a q to start from."""
     graph, sizes, summary = setting.graph, setting.constants, setting.summary
     whole = {name: value for name, value in given.items() if not np.isnan(value).any()}
-    if whole.keys() == graph.params.keys():
-        return whole
-    initialiser = LatentInitialiser(graph, summary, {**sizes, **whole}, rng, attempt)
-    scoped = by_scope(graph, initialiser.values, summary.sample)
-    initial_q = KeptPosterior(
-        {s: ScopePosterior(np.ones((1, n)), values, n) for s, (values, n) in scoped.items()}
-    )
+    outlined = {
+        name: _overlaid(graph.params[name], np.ones_like(value), value)
+        for name, value in given.items()
+        if graph.params[name].domain == "simplex"
+    }
+    guess = LatentInitialiser(graph, summary, {**sizes, **whole}, outlined, rng, attempt)
     # Values that say what a latent means would clash with a guess that knows nothing of them.
-    held = {name: value for name, value in whole.items() if name not in initialiser.anchors}
-    easy = plan(_easier(graph), frozenset(held), frozenset())
+    held = {name: value for name, value in whole.items() if name not in guess.anchors}
+    easy, values = plan(easier(graph), frozenset(held), frozenset()), guess.values
+    floors = Floors(easy.graph, summary, sizes, floors.least) if graph.shared else floors
+    wide = Floors(easy.graph if graph.shared else graph, summary, sizes, _WIDENED)
+    q = _posterior(graph, values, summary.sample, rng)
     numeric = [step.parameter for step in easy.steps if step.value is None]
-    params = plain_values(graph, {**sizes, **held}, numeric, initial_q.q_by_scope, rng)
+    params = plain_values(graph, easy.graph, {**sizes, **held}, numeric, q.q_by_scope, rng)
     maximise = Maximiser(easy, sizes, {}, floors, rough=True)
-    for _ in range(3 if numeric or len(easy.learned) > 4 else 1):
-        values = {**sizes, **params}
-        values.update(easy.moments.measure(initial_q.q_by_scope, values).values)
-        params.update(maximise(values, initial_q, expand=False).params)
-    wide = Floors(graph, summary, sizes, _WIDENED)
-    params = {name: _inward(graph.params[name], v, floors, wide) for name, v in params.items()}
-    return {**params, **{n: _overlaid(graph.params[n], params[n], v) for n, v in given.items()}}
+    for _ in range(3 if numeric or graph.shared or len(easy.learned) > 4 else 1):
+        known = {**sizes, **params}
+        known.update(easy.moments.measure(q.q_by_scope, known).values)
+        params.update(maximise(known, q, expand=False).params)
+        for node, parameter in estimates(graph).items():
+            values[node.key] = _inward(parameter, params[parameter.name], floors, wide)[None]
+        q = _posterior(graph, values, summary.sample, rng) if graph.shared else q
+    for name, parameter in graph.params.items():
+        if name in easy.graph.params or not graph.shared:
+            params[name] = _inward(parameter, params[name], floors, wide)
+        if name in given:
+            params[name] = _overlaid(parameter, params[name], given[name])
+    latents = {node.key: values[node.key] for node in graph.latents}
+    return Start({name: params[name] for name in graph.params}, latents)
+
+
+def _posterior(
+    graph: Graph, values: Mapping[str, Any], sample: Chunk, rng: np.random.Generator
+) -> KeptPosterior:
+    """All weight on the guess. A prior fitted to one value would be a spike, so it gets several."""
+    q_by_scope = {
+        scope: ScopePosterior(np.ones((1, count)), arrays, count)
+        for scope, (arrays, count) in by_scope(graph, values, sample).items()
+    }
+    if graph.shared:
+        copies = {node.key: _scattered(node, values[node.key], rng)[None] for node in graph.shared}
+        q_by_scope[Scope.SHARED] = ScopePosterior(np.ones((1, _COPIES)), copies, _COPIES)
+    return KeptPosterior(q_by_scope)
+
+
+def _scattered(node: Node, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    noise = rng.standard_normal((_COPIES, *value.shape[1:]))
+    match node.domain:
+        case "real" | "circle":
+            return value + noise * np.sqrt(np.mean(value**2)) / 2
+        case "positive" | "nonnegative":
+            return value * np.exp(noise)
+        case "unit":
+            return value / (value + (1 - value) * np.exp(noise))
+        case "simplex":
+            weights = value * np.exp(noise)
+            return weights / weights.sum(-1, keepdims=True)
+        case "spd":
+            root = np.linalg.cholesky(value)
+            return root @ into_domain(noise, "spd") @ root.mT
+    return into_domain(noise, node.domain)
 
 
 def _inward(parameter: Param, value: np.ndarray, floors: Floors, wide: Floors) -> np.ndarray:
@@ -88,27 +147,3 @@ def _overlaid(parameter: Param, ours: np.ndarray, theirs: np.ndarray) -> np.ndar
             value = np.where(free, value * np.where(diagonal, 1.5, 0.5), value)
         raise SymlimitsError(f"No positive definite {parameter.name} has the entries in fixed.")
     return value
-
-
-@lru_cache(maxsize=64)
-def _easier(graph: Graph) -> Graph:
-    """The network with Gaussian noise and sums for maxima, whose M-step finds the data at once."""
-    if all(_gaussian(factor) is factor for factor in graph.factors):
-        return graph
-    return Graph(list(graph.nodes.values()), graph.masked, _gaussian)
-
-
-def _gaussian(factor: Factor) -> Factor:
-    family, arguments = factor.family, factor.arguments
-    if any(array.has(Maximum) for array in arguments.values()):
-        arguments = {
-            name: replace_parts(array, Maximum, lambda top: Total(top.body, *top.bound))
-            for name, array in arguments.items()
-        }
-    other = family is not NORMAL and family.support == "real" and not family.ranks
-    if other and (location := family.location) and family.spread:
-        name, power = family.spread
-        variance = as_array(arguments[name] ** (2 / sp.S(power)))
-        family, arguments = NORMAL, {"mean": arguments[location], "var": variance}
-    same = family is factor.family and arguments is factor.arguments
-    return factor if same else replace(factor, family=family, arguments=arguments)

@@ -27,18 +27,23 @@ from ..m_step.groups import regressors
 
 def plain_values(
     graph: Graph,
+    easy: Graph,
     known: Mapping[str, Any],
     numeric: Collection[Param],
     q_by_scope: ScopePosteriors,
     rng: np.random.Generator,
 ) -> dict[str, np.ndarray]:
-    """`known` has the sizes and the held parameters. No closed form sets the `numeric` ones."""
-    params = {name: _plain(p, sized(p.shape, known), rng) for name, p in graph.params.items()}
-    params.update({name: known[name] for name in graph.params if name in known})
-    for parameter in (p for p in graph.params.values() if p.name not in known):
-        if (size := _size_of_inputs(graph, parameter, known, q_by_scope)) is not None:
-            params[parameter.name] = _divided(graph, parameter, params[parameter.name], size)
-    for factor in graph.using(*numeric):
+    """For the parameters of a network and of its `easy` stand-in.
+
+    `known` has the sizes and the held parameters. No closed form sets the `numeric` ones.
+    """
+    every = {**graph.params, **easy.params}
+    params = {name: plain(p, sized(p.shape, known), rng) for name, p in every.items()}
+    params.update({name: known[name] for name in every if name in known})
+    for parameter in (p for p in easy.params.values() if p.name not in known):
+        if (size := _size_of_inputs(easy, parameter, known, q_by_scope)) is not None:
+            params[parameter.name] = _divided(easy, parameter, params[parameter.name], size)
+    for factor in easy.using(*numeric):
         scope_q = q_by_scope[factor.scope]
         free = [v for v in factor.variables if isinstance(v, Param) and v.name not in known]
         for candidate in _candidates(free, params):
@@ -48,7 +53,7 @@ def plain_values(
     return params
 
 
-def _plain(parameter: Param, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+def plain(parameter: Param, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     if parameter.domain == "real":
         return np.asarray(0.1 * rng.standard_normal(shape))
     if parameter.domain == "spd":

@@ -1,0 +1,115 @@
+"""A first guess at the states of categorical latents, from features with one row for each."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..kernels.discrete_chain.forward_backward import forward_backward
+from ..kernels.patterns import clusters
+
+_OWN_TOPIC = 0.6  # the share of a point's rows that take the point's own state
+_ROUNDS = 5
+_UNLIKELY = 1e-4  # stands in for an impossible move, while the states are only being matched
+
+
+def of_entries(
+    features: np.ndarray, entries: int, count: int, rng: np.random.Generator, settle: bool
+) -> np.ndarray:
+    """Each entry of an array clusters what the entries before it leave unexplained."""
+    states = []
+    for _ in range(entries):
+        states.append(clusters(features, count, rng, settle))
+        features = features - _centres(features, np.eye(count)[states[-1]])[states[-1]]
+    return np.stack(states, 1)
+
+
+def of_topics(
+    features: np.ndarray, lengths: np.ndarray, count: int, rng: np.random.Generator, settle: bool
+) -> np.ndarray:
+    """A single category says little, so rows lean towards the cluster of their whole point."""
+    points = np.add.reduceat(features, np.cumsum(lengths) - lengths)
+    points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-300
+    own = np.repeat(clusters(points, count, rng, settle), lengths)
+    return np.where(rng.random(len(own)) < _OWN_TOPIC, own, rng.integers(count, size=len(own)))
+
+
+def of_chain(
+    features: np.ndarray,
+    lengths: np.ndarray,
+    first: np.ndarray,
+    moves: np.ndarray,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A path that these probabilities allow. Clusters alone would take the states in any order."""
+    # Only the zeros count: the rest are mostly a guess too, and would dictate how long states last.
+    chain = [np.where(table > 1e-9, 0, -np.inf) for table in (first, moves)]
+    best, highest = np.zeros(len(features), dtype=int), -np.inf
+    for states in _labellings(features, lengths, first, moves, rng):
+        probs = np.eye(len(moves))[states]
+        for _ in range(_ROUNDS):  # EM for spherical clusters, with the chain held
+            centres = _centres(features, probs)
+            squares = np.sum(features**2, 1)[:, None] - 2 * features @ centres.T
+            squares = np.maximum(squares + np.sum(centres**2, 1), 0)
+            variance = np.vdot(probs, squares) / features.size + 1e-12
+            emissions = -(squares.T / variance + features.shape[1] * np.log(variance)) / 2
+            posterior = forward_backward(chain[0], chain[1], emissions, lengths)
+            probs = posterior.probs.T
+        if (evidence := posterior.log_evidence.sum()) > highest:
+            best, highest = probs.argmax(1), evidence
+    return best
+
+
+def _labellings(
+    features: np.ndarray,
+    lengths: np.ndarray,
+    first: np.ndarray,
+    moves: np.ndarray,
+    rng: np.random.Generator,
+) -> Iterator[np.ndarray]:
+    """Clusters that count time for more and more, named in the order in which they come."""
+    count, starts = len(moves), np.cumsum(lengths) - lengths
+    time = (np.arange(len(features)) - np.repeat(starts, lengths)) / np.repeat(lengths, lengths)
+    spread = np.sqrt(np.mean(np.sum(features**2, 1))) + 1e-300
+    reached = [first]
+    for _ in range(count):
+        reached.append(reached[-1] + reached[-1] @ moves)
+    order = np.lexsort([-reached[-1], np.sum(np.array(reached) == 0, 0)])
+    for weight in (0, 0, 1, 3, 1e3):
+        states = clusters(np.c_[features, weight * spread * (time - 0.5)], count, rng, True)
+        when = _centres(time[:, None], np.eye(count)[states])[:, 0]
+        states = order[np.argsort(np.argsort(when))][states]
+        yield states
+        if not weight:
+            yield _matched(states, starts, first, moves)
+
+
+def _matched(
+    states: np.ndarray, starts: np.ndarray, first: np.ndarray, moves: np.ndarray
+) -> np.ndarray:
+    """The states renamed, a few at a time, for as long as that makes their path likelier."""
+    count = len(moves)
+    later = np.setdiff1d(np.arange(len(states)), starts)
+    pairs = np.bincount(states[later - 1] * count + states[later], minlength=count**2)
+    opening = np.bincount(states[starts], minlength=count)
+    log_first, log_moves = np.log(first + _UNLIKELY), np.log(moves + _UNLIKELY)
+
+    def score(names: np.ndarray) -> float:
+        return opening @ log_first[names] + pairs @ log_moves[np.ix_(names, names)].ravel()
+
+    def neighbours(names: np.ndarray) -> Iterator[np.ndarray]:
+        yield names
+        for a, b in itertools.combinations(range(count), 2):
+            yield np.where(names == a, b, np.where(names == b, a, names))
+            yield np.where((a <= names) & (names <= b), a + b - names, names)
+
+    names = np.arange(count)
+    for _ in range(count):
+        if (better := max(neighbours(names), key=score)) is names:
+            break
+        names = better
+    return names[states]
+
+
+def _centres(features: np.ndarray, members: np.ndarray) -> np.ndarray:
+    return members.T @ features / np.maximum(members.sum(0), 1e-12)[:, None]
