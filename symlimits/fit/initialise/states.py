@@ -9,7 +9,7 @@ from ..kernels.discrete_chain.forward_backward import forward_backward
 from ..kernels.patterns import clusters
 
 _OWN_TOPIC = 0.6  # the share of a point's rows that take the point's own state
-_ROUNDS = 5
+_ROUNDS, _BINS = 5, 100
 _UNLIKELY = 1e-4  # stands in for an impossible move, while the states are only being matched
 
 
@@ -67,7 +67,7 @@ def _labellings(
     moves: np.ndarray,
     rng: np.random.Generator,
 ) -> Iterator[np.ndarray]:
-    """Clusters that count time for more and more, named in the order in which they come."""
+    """Stretches of time, and clusters that heed time more or less, named in their order."""
     count, starts = len(moves), np.cumsum(lengths) - lengths
     time = (np.arange(len(features)) - np.repeat(starts, lengths)) / np.repeat(lengths, lengths)
     spread = np.sqrt(np.mean(np.sum(features**2, 1))) + 1e-300
@@ -75,13 +75,32 @@ def _labellings(
     for _ in range(count):
         reached.append(reached[-1] + reached[-1] @ moves)
     order = np.lexsort([-reached[-1], np.sum(np.array(reached) == 0, 0)])
-    for weight in (0, 0, 1, 3, 1e3):
+    yield order[_segments(features, time, count)]
+    for weight in (0, 0, 1, 3):
         states = clusters(np.c_[features, weight * spread * (time - 0.5)], count, rng, True)
         when = _centres(time[:, None], np.eye(count)[states])[:, 0]
         states = order[np.argsort(np.argsort(when))][states]
         yield states
         if not weight:
             yield _matched(states, starts, first, moves)
+
+
+def _segments(features: np.ndarray, time: np.ndarray, count: int) -> np.ndarray:
+    """The best cut of [0, 1) into stretches with one mean each, by dynamic programming."""
+    bins = (time * _BINS).astype(int)
+    sums = np.zeros((_BINS + 1, features.shape[1]))
+    np.add.at(sums, bins + 1, features)
+    sums, sizes = sums.cumsum(0), np.bincount(bins + 1, minlength=_BINS + 1).cumsum()
+    spans = sizes - sizes[:, None]  # [start, end]
+    explained = np.sum((sums - sums[:, None]) ** 2, 2) / np.maximum(spans, 1)
+    explained[spans <= 0] = -np.inf
+    best, starts, cuts = explained[0], [], [_BINS]
+    for _ in range(count - 1):
+        starts.append(np.argmax(best[:, None] + explained, 0))
+        best = np.max(best[:, None] + explained, 0)
+    for start in reversed(starts):
+        cuts.insert(0, start[cuts[0]])
+    return np.searchsorted(cuts, bins, side="right")
 
 
 def _matched(
