@@ -78,7 +78,8 @@ class LatentInitialiser:
         if node.states is not None:
             return np.eye(shape[-1])[self._states(node, features, shape[-1])].reshape(shape)
         if (partner := self._partner(node)) is not None:
-            self._spike_and_slab(*sorted((node, partner), key=lambda n: n.domain), features, noise)
+            bit, slab = (node, partner) if node.domain == "binary" else (partner, node)
+            self._spike_and_slab(bit, slab, features, noise)
             return self.values[node.key]
         if node.domain == "simplex" and len(node.shape) == 1:  # near the corner of its cluster
             corners = np.eye(size)[patterns.clusters(features, size, self.rng, self.attempt < 2)]
@@ -139,10 +140,10 @@ class LatentInitialiser:
             return None
         each = {node.key: np.eye(count), node.previous.key: np.eye(count)[:, None]}
         values, tables = {**self.known, **self._outlined, **each}, []
-        for factor, shape in zip(self.graph.factors_of(node), (count, (count, count)), strict=True):
+        for rank, factor in enumerate(self.graph.factors_of(node), 1):
             given = all(v.key in values for v in factor.variables)
             logs = evaluate(factor.log_density, values) if given else -np.log(count)
-            tables.append(np.broadcast_to(np.exp(logs), shape))
+            tables.append(np.broadcast_to(np.exp(logs), (count,) * rank))
         first, moves = tables
         return (first, moves) if min(first.min(), moves.min()) < 1e-9 else None
 

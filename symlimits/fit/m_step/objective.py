@@ -105,8 +105,15 @@ def objective(graph: Graph, params: tuple[Param, ...], bound: sp.Expr | None = N
     """`bound` is an engine's stand-in for Q, in the arrays of its posteriors."""
     if bound is None:
         return objective_of(factors_with(graph, *params), params)
-    priors = objective_of(tuple(graph.priors_on(*params)), params)
-    return replace(priors, open=((Scope.POINT, bound),))
+    closed = objective_of(tuple(graph.priors_on(*params)), params).closed
+    by_scope: dict[Scope, sp.Expr] = {}
+    for term in filter(holds(*params), sp.Add.make_args(bound)):
+        if scopes := {expect.scope for expect in term.atoms(Expect)}:
+            (scope,) = scopes
+            by_scope[scope] = by_scope.get(scope, 0) + term
+        else:
+            closed += term
+    return Objective(params, closed, tuple(by_scope.items()))
 
 
 def factors_with(graph: Graph, *params: Param) -> tuple[Factor, ...]:
