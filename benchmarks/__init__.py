@@ -1,1 +1,1 @@
-"""Each module has a generator `rows()` that measures some workloads beside their peers."""
+"""Each module has `WORKLOADS`: functions by name, which measure one row or several."""

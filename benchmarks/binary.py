@@ -1,6 +1,6 @@
-"""One EM iteration of binary sparse coding, beside the least that a dense E-step must do."""
+"""One EM iteration with many binary latents, beside the least that a dense E-step must do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -10,11 +10,6 @@ from .harness import Row, agreement, race
 
 NET = sl.models.binary_sparse_coding()
 POINTS = 10_000
-
-
-def rows() -> Iterator[Row]:
-    yield _exact()
-    yield _truncated()
 
 
 def _data(columns: int, causes: int, lam: float) -> tuple[np.ndarray, dict]:
@@ -77,3 +72,26 @@ def _truncated() -> Row:
     workload = "binary sparse coding, truncated, N = 1e4, D = 64, H = 100"
     peer = "one product W z and `exp` over 32 given states a point"
     return Row(workload, peer, ours / iterations, theirs, 1 / 3)
+
+
+def _mean_field() -> Row:
+    """An iteration is the difference between a fit of some, and one of none."""
+    N, D, H, iterations = 1000, 64, 20, 10
+    rng, net = np.random.default_rng(0), sl.models.sigmoid_belief_net()
+    params = {"a": np.full(H, -1.0), "B": rng.standard_normal((D, H)), "c": np.zeros(D)}
+    data, logits = net.sample(N, params, rng=rng)["y"], rng.standard_normal((N, D, H))
+
+    def fit(max_iter: int) -> Callable[[], object]:
+        options = {"posterior": "mean_field", "max_iter": max_iter, "tol": 0, "progress": False}
+        return lambda: net.fit(data, init=params, **options)
+
+    fit(0)()
+    (first, ours, theirs), _ = race(
+        fit(0), fit(iterations), lambda: [np.log1p(np.exp(logits)) for _ in range(10)], repeats=3
+    )
+    workload = "sigmoid belief net, mean field, N = 1,000, D = 64, H = 20, per iteration"
+    peer = "one `log1p(exp(·))` over N x D x H"
+    return Row(workload, peer, (ours - first) / iterations, theirs / 10, 1 / 8)
+
+
+WORKLOADS = {"exact": _exact, "truncated": _truncated, "mean_field": _mean_field}

@@ -14,12 +14,6 @@ LDS, HMM = sl.models.lds(), sl.models.hmm()
 ITERATIONS = 40  # of one `fit`, whose reading of the data and last E-step count against it
 
 
-def rows() -> Iterator[Row]:
-    yield from _one_long_lds()
-    yield _many_short_lds()
-    yield from _hmm()
-
-
 def _fit(net: Any, data: np.ndarray, params: dict, iterations: int = ITERATIONS) -> Callable:
     """Gives the log-likelihood of all the data at `params`."""
 
@@ -145,3 +139,6 @@ def _hmm() -> Iterator[Row]:
     check = agreement(mine, likelihood)
     yield Row("HMM per iteration, T = 100,000", "hmmlearn's scaling", ours, theirs, 2, check)
     yield Row("the same, T = 1,000,000", "ours at T = 100,000", tenfold, ours, 1 / 12)
+
+
+WORKLOADS = {"long_lds": _one_long_lds, "short_lds": _many_short_lds, "hmm": _hmm}

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import harness
 from .harness import Row
 
 TABLE_1 = [
@@ -20,6 +21,8 @@ OTHERS = [
     *(f"gmm(covariance={kind!r})" for kind in ("diag", "spherical", "full", "tied")),
     "hmm()",
     "sigmoid_belief_net()",
+    "bayesian_gmm()",
+    "lda()",
 ]
 IMPORT = "import symlimits as sl"
 LADDER = """
@@ -32,23 +35,27 @@ net.limit(), net.m_step(), net.gap().total.vanishes
 """
 
 
-def rows() -> Iterator[Row]:
-    # An installed package has its bytecode, as sympy does. A checkout may not.
-    compileall.compile_dir(Path(__file__).parent.parent / "symlimits", quiet=1)
+def _table() -> Iterator[Row]:
     yield _against_sympy("`import symlimits`", "", IMPORT, 1.5)
     limits = "; ".join(f"sl.models.{model}.limit()" for model in TABLE_1)
     yield _against_sympy("all of Table 1", IMPORT, limits, 5)
+
+
+def _reports() -> Row:
     reports = [
         _against_sympy(
-            f"first report, slowest model: `{m}`", IMPORT, f"sl.models.{m}.report().to_latex()", 5
+            f"first report, slowest model: `{m}`", IMPORT, f"sl.models.{m}.report().to_latex()", 3
         )
         for m in TABLE_1 + OTHERS
     ]
-    yield max(reports, key=lambda row: row.ours_ms / row.peer_ms)
-    large, small = _best((IMPORT, LADDER.format(200)), (IMPORT, LADDER.format(20)))
-    yield Row(
-        "200 nodes: limit, M-step and proof", "itself with 20 nodes, times 12", large, 12 * small, 1
-    )
+    return max(reports, key=lambda row: row.ours_ms / row.peer_ms)
+
+
+def _ladder() -> Iterator[Row]:
+    ladders = ((IMPORT, LADDER.format(nodes)) for nodes in (200, 20))
+    large, small, sympy = _best(*ladders, ("", "import sympy"))
+    yield Row("200 nodes: limit, M-step and proof", "`import sympy`", large, sympy, 1 / 10)
+    yield Row("the same", "itself with 20 nodes, times 12", large, 12 * small, 1)
 
 
 def _against_sympy(workload: str, setup: str, code: str, times: float) -> Row:
@@ -57,13 +64,20 @@ def _against_sympy(workload: str, setup: str, code: str, times: float) -> Row:
 
 
 def _best(*programs: tuple[str, str]) -> list[float]:
-    turns = [[_milliseconds(*program) for program in programs] for _ in range(3)]
+    # An installed package has its bytecode, as sympy does. A checkout may not.
+    compileall.compile_dir(Path(__file__).parent.parent / "symlimits", quiet=1)
+    count = min(3, harness.MOST_TURNS)
+    turns = [[_milliseconds(*program) for program in programs] for _ in range(count)]
     return list(map(min, zip(*turns, strict=True)))
 
 
 def _milliseconds(setup: str, code: str) -> float:
-    script = f"from time import perf_counter as now\n{setup}\nt = now()\n{code}\nprint(now() - t)"
+    script = f"from time import {harness.CLOCK} as now\n{setup}\nt = now()\n{code}\n"
+    script += "print(now() - t)"
     done = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, check=True, timeout=300
     )
     return 1000 * float(done.stdout)
+
+
+WORKLOADS = {"table": _table, "reports": _reports, "ladder": _ladder}

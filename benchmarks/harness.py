@@ -4,7 +4,9 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+CLOCK, MOST_TURNS = "perf_counter", 9  # the command line may change them
 
 
 class Row(NamedTuple):
@@ -31,14 +33,30 @@ HEADER = (
 
 
 def race(*runners: Callable[[], object], repeats: int = 9) -> tuple[list[float], list]:
-    """The best wall time of each runner in ms, and what each last returned."""
+    """The best time of each runner in ms, and what each last returned."""
     best, results = [float("inf")] * len(runners), [None] * len(runners)
-    for _ in range(repeats):
+    now = getattr(time, CLOCK)
+    for _ in range(min(repeats, MOST_TURNS)):
         for position, runner in enumerate(runners):
-            start = time.perf_counter()
+            start = now()
             results[position] = runner()
-            best[position] = min(best[position], 1000 * (time.perf_counter() - start))
+            best[position] = min(best[position], 1000 * (now() - start))
     return best, results
+
+
+def whole_fit(
+    workload: str,
+    ours: Callable[[], object],
+    peer: tuple[str, Callable[[], object]],
+    goal: float,
+    check: Callable[[Any, Any], str],
+    repeats: int = 6,
+) -> Iterator[Row]:
+    """A row for a network's later fits, and one for its first, which also derives and compiles."""
+    (first,), _ = race(ours, repeats=1)
+    (later, theirs), results = race(ours, peer[1], repeats=repeats)
+    yield Row(f"{workload}, whole fit", peer[0], later, theirs, goal, check(*results))
+    yield Row("the same, the network's first fit", peer[0], first, theirs, None)
 
 
 @contextmanager

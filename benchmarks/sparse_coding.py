@@ -10,7 +10,7 @@ D = H = 64
 N, SWEEPS = 10_000, 6
 
 
-def rows():
+def _laplace():
     rng = np.random.default_rng(0)
     net = sl.models.sparse_coding()
     truth = {"W": rng.standard_normal((D, H)) / 8, "sigma2": 0.1, "gamma": 1.0}
@@ -33,3 +33,6 @@ def rows():
     name, against = f"Laplace sparse coding, D = H = {H}, N = 1e4", "one inverse per point"
     yield Row(f"{name}, per sweep", against, (plain - first) / SWEEPS, peer, 1 / 3)
     yield Row("the same, with expansion", against, (expanded - first) / SWEEPS, peer, None)
+
+
+WORKLOADS = {"laplace": _laplace}
