@@ -11,7 +11,7 @@ from ..graph import Graph
 from ..graph.sampling import as_generator
 from . import setup
 from .diagnostics import Breakdown, Diagnostic, Kind
-from .initialise.parameters import starting_values
+from .initialise.beginning import beginning
 from .loop import outcome
 from .loop.em import em
 from .loop.history import recorder
@@ -21,7 +21,7 @@ from .m_step.floors import Floors
 from .m_step.maximiser import Maximiser
 from .options import Options
 from .parallel.threads import computing
-from .problem import Problem
+from .problem import Estimate, Problem
 from .results.fit import Fit, figures_of
 from .results.origin import Origin
 
@@ -60,7 +60,7 @@ def fit(
             _interior=not best.found(Kind.VARIANCE_FLOOR, Kind.NO_FINITE_MAXIMUM)
             and not _stopped_at_edge(origin, best, options),
             _diagnostics=best.diagnostics,
-            _description=estimate.problem.engine.description,
+            _description=_description(estimate),
         )
 
 
@@ -107,17 +107,17 @@ def _best_run(
     """
     setting, maximise, best, run = problem.setting, maximiser(), None, None
     chosen = [name for name in setting.graph.params if np.isnan(given.get(name, np.nan)).any()]
-    attempts = options.n_init if chosen else 1
+    attempts = options.n_init if chosen or setting.graph.shared else 1
     found: list[Diagnostic] = []
     try:
         with progress_bar(options.progress) as tick:
             for attempt in range(attempts):
-                params = starting_values(setting, given, maximise.floors, rng, attempt)
+                params, shared = beginning(setting, given, maximise.floors, rng, attempt)
                 params.update(
                     {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
                 )
                 try:
-                    estimate = problem.e_step(params)
+                    estimate = problem.e_step(params, None, None, shared)
                 except Breakdown as error:
                     if best is None and attempt == attempts - 1:
                         raise _no_start(error, chosen) from None
@@ -152,6 +152,11 @@ def _no_start(error: Breakdown, chosen: list[str]) -> Breakdown:
 
 def _better(best: Run | None, run: Run) -> Run:
     return run if best is None or run.estimate.free_energy > best.estimate.free_energy else best
+
+
+def _description(estimate: Estimate) -> str:
+    error = f" F rests on numeric integrals, and its error is about {estimate.error:.1e}."
+    return (estimate.problem.engine.description + error * (estimate.error > 1e-8)).strip()
 
 
 def _stopped_at_edge(origin: Origin, best: Outcome, options: Options) -> bool:

@@ -210,6 +210,15 @@ class Estimate:
         Q, Q_bar = (float(x + self.unseen_entropy) for x in self.problem.plan.figures(self.values))
         return {"Q": Q, "Q_bar": Q_bar, "free_energy": self.free_energy}
 
+    @property
+    def is_exact(self) -> bool:
+        """If not, q was found by iteration, and another E-step would go on from it."""
+        return self.problem.engine.posterior == "exact"
+
+    def moved(self, params: Mapping[str, Any], hints: StepHints | None = None) -> "Estimate":
+        """The E-step at other parameters, which goes on from this one."""
+        return self.problem.e_step(params, self.states, hints, self.shared)
+
     def surrogate(self, factors: list[Any]) -> Any:
         return self.problem.engine.surrogate(factors)
 

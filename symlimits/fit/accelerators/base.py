@@ -44,8 +44,7 @@ class Step:
     def e_step(self, params: Mapping[str, Any]) -> Estimate:
         settle = self.accelerate and self.tol
         accuracy = _SETTLED * max(self.tol, self.length) if settle else np.inf
-        hints = StepHints(self.plain.motions, accuracy)
-        return self.current.problem.e_step(params, self.current.states, hints, self.current.shared)
+        return self.current.moved(params, StepHints(self.plain.motions, accuracy))
 
     def attempt(self, changes: Mapping[str, Any], refit: Refit | None = None) -> Estimate | None:
         """The E-step after bold changes to the M-step's result, unless it breaks down there."""

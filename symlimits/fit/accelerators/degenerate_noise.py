@@ -53,7 +53,7 @@ class DegenerateNoise(Accelerator):
         for name in faded:
             params = {**best.params, name: self._maximise.allowed(name, 0 * best.params[name])}
             with suppress(Breakdown, np.linalg.LinAlgError):
-                estimate = best.problem.e_step(self._initial_state.refit(params, best))
+                estimate = best.moved(self._initial_state.refit(params, best))
                 if estimate.free_energy > best.free_energy:
                     best, number = estimate, number + 1
                     self.deadline = number + _PATIENCE

@@ -26,7 +26,7 @@ class _Likelihood:
     def __call__(self, moved: dict[str, Any]) -> tuple[float, dict[str, Any]]:
         params = {**self.latest.params, **moved}
         params = self._first.refit(params, self.latest) if self._first else params
-        self.latest = self.latest.problem.e_step(params)
+        self.latest = self.latest.moved(params)
         return self.latest.free_energy, self._energy(self.latest.values, self.latest)[1]
 
 

@@ -70,7 +70,7 @@ def _line_search(step: Step, direction: Direction, tol: float) -> Estimate | Non
     unit = np.concatenate(list(direction.values())) / longest
     start, level = coordinates.encode(step.plain.params), step.current.free_energy
     best, highest, peaked = None, level, False
-    noise = negligible(level) + step.plain.rounding
+    noise = negligible(level) + step.plain.rounding + 2 * step.current.error * step.current.is_exact
     for length in _LENGTHS:
         trial = step.attempt(coordinates.decode(start + length * unit))
         if trial is None or (peaked := trial.free_energy < highest - noise):

@@ -51,7 +51,7 @@ def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterat
 def _is_stuck(step: Step) -> bool:
     """Whether every further step would be this one again."""
     old, new = step.current.params, step.plain.params
-    return not step.current.states and all(np.array_equal(old[name], new[name]) for name in new)
+    return step.current.is_exact and all(np.array_equal(old[name], new[name]) for name in new)
 
 
 def _stands_still(run: Run) -> bool:
@@ -83,13 +83,16 @@ def _plain(run: Run, step: Step, maximiser: Callable[[], Maximiser]) -> Estimate
         run.stop, run.breakdown = Stop.BREAKDOWN, str(error)
         return None
     fall, problem = before - following.free_energy, following.problem
-    if fall <= negligible(before) + step.plain.rounding + problem.engine.integration_error:
+    integration = problem.engine.integration_error
+    if following.is_exact:  # fixed draws are the same in each step, but a grid may change
+        integration += step.current.error + following.error
+    if fall <= negligible(before) + step.plain.rounding + integration:
         return following
     del following
-    run.fall = Fall(step.number + 1, fall, rounding_error(step, maximiser))
+    run.fall = Fall(step.number + 1, fall, rounding_error(step, maximiser), integration)
     # The floor of a matrix moves with its own diagonal, so an M-step that it cuts short can lose.
     matrices = (p.name for p in problem.plan.learned if p.domain == "spd")
-    if fall <= run.fall.rounding + problem.engine.integration_error:
+    if fall <= run.fall.rounding + integration:
         run.stop = Stop.ROUNDING
     elif any(step.maximise.floors.reached(name, params[name]).any() for name in matrices):
         run.stop = Stop.FLOOR

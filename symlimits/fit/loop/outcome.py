@@ -12,6 +12,7 @@ from ..options import Options
 from ..problem import Estimate
 from .run import Run, Stop
 
+_INEXACT = 1e-4  # nats per data point
 _ADVICE = {
     Stop.MAX_ITER: "Raise max_iter, or go on with init=fit.params.",
     Stop.INTERRUPT: "It was interrupted. Go on with init=fit.params.",
@@ -33,7 +34,7 @@ _UNBOUNDED = (
 def defect(run: Run) -> Diagnostic:
     assert run.fall is not None
     engine = run.estimate.problem.engine
-    stated = engine.integration_error
+    stated = run.fall.integration
     integration = f" and numeric integration {stated:.1e}" if stated else ""
     return Diagnostic(
         Kind.DEFECT,
@@ -65,7 +66,7 @@ def shortfall(run: Run, options: Options) -> Iterator[Diagnostic]:
 
 
 def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
-    """What no data informs, variances at their floor, and states that no data point is in."""
+    """What no data informs, variances at their floor, empty states, and a poor quadrature."""
     setting, uninformed = estimate.problem.setting, []
     for name, columns in setting.summary.unseen.items():
         if np.any(columns):
@@ -91,6 +92,12 @@ def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
             "sequence is laid out as (T, ...), and several as (N, T, ...).",
         )
     yield from _empty_states(estimate)
+    if estimate.is_exact and estimate.error > _INEXACT:
+        yield Diagnostic(
+            Kind.OTHER,
+            f"Quadrature left an error of about {estimate.error:.1e} nats per data point in the "
+            "log-likelihood, so the estimates are not exact either.",
+        )
 
 
 def _empty_states(estimate: Estimate) -> Iterator[Diagnostic]:

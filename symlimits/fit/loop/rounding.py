@@ -34,8 +34,8 @@ def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
     try:
         for _ in range(_TRIALS):
             start = step.current
-            if not start.states:  # with a state, one more E-step would go on from it
-                start = start.problem.e_step(blurred(start.params), shared=start.shared)
+            if start.is_exact:
+                start = start.moved(blurred(start.params))
             start = replace(start, values={**start.values, **blurred(start.total.measured.values)})
             trial = replace(step, current=start, maximise=maximiser())
             gains.append(trial.e_step(blurred(trial.plain.params)).free_energy - start.free_energy)

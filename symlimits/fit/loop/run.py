@@ -21,11 +21,12 @@ class Stop(Enum):
 
 
 class Fall(NamedTuple):
-    """How much a plain EM step would have lowered F, and the measured rounding error of that."""
+    """How much a plain EM step would have lowered F, and the errors that could explain it."""
 
     iteration: int
     size: float
     rounding: float
+    integration: float
 
 
 @dataclass

@@ -14,9 +14,10 @@ from ...printing import Paragraph, Table
 from .. import setup
 from ..engines.base import Setting
 from ..engines.given import GivenPosterior, dims_shown, read_factors
+from ..initialise.beginning import beginning
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser, out_of_range
-from ..options import require
+from ..options import MIN_VARIANCE, require
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from .fit import Figures, figures_of
@@ -109,7 +110,9 @@ def audit(
         setting, values = setup.at_params(graph, data, params, held, dims, functions)
         if not isinstance(posterior, Mapping):
             problem = Problem(setting, posterior)
-            estimate = problem.settled(values, min(problem.engine.tol, tol / 100))
+            floors = Floors(setting.graph, setting.summary, setting.constants, MIN_VARIANCE)
+            _, shared = beginning(setting, values, floors, np.random.default_rng(0), 0)
+            estimate = problem.settled(values, min(problem.engine.tol, tol / 100), None, shared)
             found = _findings(estimate)
         else:
             setting, factors = read_factors(setting, posterior, values)

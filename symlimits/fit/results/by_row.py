@@ -35,7 +35,7 @@ def laid_out(estimate: Estimate, node: Node, parts: list[Any]) -> Any:
 
 def marginals(estimate: Estimate) -> dict[str, Marginal]:
     parts = ask(estimate, _marginals)
-    latents = estimate.problem.plan.graph.latents
+    latents = [node for node in estimate.problem.plan.graph.latents if not node.shared]
     return {n.name: laid_out(estimate, n, [part[n.name] for part in parts]) for n in latents}
 
 
@@ -54,7 +54,8 @@ def _scores(engine: Engine, context: Any, chunk: Chunk, state: Any) -> np.ndarra
 
 
 def modes(estimate: Estimate) -> dict[str, Any]:
-    discrete = [node for node in estimate.problem.plan.graph.latents if is_discrete(node)]
+    latents = estimate.problem.plan.graph.latents
+    discrete = [node for node in latents if is_discrete(node) and not node.shared]
     if not discrete:
         raise SymlimitsError(
             "most_likely gives the joint mode of the discrete latents, and this network has none. "

@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ...derive import Q_ENTROPY, Bounds
+from ...derive.posterior.requests import plan_for
+from ...derive.posterior.unknowns import NoPlan
 from ...errors import ConvergenceWarning
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
 from ..data.forms import Bundle
 from ..diagnostics import Diagnostic, Kind
-from ..expectations.posterior import Marginal
+from ..expectations.posterior import Marginal, SharedQ
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from . import by_row, storage
@@ -45,6 +47,8 @@ class Figures(Displayed):
     _request: Any = field(default=None, kw_only=True)  # the `posterior=` that gives this q again
     _columns: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
     labels: dict[str, list[Any]] = field(default_factory=dict, kw_only=True)
+    shared: dict[str, Marginal] = field(default_factory=dict, kw_only=True)
+    _shared_q: list[dict[str, np.ndarray]] | None = field(default=None, kw_only=True)
 
     def bounds(self, data: Any, *, groups: Any = None, weights: Any = None) -> Evidence:
         """The values of `Network.bounds` at `params`, with φ, ξ and ε optimised for each point."""
@@ -59,8 +63,12 @@ class Figures(Displayed):
         posterior: str | None = None,
         fixed: frozenset[str] | None = None,
         optional: bool = False,
+        held: bool = True,
     ) -> Estimate:
-        """The E-step on any data. Updates are derived for the parameters that are not `fixed`."""
+        """The E-step on any data. Updates are derived for the parameters that are not `fixed`.
+
+        The q of the shared latents is the fit's own if it is `held`, and else starts from that.
+        """
         graph = self._origin.graph
         given = [*graph.observed, *graph.inputs.values()]
         if optional and isinstance(data.data, Mapping):
@@ -78,7 +86,8 @@ class Figures(Displayed):
         # A file of format 1 has no request, but its engine or its kind of q says as much.
         own = self.engine if self._posterior == "mean_field" else self._posterior
         problem = Problem(setting, posterior or self._request or own)
-        return problem.settled(params, problem.engine.tol)
+        shared = None if self._shared_q is None else SharedQ(self._shared_q, held=held)
+        return problem.settled(params, problem.engine.tol, None, shared)
 
     def _rows(self) -> list[list[Any]]:
         rows = [["figure", "nats per data point"]]
@@ -111,6 +120,8 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "engine": engine.name,
         "_posterior": engine.posterior,
         "_request": engine.request,
+        "shared": engine.shared_marginals(estimate.values),
+        "_shared_q": None if estimate.shared is None else estimate.shared.arrays,
         "_columns": problem.setting.summary.dataset.columns,
         "labels": problem.setting.summary.dataset.labels,
     }
@@ -187,15 +198,29 @@ class Fit(Figures):
             return "Q̄ is the limit of Q at every stationary point."
         return f"Q̄ {'may be' if holds is None else 'is'} no limit for this fit. {reason}"
 
+    def _on_q(self) -> str:
+        """What q is, and what follows if it is not the posterior."""
+        if self._posterior == "exact":
+            return self._description
+        try:
+            plan_for(self._origin.graph, "exact", self.dims)
+            advice = 'posterior="exact" gives exact ones, at more cost.'
+        except NoPlan:
+            advice = "No exact posterior was found for this network at these sizes."
+        what = self._description or f"q is a {self._posterior} approximation."
+        return f"{what} So F is a lower bound, and the estimates are approximate. {advice}"
+
     def _blocks(self) -> list[Any]:
         state = "converged" if self.converged else "not converged"
         dims = ", ".join(f"{name} = {size:g}" for name, size in self.dims.items())
+        means = {name: marginal.mean for name, marginal in self.shared.items()}
         head = f"Fit by the {self.engine} engine: {state} after {self.n_iter} iterations. {dims}"
         return [
             Paragraph(head),
             *[Table(estimate_rows(self.params, self._axes))] * bool(self.params),
+            *[Table(estimate_rows(means, self._axes, "shared node", "mean under q"))] * bool(means),
             Table(self._rows()),
-            *map(Paragraph, filter(None, [self._description, self._limit_note(), *self._notes])),
+            *map(Paragraph, filter(None, [self._on_q(), self._limit_note(), *self._notes])),
         ]
 
     def plot(self, ax: Any = None) -> Any:
@@ -243,7 +268,7 @@ class Fit(Figures):
         """Standard errors, the count of identified parameters, AIC and BIC, on the fitted data."""
         whole = {name for name, value in self._fixed.items() if not np.isnan(value).any()}
         with computing():
-            estimate = self._at(Bundle(data, groups, weights), fixed=frozenset(whole))
+            estimate = self._at(Bundle(data, groups, weights), fixed=frozenset(whole), held=False)
             summary = summarise(estimate, self.params, self._fixed, self._axes)
         if summary._warning:
             warnings.warn(summary._warning, ConvergenceWarning, stacklevel=2)
@@ -251,4 +276,5 @@ class Fit(Figures):
 
     @property
     def _axes(self) -> dict[str, Axes]:
-        return axis_names(self._origin.graph, self.params, self._columns, self.labels)
+        means = {name: marginal.mean for name, marginal in self.shared.items()}
+        return axis_names(self._origin.graph, self.params | means, self._columns, self.labels)

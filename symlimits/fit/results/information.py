@@ -51,8 +51,8 @@ class _Score:
         self._energy = objective(graph, learned, estimate.surrogate(graph.using(*learned)))
         self.estimate, self.coordinates = estimate, maximise.coordinates
         self.centre = self.coordinates.encode(estimate.params)
-        # A q that is found by iteration has an error, which a difference divides by its step.
-        self.accuracy = estimate.problem.engine.tol / 10 if estimate.states else 0.0
+        # A q from iteration or quadrature has an error, which a difference divides by its step.
+        self.accuracy = estimate.error if estimate.is_exact else estimate.problem.engine.tol / 10
         self.step = max(_STEP, self.accuracy ** (1 / 3))
 
     def params(self, move: np.ndarray) -> dict[str, Any]:
@@ -63,11 +63,9 @@ class _Score:
         return self._gradient(self.params(move), self.estimate)
 
     def observed(self, move: np.ndarray) -> np.ndarray:
-        params, problem = self.params(move), self.estimate.problem
-        return self._gradient(
-            params,
-            problem.settled(params, self.accuracy, self.estimate.states, self.estimate.shared),
-        )
+        params, here = self.params(move), self.estimate
+        q = here.problem.settled(params, self.accuracy, here.states, here.shared)
+        return self._gradient(params, q)
 
     def _gradient(self, params: dict[str, Any], q: Estimate) -> np.ndarray:
         return self.coordinates.pull_back(params, self._energy({**q.values, **params}, q)[1])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ...expressions import Binder, Entry, Param, open_array
+from ...expressions import Binder, Entry, open_array
 from ...graph import Graph
 
 Axes = list[Sequence[Any] | None]  # the names along each axis of an array, where it has any
@@ -30,9 +30,9 @@ def axis_names(
             for entry in entries:
                 if entry.base.random and names.get(entry.indices[-1]) is None:
                     names[entry.indices[-1]] = given.get(entry.base.name)
-            for entry in (entry for entry in entries if isinstance(entry.base, Param)):
+            for entry in (entry for entry in entries if entry.base.name in found):
                 axes, shape = found[entry.base.name], np.shape(params[entry.base.name])
-                for axis, index in enumerate(entry.indices):
+                for axis, index in enumerate(entry.indices[: len(shape)]):
                     if axes[axis] is None and len(names.get(index) or ()) == shape[axis]:
                         axes[axis] = names[index]
     return found
@@ -53,9 +53,14 @@ def entry_name(name: str, axes: Axes, place: Sequence[int]) -> str:
     return f"{name}[{', '.join(parts)}]" if place else name
 
 
-def estimate_rows(params: Mapping[str, Any], axes: Mapping[str, Axes]) -> Iterator[list[str]]:
+def estimate_rows(
+    params: Mapping[str, Any],
+    axes: Mapping[str, Axes],
+    kind: str = "parameter",
+    what: str = "estimate",
+) -> Iterator[list[str]]:
     """A table with one line for each row of a parameter. A large one shows its corner."""
-    yield ["parameter", "estimate"]
+    yield [kind, what]
     for name, value in params.items():
         array, names = np.atleast_1d(value), (axes[name] or [None])[-1]
         for number, place in enumerate(np.ndindex(array.shape[:-1])):

@@ -23,6 +23,7 @@ from ...expressions import (
 )
 from ...graph import Factor, sized
 from ...lowering import Values, evaluate
+from ..data.censoring import interval_ends
 from ..data.dataset import Chunk
 from ..engines.base import Engine, marginal_of
 from ..expectations.posterior import Marginal, ScopePosterior
@@ -32,7 +33,7 @@ from .by_row import ask, laid_out
 
 def predictions(estimate: Estimate) -> dict[str, Marginal]:
     setting = estimate.problem.setting
-    inferred = {node.name for node in setting.summary.filled}
+    inferred = {node.name for node in (*setting.summary.filled, *setting.summary.censored)}
     parts = ask(estimate, partial(_predict, estimate.values, inferred))
     observed = setting.graph.observed
     return {n.name: laid_out(estimate, n, [part[n.name] for part in parts]) for n in observed}
@@ -47,6 +48,8 @@ def _predict(
         mean = np.asarray(chunk.values[node.key])
         var = np.zeros(mean.shape)
         seen = ~np.isnan(mean) if factor.seen is None else chunk.values[factor.seen.key] > 0
+        low, high = (chunk.values.get(end.key) for end in interval_ends(node))
+        seen = seen if low is None else low == high
         if not seen.all():
             scope_q = q_by_scope[Scope.STEP if node.per_step else Scope.POINT]
             try:

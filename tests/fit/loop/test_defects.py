@@ -18,6 +18,10 @@ REAL = RNG.integers(2, size=(40, 2)) @ RNG.normal(size=(2, 4)) + RNG.normal(size
 BITS, SEQUENCES = 1.0 * (REAL.mean(0) < REAL), REAL.reshape(8, 5, 4)
 GMM, PPCA, BSC = sl.models.gmm(), sl.models.ppca(), sl.models.binary_sparse_coding()
 LDS, SBN = sl.models.lds(), sl.models.sigmoid_belief_net()
+TRAIT = sl.latent("z", sl.Normal(0, var=1))
+ITEMS = sl.Network(
+    sl.observed("y", sl.Bernoulli(logits=sl.param("a", 4) + sl.param("b", 4) * TRAIT))
+)
 
 # For each engine: a network that it serves, and data. Every dim but D and T is 2.
 CASES = {
@@ -31,13 +35,19 @@ CASES = {
     "mean_field": (SBN, BITS),
     "mean_field_xi0": (SBN, BITS),
     "truncated": (BSC, REAL),
+    "elimination": (PPCA, REAL),
+    "quadrature": (ITEMS, BITS),
+    "structured": (BSC, REAL),
 }
 
 
 def run(engine, **options):
     net, data = CASES[engine]
     dims = {name: 2 for name in net.dims if name not in ("D", "T")}
-    return net.fit(data, dims=dims, posterior=engine, rng=0, **{"max_iter": 6, "tol": 0, **options})
+    posterior = "mean_field" if engine == "structured" else engine
+    return net.fit(
+        data, dims=dims, posterior=posterior, rng=0, **{"max_iter": 6, "tol": 0, **options}
+    )
 
 
 @cache

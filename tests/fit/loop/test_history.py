@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from scipy import special
+from scipy import special, stats
 
 import symlimits as sl
+from tests.support import assert_monotone
 
 P, RNG = sl.param, np.random.default_rng(0)
 X = np.c_[RNG.normal(size=80), np.ones(80)]
@@ -25,3 +26,19 @@ def test_there_is_none_without_a_proof():
         fit.network.limit(stationary=True, fixed="sigma2")
     with pytest.raises(sl.SymlimitsError, match="only in limit"):
         fit.network.limit(fixed="sigma2")
+
+
+def test_a_prior_counts_in_f_alone():
+    s = P("s", domain="positive", prior=sl.InverseGamma(3, 2))
+    fit = sl.Network(sl.observed("y", sl.Normal(0, var=s))).fit(y := X[:, 0])
+    best = (y @ y + 2 * 2) / (80 + 2 * 3 + 2)
+    assert fit.params["s"] == pytest.approx(best)
+    likelihood = stats.norm(0, np.sqrt(best)).logpdf(y)
+    assert fit.log_likelihood == pytest.approx(likelihood.mean()) == fit.Q_stationary
+    assert fit.score(y[:7]) == pytest.approx(likelihood[:7].mean())
+    prior = stats.invgamma(3, scale=2).logpdf(best)
+    assert fit.free_energy == pytest.approx(likelihood.mean() + prior / 80)
+    assert_monotone(fit)
+    summary = fit.summary(y)
+    assert summary.total_log_likelihood == pytest.approx(likelihood.sum())
+    assert summary.standard_errors["s"] == pytest.approx(best * np.sqrt(2 / 88))

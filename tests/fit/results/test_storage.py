@@ -256,7 +256,7 @@ def test_the_reason_survives_with_and_without_kinds(variance, column, reason, tm
 
     def as_released(document):
         document["format"], document["fit"]["interior"] = 1, False
-        for name in ("kinds", "labels", "description"):
+        for name in ("kinds", "labels", "description", "request", "shared", "shared_q"):
             del document["fit"][name]
 
     rewrite(path, as_released)

@@ -166,3 +166,30 @@ def test_an_approximate_posterior_is_named():
     assert bound.n_params == exact.n_params == 21
     assert_allclose(bound.standard_errors["mu"], exact.standard_errors["mu"], rtol=1e-3)
     assert "rests on the lower bound" in text(bound) and "bound" not in text(exact)
+
+
+def test_item_response():
+    wanted, frame = reference("lsat")
+    logits = P("intercept", D) + P("slope", D) * sl.latent("z", sl.Normal(0, var=1))
+    counts = frame.value_counts().reset_index()
+    data, weights = counts.drop(columns="count"), counts["count"]
+    fit = sl.Network(sl.observed("y", sl.Bernoulli(logits=logits))).fit(
+        data, weights=weights, init=wanted["estimates"]
+    )
+    summary = fit.summary(data, weights=weights)
+    for name, errors in wanted["se"].items():
+        assert_allclose(summary.standard_errors[name], errors, rtol=1e-4)
+
+
+def test_tobit():
+    wanted, frame = reference("tobin")
+    y, x = frame["durable"].to_numpy(), np.c_[np.ones(20), frame[["age", "quant"]]]
+    data = {"x": x, "y": sl.interval(np.where(y > 0, y, -np.inf), y)}
+    fit = LINE.fit(data, rng=0)
+    errors, s = fit.summary(data).standard_errors, fit.params["s"]
+    assert_allclose([*errors["w"], errors["s"] / (2 * s)], list(wanted["se"].values()), rtol=1e-4)
+    mean, found = x @ fit.params["w"], fit.predict(data)["y"]
+    below = stats.truncnorm(-np.inf, -mean / np.sqrt(s), mean, np.sqrt(s))
+    assert_allclose(
+        [found.mean, found.var], np.where(y > 0, [y, 0 * y], [below.mean(), below.var()])
+    )

@@ -9,6 +9,7 @@ from ....errors import SymlimitsError
 from ....graph import Graph
 from ....graph.values import Sizes, read_params, require_params
 from ...diagnostics import Diagnostic, Kind
+from ...expectations.posterior import Marginal
 from ..origin import Origin
 from .archive import read_archive, write_archive
 from .declaration import declare, describe
@@ -51,6 +52,18 @@ def _request(value: Any) -> Any:
     return tuple(tuple(_texts(block)) for block in value)
 
 
+def _array(value: Any) -> np.ndarray:
+    return np.asarray(_numbers(value))
+
+
+def _marginal(stored: dict[str, Any]) -> Marginal:
+    return Marginal(**{name: None if a is None else _numbers(a) for name, a in stored.items()})
+
+
+def _shared_q(blocks: Any) -> Any:
+    return None if blocks is None else list(map(_by_name(_array), blocks))
+
+
 # The name in the file: the field, and how to read it.
 FIELDS: dict[str, tuple[str, Reader]] = {
     "params": ("params", _by_name(_numbers)),
@@ -68,9 +81,11 @@ FIELDS: dict[str, tuple[str, Reader]] = {
     "n_iter": ("n_iter", _of_type(int)),
     "history": ("history", _by_name(_numbers)),
     "Q_stationary": ("Q_stationary", _of_type(float, type(None))),
-    "fixed": ("_fixed", _by_name(lambda value: np.asarray(_numbers(value)))),
+    "fixed": ("_fixed", _by_name(_array)),
     "interior": ("_interior", _of_type(bool)),
     "description": ("_description", _of_type(str)),
+    "shared": ("shared", _by_name(_marginal)),
+    "shared_q": ("_shared_q", _shared_q),
     "columns": ("_columns", _by_name(_texts)),
     "labels": ("labels", _by_name(_list_of(str, int, float, bool))),
 }
@@ -78,6 +93,7 @@ FIELDS: dict[str, tuple[str, Reader]] = {
 
 def write(fit: Any, path: Any) -> None:
     stored = {name: getattr(fit, field) for name, (field, _) in FIELDS.items()}
+    stored["shared"] = {name: vars(marginal) for name, marginal in fit.shared.items()}
     stored["notes"] = [diagnostic.message for diagnostic in fit._diagnostics]
     stored["kinds"] = [diagnostic.kind.name for diagnostic in fit._diagnostics]
     write_archive(path, {"network": describe(fit._origin.graph), "fit": stored})
@@ -114,3 +130,5 @@ def _check(graph: Graph, fields: dict[str, Any]) -> None:
     shapes = {fields["history"][name].shape for name in ("Q", "Q_bar", "free_energy")}
     if shapes != {(fields["n_iter"] + 1,)} or fields["gaps"].keys() != graph.nodes.keys():
         raise SymlimitsError("its history or its gaps are not those of this fit.")
+    if graph.shared and not fields["_shared_q"]:
+        raise SymlimitsError("it lacks the posterior of its shared nodes.")
