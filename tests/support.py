@@ -35,7 +35,8 @@ def statistics_of(net, samples, params, dims):
     """The statistics of a q that puts equal weight on these values of all nodes."""
     graph = net._graph
     stored = {name: one_hot(graph.nodes[name], x, dims) for name, x in samples.items()}
-    count = len(next(iter(samples.values())))
+    count = len(next(x for name, x in samples.items() if not graph.nodes[name].shared))
+    stored.update({node.name: stored[node.name][None] for node in graph.shared})
     for name, node in graph.nodes.items():
         if node.per_step:
             stored[name] = stored[name].reshape(-1, *stored[name].shape[2:])

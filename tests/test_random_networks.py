@@ -3,6 +3,7 @@
 SYMLIMITS_NETWORKS=2000 runs that many, and prints how the verdicts fell (with pytest -s).
 """
 
+import math
 import os
 import warnings
 from collections import Counter
@@ -10,14 +11,16 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, given, seed, settings
+from scipy import special
 
 import symlimits as sl
 from symlimits.families.domains import random_point
+from symlimits.fit.diagnostics import Kind
 from tests.support import assert_monotone, standalone, statistics_of
-from tests.twins import SIZES, networks, numbers
+from tests.twins import SIZES, network, numbers
 
 COUNT, SHARDS = int(os.environ.get("SYMLIMITS_NETWORKS", 16)), 4
+POINTS = 300
 
 
 def check_verdicts(pair, params, dims, samples, tally):
@@ -46,7 +49,7 @@ def check_limit(pair, params, dims, samples):
     statistics = statistics_of(pair.net, samples, params, dims)
     log_joint, values = pair.log_joint(params, samples), {**params, **dims, **statistics}
     limit = sl.to_numpy(pair.net.limit(expected=True))(**values)
-    entropies = sum(np.mean(pair.entropy(name, params, samples)) for name in pair.densities)
+    entropies = sum(np.mean(pair.entropy(name, params, samples)) for name in pair.net.nodes)
     assert limit == pytest.approx(-entropies, 1e-8, 1e-8)
     assert abs(log_joint.mean() - limit) < 6 * log_joint.std() / np.sqrt(len(log_joint)) + 0.05
     assert sl.to_numpy(pair.net.inner_energy())(**values) == pytest.approx(log_joint.mean(), 1e-8)
@@ -62,7 +65,7 @@ def check_updates(pair, params, samples, values, rng, tally):
             new = sl.to_numpy(update)(**values)
             direction = random_point(rng, pair.net.params[name].domain, np.shape(new)) - new
             low, top, high = (
-                pair.log_joint({**params, name: new + step * direction}, samples).mean()
+                pair.objective({**params, name: new + step * direction}, samples)
                 for step in (-1e-5, 0, 1e-5)
             )
             if np.isfinite([low, top, high]).all():  # a rare state leaves it on the edge
@@ -78,48 +81,118 @@ def check_backends(net, values, tally):
             np.testing.assert_allclose(function(**values), exact, 1e-8, 1e-10)
 
 
-def check_fit(pair, params, dims, samples, tally):
-    data = {name: x[:25] for name, x in samples.items() if name.startswith("y")}
+def data_in(samples, count):
+    return {name: x[:count] for name, x in samples.items() if name.startswith("y")}
+
+
+def fitted(net, data, **options):
+    with warnings.catch_warnings(action="ignore", category=sl.ConvergenceWarning):
+        return net.fit(data, tol=0, rng=0, progress=False, **options)
+
+
+def check_fit(pair, dims, samples, tally):
     try:
-        with warnings.catch_warnings(action="ignore", category=sl.ConvergenceWarning):
-            fit = pair.net.fit(data, dims=dims, max_iter=4, tol=0, rng=0, progress=False)
+        fit = fitted(pair.net, data_in(samples, 25), dims=dims, max_iter=4)
     except sl.SymlimitsError as error:
-        assert "No E-step serves" in str(error) or "data for each step" in str(error)
+        assert "No E-step serves" in str(error) or "data for each step" in str(error), error
         tally["engine: none"] += 1
-        return
+        return None
     tally[f"engine: {fit.engine}"] += 1
     assert_monotone(fit)
-    assert "Rounding" not in " ".join(fit._notes) or not fit._interior  # F would have fallen
+    assert fit.history["free_energy"][-1] > fit.history["free_energy"][0] - 1e-9
+    assert Kind.ROUNDING not in {d.kind for d in fit._diagnostics} or not fit._interior
     assert all(np.isfinite(value).all() for value in (fit.Q, fit.Q_bar, *fit.params.values()))
+    return fit
+
+
+def check_likelihood(pair, params, dims, samples, tally):
+    """Of the first point, against the twin on a grid, or else on draws from the prior."""
+    data = data_in(samples, 1)
+    found = fitted(pair.net, data, dims=dims, init=params, max_iter=0).log_likelihood
+    if found is None:
+        return
+    names, (latents, log_widths) = None, grid_over(pair.net)
+    if latents is None:
+        names, draws = list(data), 20_000
+        latents, log_widths = (
+            pair.net.sample(draws, params, dims=dims, rng=1),
+            np.full(draws, -np.log(draws)),
+        )
+    repeated = {name: np.repeat(x, len(log_widths), 0) for name, x in data.items()}
+    with np.errstate(all="ignore"):
+        logs = pair.log_joint(params, {**latents, **repeated}, names) + log_widths
+    logs = np.where(np.isfinite(logs), logs, -np.inf)
+    effective = 1 / np.sum(special.softmax(logs) ** 2)
+    if names is None or effective > 200:
+        allowed = 5 / np.sqrt(effective) if names else 1e-4 if log_widths.any() else 1e-9
+        assert found == pytest.approx(special.logsumexp(logs), abs=allowed)
+        tally[f"likelihood by {'draws' if names else 'a grid'}"] += 1
+
+
+def grid_over(net):
+    """The latents' values and the log widths of their cells, if at most one is continuous."""
+    t, step = np.linspace(-6, 6, 12_001, retstep=True)
+    x, log_width = np.sinh(t), np.log(step * np.cosh(t))
+    lines = {
+        "real": (x, log_width),
+        "positive": (np.exp(x), log_width + x),
+        "unit": (special.expit(x), log_width + special.log_expit(x) + special.log_expit(-x)),
+        "count": (np.arange(400), np.zeros(400)),
+    }
+    shapes = {
+        name: (SIZES["T"],) * node.per_step + numbers(node.shape)
+        for name, node in net.nodes.items()
+        if not node.observed
+    }
+    entries = [
+        lines.get(net.nodes[name].domain, (np.arange(2), np.zeros(2)))
+        for name, shape in shapes.items()
+        for _ in np.ndindex(shape)
+    ]
+    if math.prod(len(values) for values, _ in entries) > 100_000:
+        return None, None
+    at = np.indices([len(values) for values, _ in entries]).reshape(len(entries), -1)
+    columns = (values[own] for (values, _), own in zip(entries, at, strict=True))
+    latents = {
+        name: np.stack([next(columns) for _ in np.ndindex(shape)], 1).reshape(-1, *shape)
+        for name, shape in shapes.items()
+    }
+    return latents, sum(widths[own] for (_, widths), own in zip(entries, at, strict=True))
+
+
+def drawn(seed):
+    """A network with its twin, parameters, sizes and samples."""
+    pair, rng = network(seed), np.random.default_rng(seed)
+    params = {n: random_point(rng, p.domain, numbers(p.shape)) for n, p in pair.net.params.items()}
+    dims = {name: SIZES[name] for name in pair.net.dims if name in SIZES}
+    return pair, params, dims, pair.net.sample(POINTS, params, dims=dims, rng=rng)
+
+
+def check_derivations(pair, params, dims, samples, tally):
+    dims = {**dims, "N": POINTS}
+    check_verdicts(pair, params, dims, samples, tally)
+    values = check_limit(pair, params, dims, samples)
+    check_updates(pair, params, samples, values, np.random.default_rng(0), tally)
+    return values
+
+
+def check_inference(pair, params, dims, samples, tally):
+    fit = check_fit(pair, dims, samples, tally)
+    if fit is not None and fit.log_likelihood is not None and not pair.net._graph.shared:
+        check_likelihood(pair, params, dims, samples, tally)
 
 
 @pytest.mark.timeout(240 + 10 * COUNT)
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_random_networks(shard):
     tally = Counter()
-
-    @seed(shard)
-    @settings(
-        max_examples=COUNT // SHARDS,
-        deadline=None,
-        database=None,
-        phases=[Phase.generate],
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(networks())
-    def check(pair):
-        net, rng = pair.net, np.random.default_rng(shard)
-        params = {n: random_point(rng, p.domain, numbers(p.shape)) for n, p in net.params.items()}
-        dims = {name: SIZES[name] for name in net.dims}
-        samples = net.sample(300, params, dims=dims, rng=rng)
-        check_verdicts(pair, params, dims, samples, tally)
-        values = check_limit(pair, params, dims, samples)
-        check_updates(pair, params, samples, values, rng, tally)
-        check_backends(net, values, tally)
-        check_fit(pair, params, dims, samples, tally)
+    for seed in range(shard, COUNT, SHARDS):
+        print(f"seed {seed}")
+        pair, *rest = drawn(seed)
+        check_backends(pair.net, check_derivations(pair, *rest, tally), tally)
+        check_inference(pair, *rest, tally)
         tally["networks"] += 1
-
-    check()
     print(dict(sorted(tally.items())))
     verdicts = sum(count for key, count in tally.items() if key.startswith("independent"))
     assert tally["independent: None"] <= 0.05 * verdicts
+    assert tally["engine: none"] <= 0.02 * tally["networks"]

@@ -3,11 +3,12 @@
 A twin's value is a function of `env`: parameters by name, and nodes with one row per sample.
 """
 
+import operator
+import random
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from hypothesis import strategies as st
 from scipy import special, stats
 
 import symlimits as sl
@@ -65,19 +66,64 @@ def times(left, right):
     return joined(lambda a, b: a * b, np.multiply, left, right)
 
 
+def bounded(twin):
+    return joined(sl.tanh, np.tanh, twin)
+
+
+def logistic_map(v):
+    return 3.2 * v * (1 - v)
+
+
+# The first step, the step that is repeated, and how often: each as in the package and in numpy.
+NESTINGS = [
+    ((sl.tanh, np.tanh), (lambda v: sl.tanh(1.1 * v), lambda v: np.tanh(1.1 * v)), 20),
+    ((sl.sigmoid, special.expit), (logistic_map, logistic_map), 5),
+    ((sl.sin, np.sin), (lambda v: v + sl.tanh(v) / 2, lambda v: v + np.tanh(v) / 2), 5),
+]
+AWKWARD = (1e-12, 0.999, 1.23456789, 135 / 777)
+# For each domain: a prior or a shared latent's distribution, and its counterpart in scipy.
+PRIORS = {
+    "real": (sl.Normal(0, var=2), stats.norm(0, np.sqrt(2))),
+    "positive": (sl.Gamma(4, rate=3), stats.gamma(4, scale=1 / 3)),
+    "unit": (sl.Beta(2, 3), stats.beta(2, 3)),
+}
+
+
 class Builder:
+    """`extra` is "shared" or "prior" for a network in which some parameters become such."""
+
     def __init__(self, random):
         self.random, self.params, self.nodes, self.densities = random, {}, [], {}
+        self.extra, self.priors = self.pick(*[None] * 8, "shared", "prior"), {}
+
+    def rarely(self, odds=12):
+        return self.random.randrange(odds) == 0
+
+    def shared(self, shape, domain):
+        name, (distribution, peer) = f"g{len(self.densities)}", PRIORS[domain]
+        self.densities[name] = [
+            Density(
+                distribution,
+                lambda env, x: peer.logpdf(rows(x)).sum(1),
+                lambda env: np.full(1, peer.entropy() * np.prod(numbers(shape))),
+            )
+        ]
+        return Twin(sl.latent(name, distribution, shape, shared=True), lambda env: env[name])
 
     def pick(self, *options):
         return self.random.choice(options)
 
     def param(self, shape, domain="real"):
+        special = self.extra if domain in PRIORS and self.rarely(3) else None
+        if special == "shared":
+            return self.shared(shape, domain)
         alike = [p for p in self.params.values() if (p.shape, p.domain) == (shape, domain)]
         if alike and self.pick(False, False, False, True):
             symbol = self.pick(*alike)
         else:
-            symbol = sl.param(f"p{len(self.params)}", shape, domain)
+            prior, peer = PRIORS[domain] if special else (None, None)
+            symbol = sl.param(f"p{len(self.params)}", shape, domain, prior=prior)
+            self.priors.update({symbol.name: peer} if special else {})
             self.params[symbol.name] = symbol
         return Twin(symbol, lambda env: np.asarray(env[symbol.name])[None])
 
@@ -92,7 +138,13 @@ class Builder:
             return self.by_state(parent, shape, "real")
         node = Twin(parent.symbol, lambda env: env[parent.key])
         if parent.kind != "binary" and self.pick(False, False, False, True):
-            node = joined(sl.tanh, np.tanh, node)
+            node = bounded(node)
+        elif parent.kind == "real" and self.rarely(25):
+            first, step, depth = self.pick(*NESTINGS)
+            for operation in (first, *[step] * depth):
+                node = joined(*operation, node)
+        if self.rarely():
+            node = times(constant(self.pick(*AWKWARD)), node)
         if parent.shape in ((), shape) and self.pick(True, False):
             return times(self.pick(constant(1), constant(0.5), None) or self.param(shape), node)
         if not parent.shape:
@@ -115,10 +167,29 @@ class Builder:
                 sign = Twin(2 * parent.symbol - 1, lambda env: 2 * env[parent.key] - 1)
                 return times(self.param(shape, "positive"), times(sign, sign))
             if shape == (2,) and not parent.shape:
-                bounded = joined(sl.tanh, np.tanh, Twin(parent.symbol, lambda env: env[parent.key]))
-                return joined(sl.exp, np.exp, times(constant(np.array([1.0, -1.0])), bounded))
-            return joined(sl.exp, np.exp, joined(sl.tanh, np.tanh, self.term(parent, shape)))
+                within = bounded(Twin(parent.symbol, lambda env: env[parent.key]))
+                return joined(sl.exp, np.exp, times(constant(np.array([1.0, -1.0])), within))
+            return joined(sl.exp, np.exp, bounded(self.term(parent, shape)))
         own = self.pick(shape, ())
+        for parent in (p for p in parents if p.shape in ((), shape) and p.kind != "categorical"):
+            node = Twin(parent.symbol, lambda env, key=parent.key: env[key])
+            if parent.kind == "positive" and self.pick(True, True, False):
+                return joined(
+                    *[self.pick(operator.mul, operator.truediv)] * 2,
+                    self.param(own, "positive"),
+                    node,
+                )
+            if parent.kind == "real" and self.rarely():
+                return times(
+                    self.param(own, "positive"),
+                    joined(sl.exp, np.exp, times(constant(1e-12), node)),
+                )
+            if parent.kind == "binary" and self.rarely():
+                return times(
+                    self.param(own, "positive"), joined(*[lambda b: 0.999 ** (77.7 * b)] * 2, node)
+                )
+        if self.rarely():
+            return joined(*[lambda s: s**1.23456789] * 2, self.param(own, "positive"))
         match self.pick("param", "param", "param", "twice", "exp", "shifted", "one"):
             case "param":
                 return self.param(own, "positive")
@@ -132,6 +203,8 @@ class Builder:
 
     def probability(self, parents, shape):
         for parent in parents:
+            if parent.kind == "unit" and parent.shape in ((), shape):
+                return Twin(parent.symbol, lambda env, key=parent.key: env[key])
             if parent.kind == "categorical":
                 return self.by_state(parent, shape, "unit")
             if parent.kind == "binary" and parent.shape in ((), shape):
@@ -142,7 +215,7 @@ class Builder:
                 return joined(*[lambda e, z: e + (1 - 2 * e) * z] * 2, flip, bit)
         return self.param(self.pick(shape, ()), "unit")
 
-    def density(self, kind, parents, shape):
+    def density(self, kind, parents, shape, latent=False):
         if kind == "categorical":
             return self.categorical(parents)
         if kind == "binary":
@@ -152,11 +225,17 @@ class Builder:
             logits = self.real(parents, shape)
             p = joined(sl.sigmoid, special.expit, logits)
             return entrywise(sl.Bernoulli(logits=logits.expr), stats.bernoulli, shape, p)
+        if kind == "unit":
+            a, b = (add(constant(1), self.positive(own, shape)) for own in (parents, []))
+            return entrywise(sl.Beta(a.expr, b.expr), stats.beta, shape, a, b)
         size = self.positive(parents, shape)
+        if kind == "count" and self.rarely(4):
+            made = sl.NegativeBinomial(mean=size.expr, size=3)
+            return entrywise(made, lambda m: stats.nbinom(3, 3 / (3 + m)), shape, size)
         if kind == "count":
             return entrywise(sl.Poisson(size.expr), stats.poisson, shape, size)
         if kind == "positive":
-            a = self.positive([], shape)
+            a = add(constant(2 * latent), self.positive([], shape))  # a scale with a finite mean
             gamma = sl.Gamma(a.expr, rate=size.expr)
             return entrywise(gamma, lambda a, r: stats.gamma(a, scale=1 / r), shape, a, size)
         mean = self.real(parents, shape)
@@ -208,27 +287,28 @@ class Builder:
 
         return Density(sl.MultivariateNormal(mean.expr, cov.expr), log_density, entropy)
 
-    def node(self, name, observed, chained):
+    def node(self, name, observed, chained, repeat=None):
         kind = self.pick(
             "real", "real", "real", "binary", "categorical", *["count", "positive"] * observed
         )
+        if not observed and self.rarely(6):
+            kind = self.pick("positive", "positive", "unit", *["count"] * (not chained))
         shape = () if kind == "categorical" else self.pick((), (A,), (B,), (2,))
         parents = self.random.sample(self.nodes, min(len(self.nodes), self.pick(0, 1, 1, 2)))
         if observed and self.nodes[-1] not in parents:
             parents = [self.nodes[-1], *parents[:1]]
-        densities = [self.density(kind, parents, shape)]
+        densities = [self.density(kind, parents, shape, not observed)]
 
         def step(previous):
-            densities.append(
-                self.density(kind, [Parent(previous, f"{name}_prev", kind, shape)], shape)
-            )
+            earlier = Parent(previous, f"{name}_prev", kind, shape)
+            densities.append(self.density(kind, [earlier], shape, True))
             return densities[1].distribution
 
         if chained:
             symbol = sl.chain(name, densities[0].distribution, step, T, shape=shape)
         else:
             symbol = (sl.observed if observed else sl.latent)(
-                name, densities[0].distribution, shape
+                name, densities[0].distribution, shape, repeat=repeat
             )
         self.nodes.append(Parent(symbol, name, kind, shape))
         self.densities[name] = densities
@@ -254,6 +334,7 @@ def entrywise(distribution, frozen, shape, *arguments):
 class Pair(NamedTuple):
     net: Any
     densities: dict
+    priors: dict
 
     def __repr__(self):
         return "\n".join(
@@ -263,28 +344,44 @@ class Pair(NamedTuple):
     def occurrences(self, name, params, samples):
         """Each occurrence of a node in a data point: its density, its `env` and its value."""
         stepping = {n for n, node in self.net.nodes.items() if node.per_step}
+        samples = {n: x[None] if self.net.nodes[n].shared else x for n, x in samples.items()}
         for t in range(SIZES["T"] if name in stepping else 1):
             env = {**params, **{n: x[:, t] if n in stepping else x for n, x in samples.items()}}
             env[f"{name}_prev"] = samples[name][:, t - 1] if t else None
             yield self.densities[name][-1 if t else 0], env, env[name]
 
-    def log_joint(self, params, samples):
-        every = (o for name in self.densities for o in self.occurrences(name, params, samples))
-        return sum(density.log_density(env, x) for density, env, x in every)
+    def share(self, name, samples):
+        """A shared node counts once for all the data points."""
+        return 1 / len(samples["y0"]) if self.net.nodes[name].shared else 1
+
+    def log_joint(self, params, samples, names=None):
+        return sum(
+            self.share(name, samples) * density.log_density(env, x)
+            for name in names or self.net.nodes
+            for density, env, x in self.occurrences(name, params, samples)
+        )
+
+    def objective(self, params, samples):
+        """What the M-step maximises: Q, and the priors of the parameters."""
+        log_priors = (np.sum(self.priors[n].logpdf(params[n])) for n in self.priors.keys() & params)
+        return self.log_joint(params, samples).mean() + sum(log_priors) / len(samples["y0"])
 
     def entropy(self, name, params, samples):
-        return sum(
+        return self.share(name, samples) * sum(
             density.entropy(env) for density, env, _ in self.occurrences(name, params, samples)
         )
 
 
-@st.composite
-def networks(draw):
-    builder = Builder(draw(st.randoms(use_true_random=True)))
+def network(seed):
+    builder = Builder(random.Random(seed))
     latents = builder.pick(1, 1, 2, 2, 3)
     chained = builder.pick(None, None, latents - 1)
+    plate = builder.pick("z", "y", *[None] * 8) if chained is None else None
     for n in range(latents):
-        builder.node(f"z{n}", observed=False, chained=n == chained)
+        repeat = T if plate == "z" and n == latents - 1 else None
+        builder.node(f"z{n}", observed=False, chained=n == chained, repeat=repeat)
     for n in range(builder.pick(1, 2)):
-        builder.node(f"y{n}", observed=True, chained=False)
-    return Pair(sl.Network(*(node.symbol for node in builder.nodes)), builder.densities)
+        builder.node(f"y{n}", observed=True, chained=False, repeat=T if plate else None)
+    return Pair(
+        sl.Network(*(node.symbol for node in builder.nodes)), builder.densities, builder.priors
+    )
