@@ -94,13 +94,14 @@ def check_fit(pair, dims, samples, tally):
     try:
         fit = fitted(pair.net, data_in(samples, 25), dims=dims, max_iter=4)
     except sl.SymlimitsError as error:
-        assert "No E-step serves" in str(error) or "data for each step" in str(error), error
+        assert "No E-step serves" in str(error), error
         tally["engine: none"] += 1
         return None
     tally[f"engine: {fit.engine}"] += 1
     assert_monotone(fit)
     assert fit.history["free_energy"][-1] > fit.history["free_energy"][0] - 1e-9
-    assert Kind.ROUNDING not in {d.kind for d in fit._diagnostics} or not fit._interior
+    stalled = [d.message for d in fit._diagnostics if d.kind is Kind.NOT_CONVERGED]
+    assert not stalled or not fit._interior, stalled
     assert all(np.isfinite(value).all() for value in (fit.Q, fit.Q_bar, *fit.params.values()))
     return fit
 

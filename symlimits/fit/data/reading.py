@@ -204,8 +204,8 @@ def _common_lengths(
     length, stated = graph.lengths[0], sizes.known(graph.lengths[0])
     if groups is not None:
         lengths["The data"] = groups.lengths
-    elif not lengths and isinstance(stated, int) and any(map(repeats, graph.observed)):
-        lengths["The data"] = np.full(count, stated)  # every repeated node was left out
+    elif not lengths and isinstance(stated, int):
+        lengths["The data"] = np.full(count, stated)  # no data repeats, so only dims can say
     if not lengths or len(graph.lengths) > 1:
         raise SymlimitsError(
             "To be fitted, all chains and plates need one length, and data for each step or row."

@@ -29,6 +29,7 @@ from .modes import modes
 _CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
 _LEAST_DRAWS, _DRAWS_FOR_FIGURES = 64, 16
 _MOST_ENTRIES_OF_COV = 2**12
+_LINE_SEARCH_ERROR = 1e-8  # a smaller change in F is judged by the slopes at both ends of a step
 _ANNEALING = (0.03, 0.1, 0.3)  # the powers of the evidence in the first sweeps of a fresh q
 _FIRST_ACCURACY, _MOST_SWEEPS = 0.1, 12
 # A q that was fitted to the first, poor parameters is a trap, so these E-steps try a fresh one too.
@@ -95,6 +96,8 @@ class Derived(Engine):
         dimension = max((own.dimension for own in free), default=0)
         smooth = all(own.is_smooth for own in free)
         self.integration_error = 100 * TOLERANCES[dimension] if smooth else 1e-3
+        if any(not isinstance(block, Block) and not block.is_quadratic for block in plan.blocks):
+            self.integration_error += _LINE_SEARCH_ERROR
         if plan.is_exact:
             numeric = any(own.block.numeric for own in free)
             self.name, self.posterior = "quadrature" if numeric else "elimination", "exact"
