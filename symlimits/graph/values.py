@@ -211,7 +211,7 @@ def at_full_shape(graph: Graph, values: Given, sizes: Sizes) -> dict[str, Any]:
 def check_conditions(factor: Factor, known: Mapping[str, Any]) -> None:
     """What a family asks beyond its domains, such as df > D - 1, where `known` decides it."""
     try:
-        factor.family.check(factor.arguments.values(), known, factor.node)
+        factor.family.check(factor.whole.arguments, known, factor.whole.x)
     except SymlimitsError as error:
         owner = "Node" if factor.node.random else "The prior of"
         raise SymlimitsError(f"{owner} {factor.node.name!r}: {error}") from None

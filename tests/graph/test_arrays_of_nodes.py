@@ -186,3 +186,11 @@ def test_a_factorial_hmm_matches_the_sum_over_all_paths(shared):
     np.testing.assert_allclose(fit.posterior(data)["z"].probs, shares, atol=1e-9)
     assert net.m_step()["A"].closed_form and net.gap().total.vanishes
     assert "∑_m W_{dm,z_{t,m}}" in str(net.m_step()["s"])
+
+
+def test_each_copy_of_a_multinomial_has_its_own_total():
+    net = sl.Network(sl.observed("y", sl.Multinomial([5, 9], P("p", (2, K), "simplex"))))
+    data = net.sample(20, {"p": simplex(2, 3)}, rng=0)["y"]
+    np.testing.assert_allclose(net.fit(data).params["p"], data.mean(0) / [[5], [9]])
+    with pytest.raises(sl.SymlimitsError, match="counts that sum to"):
+        net.fit(data[:, ::-1])

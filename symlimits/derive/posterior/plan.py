@@ -86,7 +86,7 @@ class Plan:
     def approximation(self) -> Approximation:
         """A q of free form follows any motion. A Gaussian q does so in z itself, or in log z."""
         motions: set[tuple[str, str]] = set()
-        for node in self.unknowns.graph.latents:
+        for node in (n for b in self.blocks for n in b.nodes if not n.observed):
             block = self.block_of(node)
             transformed = isinstance(block, GaussianBlock) and node in block.transformed
             in_logs = self.unknowns.ends(node) == (0, sp.oo)

@@ -109,8 +109,7 @@ def test_a_family_of_the_users_is_recognised_too():
             sp.log(2) + m * sp.log(t) - sp.loggamma(m) + (2 * m - 1) * sp.log(x) - t * x**2
         ),
         "positive",
-        m="positive",
-        t="positive",
+        {"m": "positive", "t": "positive"},
     )
     net = observing(sl.Normal(0, std=1 / sl.latent("z", chi(2, 2))))
     fit = net.fit(Y[:, 0])
@@ -140,7 +139,7 @@ def test_tobit_reaches_the_reference():
     assert [*fit.params["w"], fit.params["s"]] == pytest.approx(
         [*found["estimates"].values()], 1e-4
     )
-    assert fit.limit_holds and fit.Q == pytest.approx(fit.Q_bar, abs=1e-6)
+    assert fit.limit_holds and abs(fit.Q - fit.Q_bar) < 1e-6
 
 
 def test_a_normal_with_intervals_is_probit_regression():
