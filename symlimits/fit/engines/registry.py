@@ -15,6 +15,7 @@ from .discrete.binary_quadratic import BinaryQuadratic
 from .discrete.enumeration import Enumeration
 from .discrete.mean_field import MeanField, MeanFieldAtZero
 from .discrete.truncated import Truncated
+from .gaussian.common_nodes import CommonNodes
 from .gaussian.linear import LinearGaussian
 from .gaussian.markov import GaussianMarkov
 from .gaussian.variational import Gaussian
@@ -99,6 +100,8 @@ def _unknowns(setting: Setting) -> tuple[Unknowns, Sizes]:
 def _in_one_smooth_dimension(setting: Setting) -> Engine:
     """There quadrature is exact, and costs about what a Gaussian q does."""
     plan = choose_plan(*_unknowns(setting), "one_dimension")
+    with suppress(Unsuited):
+        return CommonNodes(setting, plan)
     return Derived(setting, plan, "exact")
 
 

@@ -14,6 +14,10 @@ from ...lowering import Values
 from ..data.encoding import has_many_states
 
 
+def latent_names(graph: Graph) -> str:
+    return ", ".join(node.name for node in graph.latents)
+
+
 def widest(graph: Graph, sizes: Values) -> int:
     """The number of entries of the largest node or input, in one row of a chunk."""
     variables = [*graph.nodes.values(), *graph.inputs.values()]

@@ -56,7 +56,7 @@ class Enumeration(Engine):
         values, coefficients = context
         if coefficients is not None:
             assert self.natural_form is not None
-            sums, evidence = self.natural_form.independent_sums(
+            sums, evidence, _ = self.natural_form.independent_sums(
                 coefficients, chunk.values, chunk.weights
             )
             scope_q = self.natural_form.scope_q(sums, self.states, chunk.count)

@@ -15,7 +15,7 @@ from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior, ScopePosterior
 from ...kernels.bits import mean_field as kernel
 from ..base import Engine, Setting, StepHints, Unsuited
-from ..stack import Stack
+from ..stack import Stack, latent_names
 from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
 
 _CHUNK_ENTRIES = 2**18  # of one array over bits, points and units
@@ -50,6 +50,10 @@ class MeanField(Engine):
         self.prior = AffineInBits(sp.Add(*roots), self.bits, sizes)
         self.lower = compiled(bounds.lower_bound(graph, self.xi))
         self.means = LogisticMeans(setting.plan.moments.definitions(Scope.POINT), self.bits, sizes)
+        xi = "a free ξ for each unit" if self.xi is None else f"ξ = {self.xi}"
+        self.description = (
+            f"q is a product over the bits of {latent_names(graph)}, and F a lower bound with {xi}."
+        )
         self.chunk_size = max(16, _CHUNK_ENTRIES // (self.bits.size * self.units.size))
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:

@@ -180,9 +180,9 @@ class NaturalForm:
         natural_form._typical[0] = 0
         return natural_form
 
-    def coefficients(self, values: Values) -> np.ndarray | None:
+    def coefficients(self, values: Values, states: int | None = None) -> np.ndarray | None:
         """(states, features), or None where the expanded form would lose accuracy."""
-        states = self._states
+        states = states or self._states
         table = np.empty((states, self.width), order="F")  # faster in a product
         arrays = self._coefficients({**self._constants, **values})
         for (_, shape, rows, vector), array in zip(self._layout, arrays, strict=True):
@@ -207,21 +207,32 @@ class NaturalForm:
         return sum(row_products(probs[:, rows], features) for rows, features in self._blocks(data))
 
     def independent_sums(
-        self, coefficients: np.ndarray, data: Values, frequencies: np.ndarray | None
-    ) -> tuple[Any, np.ndarray]:
-        """`logits`, Bayes' rule and `sums` in one pass. Also gives each point's log evidence."""
-        sums, evidence = np.zeros(coefficients.shape), np.empty(len(data[self._keys[0]]))
+        self,
+        coefficients: np.ndarray,
+        data: Values,
+        frequencies: np.ndarray | None,
+        probes: np.ndarray | None = None,
+    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        """`logits`, Bayes' rule and `sums` in one pass.
+
+        Also gives each point's log evidence, and its posterior means of the rows of `probes`.
+        """
+        count, ones = len(data[self._keys[0]]), np.ones(len(coefficients))
+        sums, evidence = np.zeros(coefficients.shape), np.empty(count)
+        means = np.empty((0 if probes is None else len(probes), count))
         # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
         skip = self._is_real and frequencies is None
         for rows, features in self._blocks(data):
             weights = coefficients @ features
             shift, skip = weigh(weights, skip)
-            total = np.ones(self._states) @ weights
+            total = ones @ weights
+            if probes is not None:
+                means[:, rows] = probes @ weights / total
             smaller = weights if len(weights) < len(features) else features
             smaller *= (1 if frequencies is None else frequencies[rows]) / total
             sums += row_products(weights, features)
             np.add(shift, np.log(total), out=evidence[rows])
-        return sums, evidence
+        return sums, evidence, means
 
     def _blocks(self, data: Values) -> Iterator[tuple[slice, np.ndarray]]:
         """Some points, and their table (features, points). Each table overwrites the last."""

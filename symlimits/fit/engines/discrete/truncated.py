@@ -27,7 +27,7 @@ from ..base import (
     require_all_seen,
     require_independent_points,
 )
-from ..stack import Stack, widest
+from ..stack import Stack, latent_names, widest
 from .coupled_bits import CoupledBits, require_bits
 from .states import normalise
 
@@ -59,6 +59,9 @@ class Truncated(Engine):
         require_all_seen(setting)
         self.bits = Stack(graph.latents, sizes)
         self.count = min(KEPT_STATES, 2**self.bits.size)
+        self.description = (
+            f"q keeps the best {self.count} states of {latent_names(graph)} for each point."
+        )
         log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
         self.log_joint = compiled(log_joint)
         self.form: CoupledBits | None = None

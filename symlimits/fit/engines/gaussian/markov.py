@@ -12,7 +12,7 @@ from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums
 from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
 from ..base import Engine, Setting, StepHints, Unsuited
-from ..stack import Stack, widest
+from ..stack import Stack, latent_names, widest
 from .layouts import Chains
 from .mean_density import gaussian_rule, mean_density, require_statistics
 from .natural_gradient import Energy, Gaussians, ascend, start
@@ -44,6 +44,7 @@ class GaussianMarkov(Engine):
         nodes = sorted(graph.latents, key=lambda node: node.previous is None)
         earlier: list[Variable] = [node.previous for node in nodes if node.previous is not None]
         self.stack, self.pair = Stack(nodes, sizes), Stack([*nodes, *earlier], sizes)
+        self.description = f"q is one Gaussian over all steps of {latent_names(graph)}."
         self.chunk_size = max(1, _CHUNK_ENTRIES // (self.pair.size**2 + widest(graph, sizes)))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:

@@ -13,7 +13,7 @@ from ...data.dataset import Chunk
 from ...expectations.posterior import Posterior, ScopePosterior
 from ...m_step.expansion import Motion
 from ..base import Engine, Setting, StepHints, require_independent_points
-from ..stack import Stack, widest
+from ..stack import Stack, latent_names, widest
 from .layouts import Points
 from .mean_density import MeanDensity, gaussian_rule, mean_density, require_statistics
 from .natural_gradient import Energy, Gaussians, ascend, start
@@ -52,6 +52,7 @@ class Gaussian(Engine):
         self.density = mean_density(tuple(graph.factors), self.rule)
         require_statistics(setting, self.rule)
         self.stack = Stack(graph.latents, sizes)
+        self.description = f"q is a Gaussian with full covariance over {latent_names(graph)}."
         width = self.stack.size**2 + 4 * widest(graph, sizes)
         self.chunk_size = max(
             1, _CHUNK_ENTRIES // width, min(_ENOUGH_POINTS, _MOST_ENTRIES // width)
