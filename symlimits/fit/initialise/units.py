@@ -9,9 +9,11 @@ import numpy as np
 import sympy as sp
 
 from ...expressions import (
+    Entry,
     Slot,
     Tensor,
     degree,
+    entries_of,
     gradient,
     open_array,
     replace_entries,
@@ -90,7 +92,7 @@ def unit(
 
 def best_multiple(
     graph: Graph, node: Node, values: Mapping[str, Any], known: Mapping[str, Any], sample: Chunk
-) -> float:
+) -> np.ndarray:
     """Of the guess at a rate, variance or precision, where no parameter can make up for it."""
     for factor in graph.using(node):
         child, centre = factor.node, Slot("centre", factor.node.axes)
@@ -99,12 +101,19 @@ def best_multiple(
         if all(v == centre or v.key in values or v.key in known for v in factor.variables):
             scoped, _ = by_scope(graph, values, sample, [factor.scope])[factor.scope]
             at = {**known, **scoped, centre.key: np.mean(values[child.key], 0)}
-            scores = [
-                np.sum(evaluate(factor.log_density, {**at, node.key: multiple * at[node.key]}))
-                for multiple in _MULTIPLES
-            ]
-            return float(_MULTIPLES[np.argmax(np.nan_to_num(scores, nan=-np.inf))])
-    return 1.0
+            indices, weight, x, arguments = factor.whole
+            density = factor.log_density
+            # An entry that has a child's entry to itself gets a multiple of its own.
+            if set(entries_of(sp.Tuple(*arguments), node)) == {Entry(node, *indices)}:
+                density = Tensor(weight * factor.family.log_density(x, *arguments), *indices)
+            scores = np.array(
+                [
+                    evaluate(density, {**at, node.key: m * at[node.key]}).sum((0, 1))
+                    for m in _MULTIPLES
+                ]
+            )
+            return _MULTIPLES[np.argmax(np.nan_to_num(scores, nan=-np.inf), 0)]
+    return np.ones(())
 
 
 def like_the_prior(

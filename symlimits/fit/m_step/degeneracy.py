@@ -1,6 +1,6 @@
 """Why the end of an ascent may not be the one maximum: it lies at infinity, or on a flat ridge."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -18,7 +18,6 @@ _HUGE = np.log(1e5)  # a positive parameter counts as on its way to infinity onl
 
 def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> list[Diagnostic]:
     space = surface.space
-    parts = [whiten(places, len(x), surface.hessian(x)) for places in layouts]
     if names := _names(space, _at_infinity(space, x) | _receding(surface, x, layouts)):
         message = (
             f"The likelihood has no finite maximum: it keeps rising on the way to infinity in "
@@ -26,6 +25,7 @@ def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> 
             "the parents separate perfectly or that never occur, or give the entries in fixed."
         )
         return [Diagnostic(Kind.NO_FINITE_MAXIMUM, message)]
+    parts = (whiten(places, len(x), surface.hessian(x)) for places in layouts)
     if space.group.has_regressors and (names := _names(space, _unidentified(space, parts))):
         message = (
             f"The data does not identify {names}: other values fit exactly as well, since the "
@@ -110,7 +110,7 @@ def _ways_out(
             yield way, sizes
 
 
-def _unidentified(space: Space, parts: Sequence[Whitening]) -> np.ndarray:
+def _unidentified(space: Space, parts: Iterable[Whitening]) -> np.ndarray:
     """The entries that a flat direction moves, other than by the shift that a softmax ignores."""
     found = np.zeros(len(space.low), dtype=bool)
     for part in parts:

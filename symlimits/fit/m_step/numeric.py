@@ -77,7 +77,7 @@ class NumericStep:
                 return self._by_hessian(values, posterior, fully)
             except NotDifferentiable:  # the second derivative is too long
                 self._is_affordable = False
-        return Found(self._climb(values, posterior, fully))
+        return self._climb(values, posterior, fully)
 
     def _by_hessian(self, values: Values, posterior: HeldPosterior, fully: bool) -> Found:
         surface = self._surface(values, posterior)
@@ -210,7 +210,10 @@ class NumericStep:
         """Where Q is all but flat or straight, its gradient is a better guide than its Hessian."""
         self._newton.forget()
         params, value = self._space.params(ascent.x), surface(ascent.x)[0]
-        climbed = {**params, **self._climb({**surface.values, **params}, posterior, False, True)}
+        climbed = {
+            **params,
+            **self._climb({**surface.values, **params}, posterior, False, True).params,
+        }
         gain = surface(self._space.encode(climbed))[0] - value
         if gain > 1e-13 * (1 + abs(value)) + 4 * self._newton.noise:
             return climbed, max(ascent.distance, float(np.sqrt(2 * gain)))
@@ -218,26 +221,29 @@ class NumericStep:
 
     def _climb(
         self, values: Values, posterior: HeldPosterior, fully: bool, jointly: bool = False
-    ) -> dict[str, Any]:
-        """L-BFGS, in the natural unit of each entry."""
-        constraints, params = (
-            self._constraints,
-            self.group.params if jointly else self.group.numeric,
-        )
-        if not params:
-            return {}
+    ) -> Found:
+        """L-BFGS. The distance is the largest share of an entry in the Newton decrement."""
+        constraints = self._constraints
+        if not (params := self.group.params if jointly else self.group.numeric):
+            return Found({})
         energy = objective(self._plan.graph, params, self._bound)
         energy, posterior = self._pooled(energy, values, posterior)
         coordinates = Coordinates(constraints.bijectors, [parameter.name for parameter in params])
         function = constraints.in_coordinates(
             coordinates, lambda at: energy({**values, **at}, posterior)
         )
-        scales = coordinates.scales(values, self._plan.curvatures_at(values))
-        steps = self._climber.ascend(function, coordinates.encode(values), scales)
-        x, travelled, partly = None, 0.0, bool(energy.open) and not fully
+        x = start = coordinates.encode(values)
+        first, scales = (
+            function(start),
+            coordinates.scales(values, self._plan.curvatures_at(values)),
+        )
+        steps = self._climber.ascend(lambda at: first if at is start else function(at), x, scales)
+        travelled, partly = 0.0, bool(energy.open) and not fully
         for x, step in itertools.islice(steps, _PARTLY.steps if partly else _MOST_CLIMBS):  # noqa: B007
             travelled += step
             if step < (_PARTLY.relative * travelled if partly else 1e-12):
                 break
-        found = {} if x is None else coordinates.decode(x)
-        return {name: constraints.allowed(name, value) for name, value in found.items()}
+        if x is start:
+            return Found({})
+        found = {name: constraints.allowed(name, v) for name, v in coordinates.decode(x).items()}
+        return Found(found, float(np.sqrt(np.abs(first[1] * (x - start)).max())))

@@ -85,7 +85,7 @@ class Newton:
             return Ascent(x, np.inf, True)
         # An old Hessian can understate the distance, so it must not be the one to call it small.
         step = self._step(x, gradient) if self._parts else None
-        if step and (self._age > 8 * self._price + 8 or step.decrement < self._measured_at / 100):
+        if step and (self._age > 8 * self._price + 8 or step.decrement < self._measured_at / 1e3):
             step = None
         distance, reach, moved = 0.0, LONGEST_STEP, False
         for _ in range(effort.steps):
