@@ -96,7 +96,7 @@ class SimplexBijector(PositiveBijector):
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         weighted = np.where(self.free & (value > 0), value * gradient, 0)
         mass = np.maximum((value * self.free).sum(-1, keepdims=True), _SMALLEST)
-        return weighted - value * weighted.sum(-1, keepdims=True) / mass
+        return weighted - self.free * value * weighted.sum(-1, keepdims=True) / mass
 
     def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
         relative = self.pull_back(value, gradient) / np.maximum(value, _SMALLEST)

@@ -55,9 +55,9 @@ class QuasiNewton:
         """Each better point, and the step to it in natural units. It ends when none is found."""
         scales = np.maximum(scales, 1e-150)
         value, gradient = function(x)
-        reach = LONGEST_STEP
+        reach, stretch = LONGEST_STEP, 1.0
         while np.isfinite(value) and np.isfinite(gradient).all() and gradient.any():
-            step = self._direction(gradient, scales)
+            step = self._direction(gradient, scales) * stretch
             step *= min(1.0, reach / np.abs(step * scales).max())
             found = line_search(function, x, value, gradient, step)
             if found is None and not self._memory:
@@ -67,6 +67,9 @@ class QuasiNewton:
                 continue
             step, value, new_gradient = found
             self._memory.add(step, gradient, new_gradient)
+            # On a straight slope no curvature says how far to go.
+            straight = abs(step @ (gradient - new_gradient)) < 1e-3 * (step @ gradient)
+            stretch = 4 * stretch if straight else 1.0
             length = float(np.abs(step * scales).max())
             x, gradient, reach = x + step, new_gradient, max(LONGEST_STEP, 4 * length)
             yield x, length
