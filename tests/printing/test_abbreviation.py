@@ -51,3 +51,11 @@ def test_a_map_and_its_derivative_print_in_a_page(kind):
 def test_a_long_formula_without_repeats_stays_whole():
     total = sum(sl.log(1 + sl.param(f"p{n}") ** 2) for n in range(60))
     assert "where" not in text(total)
+
+
+def test_the_report_of_a_nested_mean_is_a_few_pages():
+    v = sl.latent("z", sl.Normal(0, var=1))
+    for _ in range(20):
+        v = sl.tanh(a * v)
+    report = sl.Network(sl.observed("y", sl.Normal(v, var=1))).report()
+    assert len(report.to_latex()) < 20_000 and "where\n    u_1 = " in text(report)

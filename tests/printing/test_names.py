@@ -1,5 +1,7 @@
 """Our own symbols give way to the user's."""
 
+import unicodedata
+
 import pytest
 import sympy as sp
 
@@ -83,3 +85,11 @@ def test_an_index_avoids_the_letters_inside_a_user_s_latex():
 
 def test_the_pi_in_our_notation_is_the_number():
     assert text(Equation(Notation(r"2\pi"), sl.param("pi"))) == "2π = π̃"
+
+
+def test_a_report_keeps_its_letters_from_the_user_s():
+    z = sl.latent("q", sl.Bernoulli(sl.param("p", domain="unit")))
+    y = sl.Normal(sl.param("F") * z + sl.param("N"), var=sl.param("Q", domain="positive"))
+    shown = text(sl.Network(sl.observed("Delta", y)).report())
+    assert "ℱ = 𝒬 + 1/Ñ H[q̃]" in unicodedata.normalize("NFC", shown)
+    assert "Δ̃[Δ] = " in shown and "∂Q/" not in shown

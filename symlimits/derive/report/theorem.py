@@ -5,7 +5,7 @@ from typing import Any
 
 import sympy as sp
 
-from ...expressions import Entry, Expect, Param, Total, Variable, fresh_indices
+from ...expressions import Entry, Expect, Param, Total, Variable, degree, fresh_indices, open_array
 from ...graph import Graph
 from ...printing import (
     About,
@@ -32,6 +32,7 @@ from .algorithm import beyond_energy
 from .scales import free_scale
 from .words import joined, symbols
 
+_MOST_NODES_TO_FIT = 3
 _ENTROPY = Notation(r"\mathcal{H}")
 _Q_STAR = Notation("Q^*")
 _GAP = InOrder(Q, -Q_BAR)
@@ -244,6 +245,16 @@ def _has_free_energy_limit(graph: Graph) -> bool:
     return bool(graph.latents) and all(node.domain == "real" for node in graph.latents)
 
 
+def _fits_quickly(graph: Graph) -> bool:
+    """The search for a counterexample runs fits. A report waits only for a small linear model's."""
+    latents = frozenset([*graph.latents, *(chain.previous for chain in graph.chains)])
+    return len(graph.nodes) <= _MOST_NODES_TO_FIT and all(
+        degree(open_array(argument)[1], latents) <= (name == factor.family.location)
+        for factor in graph.factors
+        for name, argument in factor.arguments.items()
+    )
+
+
 def _not_reached(graph: Graph, gaps: Gaps) -> Iterator[Any]:
     introduction, *shares = _shares(graph, gaps)
     yield prose(
@@ -255,9 +266,8 @@ def _not_reached(graph: Graph, gaps: Gaps) -> Iterator[Any]:
     if proved := [node for name, node in graph.nodes.items() if gaps[name]._proof is not None]:
         text = "For #1, the share vanishes at interior stationary points. "
         sentences.append(prose(text, symbols(proved)))
-    # The search for a counterexample runs fits. It is worth that where F̄ is on offer.
     offered = _has_free_energy_limit(graph)
-    gap = gaps.total._counterexample.gap if offered else None
+    gap = gaps.total._counterexample.gap if offered and _fits_quickly(graph) else None
     if gap is None:
         sentences.append(prose("No proof was found that the whole sum vanishes."))
     else:
