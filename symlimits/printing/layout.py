@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from decimal import Decimal
+from typing import Any
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
@@ -24,6 +25,7 @@ from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, o
 
 _WIDEST_FRACTION = 45  # wider ones are written as products, which can break across lines
 _LARGEST_GRID = 6
+_OVER_E = sp.exp(-1)
 _NAMESAKES = sp.MatrixExpr, sp.Trace, sp.Product, AppliedUndef  # they may be named as ours are
 _PLAIN_FUNCTIONS = frozenset(
     ["exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "sign", "softplus"]
@@ -38,6 +40,8 @@ class Layout:
         self.step: Node | None = None  # the step that nodes are shown at, if it is not t
 
     def __call__(self, expr: sp.Basic) -> Node:
+        if _is_written_out(expr):
+            return Fence("(", self(expr.definition()))
         if prints_itself(expr) or isinstance(expr, _NAMESAKES):
             return foreign(expr, self)
         for kind in type(expr).__mro__:
@@ -239,6 +243,9 @@ class Layout:
         lower = [f for f in factors if f.is_Pow and f.exp.as_coeff_Mul()[0].is_negative]
         bottom += [self._power(factor.base, -factor.exp) for factor in lower]
         upper = [factor for factor in factors if factor not in lower]
+        if _OVER_E in upper:
+            upper.remove(_OVER_E)
+            bottom.append(self(sp.E))
         beside_array = any(map(al.is_array, upper))
         over_function = any(isinstance(factor.base, sp.Function) for factor in lower)
         for factor in upper:
@@ -470,6 +477,12 @@ class Layout:
         if kind == 1:
             return Script(bars, (tree.ONE,))
         return Script(bars, () if kind == 2 else (Atom(r"\mathrm{F}", "F"),), tree.TWO)
+
+
+def _is_written_out(expr: sp.Basic) -> bool:
+    """Whether it is an entropy that shows as its series. Laid out here, that can span lines."""
+    source: Any = getattr(expr, "source", None)
+    return getattr(source, "written_out", False) and source.guess is None and not any(expr.orders)
 
 
 def _as_new(name: Node) -> Node:

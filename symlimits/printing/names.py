@@ -37,6 +37,7 @@ _SECOND_CHOICES = {
     r"\theta": [r"\Theta"],
     r"\mathrm{E}": [r"\mathbb{E}"],
 }
+_CONSTANTS = {sp.pi: "π", sp.E: "e", sp.exp(-1): "e"}
 _NUMBERS = {r"\pi": "π", "e": "e"}
 
 
@@ -70,7 +71,7 @@ class Names:
         letters = {letter for latex in written for letter in letters_in(latex)}
         self.words.update(word for latex in written for word in words_in(latex))
         self.constants.update(_NUMBERS[letter] for letter in letters & _NUMBERS.keys())
-        self.constants.update(text for n, text in ((sp.pi, "π"), (sp.E, "e")) if n in parts)
+        self.constants.update(text for n, text in _CONSTANTS.items() if n in parts)
         names = {symbol.name for symbol in (*symbols, *self.spelled)}
         for symbol in symbols:
             if symbol not in self.spelled and symbol not in helpers:

@@ -7,6 +7,7 @@ band of its own, so that no plate encloses a stranger. All other vertices stand 
 import itertools
 import math
 from collections.abc import Hashable, Sequence
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -111,28 +112,30 @@ def _fill_sides(
         children = [end for start, end in edges if start == n]
         width, height = items[n].radii
         level = round(fmean([at[c][1] for c in children] or [0]) / _ROW * 2)
-        places = [
-            (x, (level + step) * _ROW / 2)
-            for step in range(-len(items), len(items) + 1)
-            for x in (box.right + width, box.left - width)
-        ]
+        columns = [box.right + width, box.left - width]
+        for child in (child for child in children if not items[child].plates):  # or beyond it
+            side = 1 if at[child][0] > box.left else -1
+            columns.append(at[child][0] + side * (items[child].radii[0] + _GAP + width))
+        steps = sorted(range(-len(items), len(items) + 1), key=abs)
+        others = [(at[m], items[m].radii) for m in at]
+        places = ((x, (level + step) * _ROW / 2) for step in steps for x in columns)
+        free = (p for p in places if not any(_touch((p, (width, height)), o) for o in others))
+        ends = [at[child] for child in children]
+        at[n] = min(itertools.islice(free, 12), key=partial(_cost, ends, others))
 
-        def cost(place: Point, children: list[int] = children) -> float:
-            others = [(at[m], items[m].radii) for m in at]
-            blocked = sum(_is_blocked([place, at[c]], 0, others) for c in children)
-            upwards = sum(place[1] > at[c][1] for c in children)
-            return sum(math.dist(place, at[c]) for c in children) + 100 * blocked + 10 * upwards
 
-        def is_free(place: Point, height: float = height, children: list[int] = children) -> bool:
-            return all(
-                (place[0] > box.left) != (at[m][0] > box.left)
-                or abs(place[1] - at[m][1]) >= height + items[m].radii[1] + 3 + 15 * (m in children)
-                for m in at
-                if not items[m].plates
-            )
+def _touch(one: tuple[Point, Point], other: tuple[Point, Point]) -> bool:
+    return all(abs(one[0][n] - other[0][n]) < one[1][n] + other[1][n] + 13 for n in (0, 1))
 
-        nearest = sorted(filter(is_free, places), key=lambda p: abs(p[1] - level * _ROW / 2))
-        at[n] = min(nearest[:10], key=cost)
+
+def _cost(children: list[Point], vertices: list[tuple[Point, Point]], place: Point) -> float:
+    """Arrows should be short, pass no vertex, and not point up."""
+    return sum(
+        math.dist(place, end)
+        + 100 * _is_blocked([place, end], 0, vertices)
+        + 10 * (place[1] > end[1])
+        for end in children
+    )
 
 
 def bend(ends: Sequence[Point], vertices: Sequence[tuple[Point, Point]]) -> int:

@@ -30,7 +30,7 @@ from ..verdicts import Verdicts, limit
 from . import references
 from .algorithm import beyond_energy
 from .scales import free_scale
-from .words import joined, symbols
+from .words import joined, points, symbols
 
 _MOST_NODES_TO_FIT = 3
 _ENTROPY = Notation(r"\mathcal{H}")
@@ -75,7 +75,9 @@ def section(
 def _entropies(graph: Graph, verdicts: Verdicts) -> Iterator[Any]:
     summed = " and summed over the " + ("steps" if graph.chains else "rows")
     failing = [name for name, verdict in verdicts.items() if not verdict.independent]
-    yield prose(f"Given their parents{summed * bool(graph.lengths)}, the nodes have the entropies")
+    shared = prose("A shared node counts once, so its entropy is divided by #1. ", points(graph))
+    text = f"#1Given their parents{summed * bool(graph.lengths)}, the nodes have the entropies"
+    yield prose(text, shared if graph.shared else "")
     for name, node in graph.nodes.items():
         left, entropy = About(_ENTROPY, node), verdicts[name].entropy
         if name in failing:
@@ -108,11 +110,15 @@ def _stationary(proof: Proof) -> list[Variable]:
 
 
 def _other_limit(graph: Graph, reached: StationaryLimit) -> Iterator[Any]:
+    measures = (
+        f" As in {references.STATIONARY}, a node may instead enter by its pseudo-entropy, which "
+        "leaves out its base measure, and by the mean logarithm of that measure."
+    )
+    if graph.priors and not reached.averaged.has(Expect):
+        measures = f" The argument of {references.STATIONARY} still applies."
     priors = " A prior adds a term of its own." * bool(graph.priors)
     yield prose(
-        rf"Stationary points are not proved to reach $\bar{{Q}}$. As in {references.STATIONARY}, "
-        "a node may instead enter by its pseudo-entropy, which leaves out its base measure, and "
-        f"by the mean logarithm of that measure.{priors} That gives"
+        rf"Stationary points are not proved to reach $\bar{{Q}}$.{measures}{priors} That gives"
     )
     yield Equation(_Q_STAR, reached.averaged, label="stationary")
     yield from passage(
@@ -207,7 +213,7 @@ def _from_conditions(proof: Proof, value: sp.Expr) -> Iterator[Any]:
         )
         sentences = []
     labels = [f"gradient-{parameter.name}" for parameter in parameters]
-    gradients = prose(" with the gradients #1", joined(map(Reference, labels))) if labels else ""
+    gradients = prose(" with #1", joined(map(Reference, labels))) if labels else ""
     yield prose("#1Comparing the difference#2 shows that", Paragraph(*sentences), gradients)
     terms = (coefficient * _notation(condition) for condition, coefficient in proof.items())
     yield Equation(InOrder(Q, -value), sp.Add(*terms), label="combination")
