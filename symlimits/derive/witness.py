@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import SymlimitsError
-from ..expressions import Dim, Scope, Variable, variables
+from ..expressions import Dim, Variable, variables
 from ..families.domains import random_point
 from ..graph import Factor, Graph, Node, sized
 from ..graph.probes import INPUT_DOMAINS, random_values, small_sizes
-from ..graph.sampling import at_step, draw
+from ..graph.sampling import as_seen_by, draw
 from ..lowering import evaluate, to_mpmath
 
 _DRAWS, _STEPS = 48, 3
@@ -93,12 +93,7 @@ def find_witness(factor: Factor, worlds: Worlds, spreads: tuple[float, ...]) -> 
 
 def _as_seen_by(factor: Factor, world: dict[str, Any]) -> dict[str, Any]:
     node, stepping = factor.node, [v for v in factor.variables if getattr(v, "per_step", False)]
-    if node.previous is None or not all(v.key in world for v in (node, *stepping)):
-        return world
-    if factor.scope == Scope.FIRST:
-        return at_step(world, factor, 0)
-    later = {variable.key: world[variable.key][:, 1:] for variable in stepping}
-    return {**world, **later, node.previous.key: world[node.key][:, :-1]}
+    return as_seen_by(factor, world) if all(v.key in world for v in (node, *stepping)) else world
 
 
 def _witness(

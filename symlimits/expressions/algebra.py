@@ -56,7 +56,9 @@ def simplify(expr: sp.Expr) -> sp.Expr:
 
 
 def factor_terms(expr: sp.Expr) -> sp.Expr:
-    """It expands nothing, but it does take numbers out of powers."""
+    """It expands nothing, but it does take numbers out of powers, and sorts at every level."""
+    if tree_size(expr) > _MOST_SIMPLIFIED_NODES:
+        return expr
     plain, back = hide_degrees(expr)
     spend(tree_size(expr))
     return replaced(sp.factor_terms(plain), back)
