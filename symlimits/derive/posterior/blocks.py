@@ -133,7 +133,7 @@ class Block(ExpectationRule):
     def slots(self) -> dict[Variable, Variable]:
         """The arrays that hold q, each with the slot that has it for all states on a first axis."""
         held: list[Variable] = [self.weights, *self.definitions]
-        held += [slot for arrays in self.terms.values() for slot in arrays]
+        held += [slot for arrays in self.terms.values() for slot in arrays if slot != self.constant]
         held += map(own, with_previous((*self.finite, *self.numeric)))
         held += [stand_in(role, node) for node in self.padded for role in ("seen", "known")]
         held += [slot for c in self.conditionals if c.numeric for slot in c.quadrature]

@@ -23,7 +23,10 @@ _POSSIBLE = -1e100
 
 
 class Grid(NamedTuple):
-    """The nodes of each integral are centre + root · u, for the rule's standard nodes u."""
+    """The nodes of each integral are centre + root · u, for the rule's standard nodes u.
+
+    Along an axis of size 1, integrals have one grid in common.
+    """
 
     centre: np.ndarray  # (..., d)
     root: np.ndarray  # (..., d, d)
@@ -115,6 +118,9 @@ def integrate(
 def _recentred(grid: Grid, rule: Rule, shares: np.ndarray, poor: np.ndarray) -> Grid | None:
     """The grids at the mean and covariance of their integrands. None if they are there already."""
     d = rule.nodes.shape[1]
+    common = tuple(n for n, size in enumerate(grid.centre.shape[:-1]) if size == 1)
+    poor = np.asarray(poor.any(common, keepdims=True))
+    shares = shares.mean(tuple(n + 1 for n in common), keepdims=True)
     # Those of the integrand's square, whose tails are light enough to have any.
     squares = np.moveaxis(shares, 0, -1) ** 2 * np.exp(-rule.log_widths)
     squares /= squares.sum(-1, keepdims=True)

@@ -118,8 +118,12 @@ class FreeForm:
         weights = weights.reshape(-1, *weights.shape[2:])
         unfit = np.isinf(log_weights).reshape(-1, *log_weights.shape[2:])
         unfit = unfit | (weights < _NEGLIGIBLE * bool(block.numeric))
+        del q[block.constant.key]
+        mass = weights
+        if all(array.shape[1] == 1 for key, array in q.items() if key != PAIRS):
+            unfit, mass = unfit.all(1, keepdims=True), weights.sum(1, keepdims=True)
         if unfit.any():
-            q.update(_without(q, unfit, weights.argmax(0)))
+            q.update(_without(q, unfit, mass.argmax(0)))
         q[block.weights.key] = weights
         if block.conditionals:
             known = {**frame.values, **self._lifted(q)}

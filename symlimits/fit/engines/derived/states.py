@@ -9,9 +9,10 @@ import numpy as np
 from ....derive.posterior.blocks import Block, own
 from ....derive.posterior.kinks import is_smooth, kinks
 from ....derive.posterior.unknowns import Unknowns
+from ....expressions import holds, separate, variables
 from ....graph import Node, sized
 from ....lowering import Values, compiled
-from ...kernels.quadrature import Grid, first_nodes, integrate
+from ...kernels.quadrature import TOLERANCES, Grid, first_nodes, integrate
 from .coordinates import Interval
 from .frame import Arrays, Frame, with_axes
 
@@ -20,6 +21,7 @@ LogWeight = Callable[
 ]  # from values (states, rows, ...) to (states, rows, *unit)
 
 _FIRST_WINDOW, _MOST_COUNTS = 24, 2**15  # of the joint values of counts that are summed over
+_MOST_COMMON_NODES = 300
 _NEGLIGIBLE = 1e-15
 _MOST_ENTRIES = 2**25  # of one array over states, rows and columns
 
@@ -56,6 +58,7 @@ class States:
         self.is_smooth = is_smooth(block, self.dimension)
         splits = kinks(block) if self.is_smooth and self.continuous else None
         self._kinks = compiled(*splits) if splits else None
+        self._may_share = self.dimension == 1 and not splits and _is_free_of_data(unknowns, block)
 
     @property
     def least(self) -> int:
@@ -141,8 +144,9 @@ class States:
         if self._kinks is not None:
             maps, values, possible = self._in_segments(frame, maps[0], values, possible)
         batch = (len(possible), frame.count(self.block.level), *self.unit)
-        if grid is None or grid.centre.shape[:-1] != batch:
-            grid = Grid.standard(batch, self.dimension)
+        common = (batch[0], 1, *self.unit)
+        if grid is None or grid.centre.shape[:-1] not in (batch, common):
+            grid = Grid.standard(common if self._may_share else batch, self.dimension)
         log_jacobian = np.zeros(())
 
         def log_integrand(x: np.ndarray) -> np.ndarray:
@@ -153,14 +157,23 @@ class States:
                 shape, stop = self.shapes[node], start + math.prod(self.shapes[node])
                 mapped = coordinates(x[..., start:stop].reshape(x.shape[:-1] + shape))
                 log_jacobian = log_jacobian + mapped.log_jacobian.reshape(*x.shape[:-1], -1).sum(-1)
-                states[own(node).key] = mapped.values.swapaxes(0, 1).reshape(-1, *batch[1:], *shape)
+                states[own(node).key] = mapped.values.swapaxes(0, 1).reshape(
+                    -1, *x.shape[2:-1], *shape
+                )
                 start = stop
             found = log_weight(states)
             found = found.reshape(batch[0], len(x), *found.shape[1:]).swapaxes(0, 1)
             return np.where(possible, found + log_jacobian, -np.inf)
 
         room = _MOST_ENTRIES / (batch[0] * batch[1] * self.width)
-        log_terms, log_widths, grid, error = integrate(log_integrand, grid, self.is_smooth, room)
+        on_one_grid = None
+        if grid.centre.shape[:-1] != batch:
+            on_one_grid = integrate(log_integrand, grid, True, min(room, _MOST_COMMON_NODES))
+            if on_one_grid.error.max() > TOLERANCES[1]:  # the posteriors lie too far apart
+                on_one_grid, grid = None, Grid.standard(batch, 1)
+        log_terms, log_widths, grid, error = on_one_grid or integrate(
+            log_integrand, grid, self.is_smooth, room
+        )
         shares = np.exp(log_terms.max(0) - np.maximum(log_terms.max((0, 1)), -1e100))
         log_widths = log_widths + log_jacobian
         error = np.max(error * shares, 0)
@@ -190,3 +203,15 @@ class States:
         starts, stops = (np.where(exists, a, 0.0).reshape(a.shape + shape) for a in (starts, stops))
         values = {key: np.repeat(array, pieces, 0) for key, array in values.items()}
         return [Interval(starts, stops)], values, np.repeat(possible, pieces, 0) & exists
+
+
+def _is_free_of_data(unknowns: Unknowns, block: Block) -> bool:
+    """Whether the functions of the block's nodes, and their ends, are the same for all rows.
+
+    On nodes that all rows share they are then evaluated once, and the rest is matrix products.
+    """
+    values = frozenset(map(own, block.variables))
+    terms = (t for e in block.log_densities.values() for t in separate(e, holds(*values)))
+    parts = [term.inner for term in terms] + [e for n in block.numeric for e in unknowns.ends(n)]
+    plain = not block.conditionals and not any(node.observed for node in block.nodes)
+    return plain and not any(v.random for part in parts for v in variables(part) - values)
