@@ -23,6 +23,7 @@ from .latents import LatentInitialiser
 from .plain import plain_values
 
 _WIDENED = 1e-2  # of a column's variance, for a variance that the guess leaves at its floor
+_ENOUGH = 1000  # points, for a numeric search that rests on a guess
 _COPIES = 16  # of the shared nodes, for their priors to be fitted to
 
 
@@ -64,6 +65,8 @@ def start(
     wide = Floors(easy.graph if graph.shared else graph, summary, sizes, _WIDENED)
     q = _posterior(graph, values, summary.sample, rng)
     numeric = [step.parameter for step in easy.steps if step.value is None]
+    if numeric and graph.latents and summary.sample.lengths is None and not graph.shared:
+        q = _thinned(q, summary.sample.count // _ENOUGH)
     params = plain_values(graph, easy.graph, {**sizes, **held}, numeric, q.q_by_scope, rng)
     maximise = Maximiser(easy, sizes, {}, floors, rough=True)
     for _ in range(3 if numeric or graph.shared or len(easy.learned) > 4 else 1):
@@ -94,6 +97,13 @@ def _posterior(
         copies = {node.key: _scattered(node, values[node.key], rng)[None] for node in graph.shared}
         q_by_scope[Scope.SHARED] = ScopePosterior(np.ones((1, _COPIES)), copies, _COPIES)
     return KeptPosterior(q_by_scope)
+
+
+def _thinned(q: KeptPosterior, stride: int) -> KeptPosterior:
+    scope_q, every = q.q_by_scope[Scope.POINT], slice(None, None, max(stride, 1))
+    arrays = {key: array[:, every] for key, array in scope_q.values.items()}
+    weights = scope_q.weights[:, every]
+    return KeptPosterior({Scope.POINT: ScopePosterior(weights, arrays, weights.size)})
 
 
 def _scattered(node: Node, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -71,10 +71,10 @@ class Coefficient:
             low, high = np.minimum(*ends), np.maximum(*ends)
         return _nudged(low), -_nudged(-high)
 
-    def is_limit(self, value: Any) -> Any:
-        """Whether the parameter has to be infinite for the coefficient to have this value."""
+    def is_limit(self, value: Any, slack: Any) -> Any:
+        """Whether the coefficient is within `slack` of what an infinite parameter gives."""
         limits = self.of(np.array([-np.inf, np.inf]))
-        return np.isclose(np.asarray(value)[..., None], limits, 1e-14, 1e-140).any(-1)
+        return np.abs(np.asarray(value)[..., None] - limits).min(-1) <= slack + 1e-140
 
 
 def _nudged(low: Any) -> Any:

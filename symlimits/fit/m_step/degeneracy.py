@@ -1,6 +1,6 @@
 """Why the end of an ascent may not be the one maximum: it lies at infinity, or on a flat ridge."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -12,20 +12,24 @@ from ..optimise.whitening import Whitening, curvature_in, whiten
 from .surface import Space, Surface
 
 _COLLAPSES = (3e-2, 3e-3, 3e-4, 3e-5)  # of the curvature halfway to the origin
+_SHORT = 1e-3
 _INVOLVED = 1e-3  # of a direction's largest entry, in natural units
 _HUGE = np.log(1e5)  # a positive parameter counts as on its way to infinity only beyond this
 
 
 def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> list[Diagnostic]:
     space = surface.space
-    if names := _names(space, _at_infinity(space, x) | _receding(surface, x, layouts)):
+    parts = [whiten(places, len(x), surface.hessian(x)) for places in layouts]
+    infinite = _at_a_limit(space, x, parts)
+    if not _is_a_parabola(surface, x, parts):
+        infinite |= _receding(surface, x, layouts)
+    if names := _names(space, infinite):
         message = (
             f"The likelihood has no finite maximum: it keeps rising on the way to infinity in "
             f"{names}. The values found only show where the fit stopped. Look for outcomes that "
             "the parents separate perfectly or that never occur, or give the entries in fixed."
         )
         return [Diagnostic(Kind.NO_FINITE_MAXIMUM, message)]
-    parts = (whiten(places, len(x), surface.hessian(x)) for places in layouts)
     if space.group.has_regressors and (names := _names(space, _unidentified(space, parts))):
         message = (
             f"The data does not identify {names}: other values fit exactly as well, since the "
@@ -41,14 +45,37 @@ def _names(space: Space, chosen: np.ndarray) -> str:
     return " and ".join(entries(name, own) for name, own in by_name if own.any())
 
 
-def _at_infinity(space: Space, x: np.ndarray) -> np.ndarray:
-    """Coefficients at an end of their range, as exp(a) at 0."""
-    at_end = space.coordinates.split((x <= space.low) | (x >= space.high))
-    at = space.coordinates.decode(x)
+def _at_a_limit(space: Space, x: np.ndarray, parts: Sequence[Whitening]) -> np.ndarray:
+    """Coefficients at an end of their range that no finite parameter reaches, as exp(a) at 0."""
+    units = np.zeros_like(x)
+    for part in parts:
+        part.add_to(units, np.linalg.norm(part.basis, axis=2))
+    at, slack = space.coordinates.decode(x), space.coordinates.split(1e-7 * units)
     return space.coordinates.joined(
-        name in space.coefficients and own & space.coefficients[name].is_limit(at[name])
-        for name, own in at_end.items()
+        name in space.coefficients and space.coefficients[name].is_limit(at[name], slack[name])
+        for name in at
     )
+
+
+def _is_a_parabola(surface: Surface, x: np.ndarray, parts: Sequence[Whitening]) -> bool:
+    """Whether Q bends as its Hessian says over a short step, which rules out a top at infinity.
+
+    Where the curvature has died away, a short whitened step is a long way.
+    """
+    if any(part.null.any() for part in parts) or _huge(surface.space, x).any():
+        return False
+    rng, step, expected = np.random.default_rng(0), np.zeros_like(x), 0.0
+    for part in parts:
+        moves = rng.choice([-_SHORT, _SHORT], (*part.basis.shape[:2], 1))
+        part.add_to(step, (part.basis @ moves)[..., 0])
+        expected += _SHORT**2 * np.count_nonzero(part.places >= 0)
+    fall = 2 * surface(x)[0] - surface(x + step)[0] - surface(x - step)[0]
+    return bool(abs(fall / expected - 1) < 0.02)
+
+
+def _huge(space: Space, x: np.ndarray) -> np.ndarray:
+    positive = space.coordinates.joined(p.domain == "positive" for p in space.group.params)
+    return positive & space.logarithmic & (x > _HUGE)
 
 
 def _receding(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> np.ndarray:
@@ -66,7 +93,7 @@ def _receding(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) ->
     for way, sizes in _ways_out(surface, x, parts):
         involved = sizes > _INVOLVED * sizes.max()
         # Towards 0 a positive parameter only nears the edge of its domain.
-        involved &= ~space.logarithmic | ((way > 0) & (x > _HUGE) & _is_positive(space))
+        involved &= ~space.logarithmic | ((way > 0) & _huge(space, x))
         if not involved.any():
             continue
         further, allowed = 4 * way, slack
@@ -78,17 +105,13 @@ def _receding(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) ->
     return nothing
 
 
-def _is_positive(space: Space) -> np.ndarray:
-    return space.coordinates.joined(p.domain == "positive" for p in space.group.params)
-
-
 def _ways_out(
     surface: Surface, x: np.ndarray, parts: Sequence[Whitening]
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The part of x where the curvature has collapsed, and its entries' sizes in natural units."""
     space, spectra = surface.space, []
     # The curvature in a huge shape parameter is lost in rounding, so those are tried as they are.
-    huge = space.logarithmic & (x > _HUGE) & _is_positive(space)
+    huge = _huge(space, x)
     for name in space.coordinates.bijectors:
         way = x * huge * space.coordinates.joined(n == name for n in space.coordinates.bijectors)
         if way.any():
@@ -110,7 +133,7 @@ def _ways_out(
             yield way, sizes
 
 
-def _unidentified(space: Space, parts: Iterable[Whitening]) -> np.ndarray:
+def _unidentified(space: Space, parts: Sequence[Whitening]) -> np.ndarray:
     """The entries that a flat direction moves, other than by the shift that a softmax ignores."""
     found = np.zeros(len(space.low), dtype=bool)
     for part in parts:

@@ -32,6 +32,7 @@ _WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
 _LONGEST_GRADIENT = 20_000  # nodes: that of a deeper nest takes too long to differentiate
 _PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
 _MOST_CLIMBS = 200
+_TURNS_OFF = 10  # M-steps that a closed form takes over, once Newton's method finds it accurate
 _ILL_CONDITIONED = 300  # a cancellation whose square shows in results that come from statistics
 _OUT_OF_REACH = 1e-3  # a decrement below this, where no step gains, comes from rounding
 
@@ -56,7 +57,7 @@ class NumericStep:
         posterior: HeldPosterior,
         rough: bool = False,
     ) -> None:
-        self.group, self.on_rows = group, False
+        self.group, self.on_rows, self._turns_off = group, False, 0
         self._plan, self._constraints, self._rough = plan, constraints, rough
         self._bound = posterior.surrogate(plan.graph.using(*group.params))
         self._climber, self._may_pool = QuasiNewton(), not group.has_regressors
@@ -72,6 +73,9 @@ class NumericStep:
                 bijectors = self._constraints.bijectors
                 new = nonsmooth.maximise(self.group.kinks, values, posterior, bijectors, fully)
                 return Found({n: self._constraints.allowed(n, value) for n, value in new.items()})
+        if self._turns_off:
+            self._turns_off -= 1
+            return Found({})
         if self._has_hessian(posterior):
             try:
                 return self._by_hessian(values, posterior, fully)
@@ -93,6 +97,8 @@ class NumericStep:
         params, distance = self._space.params(ascent.x), ascent.distance
         if ascent.stuck:
             params, distance = self._unstuck(self._surface(values, posterior), ascent, posterior)
+        if not (ill_conditioned or self._newton.is_singular) and self._is_one_closed_form():
+            self._turns_off = _TURNS_OFF
         return Found(params, distance, self._newton.noise, ill_conditioned)
 
     def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
@@ -180,6 +186,12 @@ class NumericStep:
             self._rules = rules_of(posterior)
         return self._rules
 
+    def _is_one_closed_form(self) -> bool:
+        """Whether that of one linear block, jointly with its offset, is the whole maximiser."""
+        solved = ({s.parameter, s.jointly_with} for s in self._plan.steps if s.value is not None)
+        whole = any(params.issuperset(self.group.params) for params in solved)
+        return whole and not self.group.numeric and bool(self._plan.graph.latents)
+
     def _take_rows(self, posterior: HeldPosterior) -> bool:
         """Statistics square the design's condition number. Go over to its rows, if q has them."""
         if self.on_rows or self._plan.graph.latents or not self.group.has_regressors:
@@ -199,8 +211,6 @@ class NumericStep:
         return found or (energy, posterior)
 
     def _by_newton(self, surface: Surface, x: np.ndarray, fully: bool) -> Ascent:
-        if not self._plan.graph.latents:
-            self._newton.forget()  # there are few M-steps, and this one may be the last
         effort = Effort() if fully or not surface.energy.open else _PARTLY
         return self._newton.ascend(surface, x, effort)
 

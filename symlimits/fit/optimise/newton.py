@@ -15,6 +15,7 @@ from .whitening import HessianProducts, Whitening, whiten
 
 _EPSILON = float(np.finfo(float).eps)
 _NEAR = 1e-6  # a decrement whose gain, half its square, is about to be lost in rounding
+_FAR = 0.1
 _SLOW = 0.3  # a step should leave less than this of the decrement
 _PRODUCTS_PER_GRADIENT = 4  # of equal cost, as the products share most of their work
 
@@ -83,9 +84,9 @@ class Newton:
         value, gradient = surface(x)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return Ascent(x, np.inf, True)
-        # An old Hessian can understate the distance, so it must not be the one to call it small.
+        # A Hessian from far away can understate the distance, so it must not call it small.
         step = self._step(x, gradient) if self._parts else None
-        if step and (self._age > 8 * self._price + 8 or step.decrement < self._measured_at / 1e3):
+        if step and (self._age > 8 * self._price + 8 or step.decrement < _FAR < self._measured_at):
             step = None
         distance, reach, moved = 0.0, LONGEST_STEP, False
         for _ in range(effort.steps):
