@@ -19,6 +19,7 @@ from ..kernels import patterns
 from . import states, units
 from .plain import plain
 
+_STRAYS = 0.15
 _SCALES = ("positive", "nonnegative", "spd")
 
 
@@ -76,7 +77,11 @@ class LatentInitialiser:
             return self._in_support(node, noise)
         features = self._features(node)
         if node.states is not None:
-            return np.eye(shape[-1])[self._states(node, features, shape[-1])].reshape(shape)
+            chosen = self._states(node, features, shape[-1])
+            if self._could_separate(node):
+                strays = self.rng.random(chosen.shape) < _STRAYS
+                chosen = np.where(strays, self.rng.integers(shape[-1], size=chosen.shape), chosen)
+            return np.eye(shape[-1])[chosen].reshape(shape)
         if (partner := self._partner(node)) is not None:
             bit, slab = (node, partner) if node.domain == "binary" else (partner, node)
             self._spike_and_slab(bit, slab, features, noise)
@@ -113,6 +118,14 @@ class LatentInitialiser:
         factor = self.graph.factors_of(node)[0]
         learned = any(isinstance(v, Param) and v.key not in self.known for v in factor.variables)
         return learned and node.domain in _SCALES and factor.family.ends is None and not node.shared
+
+    def _could_separate(self, node: Node) -> bool:
+        """Whether a guess that is a function of the data could send a child's weights to infinity."""
+        return any(
+            factor.family.location is None
+            and any(isinstance(v, Param) and v.domain == "real" for v in factor.variables)
+            for factor in self.graph.using(node)
+        )
 
     def _is_only_a_scale(self, node: Node) -> bool:
         """Such a latent follows no direction in the data, and must not take one from the others."""
@@ -224,6 +237,7 @@ class LatentInitialiser:
         # Without any noise, the rest of the network would have nothing left to explain.
         direct = leftover and self._below[node].keys() == {f.node for f in self.graph.using(node)}
         blur = 0.0 if direct and not self.attempt else 0.3 if self.attempt < 2 else 1.0
+        blur = max(blur, 0.75) if self._could_separate(node) else blur
         noise[:, : scores.shape[1]] = (scores + blur * noise[:, : scores.shape[1]]) / math.hypot(
             1, blur
         )

@@ -65,8 +65,10 @@ def with_whole_residuals(expr: sp.Expr, params: tuple[Param, ...]) -> sp.Expr:
     expr = map_children(expr, lambda part: with_whole_residuals(part, params))
 
     def whole(part: sp.Expr) -> sp.Expr:
-        is_residual = part.is_Add and holds(*params)(part) and not part.is_positive
-        return _Whole(part) if is_residual and not part.has(Expect) else part
+        if not part.is_Add or not holds(*params)(part) or part.has(Expect):
+            return part
+        signs = {term.as_coeff_Mul()[0].is_negative for term in part.args}
+        return _Whole(part) if len(signs) > 1 else part
 
     if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
         return whole(expr.base) ** expr.exp

@@ -31,7 +31,7 @@ from .surface import Space, Surface
 _WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
 _LONGEST_GRADIENT = 20_000  # nodes: that of a deeper nest takes too long to differentiate
 _PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
-_MOST_CLIMBS = 200
+_MOST_CLIMBS, _MOST_BLOCKS = 200, 6
 _TURNS_OFF = 10  # M-steps that a closed form takes over, once Newton's method finds it accurate
 _ILL_CONDITIONED = 300  # a cancellation whose square shows in results that come from statistics
 _OUT_OF_REACH = 1e-3  # a decrement below this, where no step gains, comes from rounding
@@ -76,6 +76,8 @@ class NumericStep:
         if self._turns_off:
             self._turns_off -= 1
             return Found({})
+        if len(self.group.params) > _MOST_BLOCKS:  # statistics have a term for each pair of them
+            self._take_rows(posterior)
         if self._has_hessian(posterior):
             try:
                 return self._by_hessian(values, posterior, fully)
@@ -92,8 +94,7 @@ class NumericStep:
         ascent = self._by_newton(surface, x, fully or surface.posterior is not posterior)
         ill_conditioned = self._newton.cancellation > _ILL_CONDITIONED
         if (ill_conditioned or self._newton.is_singular) and self._take_rows(posterior):
-            again = self._by_newton(self._surface(values, posterior), ascent.x, fully)
-            ascent = again._replace(distance=max(ascent.distance, again.distance))
+            ascent = self._by_newton(self._surface(values, posterior), x, fully)
         params, distance = self._space.params(ascent.x), ascent.distance
         if ascent.stuck:
             params, distance = self._unstuck(self._surface(values, posterior), ascent, posterior)
@@ -104,6 +105,8 @@ class NumericStep:
     def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
         if self.group.kinks is not None and not self.group.has_regressors:
             return []
+        if len(self.group.params) > _MOST_BLOCKS:
+            self._take_rows(posterior)
         if not self._has_hessian(posterior):
             return []
         surface, x = self._surface(values, posterior), self._space.encode(values)
@@ -197,6 +200,8 @@ class NumericStep:
         if self.on_rows or self._plan.graph.latents or not self.group.has_regressors:
             return False
         self.on_rows = all(rule == ExpectationRule() for _, rule in self._rules_of(posterior))
+        if self.on_rows:
+            self._newton.forget()
         return self.on_rows
 
     def _surface(self, values: Values, posterior: HeldPosterior) -> Surface:

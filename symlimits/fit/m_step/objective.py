@@ -11,13 +11,24 @@ import sympy as sp
 
 from ... import derive
 from ...derive.expectations.rules import ExpectationRule, resolved
-from ...expressions import Expect, Param, RandomSlot, Scope, gradient, holds, variables
+from ...expressions import (
+    Expect,
+    NotDifferentiable,
+    Param,
+    RandomSlot,
+    Scope,
+    gradient,
+    holds,
+    variables,
+)
+from ...expressions.budget import within_steps
 from ...graph import Factor, Graph, Node
 from ...lowering import Compiled, Statistic, Values, in_statistics, statistics_in
 from ..data.dataset import add_each
 from ..expectations.posterior import ScopePosterior, ScopePosteriors
 from .hessian import DIRECTIONS, direction, with_hessian_products, with_whole_residuals
 
+_MOST_STEPS = 60_000  # of deriving a Hessian: about a second
 _MOST_ENTRIES = 2**22  # of an array over states, points, units and directions
 
 
@@ -170,8 +181,9 @@ def _first_order(expr: sp.Expr, params: tuple[Param, ...]) -> Compiled:
 
 
 @lru_cache(maxsize=1024)
-def _second_order(expr: sp.Expr, params: tuple[Param, ...]) -> Compiled:
-    return with_hessian_products(_gradients(expr, params), params)
+def _second_order(expr: sp.Expr, params: tuple[Param, ...]) -> Compiled | None:
+    build = partial(with_hessian_products, _gradients(expr, params), params)
+    return within_steps(build, _MOST_STEPS)
 
 
 def _value_and_gradients(
@@ -189,6 +201,8 @@ def _products(
     scope_q: ScopePosterior | None,
 ) -> list[Any]:
     """A few directions at a time, so that memory stays flat."""
+    if (code := _second_order(expr, params)) is None:
+        raise NotDifferentiable("The second derivative is too long.")
     entries = max(math.prod(array.shape[1:]) for array in directions)
     if scope_q is not None:
         slots = (values[v.key] for v in variables(expr) if isinstance(v, RandomSlot))
@@ -197,7 +211,7 @@ def _products(
     for start in range(0, len(directions[0]), batch):
         some = [array[start : start + batch] for array in directions]
         given = {direction(p).key: array for p, array in zip(params, some, strict=True)}
-        results = _second_order(expr, params)({**values, **given, DIRECTIONS.key: len(some[0])})
+        results = code({**values, **given, DIRECTIONS.key: len(some[0])})
         batches.append(results[-len(params) :])
     gradients = results[-2 * len(params) : -len(params)]
     return [*gradients, *map(np.concatenate, zip(*batches, strict=True))]
