@@ -120,7 +120,7 @@ class LatentInitialiser:
         return learned and node.domain in _SCALES and factor.family.ends is None and not node.shared
 
     def _could_separate(self, node: Node) -> bool:
-        """Whether a guess that is a function of the data could send a child's weights to infinity."""
+        """Whether a guess that follows the data could send a child's weights to infinity."""
         return any(
             factor.family.location is None
             and any(isinstance(v, Param) and v.domain == "real" for v in factor.variables)

@@ -67,8 +67,7 @@ def with_whole_residuals(expr: sp.Expr, params: tuple[Param, ...]) -> sp.Expr:
     def whole(part: sp.Expr) -> sp.Expr:
         if not part.is_Add or not holds(*params)(part) or part.has(Expect):
             return part
-        signs = {term.as_coeff_Mul()[0].is_negative for term in part.args}
-        return _Whole(part) if len(signs) > 1 else part
+        return _Whole(part) if sum(not term.is_number for term in part.args) > 1 else part
 
     if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
         return whole(expr.base) ** expr.exp
