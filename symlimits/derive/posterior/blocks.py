@@ -35,7 +35,7 @@ from ..expectations.products import Entries, by_linearity
 from ..expectations.rules import ExpectationRule, NoClosedMean
 from .conditional import Conditional, Match, eliminate, recognise
 from .exponential_form import X
-from .monomials import by_monomial, with_named_coefficients
+from .monomials import by_monomial, tidy, with_named_coefficients
 from .unknowns import Unknowns, level_of, natural_ends, stand_in, with_previous
 
 DRAWS = Dim("number of draws")
@@ -170,7 +170,7 @@ class Block(ExpectationRule):
         """The mean of an expression in the `own` values and the slots of one unit."""
         for conditional in self.conditionals:
             traces = is_random_matrix(conditional.variable)
-            expr = conditional.mean_of(multiply_out(expr) if traces else expr)
+            expr = conditional.mean_of(multiply_out(tidy(expr)) if traces else expr)
         if self.states is None:
             return expr
 
