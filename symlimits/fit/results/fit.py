@@ -269,7 +269,7 @@ class Fit(Figures):
         whole = {name for name, value in self._fixed.items() if not np.isnan(value).any()}
         with computing():
             estimate = self._at(Bundle(data, groups, weights), fixed=frozenset(whole), held=False)
-            summary = summarise(estimate, self.params, self._fixed, self._axes)
+            summary = summarise(estimate, self.params, self._fixed, self._axes, self._diagnostics)
         if summary._warning:
             warnings.warn(summary._warning, ConvergenceWarning, stacklevel=2)
         return summary

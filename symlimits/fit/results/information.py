@@ -53,7 +53,10 @@ class _Score:
         self.centre = self.coordinates.encode(estimate.params)
         # A q from iteration or quadrature has an error, which a difference divides by its step.
         self.accuracy = estimate.error if estimate.is_exact else estimate.problem.engine.tol / 10
-        self.step = max(_STEP, self.accuracy ** (1 / 3))
+        # So does a parameter that lies so far from 0 that its last bit matters.
+        self.scales = self.coordinates.scales(estimate.params, maximise.curvatures(estimate.values))
+        last_bit = np.max(np.spacing(np.abs(self.centre)) * self.scales)
+        self.step = max(_STEP, max(self.accuracy, last_bit) ** (1 / 3))
 
     def params(self, move: np.ndarray) -> dict[str, Any]:
         return {**self.estimate.params, **self.coordinates.decode(self.centre + move)}
@@ -84,8 +87,7 @@ def information(estimate: Estimate, held: Mapping[str, Any], rows: float) -> Inf
             f"A summary takes two E-steps for each of the {len(score.centre):,} learned entries, "
             f"and the limit is {MOST_ENTRIES:,}. Compare such fits by score() on held-out data."
         )
-    entries, curvatures = _Entries(maximise, estimate.params), maximise.curvatures(estimate.values)
-    units = np.diag(1 / maximise.coordinates.scales(estimate.params, curvatures))
+    entries, units = _Entries(maximise, estimate.params), np.diag(1 / score.scales)
 
     # The estimate of an entry at an edge or a kink is not Gaussian. It counts, but is held.
     suspects = (p.name for block in kinks(setting.graph, learned) for p in block.params)

@@ -1,7 +1,7 @@
 """Estimates with their standard errors, and the figures by which to choose a model."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from ...errors import SymlimitsError
 from ...printing import Displayed, Paragraph, Table
-from ..diagnostics import entries
+from ..diagnostics import Diagnostic, Kind, entries
 from ..problem import Estimate
 from .information import Information, information
 from .labels import Axes, entry_name
@@ -83,7 +83,11 @@ class Summary(Displayed):
 
 
 def summarise(
-    estimate: Estimate, params: dict[str, Any], held: Mapping[str, Any], axes: dict[str, Axes]
+    estimate: Estimate,
+    params: dict[str, Any],
+    held: Mapping[str, Any],
+    axes: dict[str, Axes],
+    diagnostics: Sequence[Diagnostic],
 ) -> Summary:
     dataset = estimate.problem.setting.summary.dataset
     count = rows = dataset.total_weight
@@ -107,7 +111,7 @@ def summarise(
         params,
         axes,
         estimate.problem.engine.posterior == "exact",
-        list(_notes(estimate, found)),
+        [*_notes(estimate, found), *_caveats(diagnostics)],
         warning,
     )
 
@@ -141,4 +145,15 @@ def _notes(estimate: Estimate, found: Information) -> Iterator[str]:
         yield (
             f"The likelihood has kinks in {', '.join(found.kinked)}, so its curvature gives no "
             f"standard errors there; a bootstrap would. {held}"
+        )
+
+
+def _caveats(diagnostics: Sequence[Diagnostic]) -> Iterator[str]:
+    """What the fit itself found that bears on these figures."""
+    grave = (Kind.VARIANCE_FLOOR, Kind.NO_FINITE_MAXIMUM, Kind.DEFECT)
+    yield from (diagnostic.message for diagnostic in diagnostics if diagnostic.kind in grave)
+    if any(diagnostic.kind is Kind.VARIANCE_FLOOR for diagnostic in diagnostics):
+        yield (
+            "Beside a variance at its floor, rounding hides the information in the mean that goes "
+            "with it, so the count of parameters may be too low. Fix that variance to avoid this."
         )

@@ -193,3 +193,20 @@ def test_tobit():
     assert_allclose(
         [found.mean, found.var], np.where(y > 0, [y, 0 * y], [below.mean(), below.var()])
     )
+
+
+def test_data_far_from_the_origin():
+    _, frame = reference("faithful")
+    net = sl.models.gmm(covariance="full")
+    near, far = (summarised(net, frame + shift, dims={"K": 2}) for shift in (0, 1e8))
+    assert far.n_params == 11 and far._warning is None
+    assert_allclose(far.standard_errors["mu"], near.standard_errors["mu"], rtol=1e-3)
+
+
+def test_a_linear_dynamical_system_counts_no_change_of_coordinates():
+    net, sizes = sl.models.lds(), {"T": 6}
+    truth = {"r": [2], "V": [[1]], "A": [[0.6]], "a": 0, "Sigma": [[1]], "C": [[2], [1]], "c": 0}
+    data = net.sample(150, truth := {**truth, "Lambda": np.eye(2)}, dims=sizes, rng=0)["y"]
+    summary = summarised(net, data, init=truth)
+    assert summary.n_params == 12 - 2  # the scale and the shift of the state
+    assert summary.unidentified == ["r", "V", "Sigma", "a", "C", "c"]
