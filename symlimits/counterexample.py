@@ -1,6 +1,7 @@
 """The search for a stationary point at which a gap is not zero, by fitting small seeded data."""
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from .derive import Counterexample
 from .derive.posterior.unknowns import DISCRETE
 from .errors import SymlimitsError
+from .expressions.budget import tree_size, within_budget
 from .fit.driver import optimise
 from .fit.options import Options
 from .fit.parallel.threads import computing
@@ -16,9 +18,10 @@ from .graph import Graph, sized
 from .graph.probes import random_values, small_sizes
 from .graph.sampling import sample
 
-_ATTEMPTS, _MOST_ENTRIES = 3, 400
+_ATTEMPTS, _MOST_ENTRIES, _MOST_NODES = 3, 400, 300
 _TOL, _CLEAR = 1e-5, 3e-3  # a gap this far above the tolerance is not an error of convergence
 _NOT_RUN = "no small fit could be run"
+_TOO_SLOW = "no small fit finished in time"
 
 Found = dict[str, Any] | str  # the figures of a fit at an interior point, or why there are none
 
@@ -30,10 +33,12 @@ class _Design(NamedTuple):
     width: int
     strength: float
     iterations: int
+    budget: int  # of one fit, as `within_budget` counts
 
 
 # A bit says little. With few of them, or strong weights, a fit runs off to infinite weights.
-_FOR_BITS, _FOR_OTHERS = _Design(600, 30, 0.9, 100), _Design(60, 5, 1.5, 300)
+_FOR_BITS = _Design(600, 30, 0.9, 100, 10_000_000)
+_FOR_OTHERS = _Design(60, 5, 1.5, 300, 4_000_000)
 
 
 class Search:
@@ -62,15 +67,21 @@ class Search:
     def _each(self) -> Iterator[Found]:
         for seed in range(_ATTEMPTS):
             if seed not in self._fits:
-                self._fits[seed] = self._fit(seed)
+                with computing():
+                    found = within_budget(partial(self._fit, seed), self._design.budget)
+                self._fits[seed] = found or _TOO_SLOW
             yield self._fits[seed]
+            if self._fits[seed] is _TOO_SLOW:
+                return
 
     def _fit(self, seed: int) -> Found:
         graph = self._graph
         rng, sizes = np.random.default_rng(seed), _sizes(graph, self._design.width)
         if graph.functions:
             return "a network with an unspecified function cannot be fitted"
-        if sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values()) > _MOST_ENTRIES:
+        entries = sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values())
+        arguments = (a for f in graph.using(*graph.latents) for a in f.arguments.values())
+        if entries > _MOST_ENTRIES or max(map(tree_size, arguments), default=0) > _MOST_NODES:
             return "the network is too large for a quick fit"
         found = self._attempt(self._posterior, sizes, seed, rng)
         if found == _NOT_RUN and self._posterior in ("exact", "quadrature"):
@@ -84,15 +95,12 @@ class Search:
         graph = self._graph
         options = Options(posterior, max_iter=self._design.iterations, tol=_TOL, progress=False)
         try:
-            with computing():
-                data, truth, other = _made_up(graph, sizes, self._design, rng)
-                if seed % 2:  # unrelated fixed weights can explain nothing, and hide any gap
-                    other |= {
-                        n: truth[n] / 2 for n, p in graph.params.items() if p.domain == "real"
-                    }
-                fixed = {name: other[name] for name in self._fixed}
-                best = optimise(graph, data, sizes, truth, fixed, options, rng)
-                figures = figures_of(best.run.estimate)
+            data, truth, other = _made_up(graph, sizes, self._design, rng)
+            if seed % 2:  # unrelated fixed weights can explain nothing, and hide any gap
+                other |= {n: truth[n] / 2 for n, p in graph.params.items() if p.domain == "real"}
+            fixed = {name: other[name] for name in self._fixed}
+            best = optimise(graph, data, sizes, truth, fixed, options, rng)
+            figures = figures_of(best.run.estimate)
         except SymlimitsError:
             return _NOT_RUN
         if best.interrupted:  # a fit keeps what it has, but half a search is no verdict

@@ -238,9 +238,8 @@ def test_progress_and_plot(capsys):
         np.testing.assert_array_equal(line.get_ydata(), fit.history[name])
 
 
-def test_a_network_that_no_engine_serves_still_derives():
+def test_a_network_without_a_fast_engine_fits_by_the_derived_step():
     rate = sl.latent("rate", sl.Gamma(2, rate=sl.param("b", domain="positive")))
-    net = sl.Network(sl.observed("y", sl.Poisson(rate)))
-    assert net.m_step()["b"].closed_form
-    with pytest.raises(sl.SymlimitsError, match="'rate' has infinitely many values"):
-        net.fit([1, 2, 3])
+    fit = sl.Network(sl.observed("y", sl.Poisson(rate))).fit(y := [1, 2, 3])
+    assert fit.params["b"] == pytest.approx(1)
+    assert fit.log_likelihood == pytest.approx(stats.nbinom(2, 0.5).logpmf(y).mean())

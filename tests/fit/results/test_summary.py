@@ -209,4 +209,4 @@ def test_a_linear_dynamical_system_counts_no_change_of_coordinates():
     data = net.sample(150, truth := {**truth, "Lambda": np.eye(2)}, dims=sizes, rng=0)["y"]
     summary = summarised(net, data, init=truth)
     assert summary.n_params == 12 - 2  # the scale and the shift of the state
-    assert summary.unidentified == ["r", "V", "Sigma", "a", "C", "c"]
+    assert set(net.params) - set(summary.unidentified) == {"A", "Lambda"}
