@@ -8,46 +8,39 @@ import sympy as sp
 from ..errors import SymlimitsError
 from ..graph import Graph
 from ..lowering import Program
-from ..printing import Displayed, Equation, InOrder, Notation, Paragraph, Steps, latex, text
+from ..printing import (
+    AllSteps,
+    Displayed,
+    Equation,
+    InOrder,
+    Notation,
+    Steps,
+    density,
+    phrase,
+    prose,
+)
+from .results import F
 
 
 class Words:
     """The densities of one network, as notation."""
 
     def __init__(self, graph: Graph) -> None:
-        def spelled(show: Any, bar: str, all_steps: str) -> dict[str, str]:
-            y, z, x = (
-                ", ".join(all_steps % show(v) if v.per_step else show(v) for v in group)
-                for group in (graph.observed, graph.latents, graph.inputs.values())
-            )
-            given = f"{bar}{x}" if x else ""
-            seen = ", ".join(filter(None, (y, x)))
-            return {
-                "joint": f"p({', '.join(filter(None, (y, z)))}{given})",
-                "evidence": f"p({y}{given})",
-                "posterior": f"p({z}{bar}{seen})" if seen else f"p({z})",
-                "q": f"q({z})",
-            }
+        groups = graph.observed, graph.latents, graph.inputs.values()
+        y, z, x = ([AllSteps(variable) for variable in group] for group in groups)
+        self.joint, self.evidence = density("p", [*y, *z], x), density("p", y, x)
+        self.posterior, self.q = density("p", z, [*y, *x]), density("q", z)
+        self.divergence = phrase(r"\mathrm{KL}(#1 \,\|\, #2)", self.q, self.posterior)
 
-        self._latex = spelled(latex, r" \mid ", r"\{%s\}")
-        self._text = spelled(text, " | ", "{%s}")
+    @staticmethod
+    def log(notation: sp.Expr) -> sp.Expr:
+        return phrase(r"\log #1", notation)
 
-    def __call__(self, tex: str, plain: str) -> Notation:
-        """Each template names densities as %(joint)s, %(evidence)s, %(posterior)s and %(q)s."""
-        return Notation(tex % self._latex, plain % self._text)
-
-    def log(self, density: str) -> Notation:
-        return self(rf"\log %({density})s", f"log %({density})s")
-
-    def mean_log(self, density: str) -> Notation:
-        return self(rf"\mathrm{{E}}_q[\log %({density})s]", f"E_q[log %({density})s]")
-
-    @property
-    def divergence(self) -> Notation:
-        return self(r"\mathrm{KL}(%(q)s \,\|\, %(posterior)s)", "KL(%(q)s ‖ %(posterior)s)")
+    @staticmethod
+    def mean_log(notation: sp.Expr) -> sp.Expr:
+        return phrase(r"\mathrm{E}_q[\log #1]", notation)
 
 
-F = Notation("F", "F")
 Q_OWN_ENTROPY = Notation(r"\mathcal{H}[q]", "H[q]")
 
 
@@ -71,21 +64,21 @@ class ElboGap(Displayed):
         return list(self.steps)
 
     def _program(self) -> Program:
-        if isinstance(self.expr, Notation):
+        if self.expr.has(Notation):
             raise SymlimitsError("This ELBO gap has no closed form to export.")
         return Program.of_array(self.expr, "The KL divergence from q to the posterior.")
 
 
 def elbo_gap(words: Words, written_out: sp.Expr | None = None, about_q: Any = None) -> ElboGap:
     """`written_out` is the divergence for the q that the paragraph `about_q` introduces."""
-    left = InOrder(words.log("evidence"), -F)
+    left = InOrder(words.log(words.evidence), -F)
     steps = [
-        Paragraph("For one data point and any q, the free energy (ELBO) is"),
-        Equation(F, InOrder(words.mean_log("joint"), Q_OWN_ENTROPY)),
-        Paragraph("The joint is the evidence times the posterior, and q has mass 1, so"),
-        Equation(left, InOrder(-words.mean_log("posterior"), -Q_OWN_ENTROPY)),
+        prose("For one data point and any $q$, the free energy (ELBO) is"),
+        Equation(F, InOrder(words.mean_log(words.joint), Q_OWN_ENTROPY)),
+        prose("The joint is the evidence times the posterior, and $q$ has mass 1, so"),
+        Equation(left, InOrder(-words.mean_log(words.posterior), -Q_OWN_ENTROPY)),
         equation := Equation(left, words.divergence),
-        Paragraph("That is never negative, and is 0 only where q is the posterior."),
+        prose("That is never negative, and is 0 only where $q$ is the posterior."),
     ]
     if written_out is None:
         return ElboGap(words.divergence, equation, tuple(steps))
