@@ -96,8 +96,8 @@ class FreeFormUpdate:
             shown = AtStep(potential, sp.S.One) if case is first else potential
             yield Equation(phrase(rf"\log \omega_{step}"), shown)
         yield prose(
-            r"Write $\omega_t(j, k)$ for the potential with the state $j$ at step $t-1$ and the "
-            r"state $k$ at step $t$."
+            r"Write $\omega_t(s', s)$ for the potential with the state $s'$ at step $t-1$ and the "
+            r"state $s$ at step $t$."
         )
         if static := [node for node in block.finite if not node.per_step]:
             yield prose("It is 0 if the two states differ in #1.", listing(static))
@@ -185,7 +185,7 @@ class _Case:
         yield from self.glossary.definitions()
 
     def _gaussian(self, node: Node, conditional: Conditional) -> tuple[dict[str, sp.Expr], Any]:
-        """The precision P, the linear term h and the mean m get names, less any later nodes.
+        """The precision P, the linear term b and the mean m get names, less any later nodes.
 
         Where the mean moves with a later node, G is the gain.
         """
@@ -196,7 +196,7 @@ class _Case:
         )
         mean = next(iter(conditional.arguments.values()))
         axes = form.rank
-        wanted = ("P", precision, 2 * axes), ("h", linear, axes), ("m", mean, axes), ("G", mean, 2)
+        wanted = ("P", precision, 2 * axes), ("b", linear, axes), ("m", mean, axes), ("G", mean, 2)
         named = set()
         for letter, array, rank in wanted:
             for slot in sorted(variables(array) & self.block.definitions.keys(), key=str):

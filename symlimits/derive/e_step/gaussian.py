@@ -106,14 +106,14 @@ class GaussianUpdate:
             self._stacking(),
             prose(
                 "The terms are quadratic, so $q$ is Gaussian. Its precision $P$ is minus their "
-                "Hessian, and $h$ is their gradient at 0:"
+                "Hessian, and $b$ is their gradient at 0:"
             ),
         )
         for case in self._averages.cases():
             step = {Scope.FIRST: "_1", Scope.NEXT: "_t", None: ""}[case]
             yield from self._blocks(f"P{step}", case, nodes, nodes)
-            yield from self._blocks(f"h{step}", case, nodes)
-        yield Equation(q_of(nodes), phrase(r"\mathcal{N}(P^{-1} h, P^{-1})"))
+            yield from self._blocks(f"b{step}", case, nodes)
+        yield Equation(q_of(nodes), phrase(r"\mathcal{N}(P^{-1} b, P^{-1})"))
         yield prose("Its mean and covariance give all the moments that the other updates need.")
 
     def _chain(self) -> Iterator[Any]:
@@ -124,16 +124,16 @@ class GaussianUpdate:
             prose(
                 "The terms are quadratic, so $q$ is a Gaussian chain. Take those of step $t$. "
                 "Minus their Hessian has the blocks $J_t$ in that step, $U_t$ in the step before, "
-                "and $O_t$ between the two. Their gradient at 0 is $h_t$ in that step and $g_t$ "
+                "and $O_t$ between the two. Their gradient at 0 is $b_t$ in that step and $g_t$ "
                 "in the step before. At the first step, and at each later one,"
             ),
         )
         yield from self._blocks("J_1", Scope.FIRST, nodes, nodes)
-        yield from self._blocks("h_1", Scope.FIRST, nodes)
+        yield from self._blocks("b_1", Scope.FIRST, nodes)
         yield from self._blocks("J_t", Scope.NEXT, nodes, nodes)
         yield from self._blocks("U_t", Scope.NEXT, earlier, earlier)
         yield from self._blocks("O_t", Scope.NEXT, nodes, earlier)
-        yield from self._blocks("h_t", Scope.NEXT, nodes)
+        yield from self._blocks("b_t", Scope.NEXT, nodes)
         yield from self._blocks("g_t", Scope.NEXT, earlier)
         yield from gaussian_smoother(self._averages.graph.length_of(nodes[0]))
 

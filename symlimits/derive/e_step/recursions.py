@@ -6,22 +6,22 @@ from ...printing import Equation, phrase, prose
 
 # #1 is the number of steps.
 _FORWARD = {
-    r"\alpha_1(k)": r"\omega_1(k)",
-    r"\alpha_t(k)": r"\sum_j \alpha_{t-1}(j)\, \omega_t(j, k)",
+    r"\alpha_1(s)": r"\omega_1(s)",
+    r"\alpha_t(s)": r"\sum_{s'} \alpha_{t-1}(s')\, \omega_t(s', s)",
 }
 _BACKWARD = {
-    r"\beta_{#1}(k)": "1",
-    r"\beta_{t-1}(j)": r"\sum_k \omega_t(j, k)\, \beta_t(k)",
+    r"\beta_{#1}(s)": "1",
+    r"\beta_{t-1}(s')": r"\sum_s \omega_t(s', s)\, \beta_t(s)",
 }
 _MARGINALS = {
-    r"q_t(k)": r"\alpha_t(k)\, \beta_t(k) / Z",
-    r"q_{t-1,t}(j, k)": r"\alpha_{t-1}(j)\, \omega_t(j, k)\, \beta_t(k) / Z",
-    "Z": r"\sum_k \alpha_{#1}(k)",
+    r"q_t(s)": r"\alpha_t(s)\, \beta_t(s) / Z",
+    r"q_{t-1,t}(s', s)": r"\alpha_{t-1}(s')\, \omega_t(s', s)\, \beta_t(s) / Z",
+    "Z": r"\sum_s \alpha_{#1}(s)",
 }
 _FILTER = {
     r"G_t": r"(R_{t-1} + U_t)^{-1}",
     r"R_t": r"J_t - O_t G_t O_t^\top",
-    r"f_t": r"h_t - O_t G_t (f_{t-1} + g_t)",
+    r"f_t": r"b_t - O_t G_t (f_{t-1} + g_t)",
 }
 _SMOOTHER = {
     r"m_{t-1}": r"G_t (f_{t-1} + g_t - O_t^\top m_t)",
@@ -51,7 +51,7 @@ def forward_backward(length: Any) -> list[Any]:
 def gaussian_smoother(length: Any) -> list[Any]:
     """The Kalman filter in information form, and the Rauch-Tung-Striebel smoother."""
     return [
-        prose("The forward recursion starts at $R_1 = J_1$ and $f_1 = h_1$:"),
+        prose("The forward recursion starts at $R_1 = J_1$ and $f_1 = b_1$:"),
         *_equations(_FILTER, length),
         prose(
             "The backward one starts at $S_{#1} = R_{#1}^{-1}$ and $m_{#1} = S_{#1} f_{#1}$. It "
