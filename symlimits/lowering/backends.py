@@ -25,6 +25,7 @@ BACKENDS = {
     "torch": Backend("torch", ("shared", "count_entropy", "for_torch"), has_devices=True),
 }
 MPMATH = Backend("xp", ("for_mpmath",), exact=True)
+ALGORITHM = Backend("np", (*BACKENDS["numpy"].files, "for_algorithm"))
 FIT = Backend("np", (*BACKENDS["numpy"].files, "count_tables", "for_fit"))
 
 
@@ -46,12 +47,24 @@ def _definitions(backend: Backend) -> dict[str, str]:
         for node in ast.parse(source).body:
             text = re.sub(r"\bxp\b", backend.module, ast.get_source_segment(source, node) or "")
             if isinstance(node, ast.FunctionDef):
-                texts[node.name] = text
+                texts[node.name] = _unannotated(node, text) if backend is ALGORITHM else text
             elif isinstance(node, ast.Assign):
                 texts[ast.unparse(node.targets[0])] = text
             elif isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
                 texts.update({alias.asname or alias.name: text for alias in node.names})
     return texts
+
+
+def _unannotated(function: ast.FunctionDef, text: str) -> str:
+    """Beside derived functions, which have no annotations, those of the helpers are noise."""
+    for argument in (node for node in ast.walk(function.args) if isinstance(node, ast.arg)):
+        argument.annotation = None
+    body = text.splitlines()[function.body[0].lineno - function.lineno :]
+    return "\n".join([f"def {function.name}({ast.unparse(function.args)}):", *body])
+
+
+def global_names(backend: Backend) -> list[str]:
+    return list(_definitions(backend))
 
 
 def preamble(backend: Backend, wanted: set[str]) -> str:

@@ -17,6 +17,7 @@ class Block:
         self.taken = set(taken)
         self._lines: list[tuple[str, str | None, str]] = []
         self._tokens: dict[str, str] = {}
+        self._headings: dict[int, tuple[int, str]] = {}  # by line: the line it is about, and text
 
     def unused_name(self, wish: str) -> str:
         wish = ascii_name(wish)
@@ -34,6 +35,20 @@ class Block:
         self._tokens.setdefault(code, token)
         return token
 
+    def mark(self) -> int:
+        return len(self._lines)
+
+    def name(self, code: str, name: str, comment: str = "", since: int | None = None) -> str:
+        """Give `code` a line of its own. The comment goes above all that came after `since`."""
+        since, token = self.mark() if since is None else since, _TOKEN.fullmatch(code)
+        if token and (number := int(token[1])) >= since and self._lines[number][1] is None:
+            self._lines[number] = self._lines[number][0], self.unused_name(name), ""
+        else:
+            number, code = self.mark(), self.emit(code, name)
+        if comment:
+            self._headings[since] = number, comment
+        return code
+
     def write(self, result: str) -> list[str]:
         """The lines that end by returning `result`. Short values used once are inlined."""
         uses = Counter(map(int, _TOKEN.findall(result)))
@@ -47,6 +62,8 @@ class Block:
             return _TOKEN.sub(lambda match: texts[int(match[1])], code)
 
         for number, (code, name, comment) in enumerate(self._lines):
+            if number in self._headings and uses[self._headings[number][0]]:
+                lines += ["", f"# {self._headings[number][1]}"]
             if not uses[number]:
                 continue
             text = filled(code)

@@ -113,6 +113,23 @@ class MpmathFunction(NumpyFunction):
             return rounded(value)
 
 
+class ModuleFunction:
+    """The first public function of a module's text, with all of them as its attributes."""
+
+    def __init__(self, text: str) -> None:
+        names: dict[str, Any] = {}
+        exec(text, names)  # our own code, as in `Definition`
+        vars(self).update({name: names[name] for name in names["__all__"]})
+        self._text, self.__wrapped__ = text, names[names["__all__"][0]]
+        self.__name__, self.__doc__ = self.__wrapped__.__name__, self.__wrapped__.__doc__
+
+    def __call__(self, /, *positional: Any, **given: Any) -> Any:
+        return self.__wrapped__(*positional, **given)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._text,)
+
+
 def _precise(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         return np.frompyfunc(lambda entry: _precise(exact(entry)), 1, 1)(value)

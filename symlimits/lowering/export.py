@@ -14,7 +14,7 @@ from ..expressions.budget import tree_size
 from ..expressions.symbols import PRINTERS, checked_name
 from .backends import BACKENDS, MPMATH, Backend, preamble
 from .block import Block, ascii_name, tidy
-from .callables import Argument, Definition, MpmathFunction, NumpyFunction
+from .callables import Argument, Definition, ModuleFunction, MpmathFunction, NumpyFunction
 from .lowerer import Lowerer, read_array
 from .stable import has_kind
 from .statistics import Statistic, in_statistics
@@ -55,6 +55,11 @@ class _Function:
     def __init__(self, result: Any, backend: Backend, portable: bool = False) -> None:
         if isinstance(result, str):
             raise SymlimitsError("Export takes a result or an expression, never a string.")
+        if hasattr(result, "_module"):
+            raise SymlimitsError(
+                "A whole algorithm exports to numpy only. For another backend, export m_step() "
+                "or free_energy()."
+            )
         exportable = hasattr(result, "_program")
         self.program = result._program() if exportable else Program.of_array(result, "")
         arrays = [in_statistics(_declared(read_array(o.array))) for o in self.program.outputs]
@@ -189,6 +194,8 @@ def _describe(variable: Variable, meaning: str | None) -> str:
 
 def to_numpy(x: Any) -> Callable[..., Any]:
     """A numpy function of dims, parameters and statistics, by keyword. Scalars broadcast."""
+    if hasattr(x, "_module"):
+        return ModuleFunction(to_source(x))
     return NumpyFunction(_Function(x, BACKENDS["numpy"]).definition())
 
 
@@ -204,6 +211,8 @@ def to_source(x: Any, backend: str = "numpy") -> str:
     """
     if not isinstance(backend, str) or backend not in BACKENDS:
         raise SymlimitsError(f"backend={backend!r} is unknown. Choose from {', '.join(BACKENDS)}.")
+    if hasattr(x, "_module") and backend == "numpy":
+        return _escaped(x._module())
     written = _Function(x, BACKENDS[backend], portable=True)
     notes = written.documentation().replace("\\", "\\\\").replace('"', "'")
     lowerer, name = written.lowerer, written.program.name
@@ -217,5 +226,9 @@ def to_source(x: Any, backend: str = "numpy") -> str:
         "\n".join([f'__all__ = ["{name}"]', *constants]),
         function,
     ]
-    # What is left is in strings and comments, where an escape stands for the same text.
-    return "\n\n\n".join(parts).encode("ascii", "backslashreplace").decode()
+    return _escaped("\n\n\n".join(parts))
+
+
+def _escaped(source: str) -> str:
+    """Identifiers are ASCII already. In a string or a comment, an escape is the same text."""
+    return source.encode("ascii", "backslashreplace").decode()

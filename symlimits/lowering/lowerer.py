@@ -86,7 +86,10 @@ class Lowerer:
 
     def array(self, array: sp.Expr) -> str:
         """Code for a whole array, with every axis at its full size."""
-        indices, body = _opened(read_array(array))
+        indices, body = opened(read_array(array))
+        if body in (sp.oo, -sp.oo):  # such as the open end of a support
+            infinity = f"{'-' * (body == -sp.oo)}{self.helper('math')}.inf"
+            return self.spread(self.emit(self.floats(infinity), ()), indices)
         body = body if self.backend is FIT else allow_infinite_logits(body)
         body = body if self.backend.exact else stabilise(body)
         return self.spread(self.lower(body), indices)
@@ -537,11 +540,11 @@ def read_array(value: Any) -> sp.Expr:
 
 
 def _as_tensor(array: sp.Expr) -> Tensor:
-    indices, body = _opened(array)
+    indices, body = opened(array)
     return Tensor.close(body, indices)
 
 
-def _opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
+def opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
     if isinstance(array, Tensor):
         return array.open()
     return _entries(array) if isinstance(array, Variable) else ((), array)

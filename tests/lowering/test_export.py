@@ -173,3 +173,10 @@ def test_a_gradient_may_be_larger_than_any_declaration():
     above, below = (function(**at | {"A": at["A"] + t * way}) for t in (1e-6, -1e-6))
     found = sl.to_numpy(gradient(total, weights))(**at)
     assert np.sum(found * way) == pytest.approx((above - below) / 2e-6)
+
+
+@pytest.mark.parametrize("export", [sl.to_numpy, sl.to_mpmath])
+def test_only_a_whole_result_may_be_infinite(export):
+    assert export(-sp.oo)() == -np.inf
+    with pytest.raises(sl.SymlimitsError, match="no finite real number"):
+        export(sl.param("a") + sp.oo * sl.param("b"))

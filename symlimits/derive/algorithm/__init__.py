@@ -1,0 +1,45 @@
+"""The whole of EM for a network: shown as an algorithm box, and exported as one module."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ...errors import SymlimitsError
+from ...graph import Graph
+from ...printing import Displayed, blocks_of
+from ..e_step import EStep
+from ..m_step import MStep
+from ..posterior.requests import plan_for, read_request
+from ..posterior.unknowns import NoPlan
+from ..report.algorithm import sections
+from .module import module_text
+
+
+class Algorithm(Displayed):
+    """The ELBO, both steps and their loop. `sl.to_source` gives them as a numpy module."""
+
+    _numbered = True
+
+    def __init__(
+        self,
+        graph: Graph,
+        e_step: EStep,
+        posterior: Any,
+        fixed: Collection[str],
+        dims: Mapping[str, Any],
+    ) -> None:
+        self._graph, self._e_step, self._dims = graph, e_step, dict(dims)
+        self._m_step = MStep(graph, fixed)
+        try:
+            self._plan = plan_for(graph, read_request(graph, posterior, ()), dims)
+        except NoPlan as reason:
+            raise SymlimitsError(f"No q of the kind {posterior!r} serves: {reason}.") from None
+
+    def _repr_latex_(self) -> None:
+        return None  # its equations alone would say too little
+
+    def _blocks(self) -> list[Any]:
+        parts = self._graph, self._e_step, self._m_step, self._plan.approximation
+        return blocks_of(*sections(*parts))
+
+    def _module(self) -> str:
+        return module_text(self._plan, self._m_step, self._dims)
