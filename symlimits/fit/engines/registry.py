@@ -14,6 +14,7 @@ from .derived.shared import WithShared
 from .discrete.binary_quadratic import BinaryQuadratic
 from .discrete.enumeration import Enumeration
 from .discrete.mean_field import MeanField, MeanFieldAtZero
+from .discrete.shared_mixture import SharedMixture
 from .discrete.truncated import Truncated
 from .gaussian.common_nodes import CommonNodes
 from .gaussian.linear import LinearGaussian
@@ -125,4 +126,7 @@ def _derived(setting: Setting, posterior: Any) -> Engine:
         if d == 1 or first_nodes(d) * entries <= _AFFORDABLE
     )
     plan = choose_plan(unknowns, sizes, "auto", dimensions)
+    if setting.graph.shared and not plan.is_exact:
+        with suppress(Unsuited):
+            return SharedMixture(setting, plan, "structured")
     return kind(setting, plan, "exact" if plan.is_exact else "structured")

@@ -43,6 +43,9 @@ class FreeForm:
         on_demand = {slot for c in block.conditionals for slot in c.quadrature}
         self._held = [slot for slot in block.slots if slot not in on_demand]
 
+    def terms_of(self, scope: Scope) -> list[Terms]:
+        return [terms for source, (_, terms) in self._terms.items() if source.scope is scope]
+
     def _in_one(self, source: Source) -> bool:
         return self.level is Scope.SHARED is not source.scope and self.block.states is None
 

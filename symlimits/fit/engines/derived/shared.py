@@ -14,7 +14,7 @@ from ..base import Setting
 from .engine import Derived, State
 from .frame import ENTROPY, Arrays, Frame, Terms
 
-_NO_DATA = Chunk({}, 1)
+NO_DATA = Chunk({}, 1)
 _NOT_Q = (ENTROPY, "step")
 _FIRST_SWEEPS = 3  # the shared blocks start from placeholders, and must find each other
 
@@ -34,19 +34,32 @@ class WithShared(Derived):
         if shared.held:
             return shared, states, 0.0
         if states is None and self._beginner is not None:
-            first = self._beginner if shared.arrays is None else self
-            points = {key: array[None] for key, array in shared.start.items()}
-            context = first.prepare({**values, **points, SHARED_Q: shared})
-            _, states = dataset.fold(partial(_begin, first, context), max, self.chunk_size)
-        frame = _AllData(self, dataset, self.prepare(values).values, shared, states)
+            states = self.first_states(values, dataset, shared)
+        frame = _AllData(self, dataset, Derived.prepare(self, values).values, shared, states)
         for _ in range(_FIRST_SWEEPS if shared.arrays is None and len(frame.q) > 1 else 1):
             for runner in self.shared:
                 runner.update(frame, 1.0)
         new = SharedQ(list(frame.q.values()))
         return new, states, 0.0 if self.plan.is_exact else _distance(shared.arrays, new.arrays)
 
+    def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> Any:
+        """The q of each point, given the shared latents' start or their q."""
+        first = self._beginner if self._beginner and shared.arrays is None else self
+        points = {key: array[None] for key, array in shared.start.items()}
+        context = first.prepare({**values, **points, SHARED_Q: shared})
+        return dataset.fold(partial(_begin, first, context), max, self.chunk_size)[1]
+
+    def summed(
+        self, values: Values, terms: Terms, scope: Scope, own: Arrays, chunk: Chunk, state: Any
+    ) -> tuple[list[Any], None]:
+        """One chunk's part of the terms of a shared block."""
+        frame = self._frame(chunk, self.prepare(values), state)
+        if not frame.count(scope):
+            return [np.zeros((1,) * (rank + 2)) for rank in terms.ranks], None
+        return frame.summed(terms, scope, Scope.SHARED, own), None
+
     def shared_marginals(self, values: Values) -> dict[str, Marginal]:
-        frame = self._frame(_NO_DATA, self.prepare(values), None, local=False)
+        frame = self._frame(NO_DATA, Derived.prepare(self, values), None, local=False)
         arrays = {**self.sizes, **frame.arrays(Scope.SHARED, self.everything)}
         scope_q = ScopePosterior(np.ones((1, 1)), arrays, 1, self.plan.rule)
         found = {node.name: self._marginal(node, scope_q) for node in self.graph.shared}
@@ -80,7 +93,7 @@ class _AllData(Frame):
     def __init__(
         self, engine: WithShared, dataset: Dataset, values: Values, shared: SharedQ, states: Any
     ) -> None:
-        super().__init__(engine.plan.unknowns, _NO_DATA, values, {})
+        super().__init__(engine.plan.unknowns, NO_DATA, values, {})
         self.engine, self.dataset, self.states = engine, dataset, states
         for position, runner in enumerate(engine.shared):
             self.set(runner, shared.arrays[position] if shared.arrays else runner.placeholder(self))
@@ -92,20 +105,5 @@ class _AllData(Frame):
         if scope is Scope.SHARED:
             return super().summed(terms, scope, level, states)
         values = {**self.values, SHARED_Q: SharedQ(list(self.q.values()))}
-        task = partial(_summed, self.engine, values, terms, scope, states)
+        task = partial(self.engine.summed, values, terms, scope, states)
         return self.dataset.fold(task, add_each, self.engine.chunk_size, self.states)[0]
-
-
-def _summed(
-    engine: Derived,
-    values: Values,
-    terms: Terms,
-    scope: Scope,
-    own: Arrays,
-    chunk: Chunk,
-    state: Any,
-) -> tuple[list[Any], None]:
-    frame = engine._frame(chunk, engine.prepare(values), state)
-    if not frame.count(scope):
-        return [np.zeros((1,) * (rank + 2)) for rank in terms.ranks], None
-    return frame.summed(terms, scope, Scope.SHARED, own), None

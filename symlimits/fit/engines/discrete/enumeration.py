@@ -30,14 +30,15 @@ class Enumeration(Engine):
         require_all_seen(setting)
         self.costly = self.count > MANY_STATES
         self.states = state_table(graph, graph.latents, sizes)
-        self.log_joint = compiled(sp.Add(*(factor.log_density for factor in graph.factors)))
+        log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
+        self.log_joint = compiled(log_joint)
         wanted = setting.plan.moments.definitions(Scope.POINT)
         # With one state, sums save a regression nothing, and its M-step is more accurate on rows.
         regression = not graph.latents and any(v.random for f in graph.factors for v in f.variables)
         self.natural_form = None
         if not regression:
             self.natural_form = NaturalForm.of(
-                graph.factors, wanted, self.count, summary, summary.sample.values, sizes
+                log_joint, wanted, self.count, summary, summary.sample.values, sizes
             )
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
         block = self.natural_form.block if self.natural_form else 8

@@ -5,7 +5,7 @@ from which every expectation follows.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -31,7 +31,7 @@ from ....expressions import (
     separate,
     variables,
 )
-from ....graph import Factor, sized
+from ....graph import sized
 from ....lowering import Compiled, Values
 from ....lowering.runtime.for_fit import IMPOSSIBLE
 from ....lowering.statistics import indices_in, spelling
@@ -59,12 +59,17 @@ def _feature(array: sp.Expr) -> RandomSlot:
 
 @dataclass(frozen=True)
 class FeatureSumRule(ExpectationRule):
-    """The posterior has one row for each state, with its sums of the data's features."""
+    """The posterior has one row for each state, with its sums of the data's features.
+
+    `others` first takes the mean over latents that are neither states nor data.
+    """
 
     data: frozenset[Variable]
+    others: ExpectationRule = ExpectationRule()
 
     def split(self, expr: sp.Expr) -> Iterator[tuple[sp.Expr, sp.Expr]]:
         """Each feature, and its term of `expr`. Real data is taken about its mean."""
+        expr = self.others.mean_of(expr)
         for variable in self.data & variables(expr):
             if variable.domain == "real":
                 expr = replace_entries(
@@ -153,19 +158,19 @@ class NaturalForm:
     @classmethod
     def of(
         cls,
-        factors: Sequence[Factor],
+        log_density: sp.Expr,
         wanted: Iterable[sp.Expr],
         states: int,
         summary: DataSummary,
         sample: Values,
         constants: Values,
+        others: ExpectationRule | None = None,
     ) -> "NaturalForm | None":
         """`wanted` holds the expectations to serve, and `sample` some data with points first."""
-        log_density = sp.Add(*(factor.log_density for factor in factors))
         data = frozenset(v for v in variables(log_density) if v.random and v.key in sample)
         if any(has_many_states(variable, constants) for variable in data):
             return None
-        rule = FeatureSumRule(data)
+        rule = FeatureSumRule(data, others or ExpectationRule())
         split = _split(log_density, tuple(wanted), rule) if data else None
         if split is None:
             return None

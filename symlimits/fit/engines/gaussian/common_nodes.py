@@ -8,6 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from ....derive.posterior.blocks import Block
 from ....derive.posterior.kinks import kinks
@@ -69,8 +70,9 @@ class CommonNodes(Derived):
         if summary.censored or not isinstance(block, Block) or kinks(block) != []:
             raise Unsuited("the log joint is not smooth")
         wanted, sample = setting.plan.moments.definitions(Scope.POINT), summary.sample
+        log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
         form = NaturalForm.of(
-            graph.factors, wanted, _AFFORDABLE_NODES // 6, summary, sample.values, sizes
+            log_joint, wanted, _AFFORDABLE_NODES // 6, summary, sample.values, sizes
         )
         if form is None:
             raise Unsuited("the log joint has no natural form")

@@ -76,9 +76,8 @@ class HiddenMarkov(Engine):
         if factors[Scope.STEP] and not self.partly:
             sample = _steps(by_scope(graph, summary.sample.values, summary.sample)[Scope.STEP][0])
             wanted = setting.plan.moments.definitions(Scope.STEP)
-            self.natural_form = NaturalForm.of(
-                factors[Scope.STEP], wanted, self.count, summary, sample, sizes
-            )
+            emission = sp.Add(*(factor.log_density for factor in factors[Scope.STEP]))
+            self.natural_form = NaturalForm.of(emission, wanted, self.count, summary, sample, sizes)
         width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * width))
         given = {*graph.observed, *graph.inputs.values()}
