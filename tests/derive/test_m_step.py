@@ -31,25 +31,28 @@ def assert_updates_are_stationary(net):
     )
     samples = net.sample(3000, truth, dims=dims, rng=rng)
 
+    inner_energy, statistics = (
+        sl.to_numpy(net.inner_energy()),
+        statistics_of(net, samples, params, dims),
+    )
+
     def energy(values):
-        statistics = statistics_of(net, samples, values, dims)
-        return sl.to_numpy(net.inner_energy())(**values, **dims, **statistics)
+        return inner_energy(**values, **dims, **statistics_of(net, samples, values, dims))
+
+    before = energy(params)
 
     if all(update.closed_form for update in net.m_step().values()):
-        statistics = statistics_of(net, samples, params, dims)
-        assert energy(sl.to_numpy(net.m_step())(**params, **dims, **statistics)) > energy(params)
+        assert energy(sl.to_numpy(net.m_step())(**params, **dims, **statistics)) > before
     for name, update in net.m_step().items():
         if update.closed_form:
-            new = sl.to_numpy(update)(**params, **dims, **statistics_of(net, samples, params, dims))
+            new = sl.to_numpy(update)(**params, **dims, **statistics)
             assert inside(np.asarray(new), net.params[name].domain).all()
             direction = random_point(rng, net.params[name].domain, np.shape(new)) - new
             low, top, high = (
                 energy({**params, name: new + h * direction}) for h in (-1e-5, 0, 1e-5)
             )
             assert (
-                abs(high - low) / 2e-5 < 1e-5 * abs(top)
-                and top >= energy(params)
-                and top >= high - 1e-12
+                abs(high - low) / 2e-5 < 1e-5 * abs(top) and top >= before and top >= high - 1e-12
             )
 
 
@@ -185,3 +188,18 @@ def test_priors_enter_the_updates():
     assert "∂F/∂v" in str(variance.steps) and "∂Q/∂m" in str(steps["m"].steps)
     cov = sl.param("S", (K, D, D), "spd", prior=sl.InverseWishart(4, 2 * sl.eye(D)))
     assert network(sl.MultivariateNormal(0, cov[c])).m_step()["S"].closed_form
+
+
+def test_a_precision_matrix_is_the_inverse_of_the_scatter():
+    stack = sl.param("P", (K, D, D), "spd")
+    net = network(sl.MultivariateNormal(sl.param("m", (K, D))[c], precision=stack[c]))
+    assert net.m_step()["P"].closed_form
+    assert_updates_are_stationary(net)
+
+
+def test_the_derivation_gives_way_to_a_parameter_named_q():
+    net = network(sl.Normal(0, var=sl.param("Q", domain="positive")))
+    assert "∂Q/∂Q" not in str(net.m_step()["Q"].steps) and "/∂Q" in str(net.m_step()["Q"].steps)
+    assert "Q in Q" not in str(net.gap().total.steps)
+    edge = network(sl.Uniform(0, net.params["Q"])).m_step()["Q"]
+    assert "Q moves an edge" in str(edge) and "gradient of Q" not in str(edge)
