@@ -40,8 +40,9 @@ def made_up():
     return sl.Network(y, count)
 
 
-def test_the_report_of_every_model_compiles_inside_the_margins(compile_latex):
-    compile_latex(as_article(*(blocks_of(model(**options).report()) for model, options in MODELS)))
+def test_the_report_of_every_model_compiles_inside_the_margins(own, compile_latex):
+    reports = (model(**options).report() for model, options in MODELS)
+    compile_latex(as_article(*map(blocks_of, [own, *reports])))
 
 
 @pytest.fixture(scope="module")
@@ -49,15 +50,11 @@ def own():
     return made_up().report()
 
 
-def test_a_made_up_network_compiles_with_lualatex(own, compile_latex):
-    compile_latex(own.to_latex(), "lualatex")
-
-
-def test_the_sections_go_into_another_paper(own, compile_latex):
+def test_the_sections_go_into_another_paper_under_lualatex(own, compile_latex):
     sections = own.to_latex(standalone=False)
     assert r"\documentclass" not in sections and r"\begin{document}" not in sections
     start = r"\documentclass{article}\usepackage{amsmath,amssymb,tikz}\begin{document}"
-    compile_latex(f"{start}\n{sections}\\end{{document}}")
+    compile_latex(f"{start}\n{sections}\\end{{document}}", "lualatex")
 
 
 def test_the_source_is_ordinary_and_every_reference_has_its_label(own):

@@ -1,12 +1,12 @@
 """The whole derivation of a network, as the appendix of a paper."""
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
 from ...graph import Graph
 from ...printing import Displayed, Heading, as_article, as_sections, blocks_of
 from ..e_step import EStep
-from ..e_step import e_step as derived_e_step
 from ..gap import Gaps
 from ..m_step import MStep
 from ..verdicts import Verdicts
@@ -25,10 +25,12 @@ class Report(Displayed):
         verdicts: Verdicts,
         m_step: MStep,
         gaps: Gaps,
-        e_step: EStep | None = None,
+        e_step: EStep,
+        gaussian_gaps: Callable[[], Gaps] | None = None,
     ) -> None:
+        """`gaussian_gaps` gives those of a Gaussian q, which decide whether F reaches F̄."""
         self._graph, self._verdicts, self._m_step, self._gaps = graph, verdicts, m_step, gaps
-        self._e_step = e_step or derived_e_step(graph, "auto")
+        self._e_step, self._gaussian_gaps = e_step, gaussian_gaps or (lambda: gaps)
 
     def to_markdown(self) -> str:
         """For Jupyter. The picture of the graph is part of the text."""
@@ -49,7 +51,7 @@ class Report(Displayed):
         graph, learned = self._graph, [self._graph.params[name] for name in self._m_step]
         body = blocks_of(
             *algorithm.sections(graph, self._e_step, self._m_step, self._gaps._approximation),
-            *theorem.section(graph, self._verdicts, self._gaps, learned),
+            *theorem.section(graph, self._verdicts, self._gaps, learned, self._gaussian_gaps),
         )
         return blocks_of(
             Heading("Entropy limit and EM updates", 1),

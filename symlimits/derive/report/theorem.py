@@ -1,6 +1,6 @@
 """The entropy limit as a theorem with its proof, and the remarks on it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import sympy as sp
@@ -39,7 +39,11 @@ _GAP = InOrder(Q, -Q_BAR)
 
 
 def section(
-    graph: Graph, verdicts: Verdicts, gaps: Gaps, learned: Collection[Param]
+    graph: Graph,
+    verdicts: Verdicts,
+    gaps: Gaps,
+    learned: Collection[Param],
+    gaussian_gaps: Callable[[], Gaps],
 ) -> Iterator[Any]:
     yield Heading("The entropy limit")
     yield from _entropies(graph, verdicts)
@@ -57,7 +61,7 @@ def section(
     if reached is not None and reached.averaged.atoms(Expect) - reached.value.atoms(Expect):
         yield from passage("remark", _in_parameters(reached))
     if proof is None and (reached is None or _has_free_energy_limit(graph)):
-        yield from passage("remark", _not_reached(graph, gaps))
+        yield from passage("remark", _not_reached(graph, gaps, gaussian_gaps))
     if (scale := free_scale(graph, learned)) is not None:
         c = Variable("c", domain="positive")
         moves = (Equation(v, v * c**power, "↦") for v, power in scale.powers.items())
@@ -261,7 +265,7 @@ def _fits_quickly(graph: Graph) -> bool:
     )
 
 
-def _not_reached(graph: Graph, gaps: Gaps) -> Iterator[Any]:
+def _not_reached(graph: Graph, gaps: Gaps, gaussian_gaps: Callable[[], Gaps]) -> Iterator[Any]:
     introduction, *shares = _shares(graph, gaps)
     yield prose(
         rf"$Q = \bar{{Q}}$ is not proved at stationary points; compare {references.STATIONARY}. #1",
@@ -273,7 +277,7 @@ def _not_reached(graph: Graph, gaps: Gaps) -> Iterator[Any]:
         text = "For #1, the share vanishes at interior stationary points. "
         sentences.append(prose(text, symbols(proved)))
     offered = _has_free_energy_limit(graph)
-    gap = gaps.total._counterexample.gap if offered and _fits_quickly(graph) else None
+    gap = gaussian_gaps().total._counterexample.gap if offered and _fits_quickly(graph) else None
     if gap is None:
         sentences.append(prose("No proof was found that the whole sum vanishes."))
     else:
