@@ -5,7 +5,7 @@ Jaakkola & Jordan (1996). Both are for one data point, and hold at any φ, ξ an
 """
 
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import Any
 
@@ -18,15 +18,16 @@ from ..expressions import (
     Total,
     Variable,
     canonical_order,
+    degree,
     derivative,
     fresh_indices,
     replace_entries,
-    variable_of,
+    replace_parts,
     variables,
 )
 from ..expressions.special import log_mgf, softplus
 from ..expressions.symbols import exact
-from ..families.finite import BERNOULLI, BERNOULLI_LOGITS
+from ..families.finite import BERNOULLI
 from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
 from ..printing import Displayed, Equation, Notation, Paragraph
@@ -49,12 +50,15 @@ def has_latent_parents(factor: Factor) -> bool:
 
 
 def _is_affine(expr: sp.Expr) -> bool:
-    if not latents_in(expr) or variable_of(expr) is not None:
-        return True
-    if isinstance(expr, Total):
-        return _is_affine(expr.body)
-    moving = [arg for arg in expr.args if latents_in(arg)]
-    return (expr.is_Add or (expr.is_Mul and len(moving) == 1)) and all(map(_is_affine, moving))
+    return degree(expr, frozenset(latents_in(expr))) <= 1
+
+
+def _logits(factor: Factor) -> sp.Expr | None:
+    """η, if the log density of an entry x is x η - softplus η in its one argument."""
+    x, eta = Variable("x", domain="binary"), Variable("eta")
+    family, arguments = factor.family, factor.whole.arguments
+    logistic = len(arguments) == 1 and family.log_density(x, eta) == x * eta - softplus(eta)
+    return arguments[0] if logistic else None
 
 
 def why_no_bounds(graph: Graph) -> str | None:
@@ -62,11 +66,12 @@ def why_no_bounds(graph: Graph) -> str | None:
         name = repr(factor.node.name)
         if factor.node.per_step:
             return f"node {name} repeats along a sequence"
-        if factor.family not in (BERNOULLI, BERNOULLI_LOGITS):
+        if factor.node.domain != "binary" or factor.family.ranks:
             return f"node {name} is {factor.family.name}, not Bernoulli"
-        if has_latent_parents(factor) and not (
-            factor.family is BERNOULLI_LOGITS and _is_affine(factor.whole.arguments[0])
-        ):
+        if not has_latent_parents(factor):
+            if not _is_affine(factor.log_density):
+                return f"the log density of node {name} is not written as linear in it"
+        elif (logits := _logits(factor)) is None or not _is_affine(logits):
             return f"the logits of node {name} are not affine in its latent parents"
     return None if graph.latents else "it has no latent node"
 
@@ -95,20 +100,26 @@ def _cumulant(logits: sp.Expr, t: sp.Expr) -> sp.Expr:
     return sp.Add(*shares)
 
 
+def _above_softplus(term: sp.Expr, xi: sp.Expr) -> sp.Expr:
+    """E softplus η ≤ ξ E η + log(E e^(-ξη) + E e^((1-ξ)η)), by Jensen's inequality."""
+    if not latents_in(eta := term.args[0]):
+        return term
+    offset, low, high = at_zero(eta), _cumulant(eta, -xi), _cumulant(eta, 1 - xi)
+    return xi * (eta - offset) + low + softplus(offset + high - low)
+
+
 def energy_bound(factors: Iterable[Factor], xi: sp.Expr | None) -> sp.Expr:
-    """A lower bound on E_q of these log densities. If `xi` is None, each entry has its own."""
+    """A lower bound on E_q of these log densities. If `xi` is None, each entry has its own.
+
+    With each softplus of latents replaced by its bound, a log density is affine in each bit.
+    """
     terms = []
     for factor in factors:
-        if not has_latent_parents(factor):
-            terms.append(at_means(factor.log_density))
-            continue
-        indices, weight, x, (logits,) = factor.whole
-        t = Entry(variational("xi", factor.node), *indices) if xi is None else xi
-        mean, offset = at_means(logits), at_zero(logits)
-        # E softplus η ≤ ξ E η + log(E e^(-ξη) + E e^((1-ξ)η)), by Jensen's inequality.
-        low, high = _cumulant(logits, -t), _cumulant(logits, 1 - t)
-        shares = at_means(x) * mean, -t * (mean - offset), -low, -softplus(offset + high - low)
-        terms += [Total(weight * share, *indices) for share in shares]
+        indices, weight, x, arguments = factor.whole
+        own = Entry(variational("xi", factor.node), *indices) if xi is None else xi
+        log_p = factor.family.log_density(x, *arguments)
+        bound = at_means(replace_parts(log_p, softplus, partial(_above_softplus, xi=own)))
+        terms += [Total(weight * term, *indices) for term in sp.Add.make_args(bound)]
     return sp.Add(*terms)
 
 
@@ -143,12 +154,14 @@ def upper_bound(graph: Graph) -> sp.Expr:
         affine += Total(weight * Entry(epsilon, *indices) * (2 * x - 1) * logits, *indices)
         terms.append(-_entropy(epsilon, weight, indices))
     for factor in (f for f in graph.factors if not f.node.observed):
-        at, _, _, (argument,) = factor.whole
-        field = derivative(affine, factor.node, at)
-        if factor.family is BERNOULLI:
-            terms.append(Total(log_mgf(argument, field), *at))
+        at, _, _, arguments = factor.whole
+        family, field = factor.family, derivative(affine, factor.node, at)
+        if (eta := _logits(factor)) is not None:
+            terms.append(Total(softplus(eta + field) - softplus(eta), *at))
         else:
-            terms.append(Total(softplus(argument + field) - softplus(argument), *at))
+            on = family.log_density(sp.S.One, *arguments)
+            p = family.mean(*arguments) if family.mean else sp.exp(on)
+            terms.append(Total(log_mgf(p, field), *at))
     return at_zero(affine) + sp.Add(*terms)
 
 

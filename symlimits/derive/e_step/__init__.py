@@ -123,10 +123,14 @@ class EStep(Displayed):
         """Whether q is the posterior. So it is where no E-step runs: the steps give Bayes' rule."""
         return self._selection.kind in ("exact", "none")
 
+    @property
+    def _resolved(self) -> Request:
+        """The `posterior=` that asks for this q by name."""
+        return "exact" if self._selection.kind == "none" else self._selection.request
+
     @cached_property
     def _approximation(self) -> Approximation:
-        request = "exact" if self._selection.kind == "none" else self._selection.request
-        return approximation_for(self._graph, request, self._dims)
+        return approximation_for(self._graph, self._resolved, self._dims)
 
     @property
     def _summary(self) -> Paragraph:

@@ -87,7 +87,7 @@ class FreeFormUpdate:
             yield Paragraph(_CASES[Scope.NEXT])
         yield from later.conditionals
         yield prose(
-            r"So $q$ is a Markov chain in #1, proportional to the product of the potentials "
+            r"Here $q$ is a Markov chain in #1, proportional to the product of the potentials "
             r"$\omega_t$ of its steps:",
             listing(Draw(node, *block.unit) for node in block.finite),
         )
