@@ -138,6 +138,7 @@ class _Case:
         self.glossary = Glossary(block.nodes)
         self.families: dict[Node, Recognised] = {}
         self._known: dict[Variable, sp.Expr] = {}
+        self._slots = {*block.definitions, *(slot for t in block.terms.values() for slot in t)}
         self._named: list[Conditional] = []
         self.conditionals = [
             step
@@ -150,16 +151,16 @@ class _Case:
         return self.glossary.in_nodes(self.averages.written_out(self.glossary.written_out(expr)))
 
     def _resolved(self, expr: sp.Expr) -> sp.Expr:
-        slots = sorted(variables(expr) & self.block.slots.keys(), key=lambda slot: slot.name)
+        slots = sorted(variables(expr) & self._slots, key=lambda slot: slot.name)
         return put_in(expr, {slot: self._value(slot) for slot in slots})
 
     def _value(self, slot: Variable) -> sp.Expr:
         if slot not in self._known:
-            parts = [(s.scope, own[slot]) for s, own in self.block.terms.items() if slot in own]
             if slot in self.block.definitions:
                 self._known[slot] = self._resolved(self.block.definitions[slot])
             else:
-                self._known[slot] = self.averages.total(parts, self.scope) if parts else slot
+                parts = [(s.scope, t[slot]) for s, t in self.block.terms.items() if slot in t]
+                self._known[slot] = self.averages.total(parts, self.scope)
         return self._known[slot]
 
     # Nodes with a closed form
