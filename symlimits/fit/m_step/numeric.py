@@ -29,7 +29,7 @@ from .surface import Space, Surface
 # The widest block of a Hessian. Between latents alone no data can make it ill-conditioned, so it
 # must pay for itself in saved passes.
 _WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
-_LONGEST_GRADIENT = 20_000  # nodes: that of a deeper nest takes too long to differentiate
+_LONGEST_GRADIENT = 10_000  # nodes: that of a deeper nest takes too long to differentiate
 _PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
 _MOST_CLIMBS, _MOST_BLOCKS = 200, 6
 _TURNS_OFF = 10  # M-steps that a closed form takes over, once Newton's method finds it accurate

@@ -14,6 +14,7 @@ from ...expressions import (
     Tensor,
     Total,
     Winner,
+    degree,
     derivative,
     fresh_indices,
     multiply_out,
@@ -21,13 +22,13 @@ from ...expressions import (
     relabel,
     replace_parts,
 )
-from ...expressions.budget import within_steps
+from ...expressions.budget import tree_size, within_steps
 from ...graph import Case, Factor, Graph
 from ...lowering import Compiled, Values, in_statistics, statistics_in
 from ..expectations.moments import Moments
 from .expansion import expansions
 
-_MOST_STEPS, _MOST_TERMS = 10_000, 8  # a longer curvature is left out
+_MOST_STEPS, _MOST_TERMS, _LONGEST_NEST = 10_000, 8, 150  # a longer curvature is left out
 
 
 class Plan:
@@ -94,6 +95,8 @@ def _share(factor: Factor, case: Case, parameter: Param, at: tuple) -> sp.Expr:
 def _information(factor: Factor, case: Case, name: str, parameter: Param, at: tuple) -> sp.Expr:
     family, arguments = factor.family, dict(zip(factor.arguments, case.arguments, strict=True))
     own, entry = open_array(arguments[name])
+    if tree_size(entry) > _LONGEST_NEST and degree(entry, frozenset([parameter])) > 1:
+        return sp.S.Zero
     jacobian = replace_parts(derivative(entry, parameter, at), Winner, lambda winner: sp.S.One)
     terms = sp.Add.make_args(multiply_out(jacobian))
     if jacobian == 0 or len(own) > 1 or len(terms) > _MOST_TERMS:
