@@ -93,7 +93,7 @@ class Maximiser:
         return [found for step in steps for found in step.diagnose(values, posterior)]
 
     def ascend(
-        self, params: Sequence[Param], values: Values, posterior: HeldPosterior, *_: Any, **__: Any
+        self, params: Sequence[Param], values: Values, posterior: HeldPosterior
     ) -> dict[str, Any]:
         """The maximum over these parameters with the others held, found without closed forms."""
         found: dict[str, Any] = {}
