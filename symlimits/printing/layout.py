@@ -132,7 +132,7 @@ class Layout:
         pieces = re.split(r"#([0-9]+)", frame.latex)
         pieces[1::2] = [LATEX(parts[int(n) - 1]) for n in pieces[1::2]]
         text = re.sub(r"#([0-9]+)", lambda place: TEXT(parts[int(place[1]) - 1]), frame.text)
-        return Atom(join(*pieces), text, frame.kind)
+        return Atom(join(*pieces), re.sub(r"(?<=[_^])\{(\w)\}", r"\1", text), frame.kind)
 
     def _Within(self, within: sp.Expr) -> Node:
         name, body = map(self, within.args)

@@ -121,9 +121,7 @@ class Names:
         single = letters_in(notation.latex) == [notation.latex]
         kind = "letter" if single else "loose" if is_loose(notation.latex) else "word"
         atom = Atom(notation.latex, notation.text, kind)
-        if self.typed or re.search(r"(?<![A-Za-z])[pq]\((?!#)", notation.latex):
-            return atom  # a density that spells the user's nodes
-        return self._given_way(atom)
+        return atom if self.typed else self._given_way(atom)
 
     def _our_name(self, helper: Variable) -> Script:
         """Its letters give way, but a subscript that names a variable is that variable."""
