@@ -1,5 +1,6 @@
 """What a reader needs to implement the method: the ELBO, both steps, and their loop."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -31,7 +32,7 @@ from ..results import F, Q
 from . import references
 from .words import joined, numbers, points, symbols
 
-_MOST_LINES = 12  # of the M-step in the box
+_MOST_LINES = 12  # of either step in the box
 
 
 def sections(
@@ -221,11 +222,17 @@ def _in_moments(value: sp.Expr) -> sp.Expr:
 def _box(
     graph: Graph, inference: list[Any], steps: list[Step], updates: list[list[Any]]
 ) -> Algorithm:
-    start = "Choose starting values of the parameters." if steps else "Take the parameters."
-    lines = [(0, prose(start)), (0, prose("Repeat:"))]
-    if graph.latents:
+    factors = _factors_of_q(inference)
+    started = ["the parameters"] * bool(steps) + ["$q$"] * bool(factors or not steps)
+    lines = [(0, prose(f"Choose starting values of {' and of '.join(started)}."))]
+    lines.append((0, prose("Repeat:")))
+    if factors:
+        lines.append((1, prose("E-step: repeat until $F$ settles:")))
+        lines += [(2, prose("#1, by #2.", title, numbers(own))) for title, own in factors]
+    elif graph.latents:
         by = prose(" by #1", numbers(_labels(inference))) if _labels(inference) else ""
         lines.append((1, prose("E-step: update $q$#1.", by)))
+    if graph.latents:
         lines += [(1, prose("Take the averages under $q$ that the updates need."))] * bool(steps)
     actions = list(_actions(steps, updates))
     if len(actions) > _MOST_LINES:
@@ -235,6 +242,14 @@ def _box(
     objective = Reference("elbo")
     lines.append((0, prose("Until $F$ in #1 no longer rises.", objective)))
     return Algorithm("EM for this model", lines)
+
+
+def _factors_of_q(inference: list[Any]) -> list[tuple[Paragraph, list[str]]]:
+    """If q has a few factors, each has a heading. Gives its title, and its equations' labels."""
+    starts = [n for n, block in enumerate(inference) if isinstance(block, Heading)]
+    parts = (inference[start:end] for start, end in itertools.pairwise([*starts, None]))
+    factors = [(part[0].content, _labels(part)) for part in parts]
+    return factors if 1 < len(factors) <= _MOST_LINES and all(own for _, own in factors) else []
 
 
 def _actions(steps: list[Step], updates: list[list[Any]]) -> Iterator[Paragraph]:

@@ -5,7 +5,18 @@ from typing import Any
 
 import sympy as sp
 
-from ...expressions import Entry, Expect, Param, Total, Variable, degree, fresh_indices, open_array
+from ...expressions import (
+    Entry,
+    Expect,
+    Param,
+    Previous,
+    Total,
+    Variable,
+    degree,
+    fresh_indices,
+    open_array,
+    variables,
+)
 from ...graph import Graph
 from ...printing import (
     About,
@@ -58,7 +69,7 @@ def section(
         yield from _other_limit(graph, reached)
     elif not graph.shared:
         yield from _at_the_truth(graph)
-    if reached is not None and reached.averaged.atoms(Expect) - reached.value.atoms(Expect):
+    if reached is not None and _has_latents(reached.averaged) and not _has_latents(reached.value):
         yield from passage("remark", _in_parameters(reached))
     if proof is None and (reached is None or _has_free_energy_limit(graph)):
         yield from passage("remark", _not_reached(graph, gaps, gaussian_gaps))
@@ -131,6 +142,10 @@ def _other_limit(graph: Graph, reached: StationaryLimit) -> Iterator[Any]:
     start = prose("Subtract #1 from #2.", Reference("stationary"), Reference("energy"))
     first, *rest = _from_conditions(reached.proof, _Q_STAR)
     yield from passage("proof", [Paragraph(start, " ", first), *rest])
+
+
+def _has_latents(expr: sp.Expr) -> bool:
+    return any(isinstance(v, Previous) or not getattr(v, "observed", True) for v in variables(expr))
 
 
 def _in_parameters(reached: StationaryLimit) -> Iterator[Any]:
