@@ -20,9 +20,12 @@ def latent_names(graph: Graph) -> str:
 
 def widest(graph: Graph, sizes: Values) -> int:
     """The number of entries of the largest node or input, in one row of a chunk."""
-    variables = [*graph.nodes.values(), *graph.inputs.values()]
+    variables = [
+        *(node for node in graph.nodes.values() if not node.shared),
+        *graph.inputs.values(),
+    ]
     shapes = (v.shape if _needs_one_state(graph, v, sizes) else v.axes for v in variables)
-    return max(math.prod(sized(shape, sizes)) for shape in shapes)
+    return max((math.prod(sized(shape, sizes)) for shape in shapes), default=1)
 
 
 def _needs_one_state(graph: Graph, variable: Variable, sizes: Values) -> bool:
@@ -30,7 +33,7 @@ def _needs_one_state(graph: Graph, variable: Variable, sizes: Values) -> bool:
     if not has_many_states(variable, sizes):
         return False
     own = graph.factors_of(variable) if isinstance(variable, Node) else []
-    parents = (v for factor in own for v in factor.variables if v.random)
+    parents = (v for factor in own for v in factor.variables if v.random and v not in graph.shared)
     return all(v in graph.latents and v.states is not None for v in parents)
 
 
