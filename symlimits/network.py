@@ -151,7 +151,9 @@ class Network(Displayed):
         """The method as a paper's appendix, with `.to_markdown()` and `.to_latex()`."""
         e_step = self.e_step(posterior=posterior)
         gaps = self.gap(fixed=fixed, posterior="exact" if posterior == "auto" else posterior)
-        return derive.Report(self._graph, self.check(), self.m_step(fixed=fixed), gaps, e_step)
+        gaussian_gaps = partial(self.gap, fixed=fixed, posterior="gaussian")
+        m_step = self.m_step(fixed=fixed)
+        return derive.Report(self._graph, self.check(), m_step, gaps, e_step, gaussian_gaps)
 
     def sample(
         self,

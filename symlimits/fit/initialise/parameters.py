@@ -74,7 +74,8 @@ def start(
         known.update(easy.moments.measure(q.q_by_scope, known).values)
         params.update(maximise(known, q, expand=False).params)
         for node, parameter in estimates(graph).items():
-            values[node.key] = _inward(parameter, params[parameter.name], floors, wide)[None]
+            if parameter.name in params:  # Gaussian noise has no use for degrees of freedom, say
+                values[node.key] = _inward(parameter, params[parameter.name], floors, wide)[None]
         q = _posterior(graph, values, summary.sample, rng) if graph.shared else q
     for name, parameter in graph.params.items():
         if name in easy.graph.params or not graph.shared:

@@ -14,9 +14,8 @@ from ....derive.posterior.plan import Plan
 from ....expressions import Scope, Variable, gradient, holds, variables
 from ....lowering import Values
 from ...kernels.linalg import inverse_cholesky
-from ..gaussian.layouts import Chains, Points
-from ..gaussian.natural_gradient import Energy, Gaussians, ascend
-from ..gaussian.variational import LOG_2PI_E
+from ...kernels.natural_gradient import Energy, Gaussians, ascend
+from ..gaussian_layouts import LOG_2PI_E, Chains, Points
 from ..stack import Stack
 from .frame import ENTROPY, Arrays, Frame, Terms, with_axes
 

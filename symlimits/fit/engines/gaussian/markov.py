@@ -11,12 +11,12 @@ from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums
 from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
+from ...kernels.natural_gradient import Energy, Gaussians, ascend, start
 from ..base import Engine, Setting, StepHints, Unsuited
+from ..gaussian_layouts import LOG_2PI_E, Chains
 from ..stack import Stack, latent_names, widest
-from .layouts import Chains
 from .mean_density import gaussian_rule, mean_density, require_statistics
-from .natural_gradient import Energy, Gaussians, ascend, start
-from .variational import FIRST_ACCURACY, LOG_2PI_E
+from .variational import FIRST_ACCURACY
 
 _CHUNK_ENTRIES = 2**18
 

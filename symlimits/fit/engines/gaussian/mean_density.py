@@ -9,10 +9,10 @@ from ....derive.expectations.rules import NoClosedMean, resolved
 from ....expressions import NotDifferentiable, variables
 from ....graph import Factor
 from ....lowering import Values
+from ...kernels.natural_gradient import Energy
 from ..base import Setting, Unsuited, require_all_seen, require_real_latents
 from ..quadratic import Derivatives, differentiate
 from ..stack import Stack
-from .natural_gradient import Energy
 
 
 class MeanDensity:

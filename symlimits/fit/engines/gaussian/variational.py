@@ -11,16 +11,15 @@ from ....expressions import Scope, Variable
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import Posterior, ScopePosterior
+from ...kernels.natural_gradient import Energy, Gaussians, ascend, start
 from ...m_step.expansion import Motion
 from ..base import Engine, Setting, StepHints, require_independent_points
+from ..gaussian_layouts import LOG_2PI_E, Points
 from ..stack import Stack, latent_names, widest
-from .layouts import Points
 from .mean_density import MeanDensity, gaussian_rule, mean_density, require_statistics
-from .natural_gradient import Energy, Gaussians, ascend, start
 
 _CHUNK_ENTRIES, _MOST_ENTRIES = 2**17, 2**19
 _ENOUGH_POINTS = 128  # to outweigh a chunk's fixed cost, where the matrices are large
-LOG_2PI_E = math.log(2 * math.pi * math.e)
 FIRST_ACCURACY = 0.3  # for each latent. An M-step on a q that knows nothing would undo the start
 
 

@@ -1,15 +1,18 @@
 """The two forms in which natural-gradient ascent stores Gaussians, with their linear algebra."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ....expressions import Scope
-from ...data.dataset import Chunk
-from ...expectations.posterior import row_weights
-from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
-from ...kernels.linalg import inverse_cholesky, log_det_of_square
-from .natural_gradient import Energy
+from ...expressions import Scope
+from ..data.dataset import Chunk
+from ..expectations.posterior import row_weights
+from ..kernels.gaussian_chain.cyclic_reduction import reduce_chain
+from ..kernels.linalg import inverse_cholesky, log_det_of_square
+from ..kernels.natural_gradient import Energy
+
+LOG_2PI_E = math.log(2 * math.pi * math.e)
 
 
 class Points:
