@@ -9,6 +9,7 @@ import numpy as np
 import sympy as sp
 
 from . import derive
+from .derive.algorithm import Algorithm
 from .derive.free_energy import FreeEnergy
 from .derive.posterior.requests import approximation_for, read_request
 from .derive.report.model import outline
@@ -16,6 +17,7 @@ from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
+from .graph.values import Sizes
 from .printing import Displayed
 
 # The fit stage loads on first use: a derivation has no need of it.
@@ -115,9 +117,22 @@ class Network(Displayed):
             self._gaps[key] = derive.Gaps(graph, held, approximation, search)
         return self._gaps[key]
 
-    def e_step(self, *, posterior: str = "auto") -> derive.EStep:
-        """The update for the q of one data point, and in `.gap` the ELBO gap as a divergence."""
-        return derive.e_step(self._graph, posterior)
+    def e_step(
+        self, *, posterior: Any = "auto", dims: Mapping[str, int] | None = None
+    ) -> derive.EStep:
+        """The update for q that a fit runs. `[node]` has a latent's family, arguments and steps.
+
+        The choice of q can depend on `dims`. `.gap` is the ELBO gap as a divergence.
+        """
+        return derive.e_step(self._graph, posterior, dims)
+
+    def algorithm(
+        self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
+    ) -> Algorithm:
+        """The whole of EM, as an algorithm box. `sl.to_source` makes it a standalone module."""
+        graph = self._graph
+        held, sizes = graph.param_names(fixed, "fixed"), dict(Sizes(graph, dims))
+        return Algorithm(graph, self.e_step(posterior=posterior, dims=dims), posterior, held, sizes)
 
     def bounds(self, *, xi: float | None = None) -> derive.Bounds:
         """`.lower` and `.upper` on the log evidence, for Bernoulli nodes with affine logits.
@@ -147,12 +162,13 @@ class Network(Displayed):
             raise SymlimitsError(f'The free energy has a limit for posterior="gaussian" only{why}.')
         return self.limit(expected=True) + derive.Q_ENTROPY
 
-    def report(self, *, posterior: Any = "auto", fixed: Any = ()) -> derive.Report:
+    def report(
+        self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
+    ) -> derive.Report:
         """The method as a paper's appendix, with `.to_markdown()` and `.to_latex()`."""
-        e_step = self.e_step(posterior=posterior)
-        gaps = self.gap(fixed=fixed, posterior="exact" if posterior == "auto" else posterior)
+        e_step, m_step = self.e_step(posterior=posterior, dims=dims), self.m_step(fixed=fixed)
+        gaps = self._gap(fixed=fixed, posterior=e_step._resolved, dims=e_step._dims)
         gaussian_gaps = partial(self.gap, fixed=fixed, posterior="gaussian")
-        m_step = self.m_step(fixed=fixed)
         return derive.Report(self._graph, self.check(), m_step, gaps, e_step, gaussian_gaps)
 
     def sample(
