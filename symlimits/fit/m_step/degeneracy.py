@@ -70,7 +70,7 @@ def _is_a_parabola(surface: Surface, x: np.ndarray, parts: Sequence[Whitening]) 
         part.add_to(step, (part.basis @ moves)[..., 0])
         expected += _SHORT**2 * np.count_nonzero(part.places >= 0)
     fall = 2 * surface(x)[0] - surface(x + step)[0] - surface(x - step)[0]
-    return bool(abs(fall / expected - 1) < 0.02)
+    return bool(abs(fall - expected) < 0.02 * expected)
 
 
 def _huge(space: Space, x: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def _ways_out(
 
 
 def _unidentified(space: Space, parts: Sequence[Whitening]) -> np.ndarray:
-    """The entries that a flat direction moves, other than by the shift that a softmax ignores."""
+    """The entries that a flat direction moves."""
     found = np.zeros(len(space.low), dtype=bool)
     for part in parts:
         informed = part.scales.any(1, keepdims=True)  # an empty row has a warning of its own
@@ -148,23 +148,39 @@ def _unidentified(space: Space, parts: Sequence[Whitening]) -> np.ndarray:
 
 
 def _unshifted(space: Space, way: np.ndarray) -> np.ndarray:
+    """The coordinates of a simplex can all shift at once, which moves no probability."""
     by_name = space.coordinates.split(way)
-    for p in space.group.params:
-        free = space.coordinates.bijectors[p.name].free
-        for axis in _shift_axes(p, space.group.factors):
-            mean = by_name[p.name].sum(axis, keepdims=True) / np.maximum(
-                free.sum(axis, keepdims=True), 1
-            )
-            shifts = p.domain == "simplex" or free.all(axis, keepdims=True)
-            by_name[p.name] = by_name[p.name] - mean * shifts
+    for name in (p.name for p in space.group.params if p.domain == "simplex"):
+        free = np.maximum(space.coordinates.bijectors[name].free.sum(-1, keepdims=True), 1)
+        by_name[name] = by_name[name] - by_name[name].sum(-1, keepdims=True) / free
     return space.coordinates.joined(by_name.values())
 
 
+def without_shifts(
+    surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """The layouts, with the first entry held along each axis whose shift a softmax ignores.
+
+    Such a direction is flat by design, and its rounding errors would blur the others.
+    """
+    space, rng = surface.space, np.random.default_rng(0)
+    at, held = space.coordinates.split(x), space.coordinates.split(np.zeros(len(x), dtype=bool))
+    for p in space.group.params:
+        for axis in _softmax_axes(p, space.group.factors):
+            free = space.coordinates.bijectors[p.name].free.all(axis, keepdims=True)
+            size = np.abs(at[p.name]).max(axis, keepdims=True)
+            shift = free * np.where(size > 0, size, 1) * rng.uniform(1, 2, size.shape)
+            moved = space.coordinates.joined({**at, p.name: at[p.name] + shift}.values())
+            if abs(surface(moved)[0] - surface(x)[0]) < 1e-7:
+                np.moveaxis(held[p.name], axis, 0)[:1] |= np.moveaxis(free, axis, 0)
+    chosen = np.flatnonzero(space.coordinates.joined(held.values()))
+    return [np.where(np.isin(places, chosen), -1, places) for places in layouts]
+
+
 @lru_cache(maxsize=256)
-def _shift_axes(parameter: Param, factors: tuple[Factor, ...]) -> set[int]:
-    """The parameter's axes that a softmax runs along."""
-    if parameter.domain == "simplex":
-        return {-1}
+def _softmax_axes(parameter: Param, factors: tuple[Factor, ...]) -> set[int]:
+    if parameter.domain != "real" or any(factor.node == parameter for factor in factors):
+        return set()
     return {
         axis
         for factor in factors

@@ -61,6 +61,7 @@ class NumericStep:
         self._plan, self._constraints, self._rough = plan, constraints, rough
         self._bound = posterior.surrogate(plan.graph.using(*group.params))
         self._climber, self._may_pool = QuasiNewton(), not group.has_regressors
+        self._moving: list[np.ndarray] = []  # the layouts, less what a softmax ignores
         self._rules: set[tuple[Any, ExpectationRule]] | None = None
         hidden = {v for f in group.factors for v in (f.node, *f.variables) if v.random}
         self._latents = [n for n in plan.graph.latents if n.name in {v.name for v in hidden}]
@@ -113,7 +114,7 @@ class NumericStep:
         with suppress(np.linalg.LinAlgError, NotDifferentiable):
             if self._has_kinks(posterior):
                 surface = self._smoothing.widest(surface, x)
-            found = degeneracy.diagnose(surface, x, self._layouts)
+            found = degeneracy.diagnose(surface, x, self._moving)
             if found and self._take_rows(posterior):
                 return self.diagnose(values, posterior)
             return found
@@ -134,11 +135,11 @@ class NumericStep:
 
     @cached_property
     def _newton(self) -> Newton:
-        return Newton(self._space, self._layouts)
+        return Newton(self._space, self._moving)
 
     @cached_property
     def _smoothing(self) -> Smoothing:
-        return Smoothing(Newton(self._space, self._layouts, always_fresh=True))
+        return Smoothing(Newton(self._space, self._moving, always_fresh=True))
 
     @property
     def _energy(self) -> Objective:
@@ -206,7 +207,11 @@ class NumericStep:
 
     def _surface(self, values: Values, posterior: HeldPosterior) -> Surface:
         energy, posterior = self._pooled(self._energy, values, posterior)
-        return Surface(self._space, energy, values, posterior)
+        surface = Surface(self._space, energy, values, posterior)
+        if not self._moving:
+            x = self._space.encode(values)
+            self._moving = degeneracy.without_shifts(surface, x, self._layouts)
+        return surface
 
     def _pooled(
         self, energy: Objective, values: Values, posterior: HeldPosterior

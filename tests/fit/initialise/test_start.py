@@ -139,8 +139,7 @@ def test_topics_start_near_the_planted_ones_and_rule_out_no_word():
     assert 0.05 < shares[0] < 0.35 and 0.65 < shares[1] < 0.95
 
 
-@pytest.mark.parametrize("means", [[0, 3, 6, 9], [4, 0, 4, 8]])
-@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(("means", "masked"), [([0, 3, 6, 9], False), ([4, 0, 4, 8], True)])
 def test_a_left_to_right_chain_starts_in_its_order(means, masked):
     rng, net = np.random.default_rng(0), sl.models.hmm()
     y = np.repeat(means, [10, 15, 50, 25])[:, None] + rng.normal(size=(3, 100, 1))

@@ -194,9 +194,9 @@ def test_the_shift_of_a_softmax_is_no_alarm_but_a_repeated_column_is():
     rng = np.random.default_rng(0)
     x, y = rng.normal(size=(90, 2)), rng.integers(3, size=90)
     net = observed(sl.Categorical(logits=P("W", (3, D)) @ X + P("b", 3)))
-    fits = [net.fit({"x": x + shift, "y": y}, rng=0) for shift in (0, 1e7)]
-    assert fits[0].log_likelihood == pytest.approx(fits[1].log_likelihood, abs=1e-8)
+    fits = [net.fit({"x": x + shift, "y": y}, rng=rng) for shift in (0, 1e7, -1e7, 1e6)]
+    assert np.ptp([fit.log_likelihood for fit in fits]) < 1e-8
     with warnings.catch_warnings(record=True, action="always") as caught:
         net.fit({"x": x[:, [0, 1, 1]], "y": y}, rng=0)
     (message,) = (str(warning.message) for warning in caught)
-    assert "W[0, 1]" in message and "W[0, 0]" not in message
+    assert "W[1, 1]" in message and "W[1, 0]" not in message
