@@ -195,9 +195,7 @@ class FreeForm:
         is_own = not used.isdisjoint(stored.variable for stored in self.stored)
         if is_own:
             self.read(function)
-        sums: dict[Variable, sp.Expr] = {}
-        if not self.states:  # then no array of q depends on it
-            sums[block.constant] = Tensor(sp.S.Zero, *block.unit)
+        sums = {block.constant: Tensor(sp.S.Zero, *fresh_indices(self.states), *block.unit)}
         for old, scope, array in terms:
             array = seen_from(function, array, scope, level, f"{self.nodes[0].name}_from_{scope}")
             at = fresh_indices((*self.states, *old.axes))
