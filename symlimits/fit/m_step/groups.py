@@ -120,6 +120,7 @@ def _axis(
     separate = len(parameter.axes) - {"simplex": 1, "spd": 2}.get(parameter.domain, 0)
     for prior in priors:
         separate = min(separate, len(prior.whole.indices)) if prior.node == parameter else separate
-    if not uses or any(parameter in prior.variables for prior in priors):
+    whole = any(not at for at, _ in uses)  # as the argument of a multivariate family
+    if whole or not uses or any(parameter in prior.variables for prior in priors):
         return None
     return next((n for n in range(separate) if all(at[n] == index for at, index in uses)), None)

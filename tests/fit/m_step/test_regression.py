@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import symlimits as sl
 
@@ -149,6 +149,15 @@ def test_a_shape_and_a_rate_climb_their_ridge_together():
     y = np.random.default_rng(0).gamma(1e5, size=100)
     fit = observed(sl.Gamma(P("k", domain="positive"), rate=S)).fit(y)
     assert fit.params["k"] == pytest.approx(stats.gamma.fit(y, floc=0)[0], 1e-4)
+
+
+def test_an_array_that_all_copies_of_a_family_share_is_one_block():
+    y = np.random.default_rng(0).dirichlet([2, 3, 5], (20, 2))
+    alpha = sl.Dirichlet(P("alpha", 3, "positive"))
+    fit = sl.Network(sl.observed("y", alpha, shape=(2, 3))).fit(y)
+    alpha = fit.params["alpha"]
+    means = special.digamma(alpha) - special.digamma(alpha.sum())
+    np.testing.assert_allclose(means, np.log(y).mean((0, 1)))
 
 
 def test_a_kink_in_the_mean_is_crossed():
