@@ -20,6 +20,7 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="name the workloads, and stop")
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     parser.add_argument("--turns", type=int, help="the most turns of each race")
+    parser.add_argument("--no-goals", dest="goals", action="store_false", help="as in the manual")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")  # it is held to a number of iterations
     harness.CLOCK = "process_time" if options.cpu else "perf_counter"
@@ -36,11 +37,11 @@ def main() -> None:
         if not (found := [name for name in workloads if wanted in (name, name.split(".")[0])]):
             parser.error(f"{wanted} is unknown. Choose from {', '.join(workloads)}.")
         chosen += found
-    print("\n".join(chosen or workloads) if options.list else harness.HEADER)
+    print("\n".join(chosen or workloads) if options.list else harness.header(options.goals))
     for name in () if options.list else chosen or workloads:
         rows = workloads[name]()
         for row in [rows] if isinstance(rows, harness.Row) else rows:
-            print(row.markdown(), flush=True)
+            print(row.markdown(options.goals), flush=True)
 
 
 if __name__ == "__main__":

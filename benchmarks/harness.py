@@ -19,17 +19,21 @@ class Row(NamedTuple):
     goal: float | None
     check: str = ""
 
-    def markdown(self) -> str:
+    def markdown(self, with_goal: bool) -> str:
         ratio = self.peer_ms / self.ours_ms
         goal = "" if self.goal is None else f"{self.goal:.3g}x" + ", missed" * (ratio < self.goal)
         cells = self.workload, f"{self.ours_ms:.4g}", self.peer, f"{self.peer_ms:.4g}"
-        return f"| {' | '.join(cells)} | {ratio:.3g}x | {goal} | {self.check} |"
+        return _line(*cells, f"{ratio:.3g}x", self.check, *[goal] * with_goal)
 
 
-HEADER = (
-    "| workload | ours, ms | peer | peer, ms | peer / ours | goal | log-likelihoods differ by |\n"
-    "|---|---|---|---|---|---|---|"
-)
+def header(with_goal: bool) -> str:
+    names = ["workload", "ours, ms", "peer", "peer, ms", "peer / ours", "log-likelihoods differ by"]
+    names += ["goal"] * with_goal
+    return f"{_line(*names)}\n{'|---' * len(names)}|"
+
+
+def _line(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 def race(*runners: Callable[[], object], repeats: int = 9) -> tuple[list[float], list]:
