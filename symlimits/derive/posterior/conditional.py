@@ -1,5 +1,6 @@
 """Recognising one node's q from its terms in the log joint, and integrating the node out."""
 
+import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from ...expressions import (
+    Delta,
     Dim,
     Entry,
     Index,
@@ -23,6 +25,7 @@ from ...expressions import (
     holds,
     open_array,
     replace_entries,
+    replace_parts,
     separate,
     substitute,
     variables,
@@ -41,6 +44,8 @@ from .exponential_form import (
     put_in,
 )
 from .monomials import by_monomial, tidy, with_named_coefficients
+
+_MOST_RISING_FACTORS = 4
 
 Namer = Callable[[sp.Expr, str], Variable]  # a slot for an array, in a domain
 
@@ -178,11 +183,40 @@ class Conditional:
                 raise NoClosedMean("is no product of the statistics of its family")
         if not shifts:
             return moment
-        # Where the shift leaves the family, the moment diverges, as Γ does at 0.
-        shifted = put_in(form.log_normaliser, shifts).replace(
-            loggamma, lambda x: loggamma(sp.Max(x, 0, evaluate=False))
-        )
-        return put_in(moment, shifts) * sp.exp(shifted - form.log_normaliser)
+        shifted = replace_parts(put_in(form.log_normaliser, shifts), Total, _apart_from_deltas)
+        return put_in(moment, shifts) * _exp_of_log_gammas(shifted - form.log_normaliser)
+
+
+def _apart_from_deltas(total: sp.Expr) -> sp.Expr:
+    """Σᵢ f(δᵢⱼ) as Σᵢ f(0) + f(1) - f(0), which needs no array over both i and j."""
+    (i, *others), body = total.open()
+    delta = next((d for d in sp.ordered(body.atoms(Delta)) if i in d.args), None)
+    if others or delta is None:
+        return total
+    (j,) = set(delta.args) - {i}
+    off, on = (body.xreplace({delta: sp.S(value)}) for value in (0, 1))
+    return replace_parts(Total(off, i), Total, _apart_from_deltas) + substitute(on - off, {i: j})
+
+
+def _exp_of_log_gammas(expr: sp.Expr) -> sp.Expr:
+    """exp(expr), with Γ(x + n) / Γ(x) written as x (x + 1) … (x + n - 1).
+
+    Where a shift leaves the family, the moment diverges, as Γ does at 0.
+    """
+    signs = expr.as_coefficients_dict()
+    above, below = (
+        [term for term, own in signs.items() if isinstance(term, loggamma) and own == sign]
+        for sign in (1, -1)
+    )
+    for top, bottom in itertools.product(above, below):
+        n = top.args[0] - bottom.args[0]
+        if n.is_Integer and abs(n) <= _MOST_RISING_FACTORS:
+            least = bottom if n > 0 else top
+            factors = [least.args[0] + k for k in range(abs(n))]
+            if n < 0:
+                factors = [sp.Max(factor, 0, evaluate=False) for factor in factors]
+            return sp.Mul(*factors) ** sp.sign(n) * _exp_of_log_gammas(expr - top + bottom)
+    return sp.exp(expr.replace(loggamma, lambda x: loggamma(sp.Max(x, 0, evaluate=False))))
 
 
 def _is_matrix(monomial: sp.Expr, at: tuple[Index, ...]) -> bool:
