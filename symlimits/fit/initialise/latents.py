@@ -95,6 +95,10 @@ class LatentInitialiser:
                 causes = patterns.skewed_causes(features, size, self.rng)
                 bits[:, : causes.shape[1]] = causes
             return bits.reshape(shape)
+        if self._is_positive_causes(node) and size > 1 and not self.attempt % 2:
+            causes = patterns.independent_causes(features, size, self.rng).reshape(shape)
+            causes = np.maximum(causes - np.quantile(causes, 0.15, axis=0), 0.02)
+            return causes / causes.mean(0) * self._in_support(node, noise).mean(0)
         scores = self._scores(node, features, noise.reshape(-1, size)).reshape(shape)
         if node.domain == "real":
             scores *= units.unit(self.graph, node, self.values, self.known, self.summary.sample)
@@ -113,6 +117,10 @@ class LatentInitialiser:
             draws = np.maximum(draws, 1e-2 * draws.mean(0))
         draws = np.clip(draws, 1e-6, 1 - 1e-6) if node.domain == "unit" else draws
         return draws if inside(draws, node.domain).all() else into_domain(normal, node.domain)
+
+    def _is_positive_causes(self, node: Node) -> bool:
+        unbounded = all(factor.family.ends is None for factor in self.graph.factors_of(node))
+        return unbounded and node.domain in ("positive", "nonnegative")
 
     def _has_a_free_scale(self, node: Node) -> bool:
         factor = self.graph.factors_of(node)[0]
@@ -175,7 +183,7 @@ class LatentInitialiser:
 
     def _spike_and_slab(self, bit: Node, slab: Node, features: np.ndarray, noise: Any) -> None:
         """Guessed apart, their product would have nothing to do with the data."""
-        causes = patterns.sparse_causes(features, math.prod(noise.shape[1:]), self.rng)
+        causes = patterns.independent_causes(features, math.prod(noise.shape[1:]), self.rng)
         causes = causes.reshape(noise.shape) + (0.1 if self.attempt < 2 else 0.5) * noise
         on = np.abs(causes) >= np.quantile(np.abs(causes), 0.75, axis=0)
         self.values[bit.key] = 1.0 * on

@@ -54,10 +54,8 @@ def resemblances(features: np.ndarray, count: int, rng: np.random.Generator) -> 
     return 1.0 * (likeness > np.quantile(likeness, 1 - np.clip(2 / count, 0.05, 0.4), axis=0))
 
 
-def _along_tails(
-    features: np.ndarray, count: int, power: int, rng: np.random.Generator
-) -> np.ndarray:
-    """The points along up to `count` directions in which this moment of the whitened data peaks."""
+def _along_tails(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The points along up to `count` directions in which the whitened data is most skewed."""
     if not features.any():
         return np.empty((len(features), 0))
     scores, _ = principal_components(features, count)
@@ -65,8 +63,8 @@ def _along_tails(
     for _ in range(12):  # the tensor power method, from many of the points
         unit = directions / (np.linalg.norm(directions, axis=0) + 1e-300)
         along = scores @ unit
-        powers = along * along if power == 3 else along * along * along
-        directions = scores.T @ powers - (power == 4) * 3 * len(scores) * unit  # less a Gaussian's
+        powers = along * along
+        directions = scores.T @ powers
     chosen: list[int] = []
     for candidate in np.argsort(-np.mean(powers * along, 0)):
         if len(chosen) < count and np.all(np.abs(unit[:, candidate] @ unit[:, chosen]) < 0.6):
@@ -74,19 +72,30 @@ def _along_tails(
     return along[:, chosen]
 
 
-def sparse_causes(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` scores of unit variance. A cause that is mostly 0 gives the data heavy tails."""
+def independent_causes(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` scores of unit variance, each with its longer tail on the positive side.
+
+    As many as the data has directions come from FastICA (Hyvärinen 1999).
+    """
     scores = features @ _seeds(features, count, rng).T
     scores /= scores.std(0) + 1e-300
     scores = (scores + rng.standard_normal(scores.shape)) / np.sqrt(2)
-    found = _along_tails(features, count, 4, rng)
-    scores[:, : found.shape[1]] = found
+    if not features.any():
+        return scores
+    white, _ = principal_components(features, count)
+    directions = rng.standard_normal((white.shape[1],) * 2)
+    for _ in range(50):
+        left, _, right = np.linalg.svd(directions)
+        along = white @ (rotation := left @ right)
+        slopes = np.tanh(along)
+        directions = white.T @ slopes - np.sum(1 - slopes**2, 0) * rotation
+    scores[:, : white.shape[1]] = along * np.where(np.sum(along**3, 0) < 0, -1, 1)
     return scores
 
 
 def skewed_causes(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Up to `count` bits. A cause that is mostly off skews the data along its own direction."""
-    along = _along_tails(features, count, 3, rng)
+    along = _along_tails(features, count, rng)
     on = along > 0.5
     for _ in range(5):  # two-means, on each direction
         high, low = (np.sum(along * side, 0) / np.maximum(side.sum(0), 1) for side in (on, ~on))
