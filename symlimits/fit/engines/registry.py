@@ -11,6 +11,7 @@ from ..kernels.quadrature import first_nodes
 from .base import Engine, Setting, Unsuited
 from .derived.engine import Derived
 from .derived.shared import WithShared
+from .discrete.admixture import Admixture
 from .discrete.binary_quadratic import BinaryQuadratic
 from .discrete.enumeration import Enumeration
 from .discrete.mean_field import MeanField, MeanFieldAtZero
@@ -127,6 +128,7 @@ def _derived(setting: Setting, posterior: Any) -> Engine:
     )
     plan = choose_plan(unknowns, sizes, "auto", dimensions)
     if setting.graph.shared and not plan.is_exact:
-        with suppress(Unsuited):
-            return SharedMixture(setting, plan, "structured")
+        for fast_form in (SharedMixture, Admixture):
+            with suppress(Unsuited):
+                return fast_form(setting, plan, "structured")
     return kind(setting, plan, "exact" if plan.is_exact else "structured")

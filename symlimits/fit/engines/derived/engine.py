@@ -62,6 +62,7 @@ class Derived(Engine):
     """
 
     everything = _Everything()
+    frame_type = Frame
 
     def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:
         super().__init__(setting)
@@ -154,7 +155,9 @@ class Derived(Engine):
         return frame
 
     def _frame(self, chunk: Chunk, context: Any, state: State | None, local: bool = True) -> Frame:
-        frame = Frame(self.plan.unknowns, chunk, context.values, state.memory if state else {})
+        frame = self.frame_type(
+            self.plan.unknowns, chunk, context.values, state.memory if state else {}
+        )
         for position, runner in enumerate(self.shared):
             frame.set(runner, context.values[SHARED_Q].arrays[position])
         for position, runner in enumerate(self.runners if local else ()):

@@ -22,13 +22,15 @@ _FIRST_SWEEPS = 3  # the shared blocks start from placeholders, and must find ea
 class WithShared(Derived):
     """An E-step updates the shared blocks with the last q of each point, and then those."""
 
+    beginner_type = Derived  # of the engine that finds each point's first q
+
     def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
         super().__init__(setting, plan, request)
         self.tol = min(self.tol, 1e-7)
         self._beginner = None
         if self.runners and not plan.is_exact:
             local = Plan(plan.unknowns, tuple(runner.block for runner in self.runners))
-            self._beginner = Derived(setting, local, request, alone=True)
+            self._beginner = self.beginner_type(setting, local, request, alone=True)
 
     def share(self, values: Values, dataset: Dataset, shared: SharedQ, states: Any) -> Any:
         if shared.held:

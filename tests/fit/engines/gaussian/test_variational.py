@@ -155,7 +155,7 @@ def test_free_energy_against_quadrature(name):
     data = np.array([[1, 0, 1, np.nan], [0, 0, 1, 1.0]])
     for size in (2, 1):
         params = {"W": W[:4, :size], "s": S}
-        fit = net.fit(data, fixed=params)
+        fit = net.fit(data, fixed=params, posterior="gaussian")
         q = fit.posterior(data)["z"]
         points = zip(data, q.mean, np.linalg.cholesky(q.cov), strict=True)
         nodes = 250 if size == 2 else 20_000
