@@ -11,7 +11,7 @@ from string import ascii_uppercase
 
 import sympy as sp
 
-from ..expressions import Index, Previous, Seen, Slot, Updated, Variable
+from ..expressions import Expect, Index, Previous, Scope, Seen, Slot, Updated, Variable
 from .glyphs import in_unicode, letters_in, with_letters, words_in
 from .notation import Notation
 from .spelling import is_loose, spell, spell_override, verbatim
@@ -38,6 +38,7 @@ _SECOND_CHOICES = {
     r"\mathrm{E}": [r"\mathbb{E}"],
 }
 _CONSTANTS = {sp.pi: "π", sp.E: "e", sp.exp(-1): "e"}
+_OVER_STEPS = Scope.NEXT, Scope.STEP
 _NUMBERS = {r"\pi": "π", "e": "e"}
 
 
@@ -80,7 +81,8 @@ class Names:
         self._our_sources += " ".join(["", *written])
         letters = set(letters_in(" ".join(written))) - _NUMBERS.keys() - {"I"}
         self.letters.update(letter for letter in letters - {"t"} if len(letter) == 1)
-        if "t" not in self.ours and ("t" in letters or any(map(_in_time, symbols))):
+        over_steps = any(isinstance(p, Expect) and p.scope in _OVER_STEPS for p in parts)
+        if "t" not in self.ours and ("t" in letters or over_steps or any(map(_in_time, symbols))):
             self.time = self._unused(
                 itertools.chain(_row_letter(symbols), "tsn", _primed("t")), ()
             ).text

@@ -1,5 +1,6 @@
 """Our own symbols give way to the user's."""
 
+import re
 import unicodedata
 
 import pytest
@@ -93,3 +94,8 @@ def test_a_report_keeps_its_letters_from_the_user_s():
     shown = text(sl.Network(sl.observed("Delta", y)).report())
     assert "ℱ = 𝒬 + 1/Ñ H[q̃]" in unicodedata.normalize("NFC", shown)
     assert "Δ̃[Δ] = " in shown and "∂Q/" not in shown
+
+
+def test_one_letter_counts_the_rows_throughout_a_formula():
+    shown = str(sl.models.lda().limit(expected=True))
+    assert len(set(re.findall("⟩_(.)", shown))) == 1
