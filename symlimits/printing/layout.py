@@ -248,6 +248,7 @@ class Layout:
             bottom.append(self(sp.E))
         beside_array = any(map(al.is_array, upper))
         over_function = any(isinstance(factor.base, sp.Function) for factor in lower)
+        stacked = any(map(_has_fraction, bottom))  # then 1 over it would look the worse
         for factor in upper:
             shown = self(factor)
             if isinstance(factor, al.Inner) and (beside_array or len(upper) > 1):
@@ -256,8 +257,9 @@ class Layout:
                 isinstance(factor, al.Mean) and any(f.has(ex.Expect) for f in lower)
             )
             raised |= over_function and terms.place(factor) == terms.FUNCTION  # I₁(κ)/I₀(κ)
+            raised |= stacked and factor.is_Add and not beside_array
             fits = tree.width(row(*top, shown)) < _WIDEST_FRACTION
-            flat = not any(isinstance(part, tree.Fraction) for part in shown.walk())
+            flat = stacked or not _has_fraction(shown)
             (top if raised and fits and flat and not outside else outside).append(shown)
         if bottom and tree.width(row(*bottom)) > _WIDEST_FRACTION:
             top.append(Script(Fence("(", row(*bottom)), (), tree.MINUS_ONE))
@@ -483,6 +485,10 @@ def _is_written_out(expr: sp.Basic) -> bool:
     """Whether it is an entropy that shows as its series. Laid out here, that can span lines."""
     source: Any = getattr(expr, "source", None)
     return getattr(source, "written_out", False) and source.guess is None and not any(expr.orders)
+
+
+def _has_fraction(node: Node) -> bool:
+    return any(isinstance(part, tree.Fraction) for part in node.walk())
 
 
 def _as_new(name: Node) -> Node:

@@ -42,6 +42,11 @@ def test_the_m_step_of_sparse_coding():
     assert sl.latex(updates["gamma"].expr) == r"\frac{\langle\|z\|_1\rangle}{H}"
 
 
+def test_a_ratio_of_sums_of_fractions_is_one_fraction():
+    a, b = sl.param("a"), sl.param("b")
+    assert text((a + 2 / D) / (b + 6 / D)) == "(2/D + a)/(6/D + b)"
+
+
 def test_stacked_scripts():
     variances = sl.param("sigma2", D, "positive")
     assert sl.latex(sl.sum(variances**2 * sl.log(variances))) == r"\sum_d\sigma_d^4\log\sigma_d^2"
