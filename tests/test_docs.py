@@ -20,3 +20,8 @@ def test_a_page(page, tmp_path, monkeypatch, capsys):
         assert not output or printed == output
     for target in re.findall(r"\]\((?!http)([\w./-]*[./][\w./-]*)(?:#[\w-]*)?\)", text):
         assert (page.parent / target).exists(), target
+
+
+def test_the_readme_links_to_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
