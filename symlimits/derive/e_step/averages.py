@@ -143,11 +143,9 @@ class Averages:
         if counts:
             shared = self.block.level is Scope.SHARED
             rows = "all the data" if shared else "the rows of the data point"
-            yield Paragraph(
-                f"Brackets around what changes over {rows} average over that too, so with the "
-                "count ",
-                *listing(sorted(counts, key=sp.default_sort_key)),
-                " they are sums.",
+            yield prose(
+                f"Here the brackets also average over {rows}, so times #1 they are sums.",
+                listing(sorted(counts, key=sp.default_sort_key)),
             )
 
 

@@ -104,7 +104,7 @@ def _terms(averages: Averages, block: AnyBlock) -> Iterator[Any]:
         return  # the potentials are these terms
     cases = [Scope.FIRST, Scope.NEXT] if stepwise else averages.cases()
     steps = ", at the first step and at each later one," * (len(cases) > 1)
-    yield prose(f"The terms of the log joint that hold #1{steps} are", nodes)
+    yield prose(f"Keeping the terms of the log joint that hold #1 gives{steps}", nodes)
     impossible = False
     for case in cases:
         total = glossary.in_nodes(averages.total(terms, case))

@@ -95,16 +95,17 @@ class FreeFormUpdate:
             potential = case.glossary.in_nodes(case.log_weight)
             shown = AtStep(potential, sp.S.One) if case is first else potential
             yield Equation(phrase(rf"\log \omega_{step}"), shown)
-        yield prose(
-            r"Write $\omega_t(s', s)$ for the potential with the state $s'$ at step $t-1$ and the "
-            r"state $s$ at step $t$."
-        )
         if static := [node for node in block.finite if not node.per_step]:
-            yield prose("It is 0 if the two states differ in #1.", listing(static))
+            yield prose(
+                "A potential is 0 where #1 would change between two steps.", listing(static)
+            )
         if block.numeric:
-            yield prose("In each state, integrate it over #1 first.", listing(block.numeric))
+            yield prose(
+                "In each state, integrate it over #1 first, by quadrature.", listing(block.numeric)
+            )
+        states = block.finite[0].states if len(block.finite) == 1 else None
         stepping = next(node for node in block.nodes if node.per_step)
-        yield from forward_backward(self._averages.graph.length_of(stepping))
+        yield from forward_backward(self._averages.graph.length_of(stepping), states or sp.S(2))
         yield from later.moments()
 
     def result(self, node: Node) -> tuple[str | None, dict[str, sp.Expr]]:
@@ -174,8 +175,9 @@ class _Case:
             arguments, about = self._arguments(node, conditional, later)
         self._named.append(replace(conditional, arguments=arguments, numeric=False))
         found = self.families[node] = Recognised(family.name, conditional.place, arguments)
+        name = "Gaussian" if conditional.form.is_gaussian else family.name
         start = "With that integrated out, the" if len(self._named) > 1 else "The"
-        yield prose(f"{start} terms in #1 are those of the family #2#3:", node, family.name, about)
+        yield prose(f"{start} terms in #1 are those of the #2 family#3:", node, name, about)
         yield from self._law(node, found, family, [*later, *block.numeric, *block.finite])
 
     def _law(self, node: Node, found: Recognised, family: Any, others: list[Node]) -> Iterator[Any]:
@@ -354,12 +356,12 @@ class _Case:
             at, _ = opened(array)
             arguments[name] = Tensor(Entry(symbol, *found.place, *at), *at)
         found = self.families[node] = found._replace(arguments=arguments)
-        yield prose("In #1 that is the family #2#3:", node, found.family, _by_name(arguments))
+        yield prose("In #1 that is the #2 family#3:", node, found.family, _by_name(arguments))
         yield from self._law(node, found, found.family, list(block.finite))
 
 
 def _by_name(arguments: dict[str, sp.Expr]) -> Paragraph:
-    return Paragraph(f", with the argument{'s' * (len(arguments) > 1)} {listed(arguments)}")
+    return Paragraph(f", by its {listed(arguments)}")
 
 
 def _is_distance(total: sp.Expr, data: frozenset[Variable]) -> bool:

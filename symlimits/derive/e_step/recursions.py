@@ -2,21 +2,22 @@
 
 from typing import Any
 
+from ...expressions import fresh_indices
 from ...printing import Equation, phrase, prose
 
-# #1 is the number of steps.
+# #1 is the number of steps, #2 a state, and #3 the state one step earlier.
 _FORWARD = {
-    r"\alpha_1(s)": r"\omega_1(s)",
-    r"\alpha_t(s)": r"\sum_{s'} \alpha_{t-1}(s')\, \omega_t(s', s)",
+    r"\alpha_1(#2)": r"\omega_1(#2)",
+    r"\alpha_t(#2)": r"\sum_{#3} \alpha_{t-1}(#3)\, \omega_t(#3, #2)",
 }
 _BACKWARD = {
-    r"\beta_{#1}(s)": "1",
-    r"\beta_{t-1}(s')": r"\sum_s \omega_t(s', s)\, \beta_t(s)",
+    r"\beta_{#1}(#2)": "1",
+    r"\beta_{t-1}(#3)": r"\sum_{#2} \omega_t(#3, #2)\, \beta_t(#2)",
 }
 _MARGINALS = {
-    r"q_t(s)": r"\alpha_t(s)\, \beta_t(s) / Z",
-    r"q_{t-1,t}(s', s)": r"\alpha_{t-1}(s')\, \omega_t(s', s)\, \beta_t(s) / Z",
-    "Z": r"\sum_s \alpha_{#1}(s)",
+    r"q_t(#2)": r"\alpha_t(#2)\, \beta_t(#2) / Z",
+    r"q_{t-1,t}(#3, #2)": r"\alpha_{t-1}(#3)\, \omega_t(#3, #2)\, \beta_t(#2) / Z",
+    "Z": r"\sum_{#2} \alpha_{#1}(#2)",
 }
 _FILTER = {
     r"G_t": r"(R_{t-1} + U_t)^{-1}",
@@ -30,21 +31,27 @@ _SMOOTHER = {
 }
 
 
-def _equations(formulas: dict[str, str], length: Any) -> list[Equation]:
+def _equations(formulas: dict[str, str], *parts: Any) -> list[Equation]:
     def side(latex: str) -> Any:
-        return phrase(latex, *[length] * ("#1" in latex))
+        used = [part if f"#{n + 1}" in latex else 0 for n, part in enumerate(parts)]
+        return phrase(latex, *(used if "#" in latex else ()))
 
     return [Equation(side(left), side(right)) for left, right in formulas.items()]
 
 
-def forward_backward(length: Any) -> list[Any]:
+def forward_backward(length: Any, states: Any) -> list[Any]:
+    parts = length, *fresh_indices([states, states])
     return [
-        prose("The forward recursion is"),
-        *_equations(_FORWARD, length),
+        prose(
+            r"Write $\omega_t(#3, #2)$ for the potential in the states at the steps $t-1$ and $t$. "
+            "The forward recursion is",
+            *parts,
+        ),
+        *_equations(_FORWARD, *parts),
         prose("and the backward one"),
-        *_equations(_BACKWARD, length),
+        *_equations(_BACKWARD, *parts),
         prose("The probabilities of a state, and of two in a row, are then"),
-        *_equations(_MARGINALS, length),
+        *_equations(_MARGINALS, *parts),
     ]
 
 

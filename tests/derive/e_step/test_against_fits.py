@@ -124,7 +124,7 @@ def check_arguments(pair, step, params, dims, samples):
         changed = {**samples, node.name: samples[node.name].copy()}
         old, new = (values[node.name][row + entry] for values in (samples, others))
         changed[node.name][row + entry] = new = 1 - old if "p" in found and len(found) == 1 else new
-        own = {name: array[entry] for name, array in found.items()}
+        own = {name: np.asarray(array)[entry] for name, array in found.items()}
         before, after = (LOG_DENSITIES[q.family](x, **own) for x in (old, new))
         truth = pair.log_joint(params, changed) - pair.log_joint(params, samples)
         assert after - before == pytest.approx(truth.item(), 1e-6, 1e-6), node.name

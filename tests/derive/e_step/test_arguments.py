@@ -156,7 +156,7 @@ def test_a_declared_family_takes_part():
 def test_lda_has_the_updates_of_blei_ng_and_jordan():
     net, words = sl.models.lda(), np.array([[0, 2, 2, 1], [1, 1, 0, 1]])
     params = {"alpha": np.array([0.5, 1.5]), "eta": np.array([0.3, 0.6, 0.9])}
-    fit = held(net, words, params, max_iter=60, tol=0)
+    fit = held(net, words, params, max_iter=200, tol=1e-6)
     step, q, one_hot = net.e_step(), fit.posterior(words), np.eye(3)[words]
     phi = np.reshape(q["z"].probs, (2, 4, 2))
     counts = np.einsum("nmk,nmv->kv", phi, one_hot)

@@ -73,8 +73,8 @@ def test_the_potentials_of_a_markov_chain_give_its_posterior():
     params = {"lam": [0.3, 0.7], "A": np.array([[0.9, 0.1], [0.4, 0.6]])}
     params |= {"mu": np.array([[0.0], [1.0]]), "sigma2": np.array([[1.0], [2.0]])}
     sides, states = right_sides(q), np.eye(2)
-    assert sl.latex(sides[r"\alpha_t(s)"]) == r"\sum_{s'} \alpha_{t-1}(s')\, \omega_t(s', s)"
-    assert sl.latex(sides[r"\beta_{t-1}(s')"]) == r"\sum_s \omega_t(s', s)\, \beta_t(s)"
+    assert "α_t(k) = ∑_{k'} α_{t-1}(k') ω_t(k', k)" in str(q)
+    assert "β_{t-1}(k') = ∑_k ω_t(k', k) β_t(k)" in str(q)
     first, later = (sl.to_numpy(sides[rf"\log \omega_{step}"]) for step in "1t")
     start = np.exp([first(z=s, y=y[0], **params) for s in states])
     second, third = (
