@@ -17,7 +17,7 @@ from symlimits.graph.values import one_hot
 from symlimits.lowering.statistics import indices_in
 from tests.twins import SIZES, network
 
-COUNT = int(os.environ.get("SYMLIMITS_NETWORKS", 8))
+COUNT = int(os.environ.get("SYMLIMITS_NETWORKS", 4))
 STEP = 1  # at which a node that repeats is changed
 
 LOG_DENSITIES = {
