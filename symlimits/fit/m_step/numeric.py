@@ -20,7 +20,14 @@ from . import degeneracy, nonsmooth
 from .coefficients import unwrapped
 from .constraints import Constraints
 from .groups import Group
-from .objective import HeldPosterior, Objective, objective, objective_of, rules_of
+from .objective import (
+    HeldPosterior,
+    Objective,
+    entries_per_point,
+    objective,
+    objective_of,
+    rules_of,
+)
 from .plan import Plan
 from .pooling import pooled
 from .smoothing import Smoothing, kinks_in
@@ -30,6 +37,7 @@ from .surface import Space, Surface
 # must pay for itself in saved passes.
 _WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
 _LONGEST_GRADIENT = 10_000  # nodes: that of a deeper nest takes too long to differentiate
+_MOST_ENTRIES = 10_000  # of q for one point, for a Hessian between latents
 _PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
 _MOST_CLIMBS, _MOST_BLOCKS = 200, 6
 _TURNS_OFF = 10  # M-steps that a closed form takes over, once Newton's method finds it accurate
@@ -62,6 +70,7 @@ class NumericStep:
         self._bound = posterior.surrogate(plan.graph.using(*group.params))
         self._climber, self._may_pool = QuasiNewton(), not group.has_regressors
         self._moving: list[np.ndarray] = []  # the layouts, less what a softmax ignores
+        self._dear: bool | None = None
         self._rules: set[tuple[Any, ExpectationRule]] | None = None
         hidden = {v for f in group.factors for v in (f.node, *f.variables) if v.random}
         self._latents = [n for n in plan.graph.latents if n.name in {v.name for v in hidden}]
@@ -163,11 +172,18 @@ class NumericStep:
 
     def _has_hessian(self, posterior: HeldPosterior) -> bool:
         """Kinks that many states blur are left to L-BFGS: no Hessian sees their curvature."""
-        if not self._is_affordable:
+        if not self._is_affordable or (self._is_dear(posterior) and not self.group.has_regressors):
             return False
         kinks = self._open_kinks(posterior) if self._latents else ()
         discrete = all(node.domain in DISCRETE_DOMAINS for node in self._latents)
         return not kinks or (discrete and Maximum not in kinks)
+
+    def _is_dear(self, posterior: HeldPosterior) -> bool:
+        """Whether q is so large that the products of a Hessian share little of their work."""
+        if self._dear is None:
+            passes = bool(self._latents and self._energy.open)
+            self._dear = passes and entries_per_point(posterior) > _MOST_ENTRIES
+        return self._dear
 
     def _has_kinks(self, posterior: HeldPosterior) -> bool:
         energy = self._energy

@@ -217,6 +217,20 @@ def _products(
     return [*gradients, *map(np.concatenate, zip(*batches, strict=True))]
 
 
+def entries_per_point(held: HeldPosterior) -> float:
+    """The most that an array of q has, which its states or quadrature nodes decide."""
+    return held.fold(_entries_per_point, max)
+
+
+def _entries_per_point(q_by_scope: ScopePosteriors) -> float:
+    return max(
+        array.size / max(array.shape[1], 1)
+        for scope_q in q_by_scope.values()
+        for array in (np.atleast_2d(scope_q.weights), *scope_q.values.values())
+        if isinstance(array, np.ndarray) and array.ndim > 1
+    )
+
+
 def rules_of(held: HeldPosterior) -> set[tuple[Scope, ExpectationRule]]:
     return held.fold(_rules, set.union)
 
