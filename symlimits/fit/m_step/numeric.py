@@ -275,7 +275,8 @@ class NumericStep:
         )
         steps = self._climber.ascend(lambda at: first if at is start else function(at), x, scales)
         travelled, partly = 0.0, bool(energy.open) and not fully
-        for x, step in itertools.islice(steps, _PARTLY.steps if partly else _MOST_CLIMBS):  # noqa: B007
+        most = (_PARTLY.steps // 2 if self._dear else _PARTLY.steps) if partly else _MOST_CLIMBS
+        for x, step in itertools.islice(steps, most):  # noqa: B007
             travelled += step
             if step < (_PARTLY.relative * travelled if partly else 1e-12):
                 break
