@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import entr, expit, logsumexp
 
 import symlimits as sl
+from symlimits.families import Distribution
+from symlimits.families.finite import BERNOULLI_LOGITS
 from tests.sigmoid_nets import deep, entrywise, example, plain, tied
 from tests.support import exported
 
@@ -39,6 +43,20 @@ def test_they_hold_at_any_variational_parameters(make, scale):
         }
         found = bounds(**params, **free, **{name: array[n] for name, array in data.items()})
         assert found["lower"] - 1e-10 <= exact <= found.get("upper", 0) + 1e-10
+
+
+def test_they_follow_from_the_form_of_a_density_and_not_from_its_family():
+    def network(family):
+        z = sl.latent("z", sl.Bernoulli(0.3))
+        return sl.Network(sl.observed("y", Distribution(family, sl.param("w") * z - 1)))
+
+    own = replace(BERNOULLI_LOGITS, name="Unit")
+    values = {"w": 2.0, "y": 1, "phi_z": 0.6, "xi_y": 0.4, "epsilon_y": 0.5}
+    found, wanted = (sl.to_numpy(network(f).bounds())(**values) for f in (own, BERNOULLI_LOGITS))
+    assert found == wanted
+    steeper = replace(own, log_density=lambda x, eta: own.log_density(x, 2 * eta))
+    with pytest.raises(sl.SymlimitsError, match="'y'"):
+        network(steeper).bounds()
 
 
 def test_they_are_displayed():

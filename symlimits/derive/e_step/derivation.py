@@ -110,7 +110,9 @@ def _terms(averages: Averages, block: AnyBlock) -> Iterator[Any]:
         total = glossary.in_nodes(averages.total(terms, case))
         total = AtStep(total, sp.S.One) if case is Scope.FIRST else total
         impossible |= any(abs(n) >= -LOG_ZERO / 8 for n in total.atoms(sp.Integer))
-        if stepwise or not (isinstance(block, Block) or block.is_quadratic):
+        if stepwise or not (
+            isinstance(block, Block) or (block.is_quadratic and not block.is_diagonal)
+        ):
             yield Equation(None, total)
         else:
             left = AtStep(log(q), sp.S.One) if case is Scope.FIRST else log(q)

@@ -31,15 +31,19 @@ class GaussianUpdate:
 
     def __init__(self, averages: Averages, block: GaussianBlock) -> None:
         self.block, self._averages, self._glossary = block, averages, Glossary(block.nodes)
-        self._terms = averages.own_terms()
-        if not block.is_quadratic:
+        self._terms: dict[Variable, list[tuple[Scope, sp.Expr]]] = {}
+        for scope, expr in averages.own_terms():
+            for variable in variables(expr):
+                self._terms.setdefault(variable, []).append((scope, expr))
+        self._is_closed = block.is_quadratic and not block.is_diagonal
+        if not self._is_closed:
             self.steps = list(self._conditions())
         else:
             self.steps = list(self._chain() if block.is_chain else self._independent())
 
     def result(self, node: Node) -> tuple[str | None, dict[str, sp.Expr]]:
         averages = self._averages
-        if not self.block.is_quadratic:
+        if not self._is_closed:
             return None, {}
         found = None
         if not self.block.is_chain:
@@ -55,8 +59,8 @@ class GaussianUpdate:
         return found.family, arguments
 
     def _holding(self, *nodes: Variable) -> list[tuple[Scope, sp.Expr]]:
-        wanted = set(map(own, nodes))
-        return [(scope, expr) for scope, expr in self._terms if wanted <= variables(expr)]
+        terms, last = self._terms.get(own(nodes[0]), []), own(nodes[-1])
+        return [(scope, expr) for scope, expr in terms if last in variables(expr)]
 
     def _derivative(self, nodes: Sequence[Variable], case: Scope | None) -> sp.Expr | None:
         """In one node, the gradient at 0. In two, minus the Hessian. None if it is 0."""

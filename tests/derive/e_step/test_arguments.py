@@ -75,6 +75,19 @@ def test_a_label_a_scale_and_a_gaussian_multiply_to_the_posterior():
         assert q == pytest.approx(truth / joint.sum())
 
 
+def test_many_gaussian_nodes_are_each_given_the_others():
+    z = sl.latent("z0", sl.Normal(0, var=1))
+    for n in range(1, 8):
+        z = sl.latent(f"z{n}", sl.Normal(z / 2, var=1))
+    q = sl.Network(sl.observed("y", sl.Normal(z, var=1))).e_step()["z3"]
+    found = arguments(q, "Normal", z2=0.4, z4=-1.0)
+    assert_proportional(
+        stats.norm(found["mean"], found["var"] ** 0.5).logpdf,
+        lambda z: stats.norm.logpdf([z, -1], [0.2, z / 2]).sum(),
+        [-1, 0, 2],
+    )
+
+
 def test_two_finite_nodes_give_a_marginal_and_a_conditional():
     c = sl.latent("c", sl.Categorical(sl.param("lam", K, "simplex")))
     b = sl.latent("b", sl.Bernoulli(sl.param("p", K, "unit")[c]))
