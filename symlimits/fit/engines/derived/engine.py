@@ -61,7 +61,7 @@ class Derived(Engine):
     If it runs `alone`, the shared latents are given as values, and only `first_state` is called.
     """
 
-    everything = _Everything()
+    everything: Container = _Everything()
     frame_type = Frame
 
     def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:

@@ -223,6 +223,8 @@ class Admixture(WithShared, _OnShares):
         _require_admixture(setting, plan)
         super().__init__(setting, plan, request)
         self._by_row = WithShared(setting, plan, request)
+        # Only predictions need other draws, and data with entries to predict does not come here.
+        self._by_row.everything = self._by_row._extras
 
     def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
         if context.detailed:

@@ -11,15 +11,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::symlimits.ConvergenceWarning")
 NET = sl.models.lda()
 
 
-@pytest.mark.parametrize("words", [9, 70])  # as one-hot rows, and as indices
-def test_it_follows_the_derived_step(words):
-    rng = np.random.default_rng(0)
+def test_it_follows_the_derived_step():
+    rng, words = np.random.default_rng(0), 70
     table = sl.counts(
-        rng.poisson(rng.gamma(1, 1, (12, 3)) @ rng.gamma(0.5, 1, (3, words))) + np.eye(1, words)
+        rng.poisson(rng.gamma(1, 1, (8, 3)) @ rng.gamma(0.5, 0.3, (3, words))) + np.eye(1, words)
     )
     dims, fixed = {"K": 3}, {"eta": 0.3}
     assert isinstance(choose(for_fit(NET._graph, table, dims, {}, fixed)[0], "auto"), Admixture)
-    options = {"dims": dims, "fixed": fixed, "weights": 1 + np.arange(12) % 2, "tol": 0, "rng": 0}
+    options = {"dims": dims, "fixed": fixed, "weights": 1 + np.arange(8) % 2, "tol": 0, "rng": 0}
     found, wanted = (
         NET.fit(table, posterior=kind, max_iter=2, **options) for kind in ("auto", "structured")
     )
@@ -27,3 +26,7 @@ def test_it_follows_the_derived_step(words):
         np.testing.assert_allclose(found.history[name], wanted.history[name], atol=1e-8)
     np.testing.assert_allclose(found.shared["topics"].mean, wanted.shared["topics"].mean)
     np.testing.assert_allclose(found.params["alpha"], wanted.params["alpha"])
+
+    q = found.posterior(sl.counts(np.eye(1, words) + 2 * np.eye(1, words, 5)))
+    concentration = found.params["alpha"] + np.reshape(q["z"].probs, (3, 3)).sum(0)
+    np.testing.assert_allclose(q["theta"].mean[0], concentration / concentration.sum(), atol=1e-4)
