@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .derive import Counterexample
-from .derive.posterior.unknowns import DISCRETE
+from .derive.posterior.blocks import Block
+from .derive.posterior.requests import plan_for
+from .derive.posterior.unknowns import DISCRETE, NoPlan
 from .errors import SymlimitsError
 from .expressions.budget import tree_size, within_budget
 from .fit.driver import optimise
@@ -83,13 +85,12 @@ class Search:
         arguments = (a for f in graph.using(*graph.latents) for a in f.arguments.values())
         if entries > _MOST_ENTRIES or max(map(tree_size, arguments), default=0) > _MOST_NODES:
             return "the network is too large for a quick fit"
-        found = self._attempt(self._posterior, sizes, seed, rng)
-        if found == _NOT_RUN and self._posterior in ("exact", "quadrature"):
-            # An approximate q would prove nothing here. With fewer latents, quadrature is exact.
-            shapes = (node.shape for node in graph.latents if node.domain not in DISCRETE)
-            ones = {size.name: 1 for shape in shapes for size in shape if not size.is_Integer}
-            return self._attempt(self._posterior, {**sizes, **ones}, seed, rng) if ones else found
-        return found
+        shapes = (node.shape for node in graph.latents if node.domain not in DISCRETE)
+        ones = {size.name: 1 for shape in shapes for size in shape if not size.is_Integer}
+        if ones and self._posterior in ("exact", "quadrature") and _needs_integrals(graph, sizes):
+            # An approximate q would prove nothing here. With fewer latents, quadrature is quick.
+            sizes = {**sizes, **ones}
+        return self._attempt(self._posterior, sizes, seed, rng)
 
     def _attempt(self, posterior: Any, sizes: dict[str, Any], seed: int, rng: Any) -> Found:
         graph = self._graph
@@ -107,6 +108,15 @@ class Search:
             raise KeyboardInterrupt
         interior = best.converged and not best.diagnostics
         return figures if interior else "no small fit reached an interior point"
+
+
+def _needs_integrals(graph: Graph, sizes: dict[str, Any]) -> bool:
+    """Whether the exact posterior lacks a closed form."""
+    try:
+        blocks = plan_for(graph, "exact", sizes).blocks
+    except NoPlan:
+        return True
+    return any(isinstance(block, Block) and block.numeric for block in blocks)
 
 
 def _sizes(graph: Graph, width: int) -> dict[str, Any]:

@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 
 import symlimits as sl
 from symlimits.fit import setup
-from symlimits.fit.engines.base import StepHints
+from symlimits.fit.engines.base import StepHints, Unsuited
+from symlimits.fit.engines.gaussian.variational import Gaussian
 from symlimits.fit.m_step.floors import Floors
 from symlimits.fit.m_step.maximiser import Maximiser
 from symlimits.fit.problem import Problem
@@ -270,8 +271,9 @@ def test_engine_context_and_state_pickle():
 )
 def test_it_says_why_it_cannot_serve(prior, mean, why):
     net = sl.Network(sl.observed("y", normal(mean(sl.latent("z", prior, shape=H)))))
-    with pytest.raises(sl.SymlimitsError, match=f"gaussian: .*{why}"):
-        net.fit(foreign(100), dims={"H": 2})
+    setting, _, _ = setup.for_fit(net._graph, foreign(100), {"H": 2}, None, None)
+    with pytest.raises(Unsuited, match=why):
+        Gaussian(setting)
 
 
 def test_patches_give_localised_oriented_filters():

@@ -271,4 +271,6 @@ def test_categorical_emissions():
 def test_it_says_why_it_cannot_serve(first, step, reason):
     mean = sl.param("w") * sl.sum(sl.chain("z", first, step, T))
     with pytest.raises(sl.SymlimitsError, match=reason):
-        sl.Network(sl.observed("y", sl.Normal(mean, var=1))).fit(np.ones(5), posterior="exact")
+        sl.Network(sl.observed("y", sl.Normal(mean, var=1))).fit(
+            np.ones(5), posterior="hidden_markov"
+        )
