@@ -5,7 +5,7 @@ from typing import Any
 
 from ...derive.posterior.choice import KINDS, MOST_DIMENSIONS, choose_plan
 from ...derive.posterior.requests import read_request, sizes_of
-from ...derive.posterior.unknowns import NoPlan, Sizes, Unknowns
+from ...derive.posterior.unknowns import DISCRETE, NoPlan, Sizes, Unknowns
 from ...errors import SymlimitsError
 from ..kernels.quadrature import first_nodes
 from .base import Engine, Setting, Unsuited
@@ -38,6 +38,7 @@ ENGINES: list[type[Engine]] = [
     Truncated,
 ]
 _AFFORDABLE = 2**24  # nodes times entries of the data, in a quadrature of several dimensions
+_SKEWED = 64  # times as many nodes are needed in the logarithm or logit of a latent
 
 
 def choose(setting: Setting, posterior: Any) -> Engine:
@@ -121,6 +122,8 @@ def _derived(setting: Setting, posterior: Any) -> Engine:
     if posterior != "auto":
         return kind(setting, choose_plan(unknowns, sizes, posterior), posterior)
     entries = sum(array.size for array in setting.summary.dataset.arrays.values())
+    if any(node.domain not in ("real", *DISCRETE) for node in unknowns.nodes):
+        entries *= _SKEWED
     dimensions = max(
         d
         for d in range(1, MOST_DIMENSIONS + 1)
