@@ -113,7 +113,7 @@ def spoiled(value):
         (DATA, {"init": {"sigma2": -1}}, "sigma2 in init must be positive"),
         (DATA, {"init": {"lam": [0.5, 0.6]}}, "lam in init must be"),
         (DATA, {"init": {"mu": np.zeros((3, 2))}}, r"mu in init has shape \(3, 2\)"),
-        (DATA, {"posterior": "best"}, "Choose from"),
+        (DATA, {"posterior": "best"}, "choose from"),
         (DATA, {"posterior": DATA}, "posterior is a name"),
         (DATA, {"max_iter": -1}, "max_iter"),
         (DATA, {"rng": "seed"}, "rng"),
