@@ -72,7 +72,8 @@ def draws(
         return {}
     rng = np.random.default_rng([frame.chunk.start, *block.nodes[0].name.encode()])
     weights = arrays[block.weights.key]
-    batch = (frame.values[DRAWS.key], frame.count(scope), *weights.shape[2:])
+    rows = 1 if block.level is Scope.SHARED else frame.count(scope)
+    batch = (frame.values[DRAWS.key], rows, *weights.shape[2:])
     chosen = (rng.random(batch)[:, None] > np.cumsum(weights, 0)[:-1]).sum(1)
     values: dict[str, Any] = dict(frame.values)
     for slot in block.slots:
