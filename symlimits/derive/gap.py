@@ -37,7 +37,6 @@ from ..printing import (
 )
 from .analogy import by_analogy
 from .approximation import Approximation
-from .approximation import is_bounded as is_bounded
 from .energy import averaged, counted
 from .results import ByName, F, Q, listed
 from .stationary import Proof, Prover
