@@ -119,11 +119,12 @@ class FreeForm:
         entropy = entropy + np.sum(probs * _entropy(within, 1), 0)
         entropy = entropy + np.sum(weights * np.where(weights > 0, log_widths, 0.0), (0, 1))
         weights = weights.reshape(-1, *weights.shape[2:])
-        unfit = np.isinf(log_weights).reshape(-1, *log_weights.shape[2:])
-        unfit = unfit | (weights < _NEGLIGIBLE * bool(block.numeric))
+        impossible = np.isinf(log_weights).reshape(-1, *log_weights.shape[2:])
+        unfit = impossible | (weights < _NEGLIGIBLE * bool(block.numeric))
         del q[block.constant.key]
         mass = weights
-        if all(array.shape[1] == 1 for key, array in q.items() if key != PAIRS):
+        common = all(array.shape[1] == 1 for key, array in q.items() if key != PAIRS)
+        if common and (impossible == impossible[:, :1]).all():  # so all rows keep the same states
             unfit, mass = unfit.all(1, keepdims=True), weights.sum(1, keepdims=True)
         if unfit.any():
             q.update(_without(q, unfit, mass.argmax(0)))
