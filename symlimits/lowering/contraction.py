@@ -104,10 +104,24 @@ def _plan(subscripts: str, shapes: Shapes) -> Callable[..., np.ndarray]:
         for term, shape in zip(terms, shapes, strict=True)
     ]
     result_shape = tuple(sizes[c] for c in output)
+    # An axis that only one operand has is summed before that operand meets any other.
+    wanted = [
+        "".join(c for c in term if c in output or sum(c in other for other in terms) > 1)
+        for term in terms
+    ]
+    sums = [
+        (n, f"{term}->{''.join(dict.fromkeys(own))}")
+        for n, (term, own) in enumerate(zip(terms, wanted, strict=True))
+        if term != own
+    ]
+    for n, written in sums:
+        terms[n] = written.partition("->")[2]
     steps, order = _pair_up(terms, "".join(c for c in output if sizes[c] != 1), sizes)
 
     def run(*operands: np.ndarray) -> np.ndarray:
         stack = [operand.reshape(shape) for operand, shape in zip(operands, squeezed, strict=True)]
+        for n, written in sums:
+            stack[n] = np.einsum(written, stack[n])
         for first, second, step in steps:
             stack.append(step(stack.pop(second), stack.pop(first)))
         return stack[0].transpose(order).reshape(result_shape)

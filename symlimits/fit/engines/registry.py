@@ -20,6 +20,7 @@ from .discrete.truncated import Truncated
 from .gaussian.common_nodes import CommonNodes
 from .gaussian.linear import LinearGaussian
 from .gaussian.markov import GaussianMarkov
+from .gaussian.row_moments import RowMoments
 from .gaussian.variational import Gaussian
 from .hmm.engine import HiddenMarkov
 from .kalman.engine import Kalman
@@ -130,8 +131,8 @@ def _derived(setting: Setting, posterior: Any) -> Engine:
         if d == 1 or first_nodes(d) * entries <= _AFFORDABLE
     )
     plan = choose_plan(unknowns, sizes, "auto", dimensions)
-    if setting.graph.shared and not plan.is_exact:
-        for fast_form in (SharedMixture, Admixture):
-            with suppress(Unsuited):
-                return fast_form(setting, plan, "structured")
-    return kind(setting, plan, "exact" if plan.is_exact else "structured")
+    request = "exact" if plan.is_exact else "structured"
+    for fast_form in (SharedMixture, Admixture) if kind is WithShared else (RowMoments,):
+        with suppress(Unsuited):
+            return fast_form(setting, plan, request)
+    return kind(setting, plan, request)

@@ -59,8 +59,27 @@ def switched_max(bits: Array, heights: Array) -> Array:
     return tops.take(np.argsort(order), 0).reshape(bits.shape[:-1] + heights.shape[1:])
 
 
+def _small_determinants(stack: Array) -> Array | None:
+    """Of many matrices of size 1 or 2, for which a call to LAPACK costs far more than its work."""
+    if stack.ndim < 3 or stack.shape[-1] > 2:
+        return None
+    found = stack[..., 0, 0]
+    if stack.shape[-1] == 2:
+        found = found * stack[..., 1, 1] - stack[..., 0, 1] * stack[..., 1, 0]
+    return found if np.all((found > 1e-200) & (found < 1e200)) else None
+
+
+def logdet(matrix: Array) -> Array:
+    found = _small_determinants(matrix)
+    return np.linalg.slogdet(matrix)[1] if found is None else np.log(found)
+
+
 def inverse(matrix: Array) -> Array:
     """Singular normal equations have many solutions, and the shortest will do."""
+    if (determinants := _small_determinants(matrix)) is not None:
+        if matrix.shape[-1] == 1:
+            return 1 / matrix
+        return matrix[..., ::-1, ::-1].mT * [[1, -1], [-1, 1]] / determinants[..., None, None]
     try:
         return np.linalg.inv(matrix)
     except np.linalg.LinAlgError:

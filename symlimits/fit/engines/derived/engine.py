@@ -62,7 +62,7 @@ class Derived(Engine):
     """
 
     everything: Container = _Everything()
-    frame_type = Frame
+    frame_type: type[Frame] = Frame
 
     def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:
         super().__init__(setting)
@@ -130,6 +130,11 @@ class Derived(Engine):
             by_point, unsettled = self._settle(frame, context.accuracy, self._free_energy(frame))
             if turn in _FRESH_TURNS:
                 by_point, unsettled = self._or_afresh(frame, context, by_point, unsettled)
+        return self._posterior(frame, context, by_point, unsettled, turn)
+
+    def _posterior(
+        self, frame: Frame, context: Any, by_point: np.ndarray, unsettled: float, turn: int
+    ) -> Posterior:
         q = None if self.plan.is_exact else [frame.q[runner] for runner in self.runners]
         return Posterior(
             self._q_by_scope(frame, context),

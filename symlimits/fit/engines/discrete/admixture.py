@@ -6,30 +6,31 @@ that the other blocks and the statistics need are its sums by point and by symbo
 sparse matrix products.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from ....derive.expectations.products import ProductRule
 from ....derive.expectations.rules import ExpectationRule
 from ....derive.posterior.blocks import Block
 from ....derive.posterior.plan import Plan
 from ....derive.posterior.unknowns import Unknowns
 from ....expressions import Entry, RandomSlot, Scope, Tensor, Total, at_state, fresh, variables
 from ....graph import Node, sized
-from ....lowering import COUNT, WEIGHTS, compiled
+from ....lowering import compiled
 from ....lowering.one_hot import OneHot
 from ...data.dataset import Chunk
-from ...expectations.posterior import Marginal, Posterior, ScopePosterior
+from ...expectations.posterior import Marginal, Posterior
 from ..base import Setting, Unsuited
-from ..derived.engine import Derived, State
-from ..derived.frame import ENTROPY, Arrays, Frame, Terms, with_axes
+from ..derived.by_point import ByPoint, PlanByPoint
+from ..derived.engine import State
+from ..derived.frame import ENTROPY, Arrays, Frame, with_axes
 from ..derived.shared import WithShared
 
 _CHUNK_ENTRIES, _BLOCK_ENTRIES = 2**22, 2**15  # of an array over rows and states
+_DENSE = 30  # so many entries of a matrix product cost as much as one that is gathered
 _LOG_FLOOR = -300.0  # two factors at this floor still multiply to a normal number
 
 
@@ -67,18 +68,13 @@ class _ShareRule(ExpectationRule):
 
 
 @dataclass(frozen=True, eq=False)
-class _PlanInShares(Plan):
-    shares: _ShareRule
-
-    @cached_property
-    def rule(self) -> ProductRule:
-        others: Any = (block for block in self.blocks if block.level is not Scope.STEP)
-        return ProductRule((self.shares, *others))
+class _PlanInShares(PlanByPoint):
+    over_rows: _ShareRule
 
     @cached_property
     def logits(self) -> list[sp.Expr]:
         """log a for one point, and log b."""
-        state, symbol, unknowns = self.shares.state, self.shares.symbol, self.unknowns
+        state, symbol, unknowns = self.over_rows.state, self.over_rows.symbol, self.unknowns
         k, v = fresh(state.states), fresh(symbol.states)
         prior, likelihood = (
             at_state(unknowns.log_density(unknowns.graph.factors_of(node)[0]).bound, state, k)
@@ -96,40 +92,13 @@ def _in_shares(unknowns: Unknowns, blocks: tuple[Any, ...]) -> _PlanInShares:
     return _PlanInShares(unknowns, blocks, _ShareRule(*(factor.node for factor in steps)))
 
 
-class _ByPoint(Frame):
-    """The plate has one row for each data point, which stands for all of its rows."""
-
-    def count(self, scope: Scope) -> int:
-        return self.chunk.count if scope is Scope.STEP else super().count(scope)
-
-    @property
-    def row_weights(self) -> np.ndarray:
-        assert self.chunk.lengths is not None
-        return self.chunk.lengths * (1.0 if self.chunk.weights is None else self.chunk.weights)
-
-    def gather(self, array: np.ndarray, level: Scope, scope: Scope, back: int = 0) -> np.ndarray:
-        return array
-
-    def scatter(self, array: np.ndarray, scope: Scope, level: Scope, back: int = 0) -> np.ndarray:
-        if scope is level or self.chunk.lengths is None:
-            return array
-        return array * self.chunk.lengths.reshape(-1, *[1] * (array.ndim - 2))
-
-    def summed(self, terms: Terms, scope: Scope, level: Scope, states: Arrays) -> list[np.ndarray]:
-        if (scope, level) != (Scope.STEP, Scope.SHARED):
-            return super().summed(terms, scope, level, states)
-        total = max(self.row_weights.sum(), 1e-300)
-        values = {**self.seen_by(scope), WEIGHTS.key: self.row_weights[None], COUNT.key: total}
-        return [total * array for array in terms(values)]
-
-
 class _Shares:
     """The runner of the plate's states."""
 
     level = Scope.STEP
 
     def __init__(self, plan: _PlanInShares, block: Block) -> None:
-        self.block, self._rule, self._logits = block, plan.shares, compiled(*plan.logits)
+        self.block, self._rule, self._logits = block, plan.over_rows, compiled(*plan.logits)
 
     def placeholder(self, frame: Frame) -> Arrays:
         slots = (self._rule.by_point, self._rule.by_symbol)
@@ -153,13 +122,8 @@ class _Shares:
         log_a = np.broadcast_to(log_a, (len(lengths), log_a.shape[1]))
         (a, peak_a), (b, peak_b) = _factor(log_a), _factor(log_b)
 
-        totals, points = np.empty(len(symbols)), np.repeat(np.arange(len(lengths)), lengths)
-        step = max(1, _BLOCK_ENTRIES // a.shape[1])
-        for rows in (slice(start, start + step) for start in range(0, len(symbols), step)):
-            np.einsum(
-                "nk,nk->n", a.take(points[rows], 0), b.take(symbols[rows], 0), out=totals[rows]
-            )
         ends = np.append(0, np.cumsum(lengths))
+        totals = _row_products(a, b, symbols, ends)
         ratios = csr_array((1 / totals, symbols, ends), shape=(len(a), len(b)))
         by_point = a * (ratios @ b) / lengths[:, None]
         weights = frame.row_weights / lengths / max(frame.row_weights.sum(), 1e-300)
@@ -175,22 +139,36 @@ class _Shares:
         frame.set(self, {**q, ENTROPY: entropy[None]})
 
 
+def _row_products(a: np.ndarray, b: np.ndarray, symbols: np.ndarray, ends: Any) -> np.ndarray:
+    """a[point] · b[symbol] for each row. Those of point n lie between ends[n] and ends[n + 1]."""
+    totals, points = np.empty(len(symbols)), np.repeat(np.arange(len(a)), np.diff(ends))
+    if len(a) * len(b) < _DENSE * len(symbols):
+        step, columns = max(1, 4 * _BLOCK_ENTRIES // len(b)), np.ascontiguousarray(b.T)
+        places = points % step * len(b) + symbols
+        for start in range(0, len(a), step):
+            rows = slice(ends[start], ends[min(start + step, len(a))])
+            a[start : start + step].dot(columns).take(places[rows], out=totals[rows], mode="clip")
+        return totals
+    step = max(1, _BLOCK_ENTRIES // a.shape[1])
+    for rows in (slice(start, start + step) for start in range(0, len(symbols), step)):
+        np.einsum("nk,nk->n", a.take(points[rows], 0), b.take(symbols[rows], 0), out=totals[rows])
+    return totals
+
+
 def _factor(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each row's exponential over its largest, and the log of that."""
     peak = logits.max(1)
     return np.exp(np.maximum(logits - peak[:, None], _LOG_FLOOR), order="C"), peak
 
 
-class _OnShares(Derived):
+class _OnShares(ByPoint):
     """The derived sweeps, with the plate's q held as its sums."""
-
-    frame_type = _ByPoint
 
     def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:
         in_shares = _in_shares(plan.unknowns, plan.blocks)
         super().__init__(setting, in_shares, request, alone)
         self.runners[-1] = _Shares(in_shares, self.runners[-1].block)
-        self.chunk_size = _CHUNK_ENTRIES // sized([in_shares.shares.state.states], self.sizes)[0]
+        self.chunk_size = _CHUNK_ENTRIES // sized([in_shares.over_rows.state.states], self.sizes)[0]
 
     def _or_afresh(
         self, frame: Frame, context: Any, kept: np.ndarray, unsettled: float
@@ -207,11 +185,6 @@ class _OnShares(Derived):
             frame.set(runner, q)
         self.runners[-1].update(frame, 1.0)
         return self._free_energy(frame), max(unsettled, distance * better.any())
-
-    def _q_by_scope(self, frame: Any, context: Any) -> dict[Scope, ScopePosterior]:
-        found, count = super()._q_by_scope(frame, context), frame.chunk.lengths.sum()
-        rows = replace(found[Scope.STEP], weights=frame.row_weights[None], count=count, summed=True)
-        return {**found, Scope.STEP: rows}
 
 
 class Admixture(WithShared, _OnShares):
@@ -249,7 +222,9 @@ class Admixture(WithShared, _OnShares):
 def _require_admixture(setting: Setting, plan: Plan) -> None:
     graph, summary = setting.graph, setting.summary
     steps = [factor for factor in graph.factors if factor.scope is Scope.STEP]
-    if graph.chains or summary.unseen or summary.censored or plan.bounded or len(steps) != 2:
+    if plan.is_exact or plan.bounded:
+        raise Unsuited("q is no product of closed forms")
+    if graph.chains or summary.unseen or summary.censored or len(steps) != 2:
         raise Unsuited("a row is not one latent and one node that is always seen")
     prior, likelihood = steps
     plain = all(f.node.states is not None and not f.node.shape for f in steps)

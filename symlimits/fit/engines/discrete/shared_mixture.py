@@ -50,6 +50,7 @@ class SharedMixture(WithShared):
         ]
         if (
             len(local) != 1
+            or plan.is_exact
             or len(shared) + 1 < len(plan.blocks)
             or plan.bounded
             or summary.censored

@@ -1,0 +1,59 @@
+"""Special functions for a fit, which remember their last few large arguments.
+
+An iteration evaluates several expressions on the same arrays of q: its updates, its entropy, F and
+the statistics. Comparing two arrays costs a fiftieth of their digamma function.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from . import for_numpy, shared
+
+Array = Any
+_KEPT, _FEWEST_ENTRIES, _MOST_ENTRIES = 6, 2000, 2**18
+_STIRLING = 20  # from here on, a function less its leading terms needs their series
+
+
+def _remembered(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    local = threading.local()
+
+    def call(x: Array) -> Array:
+        if not _FEWEST_ENTRIES <= np.size(x) <= _MOST_ENTRIES:
+            return function(x)
+        recent = vars(local).setdefault("pairs", deque(maxlen=_KEPT))
+        for old, result in recent:
+            if old.shape == x.shape and old.flat[0] == x.flat[0] and np.array_equal(old, x):
+                return result.copy()
+        recent.appendleft((x.copy(), function(x)))
+        return recent[0][1].copy()
+
+    return call
+
+
+loggamma = _remembered(for_numpy.loggamma)
+_digamma = _remembered(partial(for_numpy.polygamma, 0))
+
+
+def polygamma(order: int, x: Array) -> Array:
+    return for_numpy.polygamma(order, x) if order else _digamma(x)
+
+
+def _tail(x: Array, difference: Array, series: Callable[[Array], Array]) -> Array:
+    difference, large = np.asarray(difference), np.asarray(x) > _STIRLING
+    if large.any():
+        difference[large] = series(np.asarray(x)[large])
+    return difference
+
+
+def loggamma_tail(x: Array) -> Array:
+    stirling = (x - 0.5) * np.log(x) - x + np.log(2 * np.pi) / 2
+    return _tail(x, loggamma(x) - stirling, shared.loggamma_tail)
+
+
+def digamma_tail(x: Array) -> Array:
+    return _tail(x, _digamma(x) - np.log(x), shared.digamma_tail)
