@@ -202,7 +202,8 @@ class Lowerer:
             if value.axes == axes:
                 return value
             if value.axes[:-1] == axes and value.axes[-1] not in axes and not value.batched:
-                return self.emit(f"{self.xp('sum')}({value.code}, -1)", axes, value)
+                total = "np.add.reduce" if self.backend is FIT else self.xp("sum")  # no wrapper
+                return self.emit(f"{total}({value.code}, -1)", axes, value)
             if len(set(axes)) == 2 and value.axes == axes[::-1]:
                 return self.emit(f"{value.code}.{'mT' if value.batched else 'T'}", axes, value)
         if product := self._matrix_product(values, axes):

@@ -36,10 +36,14 @@ class Step:
     def curvatures(self) -> dict[str, Any]:
         return self.maximise.curvatures(self.current.values)
 
+    @cached_property
+    def distances(self) -> dict[str, float]:
+        return self.plain.distances()
+
     @property
     def length(self) -> float:
         """How far the M-step moves any parameter, in its natural unit."""
-        return max(self.plain.distances.values(), default=0.0)
+        return max(self.distances.values(), default=0.0)
 
     def e_step(self, params: Mapping[str, Any]) -> Estimate:
         settle = self.accelerate and self.tol
@@ -51,7 +55,8 @@ class Step:
         maximise, params = self.maximise, {**self.plain.params, **changes}
         try:
             allowed = {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
-            maximise.coordinates.distances(allowed, allowed, {})  # fails if a matrix is not spd
+            for name in (p.name for p in maximise.plan.learned if p.domain == "spd"):
+                np.linalg.cholesky(allowed[name] * (1 + 1e-6 * np.eye(allowed[name].shape[-1])))
             params.update(allowed)
             return self.e_step(refit(params, self.current) if refit else params)
         except (Breakdown, np.linalg.LinAlgError):

@@ -13,7 +13,6 @@ import numpy as np
 from ...expressions import Scope, open_array, variable_of
 from ..diagnostics import Breakdown
 from ..engines.base import Engine
-from ..engines.kalman.engine import Kalman
 from ..m_step.maximiser import Maximiser
 from ..problem import Estimate
 from .base import Accelerator, Step
@@ -62,7 +61,7 @@ class DegenerateNoise(Accelerator):
 
 def _noises(engine: Engine, maximise: Maximiser) -> list[str]:
     """The learned parameters that are the variance of a chain's move."""
-    if not isinstance(engine, Kalman):
+    if engine.smoother is None:
         return []
     moves = (factor for factor in engine.graph.factors if factor.scope == Scope.NEXT)
     spreads = (variable_of(open_array([*f.arguments.values()][1])[1]) for f in moves)

@@ -14,8 +14,7 @@ import numpy as np
 from ...expressions import Entry, Param, Scope, open_array, variable_of
 from ...graph import Factor, Graph, Node
 from ..data.dataset import Chunk, add_each
-from ..engines.gaussian.block import times
-from ..engines.kalman.engine import Kalman
+from ..engines.base import ChainSmoother
 from ..m_step.maximiser import Maximiser
 from ..optimise.bijectors import Coordinates
 from ..problem import Estimate, Problem
@@ -43,9 +42,9 @@ class InitialState(Accelerator):
 
     def __init__(self, problem: Problem, maximise: Maximiser) -> None:
         self._maximise, self._openings, engine = maximise, [], problem.engine
-        if isinstance(engine, Kalman):
+        if engine.smoother is not None:
             count = problem.dataset.total_weight
-            if count <= _MOST_SEQUENCES * engine.prior.stack.size:
+            if count <= _MOST_SEQUENCES * engine.smoother.state_size:
                 self._openings = list(_openings(engine.graph, maximise.wholly_free, count))
         self.names = {p.name for _, *own in self._openings for p in own if p is not None}
 
@@ -68,11 +67,13 @@ class InitialState(Accelerator):
         is_matrix = spread.domain == "spd"
         cov = given if is_matrix else np.diag(given.ravel())
         # A narrow start hides what the data says of the first step, so a wide one asks it.
-        width = _width(node, current)
+        # It stays near enough to the noise for the fast smoother.
+        smoother: Any = problem.engine.smoother
+        width = _WIDER * smoother.step_noise(problem.setting.summary.sample, current.values, node)
         wide = cov + (width if is_matrix else np.diag(np.diag(width)))
         probe = wide if is_matrix else np.diag(wide).reshape(given.shape)
         values = {**problem.setting.constants, **params, spread.name: probe}
-        task = partial(_scores, problem.engine, node, values, cov, wide)
+        task = partial(_scores, smoother, node, values, cov, wide)
         sums, _ = problem.dataset.fold(task, add_each, problem.engine.chunk_size)
         score, square, information = (total / problem.dataset.total_weight for total in sums)
         excess = square - information - (mean is not None) * np.outer(score, score)
@@ -113,23 +114,21 @@ def _own(graph: Graph, factor: Factor, argument: str, free: set[str]) -> Any:
     return parameter if whole and uses == 1 and alone else None
 
 
-def _width(node: Node, current: Estimate) -> np.ndarray:
-    """Wide enough to let the data speak, yet near enough to the noise for the fast smoother."""
-    engine: Any = current.problem.engine
-    sample, place = current.problem.setting.summary.sample, engine.prior.stack.places[node]
-    noise = engine.prior.dynamics(current.values, sample).step_cov[..., place, place]
-    return _WIDER * noise.reshape(-1, *noise.shape[-2:]).mean(0)
-
-
 def _scores(
-    engine: Any, node: Node, values: Any, cov: np.ndarray, wide: np.ndarray, chunk: Chunk, _: None
+    smoother: ChainSmoother,
+    node: Node,
+    values: Any,
+    cov: np.ndarray,
+    wide: np.ndarray,
+    chunk: Chunk,
+    _: None,
 ) -> tuple[list[np.ndarray], None]:
     """Sums of g, ggᵀ and -∂g/∂mean, for the likelihood's gradient g in the mean, at `cov`."""
-    moves, covs = engine.initial_state(chunk, values, node)
+    moves, covs = smoother.initial_state(chunk, values, node)
     precisions = np.linalg.inv(covs)
     site = precisions - np.linalg.inv(wide)
     blur = np.linalg.inv(np.eye(len(cov)) + site @ cov)
-    scores = times(blur @ precisions, moves)
+    scores = (blur @ precisions @ moves[..., None])[..., 0]
     weights = np.ones(chunk.count) if chunk.weights is None else chunk.weights
     information = np.tensordot(weights if len(site) > 1 else weights.sum()[None], blur @ site, 1)
     return [weights @ scores, scores.T * weights @ scores, information], None

@@ -115,16 +115,16 @@ class Dataset:
 
     def _chunk(self, start: int, stop: int, first_step: int, last_step: int) -> Chunk:
         lengths = None if self.lengths is None else self.lengths[start:stop]
-        chunk = self._take(slice(start, stop), slice(first_step, last_step), stop - start, lengths)
-        return replace(chunk, start=self.start + start)
+        points, steps = slice(start, stop), slice(first_step, last_step)
+        return self._take(points, steps, stop - start, lengths, self.start + start)
 
-    def _take(self, points: Any, steps: Any, count: int, lengths: np.ndarray | None) -> Chunk:
+    def _take(self, points: Any, steps: Any, count: int, lengths: Any, start: int = 0) -> Chunk:
         values = {
             v.key: np.ascontiguousarray(array[steps if repeats(v) else points], dtype=float)
             for v, array in self.arrays.items()
         }
         weights = None if self.weights is None else self.weights[points]
-        return Chunk(self.encode(values), count, lengths, weights=weights)
+        return Chunk(self.encode(values), count, lengths, start, weights)
 
     def sample(self) -> Chunk:
         """A fixed part of the data that is small enough to hold: all of it, where it is small.

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import sympy as sp
@@ -43,6 +43,18 @@ class StepHints:
     accuracy: float = np.inf  # one sweep
 
 
+class ChainSmoother(Protocol):
+    """What the accelerators for a Gaussian chain ask of an engine that smooths one exactly."""
+
+    state_size: int
+
+    def initial_state(self, chunk: Chunk, values: Values, node: Node) -> tuple[Any, Any]:
+        """How far the data moves each first step of a chain, and its covariance: (N or 1, H, H)."""
+
+    def step_noise(self, chunk: Chunk, values: Values, node: Node) -> np.ndarray:
+        """The mean covariance of a move."""
+
+
 class Unsuited(Exception):
     """An engine's constructor says why it cannot serve a network."""
 
@@ -66,6 +78,11 @@ class Engine(SentOnce, ABC):
         self.request: Any = (
             getattr(self, "name", "") if self.posterior == "mean_field" else self.posterior
         )
+
+    @property
+    def smoother(self) -> ChainSmoother | None:
+        """With one, a run gets the accelerators for Gaussian chains."""
+        return None
 
     def condense(self, dataset: Dataset) -> Dataset:
         """Fewer points that give the same means, if there are such."""

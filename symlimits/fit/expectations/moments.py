@@ -121,7 +121,8 @@ class Moments(SentOnce):
     ) -> SufficientStatistics:
         measured = SufficientStatistics({}, {})
         for scope, statistics in self._by_scope.items():
-            scope_q = q_by_scope[scope]
+            if (scope_q := q_by_scope.get(scope)) is None:
+                continue
             results = _measuring(statistics, scope_q.rule)(scope_q.within(values))
             measured.counts[scope] = scope_q.count
             measured.values.update(zip((s.key for s in statistics), results, strict=True))

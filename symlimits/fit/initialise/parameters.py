@@ -69,9 +69,12 @@ def start(
         q = _thinned(q, summary.sample.count // _ENOUGH)
     params = plain_values(graph, easy.graph, {**sizes, **held}, numeric, q.q_by_scope, rng)
     maximise = Maximiser(easy, sizes, {}, floors, rough=True)
-    for _ in range(3 if numeric or graph.shared or len(easy.learned) > 4 else 1):
-        known = {**sizes, **params}
-        known.update(easy.moments.measure(q.q_by_scope, known).values)
+    measured: dict[str, Any] = {}
+    moving = {Scope.SHARED, *(s.scope for s in easy.moments.statistics if s.is_open)}
+    for turn in range(3 if numeric or graph.shared or len(easy.learned) > 4 else 1):
+        scopes = {scope: own for scope, own in q.q_by_scope.items() if scope in moving or not turn}
+        measured.update(easy.moments.measure(scopes, {**sizes, **params}).values)
+        known = {**sizes, **params, **measured}
         params.update(maximise(known, q, expand=False).params)
         for node, parameter in estimates(graph).items():
             if parameter.name in params:  # Gaussian noise has no use for degrees of freedom, say

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,16 +40,25 @@ class _Term(NamedTuple):
 
 
 def _terms(graph: Graph, node: Node, known: Mapping[str, Any]) -> Iterator[_Term]:
+    for term in _linear_terms(graph, node):
+        given = regressors(graph, term.factor)
+        if all(v in given or v.key in known for v in variables(term.slope)):
+            yield term
+
+
+@lru_cache(maxsize=256)
+def _linear_terms(graph: Graph, node: Node) -> list[_Term]:
+    terms = []
     for factor in graph.using(node):
         if factor.family.location is None:
             continue
         indices, mean = open_array(factor.arguments[factor.family.location])
-        array, given = Tensor(mean, *indices), regressors(graph, factor)
+        array = Tensor(mean, *indices)
         if degree(mean, frozenset([node])) != 1 or shape_of(array) != factor.node.shape:
             continue
         slope, rest = gradient(array, node), replace_entries(mean, node, lambda *_: sp.S.Zero)
-        if all(v in given or v.key in known for v in variables(slope)):
-            yield _Term(factor, slope, Tensor(rest, *indices))
+        terms.append(_Term(factor, slope, Tensor(rest, *indices)))
+    return terms
 
 
 def by_least_squares(

@@ -26,7 +26,7 @@ def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterat
         step = Step(run.n_iter, run.estimate, maximise, tol, options.accelerate)
         following, last = None, run.n_iter == options.max_iter
         if tol and (last or not any(helper.leads for helper in helpers)):
-            run.moves, stuck = step.plain.distances, _is_stuck(step)
+            run.moves, stuck = step.distances, _is_stuck(step)
             enough = 100 * tol if options.tol is None and (stuck or _stands_still(run)) else tol
             if max(run.estimate.unsettled, step.length) <= enough:
                 following = leap(step, enough)

@@ -27,6 +27,8 @@ def recorder(fixed: Collection[str], start: Estimate) -> Recorder:
     except NoEntropyLimit:
         return plain_figures
     limit = in_statistics(limit)
+    if limit == problem.plan.Q_bar:
+        return lambda estimate: {**estimate.figures, "Q_stationary": estimate.figures["Q_bar"]}
     lacking = [statistic for statistic in statistics_in(limit) if statistic.key not in start.values]
     record = partial(_with_limit, compiled(limit), Moments(lacking) if lacking else None)
     try:

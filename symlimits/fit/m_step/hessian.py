@@ -43,7 +43,7 @@ def direction(variable: Variable) -> Slot:
     return kind(f"direction {variable.key}", (DIRECTIONS, *variable.axes))
 
 
-class _Whole(Formula):
+class Whole(Formula):
     """Its argument, which no rewrite takes apart."""
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
@@ -67,7 +67,7 @@ def with_whole_residuals(expr: sp.Expr, params: tuple[Param, ...]) -> sp.Expr:
     def whole(part: sp.Expr) -> sp.Expr:
         if not part.is_Add or not holds(*params)(part) or part.has(Expect):
             return part
-        return _Whole(part) if sum(not term.is_number for term in part.args) > 1 else part
+        return Whole(part) if sum(not term.is_number for term in part.args) > 1 else part
 
     if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
         return whole(expr.base) ** expr.exp

@@ -1,6 +1,6 @@
 """Running the derived M-step on numbers."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -27,7 +27,8 @@ class MStepResult(NamedTuple):
 
     params: dict[str, Any]
     motions: dict[Any, Motion]
-    distances: dict[str, float]  # of each old parameter from the maximum of Q, in natural units
+    # Of each old parameter from the maximum of Q, in natural units. A run with tol=0 never asks.
+    distances: Callable[[], dict[str, float]]
     rounding: float = 0.0  # the error in F where large terms cancel, as with inputs far from 0
 
 
@@ -80,11 +81,15 @@ class Maximiser:
             follows = posterior.follows(expansion.node)
             if follows and (motion := expansion.apply(values, posterior)) is not None:
                 motions[expansion.node] = motion
-        distances = self.coordinates.distances(old, values, self.curvatures(old))
         settled -= {p.name for e in self.plan.expansions if e.node in motions for p in e.params}
-        for name, decrement in decrements.items():
-            distances[name] = decrement if name in settled else max(decrement, distances[name])
         params = {name: values[name] for name in self.plan.graph.params}
+
+        def distances() -> dict[str, float]:
+            found = self.coordinates.distances(old, params, self.curvatures(old))
+            for name, decrement in decrements.items():
+                found[name] = decrement if name in settled else max(decrement, found[name])
+            return found
+
         return MStepResult(params, motions, distances, rounding)
 
     def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
@@ -125,8 +130,10 @@ class Maximiser:
         position: int,
     ) -> np.ndarray:
         """By the closed form. Statistics that hold parameters are measured again, in `values`."""
-        factors = set(self.plan.graph.using(parameter))
-        on_rows = any(s.on_rows and factors & {*s.group.factors} for s in self._numeric or ())
+        on_rows = any(
+            step.on_rows and {*self.plan.graph.using(parameter)} & {*step.group.factors}
+            for step in self._numeric or ()
+        )
         if on_rows:
             update = _from_residuals(self.plan.updates[parameter.name].expr)
         if (position or on_rows) and (stale := _open_moments(update)):

@@ -45,7 +45,8 @@ class Plan:
         self.expansions = expansions(graph, [p for p in self.learned if p.name not in partly_fixed])
         energies = [in_statistics(derive.energy(factor)) for factor in graph.factors]
         entropies = [in_statistics(derive.expected_entropy(factor)) for factor in graph.factors]
-        self.figures = Compiled([sp.Add(*energies), -sp.Add(*entropies)])
+        self.Q_bar = -sp.Add(*entropies)
+        self.figures = Compiled([sp.Add(*energies), self.Q_bar])
         curvatures = {p.name: _curvature(graph, p) for p in self.learned if p.domain == "real"}
         self._curved, self._curvatures = list(curvatures), Compiled(list(curvatures.values()))
         values = [step.value for step in self.steps if step.value is not None]

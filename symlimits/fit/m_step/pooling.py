@@ -79,6 +79,8 @@ def _pool(energy: Objective, values: Values, q_by_scope: ScopePosteriors) -> _Po
     for scope, expr in energy.open:
         scope_q = q_by_scope[scope]
         split, within = _split(resolved(expr, scope_q.rule), energy.params), scope_q.within(values)
+        if any(v.key not in within for v in split.shared):  # made on demand, from the parameters
+            return None
         arrays = {v.key: _padded(within[v.key], 2 + len(v.axes)) for v in split.shared}
         if any(array.shape[1] != 1 for array in arrays.values()):
             return None

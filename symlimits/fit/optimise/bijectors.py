@@ -181,6 +181,10 @@ def bijector(parameter: Param, held: np.ndarray) -> Bijector:
     return _BIJECTORS[parameter.domain](held)
 
 
+def _full(array: Any, shape: tuple[int, ...]) -> np.ndarray:
+    return array if getattr(array, "shape", None) == shape else np.broadcast_to(array, shape)
+
+
 class Coordinates:
     """The free entries of some parameters, as one vector."""
 
@@ -190,7 +194,7 @@ class Coordinates:
     def joined(self, arrays: Any) -> np.ndarray:
         """The vector of an array for each parameter."""
         pairs = zip(self.bijectors.values(), arrays, strict=True)
-        return np.concatenate([np.broadcast_to(a, c.held.shape)[c.moving] for c, a in pairs])
+        return np.concatenate([_full(a, c.held.shape)[c.moving] for c, a in pairs])
 
     def encode(self, values: Arrays) -> np.ndarray:
         return self.joined(c.encode(values[name]) for name, c in self.bijectors.items())
@@ -219,6 +223,6 @@ class Coordinates:
     def distances(self, old: Arrays, new: Arrays, curvatures: Arrays) -> dict[str, float]:
         """How far each parameter moves, in its natural unit."""
         return {
-            name: float(np.max(own.distance(old[name], new[name], curvatures.get(name, 1))))
+            name: float(own.distance(old[name], new[name], curvatures.get(name, 1)).max())
             for name, own in self.bijectors.items()
         }

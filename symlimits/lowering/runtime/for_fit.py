@@ -1,5 +1,6 @@
 """What a fit does differently from an exported function: speed, and no exception or NaN."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ def xlogy(x: Array, y: Array) -> Array:
     """A weight that is only rounding error must not make a state impossible."""
     if isinstance(x, OneHot):
         return x.with_values(xlogy(x.values, x.gathered(y)))
-    possible = y > 0
-    if np.all(possible):
+    possible = np.greater(y, 0)
+    if possible.all():
         return x * np.log(y)
     logs = np.log(np.where(possible, y, 1.0))
     return x * logs + np.where(possible | (np.abs(x) < 1e-14), 0.0, x * IMPOSSIBLE)
@@ -59,6 +60,23 @@ def switched_max(bits: Array, heights: Array) -> Array:
     return tops.take(np.argsort(order), 0).reshape(bits.shape[:-1] + heights.shape[1:])
 
 
+@cache
+def _lapack() -> Any:
+    """For one small matrix, numpy's wrappers cost several times what these routines do."""
+    from scipy.linalg import lapack
+
+    return lapack
+
+
+def _solve(matrix: Array, columns: Array) -> Array:
+    if matrix.ndim > 2 or columns.ndim > 2:
+        return np.linalg.solve(matrix, columns)
+    *_, solution, singular = _lapack().dgesv(matrix, columns)
+    if singular:
+        raise np.linalg.LinAlgError("Singular matrix")
+    return solution
+
+
 def _small_determinants(stack: Array) -> Array | None:
     """Of many matrices of size 1 or 2, for which a call to LAPACK costs far more than its work."""
     if stack.ndim < 3 or stack.shape[-1] > 2:
@@ -70,6 +88,8 @@ def _small_determinants(stack: Array) -> Array | None:
 
 
 def logdet(matrix: Array) -> Array:
+    if matrix.ndim == 2:
+        return np.log(np.abs(_lapack().dgetrf(matrix)[0].diagonal())).sum()
     found = _small_determinants(matrix)
     return np.linalg.slogdet(matrix)[1] if found is None else np.log(found)
 
@@ -81,7 +101,7 @@ def inverse(matrix: Array) -> Array:
             return 1 / matrix
         return matrix[..., ::-1, ::-1].mT * [[1, -1], [-1, 1]] / determinants[..., None, None]
     try:
-        return np.linalg.inv(matrix)
+        return _solve(matrix, np.eye(len(matrix))) if matrix.ndim == 2 else np.linalg.inv(matrix)
     except np.linalg.LinAlgError:
         return np.linalg.pinv(np.nan_to_num(matrix), hermitian=True)
 
@@ -93,6 +113,6 @@ def solve(matrix: Array, columns: Array) -> Array:
     unit = matrix * scale * scale.mT
     np.einsum("...ii->...i", unit)[...] *= 1 + 2e-15
     try:
-        return scale * np.linalg.solve(unit, scale * columns)
+        return scale * _solve(unit, scale * columns)
     except np.linalg.LinAlgError:
         return scale * (inverse(unit) @ (scale * columns))

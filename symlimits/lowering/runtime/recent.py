@@ -15,7 +15,7 @@ import numpy as np
 from . import for_numpy, shared
 
 Array = Any
-_KEPT, _FEWEST_ENTRIES, _MOST_ENTRIES = 6, 2000, 2**18
+_KEPT, _FEWEST_ENTRIES, _MOST_ENTRIES = 4, 2000, 2**18
 _STIRLING = 20  # from here on, a function less its leading terms needs their series
 
 
@@ -50,10 +50,12 @@ def _tail(x: Array, difference: Array, series: Callable[[Array], Array]) -> Arra
     return difference
 
 
+@_remembered
 def loggamma_tail(x: Array) -> Array:
     stirling = (x - 0.5) * np.log(x) - x + np.log(2 * np.pi) / 2
     return _tail(x, loggamma(x) - stirling, shared.loggamma_tail)
 
 
+@_remembered
 def digamma_tail(x: Array) -> Array:
     return _tail(x, _digamma(x) - np.log(x), shared.digamma_tail)

@@ -98,7 +98,8 @@ def digamma_tail(x: Array) -> Array:
     """digamma(x) - log x."""
     large = x > 20
     r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
-    series = -r / 2 - r**2 / 12 + r**4 / 120 - r**6 / 252 + r**8 / 240 - r**10 / 132
+    s = r * r
+    series = -r / 2 - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
     return xp.where(large, series, polygamma(0, small) - xp.log(small))
 
 

@@ -178,7 +178,9 @@ class Derived(Engine):
         parts = [(q[ENTROPY], runner.level) for runner, q in frame.q.items()]
         for scope, energy in self._energies.items():
             if frame.count(scope):
-                parts.append((with_axes(energy(frame.seen_by(scope))[0], 0), scope))
+                if scope not in frame.energies:
+                    frame.energies[scope] = with_axes(energy(frame.seen_by(scope))[0], 0)
+                parts.append((frame.energies[scope], scope))
         if self.shared and frame.values[SHARED_Q].held:
             parts = [part for part in parts if part[1] is not Scope.SHARED]
         return np.sum([frame.by_point(*part) for part in parts], 0)

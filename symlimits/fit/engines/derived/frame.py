@@ -40,6 +40,10 @@ class Runner(Protocol):
         """What the rule for means reads. Draws and quadrature nodes come if `extras` has them."""
 
 
+def _sees(scope: Scope, level: Scope) -> bool:
+    return _DEPTHS.get(scope, 2) >= _DEPTHS.get(level, 2)
+
+
 def with_axes(array: Any, rank: int) -> np.ndarray:
     """The result of compiled code, with the two leading axes that it may lack."""
     return np.array(array, dtype=float, copy=None, ndmin=rank + 2)
@@ -72,11 +76,13 @@ class Frame:
         self.data = {scope: arrays for scope, (arrays, _) in scoped.items()}
         self.q: dict[Runner, Arrays] = {}
         self.error = 0.0  # of quadratures, summed over the rows
+        self.energies: dict[Scope, np.ndarray] = {}  # each is kept until its q changes
         self._slots: dict[Runner, dict[Scope, Arrays]] = {}
         self._rows: dict[Scope, np.ndarray] = {}
 
     def set(self, runner: Runner, q: Arrays) -> None:
         self.q[runner], self._slots[runner] = q, {}
+        self.energies = {s: e for s, e in self.energies.items() if not _sees(s, runner.level)}
 
     def seen_by(self, scope: Scope, extras: Any = None) -> dict[str, Any]:
         """The sizes, the parameters, the data and the slots of q."""
@@ -85,7 +91,7 @@ class Frame:
     def arrays(self, scope: Scope, extras: Any = None) -> Arrays:
         found = dict(self.data.get(scope, {}))
         for runner, q in self.q.items():
-            if _DEPTHS.get(scope, 2) < _DEPTHS.get(runner.level, 2):
+            if not _sees(scope, runner.level):
                 continue
             if extras is not None:
                 found.update(runner.slots(self, q, scope, extras))

@@ -9,7 +9,7 @@ from ....derive.posterior.blocks import Block, Source, own
 from ....derive.posterior.plan import Plan
 from ....derive.posterior.unknowns import stand_in
 from ....expressions import Scope, Tensor, Variable, variables
-from ....lowering import Values, compiled
+from ....lowering import Values, compiled, evaluate
 from ...kernels.discrete_chain.forward_backward import forward_backward
 from .extras import draws, quadrature_nodes
 from .frame import ENTROPY, Arrays, Frame, Terms, with_axes
@@ -34,7 +34,7 @@ class FreeForm:
             for source, arrays in block.terms.items()
         }
         self._definitions = [(slot, compiled(array)) for slot, array in block.definitions.items()]
-        self._log_weight = compiled(Tensor(block.log_weight, *block.unit))
+        self._log_weight = Tensor(block.log_weight, *block.unit)
         childless = [node for node in block.padded if not plan.unknowns.graph.using(node)]
         self._entropy, self._unseen = (
             compiled(Tensor(block.mean_of_own(sp.Add(*parts), block.unit), *block.unit))
@@ -68,7 +68,15 @@ class FreeForm:
                     q[slot.key] = q[slot.key] + _JITTER * rng.standard_normal(q[slot.key].shape[2:])
         return q
 
-    def update(self, frame: Frame, evidence: float) -> None:
+    def update(self, frame: Frame, evidence: float, rough: bool = False) -> None:
+        """A `rough` one may leave the entropy as it was."""
+        if self.block.states is None and not self.block.is_coupled:
+            q = self._closed(frame, evidence, self._seen_entries(frame))
+            del q[self.block.constant.key]
+            q[self.block.weights.key] = np.ones((1, 1, *self.states.unit))
+            entropy = frame.q[self][ENTROPY] if rough else self._entropy_of_conditionals(frame, q)
+            frame.set(self, {**q, ENTROPY: entropy})
+            return
         if not self.block.is_coupled:
             frame.set(self, self._solved(frame, evidence, list(np.ndindex(self.states.unit))))
             return
@@ -97,11 +105,8 @@ class FreeForm:
         block, q, seen = self.block, {}, self._seen_entries(frame)
 
         def log_weight(states: Arrays) -> np.ndarray:
-            q.update(seen | states)
-            q.update(self._potentials(frame, seen | states, evidence))
-            for slot, definition in self._definitions:
-                q[slot.key] = with_axes(definition({**frame.values, **q})[0], len(slot.axes))
-            found = with_axes(self._log_weight({**frame.values, **q})[0], len(block.unit))
+            q.update(self._closed(frame, evidence, seen | states))
+            found = with_axes(evaluate(self._log_weight, {**frame.values, **q}), len(block.unit))
             size = max(map(len, states.values()), default=1)
             return np.broadcast_to(
                 np.where(found < np.inf, found, -np.inf), (size, *found.shape[1:])
@@ -130,9 +135,19 @@ class FreeForm:
             q.update(_without(q, unfit, mass.argmax(0)))
         q[block.weights.key] = weights
         if block.conditionals:
-            known = {**frame.values, **self._lifted(q)}
-            entropy = entropy + with_axes(self._entropy(known)[0], len(block.unit))[0]
+            entropy = entropy + self._entropy_of_conditionals(frame, q)[0]
         return {**q, ENTROPY: entropy[None]}
+
+    def _closed(self, frame: Frame, evidence: float, given: Arrays) -> Arrays:
+        """The arrays of the conditionals, for each of the states that are given."""
+        q = given | self._potentials(frame, given, evidence)
+        for slot, definition in self._definitions:
+            q[slot.key] = with_axes(definition({**frame.values, **q})[0], len(slot.axes))
+        return q
+
+    def _entropy_of_conditionals(self, frame: Frame, q: Arrays) -> np.ndarray:
+        found = self._entropy({**frame.values, **self._lifted(q)})[0]
+        return with_axes(found, len(self.block.unit))
 
     def _seen_entries(self, frame: Frame) -> Arrays:
         found = {}

@@ -6,9 +6,10 @@ that the other blocks and the statistics need are its sums by point and by symbo
 sparse matrix products.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -29,9 +30,8 @@ from ..derived.engine import State
 from ..derived.frame import ENTROPY, Arrays, Frame, with_axes
 from ..derived.shared import WithShared
 
-_CHUNK_ENTRIES, _BLOCK_ENTRIES = 2**22, 2**15  # of an array over rows and states
-_DENSE = 30  # so many entries of a matrix product cost as much as one that is gathered
-_LOG_FLOOR = -300.0  # two factors at this floor still multiply to a normal number
+_CHUNK_ENTRIES, _BLOCK_BYTES = 2**22, 2**18  # of an array over rows and states
+_ROUGH_SWEEPS = 10
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,8 @@ class _Shares:
     level = Scope.STEP
 
     def __init__(self, plan: _PlanInShares, block: Block) -> None:
-        self.block, self._rule, self._logits = block, plan.over_rows, compiled(*plan.logits)
+        self.block, self._rule = block, plan.over_rows
+        self._log_a, self._log_b = map(compiled, plan.logits)
 
     def placeholder(self, frame: Frame) -> Arrays:
         slots = (self._rule.by_point, self._rule.by_symbol)
@@ -112,53 +113,73 @@ class _Shares:
         return q
 
     def update(self, frame: Any, evidence: float) -> None:
-        from scipy.sparse import csr_array
-
-        lengths, data = frame.chunk.lengths, frame.chunk.values[self._rule.symbol.key]
-        symbols = data.states[:, 0] if isinstance(data, OneHot) else data.argmax(1)
-        log_a, log_b = self._logits(frame.seen_by(Scope.STEP))
-        log_b = np.maximum(with_axes(log_b, 2)[0, 0], -1e200) * evidence
-        log_a = np.maximum(with_axes(log_a, 1)[0], -1e200)
-        log_a = np.broadcast_to(log_a, (len(lengths), log_a.shape[1]))
+        rows, log_a, log_b = self._rows(frame), self._of_points(frame), self._of_symbols(frame)
+        log_b = log_b * evidence
         (a, peak_a), (b, peak_b) = _factor(log_a), _factor(log_b)
-
-        ends = np.append(0, np.cumsum(lengths))
-        totals = _row_products(a, b, symbols, ends)
-        ratios = csr_array((1 / totals, symbols, ends), shape=(len(a), len(b)))
+        ratios, lengths = rows.ratios(a, b), frame.chunk.lengths
         by_point = a * (ratios @ b) / lengths[:, None]
         weights = frame.row_weights / lengths / max(frame.row_weights.sum(), 1e-300)
         by_symbol = b * (ratios.T @ (a * weights[:, None]))
 
         # The entropy is what the energy, as the rule gives it, lacks of the log normaliser.
-        log_total = np.add.reduceat(np.log(totals) + peak_b[symbols], ends[:-1]) / lengths + peak_a
-        entropy = log_total - np.vecdot(by_point, log_a) - np.vdot(by_symbol, log_b)
+        logs = np.add.reduceat(peak_b.take(rows.symbols) - np.log(ratios.data), rows.ends[:-1])
+        entropy = logs / lengths + peak_a - np.vecdot(by_point, log_a) - np.vdot(by_symbol, log_b)
         q = {
             self._rule.by_point.key: by_point[None],
             self._rule.by_symbol.key: by_symbol.T[None, None],
         }
         frame.set(self, {**q, ENTROPY: entropy[None]})
 
+    def rough_updates(self, frame: Any) -> Iterator[None]:
+        """Each one sets only the shares by point, and in single precision."""
+        rows, b = self._rows(frame), _factor(self._of_symbols(frame), np.float32)[0]
+        while True:
+            a = _factor(self._of_points(frame), np.float32)[0]
+            by_point = a * (rows.ratios(a, b) @ b) / frame.chunk.lengths[:, None]
+            yield frame.set(self, {**frame.q[self], self._rule.by_point.key: by_point[None]})
 
-def _row_products(a: np.ndarray, b: np.ndarray, symbols: np.ndarray, ends: Any) -> np.ndarray:
-    """a[point] · b[symbol] for each row. Those of point n lie between ends[n] and ends[n + 1]."""
-    totals, points = np.empty(len(symbols)), np.repeat(np.arange(len(a)), np.diff(ends))
-    if len(a) * len(b) < _DENSE * len(symbols):
-        step, columns = max(1, 4 * _BLOCK_ENTRIES // len(b)), np.ascontiguousarray(b.T)
-        places = points % step * len(b) + symbols
-        for start in range(0, len(a), step):
-            rows = slice(ends[start], ends[min(start + step, len(a))])
-            a[start : start + step].dot(columns).take(places[rows], out=totals[rows], mode="clip")
-        return totals
-    step = max(1, _BLOCK_ENTRIES // a.shape[1])
-    for rows in (slice(start, start + step) for start in range(0, len(symbols), step)):
-        np.einsum("nk,nk->n", a.take(points[rows], 0), b.take(symbols[rows], 0), out=totals[rows])
-    return totals
+    def _rows(self, frame: Any) -> "_Rows":
+        lengths, data = frame.chunk.lengths, frame.chunk.values[self._rule.symbol.key]
+        symbols = data.states[:, 0] if isinstance(data, OneHot) else data.argmax(1)
+        points = np.repeat(np.arange(len(lengths)), lengths)
+        return _Rows(points, symbols, np.append(0, np.cumsum(lengths)))
+
+    def _of_points(self, frame: Frame) -> np.ndarray:
+        logits = np.maximum(with_axes(self._log_a(frame.seen_by(Scope.STEP))[0], 1)[0], -1e200)
+        return np.broadcast_to(logits, (frame.chunk.count, logits.shape[1]))
+
+    def _of_symbols(self, frame: Frame) -> np.ndarray:
+        logits = with_axes(self._log_b(frame.seen_by(Scope.STEP))[0], 2)[0, 0]
+        return np.maximum(logits, -1e200, order="C")
 
 
-def _factor(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's exponential over its largest, and the log of that."""
-    peak = logits.max(1)
-    return np.exp(np.maximum(logits - peak[:, None], _LOG_FLOOR), order="C"), peak
+class _Rows(NamedTuple):
+    """Each row's point and symbol. Those of point n lie between ends[n] and ends[n + 1]."""
+
+    points: np.ndarray
+    symbols: np.ndarray
+    ends: np.ndarray
+
+    def ratios(self, a: np.ndarray, b: np.ndarray) -> Any:
+        """The sparse table of 1 / (a[point] · b[symbol]), with an entry for each row."""
+        from scipy.sparse import csr_array
+
+        totals, ones = np.empty(len(self.symbols), a.dtype), np.ones(a.shape[1], a.dtype)
+        step = max(1, _BLOCK_BYTES // ones.nbytes)
+        for rows in (slice(start, start + step) for start in range(0, len(totals), step)):
+            terms = b.take(self.symbols[rows], 0, mode="clip")
+            terms *= a.take(self.points[rows], 0, mode="clip")
+            terms.dot(ones, out=totals[rows])
+        return csr_array((1 / totals, self.symbols, self.ends), shape=(len(a), len(b)))
+
+
+def _factor(logits: np.ndarray, dtype: Any = float) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's exponential over its largest, and the log of that.
+
+    Two factors at the floor still multiply to a normal number.
+    """
+    peak, floor = logits.max(1), 0.42 * np.log(np.finfo(dtype).tiny)
+    return np.exp(np.maximum(logits - peak[:, None], floor), dtype=dtype), peak
 
 
 class _OnShares(ByPoint):
@@ -169,6 +190,16 @@ class _OnShares(ByPoint):
         super().__init__(setting, in_shares, request, alone)
         self.runners[-1] = _Shares(in_shares, self.runners[-1].block)
         self.chunk_size = _CHUNK_ENTRIES // sized([in_shares.over_rows.state.states], self.sizes)[0]
+
+    def _afresh(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
+        """From the prior. Rough sweeps cost a third of the others, so they go most of the way."""
+        *others, shares = self.runners
+        updates = shares.rough_updates(frame)
+        for _ in range(_ROUGH_SWEEPS):
+            for runner in others:
+                runner.update(frame, 1.0, rough=True)
+            next(updates)
+        return self._settle(frame, accuracy, np.full(frame.chunk.count, -np.inf))
 
     def _or_afresh(
         self, frame: Frame, context: Any, kept: np.ndarray, unsettled: float

@@ -1,6 +1,6 @@
 """Independent bits for networks of sigmoid units, fitted on the lower bound of `derive.bounds`."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -14,8 +14,10 @@ from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior, ScopePosterior
 from ...kernels.bits import mean_field as kernel
+from ...m_step.groups import regressors
 from ..base import Engine, Setting, StepHints, Unsuited
 from ..stack import Stack, latent_names
+from .bound_tangent import WithTangent, slots_of_tangent, tangent
 from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
 
 _CHUNK_ENTRIES = 2**18  # of one array over bits, points and units
@@ -48,7 +50,8 @@ class MeanField(Engine):
         ]
         roots = [factor.log_density for factor in graph.factors if factor not in self.bounded]
         self.prior = AffineInBits(sp.Add(*roots), self.bits, sizes)
-        self.lower = compiled(bounds.lower_bound(graph, self.xi))
+        self._of_roots = compiled(bounds.at_means(sp.Add(*roots)))
+        self._same_logits = not any(regressors(graph, factor) for factor in self.bounded)
         self.means = LogisticMeans(setting.plan.moments.definitions(Scope.POINT), self.bits, sizes)
         xi = "a free ξ for each unit" if self.xi is None else f"ξ = {self.xi}"
         self.description = (
@@ -57,22 +60,26 @@ class MeanField(Engine):
         self.chunk_size = max(16, _CHUNK_ENTRIES // (self.bits.size * self.units.size))
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
-        bounded = any(map(bounds.has_latent_parents, factors))
-        return _mean_bound(tuple(factors), self.xi) if bounded else None
+        if not (bounded := [factor for factor in factors if factor in self.bounded]):
+            return None
+        if not self._same_logits:
+            return _mean_bound(tuple(factors), self.xi)
+        roots = tuple(factor for factor in factors if factor not in bounded)
+        return sp.Add(_mean_bound(roots, self.xi), *map(tangent, bounded))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return values, False
+        return values, np.inf
 
     def with_hints(self, context: Any, hints: StepHints) -> Any:
-        return context[0], hints.accuracy <= self.tol
+        return context[0], hints.accuracy
 
     def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
-        values, thorough = context
+        values, accuracy = context
         units, fields = self.numbers(chunk, values)
         phi, xi = map(np.copy, state or self._start(units, fields))
         points, moves = np.arange(chunk.count), np.zeros(chunk.count)
-        enough = self.tol / 10 if thorough else None if state else _FIRST_ACCURACY
-        for _ in range(_MOST_SWEEPS if enough else _SWEEPS):
+        enough = self.tol / 10 if accuracy <= self.tol else None if state else _FIRST_ACCURACY
+        for _ in range(_MOST_SWEEPS if enough else _SWEEPS if accuracy < np.inf else 1):
             before = phi[points]
             phi[points], xi[points] = kernel.sweep(
                 units.at(points), fields[points], before, xi[points], self.xi is None
@@ -83,13 +90,14 @@ class MeanField(Engine):
                 break
         arrays = self._arrays(chunk, (phi, xi))
         values = {**values, **arrays}
-        scope_q = self._scope_q(chunk, {**arrays, **self.means(values, phi)})
-        bound = np.ravel(self.lower(values)[0])
+        scope_q = self._scope_q(chunk, (phi, xi), {**arrays, **self.means(values, phi)})
+        bound = kernel.bound_and_gradients(units, phi, xi)[0].sum(1)
+        bound += kernel.binary_entropy(phi).sum(1) + np.ravel(self._of_roots(values)[0])
         return Posterior(scope_q, bound.sum(), (phi, xi), moves.max(), bound)
 
     def recall(self, chunk: Chunk, context: Any, state: State) -> Posterior:
         """Enough for the surrogate and the marginals, which are all that ask."""
-        return Posterior(self._scope_q(chunk, self._arrays(chunk, state)), np.nan, state)
+        return Posterior(self._scope_q(chunk, state, self._arrays(chunk, state)), np.nan, state)
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         values = posterior.q_by_scope[Scope.POINT].values
@@ -131,13 +139,14 @@ class MeanField(Engine):
         arrays.update(slots("phi", self.bits, state[0][None]))
         return {**arrays, **slots("xi", self.units, state[1][None])}
 
-    @staticmethod
-    def _scope_q(chunk: Chunk, arrays: dict[str, np.ndarray]) -> dict[Scope, ScopePosterior]:
-        return {
-            Scope.POINT: ScopePosterior(
-                np.ones((1, chunk.count)), arrays, chunk.count, IndependentBitsRule()
-            )
-        }
+    def _scope_q(self, chunk: Chunk, state: State, arrays: Values) -> dict[Scope, ScopePosterior]:
+        weights, lay = np.ones((1, chunk.count)), partial(self._tangent, chunk, state)
+        rule = IndependentBitsRule()
+        return {Scope.POINT: WithTangent(weights, dict(arrays), chunk.count, rule, lay=lay)}
+
+    def _tangent(self, chunk: Chunk, state: State, values: Values, shares: np.ndarray) -> Values:
+        units = self.numbers(chunk, values)[0]
+        return slots_of_tangent(units, *state, shares, (self.units, self.bits))
 
 
 class MeanFieldAtZero(MeanField):

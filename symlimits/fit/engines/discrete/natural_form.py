@@ -191,13 +191,13 @@ class NaturalForm:
         table = np.empty((states, self.width), order="F")  # faster in a product
         arrays = self._coefficients({**self._constants, **values})
         for (_, shape, rows, vector), array in zip(self._layout, arrays, strict=True):
-            array = np.broadcast_to(array, (states, 1, *shape))[:, 0]
+            array = np.array(array, copy=None, ndmin=2 + len(shape))[:, 0]
             if vector is not None:
                 upper = _upper_triangle(shape[0])
                 array = (array + np.triu(array.mT, 1))[:, upper[0], upper[1]]
-            table[:, rows] = array.reshape(states, -1)
+            table[:, rows] = array.reshape(len(array), -1)
         table[:, 0] = np.maximum(table[:, 0], IMPOSSIBLE)
-        accurate = np.max(np.abs(table) @ self._typical) < _LARGEST_TERM
+        accurate = (np.abs(table) @ self._typical).max() < _LARGEST_TERM
         return table if accurate and np.abs(table[:, 1:]).max(initial=0) < 1e100 else None
 
     def logits(self, coefficients: np.ndarray, data: Values) -> np.ndarray:

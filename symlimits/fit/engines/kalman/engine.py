@@ -15,7 +15,7 @@ from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, chunk_sums
 from ...kernels.gaussian_chain.kalman import smooth
 from ...kernels.gaussian_chain.types import GaussianPosterior
-from ..base import Engine, Setting
+from ..base import ChainSmoother, Engine, Setting
 from ..gaussian.partly_seen import Conditioned, PartlySeen
 from ..quadratic import quadratic
 from ..stack import widest
@@ -52,8 +52,13 @@ class Kalman(Engine):
         weighted = setting.summary.dataset.weights is not None
         self.per_step = bool(weighted or self.partly or self.prior.varies or self.sites.varying)
         self.two_moments = None if self.per_step else TwoMoments.of(setting, self.prior)
-        width = self.prior.stack.size + widest(graph, sizes)
+        self.state_size = self.prior.stack.size
+        width = self.state_size + widest(graph, sizes)
         self.chunk_size = max(1, _CHUNK_ENTRIES // width ** (2 if self.per_step else 1))
+
+    @property
+    def smoother(self) -> ChainSmoother:
+        return self
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         return values, detailed or self.per_step
@@ -80,13 +85,17 @@ class Kalman(Engine):
         return SmoothedChunk(q, dynamics, conditioned)
 
     def initial_state(self, chunk: Chunk, values: Values, node: Node) -> tuple[Any, Any]:
-        """How far the data moves each first step of a chain, and its covariance: (N or 1, H, H)."""
         assert chunk.lengths is not None
         alike = not self.per_step and np.ptp(chunk.lengths) == 0
         q, dynamics, _ = self.smoothed(chunk, values, not alike)
         first, place = Scope.FIRST.rows(chunk.lengths), self.prior.stack.places[node]
         covs = q.first_cov_sum[None] / chunk.count if q.covs is None else q.covs[first]
         return (q.means[first] - dynamics.first_mean)[:, place], covs[:, place, place]
+
+    def step_noise(self, chunk: Chunk, values: Values, node: Node) -> np.ndarray:
+        place = self.prior.stack.places[node]
+        noise = self.prior.dynamics(values, chunk).step_cov[..., place, place]
+        return noise.reshape(-1, *noise.shape[-2:]).mean(0)
 
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         assert chunk.lengths is not None

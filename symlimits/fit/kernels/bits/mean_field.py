@@ -3,11 +3,11 @@
 Arrays are laid out as (points, units), (points, bits) and, for B, (bits, points or 1, units).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-_LARGEST_EXPONENT = 600.0  # the sweeps only choose φ and ξ: the bound is evaluated elsewhere
+_LARGEST_EXPONENT = 600.0  # the sweeps only choose φ and ξ, so they may clip the slopes
 _RIDGE, _HALVINGS = 1e-9, 8
 
 
@@ -44,10 +44,11 @@ class _Tilted:
     """e^(tB) and its mean under each bit's q, for t = -ξ (`low`) and t = 1 - ξ (`high`)."""
 
     def __init__(self, offsets: np.ndarray, slopes: np.ndarray, on: np.ndarray, xi: np.ndarray):
-        self.low = np.exp(slopes * -xi)
-        self.high = self.low * np.exp(slopes)
-        off = 1 - on
-        self.low_mean, self.high_mean = off + on * self.low, off + on * self.high
+        self.low = slopes * -xi
+        self.high = np.exp(self.low, out=self.low) * np.exp(slopes)
+        self.low_mean, self.high_mean = on * self.low, on * self.high
+        self.low_mean += 1 - on
+        self.high_mean += 1 - on
         largest = np.nan_to_num(np.abs(slopes).max())
         log_low = _log_product(self.low_mean, largest)
         self.odds = offsets + _log_product(self.high_mean, largest) - log_low
@@ -58,6 +59,41 @@ def _log_product(factors: np.ndarray, largest: float) -> np.ndarray:
     """As many factors at a time as stay in range, if `largest` bounds the log of each."""
     size = max(1, int(_LARGEST_EXPONENT / (largest + 1)))
     return np.sum([np.log(factors[j : j + size].prod(0)) for j in range(0, len(factors), size)], 0)
+
+
+def _moved_bits(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np.ndarray) -> Any:
+    """`odds` and `rest` as in `_Tilted`, and on demand the two tilted q(bit = 1)."""
+    on = phi.T[:, :, None]
+    if np.abs(slopes).max() <= _LARGEST_EXPONENT:
+        found = _Tilted(offsets, slopes, on, xi)
+        pairs = (found.low, found.low_mean), (found.high, found.high_mean)
+        return found.odds, found.rest, (np.divide(a, mean, out=a) * on for a, mean in pairs)
+    logs = [np.log(on) + slopes * t for t in (-xi, 1 - xi)]
+    low, high = totals = [np.logaddexp(np.log1p(-on), own) for own in logs]
+    odds = offsets + high.sum(0) - low.sum(0)
+    moved = (np.exp(own - total) for own, total in zip(logs, totals, strict=True))
+    return odds, low.sum(0) + np.logaddexp(0, odds), moved
+
+
+def bound_and_gradients(
+    units: Units, phi: np.ndarray, xi: np.ndarray, shares: np.ndarray | None = None
+) -> tuple[np.ndarray, Any, Any]:
+    """Each point's and unit's term of the bound.
+
+    With a share for each point, also the gradients of their mean in the offsets and the slopes.
+    """
+    odds, rest, moved = _moved_bits(units.offsets, units.slopes, phi, xi)
+    means, own = units.observed.copy(), np.flatnonzero(units.bit >= 0)
+    means[:, own] = phi[:, units.bit[own]]
+    logits = mean_logits(units, phi)
+    terms = units.weights * (means * logits - xi * (logits - units.offsets) - rest)
+    if shares is None:
+        return terms, None, None
+    weights, high = units.weights * shares[:, None], sigmoid(odds)
+    of_slopes = phi.T @ (weights * (means - xi))
+    for probs, factor in zip(moved, (xi * sigmoid(-odds), (xi - 1) * high), strict=True):
+        of_slopes += np.einsum("jnu,nu->ju", probs, weights * factor)
+    return terms, np.sum(weights * (means - high), 0), of_slopes
 
 
 def sweep(
@@ -96,12 +132,18 @@ def _better_phi(
     phi: np.ndarray, linear: np.ndarray, weights: np.ndarray, off: np.ndarray, on: np.ndarray
 ) -> np.ndarray:
     """The maximiser under a tangent to -log, taken at the best of φ, 0 and 1."""
-    at_off = -np.einsum("nu,nu->n", weights, np.log(off))
-    at_on = linear - np.einsum("nu,nu->n", weights, np.log(on))
+    at_off, at_on = -_sum_of_logs(off, weights), linear - _sum_of_logs(on, weights)
     change = on - off
     jumping = np.flatnonzero(np.maximum(at_off, at_on) > phi * linear + binary_entropy(phi))
     change[jumping] /= np.where((at_on > at_off)[jumping, None], on[jumping], off[jumping])
     return sigmoid(linear - np.einsum("nu,nu->n", weights, change))
+
+
+def _sum_of_logs(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """By one logarithm for each point, where no entry is missing and the product stays in range."""
+    if weights.all() and 1e-100 < (products := factors.prod(1)).min() <= products.max() < 1e100:
+        return np.log(products)
+    return np.einsum("nu,nu->n", weights, np.log(factors))
 
 
 def _better_xi(

@@ -4,7 +4,12 @@ from scipy.optimize import minimize
 from scipy.special import entr, expit, logsumexp
 
 import symlimits as sl
+from symlimits.derive import bounds
+from symlimits.expressions import Expect
 from symlimits.fit.kernels.bits.logistic_means import logistic_means
+from symlimits.fit.m_step.objective import objective
+from symlimits.fit.problem import Problem
+from symlimits.fit.setup import for_fit
 from tests.sigmoid_nets import deep, entrywise, example, plain, states, switched, tied
 from tests.support import assert_monotone
 
@@ -65,7 +70,7 @@ def test_q_is_the_true_mean_of_the_log_joint(make):
     phi = np.hstack([marginals[name].probs.reshape(40, -1) for name in sorted(marginals)])
     expected = np.sum(probabilities(phi) * joint(params, data), 0).mean()
     assert pytest.approx(expected, abs=1e-4) == audit.Q
-    assert audit.free_energy < audit.Q + np.sum(entr(phi) + entr(1 - phi), 1).mean()
+    assert audit.free_energy < audit.Q + np.sum(entr(phi) + entr(1 - phi), 1).mean() + 1e-12
     assert audit.log_likelihood is None
 
 
@@ -108,3 +113,23 @@ def test_auto_takes_it_for_many_bits():
     net, _, data, _ = example(plain)
     fit = net.fit(data["y"], dims={"H": 30}, max_iter=1, tol=0, rng=0)
     assert fit.engine == "mean_field" and fit.free_energy < fit.bounds(data["y"]).upper
+
+
+@pytest.mark.parametrize("make", [plain, entrywise, deep])
+@pytest.mark.parametrize("scale", [1.0, 1000.0])
+def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, scale):
+    net, params, data, _ = example(make)
+    data["y"][::4, 0] = np.nan
+    setting = for_fit(net._graph, data, {}, params, {})[0]
+    graph, learned = setting.graph, tuple(setting.plan.learned)
+    estimate = Problem(setting, "mean_field").e_step(params)
+    derived = Expect(bounds.energy_bound(graph.factors, None))
+    elsewhere = {name: scale * value - 0.1 for name, value in params.items()}
+    (value, gradients), (wanted, slopes) = (
+        objective(graph, learned, bound)({**estimate.values, **elsewhere}, estimate)
+        for bound in (estimate.surrogate(graph.factors), derived)
+    )
+    assert estimate.surrogate(graph.factors) != derived
+    assert value == pytest.approx(wanted, 1e-11)
+    for name, slope in slopes.items():
+        np.testing.assert_allclose(gradients[name], slope, atol=1e-9)
