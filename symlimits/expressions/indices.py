@@ -84,6 +84,12 @@ def fresh(size: sp.Expr) -> Index:
     return Index(Str(f"i{next(_serials):022d}"), size)
 
 
+@lru_cache(maxsize=4096)
+def _bound_index(level: int, position: int, size: sp.Expr) -> Index:
+    """One object for each, so that comparing two equal sums is quick."""
+    return Index(Str(f"b{level:03d}.{position:02d}"), size)
+
+
 def fresh_indices(shape: Iterable[sp.Expr]) -> tuple[Index, ...]:
     return tuple(map(fresh, shape))
 
@@ -210,7 +216,7 @@ class Binder(Formula):
         taken = {index.label[:4] for index in free_indices(body)}
         while f"b{level:03d}" in taken:
             level += 1
-        labelled = [Index(Str(f"b{level:03d}.{n:02d}"), i.size) for n, i in enumerate(bound)]
+        labelled = [_bound_index(level, n, i.size) for n, i in enumerate(bound)]
         body = relabel(body, dict(zip(bound, labelled, strict=True)))
         return sp.Expr.__new__(cls, body, *labelled, *outer)
 

@@ -1,5 +1,6 @@
 """Chunks on threads, in the place of BLAS's own."""
 
+import importlib
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -55,6 +56,7 @@ def numpy_settings() -> Iterator[None]:
 def computing() -> Iterator[None]:
     """Use as many threads as BLAS may, and BLAS only one."""
     _warm_the_allocator()
+    importlib.import_module("scipy.linalg.lapack")  # so that a fit rounds alike each time
     with _blas.held() as threads, numpy_settings():
         pool = _Pool(ThreadPoolExecutor(threads), threads)
         token = _pool.set(pool)

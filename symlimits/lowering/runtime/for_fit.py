@@ -1,6 +1,6 @@
 """What a fit does differently from an exported function: speed, and no exception or NaN."""
 
-from functools import cache
+import sys
 from typing import Any
 
 import numpy as np
@@ -60,18 +60,18 @@ def switched_max(bits: Array, heights: Array) -> Array:
     return tops.take(np.argsort(order), 0).reshape(bits.shape[:-1] + heights.shape[1:])
 
 
-@cache
-def _lapack() -> Any:
-    """For one small matrix, numpy's wrappers cost several times what these routines do."""
-    from scipy.linalg import lapack
+def _lapack(*matrices: Array) -> Any:
+    """For single matrices, numpy's wrappers cost several times what these routines do.
 
-    return lapack
+    Every fit loads them. A derivation checks a few numbers only, and does not wait for that.
+    """
+    return sys.modules.get("scipy.linalg.lapack") if all(m.ndim == 2 for m in matrices) else None
 
 
 def _solve(matrix: Array, columns: Array) -> Array:
-    if matrix.ndim > 2 or columns.ndim > 2:
+    if (lapack := _lapack(matrix, columns)) is None:
         return np.linalg.solve(matrix, columns)
-    *_, solution, singular = _lapack().dgesv(matrix, columns)
+    *_, solution, singular = lapack.dgesv(matrix, columns)
     if singular:
         raise np.linalg.LinAlgError("Singular matrix")
     return solution
@@ -88,8 +88,8 @@ def _small_determinants(stack: Array) -> Array | None:
 
 
 def logdet(matrix: Array) -> Array:
-    if matrix.ndim == 2:
-        return np.log(np.abs(_lapack().dgetrf(matrix)[0].diagonal())).sum()
+    if lapack := _lapack(matrix):
+        return np.log(np.abs(lapack.dgetrf(matrix)[0].diagonal())).sum()
     found = _small_determinants(matrix)
     return np.linalg.slogdet(matrix)[1] if found is None else np.log(found)
 

@@ -4,6 +4,8 @@ An iteration evaluates several expressions on the same arrays of q: its updates,
 the statistics. Comparing two arrays costs a fiftieth of their digamma function.
 """
 
+import math
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -35,7 +37,15 @@ def _remembered(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     return call
 
 
-loggamma = _remembered(for_numpy.loggamma)
+@_remembered
+def loggamma(x: Array) -> Array:
+    """A derivation checks a few numbers only, and would wait longer for scipy than it runs."""
+    unhurried = "scipy.linalg.lapack" in sys.modules or np.size(x) > _MOST_ENTRIES // 8
+    if unhurried or not np.all((x > 0) & (x < 1e300)):
+        return for_numpy.loggamma(x)
+    return np.vectorize(math.lgamma, otypes=[float])(x)
+
+
 _digamma = _remembered(partial(for_numpy.polygamma, 0))
 
 
