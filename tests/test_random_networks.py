@@ -30,15 +30,18 @@ def check_verdicts(pair, params, dims, samples, tally):
             derived = sl.to_numpy(verdict.entropy)(**params, **dims)
             np.testing.assert_allclose(pair.entropy(name, params, samples), derived, 1e-8, 1e-8)
         elif verdict.independent is False:
-            assert any(confirms(density, verdict.witness) for density in pair.densities[name])
+            assert any(confirms(pair, own, verdict.witness) for own in pair.densities[name])
 
 
-def confirms(density, witness):
+def confirms(pair, density, witness):
     """Whether scipy finds the entropies of the witness, whose sizes may differ from the twin's."""
     sides = [{k: np.asarray(v)[None] for k, v in side.items()} for side in witness.parents]
     with patch.dict(SIZES, witness.dims):
+        # It leaves out what cancels in the entropy, such as a shift of all logits.
+        rest = {name: np.ones(numbers(p.shape)) for name, p in pair.net.params.items()}
+        rest |= {name: np.ones((1, *numbers(n.shape))) for name, n in pair.net.nodes.items()}
         try:
-            found = [density.entropy({**witness.params, **side}).item() for side in sides]
+            found = [density.entropy({**rest, **witness.params, **side}).item() for side in sides]
         except KeyError:  # the witness is for the chain's other density
             return False
     return np.allclose(found, witness.entropies) and found[0] != found[1]

@@ -1,12 +1,14 @@
 """Whether each node's entropy depends on its parents, and the entropy limit."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sympy as sp
 
 from ..errors import NoEntropyLimit
 from ..expressions import Slot, Total, choices, is_random, variables
+from ..expressions.budget import within_budget
 from ..graph import Factor, Graph, Node
 from ..lowering import Output, Program
 from ..printing import About, Displayed, Equation, Notation, Paragraph, Timeless
@@ -15,6 +17,7 @@ from .energy import counted, expected_entropy
 from .results import ByName, listed
 from .witness import MILD, WIDE, Witness, Worlds, find_witness
 
+_MOST_CALLS = 2_000_000  # of one proof, whose last resort is many calls to sympy's `simplify`
 # The mean entropy of a Gaussian q, which a fit reports among its statistics.
 Q_ENTROPY = Slot("entropy_q", latex=r"\langle\tfrac{1}{2}\log|2\pi e\Sigma_q|\rangle")
 
@@ -70,7 +73,8 @@ def judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
         return verdict(True, "It has no parents." if rooted else "No parent enters its entropy.")
     for factor in doubtful:
         witness = find_witness(factor, worlds, MILD)
-        if witness is None and (constant := _proved_constant(factor)) is not None:
+        proof = partial(_proved_constant, factor)
+        if witness is None and (constant := within_budget(proof, _MOST_CALLS)) is not None:
             entropies[factor] = constant
         elif witness := witness or find_witness(factor, worlds, WIDE):
             low, high = witness.entropies

@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..expressions import Entry, LogSumExp, Tensor, Total, elementwise, entry_at, open_array
+from ..expressions import (
+    Entry,
+    LogSumExp,
+    Tensor,
+    Total,
+    elementwise,
+    entry_at,
+    free_indices,
+    open_array,
+)
 from ..expressions.functions import softmax
 from ..expressions.special import log_of, sigmoid, softplus
 from .base import Distribution, Family, built_in, entrywise, one_of
@@ -75,6 +84,14 @@ def _normaliser(logits: sp.Expr) -> sp.Expr:
     return LogSumExp(entry, state)
 
 
+def _log_density_of_logits(x: sp.Expr, logits: sp.Expr) -> sp.Expr:
+    """Without what is added to all logits alike, which would occur twice and cancel."""
+    (state,), entry = open_array(logits)
+    own = [term for term in sp.Add.make_args(entry) if state in free_indices(term)]
+    logits = Tensor(sp.Add(*own), state)
+    return _over_states(x, logits, sp.S) - _normaliser(logits)
+
+
 def _entropy_of_logits(logits: sp.Expr) -> sp.Expr:
     (state,), _ = open_array(logits)
     log_p = entry_at(logits, [state]) - _normaliser(logits)
@@ -123,7 +140,7 @@ CATEGORICAL_LOGITS = built_in(
         "Categorical",
         "categorical",
         {"logits": "real"},
-        lambda x, logits: _over_states(x, logits, sp.S) - _normaliser(logits),
+        _log_density_of_logits,
         _entropy_of_logits,
         _sample,
         ranks={"logits": 1},

@@ -79,6 +79,8 @@ def optimise(
         if update.gradient is None:
             raise SymlimitsError(f"{update._explanation} Give it in fixed={{{name!r}: ...}}.")
     problem = Problem(setting, options.posterior)
+    if options.max_iter and options.posterior == "auto":
+        problem.engine.economise(max(map(len, setting.summary.dataset.arrays.values())))
     floors = Floors(setting.graph, setting.summary, setting.constants, options.min_variance)
     maximiser = partial(Maximiser, setting.plan, setting.constants, held, floors)
     for name, value in held.items():

@@ -84,6 +84,9 @@ class Engine(SentOnce, ABC):
         """With one, a run gets the accelerators for Gaussian chains."""
         return None
 
+    def economise(self, rows: int) -> None:  # noqa: B027
+        """Before a run of many E-steps, where the user left the choice of q to us."""
+
     def condense(self, dataset: Dataset) -> Dataset:
         """Fewer points that give the same means, if there are such."""
         return dataset

@@ -96,7 +96,8 @@ def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
         yield Diagnostic(
             Kind.OTHER,
             f"Quadrature left an error of about {estimate.error:.1e} nats per data point in the "
-            "log-likelihood, so the estimates are not exact either.",
+            'log-likelihood, so the estimates are not exact either. posterior="exact" allows '
+            'finer grids than "auto" does.',
         )
 
 

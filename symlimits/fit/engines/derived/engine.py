@@ -27,6 +27,7 @@ from .gaussian import SHIFT, GaussianForm
 from .modes import modes
 
 _CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
+_STATES_IN_ALL, _STATES_OF_A_ROW = 2**18, 2500
 _LEAST_DRAWS, _DRAWS_FOR_FIGURES = 64, 16
 _MOST_ENTRIES_OF_COV = 2**12
 _LINE_SEARCH_ERROR = 1e-8  # a smaller change in F is judged by the slopes at both ends of a step
@@ -106,6 +107,12 @@ class Derived(Engine):
         else:
             self.name = self.posterior = "structured"
             self.tol = 1e-5
+
+    def economise(self, rows: int) -> None:
+        """In several dimensions, a finer grid costs many times the last."""
+        for runner in self.runners:
+            if isinstance(runner, FreeForm):
+                runner.states.most = max(_STATES_IN_ALL / rows, _STATES_OF_A_ROW)
 
     def follows(self, node: Node) -> bool:
         return self.plan.is_exact and not node.shared

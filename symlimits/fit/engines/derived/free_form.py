@@ -159,11 +159,8 @@ class FreeForm:
 
     def _potentials(self, frame: Frame, states: Arrays, evidence: float) -> Arrays:
         """Each slot's sum over the scopes, but for the moves of the block's own chains."""
-        sums = {
-            s.key: np.zeros((1, 1, *frame.shape(s.axes)))
-            for t in self.block.terms.values()
-            for s in t
-        }
+        slots = [self.block.constant, *(s for own in self.block.terms.values() for s in own)]
+        sums = {s.key: np.zeros((1, 1, *frame.shape(s.axes))) for s in slots}
         for (scope, is_prior), (slots, means) in self._terms.items():
             power = 1.0 if is_prior else evidence
             if not (power and frame.count(scope)) or (self.block.is_chain and scope is Scope.NEXT):

@@ -55,6 +55,7 @@ class States:
             self.table[own(node).key] = np.broadcast_to(
                 values, (self.size, 1, *sized(node.axes, sizes))
             )
+        self.most = math.inf  # states of one row, beyond which no grid is refined
         self.is_smooth = is_smooth(block, self.dimension)
         splits = kinks(block) if self.is_smooth and self.continuous else None
         self._kinks = compiled(*splits) if splits else None
@@ -166,6 +167,7 @@ class States:
             return np.where(possible, found + log_jacobian, -np.inf)
 
         room = _MOST_ENTRIES / (batch[0] * batch[1] * self.width)
+        room = min(room, self.most / batch[0]) if self.dimension + len(self.counts) > 1 else room
         on_one_grid = None
         if grid.centre.shape[:-1] != batch:
             on_one_grid = integrate(log_integrand, grid, True, min(room, _MOST_COMMON_NODES))
