@@ -132,7 +132,7 @@ class NumericStep:
 
     @cached_property
     def _space(self) -> Space:
-        return Space(self._plan.graph, self.group, self._constraints, self._bound is None)
+        return Space(self._plan, self.group, self._constraints, self._bound is None)
 
     @cached_property
     def _widest(self) -> int:

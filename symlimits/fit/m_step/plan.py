@@ -21,6 +21,7 @@ from ...expressions import (
     open_array,
     relabel,
     replace_parts,
+    variables,
 )
 from ...expressions.budget import tree_size, within_steps
 from ...graph import Case, Factor, Graph
@@ -100,7 +101,8 @@ def _information(factor: Factor, case: Case, name: str, parameter: Param, at: tu
         return sp.S.Zero
     jacobian = replace_parts(derivative(entry, parameter, at), Winner, lambda winner: sp.S.One)
     terms = sp.Add.make_args(multiply_out(jacobian))
-    if jacobian == 0 or len(own) > 1 or len(terms) > _MOST_TERMS:
+    cancelled = any(v.random for v in variables(jacobian) - variables(factor.log_density))
+    if jacobian == 0 or cancelled or len(own) > 1 or len(terms) > _MOST_TERMS:
         return sp.S.Zero
     other, metric = own, 1 / entry**2 if family.domains[name] == "positive" else sp.S.One
     if name == family.location and family.spread is not None:

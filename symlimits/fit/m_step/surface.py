@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...graph import Graph, sized
+from ...graph import sized
 from ...lowering import Values, statistics_in
 from ..optimise.bijectors import Bijector, Coordinates
 from ..optimise.whitening import HessianProducts
@@ -15,6 +15,7 @@ from .coefficients import Coefficient, coefficient
 from .constraints import Constraints
 from .groups import Group, row_axes
 from .objective import HeldPosterior, Objective
+from .plan import Plan
 
 _JITTER = 1e-15  # of a coordinate: enough to change how each term is rounded
 _STATISTICS_JITTER = 1e-12  # far more than their own rounding errors
@@ -23,15 +24,15 @@ _STATISTICS_JITTER = 1e-12  # far more than their own rounding errors
 class Space:
     """A group's coordinates: coefficients as they are, and the rest through their bijectors."""
 
-    def __init__(self, graph: Graph, group: Group, constraints: Constraints, unwrap: bool) -> None:
-        self.group, self.constraints = group, constraints
+    def __init__(self, plan: Plan, group: Group, constraints: Constraints, unwrap: bool) -> None:
+        self.group, self.constraints, self.curvatures = group, constraints, plan.curvatures_at
         self.coefficients: dict[str, Coefficient] = {}
         bijectors, ends = {}, list[Any]()
         for p in group.params:
             own = bijectors[p.name] = constraints.bijectors[p.name]
             if p.domain in ("simplex", "spd"):
                 ends.append((-np.inf, np.inf))
-            elif unwrap and (found := coefficient(graph, p)) is not None:
+            elif unwrap and (found := coefficient(plan.graph, p)) is not None:
                 self.coefficients[p.name], bijectors[p.name] = found, Bijector(found.of(own.held))
                 ends.append(found.ends(*constraints.floors.ends(p.name)))
             else:
@@ -98,6 +99,13 @@ class Surface:
             return value, coordinates.pull_back(at, gradients)
         except np.linalg.LinAlgError:
             return -np.inf, np.zeros_like(x)
+
+    def usual_curvature(self) -> np.ndarray:
+        found, wrapped = self.space.curvatures(self.values), self.space.coefficients
+        return self.space.coordinates.joined(
+            0.0 if name in wrapped and wrapped[name].layers else np.nan_to_num(found.get(name, 0.0))
+            for name in self.space.coordinates.bijectors
+        )
 
     def hessian(self, x: np.ndarray) -> HessianProducts:
         def times(directions: np.ndarray, jitter: bool = False) -> np.ndarray:

@@ -35,6 +35,9 @@ class Surface(Protocol):
 
     def hessian(self, x: np.ndarray) -> HessianProducts: ...
 
+    def usual_curvature(self) -> np.ndarray:
+        """Of each coordinate, where no function of it has saturated. 0 if that is unknown."""
+
 
 class Effort(NamedTuple):
     """A call ends after `steps`, or at a decrement of `absolute` plus `relative` of its first."""
@@ -124,7 +127,8 @@ class Newton:
         return Ascent(x, max(distance - 4 * self.noise, 0), max(flat) > _NEAR + 30 * self.noise)
 
     def _measure(self, surface: Surface, x: np.ndarray, gradient: np.ndarray) -> _Step:
-        self._parts = [whiten(places, len(x), surface.hessian(x)) for places in self._layouts]
+        times, usual = surface.hessian(x), surface.usual_curvature()
+        self._parts = [whiten(places, len(x), times, usual) for places in self._layouts]
         self._memory.clear()
         self.cancellation = max(part.cancellation(x) for part in self._parts)
         step = self._step(x, gradient)

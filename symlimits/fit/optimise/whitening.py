@@ -6,13 +6,14 @@ So the Hessian is measured again along those, as one repeats the Cholesky form o
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 _DOUBTFUL = 1e-9  # of the largest eigenvalue: below it, few digits of an eigenvalue are right
 _RESOLVED = 1e-15  # the least eigenvalue that one measurement can tell from 0
 _NULL = 1e-10  # at the second measurement, which makes it a singular value of 3e-13
+_DIED = 1e-18
 _REPEATABLE = 0.03
 
 
@@ -58,12 +59,17 @@ def curvature_in(
     return (matrix + matrix.mT) / 2
 
 
-def whiten(places: np.ndarray, size: int, times: HessianProducts) -> Whitening:
-    """Negative curvature counts by its size, so that every Newton step leads uphill."""
+def whiten(places: np.ndarray, size: int, times: HessianProducts, usual: Any = 0.0) -> Whitening:
+    """Negative curvature counts by its size, so that every Newton step leads uphill.
+
+    An entry is flat once its curvature is next to nothing beside the `usual` one, as in a sigmoid
+    that has saturated. Its gradient is then rounding error, and a step by it would have no bound.
+    """
     identity = np.eye(places.shape[1])
     matrix = curvature_in(identity * (places >= 0)[:, None], places, size, times)
     diagonal = np.abs(matrix.diagonal(0, 1, 2))
-    live = (diagonal > 1e-290)[..., None]
+    least = _DIED * np.append(np.broadcast_to(usual, size), 0.0)[places]
+    live = (diagonal > np.maximum(least, 1e-290))[..., None]
     scales = np.sqrt(diagonal) * live[..., 0]
     inverse = live / np.where(live, scales[..., None], 1)
     values, vectors = np.linalg.eigh(matrix * inverse * inverse.mT + identity * ~live)

@@ -17,7 +17,7 @@ from .states import States
 
 PAIRS = "pairs"  # the key of a chain's q(previous state, state), at the row of the later step
 _NEGLIGIBLE = 1e-30  # the weight of a quadrature node that no mean can feel
-_JITTER = 0.3
+_JITTER, _ROUNDING = 0.3, 16 * np.finfo(float).eps
 
 
 class FreeForm:
@@ -107,6 +107,8 @@ class FreeForm:
         def log_weight(states: Arrays) -> np.ndarray:
             q.update(self._closed(frame, evidence, seen | states))
             found = with_axes(evaluate(self._log_weight, {**frame.values, **q}), len(block.unit))
+            if block.conditionals and block.numeric:  # far out, what cancels must not gain weight
+                found = found - _ROUNDING * np.abs(q[block.constant.key])
             size = max(map(len, states.values()), default=1)
             return np.broadcast_to(
                 np.where(found < np.inf, found, -np.inf), (size, *found.shape[1:])
