@@ -19,6 +19,7 @@ class Kind(Enum):
     EMPTY_STATE = auto()
     NEVER_SEEN = auto()
     NOT_CONVERGED = auto()
+    UNCONFIRMED = auto()  # no check could tell whether the end of the run is a maximum
     DEFECT = auto()  # a plain EM step lowered F, so the E-step or the M-step is wrong
     OTHER = auto()
 

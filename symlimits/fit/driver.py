@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
 
     @property
     def converged(self) -> bool:
-        doubted = self.found(Kind.NO_FINITE_MAXIMUM, Kind.DEFECT)
+        doubted = self.found(Kind.NO_FINITE_MAXIMUM, Kind.UNCONFIRMED, Kind.DEFECT)
         return self.run.stop is Stop.CONVERGED and not doubted
 
 

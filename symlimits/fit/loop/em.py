@@ -13,6 +13,7 @@ from ..problem import Estimate
 from .crawl import leap
 from .rounding import negligible, rounding_error
 from .run import Fall, Run, Stop
+from .saddle import off_a_saddle
 
 _STANDSTILL = 50  # iterations
 
@@ -29,7 +30,7 @@ def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterat
             run.moves, stuck = step.distances, _is_stuck(step)
             enough = 100 * tol if options.tol is None and (stuck or _stands_still(run)) else tol
             if max(run.estimate.unsettled, step.length) <= enough:
-                following = leap(step, enough)
+                following = leap(step, enough) or off_a_saddle(step)
                 if following is None or not options.accelerate:
                     run.stop = Stop.CONVERGED if following is None else Stop.CRAWL
                     return

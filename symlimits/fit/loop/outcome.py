@@ -16,7 +16,8 @@ _INEXACT = 1e-4  # nats per data point
 _ADVICE = {
     Stop.MAX_ITER: "Raise max_iter, or go on with init=fit.params.",
     Stop.INTERRUPT: "It was interrupted. Go on with init=fit.params.",
-    Stop.CRAWL: "F is higher further along, but EM crawls. Use accelerate=True, or another start.",
+    Stop.CRAWL: "F is higher nearby, but EM crawls or sits on a saddle. Use accelerate=True, or "
+    "another start.",
     Stop.STUCK: "The M-step finds no better values from there. Try another start, or a larger tol.",
     Stop.FLOOR: "A variance is at its floor, and EM cannot go on from there.",
 }

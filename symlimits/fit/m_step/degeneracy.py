@@ -23,13 +23,8 @@ def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> 
     infinite = _at_a_limit(space, x, parts)
     if not _is_a_parabola(surface, x, parts):
         infinite |= _receding(surface, x, layouts)
-    if names := _names(space, infinite):
-        message = (
-            f"The likelihood has no finite maximum: it keeps rising on the way to infinity in "
-            f"{names}. The values found only show where the fit stopped. Look for outcomes that "
-            "the parents separate perfectly or that never occur, or give the entries in fixed."
-        )
-        return [Diagnostic(Kind.NO_FINITE_MAXIMUM, message)]
+    if infinite.any():
+        return [_no_finite_maximum(space, infinite)]
     if space.group.has_regressors and (names := _names(space, _unidentified(space, parts))):
         message = (
             f"The data does not identify {names}: other values fit exactly as well, since the "
@@ -38,6 +33,29 @@ def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> 
         )
         return [Diagnostic(Kind.NOT_IDENTIFIED, message)]
     return []
+
+
+def by_gradients(
+    surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]
+) -> list[Diagnostic]:
+    """Without a Hessian: the blocks in which Q rises from the origin to x, and on beyond it."""
+    space, infinite = surface.space, np.zeros(len(x), dtype=bool)
+    way = np.where(space.logarithmic, 0.0, x)
+    near, far = (np.append(surface(space.clip(x + t * way))[1] * way, 0) for t in (-0.9, 3))
+    for places in layouts:
+        rows = places[(near[places].sum(1) > _SHORT) & (far[places].sum(1) > -1e-12)]
+        infinite[rows[rows >= 0]] = True
+    return [_no_finite_maximum(space, infinite & (way != 0))] if infinite.any() else []
+
+
+def _no_finite_maximum(space: Space, infinite: np.ndarray) -> Diagnostic:
+    return Diagnostic(
+        Kind.NO_FINITE_MAXIMUM,
+        "The likelihood has no finite maximum: it keeps rising on the way to infinity in "
+        f"{_names(space, infinite)}. The values found only show where the fit stopped. Look for "
+        "outcomes that the parents separate perfectly or that never occur, or give the entries "
+        "in fixed.",
+    )
 
 
 def _names(space: Space, chosen: np.ndarray) -> str:

@@ -80,7 +80,7 @@ class Floors:
     def __init__(
         self, graph: Graph, summary: DataSummary, sizes: Mapping[str, Any], least: float
     ) -> None:
-        self._params, self.least = graph.params, least
+        self._params, self.least, self.summary = graph.params, least, summary
         self._ranges: dict[str, list[Any]] = {}
         for link in _links(graph):
             variance = _along(_reference(link.node, summary, sizes, least), link.axes)

@@ -12,14 +12,14 @@ from ...expressions import Maximum, NotDifferentiable
 from ...expressions.budget import tree_size
 from ...expressions.symbols import DISCRETE_DOMAINS
 from ...lowering import Values
-from ..diagnostics import Diagnostic
+from ..diagnostics import Diagnostic, Kind
 from ..optimise.bijectors import Coordinates
 from ..optimise.newton import Ascent, Effort, Newton
 from ..optimise.quasi_newton import QuasiNewton
 from . import degeneracy, nonsmooth
 from .coefficients import unwrapped
 from .constraints import Constraints
-from .groups import Group
+from .groups import Group, regressors
 from .objective import (
     HeldPosterior,
     Objective,
@@ -36,6 +36,7 @@ from .surface import Space, Surface
 # The widest block of a Hessian. Between latents alone no data can make it ill-conditioned, so it
 # must pay for itself in saved passes.
 _WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
+_WIDEST_DESIGN, _FAR_FROM_ZERO = 2500, 30
 _LONGEST_GRADIENT = 10_000  # nodes: that of a deeper nest takes too long to differentiate
 _MOST_ENTRIES = 10_000  # of q for one point, for a Hessian between latents
 _PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
@@ -84,6 +85,8 @@ class NumericStep:
                 bijectors = self._constraints.bijectors
                 new = nonsmooth.maximise(self.group.kinks, values, posterior, bijectors, fully)
                 return Found({n: self._constraints.allowed(n, value) for n, value in new.items()})
+        if self._rough and self._would_overfit(posterior):
+            return Found({})
         if self._turns_off:
             self._turns_off -= 1
             return Found({})
@@ -118,17 +121,32 @@ class NumericStep:
             return []
         if len(self.group.params) > _MOST_BLOCKS:
             self._take_rows(posterior)
-        if not self._has_hessian(posterior):
-            return []
         surface, x = self._surface(values, posterior), self._space.encode(values)
         with suppress(np.linalg.LinAlgError, NotDifferentiable):
-            if self._has_kinks(posterior):
-                surface = self._smoothing.widest(surface, x)
-            found = degeneracy.diagnose(surface, x, self._moving)
-            if found and self._take_rows(posterior):
-                return self.diagnose(values, posterior)
-            return found
-        return []
+            if self._has_hessian(posterior):
+                smooth = self._smoothing.widest(surface, x) if self._has_kinks(posterior) else None
+                found = degeneracy.diagnose(smooth or surface, x, self._moving)
+                again = found and self._take_rows(posterior)
+                return self.diagnose(values, posterior) if again else found
+        found = degeneracy.by_gradients(surface, x, self._layouts)
+        return found or (self._uncentred() if self.group.kinks is None else [])
+
+    def _uncentred(self) -> list[Diagnostic]:
+        """Without a Hessian, inputs far from 0 make a ridge on which every entry seems settled."""
+        summary, graph = self._constraints.floors.summary, self._plan.graph
+        data = {v for factor in self.group.factors for v in regressors(graph, factor)}
+        far = sorted(
+            repr(v.name)
+            for v in data
+            if (var := summary.variances.get(v.key)) is not None
+            and np.any((var > 0) & (summary.means[v.key] ** 2 > _FAR_FROM_ZERO**2 * var))
+        )
+        message = (
+            f"The maximum in {', '.join(p.name for p in self.group.params)} could not be "
+            f"confirmed: there is no Hessian for so many entries or layers, and {', '.join(far)} "
+            "lies far from 0 for its spread. Centre its columns."
+        )
+        return [Diagnostic(Kind.UNCONFIRMED, message)] * bool(far)
 
     @cached_property
     def _space(self) -> Space:
@@ -136,12 +154,14 @@ class NumericStep:
 
     @cached_property
     def _widest(self) -> int:
+        if self.group.has_regressors and not self._latents:
+            return _WIDEST_DESIGN
         cheap = not self._latents or not self._energy.open
         return _WIDEST if cheap or self.group.has_regressors else _WIDEST_AMONG_LATENTS
 
     @cached_property
     def _layouts(self) -> list[np.ndarray]:
-        return self._space.layouts(self._widest)
+        return self._space.layouts(min(self._widest, _WIDEST))
 
     @cached_property
     def _newton(self) -> Newton:
@@ -169,7 +189,8 @@ class NumericStep:
         if sum(tree_size(g) for g in gradients if g is not None) > _LONGEST_GRADIENT:
             return False
         shapes = [places.shape for places in self._layouts]
-        return all(0 < n <= self._widest and rows * n**3 <= _MOST_WORK for rows, n in shapes)
+        work = max(_MOST_WORK, self._widest**3)
+        return all(0 < n <= self._widest and rows * n**3 <= work for rows, n in shapes)
 
     def _has_hessian(self, posterior: HeldPosterior) -> bool:
         """Kinks that many states blur are left to L-BFGS: no Hessian sees their curvature."""
@@ -178,6 +199,13 @@ class NumericStep:
         kinks = self._open_kinks(posterior) if self._latents else ()
         discrete = all(node.domain in DISCRETE_DOMAINS for node in self._latents)
         return not kinks or (discrete and Maximum not in kinks)
+
+    def _would_overfit(self, posterior: HeldPosterior) -> bool:
+        """A start rests on a sample, whose classes a wide design may separate by chance."""
+        if not (self.group.numeric and self.group.has_regressors):
+            return False
+        width = max(places.shape[1] for places in self._layouts)
+        return width > max(_WIDEST / 4, max(posterior.counts.values()) / 5)
 
     def _is_dear(self, posterior: HeldPosterior) -> bool:
         """Whether q is so large that the products of a Hessian share little of their work."""

@@ -40,3 +40,25 @@ def test_weights_that_start_beside_a_saddle():
 def test_textbook_em_says_that_it_crawls():
     with pytest.warns(sl.ConvergenceWarning, match="EM crawls"):
         assert not EFFECTS.fit(Y, init={"m": Y.mean(0), "s": 1e-10}, accelerate=False).converged
+
+
+TWO_CLUSTERS = np.r_[Y, Y[:100] + 20]
+SYMMETRIC = [
+    (sl.models.gmm(), {"mu": np.zeros((2, 3)), "sigma2": np.ones((2, 3)), "lam": [0.5, 0.5]}),
+    (sl.models.ppca(), {"W": np.zeros((3, 1))}),
+    (sl.models.ppca(), {"W": np.ones((3, 2))}),
+]
+
+
+@pytest.mark.parametrize(("net", "start"), SYMMETRIC)
+def test_a_start_exactly_on_a_saddle_is_left(net, start):
+    fit = net.fit(TWO_CLUSTERS, init=start)
+    best = net.fit(TWO_CLUSTERS, dims=fit.dims, rng=0)
+    assert fit.converged and fit.log_likelihood == pytest.approx(best.log_likelihood)
+    assert_monotone(fit)
+
+
+def test_textbook_em_says_that_it_sits_on_a_saddle():
+    net, start = SYMMETRIC[0]
+    with pytest.warns(sl.ConvergenceWarning, match="saddle"):
+        assert not net.fit(TWO_CLUSTERS, init=start, accelerate=False).converged
