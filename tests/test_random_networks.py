@@ -97,7 +97,7 @@ def check_fit(pair, dims, samples, tally):
     try:
         fit = fitted(pair.net, data_in(samples, 25), dims=dims, max_iter=4)
     except sl.SymlimitsError as error:
-        assert "No E-step serves" in str(error), error
+        assert "No E-step serves" in str(error) or "so many layers" in str(error), error
         tally["engine: none"] += 1
         return None
     tally[f"engine: {fit.engine}"] += 1
@@ -184,6 +184,15 @@ def check_inference(pair, params, dims, samples, tally):
     fit = check_fit(pair, dims, samples, tally)
     if fit is not None and fit.log_likelihood is not None and not pair.net._graph.shared:
         check_likelihood(pair, params, dims, samples, tally)
+
+
+# A softmax that ignores its parent (65, 215, 538), a block that nothing informs (263), a Gaussian
+# that nothing informs (435), a saturated sigmoid (464), a chain of logistic bits (568).
+@pytest.mark.parametrize("seed", [65, 215, 263, 435, 464, 538, 568])
+def test_networks_of_rare_kinds(seed):
+    tally = Counter()
+    check_inference(*drawn(seed), tally)
+    assert not tally["engine: none"]
 
 
 @pytest.mark.timeout(240 + 10 * COUNT)

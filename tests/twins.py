@@ -89,6 +89,23 @@ PRIORS = {
 }
 
 
+class NegativeBinomial:
+    """Of size 3. scipy's entropy stops its sum too early for a large mean."""
+
+    def __init__(self, mean):
+        self.mean, self.logpmf = mean, stats.nbinom(3, 3 / (3 + mean)).logpmf
+
+    def entropy(self):
+        def one(mean):
+            if mean > 2e4:  # right up to terms in 1 / mean²
+                return stats.gamma(3, scale=(mean + 1.5) / 3).entropy()
+            return special.entr(
+                stats.nbinom.pmf(np.arange(14 * mean + 60), 3, 3 / (3 + mean))
+            ).sum()
+
+        return np.vectorize(one)(self.mean)
+
+
 class Builder:
     """`extra` is "shared" or "prior" for a network in which some parameters become such."""
 
@@ -231,7 +248,7 @@ class Builder:
         size = self.positive(parents, shape)
         if kind == "count" and self.rarely(4):
             made = sl.NegativeBinomial(mean=size.expr, size=3)
-            return entrywise(made, lambda m: stats.nbinom(3, 3 / (3 + m)), shape, size)
+            return entrywise(made, NegativeBinomial, shape, size)
         if kind == "count":
             return entrywise(sl.Poisson(size.expr), stats.poisson, shape, size)
         if kind == "positive":

@@ -78,6 +78,8 @@ def _pool(energy: Objective, values: Values, q_by_scope: ScopePosteriors) -> _Po
     terms, chunk, sums = [], {}, set[str]()
     for scope, expr in energy.open:
         scope_q = q_by_scope[scope]
+        if scope_q.weights.ndim > 2:  # a chain's moves have two axes of states
+            return None
         split, within = _split(resolved(expr, scope_q.rule), energy.params), scope_q.within(values)
         if any(v.key not in within for v in split.shared):  # made on demand, from the parameters
             return None
