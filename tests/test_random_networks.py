@@ -21,6 +21,14 @@ from tests.twins import SIZES, network, numbers
 
 COUNT, SHARDS = int(os.environ.get("SYMLIMITS_NETWORKS", 16)), 4
 POINTS = 300
+CLOSED_FORMS = [
+    "enumeration",
+    "binary_quadratic",
+    "linear_gaussian",
+    "hidden_markov",
+    "kalman",
+    "elimination",
+]
 
 
 def check_verdicts(pair, params, dims, samples, tally):
@@ -184,6 +192,7 @@ def check_inference(pair, params, dims, samples, tally):
     fit = check_fit(pair, dims, samples, tally)
     if fit is not None and fit.log_likelihood is not None and not pair.net._graph.shared:
         check_likelihood(pair, params, dims, samples, tally)
+    return fit and fit.engine
 
 
 # A softmax that ignores its parent (65, 215, 538), a block that nothing informs (263), a Gaussian
@@ -195,6 +204,34 @@ def test_networks_of_rare_kinds(seed):
     assert not tally["engine: none"]
 
 
+def check_stationary_limit(pair, params, dims, samples, tally):
+    """On data from two sets of parameters, which no one set explains."""
+    net, rng = pair.net, np.random.default_rng(1)
+    other = {n: random_point(rng, p.domain, numbers(p.shape)) for n, p in net.params.items()}
+    more = net.sample(POINTS // 3, other, dims=dims, rng=rng)
+    data = {name: np.concatenate([x, more[name]]) for name, x in data_in(samples, POINTS).items()}
+    with warnings.catch_warnings(action="ignore", category=sl.ConvergenceWarning):
+        fit = net.fit(data, dims=dims, init=params, max_iter=100, progress=False)
+    if fit.Q_stationary is not None and fit.converged and fit._interior:
+        assert fit.Q_stationary == pytest.approx(fit.Q, abs=1e-5)
+        tally["stationary limit reached"] += 1
+        apart = abs(fit.history["Q_stationary"][0] - fit.history["Q"][0]) > 1e-4
+        tally["stationary limit missed at the start"] += apart
+
+
+def check_algorithm(pair, params, dims, samples, tally):
+    """With the parameters held that have no closed form."""
+    net, data = pair.net, data_in(samples, 100)
+    held = {name: params[name] for name, own in net.m_step().items() if not own.closed_form}
+    if net._graph.lengths and not any(node.per_step for node in net._graph.observed):
+        return  # no data shows how long the chain is
+    exec(sl.to_source(net.algorithm(fixed=list(held), dims=dims)), module := {})
+    fit = fitted(net, data, dims=dims, init=params, fixed=held, accelerate=False, max_iter=2)
+    history = module["fit"](data, params, n_iter=2, dims=dims)[1]
+    np.testing.assert_allclose(history, fit.history["free_energy"], 1e-8)
+    tally["algorithm followed"] += 1
+
+
 @pytest.mark.timeout(240 + 10 * COUNT)
 @pytest.mark.parametrize("shard", range(SHARDS))
 def test_random_networks(shard):
@@ -203,7 +240,9 @@ def test_random_networks(shard):
         print(f"seed {seed}")
         pair, *rest = drawn(seed)
         check_backends(pair.net, check_derivations(pair, *rest, tally), tally)
-        check_inference(pair, *rest, tally)
+        if check_inference(pair, *rest, tally) in CLOSED_FORMS:
+            check_stationary_limit(pair, *rest, tally)
+            check_algorithm(pair, *rest, tally)
         tally["networks"] += 1
     print(dict(sorted(tally.items())))
     verdicts = sum(count for key, count in tally.items() if key.startswith("independent"))

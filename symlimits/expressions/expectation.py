@@ -33,6 +33,9 @@ class Expect(Formula):
                 return outside * Total(cls(rest * body, scope), *indices)
         if len(inside) == 1 and inside[0].is_Add:
             return outside * cls(inside[0], scope)
+        for position, factor in enumerate(inside):  # sympy has multiplied 2 (y - a) out
+            if factor.is_Add and (content := factor.primitive())[0].is_Integer:
+                outside, inside[position] = outside * content[0], content[1]
         return outside * sp.Expr.__new__(cls, sp.Mul(*inside), scope)
 
     @property

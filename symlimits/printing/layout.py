@@ -273,6 +273,8 @@ class Layout:
         return self._power(*power.args)
 
     def _power(self, base: sp.Expr, exponent: sp.Expr) -> Node:
+        if base.is_Add and exponent.is_even and all(t.as_coeff_Mul()[0] < 0 for t in base.args):
+            base = -base
         shown = self(base)
         if exponent == 1:
             return shown

@@ -288,14 +288,14 @@ def _in_time(symbol: sp.Symbol) -> bool:
 
 
 def _row_letter(symbols: list[sp.Symbol]) -> str:
-    """m for the rows of a plate of size M. The steps of a chain have no letter of their own."""
+    """m for the rows of a plate of size M, and some to fall back on. A chain has none of these."""
     repeated = list(filter(_in_time, symbols))
     for symbol in repeated:
         if isinstance(symbol, Previous) or getattr(symbol, "previous", None) is not None:
             return ""
         repeated += [p for p in getattr(symbol, "parents", ()) if p.per_step and p not in repeated]
     initials = (getattr(getattr(s, "length", None), "name", "?")[0].lower() for s in repeated)
-    return next((letter for letter in initials if letter in "ijklmnrs"), "")
+    return next((letter + "jri" for letter in initials if letter in "ijklmnrs"), "")
 
 
 def _priority(symbol: sp.Symbol) -> tuple[object, ...]:

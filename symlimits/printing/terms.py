@@ -125,15 +125,27 @@ def ordered_terms(total: sp.Expr) -> list[sp.Expr]:
     groups: dict[tuple[sp.Expr, ...], list[sp.Expr]] = {}
     for term in total.args:
         rest = tuple(f for f in sp.Mul.make_args(term) if not _is_size(f))
-        groups.setdefault(rest if term.has(*_LOGS, Expect, al.Mean) else (term,), []).append(term)
+        groups.setdefault(
+            rest if not rest or term.has(*_LOGS, Expect, al.Mean) else (term,), []
+        ).append(term)
+    if () in groups and sp.expand(sp.Add(*groups[()])).is_Add:
+        groups.update({(term,): [term] for term in groups.pop(())})
     terms = []
     for rest, group in groups.items():
-        sizes = (sp.Mul(*filter(_is_size, sp.Mul.make_args(term))) for term in group)
-        terms.append(group[0] if len(group) == 1 else sp.Mul(sp.Add(*sizes), *rest, evaluate=False))
+        terms.append(group[0] if len(group) == 1 else _together(group, rest))
     if sum(term.has(*_LOGS) and bool(_sizes(term)) for term in terms) > 1:
         return sorted(terms, key=_order_of_entropies)
     simple = all(place(term.as_coeff_Mul()[1]) <= NAME and not term.is_Pow for term in terms)
     return sorted(terms, key=lambda term: _order_of_terms(term, simple))
+
+
+def _together(group: list[sp.Expr], rest: tuple[sp.Expr, ...]) -> sp.Expr:
+    """H + H (T - 1) is H T."""
+    sizes = sp.Add(*(sp.Mul(*filter(_is_size, sp.Mul.make_args(term))) for term in group))
+    expanded = sp.expand(sizes)
+    return sp.Mul(
+        *([sizes] if expanded.is_Add else sp.Mul.make_args(expanded)), *rest, evaluate=False
+    )
 
 
 _LOGS = sp.log, LogDet, logbeta, loggamma

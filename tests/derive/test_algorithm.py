@@ -2,6 +2,8 @@
 
 import ast
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -69,6 +71,21 @@ def switching_chain():
     return observing(sl.Normal(P("C", (D, H)) @ x, var=positive("r")))
 
 
+def mixture_of_hmms():
+    c, moves = sl.latent("c", sl.Categorical(P("w", H, "simplex"))), P("A", (H, K, K), "simplex")
+    z = sl.chain(
+        "z", sl.Categorical(P("lam", K, "simplex")), lambda z: sl.Categorical(moves[c][z]), T
+    )
+    y = sl.observed("y", sl.Normal(P("mu", (K, D))[z], var=positive("s")))
+    return sl.Network(y, sl.observed("age", sl.Normal(P("m", H)[c], var=1)))
+
+
+def classes_of_groups_with_a_factor_in_each_row():
+    c = sl.latent("c", sl.Categorical(P("w", K, "simplex")))
+    z = sl.latent("z", sl.Normal(P("m", K)[c], var=1), repeat=T)
+    return observing(sl.Normal(P("W", D) * z, var=positive("s")))
+
+
 def awkward_names():
     mean = sl.input("data", H) @ P("solve", H) + P("lambda")
     return sl.Network(sl.observed("λ", sl.Normal(mean, var=positive("σ"))))
@@ -120,12 +137,32 @@ def assert_follows(net, data, start, dims, **options):
         crossed_effects,
         robust_pca,
         scalar_chain,
+        mixture_of_hmms,
+        classes_of_groups_with_a_factor_in_each_row,
         awkward_names,
         a_fair_coin_that_nothing_uses,
     ],
 )
 def test_an_exact_algorithm_follows_the_fit(declare):
     assert_follows(net := declare(), *problem(net))
+
+
+def test_it_runs_where_symlimits_and_sympy_cannot_be_imported(tmp_path):
+    data, start, dims = problem(net := models.hmm())
+    (tmp_path / "em.py").write_text(sl.to_source(net.algorithm()))
+    (tmp_path / "given").write_bytes(pickle.dumps((data, start)))
+    script = """import pickle, sys
+sys.modules.update(symlimits=None, sympy=None, mpmath=None)
+import em
+print(em.fit(*pickle.load(open("given", "rb")), n_iter=3)[1][-1])"""
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, timeout=60)
+    fit = net.fit(data, dims=dims, init=start, accelerate=False, max_iter=3, tol=0)
+    assert float(found) == pytest.approx(fit.free_energy, 1e-10)
+
+
+def test_the_box_shows_the_q_that_is_exported():
+    algorithm = models.binary_sparse_coding().algorithm(dims={"H": 50})
+    assert "best states" not in str(algorithm) and "z_probs" in sl.to_source(algorithm)
 
 
 def test_sequences_of_unequal_length():

@@ -7,6 +7,7 @@ from ...errors import SymlimitsError
 from ...graph import Graph
 from ...printing import Displayed, blocks_of
 from ..e_step import EStep
+from ..e_step import e_step as derive_e_step
 from ..m_step import MStep
 from ..posterior.requests import plan_for, read_request
 from ..posterior.unknowns import NoPlan
@@ -28,7 +29,12 @@ class Algorithm(Displayed):
         dims: Mapping[str, Any],
     ) -> None:
         self._graph, self._e_step, self._dims = graph, e_step, dict(dims)
-        self._m_step = MStep(graph, fixed)
+        self._m_step, chosen = MStep(graph, fixed), e_step._selection
+        if chosen.kind == "exact" and chosen.plan is not None:
+            self._plan = chosen.plan
+            return
+        if posterior == "auto" and chosen.plan is None:  # the box must show what is exported
+            self._e_step = derive_e_step(graph, "structured", dims)
         try:
             self._plan = plan_for(graph, read_request(graph, posterior, ()), dims)
         except NoPlan as reason:

@@ -22,11 +22,13 @@ from ...expressions import (
 )
 from ...graph import Node
 from ...lowering.lowerer import opened
+from ...printing.plain import in_ascii
 from ..expectations.products import by_linearity
 from ..posterior.blocks import Block, own
 from ..posterior.exponential_form import entry_of
 from ..posterior.monomials import tidy
-from ..posterior.unknowns import Unknowns
+from ..posterior.unknowns import Unknowns, level_of
+from ..results import listed
 from .function import Function, formula
 from .parts import Mean, Stored, per_point, seen_from, slot, unpack
 
@@ -64,6 +66,9 @@ class FreeForm:
         )
         self.rule = _Rule(*(getattr(block, f.name) for f in fields(block)), self)  # type: ignore[call-arg]
         finite, self.rank = block.finite, len(block.unit)
+        # A state of the whole point, in a block of steps, is a chain that never moves.
+        self.static = [node for node in finite if level_of(node) is not block.level]
+        self.is_chain = block.is_chain or bool(self.static)
         self.label, self.unit = "_".join(n.name for n in finite), [i.size for i in block.unit]
         self.is_single = len(finite) == 1 and len(finite[0].shape) == self.rank
         self.is_bit = self.is_single and finite[0].domain == "binary"
@@ -90,7 +95,7 @@ class FreeForm:
             domain = "unit" if self.is_bit else "simplex"
             self.probs = slot(name, (*self.unit, *self.states[self.is_bit :]), self.level, domain)
             self.stored.append(Stored(self.probs, self.level, domain))
-        if block.is_chain:
+        if self.is_chain:
             axes = (*self.unit, *self.states * 2)
             self.pairs = slot(f"{self.label}_pairs", axes, Scope.NEXT, "nonnegative")
             self.stored.append(Stored(self.pairs, Scope.NEXT, "pairs"))
@@ -245,7 +250,7 @@ class FreeForm:
                     entry = self._in_state(entry_of(array, at[old]), state, *before)
                     entries.setdefault((old, scope), []).append(mean(entry))
         moves, constant = sp.S.Zero, self.block.constant
-        if self.block.is_chain:
+        if self.is_chain:
             moves = sp.Add(*entries.pop((constant, Scope.NEXT), []))
             moves = Tensor(moves, *at[constant], *before, *state)
         terms = [(o, s, Tensor(sp.Add(*e), *state, *at[o])) for (o, s), e in entries.items()]
@@ -260,11 +265,15 @@ class FreeForm:
             return function.in_full(variable, scope)
 
         code, chosen = line("logits", logs, self.level), "[..., 1]" * self.is_bit
-        if not self.block.is_chain:
+        if not self.is_chain:
             return {self.probs.name: f"softmax({code}){chosen}"}
-        call = (
-            f"forward_backward({code}, {line('log_moves', moves, Scope.NEXT)}, {function.before})"
-        )
+        log_moves = line("log_moves", moves, Scope.NEXT)
+        if self.static:
+            tables = [function.held[self.tables[node]].code for node in self.static if self.tables]
+            given = ", ".join(tables) or f"np.arange({function.size(self.states[0])})"
+            comment = in_ascii(f"No move changes {listed(node.name for node in self.static)}")
+            log_moves = function.block.name(f"{log_moves} + staying({given})", "allowed", comment)
+        call = f"forward_backward({code}, {log_moves}, {function.before})"
         both = function.block.name(call, "smoothed")
         return {self.probs.name: f"{both}[0]{chosen}", self.pairs.name: f"{both}[1]"}
 
@@ -276,9 +285,9 @@ class FreeForm:
             parts.append((level, self.rule.mean_of_own(entropy, unit)))
         if self.states:
             j, k = fresh_indices(self.states * 2)
-            scope = Scope.FIRST if self.block.is_chain else level
+            scope = Scope.FIRST if self.is_chain else level
             parts.append((scope, -Total(self._prob(unit, k) * sp.log(self._prob(unit, k)), k)))
-        if self.block.is_chain:
+        if self.is_chain:
             pair = Entry(self.pairs, *unit, j, k)
             margin = Total(pair, k)
             parts.append(

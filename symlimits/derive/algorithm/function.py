@@ -77,6 +77,7 @@ class Function(Rows):
             self.point = name("data['<point>']", "point")
             self.before = name("data['<before>']", "before")
             self.rows[Scope.FIRST] = name(f"np.flatnonzero({self.before} < 0)", "first")
+            self.rows[Scope.POINT] = self.rows[Scope.FIRST]
             self.rows[Scope.NEXT] = name(f"np.flatnonzero({self.before} >= 0)", "later")
             count = name(f"{self.point}.max() + 1", points)
             self.counts = {Scope.POINT: count, Scope.FIRST: count}

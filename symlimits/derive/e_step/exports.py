@@ -21,6 +21,7 @@ from ...expressions import (
     fresh,
     fresh_indices,
     gradient,
+    is_random,
     multiply_out,
     open_array,
     replace_entries,
@@ -52,13 +53,19 @@ def log_joint(graph: Graph) -> sp.Expr:
         by_scope.setdefault(factor.scope, []).append(factor.log_density)
     sums = {scope: sp.Add(*terms) for scope, terms in by_scope.items()}
     shared = sums.pop(Scope.SHARED, None)
-    if Scope.FIRST in sums:
-        sums[Scope.FIRST] = AtStep(sums[Scope.FIRST], sp.S.One)
+    if Scope.FIRST in sums:  # term by term, so that they need no bracket
+        terms = sp.Add.make_args(sums[Scope.FIRST])
+        sums[Scope.FIRST] = InOrder(*(_at_first_step(term) for term in terms))
     parts = [Summed(phrase(_SUMS[s]), part) if s in _SUMS else part for s, part in sums.items()]
     point = InOrder(*parts) if len(parts) != 1 else parts[0]
     if shared is None:
         return point
     return InOrder(shared, Summed(phrase(r"\sum_{\mathrm{data}}"), point)) if parts else shared
+
+
+def _at_first_step(term: sp.Expr) -> sp.Expr:
+    certain = sp.Mul(*(f for f in sp.Mul.make_args(term) if not is_random(f)))
+    return term if term == certain else certain * AtStep(term / certain, sp.S.One)
 
 
 def log_joint_steps(graph: Graph) -> list[Any]:

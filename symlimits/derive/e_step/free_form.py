@@ -238,7 +238,7 @@ class _Case:
                     and (shift := body - Entry(slot, *place, *at)).is_number
                 ):
                     self._known[slot] = Tensor(Entry(symbol, *place, *at) - shift, *place, *at)
-        return arguments, Paragraph(_by_name(arguments), *about)
+        return arguments, Paragraph(_by_name(arguments, node), *about)
 
     def _with_distances(self, node: Node, array: sp.Expr, about: list[Any]) -> sp.Expr:
         data = frozenset(self.averages.graph.observed)
@@ -356,12 +356,13 @@ class _Case:
             at, _ = opened(array)
             arguments[name] = Tensor(Entry(symbol, *found.place, *at), *at)
         found = self.families[node] = found._replace(arguments=arguments)
-        yield prose("In #1 that is the #2 family#3:", node, found.family, _by_name(arguments))
+        yield prose("In #1 that is the #2 family#3:", node, found.family, _by_name(arguments, node))
         yield from self._law(node, found, found.family, list(block.finite))
 
 
-def _by_name(arguments: dict[str, sp.Expr]) -> Paragraph:
-    return Paragraph(f", by its {listed(arguments)}")
+def _by_name(arguments: dict[str, sp.Expr], node: Node) -> Paragraph:
+    words = {} if node.domain == "simplex" else {"concentration": "shape"}
+    return Paragraph(f", by its {listed(words.get(name, name) for name in arguments)}")
 
 
 def _is_distance(total: sp.Expr, data: frozenset[Variable]) -> bool:

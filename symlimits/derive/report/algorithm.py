@@ -135,7 +135,9 @@ def _about_updates(
 ) -> Iterator[Paragraph]:
     objective, held = "F" if graph.priors else "Q", ", with $q$ held" * bool(graph.latents)
     yield prose(f"Each update maximises ${objective}$ in its parameter{held}.")
-    if len(steps) > 1:
+    learned = {step.parameter for step in steps}
+    others = (graph.using(p) + graph.priors_on(p) for p in learned)
+    if any(len(learned & {f.node, *f.variables}) > 1 for factors in others for f in factors):
         yield prose(
             " They are applied in the order below, and each uses the new values of those before "
             "it. Applied all at once, they can diverge."

@@ -90,6 +90,12 @@ def forward_backward(log_weights: Array, log_moves: Array, before: Array) -> tup
     return softmax(forward + ahead), softmax(flat).reshape(pairs.shape)
 
 
+def staying(*tables: Array) -> Array:
+    """0 for the pairs of states in which each table has one value, and else -inf."""
+    rows = np.hstack([table.reshape(len(table), -1) for table in tables])
+    return np.where((rows[:, None] == rows).all(-1), 0.0, -np.inf)
+
+
 def gaussian_moments(linear: Array, precision: Array) -> tuple[Array, Array]:
     """The mean and covariance of q(x) ~ exp(linear x - x precision x / 2)."""
     cov = np.linalg.inv(precision)
