@@ -29,7 +29,7 @@ def main() -> None:
     workloads = {
         f"{module.name}.{name}": workload
         for module in pkgutil.iter_modules([os.path.dirname(__file__)])
-        if module.name not in ("__main__", "harness")
+        if module.name not in ("__main__", "gallery", "harness")
         for name, workload in importlib.import_module(f"benchmarks.{module.name}").WORKLOADS.items()
     }
     chosen = []

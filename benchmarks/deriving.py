@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import harness
+from .gallery import DECLARATIONS
 from .harness import Row
 
 TABLE_1 = [
@@ -41,14 +42,16 @@ def _table() -> Iterator[Row]:
     yield _against_sympy("all of Table 1", IMPORT, limits, 5)
 
 
-def _reports() -> Row:
-    reports = [
-        _against_sympy(
-            f"first report, slowest model: `{m}`", IMPORT, f"sl.models.{m}.report().to_latex()", 3
-        )
-        for m in TABLE_1 + OTHERS
-    ]
-    return max(reports, key=lambda row: row.ours_ms / row.peer_ms)
+def _reports() -> Iterator[Row]:
+    built_in = {model: f"sl.models.{model}" for model in TABLE_1 + OTHERS}
+    gallery = {name: code + name for name, code in DECLARATIONS.items()}
+    for where, programs in ("the gallery", gallery), ("`sl.models`", built_in):
+        title = f"first report, the slowest in {where}"
+        rows = [
+            _against_sympy(f"{title}: `{name}`", IMPORT, f"{code}.report().to_latex()", 3)
+            for name, code in programs.items()
+        ]
+        yield max(rows, key=lambda row: row.ours_ms / row.peer_ms)
 
 
 def _ladder() -> Iterator[Row]:

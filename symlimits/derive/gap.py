@@ -118,9 +118,9 @@ class Gap(Displayed):
     @property
     def reason(self) -> str:
         if self._proof is None:
-            start = "It is no combination that was found of the equations of a stationary point"
             fixed = f" with {listed(self._gaps._fixed)} fixed" if self._gaps._fixed else ""
-            return f"{start}{fixed}. {self._counterexample.description}"
+            start = f"No proof was found that it is zero at a stationary point{fixed}"
+            return f"{start}. {self._counterexample.description}"
         if not self._proof:
             return "It is zero at all parameters."
         return "".join(map(str, _in_words(self._proof, self._gaps._graph)))

@@ -76,8 +76,8 @@ def stationary_limit(
     condition = f" with {listed(sorted(fixed))} fixed" if fixed else ""
     raise NoEntropyLimit(
         f"No limit at stationary points was found{condition}. "
-        f"The share of Q that belongs to {names} differs from its entropy, and from its "
-        "pseudo-entropy, by no combination that was found of the equations of a stationary point. "
+        f"The equations of a stationary point were not shown to make the share of Q that belongs "
+        f"to {names} equal to its entropy, or to its pseudo-entropy. "
         "limit(expected=True) gives Q̄, and gap() says how Q differs from it."
     )
 

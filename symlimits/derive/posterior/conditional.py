@@ -27,6 +27,7 @@ from ...expressions import (
     replace_entries,
     replace_parts,
     separate,
+    split_logs,
     substitute,
     variables,
 )
@@ -150,6 +151,7 @@ class Conditional:
 
     def _by_normaliser(self, expr: sp.Expr, place: Place) -> sp.Expr:
         natural = {parameter: self._at(array, place) for parameter, array in self.natural.items()}
+        expr = split_logs(expr)
         return sp.Add(
             *(
                 Total(outer * (put_in(self._moment(inner), natural) if inner != 1 else 1), *indices)

@@ -57,7 +57,7 @@ def choose(setting: Setting, posterior: Any) -> Engine:
         if isinstance(posterior, tuple) or posterior in KINDS:
             return _derived(setting, posterior)
     except NoPlan as reason:
-        reasons.append(f"derived: {reason}")
+        reasons = [f"derived: {reason}"]  # where it fails, so do its fast forms
     advice = "The network can still be derived, sampled, and audited with a posterior of your own."
     if posterior != "auto":
         advice = 'Try posterior="auto", which may choose an approximation such as "truncated".'
@@ -116,7 +116,10 @@ def _derived(setting: Setting, posterior: Any) -> Engine:
             "real",
             "categorical",
         ):
-            raise NoPlan(f"{node.name!r} has missing entries that its others are tied to")
+            raise NoPlan(
+                f"{node.name!r} has missing entries, but its family ties the entries of a draw "
+                "together. Drop the points that have gaps"
+            )
     if setting.graph.functions and unknowns.nodes:
         raise NoPlan("it cannot follow an unspecified function")
     kind = WithShared if setting.graph.shared else Derived

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...derive import Q_ENTROPY, Bounds
+from ...derive.gap import Gap
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
 from ...errors import ConvergenceWarning
@@ -160,16 +161,23 @@ class Fit(Figures):
     @property
     def limit_holds(self) -> bool | None:
         """Whether Q = Q̄ at the stationary points of a fit like this. None if undecided."""
-        return self._verdict[0]
+        holds, _ = self._verdict
+        partly = any(np.isnan(value).any() for value in self._fixed.values())
+        return self._gap.vanishes if holds is None and not partly else holds
 
     @property
     def _notes(self) -> list[str]:
         return [diagnostic.message for diagnostic in self._diagnostics]
 
+    @property
+    def _gap(self) -> Gap:
+        kind = self._request if self._posterior == "structured" else self._posterior
+        return self._origin.gap(fixed=self._fixed, posterior=kind, dims=self.dims).total
+
     @cached_property
     def _verdict(self) -> tuple[bool | None, str]:
-        kind = self._request if self._posterior == "structured" else self._posterior
-        gap = self._origin.gap(fixed=self._fixed, posterior=kind, dims=self.dims).total
+        """From a proof or from this fit. Printing does not wait for the fits of a search."""
+        gap = self._gap
         clear = abs(self.Q - self.Q_bar) > CLEAR_GAP * (1 if self._posterior == "exact" else 10)
         kinds = {diagnostic.kind for diagnostic in self._diagnostics}
         if clear and Kind.VARIANCE_FLOOR in kinds:
@@ -190,7 +198,7 @@ class Fit(Figures):
             )
         if any(np.isnan(value).any() for value in self._fixed.values()):
             return None, "No proof covers parameters that are fixed in part."
-        return gap.vanishes, gap.reason
+        return None, "No proof was found. Its limit_holds looks for a counterexample."
 
     def _limit_note(self) -> str:
         holds, reason = self._verdict
