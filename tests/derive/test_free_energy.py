@@ -137,6 +137,15 @@ def test_a_function_is_averaged_over_the_draws():
     assert function(**VALUES, f=f, z_noise=draws) == pytest.approx(exact + best, 1e-12)
 
 
+def test_so_is_a_term_without_a_closed_mean():
+    draws = rng.normal(size=(5, N, 2))
+    z = VALUES["z_mean"] + np.einsum("nhk,snk->snh", np.linalg.cholesky(VALUES["z_cov"]), draws)
+    exact = by_quadrature(lambda y, z: noise(y, z @ VALUES["W"].T))
+    found = sl.to_numpy(sl.models.sparse_coding(prior="cauchy").free_energy())
+    prior = stats.cauchy.logpdf(z, scale=VALUES["gamma"]).sum(-1).mean()
+    assert found(**VALUES, z_noise=draws) == pytest.approx(exact + prior, 1e-12)
+
+
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_gradients(backend):
     library = pytest.importorskip(backend)
@@ -248,7 +257,11 @@ def with_prior(prior):
         (sl.models.ppca, {"posterior": "exact"}, "choose from"),
         (sl.models.ppca, {"eliminate": ["V"]}, "'V'.* no parameter"),
         (sl.models.sigmoid_belief_net, {"posterior": "mean_field"}, "'y' needs a sum.*'z'"),
-        (lambda: with_prior(sl.Cauchy(0, 1)), {}, r"'u' needs the mean of log"),
+        (
+            lambda: sl.Network(sl.observed("y", sl.Normal(1 / standard(), var=1))),
+            {},
+            "'y'.* undefined",
+        ),
         (lambda: with_prior(sl.Gamma(2, rate=1)), {}, "'u' is positive"),
         (lambda: with_prior(sl.Uniform(-1, 1)), {}, "'u' has a bounded support"),
         (decoded, {"eliminate": "W"}, "'W' has no closed form"),

@@ -18,7 +18,7 @@ from ...expressions import (
 )
 from ...expressions.special import sigmoid, softplus
 from .gaussian_integrals import KINKS, GaussianIntegral, Profile, U
-from .rules import GaussianRule, NoClosedMean
+from .rules import GaussianRule, MayBeUndefined, NoClosedMean
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class GaussianIntegralRule(GaussianRule):
             if U in variables(base) and not base.is_positive:
                 pole = part.is_Pow and part.exp.is_negative
                 if pole or (base.is_polynomial(U) and not (part.is_Pow and part.exp.is_integer)):
-                    raise NoClosedMean("has a function that may be undefined for some latents")
+                    raise MayBeUndefined("has a function that may be undefined for some latents")
         return self._integral(Profile(g, tuple(slots.values())), u, *slots)
 
     def _affine_parts(self, expr: sp.Expr) -> Iterator[sp.Expr]:

@@ -27,6 +27,10 @@ class NoClosedMean(SymlimitsError):
     """A rule cannot write this expectation. The message goes on from the name of what holds it."""
 
 
+class MayBeUndefined(NoClosedMean):
+    """The function may have no value somewhere under q, so draws would not serve either."""
+
+
 @dataclass(frozen=True)
 class ExpectationRule:
     """The arrays are values of the nodes: states, samples or data."""

@@ -22,7 +22,7 @@ from ...expressions.budget import within_steps
 from ...families.finite import BERNOULLI, CATEGORICAL
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
 from ...graph import Graph, Node
-from ..expectations.rules import NoClosedMean
+from ..expectations.rules import MayBeUndefined, NoClosedMean
 from .batch import Source
 from .discrete import over_discrete
 from .gaussian import Gaussian, at_draws, over_gaussians
@@ -76,13 +76,18 @@ class ExplicitQ:
             return replace_parts(expr, Expect, rule)
         except NoClosedMean as error:
             raise SymlimitsError(
-                f"The free energy has no closed form: {what} {error}. Real latents that pass "
-                "through an sl.function are averaged over draws instead."
+                f"The free energy has no closed form: {what} {error}. fit() serves such a "
+                "network, and bounds() gives a sigmoid belief net's as a function of q."
             ) from None
 
     def _mean_of(self, expr: sp.Expr) -> sp.Expr:
         hidden = any(variables(call) & self.gaussians.keys() for call in expr.atoms(Call))
-        expr = (at_draws if hidden else over_gaussians)(expr, self.gaussians)
+        try:
+            expr = (at_draws if hidden else over_gaussians)(expr, self.gaussians)
+        except MayBeUndefined:
+            raise
+        except NoClosedMean:
+            expr = at_draws(expr, self.gaussians)
         for node, probs in self.probs.items():
             expr = over_discrete(expr, node, probs)
         return expr

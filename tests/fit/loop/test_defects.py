@@ -8,9 +8,10 @@ import pytest
 
 import symlimits as sl
 from symlimits.fit.diagnostics import Kind
-from symlimits.fit.engines.registry import ENGINES
+from symlimits.fit.engines.registry import ENGINES, choose
 from symlimits.fit.m_step.maximiser import Maximiser
 from symlimits.fit.problem import Problem
+from symlimits.fit.setup import for_fit
 from tests.support import assert_monotone
 
 RNG = np.random.default_rng(0)
@@ -80,7 +81,11 @@ def spoil_e_step(monkeypatch):
         real = {
             n: -0.3 * params[n] for n, p in self.plan.graph.params.items() if p.domain == "real"
         }
-        true, other = right(self, params, *arguments), right(self, {**params, **real})
+        shared = arguments[2] if arguments[2:] else None
+        true, other = (
+            right(self, params, *arguments),
+            right(self, {**params, **real}, None, None, shared),
+        )
         total = other.total._replace(free_energy=true.total.free_energy)
         return replace(other, params=true.params, values={**other.values, **params}, total=total)
 
@@ -101,6 +106,51 @@ def test_a_spoilt_step_is_reported_as_a_defect(engine, spoil, monkeypatch):
     assert not fit.converged and Kind.NOT_CONVERGED not in [d.kind for d in fit._diagnostics]
     with pytest.raises(AssertionError, match="defect"):
         assert_monotone(fit)
+
+
+def shared_mixture():
+    mu = sl.latent("mu", sl.Normal(sl.param("m", 4), var=1), shape=(2, 4), shared=True)
+    z = sl.latent("z", sl.Categorical([0.5, 0.5]))
+    return sl.Normal(mu[z] + sl.param("c"), var=1), REAL + 3
+
+
+def admixture():
+    topics = sl.latent("topics", sl.Dirichlet(sl.exp(sl.param("e", 2))), shape=(2, 2), shared=True)
+    theta = sl.latent("theta", sl.Dirichlet(sl.exp(sl.param("a", 2))))
+    z = sl.latent("z", sl.Categorical(theta), repeat=sl.dims("M"))
+    return sl.Categorical(topics[z]), (REAL.reshape(8, 20) > -0.5).astype(int)
+
+
+def shared_weights():
+    w = sl.latent("w", sl.Normal(0, var=1), shape=4, shared=True)
+    return sl.Normal(w * TRAIT + sl.param("m", 4), var=1), REAL + 3
+
+
+def random_slopes():
+    b, x = sl.latent("b", sl.Normal(sl.param("m"), var=1)), sl.input("x", repeat=sl.dims("M"))
+    data = {"x": REAL[:, 0].reshape(8, 5), "y": 3 * REAL[:, :2].sum(1).reshape(8, 5) + 2}
+    return sl.Normal(b * x + sl.param("c"), var=1), data
+
+
+@pytest.mark.filterwarnings("ignore:State . of node")
+@pytest.mark.parametrize("spoil", [spoil_m_step, spoil_e_step])
+@pytest.mark.parametrize(
+    ("declare", "kind"),
+    [
+        (shared_mixture, "SharedMixture"),
+        (admixture, "Admixture"),
+        (shared_weights, "WithShared"),
+        (random_slopes, "RowMoments"),
+    ],
+)
+def test_so_it_is_with_plates_and_shared_latents(declare, kind, spoil, monkeypatch):
+    distribution, data = declare()
+    net = sl.Network(sl.observed("y", distribution))
+    assert type(choose(for_fit(net._graph, data, {}, {}, {})[0], "auto")).__name__ == kind
+    assert_monotone(start := net.fit(data, max_iter=10, tol=0, rng=0))
+    spoil(monkeypatch)
+    with pytest.warns(sl.ConvergenceWarning, match="lowered F.*defect"):
+        net.fit(data, init=start.params, max_iter=30, tol=0, rng=0)
 
 
 @pytest.mark.parametrize("stated", [0, 1e-4])

@@ -80,7 +80,7 @@ class FreeForm:
         if not self.block.is_coupled:
             frame.set(self, self._solved(frame, evidence, list(np.ndindex(self.states.unit))))
             return
-        q: Arrays = {}
+        q = {}
         for place in np.ndindex(self.states.unit):  # one at a time, so that F cannot fall
             new, at = self._solved(frame, evidence, [place]), (slice(None), slice(None), *place)
             q = self._to_hold(q or frame.q[self], new, copy=not q)

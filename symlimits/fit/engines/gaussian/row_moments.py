@@ -42,7 +42,7 @@ class _Frame(FrameByPoint):
     def __init__(self, unknowns: Unknowns, chunk: Chunk, values: Values, memory: Mapping) -> None:
         self.stack = stack = Stack(_row_data(unknowns.graph), values)
         moments = memory[_MOMENTS][1] if _MOMENTS in memory else _moments(stack, chunk)
-        means, self.cov = moments
+        means, self.cov = moments[0], np.asarray(moments[1])
         points = replace(chunk, values={**chunk.values, **stack.split(means)}, lengths=None)
         super().__init__(unknowns, points, values, {**memory, _MOMENTS: (None, moments)})
         self.chunk = chunk

@@ -240,3 +240,14 @@ def test_each_fast_form_gives_what_the_derived_step_does(engine):
         assert derived.statistics[name] == pytest.approx(
             value, abs=1e-4 if "gaussian" in engine[:8] else 1e-9
         )
+
+
+def test_auto_says_what_error_its_coarser_grid_leaves():
+    z = sl.latent("z", sl.Normal(0, var=1), shape=3)
+    net = observing(sl.Bernoulli(logits=P("W", (4, 3)) @ sl.tanh(z) + P("b", 4)))
+    held = {"W": 8 * np.random.default_rng(0).normal(size=(4, 3))}
+    data = net.sample(40, {**held, "b": 0}, rng=0)["y"]
+    with pytest.warns(sl.ConvergenceWarning, match='Quadrature left an error.*posterior="exact"'):
+        fit = net.fit(data, fixed=held, posterior="auto", max_iter=1, tol=0, rng=0)
+    assert fit.engine == "quadrature"
+    assert fit.log_likelihood == pytest.approx(fit.score(data), abs=0.02)
