@@ -57,7 +57,8 @@ def choose(setting: Setting, posterior: Any) -> Engine:
         if isinstance(posterior, tuple) or posterior in KINDS:
             return _derived(setting, posterior)
     except NoPlan as reason:
-        reasons = [f"derived: {reason}"]  # where it fails, so do its fast forms
+        # It decides. Why each fast form fails helps only a user who asked for its kind of q.
+        reasons = [f"derived: {reason}", *reasons * (posterior != "auto")]
     advice = "The network can still be derived, sampled, and audited with a posterior of your own."
     if posterior != "auto":
         advice = 'Try posterior="auto", which may choose an approximation such as "truncated".'
