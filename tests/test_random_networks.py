@@ -63,9 +63,11 @@ def check_limit(pair, params, dims, samples):
     entropies = sum(np.mean(pair.entropy(name, params, samples)) for name in pair.net.nodes)
     assert limit == pytest.approx(-entropies, 1e-8, 1e-8)
     assert abs(log_joint.mean() - limit) < 6 * log_joint.std() / np.sqrt(len(log_joint)) + 0.05
-    assert sl.to_numpy(pair.net.inner_energy())(**values) == pytest.approx(log_joint.mean(), 1e-8)
+    rounding = 1e-14 * max(np.abs(x).max() for x in samples.values())  # as in y log y - log y!
+    energy = sl.to_numpy(pair.net.inner_energy())(**values)
+    assert energy == pytest.approx(log_joint.mean(), 1e-8, rounding)
     gap = sl.to_numpy(pair.net.gap().total.expr)(**values)
-    assert gap == pytest.approx(log_joint.mean() - limit, 1e-7, 1e-7)
+    assert gap == pytest.approx(log_joint.mean() - limit, 1e-7, 1e-7 + rounding)
     return values
 
 
@@ -79,7 +81,9 @@ def check_updates(pair, params, samples, values, rng, tally):
                 pair.objective({**params, name: new + step * direction}, samples)
                 for step in (-1e-5, 0, 1e-5)
             )
-            if np.isfinite([low, top, high]).all():  # a rare state leaves it on the edge
+            if np.isfinite([low, top, high]).all() and np.all(
+                new
+            ):  # a rare state leaves it on the edge
                 assert abs(high - low) <= 0.05 * (2 * top - high - low) + 1e-11, name
 
 

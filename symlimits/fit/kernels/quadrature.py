@@ -19,6 +19,7 @@ TOLERANCES = (0.0, 1e-11, 1e-8, 1e-6)
 _CORE = 3.0  # standard deviations within which the nodes are about evenly spaced
 _FINER, _FARTHER, _FARTHEST = 1.5, 1.5, 30.0
 _MOST_MOVES, _MOST_NODES = 60, (0, 2**12, 2**15, 2**16)
+_ROUGH = 1e-4
 _POSSIBLE = -1e100
 
 
@@ -78,11 +79,16 @@ def first_nodes(d: int) -> int:
 
 
 def integrate(
-    log_integrand: Callable[[np.ndarray], np.ndarray], grid: Grid, smooth: bool, room: float
+    log_integrand: Callable[[np.ndarray], np.ndarray],
+    grid: Grid,
+    smooth: bool,
+    room: float,
+    cheap: float = math.inf,
 ) -> Integrals:
     """`log_integrand` maps nodes (J, ..., d) to (J, ...). Its last call is with the final nodes.
 
-    The grids get finer until each error is within the tolerance, or they have `room` nodes.
+    The grids get finer until each error is within the tolerance, or they have `room` nodes. They
+    pass `cheap` nodes only while the mean error is rough.
     """
     d = grid.centre.shape[-1]
     for move in range(_MOST_MOVES + 1):
@@ -109,7 +115,8 @@ def integrate(
                 step=grid.step / _FINER**coarse, reach=grid.reach + _FARTHER * short
             )
             count = len(rule.nodes) * (moved.reach / grid.reach * grid.step / moved.step) ** d
-            if not (coarse or short) or count > min(room, _MOST_NODES[d]):
+            most = min(room, _MOST_NODES[d], cheap if error.mean() < _ROUGH else math.inf)
+            if not (coarse or short) or count > most:
                 break
         grid = moved
     return Integrals(log_terms, log_widths, grid, error)

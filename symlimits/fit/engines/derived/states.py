@@ -22,6 +22,7 @@ LogWeight = Callable[
 
 _FIRST_WINDOW, _MOST_COUNTS = 24, 2**15  # of the joint values of counts that are summed over
 _MOST_COMMON_NODES = 300
+_IF_ROUGH = 8  # times the usual budget of states, where that leaves a large error
 _NEGLIGIBLE = 1e-15
 _MOST_ENTRIES = 2**25  # of one array over states, rows and columns
 
@@ -55,7 +56,7 @@ class States:
             self.table[own(node).key] = np.broadcast_to(
                 values, (self.size, 1, *sized(node.axes, sizes))
             )
-        self.most = math.inf  # states of one row, beyond which no grid is refined
+        self.most = math.inf  # states of one row, beyond which only a rough grid is refined
         self.is_smooth = is_smooth(block, self.dimension)
         splits = kinks(block) if self.is_smooth and self.continuous else None
         self._kinks = compiled(*splits) if splits else None
@@ -167,14 +168,14 @@ class States:
             return np.where(possible, found + log_jacobian, -np.inf)
 
         room = _MOST_ENTRIES / (batch[0] * batch[1] * self.width)
-        room = min(room, self.most / batch[0]) if self.dimension + len(self.counts) > 1 else room
+        cheap = self.most / batch[0] if self.dimension + len(self.counts) > 1 else room
         on_one_grid = None
         if grid.centre.shape[:-1] != batch:
             on_one_grid = integrate(log_integrand, grid, True, min(room, _MOST_COMMON_NODES))
             if on_one_grid.error.max() > TOLERANCES[1]:  # the posteriors lie too far apart
                 on_one_grid, grid = None, Grid.standard(batch, 1)
         log_terms, log_widths, grid, error = on_one_grid or integrate(
-            log_integrand, grid, self.is_smooth, room
+            log_integrand, grid, self.is_smooth, min(room, _IF_ROUGH * cheap), cheap
         )
         shares = np.exp(log_terms.max(0) - np.maximum(log_terms.max((0, 1)), -1e100))
         log_widths = log_widths + log_jacobian
