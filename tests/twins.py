@@ -89,6 +89,20 @@ PRIORS = {
 }
 
 
+class Poisson:
+    """scipy's entropy stops its sum too early for a large mean, where this series is exact."""
+
+    def __init__(self, mean):
+        self.mean, self.logpmf = mean, stats.poisson(mean).logpmf
+
+    def entropy(self):
+        m = np.maximum(self.mean, 200)
+        series = np.log(2 * np.pi * np.e * m) / 2 - (1 + (0.5 + 19 / 30 / m) / m) / (12 * m)
+        return np.where(
+            self.mean > 200, series, stats.poisson(np.minimum(self.mean, 200)).entropy()
+        )
+
+
 class NegativeBinomial:
     """Of size 3. scipy's entropy stops its sum too early for a large mean."""
 
@@ -250,7 +264,7 @@ class Builder:
             made = sl.NegativeBinomial(mean=size.expr, size=3)
             return entrywise(made, NegativeBinomial, shape, size)
         if kind == "count":
-            return entrywise(sl.Poisson(size.expr), stats.poisson, shape, size)
+            return entrywise(sl.Poisson(size.expr), Poisson, shape, size)
         if kind == "positive":
             a = add(constant(2 * latent), self.positive([], shape))  # a scale with a finite mean
             gamma = sl.Gamma(a.expr, rate=size.expr)

@@ -16,6 +16,7 @@ from .run import Fall, Run, Stop
 from .saddle import off_a_saddle
 
 _STANDSTILL = 50  # iterations
+_DOUBT = 10  # a grid can err by so many times its own estimate, where the integrand is steep
 
 
 def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterator[None]:
@@ -86,7 +87,7 @@ def _plain(run: Run, step: Step, maximiser: Callable[[], Maximiser]) -> Estimate
     fall, problem = before - following.free_energy, following.problem
     integration = problem.engine.integration_error
     if following.is_exact:  # fixed draws are the same in each step, but a grid may change
-        integration += step.current.error + following.error
+        integration += _DOUBT * (step.current.error + following.error)
     if fall <= negligible(before) + step.plain.rounding + integration:
         return following
     del following

@@ -242,7 +242,8 @@ def test_each_fast_form_gives_what_the_derived_step_does(engine):
         )
 
 
-def test_auto_says_what_error_its_coarser_grid_leaves():
+def test_auto_says_what_error_its_coarser_grid_leaves(monkeypatch):
+    monkeypatch.setattr("symlimits.fit.engines.derived.states._IF_ROUGH", 1)
     z = sl.latent("z", sl.Normal(0, var=1), shape=3)
     net = observing(sl.Bernoulli(logits=P("W", (4, 3)) @ sl.tanh(z) + P("b", 4)))
     held = {"W": 8 * np.random.default_rng(0).normal(size=(4, 3))}
