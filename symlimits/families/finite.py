@@ -20,7 +20,7 @@ from ..expressions.special import log_of, sigmoid, softplus
 from .base import Distribution, Family, built_in, entrywise, one_of
 
 LOG_ZERO = -(10**200)  # finite, so that it can be multiplied by 0
-_BLOCK = 2**20
+_BLOCK, _MOST_GUMBELS = 2**20, 1000
 
 BERNOULLI = built_in(
     Family(
@@ -108,10 +108,20 @@ def _sample(rng: np.random.Generator, size: Any, logits: np.ndarray) -> np.ndarr
     states, draws = logits.shape[-1], np.empty(size, dtype=np.intp)
     table = logits.reshape(-1, states)
     rows = np.broadcast_to(np.arange(len(table)).reshape(logits.shape[:-1]), size).ravel()
+    if states > _MOST_GUMBELS:
+        return _by_inversion(rng, table, rows).reshape(draws.shape)
     for start in range(0, len(rows), step := 1 + _BLOCK // states):
         block = table[rows[start : start + step]]
         draws.flat[start : start + step] = np.argmax(block + rng.gumbel(size=block.shape), axis=-1)
     return draws
+
+
+def _by_inversion(rng: np.random.Generator, logits: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """One search for each draw, in the cumulative probabilities of all rows laid end to end."""
+    sums = np.exp(logits - logits.max(1, keepdims=True)).cumsum(1)
+    ends = (sums / sums[:, -1:] + np.arange(len(sums))[:, None]).ravel()
+    targets = np.minimum(rows + rng.random(len(rows)), np.nextafter(rows + 1.0, 0))
+    return np.searchsorted(ends, targets, side="right") - rows * logits.shape[1]
 
 
 def _sample_by_p(rng: np.random.Generator, size: Any, p: np.ndarray) -> np.ndarray:
