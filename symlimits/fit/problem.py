@@ -219,6 +219,10 @@ class Estimate:
         """The E-step at other parameters, which goes on from this one."""
         return self.problem.e_step(params, self.states, hints, self.shared)
 
+    @property
+    def is_cheap(self) -> bool:
+        return self.problem.engine.is_cheap
+
     def surrogate(self, factors: list[Any]) -> Any:
         return self.problem.engine.surrogate(factors)
 

@@ -68,6 +68,7 @@ class Engine(SentOnce, ABC):
     tol: float = 1e-8
     integration_error: float = 0.0  # nats per data point by which a right EM step may lower F
     chunk_size: int
+    is_cheap = False  # if so, a numeric M-step takes one step, and then asks for a new q
     costly = False  # if so, "auto" prefers an approximate engine that serves the network
 
     def __init__(self, setting: Setting) -> None:

@@ -40,7 +40,6 @@ _WIDEST_DESIGN, _FAR_FROM_ZERO = 2500, 30
 _LONGEST_GRADIENT = 10_000  # nodes: that of a deeper nest takes too long to differentiate
 _MOST_ENTRIES = 10_000  # of q for one point, for a Hessian between latents
 _PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
-_STEPS_ON_A_BOUND = 1  # it is tight only near the old parameters
 _MOST_CLIMBS, _MOST_BLOCKS = 200, 6
 _TURNS_OFF = 10  # M-steps that a closed form takes over, once Newton's method finds it accurate
 _ILL_CONDITIONED = 300  # a cancellation whose square shows in results that come from statistics
@@ -291,7 +290,7 @@ class NumericStep:
         constraints = self._constraints
         if not (params := self.group.params if jointly else self.group.numeric):
             return Found({})
-        energy = objective(self._plan.graph, params, self._bound)
+        energy, brief = objective(self._plan.graph, params, self._bound), posterior.is_cheap
         energy, posterior = self._pooled(energy, values, posterior)
         coordinates = Coordinates(constraints.bijectors, [parameter.name for parameter in params])
         function = constraints.in_coordinates(
@@ -305,7 +304,7 @@ class NumericStep:
         steps = self._climber.ascend(lambda at: first if at is start else function(at), x, scales)
         travelled, partly = 0.0, bool(energy.open) and not fully
         most = (_PARTLY.steps // 2 if self._dear else _PARTLY.steps) if partly else _MOST_CLIMBS
-        most = _STEPS_ON_A_BOUND if partly and self._bound is not None else most
+        most = 1 if partly and brief else most
         for x, step in itertools.islice(steps, most):  # noqa: B007
             travelled += step
             if step < (_PARTLY.relative * travelled if partly else 1e-12):

@@ -38,6 +38,10 @@ class HeldPosterior(Protocol):
     @property
     def counts(self) -> Mapping[Scope, float]: ...
 
+    @property
+    def is_cheap(self) -> bool:
+        """Whether a new q costs no more than a gradient, so that a long M-step does not pay."""
+
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None: ...
 
     def follows(self, node: Node) -> bool:
@@ -53,6 +57,7 @@ class KeptPosterior:
     """A q that no engine stands behind: a first guess, or sums over the points."""
 
     q_by_scope: ScopePosteriors
+    is_cheap = False
 
     @property
     def counts(self) -> Mapping[Scope, float]:

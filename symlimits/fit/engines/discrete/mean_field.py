@@ -32,6 +32,7 @@ class MeanField(Engine):
     name = "mean_field"
     posterior = "mean_field"
     tol = 1e-5
+    is_cheap = True
     xi: ClassVar[Any] = None  # optimised for each point and unit
 
     def __init__(self, setting: Setting) -> None:
