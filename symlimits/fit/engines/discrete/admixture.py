@@ -31,7 +31,7 @@ from ..derived.frame import ENTROPY, Arrays, Frame, with_axes
 from ..derived.shared import WithShared
 
 _CHUNK_ENTRIES, _BLOCK_BYTES = 2**22, 2**18  # of an array over rows and states
-_ROUGH_SWEEPS = 10
+_ROUGH_SWEEPS = 8
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class _Shares:
         lengths, data = frame.chunk.lengths, frame.chunk.values[self._rule.symbol.key]
         symbols = data.states[:, 0] if isinstance(data, OneHot) else data.argmax(1)
         points = np.repeat(np.arange(len(lengths)), lengths)
-        return _Rows(points, symbols, np.append(0, np.cumsum(lengths)))
+        return _Rows(points, np.ascontiguousarray(symbols), np.append(0, np.cumsum(lengths)))
 
     def _of_points(self, frame: Frame) -> np.ndarray:
         logits = np.maximum(with_axes(self._log_a(frame.seen_by(Scope.STEP))[0], 1)[0], -1e200)

@@ -7,7 +7,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -38,23 +38,37 @@ def _in_moments(unknowns: Unknowns, blocks: tuple[Any, ...]) -> PlanByPoint:
     return PlanByPoint(unknowns, blocks, GaussianRule(frozenset(_row_data(unknowns.graph))))
 
 
+class _Slots(NamedTuple):
+    """`variances` has the covariances without their entries off the diagonal."""
+
+    means: dict[str, np.ndarray]
+    covariances: dict[str, np.ndarray]
+    variances: dict[str, np.ndarray]
+
+
 class _Frame(FrameByPoint):
     def __init__(self, unknowns: Unknowns, chunk: Chunk, values: Values, memory: Mapping) -> None:
-        self.stack = stack = Stack(_row_data(unknowns.graph), values)
-        moments = memory[_MOMENTS][1] if _MOMENTS in memory else _moments(stack, chunk)
-        means, self.cov = moments[0], np.asarray(moments[1])
-        points = replace(chunk, values={**chunk.values, **stack.split(means)}, lengths=None)
-        super().__init__(unknowns, points, values, {**memory, _MOMENTS: (None, moments)})
+        if _MOMENTS not in memory:
+            slots = _as_slots(Stack(_row_data(unknowns.graph), values), chunk)
+            memory = {**memory, _MOMENTS: (None, slots)}
+        means, covariances, self.variances = memory[_MOMENTS][1]
+        points = replace(chunk, values={**chunk.values, **means}, lengths=None)
+        super().__init__(unknowns, points, values, memory)
         self.chunk = chunk
-        self.data[Scope.STEP].update(self.slots_of(self.cov))
+        self.data[Scope.STEP].update(covariances)
 
-    def slots_of(self, cov: np.ndarray) -> dict[str, np.ndarray]:
-        pairs = itertools.combinations_with_replacement(self.stack.places, 2)
-        return self.stack.blocks(cov[None], list(pairs))
+
+def _as_slots(stack: Stack, chunk: Chunk) -> _Slots:
+    means, cov = _moments(stack, chunk)
+    pairs = list(itertools.combinations_with_replacement(stack.places, 2))
+    parts = [stack.split(means), stack.blocks(cov[None], pairs)]
+    parts.append(stack.blocks(cov[None] * np.eye(stack.size), pairs))
+    parts[2] = {key: array if array.any() else array[:, :1] for key, array in parts[2].items()}
+    return _Slots(*({key: array.copy() for key, array in part.items()} for part in parts))
 
 
 def _moments(stack: Stack, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-    """Points run along memory, which suits the sums here and the small products later."""
+    """Points run along memory, which suits the sums."""
     lengths: Any = chunk.lengths
     rows = np.vstack([chunk.values[v.key].reshape(lengths.sum(), -1).T for v in stack.places])
     starts = np.cumsum(lengths) - lengths
@@ -71,8 +85,7 @@ class _OnMoments(ByPoint):
 
     def _posterior(self, frame: Any, *rest: Any) -> Any:
         """None where the terms that cancel, which a diagonal covariance shows, are too large."""
-        apart = frame.slots_of(frame.cov * np.eye(frame.stack.size))
-        (energy,) = self._energies[Scope.STEP]({**frame.seen_by(Scope.STEP), **apart})
+        (energy,) = self._energies[Scope.STEP]({**frame.seen_by(Scope.STEP), **frame.variances})
         return super()._posterior(frame, *rest) if np.abs(energy).mean() < _LARGEST_TERM else None
 
 
