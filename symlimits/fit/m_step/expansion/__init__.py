@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from ...expressions import (
+from ....expressions import (
     Delta,
     Entry,
     Param,
@@ -25,10 +25,10 @@ from ...expressions import (
     variable_of,
     variables,
 )
-from ...graph import Graph, Node
-from ...graph.gaussian_form import gaussian_form
-from ...lowering import compiled, moment
-from .objective import HeldPosterior
+from ....graph import Graph, Node
+from ....graph.gaussian_form import gaussian_form
+from ....lowering import compiled, moment
+from ..objective import HeldPosterior
 from .unmixing import Unmixing
 
 

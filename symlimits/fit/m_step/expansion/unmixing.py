@@ -10,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from ...derive.expectations.integral_rule import GaussianIntegralRule
-from ...derive.expectations.rules import covariance
-from ...expressions import Entry, RandomSlot, Scope, Tensor, Total, gradient, replace_entries
-from ...graph import Factor
-from ...lowering import Compiled, Values
-from ..data.dataset import add_each
-from ..expectations.posterior import ScopePosteriors
-from .objective import HeldPosterior
+from ....derive.expectations.integral_rule import GaussianIntegralRule
+from ....derive.expectations.rules import covariance
+from ....expressions import Entry, RandomSlot, Scope, Tensor, Total, gradient, replace_entries
+from ....graph import Factor
+from ....lowering import Compiled, Values
+from ...data.dataset import add_each
+from ...expectations.posterior import ScopePosteriors
+from ..objective import HeldPosterior
 
 _LEAST_BEND, _LONGEST_STEP, _BACKTRACKS = 0.05, 0.5, 4
 
