@@ -210,3 +210,8 @@ def test_a_guessed_entropy_stays_marked(compile_latex):
     assert all("guessed" in shown for shown in (repr(report), report.to_markdown()))
     assert r"\text{guessed}" in report.to_latex()
     compile_latex(report.to_latex())
+
+
+def test_the_digamma_function_keeps_its_letter():
+    source = sl.models.lda().report().to_latex()
+    assert r"\psi(" in source and source.count("digamma") == 1

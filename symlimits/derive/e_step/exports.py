@@ -57,6 +57,7 @@ def log_joint(graph: Graph) -> sp.Expr:
         terms = sp.Add.make_args(sums[Scope.FIRST])
         sums[Scope.FIRST] = InOrder(*(_at_first_step(term) for term in terms))
     parts = [Summed(phrase(_SUMS[s]), part) if s in _SUMS else part for s, part in sums.items()]
+    parts = [term for part in parts for term in (part.args if type(part) is InOrder else [part])]
     point = InOrder(*parts) if len(parts) != 1 else parts[0]
     if shared is None:
         return point

@@ -12,7 +12,7 @@ _A = Variable("a")
 _MEANINGS = {
     "sigmoid": ((_A,), r"$#1 = 1/(1 + \exp(-#2))$"),
     "softplus": ((_A,), r"$#1 = \log(1 + \exp #2)$"),
-    "polygamma": ((0, _A), r"$\psi$ is the digamma function"),
+    "polygamma": ((0, _A), "#1 is the digamma function"),
     "besseli": ((0, _A), "#1 is the modified Bessel function of the order below it"),
     "logbeta": ((_A, Variable("b")), "#1 is the logarithm of the beta function"),
     "logmultigamma": ((_A,), "#1 is the logarithm of the multivariate gamma function"),
