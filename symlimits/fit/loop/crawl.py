@@ -14,7 +14,7 @@ from ..accelerators.base import Step
 from ..diagnostics import Breakdown
 from ..optimise.bijectors import Coordinates
 from ..problem import Estimate
-from .rounding import negligible
+from .rounding import error_of_free_energy, negligible
 
 _SLOW = 1e-3  # of 1 - ρ. At a faster rate the maximum is within a thousand steps
 _LAST_BITS = 4 * np.finfo(float).eps
@@ -73,7 +73,12 @@ def _line_search(step: Step, direction: Direction, tol: float) -> Estimate | Non
     noise = negligible(level) + step.plain.rounding + 2 * step.current.error * step.current.is_exact
     for length in _LENGTHS:
         trial = step.attempt(coordinates.decode(start + length * unit))
-        if trial is None or (peaked := trial.free_energy < highest - noise):
+        if trial is None:
+            break
+        change = abs(trial.free_energy - highest)
+        if noise < change < error_of_free_energy(trial):  # as where a variance has all but gone
+            break
+        if peaked := trial.free_energy < highest - noise:
             break
         if trial.free_energy > max(highest, level + noise):
             best, highest = trial, trial.free_energy

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ..accelerators.base import Step
 from ..diagnostics import Breakdown
 from ..m_step.maximiser import Maximiser
+from ..problem import Estimate
 
 _TRIALS, _MARGIN = 4, 10
 _LAST_BITS = 4 * np.finfo(float).eps
@@ -25,12 +27,7 @@ def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
     An ill-conditioned step amplifies that noise as it does its own rounding errors, so its gain
     scatters. A wrong update loses the same amount each time.
     """
-    rng, gains = np.random.default_rng(0), []
-
-    def blurred(arrays: Mapping[str, Any]) -> dict[str, Any]:
-        noises = (rng.uniform(-_LAST_BITS, _LAST_BITS, np.shape(a)) for a in arrays.values())
-        return {key: a + a * noise for (key, a), noise in zip(arrays.items(), noises, strict=True)}
-
+    blurred, gains = partial(_blurred, np.random.default_rng(0)), []
     try:
         for _ in range(_TRIALS):
             start = step.current
@@ -42,3 +39,20 @@ def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
     except (Breakdown, np.linalg.LinAlgError):
         return np.inf
     return _MARGIN * float(np.ptp(gains))
+
+
+def error_of_free_energy(estimate: Estimate) -> float:
+    """Measured in the same way. An iterated q would move on, so its F cannot be repeated."""
+    if not estimate.is_exact:
+        return 0.0
+    rng = np.random.default_rng(0)
+    try:
+        again = [estimate.moved(_blurred(rng, estimate.params)).free_energy for _ in range(_TRIALS)]
+    except Breakdown:
+        return np.inf
+    return _MARGIN * float(np.ptp([estimate.free_energy, *again]))
+
+
+def _blurred(rng: np.random.Generator, arrays: Mapping[str, Any]) -> dict[str, Any]:
+    noises = (rng.uniform(-_LAST_BITS, _LAST_BITS, np.shape(a)) for a in arrays.values())
+    return {key: a + a * noise for (key, a), noise in zip(arrays.items(), noises, strict=True)}

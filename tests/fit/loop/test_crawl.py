@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from sklearn.datasets import load_wine
 
 import symlimits as sl
 from tests.support import assert_monotone
@@ -62,3 +63,14 @@ def test_textbook_em_says_that_it_sits_on_a_saddle():
     net, start = SYMMETRIC[0]
     with pytest.warns(sl.ConvergenceWarning, match="saddle"):
         assert not net.fit(TWO_CLUSTERS, init=start, accelerate=False).converged
+
+
+@pytest.mark.parametrize("last_bits", range(4))
+def test_no_leap_goes_where_the_likelihood_is_only_rounding(last_bits):
+    """With five factors two variances go to 0, and far out the error of F passes for a gain."""
+    data = load_wine().data * (1 + 1e-15 * last_bits)
+    fit = sl.models.factor_analysis().fit(data, dims={"H": 5}, rng=0)
+    W, mu, sigma2 = (fit.params[name] for name in ("W", "mu", "sigma2"))
+    cov = stats.Covariance.from_cholesky(np.linalg.cholesky(W @ W.T + np.diag(sigma2)))
+    right = stats.multivariate_normal(mu, cov).logpdf(data).mean()
+    assert fit.log_likelihood == pytest.approx(right, abs=1e-7)
