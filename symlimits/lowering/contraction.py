@@ -10,6 +10,7 @@ import numpy as np
 from .one_hot import OneHot
 
 _SMALL = 1500  # below this many multiplications, numpy's own loop beats any plan
+_LONG_BATCH, _FEW = 200, 12  # of many small products, and the multiplications in each
 _BATCH_LETTERS = "VWXYZ"
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -84,12 +85,19 @@ def _by_index(terms: list[str], output: str, sizes: dict[str, int], operands: An
 
     binned, free = ([c for c in output if (c in at) == wanted] for wanted in (True, False))
     bins = [sizes[c] for c in binned]
-    by_row = contract(f"{inputs}->{''.join(free)}{rows}", *arrays)
+    by_row = contract(f"{inputs}->{rows}{''.join(free)}", *arrays)
     places = np.ravel_multi_index(tuple(at[c] for c in binned), bins)
-    places = np.broadcast_to(places, by_row.shape[len(free) :]).ravel()
-    sums = [np.bincount(places, row, math.prod(bins)) for row in by_row.reshape(-1, len(places))]
-    axes = [[*free, *binned].index(c) for c in output]
-    return np.reshape(sums, [*by_row.shape[: len(free)], *bins]).transpose(axes)
+    places = np.broadcast_to(places, by_row.shape[: len(rows)]).ravel()
+    sums = _sums_by_place(places, by_row.reshape(len(places), -1), math.prod(bins))
+    axes = [[*binned, *free].index(c) for c in output]
+    return sums.reshape(*bins, *by_row.shape[len(rows) :]).transpose(axes)
+
+
+def _sums_by_place(places: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
+    from scipy.sparse import csc_array
+
+    ones, ends = np.ones(len(places)), np.arange(len(places) + 1)
+    return csc_array((ones, places, ends), shape=(count, len(places))) @ rows
 
 
 @lru_cache(maxsize=4096)
@@ -160,6 +168,10 @@ def _step(left: str, right: str, kept: set[str], sizes: dict[str, int]) -> tuple
     rows = [c for c in dict.fromkeys(left) if c in kept and c not in right]
     columns = [c for c in dict.fromkeys(right) if c in kept and c not in left]
     result = "".join(batch + rows + columns)
+    if batch and sizes[batch[0]] >= _LONG_BATCH:
+        each = math.prod(sizes[c] for c in set(left + right) - {batch[0]})
+        if 1 < each <= _FEW:  # so the long axis runs along memory, and is numpy's inner loop
+            return partial(np.einsum, f"{left},{right}->{result}", order="F"), result
     if not summed or not (rows or columns):
         return partial(np.einsum, f"{left},{right}->{result}"), result
 

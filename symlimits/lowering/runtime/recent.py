@@ -17,7 +17,7 @@ import numpy as np
 from . import for_numpy, shared
 
 Array = Any
-_KEPT, _FEWEST_ENTRIES, _MOST_ENTRIES = 4, 2000, 2**18
+_KEPT, _KEPT_ENTRIES, _FEWEST_ENTRIES, _MOST_ENTRIES = 12, 2**20, 2000, 2**18
 _STIRLING = 20  # from here on, a function less its leading terms needs their series
 
 
@@ -32,6 +32,8 @@ def _remembered(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
             if old.shape == x.shape and old.flat[0] == x.flat[0] and np.array_equal(old, x):
                 return result.copy()
         recent.appendleft((x.copy(), function(x)))
+        while sum(old.size for old, _ in recent) > _KEPT_ENTRIES:
+            recent.pop()
         return recent[0][1].copy()
 
     return call
@@ -54,18 +56,18 @@ def polygamma(order: int, x: Array) -> Array:
 
 
 def _tail(x: Array, difference: Array, series: Callable[[Array], Array]) -> Array:
-    difference, large = np.asarray(difference), np.asarray(x) > _STIRLING
-    if large.any():
-        difference[large] = series(np.asarray(x)[large])
+    difference, large = np.asarray(difference), np.flatnonzero(x > _STIRLING)
+    if len(large):
+        difference.put(large, series(np.take(x, large)))
     return difference
 
 
 @_remembered
 def loggamma_tail(x: Array) -> Array:
     stirling = (x - 0.5) * np.log(x) - x + np.log(2 * np.pi) / 2
-    return _tail(x, loggamma(x) - stirling, shared.loggamma_tail)
+    return _tail(x, loggamma(x) - stirling, shared.loggamma_series)
 
 
 @_remembered
 def digamma_tail(x: Array) -> Array:
-    return _tail(x, _digamma(x) - np.log(x), shared.digamma_tail)
+    return _tail(x, _digamma(x) - np.log(x), shared.digamma_series)

@@ -84,12 +84,22 @@ def solve(matrix: Array, columns: Array) -> Array:
     return xp.linalg.solve(matrix, columns)
 
 
+def loggamma_series(x: Array) -> Array:
+    """What Stirling's formula lacks of loggamma(x), for x >= 20."""
+    s = (1 / x) ** 2
+    return (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188)))) / x
+
+
+def digamma_series(x: Array) -> Array:
+    """digamma(x) - log x, for x >= 20."""
+    s = (1 / x) ** 2
+    return -0.5 / x - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
+
+
 def loggamma_tail(x: Array) -> Array:
     """loggamma(x) less Stirling's formula, whose large terms cancel in an entropy."""
     large = x > 20
-    r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
-    s = r * r
-    series = r * (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188))))
+    series, small = loggamma_series(xp.where(large, x, 20.0)), xp.where(large, 1.0, x)
     stirling = (small - 0.5) * xp.log(small) - small + math.log(2 * math.pi) / 2
     return xp.where(large, series, loggamma(small) - stirling)
 
@@ -97,9 +107,7 @@ def loggamma_tail(x: Array) -> Array:
 def digamma_tail(x: Array) -> Array:
     """digamma(x) - log x."""
     large = x > 20
-    r, small = 1 / xp.where(large, x, 20.0), xp.where(large, 1.0, x)
-    s = r * r
-    series = -r / 2 - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
+    series, small = digamma_series(xp.where(large, x, 20.0)), xp.where(large, 1.0, x)
     return xp.where(large, series, polygamma(0, small) - xp.log(small))
 
 

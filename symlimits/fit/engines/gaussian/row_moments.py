@@ -64,7 +64,7 @@ def _as_slots(stack: Stack, chunk: Chunk) -> _Slots:
     parts = [stack.split(means), stack.blocks(cov[None], pairs)]
     parts.append(stack.blocks(cov[None] * np.eye(stack.size), pairs))
     parts[2] = {key: array if array.any() else array[:, :1] for key, array in parts[2].items()}
-    return _Slots(*({key: array.copy() for key, array in part.items()} for part in parts))
+    return _Slots(*({key: array.copy("F") for key, array in part.items()} for part in parts))
 
 
 def _moments(stack: Stack, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
