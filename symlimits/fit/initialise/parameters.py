@@ -1,6 +1,7 @@
 """Starting values for any network: M-steps on a guess at the latents."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..expectations.posterior import ScopePosterior
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser
 from ..m_step.objective import KeptPosterior
-from ..m_step.plan import plan
+from ..m_step.plan import Plan, plan
 from ..optimise.bijectors import SimplexBijector
 from .easier import easier, estimates
 from .latents import LatentInitialiser
@@ -60,10 +61,11 @@ def start(
     guess = LatentInitialiser(graph, summary, {**sizes, **whole}, outlined, rng, attempt)
     # Values that say what a latent means would clash with a guess that knows nothing of them.
     held = {name: value for name, value in whole.items() if name not in guess.anchors}
-    easy, values = plan(easier(graph), frozenset(held), frozenset()), guess.values
+    easy, values = plan(easier(graph), frozenset(held), frozenset()).steps_alone, guess.values
     floors = Floors(easy.graph, summary, sizes, floors.least) if graph.shared else floors
     wide = Floors(easy.graph if graph.shared else graph, summary, sizes, _WIDENED)
-    q = _posterior(graph, values, summary.sample, rng)
+    guessed = partial(_posterior, graph, values, summary.sample, rng, _has_priors_to_fit(easy))
+    q = guessed()
     numeric = [step.parameter for step in easy.steps if step.value is None]
     if numeric and graph.latents and summary.sample.lengths is None and not graph.shared:
         q = _thinned(q, summary.sample.count // _ENOUGH)
@@ -79,7 +81,7 @@ def start(
         for node, parameter in estimates(graph).items():
             if parameter.name in params:  # Gaussian noise has no use for degrees of freedom, say
                 values[node.key] = _inward(parameter, params[parameter.name], floors, wide)[None]
-        q = _posterior(graph, values, summary.sample, rng) if graph.shared else q
+        q = guessed() if graph.shared else q
     for name, parameter in graph.params.items():
         if name in easy.graph.params or not graph.shared:
             params[name] = _inward(parameter, params[name], floors, wide)
@@ -89,15 +91,19 @@ def start(
     return Start({name: params[name] for name in graph.params}, latents)
 
 
+def _has_priors_to_fit(easy: Plan) -> bool:
+    return any(factor.scope is Scope.SHARED for factor in easy.graph.using(*easy.learned))
+
+
 def _posterior(
-    graph: Graph, values: Mapping[str, Any], sample: Chunk, rng: np.random.Generator
+    graph: Graph, values: Mapping[str, Any], sample: Chunk, rng: np.random.Generator, scatter: bool
 ) -> KeptPosterior:
     """All weight on the guess. A prior fitted to one value would be a spike, so it gets several."""
     q_by_scope = {
         scope: ScopePosterior(np.ones((1, count)), arrays, count)
         for scope, (arrays, count) in by_scope(graph, values, sample).items()
     }
-    if graph.shared:
+    if scatter:
         copies = {node.key: _scattered(node, values[node.key], rng)[None] for node in graph.shared}
         q_by_scope[Scope.SHARED] = ScopePosterior(np.ones((1, _COPIES)), copies, _COPIES)
     return KeptPosterior(q_by_scope)

@@ -1,5 +1,6 @@
 """All that a fit derives before it sees a number. It is kept for the network's next fit."""
 
+from copy import copy
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -52,6 +53,7 @@ class Plan:
         self._curved, self._curvatures = list(curvatures), Compiled(list(curvatures.values()))
         values = [step.value for step in self.steps if step.value is not None]
         values += [array for expansion in self.expansions for array in expansion.arrays]
+        self._for_steps = [*values, *curvatures.values()]
         # What the exported results need, so that `fit.statistics` serves them all.
         exported = [derive.update(graph, parameter).expr for parameter in graph.params.values()]
         exported += map(derive.factor_gap, graph.factors)
@@ -59,6 +61,14 @@ class Plan:
         self.moments = Moments(
             statistics_in(*energies, *entropies, *values, *curvatures.values(), *exported)
         )
+
+    @cached_property
+    def steps_alone(self) -> "Plan":
+        """For a start, which measures no statistic that only Q, Q̄ or an export needs."""
+        lean, factors = copy(self), self.graph.using(*self.learned)
+        energies = (in_statistics(derive.energy(factor)) for factor in factors)
+        lean.moments = Moments(statistics_in(*self._for_steps, *energies))
+        return lean
 
     def curvatures_at(self, values: Values) -> dict[str, Any]:
         return dict(zip(self._curved, self._curvatures(values), strict=True))
