@@ -9,7 +9,7 @@ sparse matrix products.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -24,13 +24,14 @@ from ....lowering import compiled
 from ....lowering.one_hot import OneHot
 from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior
+from ...kernels import admixture as kernel
 from ..base import Setting, Unsuited
 from ..derived.by_point import ByPoint, PlanByPoint
 from ..derived.engine import State
 from ..derived.frame import ENTROPY, Arrays, Frame, with_axes
 from ..derived.shared import WithShared
 
-_CHUNK_ENTRIES, _BLOCK_BYTES = 2**22, 2**18  # of an array over rows and states
+_CHUNK_ENTRIES = 2**22  # of an array over rows and states
 _ROUGH_SWEEPS = 8
 
 
@@ -115,7 +116,7 @@ class _Shares:
     def update(self, frame: Any, evidence: float) -> None:
         rows, log_a, log_b = self._rows(frame), self._of_points(frame), self._of_symbols(frame)
         log_b = log_b * evidence
-        (a, peak_a), (b, peak_b) = _factor(log_a), _factor(log_b)
+        (a, peak_a), (b, peak_b) = kernel.factor(log_a), kernel.factor(log_b)
         ratios, lengths = rows.ratios(a, b), frame.chunk.lengths
         by_point = a * (ratios @ b) / lengths[:, None]
         weights = frame.row_weights / lengths / max(frame.row_weights.sum(), 1e-300)
@@ -132,17 +133,17 @@ class _Shares:
 
     def rough_updates(self, frame: Any) -> Iterator[None]:
         """Each one sets only the shares by point, and in single precision."""
-        rows, b = self._rows(frame), _factor(self._of_symbols(frame), np.float32)[0]
+        b = kernel.factor(self._of_symbols(frame), np.float32)[0]
+        sums = kernel.SumsByPoint(self._rows(frame), b)
         while True:
-            a = _factor(self._of_points(frame), np.float32)[0]
-            by_point = a * (rows.ratios(a, b) @ b) / frame.chunk.lengths[:, None]
+            a = kernel.factor(self._of_points(frame), np.float32)[0]
+            by_point = sums(a) / frame.chunk.lengths[:, None]
             yield frame.set(self, {**frame.q[self], self._rule.by_point.key: by_point[None]})
 
-    def _rows(self, frame: Any) -> "_Rows":
-        lengths, data = frame.chunk.lengths, frame.chunk.values[self._rule.symbol.key]
+    def _rows(self, frame: Any) -> kernel.Rows:
+        data = frame.chunk.values[self._rule.symbol.key]
         symbols = data.states[:, 0] if isinstance(data, OneHot) else data.argmax(1)
-        points = np.repeat(np.arange(len(lengths)), lengths)
-        return _Rows(points, np.ascontiguousarray(symbols), np.append(0, np.cumsum(lengths)))
+        return kernel.Rows.of(symbols, frame.chunk.lengths)
 
     def _of_points(self, frame: Frame) -> np.ndarray:
         logits = np.maximum(with_axes(self._log_a(frame.seen_by(Scope.STEP))[0], 1)[0], -1e200)
@@ -151,35 +152,6 @@ class _Shares:
     def _of_symbols(self, frame: Frame) -> np.ndarray:
         logits = with_axes(self._log_b(frame.seen_by(Scope.STEP))[0], 2)[0, 0]
         return np.maximum(logits, -1e200, order="C")
-
-
-class _Rows(NamedTuple):
-    """Each row's point and symbol. Those of point n lie between ends[n] and ends[n + 1]."""
-
-    points: np.ndarray
-    symbols: np.ndarray
-    ends: np.ndarray
-
-    def ratios(self, a: np.ndarray, b: np.ndarray) -> Any:
-        """The sparse table of 1 / (a[point] · b[symbol]), with an entry for each row."""
-        from scipy.sparse import csr_array
-
-        totals, ones = np.empty(len(self.symbols), a.dtype), np.ones(a.shape[1], a.dtype)
-        step = max(1, _BLOCK_BYTES // ones.nbytes)
-        for rows in (slice(start, start + step) for start in range(0, len(totals), step)):
-            terms = b.take(self.symbols[rows], 0, mode="clip")
-            terms *= a.take(self.points[rows], 0, mode="clip")
-            terms.dot(ones, out=totals[rows])
-        return csr_array((1 / totals, self.symbols, self.ends), shape=(len(a), len(b)))
-
-
-def _factor(logits: np.ndarray, dtype: Any = float) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's exponential over its largest, and the log of that.
-
-    Two factors at the floor still multiply to a normal number.
-    """
-    peak, floor = logits.max(1), 0.42 * np.log(np.finfo(dtype).tiny)
-    return np.exp(np.maximum(logits - peak[:, None], floor), dtype=dtype), peak
 
 
 class _OnShares(ByPoint):
@@ -192,7 +164,7 @@ class _OnShares(ByPoint):
         self.chunk_size = _CHUNK_ENTRIES // sized([in_shares.over_rows.state.states], self.sizes)[0]
 
     def _afresh(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
-        """From the prior. Rough sweeps cost a third of the others, so they go most of the way."""
+        """From the prior. Rough sweeps cost a fifth of the others, so they go most of the way."""
         *others, shares = self.runners
         updates = shares.rough_updates(frame)
         for _ in range(_ROUGH_SWEEPS):
