@@ -52,9 +52,15 @@ class WithShared(Derived):
         return dataset.fold(partial(_begin, first, context), max, self.chunk_size)[1]
 
     def summed(
+        self, values: Values, terms: Terms, scope: Scope, own: Arrays, dataset: Dataset, states: Any
+    ) -> list[np.ndarray]:
+        """The terms of a shared block, over all the data."""
+        task = partial(self._part, values, terms, scope, own)
+        return dataset.fold(task, add_each, self.chunk_size, states)[0]
+
+    def _part(
         self, values: Values, terms: Terms, scope: Scope, own: Arrays, chunk: Chunk, state: Any
     ) -> tuple[list[Any], None]:
-        """One chunk's part of the terms of a shared block."""
         frame = self._frame(chunk, self.prepare(values), state)
         if not frame.count(scope):
             return [np.zeros((1,) * (rank + 2)) for rank in terms.ranks], None
@@ -107,5 +113,4 @@ class _AllData(Frame):
         if scope is Scope.SHARED:
             return super().summed(terms, scope, level, states)
         values = {**self.values, SHARED_Q: SharedQ(list(self.q.values()))}
-        task = partial(self.engine.summed, values, terms, scope, states)
-        return self.dataset.fold(task, add_each, self.engine.chunk_size, self.states)[0]
+        return self.engine.summed(values, terms, scope, states, self.dataset, self.states)

@@ -38,7 +38,7 @@ from ....lowering.statistics import indices_in, spelling
 from ...data.encoding import has_many_states
 from ...data.summary import DataSummary
 from ...expectations.posterior import ScopePosterior
-from ...kernels.linalg import row_products
+from ...kernels.linalg import combine_rows, row_products
 from ...kernels.state_weights import weigh
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
@@ -228,7 +228,7 @@ class NaturalForm:
         # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
         skip = self._is_real and frequencies is None
         for rows, features in self._blocks(data):
-            weights = coefficients @ features
+            weights = combine_rows(coefficients, features)
             shift, skip = weigh(weights, skip)
             total = ones @ weights
             if probes is not None:

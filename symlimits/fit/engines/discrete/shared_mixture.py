@@ -109,12 +109,13 @@ class SharedMixture(WithShared):
         return 0, self.infer(chunk, context, None).state
 
     def summed(
-        self, values: Values, terms: Terms, scope: Scope, own: Arrays, chunk: Chunk, sums: Any
-    ) -> tuple[list[Any], None]:
+        self, values: Values, terms: Terms, scope: Scope, own: Arrays, dataset: Dataset, states: Any
+    ) -> list[np.ndarray]:
+        sums = dataset.fold(_kept, np.add, self.chunk_size, states)[0]
         frame = self._frame(NO_DATA, super().prepare(values), None, local=False)
         scope_q = self._form.scope_q(sums, self._states, 1.0)
         arrays = self._updates[terms](scope_q.within(frame.seen_by(scope)))
-        return [with_axes(a, rank) for a, rank in zip(arrays, terms.ranks, strict=True)], None
+        return [with_axes(a, rank) for a, rank in zip(arrays, terms.ranks, strict=True)]
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
         context = super().prepare(values, detailed)
@@ -182,6 +183,10 @@ class SharedMixture(WithShared):
         probs, evidence = normalise(logits)
         probs *= 1.0 if chunk.weights is None else chunk.weights
         return self._form.sums(probs, chunk.values), evidence
+
+
+def _kept(chunk: Chunk, sums: np.ndarray) -> tuple[np.ndarray, None]:
+    return sums, None
 
 
 def _mean(array: sp.Expr) -> sp.Expr:
