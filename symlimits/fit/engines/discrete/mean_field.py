@@ -20,7 +20,7 @@ from ..stack import Stack, latent_names
 from .bound_tangent import WithTangent, slots_of_tangent, tangent
 from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
 
-_CHUNK_ENTRIES = 2**18  # of one array over bits, points and units
+_CHUNK_ENTRIES = 2**19  # of one array over bits, points and units
 _SWEEPS, _MOST_SWEEPS, _FIRST_ACCURACY = 4, 60, 1e-2
 
 State = tuple[np.ndarray, np.ndarray]  # φ and ξ
@@ -78,11 +78,11 @@ class MeanField(Engine):
         values, accuracy = context
         units, fields = self.numbers(chunk, values)
         phi, xi = map(np.copy, state or self._start(units, fields))
-        points, moves = np.arange(chunk.count), np.zeros(chunk.count)
+        points, (moves, bound) = np.arange(chunk.count), np.zeros((2, chunk.count))
         enough = self.tol / 10 if accuracy <= self.tol else None if state else _FIRST_ACCURACY
         for _ in range(_MOST_SWEEPS if enough else _SWEEPS if accuracy < np.inf else 1):
             before = phi[points]
-            phi[points], xi[points] = kernel.sweep(
+            phi[points], xi[points], bound[points] = kernel.sweep(
                 units.at(points), fields[points], before, xi[points], self.xi is None
             )
             moves[points] = np.abs(phi[points] - before).max(1)
@@ -92,7 +92,6 @@ class MeanField(Engine):
         arrays = self._arrays(chunk, (phi, xi))
         values = {**values, **arrays}
         scope_q = self._scope_q(chunk, (phi, xi), {**arrays, **self.means(values, phi)})
-        bound = kernel.bound_and_gradients(units, phi, xi)[0].sum(1)
         bound += kernel.binary_entropy(phi).sum(1) + np.ravel(self._of_roots(values)[0])
         return Posterior(scope_q, bound.sum(), (phi, xi), moves.max(), bound)
 

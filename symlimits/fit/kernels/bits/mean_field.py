@@ -3,6 +3,7 @@
 Arrays are laid out as (points, units), (points, bits) and, for B, (bits, points or 1, units).
 """
 
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,9 +36,15 @@ def binary_entropy(p: np.ndarray) -> np.ndarray:
 
 
 def mean_logits(units: Units, phi: np.ndarray) -> np.ndarray:
-    if units.slopes.shape[1] == 1:
-        return units.offsets + phi @ units.slopes[:, 0]
-    return units.offsets + np.einsum("nj,jnu->nu", phi, units.slopes)
+    return units.offsets + _shift(units.slopes, phi)
+
+
+def _shift(slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
+    return phi @ slopes[:, 0] if slopes.shape[1] == 1 else np.einsum("nj,jnu->nu", phi, slopes)
+
+
+def _over_bits(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("jnu,jnu->nu", left, right)
 
 
 class _Tilted:
@@ -49,7 +56,7 @@ class _Tilted:
         self.low_mean, self.high_mean = on * self.low, on * self.high
         self.low_mean += 1 - on
         self.high_mean += 1 - on
-        largest = np.nan_to_num(np.abs(slopes).max())
+        largest = np.fmax(np.abs(slopes).max(), 0)
         log_low = _log_product(self.low_mean, largest)
         self.odds = offsets + _log_product(self.high_mean, largest) - log_low
         self.rest = log_low + np.maximum(self.odds, 0) + np.log1p(np.exp(-np.abs(self.odds)))
@@ -58,7 +65,9 @@ class _Tilted:
 def _log_product(factors: np.ndarray, largest: float) -> np.ndarray:
     """As many factors at a time as stay in range, if `largest` bounds the log of each."""
     size = max(1, int(_LARGEST_EXPONENT / (largest + 1)))
-    return np.sum([np.log(factors[j : j + size].prod(0)) for j in range(0, len(factors), size)], 0)
+    return reduce(
+        np.add, (np.log(factors[j : j + size].prod(0)) for j in range(0, len(factors), size))
+    )
 
 
 def _moved_bits(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np.ndarray) -> Any:
@@ -75,20 +84,26 @@ def _moved_bits(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np
     return odds, low.sum(0) + np.logaddexp(0, odds), moved
 
 
-def bound_and_gradients(
-    units: Units, phi: np.ndarray, xi: np.ndarray, shares: np.ndarray | None = None
-) -> tuple[np.ndarray, Any, Any]:
-    """Each point's and unit's term of the bound.
-
-    With a share for each point, also the gradients of their mean in the offsets and the slopes.
-    """
-    odds, rest, moved = _moved_bits(units.offsets, units.slopes, phi, xi)
+def _means(units: Units, phi: np.ndarray) -> np.ndarray:
     means, own = units.observed.copy(), np.flatnonzero(units.bit >= 0)
     means[:, own] = phi[:, units.bit[own]]
-    logits = mean_logits(units, phi)
-    terms = units.weights * (means * logits - xi * (logits - units.offsets) - rest)
-    if shares is None:
-        return terms, None, None
+    return means
+
+
+def _terms(units: Units, phi: np.ndarray, xi: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    shift = _shift(units.slopes, phi)
+    return units.weights * (_means(units, phi) * (units.offsets + shift) - xi * shift - rest)
+
+
+def bound_and_gradients(
+    units: Units, phi: np.ndarray, xi: np.ndarray, shares: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each point's and unit's term of the bound, and gradients in the offsets and the slopes.
+
+    Those are of the terms' mean, in which each point has its share.
+    """
+    odds, rest, moved = _moved_bits(units.offsets, units.slopes, phi, xi)
+    terms, means = _terms(units, phi, xi, rest), _means(units, phi)
     weights, high = units.weights * shares[:, None], sigmoid(odds)
     of_slopes = phi.T @ (weights * (means - xi))
     for probs, factor in zip(moved, (xi * sigmoid(-odds), (xi - 1) * high), strict=True):
@@ -98,52 +113,70 @@ def bound_and_gradients(
 
 def sweep(
     units: Units, fields: np.ndarray, phi: np.ndarray, xi: np.ndarray, tune: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """New φ and ξ with a bound no lower. `fields` has the log odds that the priors give."""
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """New φ and ξ with a bound no lower, and each point's sum of its units' terms of that bound.
+
+    `fields` has the log odds that the priors give.
+    """
     slopes = np.clip(units.slopes, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
     tilted = _Tilted(units.offsets, slopes, phi.T[:, :, None], xi)
     if tune:
         xi = _better_xi(units.offsets, slopes, phi, xi, tilted)
-    phi, weights = phi.copy(), units.weights
+    phi, weights = phi.copy(), None if units.weights.all() else units.weights
     low_share, high_share = sigmoid(-tilted.odds), sigmoid(tilted.odds)
     own = np.flatnonzero(units.bit >= 0)
-    residual = units.observed - xi
-    residual[:, own] += phi[:, units.bit[own]]
-    residual *= weights
+    residual, growth = (_means(units, phi) - xi) * units.weights, np.ones(xi.shape)
     for j in range(phi.shape[1]):
-        old = phi[:, j].copy()
+        old, itself = phi[:, j].copy(), own[units.bit[own] == j]
         linear = fields[:, j] + np.einsum("nu,nu->n", residual, units.slopes[j])
-        for unit in own[units.bit[own] == j]:
+        for unit in itself:
             linear += units.offsets[:, unit] + np.einsum("nj,jn->n", phi, units.slopes[:, :, unit])
         # What the argument of each unit's log would be multiplied by, with this bit off or on.
         low_off, high_off = low_share / tilted.low_mean[j], high_share / tilted.high_mean[j]
         low_on, high_on = low_off * tilted.low[j], high_off * tilted.high[j]
         phi[:, j] = _better_phi(old, linear, weights, low_off + high_off, low_on + high_on)
         on = phi[:, j, None]
-        low_share, high_share = (1 - on) * low_off + on * low_on, (1 - on) * high_off + on * high_on
+        low_share, high_share = _mixed(on, low_off, low_on), _mixed(on, high_off, high_on)
         total = low_share + high_share
         low_share /= total
         high_share /= total
-        residual[:, own[units.bit[own] == j]] += on - old[:, None]
-    return phi, xi
+        growth *= total
+        for unit in itself:
+            residual[:, unit] += phi[:, j] - old
+    if np.abs(slopes).sum(0).max() < _LARGEST_EXPONENT / 2:  # no share was lost to underflow
+        rest = tilted.rest + np.log(growth)
+    else:
+        rest = _moved_bits(units.offsets, units.slopes, phi, xi)[1]
+    return phi, xi, _terms(units, phi, xi, rest).sum(1)
+
+
+def _mixed(share: np.ndarray, off: np.ndarray, on: np.ndarray) -> np.ndarray:
+    """It overwrites both arrays."""
+    off *= 1 - share
+    on *= share
+    return np.add(off, on, out=off)
 
 
 def _better_phi(
-    phi: np.ndarray, linear: np.ndarray, weights: np.ndarray, off: np.ndarray, on: np.ndarray
+    phi: np.ndarray, linear: np.ndarray, weights: np.ndarray | None, off: np.ndarray, on: np.ndarray
 ) -> np.ndarray:
     """The maximiser under a tangent to -log, taken at the best of φ, 0 and 1."""
     at_off, at_on = -_sum_of_logs(off, weights), linear - _sum_of_logs(on, weights)
     change = on - off
     jumping = np.flatnonzero(np.maximum(at_off, at_on) > phi * linear + binary_entropy(phi))
     change[jumping] /= np.where((at_on > at_off)[jumping, None], on[jumping], off[jumping])
-    return sigmoid(linear - np.einsum("nu,nu->n", weights, change))
+    return sigmoid(linear - _over_units(change, weights))
 
 
-def _sum_of_logs(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def _sum_of_logs(factors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """By one logarithm for each point, where no entry is missing and the product stays in range."""
-    if weights.all() and 1e-100 < (products := factors.prod(1)).min() <= products.max() < 1e100:
+    if weights is None and 1e-100 < (products := factors.prod(1)).min() <= products.max() < 1e100:
         return np.log(products)
-    return np.einsum("nu,nu->n", weights, np.log(factors))
+    return _over_units(np.log(factors), weights)
+
+
+def _over_units(terms: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    return terms @ np.ones(terms.shape[1]) if weights is None else np.vecdot(terms, weights)
 
 
 def _better_xi(
@@ -151,14 +184,14 @@ def _better_xi(
 ) -> np.ndarray:
     """A Newton step on each unit's convex bound, which `tilted` follows."""
     on = phi.T[:, :, None]
-    shift = np.einsum("nj,jnu->nu", phi, slopes)
+    shift = _shift(slopes, phi)
     means, variances = [], []
     for factor, mean in ((tilted.low, tilted.low_mean), (tilted.high, tilted.high_mean)):
         moved = on * factor
         moved /= mean
         moved *= slopes
         means.append(moved.sum(0))
-        variances.append(np.einsum("jnu,jnu->nu", moved, slopes - moved))
+        variances.append(_over_bits(moved, slopes) - _over_bits(moved, moved))
     share = sigmoid(tilted.odds)
     gradient = shift - (1 - share) * means[0] - share * means[1]
     between = share * (means[1] - means[0]) ** 2

@@ -6,6 +6,7 @@ from scipy.special import entr, expit, logsumexp
 import symlimits as sl
 from symlimits.derive import bounds
 from symlimits.expressions import Expect
+from symlimits.fit.kernels.bits import mean_field as kernel
 from symlimits.fit.kernels.bits.logistic_means import logistic_means
 from symlimits.fit.m_step.objective import objective
 from symlimits.fit.problem import Problem
@@ -133,3 +134,21 @@ def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, 
     assert value == pytest.approx(wanted, 1e-11)
     for name, slope in slopes.items():
         np.testing.assert_allclose(gradients[name], slope, atol=1e-9)
+
+
+@pytest.mark.parametrize("varying", [1, 30])
+@pytest.mark.parametrize("scale", [0.1, 5.0, 35.0, 500.0])
+@pytest.mark.parametrize("offset", [1.0, 900.0])
+def test_a_sweep_gives_the_bound_at_the_q_that_it_found(varying, scale, offset):
+    rng = np.random.default_rng(0)
+    offsets, slopes = rng.normal(0, offset, (30, 4)), rng.normal(0, scale, (5, varying, 4))
+    seen, y = 1.0 * (rng.random((2, 30, 4)) < [[[0.8]], [[0.5]]])
+    units, fields = kernel.Units(offsets, slopes, seen, y, np.full(4, -1)), rng.normal(size=(30, 5))
+    logits = offsets + np.einsum("sj,jnu->snu", states(5)[:, 0], slopes)
+    with np.errstate(all="ignore"):
+        phi, xi, found = kernel.sweep(units, fields, rng.beta(0.2, 0.2, (30, 5)), y / 2, True)
+        z = states(5)
+        log_q = np.log(z * phi + (1 - z) * (1 - phi)).sum(-1)[..., None]
+    softplus = logsumexp(log_q - xi * logits + np.logaddexp(0, logits), 0)
+    terms = (y - xi) * np.sum(np.exp(log_q) * logits, 0) - softplus
+    np.testing.assert_allclose(found, np.sum(seen * terms, 1), rtol=1e-12, atol=1e-10)
