@@ -63,6 +63,8 @@ class LatentInitialiser:
         count = int(self.lengths.sum()) if self.lengths is not None and node.per_step else 0
         count = 1 if node.shared else count or self.summary.sample.count
         shape = (count, *sized(node.axes, self.known))
+        if node.states is not None and not node.shared:
+            return self._initial_states(node, shape)
         size, noise = math.prod(shape[1:]), self.rng.standard_normal(shape)
         if node.shared:  # the M-steps on the other latents will estimate it
             return self._in_support(node, noise)
@@ -72,16 +74,9 @@ class LatentInitialiser:
             )
             if solved is not None:
                 return solved
-        self.anchors.update(anchors := self._anchors(node))
-        if anchors or not self._below[node] or self._is_only_a_scale(node):
+        if not self._follows_the_data(node):
             return self._in_support(node, noise)
         features = self._features(node)
-        if node.states is not None:
-            chosen = self._states(node, features, shape[-1])
-            if self._could_separate(node):
-                strays = self.rng.random(chosen.shape) < _STRAYS
-                chosen = np.where(strays, self.rng.integers(shape[-1], size=chosen.shape), chosen)
-            return np.eye(shape[-1])[chosen].reshape(shape)
         if (partner := self._partner(node)) is not None:
             bit, slab = (node, partner) if node.domain == "binary" else (partner, node)
             self._spike_and_slab(bit, slab, features, noise)
@@ -103,6 +98,20 @@ class LatentInitialiser:
         if node.domain == "real":
             scores *= units.unit(self.graph, node, self.values, self.known, self.summary.sample)
         return self._in_support(node, scores)
+
+    def _initial_states(self, node: Node, shape: tuple[int, ...]) -> np.ndarray:
+        if not self._follows_the_data(node):
+            return self._in_support(node, self.rng.standard_normal(shape))
+        chosen = self._states(node, self._features(node), shape[-1])
+        if self._could_separate(node):
+            strays = self.rng.random(chosen.shape) < _STRAYS
+            chosen = np.where(strays, self.rng.integers(shape[-1], size=chosen.shape), chosen)
+        return np.eye(shape[-1]).take(chosen, 0).reshape(shape)
+
+    def _follows_the_data(self, node: Node) -> bool:
+        """Also notes the given parameters that keep the node from doing so."""
+        self.anchors.update(anchors := self._anchors(node))
+        return bool(self._below[node]) and not anchors and not self._is_only_a_scale(node)
 
     def _in_support(self, node: Node, normal: np.ndarray) -> np.ndarray:
         """Standard normal numbers as values of the node, on its prior's scale if it has one."""

@@ -200,7 +200,7 @@ class Admixture(WithShared, _OnShares):
         super().__init__(setting, plan, request)
         self._by_row = WithShared(setting, plan, request)
         # Only predictions need other draws, and data with entries to predict does not come here.
-        self._by_row.everything = self._by_row._extras
+        self.everything = self._by_row.everything = self._by_row._extras
 
     def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
         if context.detailed:

@@ -5,6 +5,7 @@ coefficients. So one pass gives each state's sums of the features, and the share
 statistics all follow from those. No q is kept for single points.
 """
 
+import operator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -111,7 +112,7 @@ class SharedMixture(WithShared):
     def summed(
         self, values: Values, terms: Terms, scope: Scope, own: Arrays, dataset: Dataset, states: Any
     ) -> list[np.ndarray]:
-        sums = dataset.fold(_kept, np.add, self.chunk_size, states)[0]
+        sums = dataset.fold(_kept, operator.add, self.chunk_size, states)[0]
         frame = self._frame(NO_DATA, super().prepare(values), None, local=False)
         scope_q = self._form.scope_q(sums, self._states, 1.0)
         arrays = self._updates[terms](scope_q.within(frame.seen_by(scope)))
