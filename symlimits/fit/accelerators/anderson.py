@@ -9,7 +9,9 @@ from ..optimise.bijectors import Coordinates
 from ..problem import Estimate
 from .base import Accelerator, Refit, Step
 
-_PLAIN_STEPS = 12  # these choose the optimum, and cannot be extrapolated
+_PLAIN_STEPS = 12  # these choose the optimum, unless their path is straight before that
+_FIRST_RECORDED, _RECORDED = 4, 4
+_STRAIGHT, _SHRINKING = 0.995, 0.95  # the cosine between two steps, and the ratio of their lengths
 _MEMORY, _LONGEST_JUMP = 12, 2.0
 
 
@@ -37,16 +39,22 @@ class Anderson(Accelerator):
     def _extrapolated(self, step: Step) -> dict[str, Any] | None:
         old, new = step.current.params, step.plain.params
         self._calls += 1
-        if self._calls < _PLAIN_STEPS - 3:
+        if self._calls < _FIRST_RECORDED:
             return None
         image = self._coordinates.encode(new)
         self._images.append(image)
         self._residuals.append(image - self._coordinates.encode(old))
         self._rest -= 1
-        if self._calls < _PLAIN_STEPS or self._rest >= 0 or len(self._images) < 2:
+        if self._calls <= _PLAIN_STEPS and len(self._images) > _RECORDED:
+            self._images.popleft()
+            self._residuals.popleft()
+        if self._rest >= 0 or len(self._images) < 3:
             return None
         scales = self._coordinates.scales(new, step.curvatures)
         residuals = np.array(self._residuals) * scales
+        if self._calls < _PLAIN_STEPS and not _is_closing_in(residuals[-3:]):
+            return None
+        self._calls = max(self._calls, _PLAIN_STEPS)
         changes = np.diff(residuals, axis=0)
         norms = np.linalg.norm(changes, axis=1) + 1e-300
         changes /= norms[:, None]
@@ -67,3 +75,10 @@ class Anderson(Accelerator):
         self._trust = min(1.0, self._trust * 2) if accepted else max(self._trust / 4, 1 / 64)
         self._failures = 0 if accepted else self._failures + 1
         self._rest = min(self._failures, 8) if self._failures > 1 else 0
+
+
+def _is_closing_in(steps: np.ndarray) -> bool:
+    """Whether they shrink along one line, as they do once only one slow direction is left."""
+    lengths = np.linalg.norm(steps, axis=1)
+    straight = np.vecdot(steps[1:], steps[:-1]) > _STRAIGHT * lengths[1:] * lengths[:-1]
+    return bool(straight.all() and np.all(lengths[1:] < _SHRINKING * lengths[:-1]))
