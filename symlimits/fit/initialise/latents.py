@@ -102,7 +102,7 @@ class LatentInitialiser:
     def _initial_states(self, node: Node, shape: tuple[int, ...]) -> np.ndarray:
         if not self._follows_the_data(node):
             return self._in_support(node, self.rng.standard_normal(shape))
-        chosen = self._states(node, self._features(node), shape[-1])
+        chosen = self._states(node, shape[-1])
         if self._could_separate(node):
             strays = self.rng.random(chosen.shape) < _STRAYS
             chosen = np.where(strays, self.rng.integers(shape[-1], size=chosen.shape), chosen)
@@ -150,19 +150,26 @@ class LatentInitialiser:
         apart = all(name and node not in variables(f.arguments[name]) for f, name in locations)
         return apart and node.domain in _SCALES
 
-    def _states(self, node: Node, features: np.ndarray, count: int) -> np.ndarray:
+    def _states(self, node: Node, count: int) -> np.ndarray:
         settle, entries = self.attempt % 4 != 3, math.prod(sized(node.shape, self.known))
         leaf, *others = self._below[node]
         if entries > 1 and (others or leaf.shape[: len(node.shape)] != node.shape):
-            return states.of_entries(features, entries, count, self.rng, settle)
+            return states.of_entries(self._features(node), entries, count, self.rng, settle)
         if self.lengths is not None and node.per_step and entries == 1:
             if (chain := self._given_chain(node, count)) is not None:
-                return states.of_chain(features, self.lengths, *chain, self.rng)
+                return states.of_chain(self._features(node), self.lengths, *chain, self.rng)
             mixed = any(v in self.graph.latents and not v.shared for v in node.parents)
-            if mixed and node.previous is None and not others and leaf.states is not None:
-                return states.of_topics(features, self.lengths, count, self.rng, settle)
+            is_symbol = leaf.states is not None and not leaf.shape
+            if mixed and node.previous is None and not others and is_symbol:
+                return states.of_topics(self._symbols(leaf), self.lengths, count, self.rng, settle)
+        features = self._features(node)
         rows = features.reshape(len(features) * entries, -1)  # each entry has its own columns
         return patterns.clusters(rows, count, self.rng, settle)
+
+    def _symbols(self, leaf: Node) -> np.ndarray:
+        data, seen = self.values[leaf.key], self.graph.factors_of(leaf)[0].seen
+        symbols = data.states[:, 0] if isinstance(data, OneHot) else data.argmax(1)
+        return symbols if seen is None else np.where(self.values[seen.key], symbols, -1)
 
     def _given_chain(self, node: Node, count: int) -> tuple[np.ndarray, np.ndarray] | None:
         """The probabilities of the first state and of the moves, if the user ruled some out."""

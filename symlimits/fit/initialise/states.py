@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..kernels.discrete_chain.forward_backward import forward_backward
-from ..kernels.patterns import clusters
+from ..kernels.patterns import clusters, profiles
 
 _OWN_TOPIC = 0.6  # the share of a point's rows that take the point's own state
-_ROUNDS, _BINS = 5, 100
+_ROUNDS, _BINS, _CLUSTERINGS = 5, 100, 5
 _UNLIKELY = 1e-4  # stands in for an impossible move, while the states are only being matched
 
 
@@ -25,12 +25,20 @@ def of_entries(
 
 
 def of_topics(
-    features: np.ndarray, lengths: np.ndarray, count: int, rng: np.random.Generator, settle: bool
+    symbols: np.ndarray, lengths: np.ndarray, count: int, rng: np.random.Generator, settle: bool
 ) -> np.ndarray:
-    """A single category says little, so rows lean towards the cluster of their whole point."""
-    points = np.add.reduceat(features, np.cumsum(lengths) - lengths)
-    points /= np.linalg.norm(points, axis=1, keepdims=True) + 1e-300
-    own = np.repeat(clusters(points, count, rng, settle), lengths)
+    """A single symbol says little, so rows lean towards the cluster of their whole point.
+
+    A missing symbol is -1.
+    """
+    points = profiles(symbols, lengths, count, rng)
+
+    def unexplained(states: np.ndarray) -> float:
+        return np.sum((points - _centres(points, np.eye(count)[states])[states]) ** 2)
+
+    # EM cannot part two topics that start as one, so the best of several clusterings is taken.
+    tries = (clusters(points, count, rng, settle) for _ in range(_CLUSTERINGS if settle else 1))
+    own = np.repeat(min(tries, key=unexplained), lengths)
     return np.where(rng.random(len(own)) < _OWN_TOPIC, own, rng.integers(count, size=len(own)))
 
 

@@ -16,6 +16,30 @@ def principal_components(features: np.ndarray, count: int) -> tuple[np.ndarray, 
     return scores * np.where(signs, signs, 1) / np.sqrt(np.mean(scores**2, 0)), rank > count
 
 
+def profiles(
+    symbols: np.ndarray, lengths: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """For each point a unit vector, along the `count` main directions of its counts of symbols.
+
+    The counts are scaled as in correspondence analysis, so that frequent symbols do not take over.
+    A symbol of -1 is left out.
+    """
+    from scipy.sparse import csr_array
+
+    seen, symbols = symbols >= 0, np.maximum(symbols, 0)
+    totals = np.bincount(symbols, seen)
+    totals += totals.mean() / 10 + 1e-9  # a symbol that occurs once is no direction
+    entries = seen / np.sqrt(totals[symbols] * np.repeat(lengths, lengths))
+    table = csr_array((entries, symbols, np.append(0, np.cumsum(lengths))))
+    basis = rng.standard_normal((len(lengths), count + 5))
+    for _ in range(4):  # subspace iteration (Halko, Martinsson & Tropp 2011)
+        basis = np.linalg.qr(table @ (table.T @ basis))[0]
+    along = table.T @ basis
+    variances, vectors = np.linalg.eigh(along.T @ along)
+    points = basis @ vectors[:, -count:][:, variances[-count:] >= 1e-12 * variances[-1]]
+    return points / (np.linalg.norm(points, axis=1, keepdims=True) + 1e-300)
+
+
 def _seeds(features: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """Greedy k-means++ (Arthur & Vassilvitskii 2007)."""
     norms = np.sum(features**2, 1)
