@@ -11,7 +11,7 @@ from .base import Accelerator, Refit, Step
 
 _PLAIN_STEPS = 12  # these choose the optimum, unless their path is straight before that
 _FIRST_RECORDED, _RECORDED = 4, 4
-_STRAIGHT, _SHRINKING = 0.995, 0.95  # the cosine between two steps, and the ratio of their lengths
+_STRAIGHT, _STEADY = 0.995, 0.03  # the cosine between two steps, and the change in their rate
 _MEMORY, _LONGEST_JUMP = 12, 2.0
 
 
@@ -78,7 +78,11 @@ class Anderson(Accelerator):
 
 
 def _is_closing_in(steps: np.ndarray) -> bool:
-    """Whether they shrink along one line, as they do once only one slow direction is left."""
+    """Whether three steps shrink along one line at one rate: only one slow direction is left.
+
+    On the way to the edge of a domain the rate keeps falling, and haste there can stall EM.
+    """
     lengths = np.linalg.norm(steps, axis=1)
     straight = np.vecdot(steps[1:], steps[:-1]) > _STRAIGHT * lengths[1:] * lengths[:-1]
-    return bool(straight.all() and np.all(lengths[1:] < _SHRINKING * lengths[:-1]))
+    before, rate = 1 - lengths[1:] / lengths[:-1]
+    return bool(straight.all() and abs(rate - before) < _STEADY * rate)

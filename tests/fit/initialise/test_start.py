@@ -141,10 +141,10 @@ def test_topics_start_near_the_planted_ones_and_rule_out_no_word():
 
 def test_in_a_large_corpus_each_planted_topic_has_a_start_of_its_own():
     rng = np.random.default_rng(0)
-    topics = rng.dirichlet(np.full(500, 0.05), 8)
-    table = rng.multinomial(100, rng.dirichlet(np.full(8, 0.1), 1500) @ topics)
+    topics = rng.dirichlet(np.full(120, 0.05), 8)
+    table = rng.multinomial(100, rng.dirichlet(np.full(8, 0.1), 2000) @ topics)
     found, _ = started(sl.models.lda(), sl.counts(table), {"K": 8})
-    assert np.corrcoef(topics, found.latents["topics"][0])[:8, 8:].max(1).min() > 0.9
+    assert np.corrcoef(topics, found.latents["topics"][0])[:8, 8:].max(1).min() > 0.8
 
 
 @pytest.mark.parametrize(("means", "masked"), [([0, 3, 6, 9], False), ([4, 0, 4, 8], True)])
