@@ -84,7 +84,7 @@ def _variational() -> Row:
 
     ours(1)
     runs = (partial(side, count) for side in (ours, theirs) for count in (2, 12))
-    (short, long, peer_short, peer_long), _ = race(*runs, repeats=3)
+    (short, long, peer_short, peer_long), _ = race(*runs, repeats=6)
     name = f"variational GMM, full, N = {N:,}, D = {D}, K = {K}, per iteration"
     return Row(name, "scikit-learn", (long - short) / 10, (peer_long - peer_short) / 10, 6)
 

@@ -1,10 +1,20 @@
-"""From logits to weights. `exp` is the dearest step of a mixture's E-step."""
+"""From logits to weights. `exp` can be the dearest step of a mixture's E-step."""
+
+from functools import cache
 
 import numpy as np
+from numpy.lib.introspect import opt_func_info
 
 _LEAST_LOGIT = -300  # below it, exp and the products after it slow down on subnormal numbers
 _LOG_ROUNDING = -37.0  # a term this far below another leaves their sum as it is
 _MOST_KEPT = 0.5  # of the logits: with more, picking them out costs more than it saves
+
+
+@cache
+def exp_is_dear() -> bool:
+    """With AVX-512, numpy takes `exp` faster than it could pick out the logits that need it."""
+    kernels = opt_func_info("^exp$", "float64").get("exp", {}).values()
+    return not any(kernel["current"].startswith(("AVX512", "X86_V4")) for kernel in kernels)
 
 
 def weigh(logits: np.ndarray, skip: bool) -> tuple[np.ndarray, bool]:

@@ -39,7 +39,7 @@ from ...data.encoding import has_many_states
 from ...data.summary import DataSummary
 from ...expectations.posterior import ScopePosterior
 from ...kernels.linalg import combine_rows, row_products
-from ...kernels.state_weights import weigh
+from ...kernels.state_weights import exp_is_dear, weigh
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e5
@@ -226,7 +226,7 @@ class NaturalForm:
         sums, evidence = np.zeros(coefficients.shape), np.empty(count)
         means = np.empty((0 if probes is None else len(probes), count))
         # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
-        skip = self._is_real and frequencies is None
+        skip = self._is_real and frequencies is None and exp_is_dear()
         for rows, features in self._blocks(data):
             weights = combine_rows(coefficients, features)
             shift, skip = weigh(weights, skip)
