@@ -1,6 +1,7 @@
 """Expectations under a Gaussian q, for functions that see the latents through one affine form."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -20,6 +21,8 @@ from ...expressions.special import sigmoid, softplus
 from .gaussian_integrals import KINKS, GaussianIntegral, Profile, U
 from .rules import GaussianRule, MayBeUndefined, NoClosedMean
 
+_MOST_BRACKETS = 3
+
 
 @dataclass(frozen=True)
 class GaussianIntegralRule(GaussianRule):
@@ -28,6 +31,34 @@ class GaussianIntegralRule(GaussianRule):
     @lru_cache(maxsize=8192)  # noqa: B019 - a rule is a small value
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         return super().mean_of(expr)
+
+    def _mean_of_product(self, factors: list[sp.Expr]) -> sp.Expr:
+        """Many brackets in one affine form stay whole: multiplied out, their terms would cancel."""
+        if sum(map(self._brackets, factors)) <= _MOST_BRACKETS:
+            return super()._mean_of_product(factors)
+        with suppress(NoClosedMean):
+            if all(map(self._has_one_form, factors)):
+                return self.mean_of_nonlinear(sp.Mul(*factors))
+        return super()._mean_of_product(sorted(factors, key=self._has_one_form))
+
+    def _brackets(self, expr: sp.Expr) -> int:
+        """The most sums, affine ones apart, that meet in a term as `expr` is multiplied out."""
+        if self.is_affine(expr):
+            return 0
+        if expr.is_Add:
+            return max(1, *map(self._brackets, expr.args))
+        if expr.is_Pow and expr.exp.is_Integer and expr.exp > 0:
+            return int(expr.exp) * self._brackets(expr.base)
+        return sum(map(self._brackets, expr.args)) if expr.is_Mul else 0
+
+    def _has_one_form(self, expr: sp.Expr) -> bool:
+        try:
+            first, *others = dict.fromkeys(self._affine_parts(expr))
+            for part in others:
+                self._line(part, first)
+        except NoClosedMean:
+            return False
+        return True
 
     def mean_of_nonlinear(self, expr: sp.Expr) -> sp.Expr:
         if (plain := _plain_logs(expr)) != expr:

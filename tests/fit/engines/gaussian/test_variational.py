@@ -297,3 +297,23 @@ def test_patches_give_localised_oriented_filters():
     learned = pixels_and_orientation(basis @ fit.params["W"])
     chance = pixels_and_orientation(basis @ stats.ortho_group.rvs(24, random_state=0))
     assert learned[0] < 0.9 * chance[0] and learned[1] > 2 * chance[1]
+
+
+@pytest.mark.parametrize("depth", [3, 4, 5])
+def test_a_nest_of_brackets_is_not_multiplied_out_into_terms_that_cancel(depth):
+    def logistic_map(x):
+        for _ in range(depth):
+            x = 3.2 * x * (1 - x)
+        return x
+
+    z, y = sl.latent("z", sl.Normal(0, var=1)), np.array([0.2, 0.5, 0.9, 1.4])
+    mean = sl.param("a") * logistic_map(sl.sigmoid(z))
+    net = sl.Network(sl.observed("y", sl.Normal(mean, var=0.2)))
+    fit = net.fit(y, init={"a": 1.0}, posterior="gaussian", max_iter=0, tol=0)
+    q, t = fit.posterior(y)["z"], np.linspace(-8, 8, 4001)[:, None]
+    at = q.mean + np.sqrt(q.var) * t
+    log_joint = stats.norm.logpdf(at) + stats.norm.logpdf(
+        y, logistic_map(special.expit(at)), 0.2**0.5
+    )
+    bound = np.average(log_joint, 0, stats.norm.pdf(t[:, 0])) + stats.norm.entropy(0, q.var**0.5)
+    assert fit.score(y) == pytest.approx(bound.mean(), abs=1e-8)
