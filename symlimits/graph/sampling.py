@@ -12,7 +12,7 @@ from ..errors import SymlimitsError
 from ..expressions import Input, Scope, Variable, shape_of
 from ..families.domains import inside
 from ..lowering import compiled
-from ..lowering.one_hot import OneHot
+from ..lowering.one_hot import OneHot, states_of
 from .edges import on_the_edge
 from .factors import Factor, copies
 from .labels import warn
@@ -133,7 +133,7 @@ def _warn_of_edges(graph: Graph, node: Node, values: dict[str, Any]) -> None:
 
 def _as_users_hold_it(node: Node, values: Any) -> np.ndarray:
     if node.states is not None:
-        values = values.states[..., 0] if isinstance(values, OneHot) else values.argmax(-1)
+        values = states_of(values)
     return values if node.per_step else values[0, 0, ...] if node.shared else values[:, 0]
 
 

@@ -109,3 +109,8 @@ class OneHot(NDArrayOperatorsMixin):
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(np.asarray(self), name)
+
+
+def states_of(array: Any) -> np.ndarray:
+    """Where the 1 lies along the last axis, whether the array is dense or held as indices."""
+    return array.states[..., 0] if isinstance(array, OneHot) else array.argmax(-1)

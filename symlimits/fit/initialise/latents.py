@@ -12,7 +12,7 @@ from ...families.domains import inside, into_domain
 from ...graph import Factor, Graph, Node, sized
 from ...graph.gaussian_form import gaussian_form
 from ...lowering import evaluate
-from ...lowering.one_hot import OneHot
+from ...lowering.one_hot import OneHot, states_of
 from ..data.dataset import repeats
 from ..data.summary import DataSummary
 from ..kernels import patterns
@@ -167,8 +167,7 @@ class LatentInitialiser:
         return patterns.clusters(rows, count, self.rng, settle)
 
     def _symbols(self, leaf: Node) -> np.ndarray:
-        data, seen = self.values[leaf.key], self.graph.factors_of(leaf)[0].seen
-        symbols = data.states[:, 0] if isinstance(data, OneHot) else data.argmax(1)
+        symbols, seen = states_of(self.values[leaf.key]), self.graph.factors_of(leaf)[0].seen
         return symbols if seen is None else np.where(self.values[seen.key], symbols, -1)
 
     def _given_chain(self, node: Node, count: int) -> tuple[np.ndarray, np.ndarray] | None:

@@ -58,9 +58,7 @@ class Plan:
         exported = [derive.update(graph, parameter).expr for parameter in graph.params.values()]
         exported += map(derive.factor_gap, graph.factors)
         exported = [in_statistics(expr) for expr in exported if expr is not None]
-        self.moments = Moments(
-            statistics_in(*energies, *entropies, *values, *curvatures.values(), *exported)
-        )
+        self.moments = Moments(statistics_in(*energies, *entropies, *self._for_steps, *exported))
 
     @cached_property
     def steps_alone(self) -> "Plan":

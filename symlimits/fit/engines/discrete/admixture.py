@@ -21,7 +21,7 @@ from ....derive.posterior.unknowns import Unknowns
 from ....expressions import Entry, RandomSlot, Scope, Tensor, Total, at_state, fresh, variables
 from ....graph import Node, sized
 from ....lowering import compiled
-from ....lowering.one_hot import OneHot
+from ....lowering.one_hot import states_of
 from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior
 from ...kernels import admixture as kernel
@@ -141,8 +141,7 @@ class _Shares:
             yield frame.set(self, {**frame.q[self], self._rule.by_point.key: by_point[None]})
 
     def _rows(self, frame: Any) -> kernel.Rows:
-        data = frame.chunk.values[self._rule.symbol.key]
-        symbols = data.states[:, 0] if isinstance(data, OneHot) else data.argmax(1)
+        symbols = states_of(frame.chunk.values[self._rule.symbol.key])
         return kernel.Rows.of(symbols, frame.chunk.lengths)
 
     def _of_points(self, frame: Frame) -> np.ndarray:

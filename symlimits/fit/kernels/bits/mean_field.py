@@ -90,9 +90,11 @@ def _means(units: Units, phi: np.ndarray) -> np.ndarray:
     return means
 
 
-def _terms(units: Units, phi: np.ndarray, xi: np.ndarray, rest: np.ndarray) -> np.ndarray:
+def _terms(
+    units: Units, phi: np.ndarray, xi: np.ndarray, means: np.ndarray, rest: np.ndarray
+) -> np.ndarray:
     shift = _shift(units.slopes, phi)
-    return units.weights * (_means(units, phi) * (units.offsets + shift) - xi * shift - rest)
+    return units.weights * (means * (units.offsets + shift) - xi * shift - rest)
 
 
 def bound_and_gradients(
@@ -103,7 +105,8 @@ def bound_and_gradients(
     Those are of the terms' mean, in which each point has its share.
     """
     odds, rest, moved = _moved_bits(units.offsets, units.slopes, phi, xi)
-    terms, means = _terms(units, phi, xi, rest), _means(units, phi)
+    means = _means(units, phi)
+    terms = _terms(units, phi, xi, means, rest)
     weights, high = units.weights * shares[:, None], sigmoid(odds)
     of_slopes = phi.T @ (weights * (means - xi))
     for probs, factor in zip(moved, (xi * sigmoid(-odds), (xi - 1) * high), strict=True):
@@ -147,7 +150,7 @@ def sweep(
         rest = tilted.rest + np.log(growth)
     else:
         rest = _moved_bits(units.offsets, units.slopes, phi, xi)[1]
-    return phi, xi, _terms(units, phi, xi, rest).sum(1)
+    return phi, xi, _terms(units, phi, xi, _means(units, phi), rest).sum(1)
 
 
 def _mixed(share: np.ndarray, off: np.ndarray, on: np.ndarray) -> np.ndarray:
