@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.decomposition import FactorAnalysis
 from sklearn.mixture import BayesianGaussianMixture, GaussianMixture
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 import symlimits as sl
 
@@ -106,8 +106,11 @@ def _factor_analysis() -> Iterator[Row]:
 def _scaling() -> Iterator[Row]:
     (data, start), net = _clusters(APART._replace(N=1_000_000), "diag"), sl.models.gmm()
 
+    net.fit(data[:1000], init=start, max_iter=0, tol=0)  # which loads every BLAS that a fit uses
+    libraries = ThreadpoolController()
+
     def run(points: np.ndarray, threads: int = 1) -> float:
-        with threadpool_limits(threads):
+        with libraries.limit(limits=threads):
             return net.fit(points, init=start, max_iter=4, tol=0, progress=False).log_likelihood
 
     def exps(threads: int) -> None:

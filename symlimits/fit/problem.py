@@ -11,13 +11,13 @@ from ..derive import energy
 from ..expressions import Scope
 from ..graph import Node
 from ..lowering import compiled
-from .data.dataset import Chunk, Dataset
+from .data.dataset import Chunk, Dataset, add_each
 from .diagnostics import Breakdown
 from .engines.base import Engine, Setting, StepHints
 from .engines.complete_rows import split_by_gaps
 from .engines.registry import choose
 from .expectations.moments import Moments, SufficientStatistics
-from .expectations.posterior import SHARED_Q, ScopePosteriors, SharedQ
+from .expectations.posterior import SHARED_Q, Posterior, ScopePosteriors, SharedQ
 from .parallel.threads import in_order
 
 _EMPTY = 1e-100  # a probability below this is what clipping leaves of 0
@@ -93,8 +93,15 @@ class Problem:
         """Over all chunks. Where entries are missing, the complete points may go their own way."""
         moments, engine, split = self.plan.moments, self.engine, self._split
         dataset, merge = split.gappy if split else self.dataset, partial(_merge, moments)
-        task = partial(_infer, engine, moments, values, context, self._keep and dataset.is_local)
-        total, states = dataset.fold(task, merge, engine.points_at_once(context), states)
+        measure = partial(_measure, moments, values, self._keep and dataset.is_local)
+        size = engine.points_at_once(context)
+        if read := engine.reader_of_sums(context):
+            added, states = dataset.fold(partial(_sums, engine, context), add_each, size, states)
+            sums, count, free_energy = added
+            total = measure(Posterior(read(sums, count), free_energy))
+        else:
+            task = partial(_infer, engine, context, measure)
+            total, states = dataset.fold(task, merge, size, states)
         if split and self._complete:
             others, _ = self._complete._pass(values, split.engine.prepare(values), None)
             measured = split.with_masks(others.measured, values)
@@ -126,21 +133,24 @@ class Problem:
 
 
 def _infer(
-    engine: Engine,
-    moments: Moments,
-    values: Any,
-    context: Any,
-    keep: bool,
-    chunk: Chunk,
-    state: Any,
+    engine: Engine, context: Any, measure: Callable[[Posterior], Pass], chunk: Chunk, state: Any
 ) -> tuple[Pass, Any]:
     q = engine.infer(chunk, context, state).weighted(chunk)
+    return measure(q), q.state
+
+
+def _sums(engine: Engine, context: Any, chunk: Chunk, state: Any) -> tuple[list[Any], Any]:
+    q = engine.infer(chunk, context, state).weighted(chunk)
+    return [q.sums, chunk.total_weight, q.free_energy], q.state
+
+
+def _measure(moments: Moments, values: Any, keep: bool, q: Posterior) -> Pass:
     measured = moments.measure(q.q_by_scope, values)
     measured.counts.update({scope: scope_q.count for scope, scope_q in q.q_by_scope.items()})
     arrays = [a for b in q.q_by_scope.values() for a in (b.weights, *b.values.values())] * keep
     kept: list[ScopePosteriors] | None = [q.q_by_scope] if keep else None
     figures = q.free_energy, q.unseen_entropy, q.unsettled, q.error
-    return Pass(measured, *figures, kept, sum(map(np.size, arrays))), q.state
+    return Pass(measured, *figures, kept, sum(map(np.size, arrays)))
 
 
 def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:

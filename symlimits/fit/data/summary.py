@@ -22,6 +22,7 @@ from .dataset import Chunk, Dataset
 from .encoding import encode
 from .support import check_support
 
+_CHUNK_ENTRIES = 2**20
 _INSIDE = {"positive": 1.0, "unit": 0.5, "count": 1.0}
 
 
@@ -50,7 +51,7 @@ def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataS
     some = len(given) < len(dataset.arrays)
     intervals = tuple(v for v in given if some and interval_ends(v)[0] in dataset.arrays)
     check = partial(_check_chunk, graph, given, intervals, dataset.columns, dict(known))
-    (unseen, wide), _ = dataset.fold(check, _merge, max(1, 2**18 // dataset.width))
+    (unseen, wide), _ = dataset.fold(check, _merge, max(1, _CHUNK_ENTRIES // dataset.width))
     censored = tuple(node for node in intervals if node.name in wide)
     if exact := {end for node in intervals if node not in censored for end in interval_ends(node)}:
         dataset = replace(

@@ -16,7 +16,7 @@ from ...graph import Factor, Graph, Node
 from ...lowering import Values
 from ..data.dataset import Chunk, Dataset
 from ..data.summary import DataSummary
-from ..expectations.posterior import Marginal, Posterior, ScopePosterior, SharedQ
+from ..expectations.posterior import Marginal, Posterior, ReaderOfSums, ScopePosterior, SharedQ
 from ..m_step.expansion import Motion
 from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce
@@ -117,6 +117,13 @@ class Engine(SentOnce, ABC):
 
     @abstractmethod
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior: ...
+
+    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
+        """If each chunk's q is only its `sums`, and those add up: the q of any such sums.
+
+        The statistics are then measured once in a pass, which spares threads most of their Python.
+        """
+        return None
 
     def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         """The q that `infer` gave along with this state."""

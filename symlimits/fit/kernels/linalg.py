@@ -1,13 +1,8 @@
 """Linear algebra on one small matrix or a stack of them."""
 
-import math
-
 import numpy as np
 
 _LARGEST_VECTORISED = 12
-# With few rows, BLAS spends much of its time on repacking them. It does not repack small tiles.
-_TILE, _MOST_TILED_ROWS = 192, 32
-_TILE_RESULTS, _TILE_FACTORS = 1150, 5000  # the most entries of the matrix that all tiles share
 
 
 def inverse_cholesky(matrices: np.ndarray, strict: bool = True) -> np.ndarray:
@@ -82,30 +77,3 @@ def transposed(matrices: np.ndarray) -> np.ndarray:
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each matrix (M, H, H) times its own vector (M, H)."""
     return np.einsum("mij,mj->mi", matrices, vectors)
-
-
-def _tiles(rows: np.ndarray) -> np.ndarray:
-    """A view (tiles, rows, _TILE), without the columns that are left over."""
-    return rows[:, : rows.shape[1] // _TILE * _TILE].reshape(len(rows), -1, _TILE).swapaxes(0, 1)
-
-
-def combine_rows(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """left @ right for long rows of `right`."""
-    whole = right.shape[1] - right.shape[1] % _TILE
-    if len(left) > _MOST_TILED_ROWS or left.size > _TILE_FACTORS or not whole:
-        return left @ right
-    result = np.empty((len(left), right.shape[1]))
-    np.matmul(left, _tiles(right), out=_tiles(result))
-    np.matmul(left, right[:, whole:], out=result[:, whole:])
-    return result
-
-
-def row_products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """left @ right.T for long rows."""
-    whole = left.shape[1] - left.shape[1] % _TILE
-    if len(left) > _MOST_TILED_ROWS or not whole:
-        return left.dot(right.T)  # `@` would keep other threads waiting if the result is small
-    lefts, rights = _tiles(left), _tiles(right)
-    step = math.ceil(len(right) / math.ceil(len(left) * len(right) / _TILE_RESULTS))
-    parts = [(lefts @ rights[:, n : n + step].mT).sum(0) for n in range(0, len(right), step)]
-    return np.concatenate(parts, axis=1) + left[:, whole:].dot(right[:, whole:].T)

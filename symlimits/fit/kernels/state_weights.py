@@ -17,15 +17,15 @@ def exp_is_dear() -> bool:
     return not any(kernel["current"].startswith(("AVX512", "X86_V4")) for kernel in kernels)
 
 
-def weigh(logits: np.ndarray, skip: bool) -> tuple[np.ndarray, bool]:
+def weigh(logits: np.ndarray, skip: bool) -> tuple[np.ndarray | None, bool]:
     """Turn contiguous logits (states, points) into exp(logits - shift), in place.
 
     With `skip`, a weight may become 0 if rounding would lose it both in its point's total and in
-    its state's. Gives each point's shift, and whether skipping paid.
+    its state's. Gives each point's shift, if there is one, and whether skipping paid.
     """
     if not skip and logits.min() > _LEAST_LOGIT and logits.max() < -_LEAST_LOGIT:
         np.exp(logits, out=logits)
-        return np.zeros(logits.shape[1]), False
+        return None, False
     shift = logits.max(0) + 1  # exp takes a slow branch at exactly 0
     logits -= shift
     if skip:

@@ -1,12 +1,7 @@
 import numpy as np
 import pytest
 
-from symlimits.fit.kernels.linalg import (
-    combine_rows,
-    inverse_cholesky,
-    log_det_of_square,
-    row_products,
-)
+from symlimits.fit.kernels.linalg import inverse_cholesky, log_det_of_square
 
 
 @pytest.mark.parametrize("size", [1, 5, 20])
@@ -24,12 +19,3 @@ def test_inverses_mark_an_indefinite_matrix_and_no_other(size):
     for indefinite in (matrices, matrices[1, 7]):
         with pytest.raises(np.linalg.LinAlgError):
             inverse_cholesky(indefinite)
-
-
-@pytest.mark.parametrize(("rows", "length"), [(1, 384), (14, 1000), (14, 100), (40, 1000)])
-def test_products_of_long_rows_in_tiles(rows, length):
-    left, right = np.split(np.random.default_rng(0).standard_normal((rows + 137, length)), [rows])
-    np.testing.assert_allclose(row_products(left, right), left @ right.T, atol=1e-11)
-    np.testing.assert_allclose(
-        combine_rows(left[:, :90], right[:90]), left[:, :90] @ right[:90], atol=1e-11
-    )

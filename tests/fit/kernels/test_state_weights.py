@@ -14,6 +14,7 @@ def test_sums_over_states_and_over_points_are_those_of_softmax(skip, spread, lev
     logits[-1] = logits[:-1].max(0) - 100 - np.arange(500) / 10  # a state that never comes close
     weights = logits.copy()
     shift, skipped = weigh(weights, skip)
+    shift = 0.0 if shift is None else shift
     assert skipped == (skip and spread >= 100) or spread == 30
     assert_allclose(shift + np.log(weights.sum(0)), logsumexp(logits, 0), rtol=1e-14, atol=1e-13)
     assert_allclose((weights / weights.sum(0)).sum(1), softmax(logits, 0).sum(1), rtol=1e-11)

@@ -8,7 +8,7 @@ import numpy as np
 from ....expressions import Scope
 from ....lowering import Values
 from ...data.dataset import Chunk
-from ...expectations.posterior import Marginal, Posterior
+from ...expectations.posterior import Marginal, Posterior, ReaderOfSums
 from ...kernels.bits.binary_quadratic import binary_quadratic
 from ..base import Setting, require_all_seen, require_independent_points
 from ..stack import widest
@@ -46,6 +46,9 @@ class BinaryQuadratic(Enumeration):
 
     def points_at_once(self, context: Any) -> int:
         return self.fast_size if isinstance(context, _Coupled) else super().points_at_once(context)
+
+    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
+        return None if isinstance(context, _Coupled) else super().reader_of_sums(context)
 
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         if not isinstance(context, _Coupled):

@@ -8,14 +8,15 @@ import sympy as sp
 from ....expressions import Scope
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
-from ...expectations.posterior import Posterior, ScopePosterior
+from ...expectations.posterior import Posterior, ReaderOfSums, ScopePosterior
 from ..base import Engine, Setting, require_all_seen, require_independent_points
 from ..stack import widest
 from .natural_form import NaturalForm
 from .states import MANY_STATES, count_states, normalise, state_table
 
-# Of data. Each chunk ends in Python, which only one thread can run, so chunks are long.
-_CHUNK_POINTS, _CHUNK_ENTRIES = 2**16, 2**20
+# Of data. Each chunk starts and ends in Python, which only one thread can run, so chunks are long.
+# They are twice as long where that leaves enough of them to share out.
+_CHUNK_POINTS, _CHUNK_ENTRIES, _ENOUGH_CHUNKS = 2**16, 2**20, 6
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
 
 
@@ -43,6 +44,7 @@ class Enumeration(Engine):
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
         block = self.natural_form.block if self.natural_form else 8
         most = min(_CHUNK_POINTS, _CHUNK_ENTRIES // summary.dataset.width, 2**23 // self.count)
+        most *= 2 if summary.dataset.count > 2 * most * _ENOUGH_CHUNKS else 1
         self.chunk_size = max(block, most)
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
@@ -53,6 +55,13 @@ class Enumeration(Engine):
     def points_at_once(self, context: Any) -> int:
         return self.plain_size if context[1] is None else self.chunk_size
 
+    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
+        return None if context[1] is None else self._from_sums
+
+    def _from_sums(self, sums: np.ndarray, count: float) -> dict[Scope, ScopePosterior]:
+        assert self.natural_form is not None
+        return {Scope.POINT: self.natural_form.scope_q(sums, self.states, count)}
+
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         values, coefficients = context
         if coefficients is not None:
@@ -60,8 +69,8 @@ class Enumeration(Engine):
             sums, evidence, _ = self.natural_form.independent_sums(
                 coefficients, chunk.values, chunk.weights
             )
-            scope_q = self.natural_form.scope_q(sums, self.states, chunk.count)
-            return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
+            q_by_scope = self._from_sums(sums, chunk.total_weight)
+            return Posterior(q_by_scope, evidence.sum(), per_point=evidence, sums=sums)
         data = {key: array[None] for key, array in chunk.values.items()}
         (log_joint,) = self.log_joint({**values, **data})
         weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))

@@ -6,6 +6,7 @@ statistics all follow from those. No q is kept for single points.
 """
 
 import operator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,7 +20,7 @@ from ....derive.posterior.plan import Plan
 from ....expressions import Expect, Scope, Tensor, open_array
 from ....lowering import Compiled, Values, compiled
 from ...data.dataset import Chunk, Dataset
-from ...expectations.posterior import SHARED_Q, Posterior, ScopePosterior, SharedQ
+from ...expectations.posterior import SHARED_Q, Posterior, ReaderOfSums, ScopePosterior, SharedQ
 from ..base import Setting, StepHints, Unsuited, require_all_seen, require_independent_points
 from ..derived.frame import ENTROPY, Arrays, Terms, with_axes
 from ..derived.shared import NO_DATA, WithShared
@@ -134,7 +135,7 @@ class SharedMixture(WithShared):
             context.values,
             slots,
             self._form.coefficients({**context.values, **slots, **self._states}),
-            ScopePosterior(np.ones((1, 1)), own, 1, self.plan.rule),
+            ScopePosterior(np.ones((1, 1)), own, 1, self.plan.rule, summed=True),
             0.0 if values[SHARED_Q].held else share,
         )
 
@@ -144,10 +145,21 @@ class SharedMixture(WithShared):
     def points_at_once(self, context: Any) -> int:
         return self.chunk_size if isinstance(context, _Context) else self._derived_size
 
+    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
+        return partial(self._from_sums, context) if isinstance(context, _Context) else None
+
+    def _from_sums(
+        self, context: _Context, sums: np.ndarray, count: float
+    ) -> dict[Scope, ScopePosterior]:
+        return {
+            Scope.POINT: self._form.scope_q(sums, {**context.slots, **self._states}, count),
+            Scope.SHARED: replace(context.shared, weights=np.full((1, 1), count), count=count),
+        }
+
     def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         if not isinstance(context, _Context):
             return super().infer(chunk, context, None)
-        values, slots, coefficients, shared, share = context
+        values, slots, coefficients, _, share = context
         if coefficients is None:
             logits = self._logits(self._log_joint, {**values, **slots}, chunk)
             sums, evidence = self._sums(logits, chunk)
@@ -155,14 +167,9 @@ class SharedMixture(WithShared):
             sums, evidence, _ = self._form.independent_sums(
                 coefficients, chunk.values, chunk.weights
             )
-        q_by_scope = {
-            Scope.POINT: self._form.scope_q(sums, {**slots, **self._states}, chunk.count),
-            Scope.SHARED: ScopePosterior(
-                np.full((1, 1), chunk.total_weight), shared.values, chunk.count, shared.rule, True
-            ),
-        }
+        q_by_scope = self._from_sums(context, sums, chunk.total_weight)
         evidence += share
-        return Posterior(q_by_scope, evidence.sum(), sums, per_point=evidence)
+        return Posterior(q_by_scope, evidence.sum(), sums, per_point=evidence, sums=sums)
 
     def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
         return self.infer(chunk, context, None)
