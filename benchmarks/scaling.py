@@ -1,13 +1,15 @@
-"""The derived E-steps on ten times the data, and with one huge group among small ones."""
+"""The derived E-steps on more data, and with one huge group among small ones."""
 
 import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
 import symlimits as sl
+from symlimits.fit.problem import Problem
 
 from .gallery import network
 from .harness import Row, race
@@ -21,6 +23,7 @@ class Case(NamedTuple):
     net: Callable[[], Any]
     data: Data
     size: int
+    large: int  # so many fill several chunks, and the sample that a start is found on
 
 
 def _factors(count: int, **options: Any) -> dict[str, Any]:
@@ -62,28 +65,43 @@ def _logistic_intercepts() -> Any:
 _PRIORS = {"alpha0": 1.0, "beta0": 1.0, "nu0": 13.0, "m0": np.zeros(12), "W0": np.eye(12)}
 CASES = {
     "robust p-PCA": Case(
-        "elimination", partial(network, "robust_ppca"), partial(_factors, dims={"H": 3}), 20_000
+        "elimination",
+        partial(network, "robust_ppca"),
+        partial(_factors, dims={"H": 3}),
+        20_000,
+        1_000_000,
     ),
     "logistic random intercepts": Case(
-        "quadrature", _logistic_intercepts, partial(_groups, binary=True), 1000
+        "quadrature", _logistic_intercepts, partial(_groups, binary=True), 1000, 30_000
     ),
     "random slopes": Case(
-        "moments of the rows", partial(network, "random_slopes"), _groups, 10_000
+        "moments of the rows", partial(network, "random_slopes"), _groups, 10_000, 300_000
     ),
     "spike and slab": Case(
-        "mean field", partial(network, "spike_and_slab"), partial(_factors, dims={"H": 24}), 50
+        "mean field",
+        partial(network, "spike_and_slab"),
+        partial(_factors, dims={"H": 24}),
+        50,
+        54_000,
     ),
-    "switching LDS": Case("two chains", partial(network, "switching_lds"), _sequences, 40),
+    "switching LDS": Case("two chains", partial(network, "switching_lds"), _sequences, 40, 4000),
     "Bayesian PCA": Case(
-        "shared", partial(network, "bayesian_pca"), partial(_factors, dims={"H": 3}), 10_000
+        "shared",
+        partial(network, "bayesian_pca"),
+        partial(_factors, dims={"H": 3}),
+        10_000,
+        500_000,
     ),
     "variational GMM": Case(
         "shared mixture",
         sl.models.bayesian_gmm,
         partial(_factors, dims={"K": 5}, fixed=_PRIORS),
         20_000,
+        500_000,
     ),
-    "LDA": Case("admixture", sl.models.lda, lambda count: _documents(np.full(count, 50)), 2000),
+    "LDA": Case(
+        "admixture", sl.models.lda, lambda count: _documents(np.full(count, 50)), 2000, 50_000
+    ),
 }
 
 
@@ -91,22 +109,51 @@ def _fit(net: Any, arguments: dict[str, Any]) -> Callable[[], Any]:
     return partial(net.fit, **arguments, max_iter=ITERATIONS, tol=0, rng=0, progress=False)
 
 
-def _peak(run: Callable[[], Any]) -> float:
-    tracemalloc.start()
-    run()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 2**20
+def _arrays_in(held: Any) -> Iterator[np.ndarray]:
+    if isinstance(held, np.ndarray):
+        yield held.base if isinstance(held.base, np.ndarray) else held
+    elif isinstance(held, dict | list | tuple):
+        for part in held.values() if isinstance(held, dict) else held:
+            yield from _arrays_in(part)
+
+
+def _peak_and_state(run: Callable[[], Any]) -> tuple[float, float]:
+    """In MB. The state is the old and the new one of the last E-step, which no public call gives."""
+    e_step, states = Problem.e_step, []
+
+    def listening(problem: Problem, params: Any, old: Any = None, *rest: Any) -> Any:
+        estimate = e_step(problem, params, old, *rest)
+        states.append(sum({id(a): a.nbytes for a in _arrays_in([old, estimate.states])}.values()))
+        return estimate
+
+    with mock.patch.object(Problem, "e_step", listening):
+        tracemalloc.start()
+        run()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    return peak / 2**20, states[-1] / 2**20
+
+
+def _memory() -> Iterator[Row]:
+    """These rows have MB in the place of ms."""
+    for name, (_, declare, data, size, large) in CASES.items():
+        net = declare()
+        _fit(net, data(size))()
+        runs = (partial(_fit(net, data(count)), max_iter=1) for count in (large, 3 * large))
+        (once, state), (thrice, larger) = map(_peak_and_state, runs)
+        workload = f"MB beyond q: {name}, N = {3 * large:,} (peak {thrice:.0f}, state {larger:.0f})"
+        peer = f"itself at N = {large:,} (peak {once:.0f}, state {state:.0f})"
+        yield Row(workload, peer, thrice - larger, once - state, 0.8)
 
 
 def _tenfold() -> Iterator[Row]:
-    for name, (q, declare, data, size) in CASES.items():
+    for name, (q, declare, data, size, _) in CASES.items():
         net = declare()
         small, large = (_fit(net, data(count)) for count in (size, 10 * size))
         small()
         (once, tenfold), _ = race(small, large, repeats=2)
-        workload = f"{name} ({q}), N = {10 * size:,} (peak {_peak(large):.0f} MB)"
-        peer = f"itself at N = {size:,} ({_peak(small):.0f} MB), times 12"
+        workload = f"{name} ({q}), N = {10 * size:,}"
+        peer = f"itself at N = {size:,}, times 12"
         yield Row(workload, peer, tenfold, 12 * once, 1)
 
 
@@ -125,4 +172,4 @@ def _one_huge_group() -> Iterator[Row]:
         yield Row(workload, "itself on 2,000 groups of 10", ours, theirs, 1 / 2)
 
 
-WORKLOADS = {"tenfold": _tenfold, "huge_group": _one_huge_group}
+WORKLOADS = {"tenfold": _tenfold, "huge_group": _one_huge_group, "memory": _memory}

@@ -1,4 +1,6 @@
+import gc
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -27,13 +29,7 @@ def test_a_memmap_is_read_in_chunks_and_memory_stays_flat(case, tmp_path):
     for count in (270_000, 800_000):
         np.save(tmp_path / f"{count}.npy", draws(count, steps))
         data = np.load(tmp_path / f"{count}.npy", mmap_mode="r")
-        with threadpool_limits(1):
-            tracemalloc.start()
-            try:
-                net.fit(data, dims=dims, **STEPS).score(data)
-                peaks.append(tracemalloc.get_traced_memory()[1])
-            finally:
-                tracemalloc.stop()
+        peaks.append(traced(lambda data=data: net.fit(data, dims=dims, **STEPS).score(data))[1])
     assert peaks[1] < 1.2 * peaks[0]
     assert peaks[1] < 8 * data.size  # what a copy in float64 would take
 
@@ -48,19 +44,43 @@ def test_the_number_of_threads_changes_no_bit(case):
     np.testing.assert_equal(fits[0].history, fits[1].history)
 
 
-def test_a_variational_fit_holds_two_posteriors_at_most():
+def test_a_variational_fit_holds_two_posteriors_at_most(monkeypatch):
     net, data, H = sl.models.sparse_coding(), draws(10_000), 8
     options = {"dims": {"H": H}, "rng": 0, "max_iter": 3, "tol": 0, "accelerate": False}
     net.fit(data[:50], **options)
-    with threadpool_limits(1), pytest.MonkeyPatch.context() as patch:
-        patch.setattr("symlimits.fit.engines.gaussian.variational._CHUNK_ENTRIES", 2**14)
+    monkeypatch.setattr("symlimits.fit.engines.gaussian.variational._CHUNK_ENTRIES", 2**14)
+    _, peak = traced(lambda: net.fit(data, **options))
+    assert peak < 2.6 * len(data) * 8 * (2 * H * H + H + 2)
+
+
+def traced(run):
+    """The memory that is left after it, and its peak."""
+    with threadpool_limits(1):
         tracemalloc.start()
         try:
-            net.fit(data, **options)
-            peak = tracemalloc.get_traced_memory()[1]
+            run()
+            return tracemalloc.get_traced_memory()
         finally:
             tracemalloc.stop()
-    assert peak < 2.6 * len(data) * 8 * (2 * H * H + H + 2)
+
+
+def test_the_rows_of_long_data_take_no_memory():
+    mean = sl.param("m") + sl.latent("b", sl.Normal(0, var=sl.param("v", domain="positive")))
+    net = sl.Network(sl.observed("y", sl.Normal(mean, var=1), repeat=sl.dims("M")))
+    data, groups = draws(500_000).ravel(), np.repeat(np.arange(4000), 1000)
+    net.fit(data[:5000], groups=groups[:5000], **STEPS)
+    runs = (partial(net.fit, data[:n], groups=groups[:n], **STEPS) for n in (2_000_000, 4_000_000))
+    (_, once), (_, twice) = map(traced, runs)
+    assert twice < 1.2 * once
+
+
+def test_a_fit_keeps_no_arrays_of_q_once_it_is_dropped():
+    words = np.random.default_rng(0).integers(50, size=(20_000, 5))
+    fixed = {"alpha": np.full(5, 0.1), "eta": np.full(50, 0.1)}
+    fit = partial(sl.models.lda().fit, fixed=fixed, **STEPS)
+    fit(words[:100])
+    left, _ = traced(lambda: (fit(words).n_iter, gc.collect()))
+    assert left < 20_000 * 5 * 8
 
 
 def test_a_fit_leaves_numpy_as_it_found_it():

@@ -1,5 +1,6 @@
 """Long data: a label on each row says which data point it belongs to."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,30 @@ import numpy as np
 from ...errors import SymlimitsError
 from ...graph.categories import factorised
 from ...graph.labels import Labels, Relation, axis_labels, positions, relation, warn_by_position
+
+_ROWS_AT_ONCE = 2**18
+
+
+def _runs(given: Any, numbers: dict[Any, int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The group and the length of each run of one label. `numbers` learns each label's group.
+
+    The labels are read a part at a time, so that rows which are together take no memory.
+    """
+    shape = (len(given),) if isinstance(given, list | tuple) else getattr(given, "shape", ())
+    count = shape[0] if shape else 0
+    for start in range(0, count, _ROWS_AT_ONCE) if count > _ROWS_AT_ONCE else [0]:
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        part = getattr(given, "iloc", given)[rows] if count > _ROWS_AT_ONCE else given
+        codes, labels = factorised(part, "groups")
+        if codes.ndim == 0 or codes.shape[1:] not in ((), (1,)):
+            shape = (count, *codes.shape[1:]) if count else codes.shape
+            raise SymlimitsError(f"groups has shape {shape}. Give one label for each row.")
+        if (codes := codes.ravel()).min(initial=0) < 0:
+            row = start + codes.argmin()
+            raise SymlimitsError(f"groups has no label for row {row}. Drop that row.")
+        groups = np.array([numbers.setdefault(label, len(numbers)) for label in labels], int)
+        firsts = np.flatnonzero(np.diff(codes, prepend=-1))
+        yield groups[codes[firsts]], np.diff(firsts, append=len(codes))
 
 
 class Groups:
@@ -17,15 +42,14 @@ class Groups:
             raise SymlimitsError(
                 f"groups takes a label for each row, not a name. Give groups=frame[{given!r}]."
             )
-        codes, self.labels = factorised(given, "groups")
-        if codes.ndim == 0 or codes.shape[1:] not in ((), (1,)):
-            raise SymlimitsError(f"groups has shape {codes.shape}. Give one label for each row.")
-        if (codes := codes.ravel()).min(initial=0) < 0:
-            raise SymlimitsError(f"groups has no label for row {codes.argmin()}. Drop that row.")
+        numbers: dict[Any, int] = {}
+        codes, runs = map(np.concatenate, zip(*_runs(given, numbers), strict=True))
+        self.labels = list(numbers)
         self.row_labels = next(iter(axis_labels(given, "groups")), None)
-        self.rows, self.lengths = len(codes), np.bincount(codes)
+        self.rows, self.lengths = int(runs.sum()), np.bincount(codes, runs).astype(int)
         # Rows that are together already are not copied, so that they can stay on disk.
-        self.order = None if (np.diff(codes) >= 0).all() else np.argsort(codes, kind="stable")
+        together = (np.diff(codes) >= 0).all()
+        self.order = None if together else np.argsort(np.repeat(codes, runs), kind="stable")
 
     def gathered(self, rows: Any, what: str) -> Any:
         """The rows group by group. They keep their order within a group."""

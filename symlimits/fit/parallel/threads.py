@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from ...lowering.runtime import recent
 from .blas import Blas
 
 Item = TypeVar("Item")
@@ -64,6 +65,7 @@ def computing() -> Iterator[None]:
             yield
         finally:
             _pool.reset(token)
+            recent.forget()
             # A chunk cannot be stopped, but nobody needs to wait for one that was given up.
             pool.executor.shutdown(wait=not pool.interrupted, cancel_futures=True)
 

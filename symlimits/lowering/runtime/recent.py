@@ -20,14 +20,21 @@ Array = Any
 _KEPT, _KEPT_ENTRIES, _FEWEST_ENTRIES, _MOST_ENTRIES = 12, 2**20, 2000, 2**18
 _STIRLING = 20  # from here on, a function less its leading terms needs their series
 
+_local = threading.local()
+
+
+def forget() -> None:
+    """Free what this thread remembers. That of any other thread ends with it."""
+    vars(_local).clear()
+
 
 def _remembered(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    local = threading.local()
+    name = repr(function)
 
     def call(x: Array) -> Array:
         if not _FEWEST_ENTRIES <= np.size(x) <= _MOST_ENTRIES:
             return function(x)
-        recent = vars(local).setdefault("pairs", deque(maxlen=_KEPT))
+        recent = vars(_local).setdefault(name, deque(maxlen=_KEPT))
         for old, result in recent:
             if old.shape == x.shape and old.flat[0] == x.flat[0] and np.array_equal(old, x):
                 return result.copy()

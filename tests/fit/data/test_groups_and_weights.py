@@ -34,6 +34,21 @@ def assert_same(fit, other):
         np.testing.assert_allclose(fit.history[name], values, rtol=1e-9)
 
 
+@pytest.mark.parametrize("rows", [np.arange(30), np.argsort(GROUPS)], ids=["mixed", "together"])
+@pytest.mark.parametrize(
+    "held",
+    [np.array, list, pd.Categorical, pd.DataFrame, lambda g: pd.Series(g, np.arange(30.0)[::-1])],
+)
+def test_group_labels_that_are_read_in_parts(held, rows, monkeypatch):
+    monkeypatch.setattr("symlimits.fit.data.groups._ROWS_AT_ONCE", 4)
+    dataset = dataset_of(HMM, Y[rows], groups=held(GROUPS[rows]))
+    parts = [Y[rows][GROUPS[rows] == label] for label in dict.fromkeys(GROUPS[rows])]
+    np.testing.assert_array_equal(dataset.lengths, list(map(len, parts)))
+    np.testing.assert_array_equal(*dataset.arrays.values(), np.concatenate(parts))
+    with pytest.raises(sl.SymlimitsError, match="no label for row 29"):
+        dataset_of(HMM, Y, groups=held([*GROUPS[1:], None]))
+
+
 def lazy(array):
     return pytest.importorskip("dask.array").from_array(array, (7, 2))
 
