@@ -118,7 +118,7 @@ def _arrays_in(held: Any) -> Iterator[np.ndarray]:
 
 
 def _peak_and_state(run: Callable[[], Any]) -> tuple[float, float]:
-    """In MB. The state is the old and the new one of the last E-step, which no public call gives."""
+    """In MB. The state is the old and the new q of the last E-step. No public call gives it."""
     e_step, states = Problem.e_step, []
 
     def listening(problem: Problem, params: Any, old: Any = None, *rest: Any) -> Any:

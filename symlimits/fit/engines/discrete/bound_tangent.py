@@ -47,7 +47,7 @@ def slots_of_tangent(
 ) -> Arrays:
     """`shares` has the weight of each point in the mean. The stacks are of units and of bits."""
     terms, of_offsets, of_slopes = kernel.bound_and_gradients(units, phi, xi, shares)
-    rest = shares @ terms - of_offsets * units.offsets[0]
+    rest = terms - of_offsets * units.offsets[0]
     rest -= np.sum(of_slopes * units.slopes[:, 0], 0)
     children, parents = stacks
     arrays = {}

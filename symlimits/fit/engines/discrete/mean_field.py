@@ -20,7 +20,8 @@ from ..stack import Stack, latent_names
 from .bound_tangent import WithTangent, slots_of_tangent, tangent
 from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
 
-_CHUNK_ENTRIES = 2**19  # of one array over bits, points and units
+_CHUNK_ENTRIES, _FEWEST_POINTS = 2**16, 128  # of one array over points and units
+_DERIVED_ENTRIES = 2**19  # of one over bits too, where the derived bound serves the M-step
 _SWEEPS, _MOST_SWEEPS, _FIRST_ACCURACY = 4, 60, 1e-2
 
 State = tuple[np.ndarray, np.ndarray]  # φ and ξ
@@ -58,7 +59,11 @@ class MeanField(Engine):
         self.description = (
             f"q is a product over the bits of {latent_names(graph)}, and F a lower bound with {xi}."
         )
-        self.chunk_size = max(16, _CHUNK_ENTRIES // (self.bits.size * self.units.size))
+        self.chunk_size = max(16, _DERIVED_ENTRIES // (self.bits.size * self.units.size))
+        if self._same_logits:
+            self.chunk_size = max(
+                _FEWEST_POINTS, _CHUNK_ENTRIES // max(self.bits.size, self.units.size)
+            )
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
         if not (bounded := [factor for factor in factors if factor in self.bounded]):

@@ -1,14 +1,15 @@
 """Coordinate ascent on the mean-field bound of sigmoid units with logits η = c + Bz.
 
 Arrays are laid out as (points, units), (points, bits) and, for B, (bits, points or 1, units).
+The loops run fastest along the points, so the functions turn their arrays round first.
 """
 
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-_LARGEST_EXPONENT = 600.0  # the sweeps only choose φ and ξ, so they may clip the slopes
+from .tilt import LARGEST_EXPONENT, SIGNS, Tilt, tilt
+
 _RIDGE, _HALVINGS = 1e-9, 8
 
 
@@ -43,75 +44,49 @@ def _shift(slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
     return phi @ slopes[:, 0] if slopes.shape[1] == 1 else np.einsum("nj,jnu->nu", phi, slopes)
 
 
-def _over_bits(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("jnu,jnu->nu", left, right)
-
-
-class _Tilted:
-    """e^(tB) and its mean under each bit's q, for t = -ξ (`low`) and t = 1 - ξ (`high`)."""
-
-    def __init__(self, offsets: np.ndarray, slopes: np.ndarray, on: np.ndarray, xi: np.ndarray):
-        self.low = slopes * -xi
-        self.high = np.exp(self.low, out=self.low) * np.exp(slopes)
-        self.low_mean, self.high_mean = on * self.low, on * self.high
-        self.low_mean += 1 - on
-        self.high_mean += 1 - on
-        largest = np.fmax(np.abs(slopes).max(), 0)
-        log_low = _log_product(self.low_mean, largest)
-        self.odds = offsets + _log_product(self.high_mean, largest) - log_low
-        self.rest = log_low + np.maximum(self.odds, 0) + np.log1p(np.exp(-np.abs(self.odds)))
-
-
-def _log_product(factors: np.ndarray, largest: float) -> np.ndarray:
-    """As many factors at a time as stay in range, if `largest` bounds the log of each."""
-    size = max(1, int(_LARGEST_EXPONENT / (largest + 1)))
-    return reduce(
-        np.add, (np.log(factors[j : j + size].prod(0)) for j in range(0, len(factors), size))
+def _turned(units: Units) -> Units:
+    """With points last: (units, points), and for the slopes (units, bits, points or 1)."""
+    offsets, weights, observed = (
+        np.ascontiguousarray(array.T) for array in (units.offsets, units.weights, units.observed)
     )
+    return Units(offsets, units.slopes.transpose(2, 0, 1).copy(), weights, observed, units.bit)
 
 
-def _moved_bits(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np.ndarray) -> Any:
-    """`odds` and `rest` as in `_Tilted`, and on demand the two tilted q(bit = 1)."""
-    on = phi.T[:, :, None]
-    if np.abs(slopes).max() <= _LARGEST_EXPONENT:
-        found = _Tilted(offsets, slopes, on, xi)
-        pairs = (found.low, found.low_mean), (found.high, found.high_mean)
-        return found.odds, found.rest, (np.divide(a, mean, out=a) * on for a, mean in pairs)
-    logs = [np.log(on) + slopes * t for t in (-xi, 1 - xi)]
-    low, high = totals = [np.logaddexp(np.log1p(-on), own) for own in logs]
-    odds = offsets + high.sum(0) - low.sum(0)
-    moved = (np.exp(own - total) for own, total in zip(logs, totals, strict=True))
-    return odds, low.sum(0) + np.logaddexp(0, odds), moved
+def _turned_shift(slopes: np.ndarray, on: np.ndarray) -> np.ndarray:
+    return slopes[..., 0] @ on if slopes.shape[2] == 1 else np.einsum("ujn,jn->un", slopes, on)
 
 
-def _means(units: Units, phi: np.ndarray) -> np.ndarray:
-    means, own = units.observed.copy(), np.flatnonzero(units.bit >= 0)
-    means[:, own] = phi[:, units.bit[own]]
+def _means(units: Units, on: np.ndarray) -> np.ndarray:
+    if not len(own := np.flatnonzero(units.bit >= 0)):
+        return units.observed
+    means = units.observed.copy()
+    means[own] = on[units.bit[own]]
     return means
 
 
-def _terms(
-    units: Units, phi: np.ndarray, xi: np.ndarray, means: np.ndarray, rest: np.ndarray
-) -> np.ndarray:
-    shift = _shift(units.slopes, phi)
-    return units.weights * (means * (units.offsets + shift) - xi * shift - rest)
+def _terms(units: Units, on: np.ndarray, xi: np.ndarray, rest: np.ndarray) -> np.ndarray:
+    shift = _turned_shift(units.slopes, on)
+    return units.weights * (_means(units, on) * (units.offsets + shift) - xi * shift - rest)
 
 
 def bound_and_gradients(
     units: Units, phi: np.ndarray, xi: np.ndarray, shares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each point's and unit's term of the bound, and gradients in the offsets and the slopes.
+    """The bound's term for each unit, and its gradients in the offsets and the slopes.
 
-    Those are of the terms' mean, in which each point has its share.
+    All are means over the points, in which each has its share.
     """
-    odds, rest, moved = _moved_bits(units.offsets, units.slopes, phi, xi)
-    means = _means(units, phi)
-    terms = _terms(units, phi, xi, means, rest)
-    weights, high = units.weights * shares[:, None], sigmoid(odds)
-    of_slopes = phi.T @ (weights * (means - xi))
-    for probs, factor in zip(moved, (xi * sigmoid(-odds), (xi - 1) * high), strict=True):
-        of_slopes += np.einsum("jnu,nu->ju", probs, weights * factor)
-    return terms, np.sum(weights * (means - high), 0), of_slopes
+    units, on, xi = _turned(units), np.ascontiguousarray(phi.T), np.ascontiguousarray(xi.T)
+    weights, means = units.weights * shares, _means(units, on)
+    of_slopes, factors = (weights * (means - xi)) @ phi, np.stack([xi, xi - 1]) * weights
+
+    def read(some: slice, logs: np.ndarray, probs: np.ndarray) -> None:
+        own = factors[:, some] * sigmoid(SIGNS * (units.offsets[some] + logs[1] - logs[0]))
+        of_slopes[some] += np.add(*(probs @ own[..., None]))[..., 0]
+
+    found = tilt(units.offsets, units.slopes, on, xi, read)
+    of_offsets = np.vecdot(weights, means - sigmoid(found.odds))
+    return _terms(units, on, xi, found.rest) @ shares, of_offsets, of_slopes.T
 
 
 def sweep(
@@ -121,43 +96,41 @@ def sweep(
 
     `fields` has the log odds that the priors give.
     """
-    slopes = np.clip(units.slopes, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)
-    tilted = _Tilted(units.offsets, slopes, phi.T[:, :, None], xi)
+    units, on, xi = _turned(units), phi.T.copy(), np.ascontiguousarray(xi.T)
+    # The sweeps only choose φ and ξ, so they may clip the slopes.
+    slopes = np.clip(units.slopes, -LARGEST_EXPONENT, LARGEST_EXPONENT)
     if tune:
-        xi = _better_xi(units.offsets, slopes, phi, xi, tilted)
-    phi, weights = phi.copy(), None if units.weights.all() else units.weights
-    low_share, high_share = sigmoid(-tilted.odds), sigmoid(tilted.odds)
-    own = np.flatnonzero(units.bit >= 0)
-    residual, growth = (_means(units, phi) - xi) * units.weights, np.ones(xi.shape)
-    for j in range(phi.shape[1]):
-        old, itself = phi[:, j].copy(), own[units.bit[own] == j]
-        linear = fields[:, j] + np.einsum("nu,nu->n", residual, units.slopes[j])
-        for unit in itself:
-            linear += units.offsets[:, unit] + np.einsum("nj,jn->n", phi, units.slopes[:, :, unit])
-        # What the argument of each unit's log would be multiplied by, with this bit off or on.
-        low_off, high_off = low_share / tilted.low_mean[j], high_share / tilted.high_mean[j]
-        low_on, high_on = low_off * tilted.low[j], high_off * tilted.high[j]
-        phi[:, j] = _better_phi(old, linear, weights, low_off + high_off, low_on + high_on)
-        on = phi[:, j, None]
-        low_share, high_share = _mixed(on, low_off, low_on), _mixed(on, high_off, high_on)
-        total = low_share + high_share
-        low_share /= total
-        high_share /= total
-        growth *= total
-        for unit in itself:
-            residual[:, unit] += phi[:, j] - old
-    if np.abs(slopes).sum(0).max() < _LARGEST_EXPONENT / 2:  # no share was lost to underflow
-        rest = tilted.rest + np.log(growth)
+        xi, start = _better_xi(units.offsets, slopes, on, xi)
     else:
-        rest = _moved_bits(units.offsets, units.slopes, phi, xi)[1]
-    return phi, xi, _terms(units, phi, xi, _means(units, phi), rest).sum(1)
-
-
-def _mixed(share: np.ndarray, off: np.ndarray, on: np.ndarray) -> np.ndarray:
-    """It overwrites both arrays."""
-    off *= 1 - share
-    on *= share
-    return np.add(off, on, out=off)
+        start = tilt(units.offsets, slopes, on, xi)
+    weights = None if units.weights.all() else units.weights
+    residual, own = (_means(units, on) - xi) * units.weights, np.flatnonzero(units.bit >= 0)
+    # The arrays are written in place, since the loop's time goes into moving them.
+    shares, growth = sigmoid(SIGNS * start.odds), np.ones(xi.shape)
+    (powers, mean), (off_sum, on_sum) = np.empty((2, *shares.shape)), np.empty(shares.shape)
+    for j, slope in enumerate(slopes.swapaxes(0, 1)):
+        old, itself = on[j].copy(), own[units.bit[own] == j]
+        linear = fields[:, j] + _turned_shift(units.slopes[None, :, j], residual)[0]
+        for unit in itself:
+            linear += units.offsets[unit] + np.sum(on * units.slopes[unit], 0)
+        np.exp(np.multiply(xi, -slope, out=powers[0]), out=powers[0])
+        np.multiply(powers[0], np.exp(slope), out=powers[1])
+        # What the two parts of each unit's log would be multiplied by, with this bit off or on.
+        shares /= np.add(np.multiply(powers, old, out=mean), 1 - old, out=mean)
+        powers *= shares
+        np.add(shares[0], shares[1], out=off_sum)
+        np.add(powers[0], powers[1], out=on_sum)
+        on[j] = _better_phi(old, linear, weights, off_sum, on_sum)
+        shares *= 1 - on[j]
+        shares += np.multiply(powers, on[j], out=powers)
+        shares /= (total := np.add(shares[0], shares[1], out=off_sum))
+        growth *= total
+        residual[itself] += on[j] - old
+    if np.abs(slopes).sum(1).max() < LARGEST_EXPONENT / 2:  # no share was lost to underflow
+        rest = start.rest + np.log(growth)
+    else:
+        rest = tilt(units.offsets, units.slopes, on, xi).rest
+    return on.T, xi.T, _terms(units, on, xi, rest).sum(0)
 
 
 def _better_phi(
@@ -165,58 +138,64 @@ def _better_phi(
 ) -> np.ndarray:
     """The maximiser under a tangent to -log, taken at the best of φ, 0 and 1."""
     at_off, at_on = -_sum_of_logs(off, weights), linear - _sum_of_logs(on, weights)
-    change = on - off
+    change = _over_units(on, weights) - _over_units(off, weights)
     jumping = np.flatnonzero(np.maximum(at_off, at_on) > phi * linear + binary_entropy(phi))
-    change[jumping] /= np.where((at_on > at_off)[jumping, None], on[jumping], off[jumping])
-    return sigmoid(linear - _over_units(change, weights))
+    off, on = off[:, jumping], on[:, jumping]
+    ratios = (on - off) / np.where((at_on > at_off)[jumping], on, off)
+    change[jumping] = _over_units(ratios, None if weights is None else weights[:, jumping])
+    return sigmoid(linear - change)
 
 
 def _sum_of_logs(factors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """By one logarithm for each point, where no entry is missing and the product stays in range."""
-    if weights is None and 1e-100 < (products := factors.prod(1)).min() <= products.max() < 1e100:
+    if weights is None and 1e-100 < (products := factors.prod(0)).min() <= products.max() < 1e100:
         return np.log(products)
     return _over_units(np.log(factors), weights)
 
 
 def _over_units(terms: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    return terms @ np.ones(terms.shape[1]) if weights is None else np.vecdot(terms, weights)
+    return (
+        np.ones(len(terms)).dot(terms) if weights is None else np.einsum("un,un->n", terms, weights)
+    )
 
 
 def _better_xi(
-    offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np.ndarray, tilted: _Tilted
-) -> np.ndarray:
-    """A Newton step on each unit's convex bound, which `tilted` follows."""
-    on = phi.T[:, :, None]
-    shift = _shift(slopes, phi)
-    means, variances = [], []
-    for factor, mean in ((tilted.low, tilted.low_mean), (tilted.high, tilted.high_mean)):
-        moved = on * factor
-        moved /= mean
-        moved *= slopes
-        means.append(moved.sum(0))
-        variances.append(_over_bits(moved, slopes) - _over_bits(moved, moved))
-    share = sigmoid(tilted.odds)
-    gradient = shift - (1 - share) * means[0] - share * means[1]
-    between = share * (means[1] - means[0]) ** 2
-    hessian = (1 - share) * (variances[0] + between) + share * variances[1]
+    offsets: np.ndarray, slopes: np.ndarray, on: np.ndarray, xi: np.ndarray
+) -> tuple[np.ndarray, Tilt]:
+    """A Newton step on each unit's convex bound, and the tilt there."""
+    means, variances = np.empty((2, 2, *xi.shape))
+
+    def read(some: slice, logs: np.ndarray, probs: np.ndarray) -> None:
+        means[:, some] = _over_bits(slopes[some], probs)
+        variances[:, some] = _over_bits(slopes[some] ** 2, probs)
+        variances[:, some] -= _over_bits(slopes[some] ** 2, np.square(probs, out=probs))
+
+    old, shift = tilt(offsets, slopes, on, xi, read), _turned_shift(slopes, on)
+    share, apart = sigmoid(old.odds), means[1] - means[0]
+    gradient = shift - means[0] - share * apart
+    hessian = (1 - share) * (variances[0] + share * apart**2) + share * variances[1]
     # Where η is certain any ξ will do. The ridge then leads to the limit for a small variance.
     step = -(gradient + _RIDGE * (xi - sigmoid(offsets + shift))) / (np.abs(hessian) + _RIDGE)
-    ceiling = xi * shift + tilted.rest
+    ceiling = xi * shift + old.rest
     ceiling += 1e-13 * (1 + np.abs(ceiling))
-    new = np.clip(xi + step, 0, 1)
-    vars(tilted).update(vars(_Tilted(offsets, slopes, on, new)))
-    n, u = np.nonzero(~(new * shift + tilted.rest <= ceiling))
+    found = tilt(offsets, slopes, on, new := np.clip(xi + step, 0, 1))
+    u, n = np.divmod(np.flatnonzero(~(new * shift + found.rest <= ceiling)), xi.shape[1])
     for halving in range(_HALVINGS + 1):
         if not len(n):
             break
-        new[n, u] = xi[n, u] + (new[n, u] - xi[n, u]) * (0.5 if halving < _HALVINGS else 0.0)
-        own = slopes[:, n * (slopes.shape[1] > 1), u]
-        again = _Tilted(offsets[n, u], own, phi.T[:, n], new[n, u])
-        for name, array in vars(again).items():
-            getattr(tilted, name)[..., n, u] = array
-        worse = ~(new[n, u] * shift[n, u] + again.rest <= ceiling[n, u])
-        n, u = n[worse], u[worse]
-    return new
+        new[u, n] = xi[u, n] + (new[u, n] - xi[u, n]) * (0.5 if halving < _HALVINGS else 0.0)
+        own = slopes[u, :, n * (slopes.shape[2] > 1)].T  # as one unit, with a point for each pair
+        again = tilt(offsets[u, n][None], own[None], on[:, n], new[u, n][None])
+        found.odds[u, n], found.rest[u, n] = again.odds[0], again.rest[0]
+        worse = ~(new[u, n] * shift[u, n] + again.rest[0] <= ceiling[u, n])
+        u, n = u[worse], n[worse]
+    return new, found
+
+
+def _over_bits(slopes: np.ndarray, probs: np.ndarray) -> np.ndarray:
+    if slopes.shape[2] == 1:
+        return (slopes.mT @ probs)[:, :, 0]
+    return np.einsum("ujn,kujn->kun", slopes, probs)
 
 
 def best_epsilon(units: Units, fields: np.ndarray) -> np.ndarray:

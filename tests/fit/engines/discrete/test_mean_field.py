@@ -75,16 +75,19 @@ def test_q_is_the_true_mean_of_the_log_joint(make):
     assert audit.log_likelihood is None
 
 
-@pytest.mark.parametrize("varying", [1, 4])
-@pytest.mark.parametrize("scale", [0.1, 30.0])
-def test_logistic_means_by_the_characteristic_function(varying, scale):
+@pytest.mark.parametrize(("own_offsets", "varying"), [(1, 1), (4, 1), (1, 4), (4, 4)])
+@pytest.mark.parametrize("scale", [0.0, 0.1, 1.0, 10.0, 30.0, 300.0])
+def test_logistic_means_by_the_characteristic_function(own_offsets, varying, scale, monkeypatch):
+    monkeypatch.setattr("symlimits.fit.kernels.bits.logistic_means._BLOCK_ENTRIES", 50)
     rng = np.random.default_rng(0)
-    offsets, slopes = rng.normal(0, scale, (4, 3)), rng.normal(0, scale, (9, varying, 3))
+    offsets, slopes = rng.normal(0, scale, (own_offsets, 3)), rng.normal(0, scale, (9, varying, 3))
     phi = rng.beta(0.2, 0.2, (4, 9))
+    phi[0], phi[1] = slopes[:, 0, 0] > 0, slopes[:, 0, 0] < 0  # a logit at each end of its range
     logits = offsets + np.einsum("sj,jnu->snu", states(9)[:, 0], slopes)
+    logits = np.broadcast_to(logits, (512, 4, 3))
     terms = np.stack([np.logaddexp(0, logits), expit(logits), logits * expit(logits)])
     expected = np.einsum("sn,ksnu->knu", probabilities(phi), terms)
-    np.testing.assert_allclose(logistic_means(offsets, slopes, phi), expected, atol=1e-9)
+    np.testing.assert_allclose(logistic_means(offsets, slopes, phi), expected, 1e-12, 1e-9)
 
 
 @pytest.mark.parametrize("make", NETS)
@@ -118,7 +121,8 @@ def test_auto_takes_it_for_many_bits():
 
 @pytest.mark.parametrize("make", [plain, entrywise, deep])
 @pytest.mark.parametrize("scale", [1.0, 1000.0])
-def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, scale):
+def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, scale, monkeypatch):
+    monkeypatch.setattr("symlimits.fit.kernels.bits.tilt._BLOCK_ENTRIES", 250)
     net, params, data, _ = example(make)
     data["y"][::4, 0] = np.nan
     setting = for_fit(net._graph, data, {}, params, {})[0]
@@ -139,7 +143,8 @@ def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, 
 @pytest.mark.parametrize("varying", [1, 30])
 @pytest.mark.parametrize("scale", [0.1, 5.0, 35.0, 500.0])
 @pytest.mark.parametrize("offset", [1.0, 900.0])
-def test_a_sweep_gives_the_bound_at_the_q_that_it_found(varying, scale, offset):
+def test_a_sweep_gives_the_bound_at_the_q_that_it_found(varying, scale, offset, monkeypatch):
+    monkeypatch.setattr("symlimits.fit.kernels.bits.tilt._BLOCK_ENTRIES", 3 * 5 * 30)
     rng = np.random.default_rng(0)
     offsets, slopes = rng.normal(0, offset, (30, 4)), rng.normal(0, scale, (5, varying, 4))
     seen, y = 1.0 * (rng.random((2, 30, 4)) < [[[0.8]], [[0.5]]])
