@@ -71,6 +71,36 @@ def test_fast_paths_and_chunks_change_nothing(model, monkeypatch):
         np.testing.assert_allclose(fast.params[name], value, rtol=1e-9, atol=1e-12)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.usefixtures("either_processor")
+@pytest.mark.parametrize("states", [3, 5, 6])
+@pytest.mark.parametrize("spacing", [0.5, 20])
+def test_many_points_give_the_steps_of_scikit_learn(states, spacing):
+    rng = np.random.default_rng(1)
+    means = spacing * rng.normal(size=(states, 3))
+    data = means[rng.integers(states, size=15_000)] + rng.normal(size=(15_000, 3))
+    start = {"lam": np.full(states, 1 / states), "mu": means, "sigma2": np.ones((states, 3))}
+    fit = sl.models.gmm().fit(data, init=start, max_iter=3, tol=0)
+    peer = GaussianMixture(states, covariance_type="diag", tol=0, max_iter=3, reg_covar=0)
+    peer.set_params(weights_init=start["lam"], means_init=means, precisions_init=start["sigma2"])
+    peer.set_params(init_params="random_from_data").fit(data)
+    assert fit.log_likelihood == pytest.approx(peer.score(data), rel=1e-12)
+    np.testing.assert_allclose(fit.params["sigma2"], peer.covariances_, rtol=1e-10)
+
+
+@pytest.mark.parametrize("offset", [0.0, 0.9, 1.1, 1e3])
+def test_condensed_data_has_the_likelihood_of_the_data(offset):
+    data = ((DATA - DATA.mean(0)) / DATA.std(0) + offset) * [1e-3, 1, 1, 1e3]
+    W = sl.param("W", (4, 1))
+    mean = W @ sl.latent("z", sl.Normal(0, var=1), shape=1) + sl.param("mu", 4)
+    net = sl.Network(sl.observed("y", sl.Normal(mean, var=sl.param("psi", 4, domain="positive"))))
+    fit = net.fit(data, max_iter=3, tol=0, rng=0)
+    W, scale = fit.params["W"], data.std(0)
+    cov = (W @ W.T + np.diag(fit.params["psi"])) / np.outer(scale, scale)
+    wanted = stats.multivariate_normal(fit.params["mu"] / scale, cov).logpdf(data / scale).mean()
+    assert fit.log_likelihood == pytest.approx(wanted - np.log(scale).sum(), rel=1e-11)
+
+
 @pytest.mark.parametrize("covariance", ["diag", "full"])
 @pytest.mark.parametrize("distance", [1e2, 1e4, 1e6])
 def test_clusters_far_from_the_centre_of_the_data(covariance, distance):

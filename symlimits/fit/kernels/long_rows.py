@@ -4,7 +4,10 @@ import math
 
 import numpy as np
 
-# With few rows, BLAS spends much of its time on repacking them. It does not repack small tiles.
+from . import processor
+
+# With few rows, BLAS spends much of its time on repacking them. With AVX-512 it leaves small tiles
+# as they are.
 _TILE, _MOST_TILED_ROWS = 192, 32
 _TILE_RESULTS, _TILE_FACTORS = 1150, 5000  # the most entries of the matrix that all tiles share
 
@@ -18,12 +21,21 @@ def block_length(count: int, most: int) -> int:
     return (math.ceil(length / _TILE) | 1) * _TILE if length > 10 * _TILE else length | 8
 
 
+def padded(factors: np.ndarray) -> np.ndarray:
+    """With rows of zeros, where that is faster: BLAS takes four rows in less time than two."""
+    missing = -len(factors) % 4
+    if missing in (0, 3) or processor.has_avx512():
+        return factors
+    return np.concatenate([factors, np.zeros((missing, factors.shape[1]))])
+
+
 class LongRows:
     """Two tables of one length. Their tiles are laid once, and serve whatever they come to hold."""
 
     def __init__(self, left: np.ndarray, right: np.ndarray) -> None:
         self.left, self.right = left, right
-        whole = left.shape[1] // _TILE * _TILE * (len(left) <= _MOST_TILED_ROWS)
+        tiled = len(left) <= _MOST_TILED_ROWS and processor.has_avx512()
+        whole = left.shape[1] // _TILE * _TILE * tiled
         lefts, rights = (
             a[:, :whole].reshape(len(a), -1, _TILE).swapaxes(0, 1) for a in (left, right)
         )

@@ -17,7 +17,7 @@ from ....lowering import Compiled, Values
 from ....lowering.statistics import spelling
 from ...kernels.long_rows import block_length
 
-_TILE_ENTRIES = 2**17  # a transpose reads its source once per column, so that must stay in cache
+_TILE_ENTRIES = 2**15  # a transpose reads its source once per column, so that must stay in cache
 
 _upper_triangle = lru_cache(maxsize=16)(np.triu_indices)
 

@@ -35,8 +35,8 @@ from ....lowering.statistics import indices_in
 from ...data.encoding import has_many_states
 from ...data.summary import DataSummary
 from ...expectations.posterior import ScopePosterior
-from ...kernels.long_rows import LongRows, block_length
-from ...kernels.state_weights import exp_is_dear, weigh
+from ...kernels.long_rows import LongRows, block_length, padded
+from ...kernels.state_weights import skipping_pays, weigh
 from .feature_table import FeatureTable, feature_slot
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
@@ -188,18 +188,20 @@ class NaturalForm:
         Also gives each point's log evidence, and its posterior means of the rows of `probes`.
         """
         count, ones = self._table.count(data), np.ones(len(coefficients))
-        sums, totals, shifts = np.zeros(coefficients.shape), np.empty(count), np.zeros(count)
+        factors = padded(coefficients)
+        sums, totals, shifts = np.zeros(factors.shape), np.empty(count), np.zeros(count)
         means = np.empty((0 if probes is None else len(probes), count))
         # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
-        skip = self._is_real and frequencies is None and exp_is_dear()
-        room, pair = np.empty(len(ones) * block_length(count, self.block)), None
+        skip = self._is_real and frequencies is None
+        room, pair = np.empty(len(factors) * block_length(count, self.block)), None
         for rows, features in self._table.blocks(data, self.block):
             if pair is None or pair.right is not features:
-                weights = room[: len(ones) * features.shape[1]].reshape(len(ones), -1)
-                pair = LongRows(weights, features)
-            pair.combine(coefficients)
-            shift, skip = weigh(weights, skip)
-            if shift is not None:
+                logits = room[: len(factors) * features.shape[1]].reshape(len(factors), -1)
+                pair, weights = LongRows(logits, features), logits[: len(ones)]
+            pair.combine(factors)
+            if skip and not rows.start:
+                skip = skipping_pays(weights)
+            if (shift := weigh(weights, skip)) is not None:
                 shifts[rows] = shift
             total = np.matmul(ones, weights, out=totals[rows])
             if probes is not None:
@@ -207,7 +209,7 @@ class NaturalForm:
             smaller = weights if len(weights) < len(features) else features
             smaller *= (1 if frequencies is None else frequencies[rows]) / total
             pair.add_products(sums)
-        return sums, np.add(np.log(totals, out=totals), shifts, out=totals), means
+        return sums[: len(ones)], np.add(np.log(totals, out=totals), shifts, out=totals), means
 
     def scope_q(self, sums: np.ndarray, states: Values, count: float) -> ScopePosterior:
         """From each state's weighted sums of the features."""

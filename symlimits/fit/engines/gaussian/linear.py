@@ -56,7 +56,7 @@ class LinearGaussian(Engine):
         self._means, self._variances = summary.means, summary.variances
 
     def condense(self, dataset: Dataset) -> Dataset:
-        """2D points with the mean and covariance of D columns of data serve just as well."""
+        """D + 1 points with the mean and covariance of D columns of data serve just as well."""
         near = all(np.all(m**2 <= 1e8 * self._variances[k]) for k, m in self._means.items())
         if not (
             self._condensable
@@ -66,19 +66,22 @@ class LinearGaussian(Engine):
         ):
             return dataset
         shapes = {variable: array.shape[1:] for variable, array in dataset.arrays.items()}
-        task = partial(
-            _raw_moments, {variable.key: self._means[variable.key] for variable in shapes}
-        )
+        # Where the means lie within a standard deviation of 0, nothing cancels without centring.
+        centres = {
+            key: self._means[key] * np.any(self._means[key] ** 2 > self._variances[key])
+            for key in (variable.key for variable in shapes)
+        }
+        task = partial(_raw_moments, centres)
         (first, second), _ = dataset.fold(task, add_each, max(512, _CHUNK_ENTRIES // dataset.width))
         shift = first / dataset.total_weight
         cov = second / dataset.total_weight - np.outer(shift, shift)
         scale = np.sqrt(np.where(np.diag(cov) > 0, np.diag(cov), 1.0))
         spreads, directions = np.linalg.eigh(cov / np.outer(scale, scale))
-        arms = (directions * np.sqrt(dataset.width * np.maximum(spreads, 0))).T * scale
-        points, arrays, start = shift + np.vstack([arms, -arms]), {}, 0
+        root = (directions * np.sqrt(np.maximum(spreads, 0))).T * scale
+        points, arrays, start = shift + _simplex(len(root)) @ root, {}, 0
         for variable, shape in shapes.items():
             own = points[:, start : (start := start + math.prod(shape))]
-            arrays[variable] = own.reshape(-1, *shape) + self._means[variable.key]
+            arrays[variable] = own.reshape(-1, *shape) + centres[variable.key]
         return Dataset(arrays, weights=np.full(len(points), dataset.total_weight / len(points)))
 
     def prepare(self, values: Values, detailed: bool = False) -> Any:
@@ -135,8 +138,17 @@ class LinearGaussian(Engine):
         )
 
 
-def _raw_moments(means: dict[str, np.ndarray], chunk: Chunk, state: None) -> tuple[Any, None]:
-    blocks = [(chunk.values[key] - mean).reshape(chunk.count, -1) for key, mean in means.items()]
+def _simplex(dimension: int) -> np.ndarray:
+    """The corners of a regular one, as rows with the mean 0 and the unit covariance."""
+    side = math.sqrt(dimension + 1)
+    return np.vstack([side * np.eye(dimension) - 1 / (side + 1), np.full(dimension, -1.0)])
+
+
+def _raw_moments(centres: dict[str, np.ndarray], chunk: Chunk, state: None) -> tuple[Any, None]:
+    blocks = [
+        (chunk.values[key] - centre if centre.any() else chunk.values[key]).reshape(chunk.count, -1)
+        for key, centre in centres.items()
+    ]
     centred = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
     weighted = centred if chunk.weights is None else centred * chunk.weights[:, None]
     return (np.ones(chunk.count).dot(weighted), weighted.T.dot(centred)), None
