@@ -124,7 +124,7 @@ def _best_run(
                     if best is None and attempt == attempts - 1:
                         raise _no_start(error, chosen) from None
                     continue
-                run = Run(estimate, recorder(held, estimate))
+                run = Run(estimate, *recorder(held, estimate))
                 del estimate  # a variational state can be the largest thing in memory
                 for _ in em(run, maximiser, options):
                     tick(f"start {attempt + 1} of {attempts}", run)

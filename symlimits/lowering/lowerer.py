@@ -361,8 +361,9 @@ class Lowerer:
     def _lower_log(self, log: sp.log) -> Value:
         if not isinstance(accurate := log_of(log.args[0]), sp.log):
             return self.lower(accurate)
-        excess = self._excess_over_one(log)
-        return self._lower_Function(log) if excess is None else self.apply(self.xp("log1p"), excess)
+        if (excess := self._excess_over_one(log)) is None:
+            return self._lower_Function(log)
+        return self.apply((self.helper if self.backend == FIT else self.xp)("log1p"), excess)
 
     def _lower_Pow(self, power: sp.Pow) -> Value:
         base, exponent = power.args

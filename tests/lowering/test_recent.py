@@ -13,6 +13,7 @@ RNG = np.random.default_rng(0)
     ("function", "wanted"),
     [
         (recent.loggamma, special.gammaln),
+        (recent.log1p, np.log1p),
         (lambda x: recent.polygamma(0, x), special.digamma),
         (recent.loggamma_tail, shared.loggamma_tail),
         (recent.digamma_tail, shared.digamma_tail),

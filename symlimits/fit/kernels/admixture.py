@@ -1,58 +1,56 @@
 """Rows whose q(state) is a[point, state] · b[symbol, state], normalised, and its sums."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
-_BLOCK_BYTES = 2**18  # of an array over rows and states
+_BLOCK_BYTES = 2**19  # of an array over rows and states
 _LONGEST_PIECE = 25
 
 
-class Rows(NamedTuple):
-    """Each row's point and symbol. Those of point n lie between ends[n] and ends[n + 1]."""
+class Rows:
+    """The symbols of all points, one point after another.
 
-    points: np.ndarray
-    symbols: np.ndarray
-    ends: np.ndarray
+    A point's rows are also cut into pieces of one length, so that one small product serves a whole
+    piece. Its last piece runs on into other rows, which are not `used`.
+    """
 
-    @classmethod
-    def of(cls, symbols: np.ndarray, lengths: np.ndarray) -> "Rows":
-        points = np.repeat(np.arange(len(lengths)), lengths)
-        return cls(points, np.ascontiguousarray(symbols), np.append(0, np.cumsum(lengths)))
+    def __init__(self, symbols: np.ndarray, lengths: np.ndarray) -> None:
+        self.symbols, self.ends = np.ascontiguousarray(symbols), np.append(0, np.cumsum(lengths))
+        size = min(_LONGEST_PIECE, len(symbols) // len(lengths))
+        counts = -(-lengths // size)
+        self.piece_ends = np.append(0, np.cumsum(counts))
+        self.owners = np.repeat(np.arange(len(lengths)), counts)
+        starts = size * np.arange(len(self.owners))
+        starts += (self.ends - size * self.piece_ends).take(self.owners)
+        self.pieces = sliding_window_view(np.append(symbols, [0] * size), size)[starts]
+        self.used = np.tri(size + 1, size, -1, bool).take(
+            self.ends.take(self.owners + 1) - starts, 0, mode="clip"
+        )
 
     def ratios(self, a: np.ndarray, b: np.ndarray) -> Any:
         """The sparse table of 1 / (a[point] · b[symbol]), with an entry for each row."""
         from scipy.sparse import csr_array
 
-        totals, ones = np.empty(len(self.symbols)), np.ones(a.shape[1])
-        step = max(1, _BLOCK_BYTES // ones.nbytes)
-        for rows in (slice(start, start + step) for start in range(0, len(totals), step)):
-            terms = b.take(self.symbols[rows], 0, mode="clip")
-            terms *= a.take(self.points[rows], 0, mode="clip")
-            terms.dot(ones, out=totals[rows])
-        return csr_array((1 / totals, self.symbols, self.ends), shape=(len(a), len(b)))
+        totals = np.empty((*self.pieces.shape, 1))
+        step = max(1, _BLOCK_BYTES // (totals[0].nbytes * a.shape[1]))
+        for some in (slice(start, start + step) for start in range(0, len(totals), step)):
+            of_symbols = b.take(self.pieces[some], 0, mode="clip")
+            np.matmul(of_symbols, a.take(self.owners[some], 0)[..., None], out=totals[some])
+        ratios = 1 / totals.ravel()[self.used.ravel()]
+        return csr_array((ratios, self.symbols, self.ends), shape=(len(a), len(b)))
 
 
 class SumsByPoint:
-    """Each point's sum of q over its rows, for one b and many a.
-
-    b is looked up once. A point's rows are cut into pieces of one length, the last one padded, so
-    that a sum takes two stacks of small products.
-    """
+    """Each point's sum of q over its rows, for one b and many a. So b is looked up once."""
 
     def __init__(self, rows: Rows, b: np.ndarray) -> None:
         from scipy.sparse import csr_array
 
-        lengths = np.diff(rows.ends)
-        size = min(_LONGEST_PIECE, len(rows.points) // len(lengths))
-        pieces = -(-lengths // size)
-        ends = np.append(0, np.cumsum(pieces))
-        places = np.arange(len(rows.points)) + (ends * size - rows.ends).take(rows.points)
-        symbols, used = np.zeros(ends[-1] * size, np.intp), np.zeros(ends[-1] * size, b.dtype)
-        symbols[places], used[places] = rows.symbols, 1
-        self._b = b.take(symbols.reshape(-1, size), 0, mode="clip")
-        self._used, self._owners = used.reshape(-1, size, 1), rows.points[places % size == 0]
-        self._join = csr_array((np.ones(ends[-1], b.dtype), np.arange(ends[-1]), ends))
+        self._b, self._owners = b.take(rows.pieces, 0, mode="clip"), rows.owners
+        self._used, count = rows.used[..., None].astype(b.dtype), len(rows.owners)
+        self._join = csr_array((np.ones(count, b.dtype), np.arange(count), rows.piece_ends))
 
     def __call__(self, a: np.ndarray) -> np.ndarray:
         ratios = self._used / (self._b @ a.take(self._owners, 0)[..., None])

@@ -19,23 +19,29 @@ def plain_figures(estimate: Estimate) -> dict[str, float]:
     return estimate.figures
 
 
-def recorder(fixed: Collection[str], start: Estimate) -> Recorder:
-    """It adds Q_stationary, if that is proved for such a fit and q gives its statistics."""
+def recorder(fixed: Collection[str], start: Estimate) -> tuple[Recorder, list[dict[str, float]]]:
+    """A recorder, and the history that it begins at `start`.
+
+    It adds Q_stationary, if that is proved for such a fit and q gives its statistics.
+    """
     problem = start.problem
     try:
         limit = stationary_limit(problem.plan.graph, fixed, problem.engine.approximation)
     except NoEntropyLimit:
-        return plain_figures
+        return plain_figures, [start.figures]
     limit = in_statistics(limit)
     if limit == problem.plan.Q_bar:
-        return lambda estimate: {**estimate.figures, "Q_stationary": estimate.figures["Q_bar"]}
+        return _with_Q_bar, [_with_Q_bar(start)]
     lacking = [statistic for statistic in statistics_in(limit) if statistic.key not in start.values]
     record = partial(_with_limit, compiled(limit), Moments(lacking) if lacking else None)
     try:
-        record(start)
+        return record, [record(start)]
     except (SymlimitsError, KeyError):  # q's rule has no such mean, or q lacks an array for it
-        return plain_figures
-    return record
+        return plain_figures, [start.figures]
+
+
+def _with_Q_bar(estimate: Estimate) -> dict[str, float]:
+    return {**estimate.figures, "Q_stationary": estimate.figures["Q_bar"]}
 
 
 def _with_limit(limit: Compiled, more: Moments | None, estimate: Estimate) -> dict[str, float]:

@@ -35,14 +35,11 @@ class Run:
 
     estimate: Estimate
     record: Recorder
-    history: list[dict[str, float]] = field(default_factory=list)
+    history: list[dict[str, float]]
     moves: dict[str, float] = field(default_factory=dict)  # of the next step, by parameter
     stop: Stop = Stop.INTERRUPT
     fall: Fall | None = None
     breakdown: str = ""
-
-    def __post_init__(self) -> None:
-        self.accept(self.estimate)
 
     @property
     def n_iter(self) -> int:

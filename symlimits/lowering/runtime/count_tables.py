@@ -15,6 +15,9 @@ _FEW_POINTS = 200  # so few are summed faster than a cell is filled
 _FEW_TRIALS = 64  # below this, an entropy is not smooth between whole numbers of trials
 _NODES = chebyshev.chebpts1(_ORDER)
 _TO_COEFFICIENTS = np.linalg.inv(chebyshev.chebvander(_NODES, _ORDER - 1))
+_TO_POWERS = np.array(
+    [np.pad(chebyshev.cheb2poly([0] * n + [1]), (0, _ORDER - 1 - n)) for n in range(_ORDER)]
+).T
 
 
 class Table:
@@ -25,24 +28,32 @@ class Table:
         self._cells: dict[tuple[float, float], Array] = {}
 
     def _coefficients(self, x: float, y: float) -> Array:
+        """Of the powers of x and of y, both scaled to [-1, 1]."""
         if (x, y) not in self._cells:
             values = self._function(x + (_NODES[:, None] + 1) / 2, y + (_NODES + 1) / 2)
             values = np.broadcast_to(values, (_ORDER, _ORDER))
-            self._cells[x, y] = _TO_COEFFICIENTS @ values @ _TO_COEFFICIENTS.T
+            in_chebyshev = _TO_COEFFICIENTS @ values @ _TO_COEFFICIENTS.T
+            self._cells[x, y] = _TO_POWERS @ in_chebyshev @ _TO_POWERS.T
         return self._cells[x, y]
 
     def __call__(self, x: Array, y: Array) -> Array:
         shape, y_varies = np.broadcast_shapes(np.shape(x), np.shape(y)), np.size(y) > 1
-        x, y = (np.broadcast_to(z, shape).ravel() for z in (x, y))
+        x = np.broadcast_to(x, shape).ravel()
+        y = np.ravel(np.broadcast_to(y, shape) if y_varies else y)
         left, low = np.floor(x), np.floor(y)
         keys = (left - left.min()) * (np.ptp(low) + 1) + (low - low.min())
-        order = np.argsort(keys.astype(np.min_scalar_type(int(keys.max()))), kind="stable")
-        result = np.empty(len(x))
-        for cell in np.split(order, 1 + np.flatnonzero(np.diff(keys[order]))):
-            corner = left[cell[0]], low[cell[0]]
-            u, v = 2 * (x[cell] - corner[0]) - 1, 2 * (y[cell if y_varies else 0] - corner[1]) - 1
-            in_x = self._coefficients(*corner).dot(chebyshev.chebvander(v, _ORDER - 1).T)
-            result[cell] = chebyshev.chebval(u, in_x, tensor=False)
+        keys = keys.astype(np.min_scalar_type(int(keys.max())))
+        order, result = np.argsort(keys, kind="stable"), np.empty(len(x))
+        for cell in np.split(order, 1 + np.flatnonzero(np.diff(keys.take(order)) != 0)):
+            corner = left[cell[0]], low[cell[0] * y_varies]
+            u, v = x.take(cell), y.take(cell) if y_varies else y
+            u, v = 2 * (u - corner[0]) - 1, 2 * (v - corner[1]) - 1
+            powers = self._coefficients(*corner).dot(np.vander(v, _ORDER, increasing=True).T)
+            values = np.zeros(len(cell))
+            for coefficient in powers[::-1]:  # Horner's rule, in place
+                values *= u
+                values += coefficient
+            result[cell] = values
         return result.reshape(shape)
 
 

@@ -34,6 +34,7 @@ def _remembered(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     def call(x: Array) -> Array:
         if not _FEWEST_ENTRIES <= np.size(x) <= _MOST_ENTRIES:
             return function(x)
+        x = np.asarray(x)
         recent = vars(_local).setdefault(name, deque(maxlen=_KEPT))
         for old, result in recent:
             if old.shape == x.shape and old.flat[0] == x.flat[0] and np.array_equal(old, x):
@@ -55,6 +56,7 @@ def loggamma(x: Array) -> Array:
     return np.vectorize(math.lgamma, otypes=[float])(x)
 
 
+log1p = _remembered(np.log1p)
 _digamma = _remembered(partial(for_numpy.polygamma, 0))
 
 

@@ -142,7 +142,7 @@ class _Shares:
 
     def _rows(self, frame: Any) -> kernel.Rows:
         symbols = states_of(frame.chunk.values[self._rule.symbol.key])
-        return kernel.Rows.of(symbols, frame.chunk.lengths)
+        return kernel.Rows(symbols, frame.chunk.lengths)
 
     def _of_points(self, frame: Frame) -> np.ndarray:
         logits = np.maximum(with_axes(self._log_a(frame.seen_by(Scope.STEP))[0], 1)[0], -1e200)
