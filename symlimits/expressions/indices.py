@@ -276,20 +276,24 @@ def height(expr: sp.Basic) -> int:
 def relabel(expr: sp.Expr, labels: Mapping[Index, Index]) -> sp.Expr:
     """Give free indices distinct new labels. That changes no value, so nothing is re-evaluated."""
     done: dict[sp.Expr, sp.Expr] = dict(labels.items())
+    renamed = frozenset(labels)  # two sets meet without hashing anew, which sympy does in Python
 
     def visit(part: sp.Expr) -> sp.Expr:
-        if free_indices(part).isdisjoint(labels):
+        if not part._args or free_indices(part).isdisjoint(renamed):
             return part
-        if part not in done and isinstance(part, Binder):
+        if (new := done.get(part)) is not None:
+            return new
+        if isinstance(part, Binder):
             inner = {old: new for old, new in labels.items() if old not in part.bound}
             args = relabel(part.body, inner), *part.bound
             outer = sorted(map(visit, part.outer), key=canonical_order)
-            done[part] = sp.Expr.__new__(type(part), *args, *outer)
-        elif part not in done:
-            done[part] = _with_args(part, list(map(visit, part.args)))
-            if type(done[part]) is type(part):  # what sympy knows of it is costly to find anew
-                done[part]._assumptions = part._assumptions
-        return done[part]
+            new = sp.Expr.__new__(type(part), *args, *outer)
+        else:
+            new = _with_args(part, list(map(visit, part.args)))
+            if type(new) is type(part):  # what sympy knows of it is costly to find anew
+                new._assumptions = part._assumptions
+        done[part] = new
+        return new
 
     relabelled = visit(expr)
     spend(len(done))
