@@ -36,7 +36,8 @@ def softplus(x: Array) -> Array:
 
 
 def sigmoid(x: Array) -> Array:
-    return np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))
+    with np.errstate(over="ignore"):  # an infinite exp gives 0, as it should
+        return 1 / (1 + np.exp(np.negative(x)))
 
 
 def log_mgf(p: Array, x: Array) -> Array:
