@@ -23,7 +23,7 @@ class Case(NamedTuple):
     net: Callable[[], Any]
     data: Data
     size: int
-    large: int  # so many fill several chunks, and the sample that a start is found on
+    large: int  # so many, and three times as many, fill whole chunks and the sample of a start
 
 
 def _factors(count: int, **options: Any) -> dict[str, Any]:
@@ -82,7 +82,7 @@ CASES = {
         partial(network, "spike_and_slab"),
         partial(_factors, dims={"H": 24}),
         50,
-        54_000,
+        87_000,
     ),
     "switching LDS": Case("two chains", partial(network, "switching_lds"), _sequences, 40, 4000),
     "Bayesian PCA": Case(
@@ -118,12 +118,16 @@ def _arrays_in(held: Any) -> Iterator[np.ndarray]:
 
 
 def _peak_and_state(run: Callable[[], Any]) -> tuple[float, float]:
-    """In MB. The state is the old and the new q of the last E-step. No public call gives it."""
+    """In MB. The state is the old and the new q of the last E-step, and the groups' lengths.
+
+    No public call gives it.
+    """
     e_step, states = Problem.e_step, []
 
     def listening(problem: Problem, params: Any, old: Any = None, *rest: Any) -> Any:
         estimate = e_step(problem, params, old, *rest)
-        states.append(sum({id(a): a.nbytes for a in _arrays_in([old, estimate.states])}.values()))
+        held = _arrays_in([old, estimate.states, problem.dataset.lengths])
+        states.append(sum({id(array): array.nbytes for array in held}.values()))
         return estimate
 
     with mock.patch.object(Problem, "e_step", listening):

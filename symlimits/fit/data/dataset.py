@@ -109,9 +109,10 @@ class Dataset:
             return ((n, min(n + size, self.count), 0, 0) for n in range(0, self.count, size))
         if (steps := int(self.lengths.sum())) <= size:
             return iter([(0, self.count, 0, steps)])
-        ends = np.concatenate([[0], np.cumsum(self.lengths)])
+        ends = np.zeros(self.count + 1, int)  # freed before the chunks' work begins
+        np.cumsum(self.lengths, out=ends[1:])
         cuts = np.unique([*np.searchsorted(ends, np.arange(0, ends[-1], size)), self.count])
-        return ((a, b, ends[a], ends[b]) for a, b in itertools.pairwise(cuts.tolist()))
+        return iter([(a, b, ends[a], ends[b]) for a, b in itertools.pairwise(cuts.tolist())])
 
     def _chunk(self, start: int, stop: int, first_step: int, last_step: int) -> Chunk:
         lengths = None if self.lengths is None else self.lengths[start:stop]
