@@ -45,6 +45,11 @@ class Step:
         """How far the M-step moves any parameter, in its natural unit."""
         return max(self.distances.values(), default=0.0)
 
+    @property
+    def moves_nothing(self) -> bool:
+        old, new = self.current.params, self.plain.params
+        return all(np.array_equal(old[name], new[name]) for name in new)
+
     def e_step(self, params: Mapping[str, Any]) -> Estimate:
         settle = self.accelerate and self.tol
         accuracy = _SETTLED * max(self.tol, self.length) if settle else np.inf

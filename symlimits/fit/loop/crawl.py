@@ -25,7 +25,7 @@ Direction = Mapping[str, np.ndarray]  # in the coordinates of each parameter
 
 def leap(step: Step, tol: float) -> Estimate | None:
     """After a step below `tol`: a clearly better point further along, or None at a maximum."""
-    if step.length <= _LAST_BITS:
+    if step.length <= _LAST_BITS or step.moves_nothing:
         return None
     try:
         crawling = dict(_crawling(step))

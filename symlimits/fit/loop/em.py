@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
-
 from ..accelerators.base import Accelerator, Step
 from ..accelerators.registry import accelerators
 from ..diagnostics import Breakdown
@@ -52,8 +50,7 @@ def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterat
 
 def _is_stuck(step: Step) -> bool:
     """Whether every further step would be this one again."""
-    old, new = step.current.params, step.plain.params
-    return step.current.is_exact and all(np.array_equal(old[name], new[name]) for name in new)
+    return step.current.is_exact and step.moves_nothing
 
 
 def _stands_still(run: Run) -> bool:
