@@ -26,7 +26,7 @@ def draws(count, steps=()):
 def test_a_memmap_is_read_in_chunks_and_memory_stays_flat(case, tmp_path):
     (net, dims, steps), peaks = CASES[case], []
     net.fit(draws(1000, steps), dims=dims, **STEPS)
-    for count in (270_000, 800_000):
+    for count in (262_000, 786_000):  # just under whole numbers of chunks, so that all are full
         np.save(tmp_path / f"{count}.npy", draws(count, steps))
         data = np.load(tmp_path / f"{count}.npy", mmap_mode="r")
         peaks.append(traced(lambda data=data: net.fit(data, dims=dims, **STEPS).score(data))[1])
