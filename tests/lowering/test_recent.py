@@ -19,12 +19,13 @@ RNG = np.random.default_rng(0)
         (recent.digamma_tail, shared.digamma_tail),
     ],
 )
-def test_no_result_is_stale_though_arguments_and_results_are_written_to(function, wanted):
+def test_no_result_is_stale_though_its_argument_is_written_to(function, wanted):
     x = np.exp(RNG.normal(0, 4, 3000))
     for _ in range(3):
         for _ in range(2):
             np.testing.assert_allclose(found := function(x), wanted(x), 1e-12, 1e-13)
-            found[:] = 0
+            with pytest.raises(ValueError, match="read-only"):
+                found[:] = 0
         x[-1] *= 2
 
 

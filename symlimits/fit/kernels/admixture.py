@@ -1,12 +1,13 @@
 """Rows whose q(state) is a[point, state] · b[symbol, state], normalised, and its sums."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 _BLOCK_BYTES = 2**19  # of an array over rows and states
-_LONGEST_PIECE = 25
+_LONGEST_PIECE, _COST_OF_PIECE = 128, 16  # the call for a product costs as much as so many rows
 
 
 class Rows:
@@ -18,7 +19,7 @@ class Rows:
 
     def __init__(self, symbols: np.ndarray, lengths: np.ndarray) -> None:
         self.symbols, self.ends = np.ascontiguousarray(symbols), np.append(0, np.cumsum(lengths))
-        size = min(_LONGEST_PIECE, len(symbols) // len(lengths))
+        size = _best_size(lengths)
         counts = -(-lengths // size)
         self.piece_ends = np.append(0, np.cumsum(counts))
         self.owners = np.repeat(np.arange(len(lengths)), counts)
@@ -40,6 +41,14 @@ class Rows:
             np.matmul(of_symbols, a.take(self.owners[some], 0)[..., None], out=totals[some])
         ratios = 1 / totals.ravel()[self.used.ravel()]
         return csr_array((ratios, self.symbols, self.ends), shape=(len(a), len(b)))
+
+
+def _best_size(lengths: np.ndarray) -> int:
+    """Long pieces take fewer products, and short ones waste fewer rows."""
+    mean = lengths.mean()
+    fewest = math.ceil(mean / _LONGEST_PIECE)  # of a point of the mean length
+    sizes = [math.ceil(mean / (fewest * parts)) for parts in (1, 2, 4)]
+    return min(sizes, key=lambda size: np.sum(-(-lengths // size)) * (size + _COST_OF_PIECE))
 
 
 class SumsByPoint:

@@ -38,11 +38,13 @@ def _remembered(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
         recent = vars(_local).setdefault(name, deque(maxlen=_KEPT))
         for old, result in recent:
             if old.shape == x.shape and old.flat[0] == x.flat[0] and np.array_equal(old, x):
-                return result.copy()
-        recent.appendleft((x.copy(), function(x)))
+                return result
+        result = function(x)
+        result.flags.writeable = False  # every caller gets this same array
+        recent.appendleft((x.copy(), result))
         while sum(old.size for old, _ in recent) > _KEPT_ENTRIES:
             recent.pop()
-        return recent[0][1].copy()
+        return result
 
     return call
 

@@ -3,7 +3,7 @@ import pytest
 
 from symlimits.fit.kernels.admixture import Rows, SumsByPoint, factor
 
-LENGTHS = [[1, 1, 1], [7, 7], [1, 90, 2, 25, 26], [400, *[1] * 30]]
+LENGTHS = [[1, 1, 1], [7, 7], [1, 90, 2, 25, 26], [400, *[1] * 30], [300, 129]]
 
 
 @pytest.mark.parametrize("lengths", LENGTHS)
