@@ -363,7 +363,8 @@ class Lowerer:
             return self.lower(accurate)
         if (excess := self._excess_over_one(log)) is None:
             return self._lower_Function(log)
-        return self.apply((self.helper if self.backend == FIT else self.xp)("log1p"), excess)
+        log1p = self.helper("log1p") if self.backend is FIT else self.xp("log1p")
+        return self.apply(log1p, excess)
 
     def _lower_Pow(self, power: sp.Pow) -> Value:
         base, exponent = power.args

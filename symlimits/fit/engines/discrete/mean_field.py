@@ -14,6 +14,7 @@ from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...expectations.posterior import Marginal, Posterior, ScopePosterior
 from ...kernels.bits import mean_field as kernel
+from ...kernels.bits.logistic_means import mean_logits
 from ...m_step.groups import regressors
 from ..base import Engine, Setting, StepHints, Unsuited
 from ..stack import Stack, latent_names
@@ -59,11 +60,11 @@ class MeanField(Engine):
         self.description = (
             f"q is a product over the bits of {latent_names(graph)}, and F a lower bound with {xi}."
         )
-        self.chunk_size = max(16, _DERIVED_ENTRIES // (self.bits.size * self.units.size))
+        bits, units = self.bits.size, self.units.size
         if self._same_logits:
-            self.chunk_size = max(
-                _FEWEST_POINTS, _CHUNK_ENTRIES // max(self.bits.size, self.units.size)
-            )
+            self.chunk_size = max(_FEWEST_POINTS, _CHUNK_ENTRIES // max(bits, units))
+        else:
+            self.chunk_size = max(16, _DERIVED_ENTRIES // (bits * units))
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
         if not (bounded := [factor for factor in factors if factor in self.bounded]):
@@ -136,7 +137,7 @@ class MeanField(Engine):
     def _start(self, units: kernel.Units, fields: np.ndarray) -> State:
         phi = kernel.sigmoid(fields)
         if self.xi is None:
-            return phi, kernel.sigmoid(kernel.mean_logits(units, phi))
+            return phi, kernel.sigmoid(mean_logits(units.offsets, units.slopes, phi))
         return phi, np.full(units.offsets.shape, float(self.xi))
 
     def _arrays(self, chunk: Chunk, state: State) -> dict[str, np.ndarray]:

@@ -50,6 +50,11 @@ class _Nodes(NamedTuple):
         return weights
 
 
+def mean_logits(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
+    shift = phi @ slopes[:, 0] if slopes.shape[1] == 1 else np.einsum("nj,jnu->nu", phi, slopes)
+    return offsets + shift
+
+
 def logistic_means(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
     """(3, points, units), for offsets (n, units) and slopes (bits, n, units), where n may be 1."""
     if phi.shape[1] <= 8 and len(offsets) == slopes.shape[1] == 1:
@@ -74,8 +79,7 @@ def logistic_means(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray) -> 
             sums[points] += found.reshape(-1, len(units), 3)
         means[:, :, units] += (sums - weights[:, 0].sum(0)).transpose(2, 0, 1)
     means[..., ~(reach < _WIDEST_RANGE)] = np.nan
-    shift = phi @ slopes[:, 0] if slopes.shape[1] == 1 else np.einsum("nj,jnu->nu", phi, slopes)
-    means[::2] += (offsets + shift) / 2
+    means[::2] += mean_logits(offsets, slopes, phi) / 2
     means[:2] += [[[np.log(2)]], [[0.5]]]
     return means
 

@@ -36,14 +36,6 @@ def binary_entropy(p: np.ndarray) -> np.ndarray:
     return -p * np.log(np.maximum(p, 1e-300)) - (1 - p) * np.log(np.maximum(1 - p, 1e-300))
 
 
-def mean_logits(units: Units, phi: np.ndarray) -> np.ndarray:
-    return units.offsets + _shift(units.slopes, phi)
-
-
-def _shift(slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
-    return phi @ slopes[:, 0] if slopes.shape[1] == 1 else np.einsum("nj,jnu->nu", phi, slopes)
-
-
 def _turned(units: Units) -> Units:
     """With points last: (units, points), and for the slopes (units, bits, points or 1)."""
     offsets, weights, observed = (

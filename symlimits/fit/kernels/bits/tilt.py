@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ....lowering.runtime.for_fit import softplus
+
 LARGEST_EXPONENT = 600.0
 SIGNS = np.array([-1.0, 1.0])[:, None, None]  # they turn the odds into those of each mean
 _BLOCK_ENTRIES = 2**17  # of an array over units, bits and points, which should stay in the cache
@@ -54,4 +56,4 @@ def tilt(
             if read:
                 read(some, logs[:, some], np.exp(parts - means))
     odds = offsets + logs[1] - logs[0]
-    return Tilt(odds, logs[0] + np.maximum(odds, 0) + np.log1p(np.exp(-np.abs(odds))))
+    return Tilt(odds, logs[0] + softplus(odds))
