@@ -1,12 +1,24 @@
 """From a user's arguments to the setting of a fit or an audit."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..graph import Graph
-from ..graph.values import Sizes, at_full_shape, read_functions, read_params, require_params
+from ..errors import SymlimitsError
+from ..families.domains import DESCRIPTIONS, inside
+from ..graph import Graph, Node, sized
+from ..graph.values import (
+    Sizes,
+    as_mapping,
+    as_numbers,
+    at_full_shape,
+    one_hot,
+    read_functions,
+    read_params,
+    require_params,
+)
 from .data.dataset import Dataset
 from .data.layouts import Columns
 from .data.reading import StateLabels, read_data
@@ -22,16 +34,43 @@ def for_fit(
 ) -> tuple[Setting, Arrays, Arrays]:
     """The setting, and the values in `init` and `fixed`. A masked entry of those is NaN."""
     sizes = Sizes(graph, dims)
+    init = dict(as_mapping(init, "init"))
+    nodes = {n: init.pop(key) for n in graph.shared for key in (n, n.name) if key in init}
     initial = read_params(graph, init, "init", sizes)
+    latents = {node: _read_shared(node, value, sizes) for node, value in nodes.items()}
     constant = read_params(graph, fixed, "fixed", sizes, masks=True)
     dataset = read_data(graph, data, sizes).without_zero_weights()
     sizes.require(graph)
     start, held = (at_full_shape(graph, given, sizes) for given in (initial, constant))
+    start |= {node.key: _as_stored(node, value, sizes) for node, value in latents.items()}
     held = {name: value for name, value in held.items() if not np.isnan(value).all()}
     whole = {name: value for name, value in held.items() if not np.isnan(value).any()}
     found = _summary(graph, dataset, sizes, {**sizes, **whole})
     derived = plan(found.graph, frozenset(whole), frozenset(held) - set(whole))
     return _setting(derived, found, sizes, dict(sizes)), start, held
+
+
+def _read_shared(node: Node, value: Any, sizes: Sizes) -> np.ndarray:
+    """A start for a shared latent. A discrete one may come as probabilities."""
+    label = f"{node.name} in init"
+    array, domain = as_numbers(value, label), {"binary": "unit"}.get(node.domain, node.domain)
+    if node.states is not None and array.ndim > len(node.shape):
+        domain = "simplex"
+    if array.ndim or domain in ("simplex", "spd"):
+        sizes.match(node.axes if domain == "simplex" else node.shape, array.shape, label)
+    if not inside(array, domain).all():
+        raise SymlimitsError(f"{label} must be {DESCRIPTIONS[domain]}.")
+    return array
+
+
+def _as_stored(node: Node, array: np.ndarray, sizes: Sizes) -> np.ndarray:
+    if node.states is not None and array.ndim <= len(node.shape):
+        array = one_hot(node, array, sizes)
+        if not array.any(-1).all():
+            raise SymlimitsError(
+                f"{node.name} in init must be states from 0 to {array.shape[-1] - 1}."
+            )
+    return np.array(np.broadcast_to(array, sized(node.axes, sizes)))
 
 
 def at_params(
@@ -58,6 +97,22 @@ def at_params(
     constants = {**sizes, **read_functions(graph, functions, sizes)}
     found = _summary(graph, dataset, sizes, {**constants, **values})
     return _setting(plan(found.graph, fixed, frozenset()), found, sizes, constants), values
+
+
+def on_a_sample(setting: Setting, rows: int) -> Setting | None:
+    """The same for about so many rows of the data, or None if it has less than twice as many."""
+    whole, graph = setting.summary.dataset, setting.graph
+    if max(map(len, whole.arrays.values())) < 2 * rows:
+        return None
+    raw = whole.encoded(dict).sample(rows)
+    dataset = Dataset(
+        {v: raw.values[v.key] for v in whole.arrays}, raw.lengths, encode=whole.encode
+    )
+    sizes = {} if graph.n_points is None else {graph.n_points.name: raw.count}
+    if raw.lengths is not None:
+        sizes[graph.lengths[0].name] = raw.lengths.mean()
+    summary = replace(setting.summary, dataset=dataset, sample=dataset.sample())
+    return Setting(setting.plan, summary, {**setting.constants, **sizes})
 
 
 def _summary(graph: Graph, dataset: Dataset, sizes: Sizes, known: dict[str, Any]) -> DataSummary:

@@ -1,10 +1,12 @@
 """Anderson acceleration of the EM map."""
 
+import math
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..expectations.posterior import SharedQ
 from ..optimise.bijectors import Coordinates
 from ..problem import Estimate
 from .base import Accelerator, Refit, Step
@@ -13,44 +15,85 @@ _PLAIN_STEPS = 12  # these choose the optimum, unless their path is straight bef
 _FIRST_RECORDED, _RECORDED = 4, 4
 _STRAIGHT, _STEADY = 0.995, 0.03  # the cosine between two steps, and the change in their rate
 _MEMORY, _LONGEST_JUMP = 12, 2.0
+_NOT_OF_Q = ("entropy", "step")  # arrays that an engine keeps beside q
+
+
+class _SharedLayout(NamedTuple):
+    """The arrays of the shared latents' q as one vector. Positive ones go by their logarithms."""
+
+    places: list[tuple[int, str, tuple[int, ...], bool]]  # block, key, shape, and if it is positive
+
+    @classmethod
+    def of(cls, estimate: Estimate) -> "_SharedLayout":
+        blocks = [] if estimate.shared is None or estimate.is_exact else estimate.shared.arrays
+        arrays = ((n, k, a) for n, q in enumerate(blocks or ()) for k, a in q.items())
+        return cls([(n, k, a.shape, bool(a.min() > 0)) for n, k, a in arrays if k not in _NOT_OF_Q])
+
+    def encode(self, shared: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The vector, and the scales of its entries."""
+        parts, scales = [np.zeros(0)], [np.zeros(0)]
+        for block, key, _, positive in self.places:
+            array = shared.arrays[block][key].ravel()
+            parts.append(np.log(array) if positive else array)
+            size = 1.0 if positive else np.abs(array).max() or 1.0
+            scales.append(np.full(len(array), 1 / size / np.sqrt(len(array))))
+        return np.concatenate(parts), np.concatenate(scales)
+
+    def decode(self, vector: np.ndarray, like: Any) -> SharedQ:
+        blocks = [dict(q) for q in like.arrays]
+        for block, key, shape, positive in self.places:
+            part, vector = np.split(vector, [math.prod(shape)])
+            blocks[block][key] = (np.exp(part) if positive else part).reshape(shape)
+        return SharedQ(blocks)
 
 
 class Anderson(Accelerator):
-    """It extrapolates the parameters in `coordinates`, and `refit` sets any others to match."""
+    """It extrapolates the parameters in `coordinates`, and `refit` sets any others to match.
+
+    An approximate q of shared latents has slow directions of its own, so it is extrapolated too.
+    """
 
     def __init__(self, coordinates: Coordinates, refit: Refit) -> None:
         self._coordinates, self._refit = coordinates, refit
         self._images: deque[np.ndarray] = deque(maxlen=_MEMORY)
         self._residuals: deque[np.ndarray] = deque(maxlen=_MEMORY)
         self._expected, self._calls, self._trust, self._failures, self._rest = 0, 0, 1.0, 0, 0
+        self._layout = _SharedLayout([])
+        self._fed = self._offered = np.zeros(0)  # the shared q that an E-step went on from
 
     def propose(self, step: Step) -> Estimate | None:
-        if step.number != self._expected:  # others took the steps since, so the memory is stale
+        layout = _SharedLayout.of(step.current)
+        if step.number != self._expected or layout != self._layout:  # the memory is stale
             self._images.clear()
             self._residuals.clear()
-            self._calls = 0
+            self._calls, self._layout = 0, layout
         self._expected = step.number + 1
         if (further := self._extrapolated(step)) is None:
             return None
-        if (estimate := step.attempt(further, self._refit)) is None:
+        own, self._offered = np.split(further, [len(further) - len(self._fed)])
+        shared = layout.decode(self._offered, step.current.shared) if layout.places else None
+        if (estimate := step.attempt(self._coordinates.decode(own), self._refit, shared)) is None:
             self.judge(False)
         return estimate
 
-    def _extrapolated(self, step: Step) -> dict[str, Any] | None:
+    def _extrapolated(self, step: Step) -> np.ndarray | None:
         old, new = step.current.params, step.plain.params
         self._calls += 1
+        if self._calls < _FIRST_RECORDED - 1:
+            return None
+        fed, (self._fed, shared_scales) = self._fed, self._layout.encode(step.current.shared)
         if self._calls < _FIRST_RECORDED:
             return None
-        image = self._coordinates.encode(new)
+        image = np.append(self._coordinates.encode(new), self._fed)
         self._images.append(image)
-        self._residuals.append(image - self._coordinates.encode(old))
+        self._residuals.append(image - np.append(self._coordinates.encode(old), fed))
         self._rest -= 1
         if self._calls <= _PLAIN_STEPS and len(self._images) > _RECORDED:
             self._images.popleft()
             self._residuals.popleft()
         if self._rest >= 0 or len(self._images) < 3:
             return None
-        scales = self._coordinates.scales(new, step.curvatures)
+        scales = np.append(self._coordinates.scales(new, step.curvatures), shared_scales)
         residuals = np.array(self._residuals) * scales
         if self._calls < _PLAIN_STEPS and not _is_closing_in(residuals[-3:]):
             return None
@@ -67,11 +110,10 @@ class Anderson(Accelerator):
         if (jump * scales) @ residuals[-1] < 0:  # it points back at a saddle that EM is leaving
             jump = -jump
         longest = np.abs(jump * scales).max() + 1e-300
-        return self._coordinates.decode(
-            image + jump * self._trust * min(1, _LONGEST_JUMP / longest)
-        )
+        return image + jump * self._trust * min(1, _LONGEST_JUMP / longest)
 
     def judge(self, accepted: bool) -> None:
+        self._fed = self._offered if accepted else self._fed
         self._trust = min(1.0, self._trust * 2) if accepted else max(self._trust / 4, 1 / 64)
         self._failures = 0 if accepted else self._failures + 1
         self._rest = min(self._failures, 8) if self._failures > 1 else 0

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,12 +10,23 @@ import numpy as np
 
 from ..diagnostics import Breakdown
 from ..engines.base import StepHints
+from ..expectations.posterior import SharedQ
 from ..m_step.maximiser import Maximiser, MStepResult
 from ..problem import Estimate
 
 Refit = Callable[[Mapping[str, Any], Estimate], dict[str, Any]]
 
 _SETTLED = 1e-2  # of a step's length: extrapolation needs a q that is a function of the parameters
+
+
+def negligible(free_energy: float) -> float:
+    """A change of F that no check heeds: ten digits are right in a well-conditioned problem."""
+    return 1e-10 * (1 + abs(free_energy))
+
+
+def too_small_to_matter(estimate: Estimate) -> float:
+    """A gain that is not worth more iterations: it is far below the error of F's integrals."""
+    return negligible(estimate.free_energy) + min(1e-3 * estimate.error, 1e-5)
 
 
 @dataclass(frozen=True)
@@ -55,14 +66,24 @@ class Step:
         accuracy = _SETTLED * max(self.tol, self.length) if settle else np.inf
         return self.current.moved(params, StepHints(self.plain.motions, accuracy))
 
-    def attempt(self, changes: Mapping[str, Any], refit: Refit | None = None) -> Estimate | None:
-        """The E-step after bold changes to the M-step's result, unless it breaks down there."""
+    def attempt(
+        self, changes: Mapping[str, Any], refit: Refit | None = None, shared: SharedQ | None = None
+    ) -> Estimate | None:
+        """The E-step after bold changes to the M-step's result, unless it breaks down there.
+
+        It goes on from `shared`, if given. That need be no valid q, since a sweep replaces it.
+        """
         maximise, params = self.maximise, {**self.plain.params, **changes}
         try:
             allowed = {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
             for name in (p.name for p in maximise.plan.learned if p.domain == "spd"):
                 np.linalg.cholesky(allowed[name] * (1 + 1e-6 * np.eye(allowed[name].shape[-1])))
             params.update(allowed)
+            if shared is not None:
+                problem, states = self.current.problem, self.current.states
+                hints = StepHints(self.plain.motions)
+                states = problem.e_step(params, states, hints, replace(shared, held=True)).states
+                return problem.e_step(params, states, StepHints(), shared)
             return self.e_step(refit(params, self.current) if refit else params)
         except (Breakdown, np.linalg.LinAlgError):
             return None
@@ -72,7 +93,6 @@ class Accelerator(ABC):
     """Proposes a better point than EM's, for one run. It cannot harm: the loop checks F."""
 
     leads = False  # while it climbs on its own, the loop makes no M-step to test convergence
-    deadline: float = np.inf  # the iteration after which it knows EM to be stuck at a floor
 
     @abstractmethod
     def propose(self, step: Step) -> Estimate | None:

@@ -1,33 +1,56 @@
-"""Direct ascent of the likelihood in unconstrained parameters, in the place of EM."""
+"""Direct ascent of F in unconstrained parameters: on request, and wherever EM is slow.
+
+EM moves a parameter by steps in proportion to the noise of its node. As a latent's variance fades,
+it therefore stalls, at a place that depends on rounding. Newton's method on F does not.
+"""
 
 import itertools
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
 from ...errors import SymlimitsError
+from ...expressions import NotDifferentiable
+from ..diagnostics import Breakdown
+from ..engines.base import StepHints
 from ..m_step.maximiser import Maximiser
-from ..m_step.objective import objective
+from ..m_step.score import score
+from ..optimise.differences import DifferenceNewton
 from ..optimise.quasi_newton import QuasiNewton
 from ..problem import Estimate
-from .base import Accelerator, Step
+from .base import Accelerator, Step, too_small_to_matter
 from .initial_state import InitialState
 
 _STEPS_PER_SCALING = 10  # the natural units change as the parameters do
 _NEAR = 1e-2  # after a longer step, an M-step to measure convergence would be wasted
+_PATIENCE = 20  # iterations of EM, which choose the optimum
+_WIDEST = 150  # coordinates, each of which costs a Hessian one E-step
+_DRIFT = 0.3  # of a logarithm, over the later half of the iterations
+_SETTLED, _MOST_SWEEPS = 1e-5, 10  # of a q that is found by iteration
+_MOST_STEPS = 300
+_ALMOST = 1e-3  # a Newton decrement, below which an EM step may be small
 
 
 class _Likelihood:
-    """By Fisher's identity its gradient is that of Q, with q the posterior at the same point."""
+    """F and its gradient, with q the best at each point."""
 
     def __init__(self, start: Estimate, maximise: Maximiser, first: InitialState | None) -> None:
-        self.latest, self._first = start, first
-        self._energy = objective(maximise.plan.graph, tuple(maximise.plan.learned))
+        self.latest, self._first, self._plan = start, first, maximise.plan
+        self._best = (
+            start  # each E-step goes on from it, since a wild trial leaves a poor q or grid
+        )
 
     def __call__(self, moved: dict[str, Any]) -> tuple[float, dict[str, Any]]:
-        params = {**self.latest.params, **moved}
+        self.latest, params = self._best, {**self._best.params, **moved}
         params = self._first.refit(params, self.latest) if self._first else params
-        self.latest = self.latest.moved(params)
-        return self.latest.free_energy, self._energy(self.latest.values, self.latest)[1]
+        for _ in range(_MOST_SWEEPS):
+            self.latest = self.latest.moved(params, StepHints(accuracy=_SETTLED))
+            if self.latest.unsettled <= _SETTLED:
+                self._best = max(self.latest, self._best, key=lambda e: e.free_energy)
+                return self.latest.free_energy, score(self._plan, self.latest.values, self.latest)
+        raise Breakdown("q does not settle, so the gradient of Q is not that of F.")
 
 
 class LikelihoodAscent(Accelerator):
@@ -40,7 +63,7 @@ class LikelihoodAscent(Accelerator):
                 f'method="gradient" needs the likelihood, but the {engine.name} engine gives a '
                 'bound on it. Use method="em", or posterior="exact" where an exact E-step exists.'
             )
-        self._steps = likelihood_steps(start, maximise)
+        self._steps = _by_gradients(start, maximise)
 
     def propose(self, step: Step) -> Estimate | None:
         estimate, length = next(self._steps, (None, 0.0))
@@ -52,7 +75,80 @@ class LikelihoodAscent(Accelerator):
             self._steps, self.leads = iter(()), False
 
 
-def likelihood_steps(
+class Takeover(Accelerator):
+    """It takes over once EM has cost as much as a Hessian, or while a logarithm drifts.
+
+    `top` is F where its last ascent ended.
+    """
+
+    def __init__(self, start: Estimate, maximise: Maximiser, first: InitialState) -> None:
+        self._maximise, self._first, self._start = maximise, first, start.values
+        self._steps: Iterator[Estimate] = iter(())
+        self._next_look, self._earlier = _PATIENCE // 2, start.params
+        self._size = len(first.others.encode(start.params))
+        self.top = -np.inf
+
+    def is_at_top(self, estimate: Estimate) -> bool:
+        return estimate.free_energy <= self.top + 10 * too_small_to_matter(estimate)
+
+    def curvatures(self, estimate: Estimate) -> dict[str, Any]:
+        """Curvatures of Q to measure F by. They swell as a variance fades, and F's do not."""
+        now, then = (self._maximise.curvatures(values) for values in (estimate.values, self._start))
+        return {
+            name: np.where(then[name] > 0, np.fmin(now[name], then[name]), now[name])
+            for name in now
+        }
+
+    def restart(self) -> None:
+        """The run has gone elsewhere."""
+        self._steps, self.leads = iter(()), False
+
+    def judge(self, accepted: bool) -> None:
+        if not accepted:
+            self.restart()
+
+    def propose(self, step: Step) -> Estimate | None:
+        if (estimate := next(self._steps, None)) is not None or step.number < self._next_look:
+            return estimate
+        coordinates, params = self._first.others, step.current.params
+        drift = (
+            coordinates.encode(params) - coordinates.encode(self._earlier)
+        ) * coordinates.logarithmic
+        self._next_look, self._earlier = max(2 * step.number, _PATIENCE), params
+        drifts = np.abs(drift) > _DRIFT
+        if self.is_at_top(step.current) or step.number < _PATIENCE + self._size * (
+            not drifts.any()
+        ):
+            return None
+        self._steps = self.ascent(step.current)
+        return next(self._steps, None)
+
+    def ascent(self, best: Estimate) -> Iterator[Estimate]:
+        """Each better estimate on the way to the top."""
+        coordinates, maximise = self._first.others, self._maximise
+        if not (self._size and maximise.has_latents) or (
+            self._size > _WIDEST and not best.is_exact
+        ):
+            return
+        likelihood = _Likelihood(best, maximise, self._first)
+        function = maximise.in_coordinates(coordinates, likelihood)
+        scales = coordinates.scales(best.params, self.curvatures(best))
+        newton = DifferenceNewton(function, scales, coordinates.logarithmic)
+        steps: Iterator[Any] = newton.ascend(
+            coordinates.encode(best.params), too_small_to_matter(best)
+        )
+        estimates = (likelihood.latest for _ in steps)
+        if self._size > _WIDEST:
+            estimates = (e for e, _ in _by_gradients(best, maximise, self._first))
+        with suppress(NotDifferentiable):
+            for estimate in itertools.islice(estimates, _MOST_STEPS):
+                if estimate.free_energy >= best.free_energy:
+                    best, self.leads = estimate, newton.decrement > _ALMOST
+                    yield best
+        self.leads, self.top = False, best.free_energy if np.isfinite(newton.decrement) else -np.inf
+
+
+def _by_gradients(
     estimate: Estimate, maximise: Maximiser, first: InitialState | None = None
 ) -> Iterator[tuple[Estimate, float]]:
     """Each better estimate, and the length of the step. `first` sets its own parameters."""

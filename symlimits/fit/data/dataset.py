@@ -127,7 +127,7 @@ class Dataset:
         weights = None if self.weights is None else self.weights[points]
         return Chunk(self.encode(values), count, lengths, start, weights)
 
-    def sample(self) -> Chunk:
+    def sample(self, most: int | None = None) -> Chunk:
         """A fixed part of the data that is small enough to hold: all of it, where it is small.
 
         It has no weights. It is drawn as if each point were written out as often as it occurs.
@@ -136,8 +136,8 @@ class Dataset:
         lengths = np.broadcast_to(1, self.count) if self.lengths is None else self.lengths
         spans = lengths if copies is None else lengths * copies
         rows = self.count if plain else int(spans.sum())
-        wanted = max(_SAMPLE_POINTS, _SAMPLE_ENTRIES // self.width)
-        if rows * self.width <= _WHOLE_ENTRIES or rows <= wanted:
+        wanted = most or max(_SAMPLE_POINTS, _SAMPLE_ENTRIES // self.width)
+        if (rows * self.width <= _WHOLE_ENTRIES and not most) or rows <= wanted:
             if copies is None:
                 return self._chunk(0, self.count, 0, rows)
             points = np.repeat(np.arange(self.count), copies)

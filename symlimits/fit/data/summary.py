@@ -22,7 +22,7 @@ from .dataset import Chunk, Dataset
 from .encoding import encode
 from .support import check_support
 
-_CHUNK_ENTRIES = 2**20
+_CHUNK_ENTRIES, _MEDIAN_ROWS = 2**20, 500
 _INSIDE = {"positive": 1.0, "unit": 0.5, "count": 1.0}
 
 
@@ -37,6 +37,8 @@ class DataSummary:
     means: dict[str, np.ndarray]
     variances: dict[str, np.ndarray]  # by column, and from the sample if the data is large
     unseen: dict[str, Any]  # for each node with missing entries: the columns that have no others
+    medians: dict[str, np.ndarray]
+    spreads: dict[str, np.ndarray]  # like the variances, but no outlier moves them
     censored: tuple[Variable, ...] = ()  # nodes of intervals, which are neither masked nor filled
 
 
@@ -65,17 +67,20 @@ def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataS
     typical = {node: location_and_scale(node, sample.values) for node in censored}
     complete = partial(represent, graph, typical, dict(known) if censored else {})
     complete(sample.values)
-    means, variances, benign = {}, {}, {}
+    means, variances, medians, spreads, benign = {}, {}, {}, {}, {}
     for variable in given:
         key, values = variable.key, sample.values[variable.key]
         means[key], variances[key] = _mean_and_variance(values, variable.name in gappy)
+        medians[key], spreads[key] = _median_and_spread(values, means[key], variances[key])
         if variable.name in graph.masked:
             lowest = np.fmin.reduce(values, axis=0)
             benign[key] = np.nan_to_num(lowest, nan=_INSIDE.get(variable.domain, 0.0))
     encoded = partial(encode, graph, benign, {name: known[name] for name in graph.dims})
     dataset = dataset.encoded(partial(_composed, encoded, complete) if censored else encoded)
     sample = replace(sample, values=encoded(sample.values))
-    return DataSummary(graph, dataset, sample, filled, means, variances, unseen, censored)
+    return DataSummary(
+        graph, dataset, sample, filled, means, variances, unseen, medians, spreads, censored
+    )
 
 
 def _composed(outer: Any, inner: Any, values: Any) -> Any:
@@ -89,6 +94,24 @@ def _mean_and_variance(values: np.ndarray, gappy: bool) -> tuple[np.ndarray, np.
     count = np.maximum(np.sum(~np.isnan(values), 0), 1)
     mean = np.nansum(values, 0) / count
     return mean, np.nansum((values - mean) ** 2, 0) / count
+
+
+def _median_and_spread(values: np.ndarray, mean: Any, variance: Any) -> tuple[Any, Any]:
+    """The spread is the variance of a Gaussian with the same median distance from the median.
+
+    Entries at the median are left out, or a column that is mostly one value would have none.
+    """
+    some = values[:: len(values) // _MEDIAN_ROWS + 1]
+    median = _median(some, mean)
+    distances = np.where(some == median, np.nan, np.abs(some - median))
+    return median, np.fmin(_median(distances, np.nan) ** 2 / 0.455, variance)
+
+
+def _median(values: np.ndarray, otherwise: Any) -> np.ndarray:
+    """The lower one, of each column's numbers."""
+    count = np.sum(~np.isnan(values), 0, keepdims=True)
+    middle = np.take_along_axis(np.sort(values, 0), np.maximum(count - 1, 0) // 2, 0)
+    return np.where(count > 0, middle, otherwise)[0]
 
 
 @lru_cache(maxsize=64)

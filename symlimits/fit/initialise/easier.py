@@ -15,9 +15,9 @@ _DOMAINS = {"nonnegative": "positive", "circle": "real"}
 
 
 @lru_cache(maxsize=64)
-def easier(graph: Graph) -> Graph:
+def easier(graph: Graph, keep_maxima: bool = False) -> Graph:
     """Noise is Gaussian, maxima are sums, and shared nodes act through parameters."""
-    rewrite = partial(_rewritten, graph)
+    rewrite = partial(_rewritten, graph, keep_maxima)
     if all(rewrite(factor) is factor for factor in graph.factors):
         return graph
     return Graph(list(graph.nodes.values()), graph.masked, rewrite)
@@ -32,9 +32,9 @@ def estimates(graph: Graph) -> dict[Node, Param]:
     }
 
 
-def _rewritten(graph: Graph, factor: Factor) -> Factor:
+def _rewritten(graph: Graph, keep_maxima: bool, factor: Factor) -> Factor:
     family, arguments = factor.family, factor.arguments
-    if any(array.has(Maximum) for array in arguments.values()):
+    if not keep_maxima and any(array.has(Maximum) for array in arguments.values()):
         arguments = {
             name: replace_parts(array, Maximum, lambda top: Total(top.body, *top.bound))
             for name, array in arguments.items()

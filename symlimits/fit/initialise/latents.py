@@ -17,17 +17,21 @@ from ..data.dataset import repeats
 from ..data.summary import DataSummary
 from ..kernels import patterns
 from . import states, units
+from .kinds import StartKind
 from .plain import plain
+from .spans import Span
 
 _STRAYS = 0.15
+_WHITENED = 20  # main directions. In more, whitened noise would drown all structure
 _SCALES = ("positive", "nonnegative", "spd")
 
 
 class LatentInitialiser:
     """Fills `values` with one value of each latent for each point of the sample.
 
-    `known` has the sizes, and the parameters that the user gave. `outlined` has those that the
-    user gave in part, with plain values for the rest. Later attempts vary more.
+    `known` has the sizes, and the parameters and shared latents that the user gave. `outlined` has
+    parameters that were given in part, with plain values for the rest. `spanned` has the starts of
+    what lies inside nonlinear functions.
     """
 
     def __init__(
@@ -36,12 +40,14 @@ class LatentInitialiser:
         summary: DataSummary,
         known: Mapping[str, Any],
         outlined: Mapping[str, Any],
+        spanned: Mapping[str, Span],
         rng: np.random.Generator,
-        attempt: int,
+        kind: StartKind,
     ) -> None:
         self.graph, self.summary, self.known, self.rng = graph, summary, known, rng
-        self.attempt, self.lengths, self._outlined = attempt, summary.sample.lengths, outlined
-        self.values = dict(summary.sample.values)
+        self.kind, self.lengths, self._outlined = kind, summary.sample.lengths, outlined
+        self.values, self._spanned = dict(summary.sample.values), spanned
+        self.values.update({n.key: known[n.key][None] for n in graph.shared if n.key in known})
         for node in summary.filled:
             data = self.values[node.key]
             self.values[node.key] = np.where(np.isnan(data), summary.means[node.key], data)
@@ -68,35 +74,35 @@ class LatentInitialiser:
         size, noise = math.prod(shape[1:]), self.rng.standard_normal(shape)
         if node.shared:  # the M-steps on the other latents will estimate it
             return self._in_support(node, noise)
+        if node.key in self._spanned:
+            return self._spanned[node.key].varied(node.domain, noise)
         if node.domain == "real":
-            solved = units.by_least_squares(
-                self.graph, node, self.values, self.known, shape, self.rng
-            )
+            known = {**{key: span.value for key, span in self._spanned.items()}, **self.known}
+            sample = self.summary.sample
+            solved = units.by_least_squares(self.graph, node, self.values, known, sample, noise)
             if solved is not None:
                 return solved
         if not self._follows_the_data(node):
             return self._in_support(node, noise)
-        features = self._features(node)
+        features, settle = self._features(node), not self.kind.loose
         if (partner := self._partner(node)) is not None:
             bit, slab = (node, partner) if node.domain == "binary" else (partner, node)
             self._spike_and_slab(bit, slab, features, noise)
             return self.values[node.key]
         if node.domain == "simplex" and len(node.shape) == 1:  # near the corner of its cluster
-            corners = np.eye(size)[patterns.clusters(features, size, self.rng, self.attempt < 2)]
+            corners = np.eye(size)[patterns.clusters(features, size, self.rng, settle)]
             return into_domain(2 * corners + noise / 2, node.domain)
         if node.domain == "binary":
             bits = patterns.resemblances(features, size, self.rng)
-            if self.attempt % 3 != 1:
+            if settle:
                 causes = patterns.skewed_causes(features, size, self.rng)
                 bits[:, : causes.shape[1]] = causes
             return bits.reshape(shape)
-        if self._is_positive_causes(node) and size > 1 and not self.attempt % 2:
+        if self._is_positive_causes(node) and size > 1 and settle:
             causes = patterns.independent_causes(features, size, self.rng).reshape(shape)
             causes = np.maximum(causes - np.quantile(causes, 0.15, axis=0), 0.02)
             return causes / causes.mean(0) * self._in_support(node, noise).mean(0)
         scores = self._scores(node, features, noise.reshape(-1, size)).reshape(shape)
-        if node.domain == "real":
-            scores *= units.unit(self.graph, node, self.values, self.known, self.summary.sample)
         return self._in_support(node, scores)
 
     def _initial_states(self, node: Node, shape: tuple[int, ...]) -> np.ndarray:
@@ -111,7 +117,8 @@ class LatentInitialiser:
     def _follows_the_data(self, node: Node) -> bool:
         """Also notes the given parameters that keep the node from doing so."""
         self.anchors.update(anchors := self._anchors(node))
-        return bool(self._below[node]) and not anchors and not self._is_only_a_scale(node)
+        apart = anchors or self.kind.blind or self._is_only_a_scale(node)
+        return bool(self._below[node]) and not apart
 
     def _in_support(self, node: Node, normal: np.ndarray) -> np.ndarray:
         """Standard normal numbers as values of the node, on its prior's scale if it has one."""
@@ -151,7 +158,7 @@ class LatentInitialiser:
         return apart and node.domain in _SCALES
 
     def _states(self, node: Node, count: int) -> np.ndarray:
-        settle, entries = self.attempt % 4 != 3, math.prod(sized(node.shape, self.known))
+        settle, entries = not self.kind.loose, math.prod(sized(node.shape, self.known))
         leaf, *others = self._below[node]
         if entries > 1 and (others or leaf.shape[: len(node.shape)] != node.shape):
             return states.of_entries(self._features(node), entries, count, self.rng, settle)
@@ -199,7 +206,7 @@ class LatentInitialiser:
     def _spike_and_slab(self, bit: Node, slab: Node, features: np.ndarray, noise: Any) -> None:
         """Guessed apart, their product would have nothing to do with the data."""
         causes = patterns.independent_causes(features, math.prod(noise.shape[1:]), self.rng)
-        causes = causes.reshape(noise.shape) + (0.1 if self.attempt < 2 else 0.5) * noise
+        causes = causes.reshape(noise.shape) + (0.5 if self.kind.loose else 0.1) * noise
         on = np.abs(causes) >= np.quantile(np.abs(causes), 0.75, axis=0)
         self.values[bit.key] = 1.0 * on
         self.values[slab.key] = np.where(on, causes / np.sqrt(np.mean(causes[on] ** 2)), noise)
@@ -230,14 +237,17 @@ class LatentInitialiser:
                 data = np.hstack([np.cos(data), np.sin(data)])
             data = data - data.mean(0)
             spread = np.mean(data**2, 0)
-            if _has_one_unit(factor) or self.attempt % 4 == 1:
+            if _has_one_unit(factor):
                 spread = spread.mean()
             data = data / np.sqrt(np.where(spread > 0, spread, 1))
             if repeats(leaf) and not node.per_step and self.lengths is not None:
                 starts = np.cumsum(self.lengths) - self.lengths
                 data = np.add.reduceat(data, starts) / self.lengths[:, None]
             blocks.append(data)
-        return np.hstack(blocks)
+        features = np.hstack(blocks)
+        if self.kind.whitened and features.any():
+            return patterns.principal_components(features, _WHITENED)[0]
+        return features
 
     def _scores(self, node: Node, features: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Whitened principal components. Nodes with a common child take different ones."""
@@ -259,7 +269,7 @@ class LatentInitialiser:
             return scores + 0.5 * noise
         # Without any noise, the rest of the network would have nothing left to explain.
         direct = leftover and self._below[node].keys() == {f.node for f in self.graph.using(node)}
-        blur = 0.0 if direct and not self.attempt else 0.3 if self.attempt < 2 else 1.0
+        blur = 1.0 if self.kind.loose else 0.0 if direct else 0.3
         blur = max(blur, 0.75) if self._could_separate(node) else blur
         noise[:, : scores.shape[1]] = (scores + blur * noise[:, : scores.shape[1]]) / math.hypot(
             1, blur

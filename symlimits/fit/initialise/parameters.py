@@ -7,24 +7,27 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...errors import SymlimitsError
-from ...expressions import Param, Scope
-from ...families.domains import inside, into_domain
-from ...graph import Graph, Node
+from ...expressions import Maximum, Param, Scope
+from ...families.domains import inside
+from ...graph import Graph, Node, sized
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
 from ..engines.base import Setting
-from ..expectations.posterior import ScopePosterior
+from ..expectations.posterior import ScopePosterior, SharedQ
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser
 from ..m_step.objective import KeptPosterior
 from ..m_step.plan import Plan, plan
 from ..optimise.bijectors import SimplexBijector
 from .easier import easier, estimates
+from .kinds import kind_of_start
 from .latents import LatentInitialiser
-from .plain import plain_values
+from .plain import plain, plain_values, scattered, with_finite_density
+from .spans import Span, spans
 
 _WIDENED = 1e-2  # of a column's variance, for a variance that the guess leaves at its floor
 _ENOUGH = 1000  # points, for a numeric search that rests on a guess
+_SHAKE = 0.4  # in natural units
 _COPIES = 16  # of the shared nodes, for their priors to be fitted to
 
 
@@ -38,30 +41,47 @@ class Start(NamedTuple):
     latents: dict[str, np.ndarray]
 
 
-def starting_values(
+def beginning(
     setting: Setting, given: Mapping[str, Any], floors: Floors, rng: Any, attempt: int
-) -> dict[str, np.ndarray]:
-    """`given` has the user's values, with NaN for the entries that are left to us."""
-    if not any(np.isnan(given.get(name, np.nan)).any() for name in setting.graph.params):
-        return dict(given)
-    return start(setting, given, floors, rng, attempt).params
+) -> tuple[dict[str, np.ndarray], SharedQ | None]:
+    """Where a run begins: its parameters, and the start of the shared latents' q."""
+    if not left_open(setting.graph, given) and not setting.graph.shared:
+        return dict(given), None
+    params, latents = start(setting, given, floors, rng, attempt)
+    shared = {node.key: latents[node.key] for node in setting.graph.shared}
+    return params, SharedQ(start=shared) if shared else None
+
+
+def left_open(graph: Graph, given: Mapping[str, Any]) -> list[str]:
+    """The parameters and shared latents whose start is ours to choose, at least in part."""
+    variables = [*graph.params.values(), *graph.shared]
+    return [v.name for v in variables if np.isnan(given.get(v.key, np.nan)).any()]
 
 
 def start(
     setting: Setting, given: Mapping[str, Any], floors: Floors, rng: Any, attempt: int
 ) -> Start:
-    """Starting values, with a value of each latent for a q to start from."""
+    """`given` has the user's values, with NaN for the entries that are left to us."""
     graph, sizes, summary = setting.graph, setting.constants, setting.summary
-    whole = {name: value for name, value in given.items() if not np.isnan(value).any()}
+    kind = kind_of_start(attempt)
+    # In a sum, each cause of a blind guess would get only a share of the data's size.
+    stand_in = easier(graph, kind.blind and any(f.log_density.has(Maximum) for f in graph.factors))
+    whole = {key: value for key, value in given.items() if not np.isnan(value).any()}
     outlined = {
-        name: _overlaid(graph.params[name], np.ones_like(value), value)
-        for name, value in given.items()
-        if graph.params[name].domain == "simplex"
+        name: _overlaid(parameter, np.ones_like(given[name]), given[name])
+        for name, parameter in graph.params.items()
+        if name in given and parameter.domain == "simplex"
     }
-    guess = LatentInitialiser(graph, summary, {**sizes, **whole}, outlined, rng, attempt)
+    estimated = {n: p for n, p in estimates(graph).items() if p.name in stand_in.params}
+    whole.update({p.name: whole[node.key] for node, p in estimated.items() if node.key in whole})
+    params = {name: plain(p, sized(p.shape, sizes), rng) for name, p in graph.params.items()}
+    params |= plain_values(stand_in, sizes, summary.sample, rng)
+    spanned = _spanned(setting, stand_in, params, whole, rng, attempt)
+    guess = LatentInitialiser(graph, summary, {**sizes, **whole}, outlined, spanned, rng, kind)
     # Values that say what a latent means would clash with a guess that knows nothing of them.
-    held = {name: value for name, value in whole.items() if name not in guess.anchors}
-    easy, values = plan(easier(graph), frozenset(held), frozenset()).steps_alone, guess.values
+    held = {n: value for n, value in whole.items() if n in params and n not in guess.anchors}
+    params |= {name: span.value for name, span in spanned.items() if name in params} | held
+    easy, values = plan(stand_in, frozenset(held), frozenset()).steps_alone, guess.values
     floors = Floors(easy.graph, summary, sizes, floors.least) if graph.shared else floors
     wide = Floors(easy.graph if graph.shared else graph, summary, sizes, _WIDENED)
     guessed = partial(_posterior, graph, values, summary.sample, rng, _has_priors_to_fit(easy))
@@ -69,7 +89,13 @@ def start(
     numeric = [step.parameter for step in easy.steps if step.value is None]
     if numeric and graph.latents and summary.sample.lengths is None and not graph.shared:
         q = _thinned(q, summary.sample.count // _ENOUGH)
-    params = plain_values(graph, easy.graph, {**sizes, **held}, numeric, q.q_by_scope, rng)
+    params = with_finite_density(stand_in.using(*numeric), params, {**sizes, **held}, q.q_by_scope)
+    if effects := _beside_fixed_effects(easy, list(estimated.values())):
+        # The fixed effects go first, or the random ones would take a share of the mean.
+        first = plan(stand_in, frozenset([*held, *effects]), frozenset()).steps_alone
+        known = {**sizes, **params}
+        known |= first.moments.measure(q.q_by_scope, known).values
+        params |= Maximiser(first, sizes, {}, floors, rough=True)(known, q, expand=False).params
     maximise = Maximiser(easy, sizes, {}, floors, rough=True)
     measured: dict[str, Any] = {}
     moving = {Scope.SHARED, *(s.scope for s in easy.moments.statistics if s.is_open)}
@@ -78,10 +104,12 @@ def start(
         measured.update(easy.moments.measure(scopes, {**sizes, **params}).values)
         known = {**sizes, **params, **measured}
         params.update(maximise(known, q, expand=False).params)
-        for node, parameter in estimates(graph).items():
-            if parameter.name in params:  # Gaussian noise has no use for degrees of freedom, say
+        for node, parameter in estimated.items():
+            if node.key not in whole:
                 values[node.key] = _inward(parameter, params[parameter.name], floors, wide)[None]
         q = guessed() if graph.shared else q
+    if kind.blind:  # a fit to such a guess lies beside the saddle where no latent matters
+        params |= _shaken(maximise, {**known, **params}, rng)
     for name, parameter in graph.params.items():
         if name in easy.graph.params or not graph.shared:
             params[name] = _inward(parameter, params[name], floors, wide)
@@ -89,6 +117,54 @@ def start(
             params[name] = _overlaid(parameter, params[name], given[name])
     latents = {node.key: values[node.key] for node in graph.latents}
     return Start({name: params[name] for name in graph.params}, latents)
+
+
+def _spanned(
+    setting: Setting,
+    stand_in: Graph,
+    params: Mapping[str, Any],
+    known: Mapping[str, Any],
+    rng: np.random.Generator,
+    attempt: int,
+) -> dict[str, Span]:
+    """For parameters, and for latents whose prior is learned and so can follow them anywhere."""
+    graph, sizes = setting.graph, setting.constants
+    free: dict[Any, Any] = {p: params[name] for name, p in stand_in.params.items()}
+    for node in graph.latents:
+        if not node.shared and not graph.factors_of(node)[0].variables.isdisjoint(free):
+            free[node] = np.full(sized(node.axes, sizes), 0.1)
+    free = {
+        v: x for v, x in free.items() if v.domain in ("real", "positive") and v.key not in known
+    }
+    found = spans(stand_in, setting.summary.sample, {**sizes, **params, **known}, free)
+    for variable in (v for v in free if v.key in found and attempt):
+        span = found[variable.key]
+        noise = 2 * rng.standard_normal(span.value.shape)
+        found[variable.key] = span._replace(value=span.varied(variable.domain, noise))
+    return found
+
+
+def _beside_fixed_effects(easy: Plan, estimated: list[Param]) -> list[str]:
+    """The estimates of real shared nodes that meet a real parameter in a factor."""
+    fixed = {p for p in easy.learned if p.domain == "real" and p not in estimated}
+    return [
+        p.name
+        for p in estimated
+        if p.domain == "real" and any(f.variables & fixed for f in easy.graph.using(p))
+    ]
+
+
+def _shaken(maximise: Maximiser, values: Mapping[str, Any], rng: Any) -> dict[str, Any]:
+    """The parameters of the latents' children, each moved by a good part of its natural unit."""
+    graph, curvatures = maximise.plan.graph, maximise.curvatures(values)
+    used = {v for factor in graph.using(*graph.latents) for v in factor.variables}
+    moved = {}
+    for parameter in (p for p in maximise.plan.learned if p in used and p.domain != "spd"):
+        name, value = parameter.name, values[parameter.name]
+        width = 1 / maximise.bijectors[name].scale(value, curvatures.get(name, 1))
+        noise = _SHAKE * rng.standard_normal(np.shape(value))
+        moved[name] = scattered(parameter.domain, value, noise, width)
+    return moved
 
 
 def _has_priors_to_fit(easy: Plan) -> bool:
@@ -104,7 +180,7 @@ def _posterior(
         for scope, (arrays, count) in by_scope(graph, values, sample).items()
     }
     if scatter:
-        copies = {node.key: _scattered(node, values[node.key], rng)[None] for node in graph.shared}
+        copies = {node.key: _copies(node, values[node.key], rng)[None] for node in graph.shared}
         q_by_scope[Scope.SHARED] = ScopePosterior(np.ones((1, _COPIES)), copies, _COPIES)
     return KeptPosterior(q_by_scope)
 
@@ -116,22 +192,10 @@ def _thinned(q: KeptPosterior, stride: int) -> KeptPosterior:
     return KeptPosterior({Scope.POINT: ScopePosterior(weights, arrays, weights.size)})
 
 
-def _scattered(node: Node, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _copies(node: Node, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The spread of the entries sets the width, so that it does not depend on the origin."""
     noise = rng.standard_normal((_COPIES, *value.shape[1:]))
-    match node.domain:
-        case "real" | "circle":
-            return value + noise * np.sqrt(np.mean(value**2)) / 2
-        case "positive" | "nonnegative":
-            return value * np.exp(noise)
-        case "unit":
-            return value / (value + (1 - value) * np.exp(noise))
-        case "simplex":
-            weights = value * np.exp(noise)
-            return weights / weights.sum(-1, keepdims=True)
-        case "spd":
-            root = np.linalg.cholesky(value)
-            return root @ into_domain(noise, "spd") @ root.mT
-    return into_domain(noise, node.domain)
+    return scattered(node.domain, value, noise, (value.std() or np.abs(value).max()) / 2)
 
 
 def _inward(parameter: Param, value: np.ndarray, floors: Floors, wide: Floors) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Values to begin the first M-step from: small for their inputs, and with a finite likelihood."""
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import sympy as sp
 from ...expressions import (
     Index,
     Param,
+    Scope,
     Tensor,
     entries_of,
     holds,
@@ -17,40 +18,66 @@ from ...expressions import (
     open_array,
     variables,
 )
+from ...families.domains import into_domain
 from ...graph import Factor, Graph, sized
 from ...lowering import evaluate
 from ...lowering.statistics import indices_in
+from ..data.dataset import Chunk
+from ..data.sequences import by_scope
 from ..expectations.posterior import ScopePosteriors
 from ..m_step.coefficients import coefficient
 from ..m_step.groups import regressors
+from .forms import is_curved
 
 
 def plain_values(
-    graph: Graph,
-    easy: Graph,
-    known: Mapping[str, Any],
-    numeric: Collection[Param],
-    q_by_scope: ScopePosteriors,
-    rng: np.random.Generator,
+    graph: Graph, sizes: Mapping[str, Any], sample: Chunk, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """For the parameters of a network and of its `easy` stand-in.
-
-    `known` has the sizes and the held parameters. No closed form sets the `numeric` ones.
-    """
-    every = {**graph.params, **easy.params}
-    params = {name: plain(p, sized(p.shape, known), rng) for name, p in every.items()}
-    params.update({name: known[name] for name in every if name in known})
-    for parameter in (p for p in easy.params.values() if p.name not in known):
-        if (size := _size_of_inputs(easy, parameter, known, q_by_scope)) is not None:
-            params[parameter.name] = _divided(easy, parameter, params[parameter.name], size)
-    for factor in easy.using(*numeric):
-        scope_q = q_by_scope[factor.scope]
-        free = [v for v in factor.variables if isinstance(v, Param) and v.name not in known]
-        for candidate in _candidates(free, params):
-            if _is_finite(factor, {**known, **params, **candidate, **scope_q.values}):
-                params.update(candidate)
-                break
+    """For each parameter of the network."""
+    params = {}
+    scoped = by_scope(graph, sample.values, sample)
+    for name, parameter in graph.params.items():
+        value = plain(parameter, sized(parameter.shape, sizes), rng)
+        if any(is_curved(graph, factor) for factor in graph.using(parameter)) and value.ndim:
+            # Factors of a product that start with equal columns would keep them equal.
+            value = scattered(parameter.domain, value, rng.standard_normal(value.shape) / 2)
+        if (size := _size_of_inputs(graph, parameter, sizes, scoped)) is not None:
+            value = _divided(graph, parameter, value, size)
+        params[name] = value
     return params
+
+
+def with_finite_density(
+    factors: list[Factor],
+    params: dict[str, Any],
+    known: Mapping[str, Any],
+    q_by_scope: ScopePosteriors,
+) -> dict[str, Any]:
+    """The parameters, with those of a factor rescaled where a numeric search could not begin."""
+    for factor in factors:
+        free = [v for v in factor.variables if isinstance(v, Param) and v.name not in known]
+        values = {**known, **params, **q_by_scope[factor.scope].values}
+        finite = (c for c in _candidates(free, params) if _is_finite(factor, {**values, **c}))
+        params = {**params, **next(finite, {})}
+    return params
+
+
+def scattered(domain: str, value: np.ndarray, noise: np.ndarray, width: Any = 0.0) -> np.ndarray:
+    """Values around `value`, in its domain. Real ones move by `width` times the normal `noise`."""
+    match domain:
+        case "real" | "circle":
+            return value + width * noise
+        case "positive" | "nonnegative":
+            return value * np.exp(noise)
+        case "unit":
+            return value / (value + (1 - value) * np.exp(noise))
+        case "simplex":
+            weights = value * np.exp(noise)
+            return weights / weights.sum(-1, keepdims=True)
+        case "spd":
+            root = np.linalg.cholesky(value)
+            return root @ into_domain(noise, "spd") @ root.mT
+    return into_domain(noise, domain)
 
 
 def plain(parameter: Param, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
@@ -62,7 +89,7 @@ def plain(parameter: Param, shape: tuple[int, ...], rng: np.random.Generator) ->
 
 
 def _size_of_inputs(
-    graph: Graph, parameter: Param, known: Mapping[str, Any], q_by_scope: ScopePosteriors
+    graph: Graph, parameter: Param, known: Mapping[str, Any], scoped: Mapping[Scope, Any]
 ) -> np.ndarray | None:
     """The largest value of the data that each entry multiplies."""
     if parameter.domain in ("simplex", "spd"):
@@ -74,13 +101,13 @@ def _size_of_inputs(
                 at, free = use.args[1:], indices_in(column)
                 own = [index for index in dict.fromkeys(at) if index in free]
                 table = Tensor(column, *own, *(index for index in free if index not in own))
-                values = evaluate(table, {**known, **q_by_scope[factor.scope].values})
+                values = evaluate(table, {**known, **scoped[factor.scope][0]})
                 rows = (0, 1, *range(2 + len(own), values.ndim))
                 place = tuple(
                     slice(None) if index in own and index not in at[:n] else None
                     for n, index in enumerate(at)
                 )
-                return np.asarray(np.abs(values).max(rows, initial=0))[place]
+                return np.asarray(np.fmax.reduce(np.abs(values), rows, initial=0))[place]
     return None
 
 
@@ -113,7 +140,7 @@ def _is_open_index(index: sp.Expr) -> bool:
 
 def _divided(graph: Graph, parameter: Param, value: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The value at which its term is small, through whatever function wraps the parameter."""
-    size = np.maximum(size / 3, 1)
+    size = np.where(size > 0, size / 3, 1)
     wrapped = coefficient(graph, parameter)
     if wrapped is None or not wrapped.layers:
         return value / size * (1 if parameter.domain == "real" else 0.1)

@@ -1,64 +1,21 @@
 """A guess at a latent in the units that the rest of the network gives it."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from ...expressions import (
-    Entry,
-    Slot,
-    Tensor,
-    degree,
-    entries_of,
-    gradient,
-    open_array,
-    replace_entries,
-    shape_of,
-    variables,
-)
+from ...expressions import Entry, Slot, Tensor, entries_of, variables
 from ...graph import Factor, Graph, Node
 from ...graph.sampling import _draw_factor
 from ...lowering import evaluate
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
-from ..m_step.groups import regressors
+from ..m_step.slopes import known_terms
 
 _MULTIPLES = 10.0 ** np.array(sorted(range(-20, 21), key=abs))
-
-
-class _Term(NamedTuple):
-    """A child's mean is `slope` times the node, plus `rest`, and the slope is not learned."""
-
-    factor: Factor
-    slope: sp.Expr
-    rest: sp.Expr
-
-
-def _terms(graph: Graph, node: Node, known: Mapping[str, Any]) -> Iterator[_Term]:
-    for term in _linear_terms(graph, node):
-        given = regressors(graph, term.factor)
-        if all(v in given or v.key in known for v in variables(term.slope)):
-            yield term
-
-
-@lru_cache(maxsize=256)
-def _linear_terms(graph: Graph, node: Node) -> list[_Term]:
-    terms = []
-    for factor in graph.using(node):
-        if factor.family.location is None:
-            continue
-        indices, mean = open_array(factor.arguments[factor.family.location])
-        array = Tensor(mean, *indices)
-        if degree(mean, frozenset([node])) != 1 or shape_of(array) != factor.node.shape:
-            continue
-        slope, rest = gradient(array, node), replace_entries(mean, node, lambda *_: sp.S.Zero)
-        terms.append(_Term(factor, slope, Tensor(rest, *indices)))
-    return terms
 
 
 def by_least_squares(
@@ -66,38 +23,58 @@ def by_least_squares(
     node: Node,
     values: Mapping[str, Any],
     known: Mapping[str, Any],
-    shape: tuple[int, ...],
-    rng: np.random.Generator,
+    sample: Chunk,
+    noise: np.ndarray,
 ) -> np.ndarray | None:
-    """Where a child's mean is a known linear function of the node, invert it."""
-    for factor, slope, rest in _terms(graph, node, known):
-        if factor.node.per_step != node.per_step or any(v.random for v in variables(slope)):
+    """Where a child's mean is a known linear function of the node, invert it.
+
+    That is done on a whitened design, so the guess follows any linear map of the inputs. It has
+    the shape of the standard normal `noise`, which blurs it.
+    """
+    for term in known_terms(graph, node, known):
+        factor = term.factor
+        scoped, rows = by_scope(graph, values, sample, [factor.scope])[factor.scope]
+        per_row = rows == len(noise)
+        if not per_row and (node.per_step or rows != np.sum(sample.lengths)):
             continue
-        target = values[factor.node.key].reshape(shape[0], -1)
-        if all(v.key in known for v in variables(rest)):
-            target = target - np.ravel(evaluate(rest, known))
-        else:
+        design, target = term.design({**known, **scoped}), scoped[factor.node.key].reshape(rows, -1)
+        if all(v.key in known for v in variables(term.rest)):
+            target = target - np.ravel(evaluate(term.rest, known))
+        elif not _has_a_free_location(graph, node, known):  # the rest will explain the mean
             target = target - target.mean(0)
-        matrix = np.reshape(evaluate(slope, known), (target.shape[1], -1))
-        solved = target @ np.linalg.pinv(matrix).T
-        spread = np.std(np.diff(solved, axis=0) if node.per_step else solved, 0)
-        spread = np.where(spread > 0, spread, np.nan_to_num(spread.max()) or 1.0)
-        return (solved + 0.5 * spread * rng.standard_normal(solved.shape)).reshape(shape)
+        whiten = _whitener(design.reshape(-1, design.shape[-1]) / np.sqrt(len(design)))
+        white = design @ whiten
+        pooled = (target[:, None] @ white)[:, 0].mean(0)
+        own = ((target - white @ pooled)[:, None] @ white)[:, 0]
+        if not per_row:
+            lengths: Any = sample.lengths
+            own = np.add.reduceat(own, np.cumsum(lengths) - lengths) / lengths[:, None]
+        elif len(design) > 1:  # one row says little of a point's own slopes
+            own = own / own.shape[1]
+        blurs = np.diff(own, axis=0) if node.per_step and len(own) > 1 else own
+        blur = 0.5 * np.sqrt(np.mean(blurs**2, 0))
+        blur = np.where(blur > 0, blur, blur.max() or target.std() or 1.0)
+        flat = noise.reshape(len(noise), -1)
+        guess = (pooled + own + blur * flat[:, : len(blur)]) @ whiten.T
+        unseen = ~design.any((0, 1))  # entries that only later steps of a chain show
+        guess[:, unseen] = np.std(guess, 0).max() * flat[:, unseen] / 2
+        return guess.reshape(noise.shape)
     return None
 
 
-def unit(
-    graph: Graph, node: Node, values: Mapping[str, Any], known: Mapping[str, Any], sample: Chunk
-) -> Any:
-    """The size of each entry at which a random effect explains a fair part of its child."""
-    for factor, slope, _ in _terms(graph, node, known):
-        scoped, _ = by_scope(graph, values, sample, [factor.scope])[factor.scope]
-        squares = np.asarray(evaluate(slope, {**known, **scoped})) ** 2
-        squares = squares.mean(tuple(range(squares.ndim - len(node.shape))))
-        variance = np.var(values[factor.node.key], 0).mean() / math.prod(squares.shape)
-        size = 0.5 * np.sqrt(variance / np.where(squares > 0, squares, np.inf))
-        return np.where(size > 0, size, 1)
-    return 1.0
+def _whitener(matrix: np.ndarray) -> np.ndarray:
+    """B, with a column for each independent column of the matrix, such that `matrix` B is white."""
+    lengths = np.linalg.norm(matrix, axis=0)
+    lengths[lengths == 0] = 1
+    _, sizes, directions = np.linalg.svd(np.linalg.qr(matrix / lengths, "r"), full_matrices=False)
+    kept = sizes > 1e-10 * sizes[0]
+    return (directions[kept] / lengths).T / sizes[kept]
+
+
+def _has_a_free_location(graph: Graph, node: Node, known: Mapping[str, Any]) -> bool:
+    factor = graph.factors_of(node)[0]
+    location = factor.arguments.get(factor.family.location or "", sp.S.Zero)
+    return any(v.key not in known for v in variables(location))
 
 
 def best_multiple(

@@ -1,51 +1,110 @@
 """The one loop that drives every engine."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from enum import IntEnum, auto
+from functools import partial
 
-from ..accelerators.base import Accelerator, Step
-from ..accelerators.registry import accelerators
+from ..accelerators.anderson import Anderson
+from ..accelerators.base import Accelerator, Step, negligible, too_small_to_matter
+from ..accelerators.initial_state import InitialState
+from ..accelerators.likelihood_ascent import LikelihoodAscent, Takeover
 from ..diagnostics import Breakdown
 from ..m_step.maximiser import Maximiser
 from ..options import Options
 from ..problem import Estimate
-from .crawl import leap
-from .rounding import negligible, rounding_error
+from .confirm import better_point, onto_floors
+from .rounding import rounding_error
 from .run import Fall, Run, Stop
-from .saddle import off_a_saddle
 
-_STANDSTILL = 50  # iterations
+_STANDSTILL, _AFTER_NEWTON = 50, 4  # iterations
 _DOUBT = 10  # a grid can err by so many times its own estimate, where the integrand is steep
+_SLIGHT = 1e-6  # a fall of F by rounding that leaves it as good as at its maximum
+_TRIAL_STEPS, _TRIAL_TOL = 30, 3e-4  # from a random step, to see whether it leaves a saddle
 
 
-def em(run: Run, maximiser: Callable[[], Maximiser], options: Options) -> Iterator[None]:
+class Care(IntEnum):
+    """What a run does before it says that it has converged. Each includes those before it."""
+
+    TRIAL = auto()  # nothing: it stops at any small step
+    NEWTON = auto()  # Newton's method takes over where EM is slow
+    EDGES = auto()  # it confirms that F does not rise along a crawl or an idle entry
+    SADDLES = auto()  # it confirms that a random step leads nowhere better
+
+
+def em(
+    run: Run,
+    maximiser: Callable[[], Maximiser],
+    options: Options,
+    care: Care,
+) -> Iterator[None]:
     """Alternate M-steps and E-steps. Yields after each iteration, and at last sets `run.stop`."""
     engine, maximise = run.estimate.problem.engine, maximiser()
-    tol = engine.tol if options.tol is None else options.tol
-    helpers = accelerators(run.estimate, maximise, options, tol)
+    tol, lenient = engine.tol if options.tol is None else options.tol, options.tol is None
+    first = InitialState(run.estimate.problem, maximise)
+    takeover = Takeover(run.estimate, maximise, first)
+    helpers: list[Accelerator] = []
+    if options.method == "gradient":
+        helpers.append(LikelihoodAscent(run.estimate, maximise))
+    if options.accelerate and tol:  # the first accepted proposal is the step
+        helpers += [
+            *([] if care is Care.TRIAL else [takeover]),
+            Anderson(first.others, first.refit),
+            first,
+        ]
+    follow = partial(_follow, maximiser, options) if care is Care.SADDLES else None
+    run.stop, stalled = Stop.INTERRUPT, False
     while True:
         step = Step(run.n_iter, run.estimate, maximise, tol, options.accelerate)
-        following, last = None, run.n_iter == options.max_iter
+        following, last = None, run.n_iter >= options.max_iter
         if tol and (last or not any(helper.leads for helper in helpers)):
             run.moves, stuck = step.distances, _is_stuck(step)
-            enough = 100 * tol if options.tol is None and (stuck or _stands_still(run)) else tol
-            if max(run.estimate.unsettled, step.length) <= enough:
-                following = leap(step, enough) or off_a_saddle(step)
+            enough = 100 * tol if lenient and stuck else tol
+            stalled |= lenient and _stands_still(
+                run, _AFTER_NEWTON if takeover.is_at_top(run.estimate) else _STANDSTILL
+            )
+            if stalled or max(run.estimate.unsettled, step.length) <= enough:
+                if care >= Care.EDGES:
+                    following = better_point(run, step, takeover, follow, stalled)
                 if following is None or not options.accelerate:
+                    if options.accelerate and not last and (end := onto_floors(run, step)):
+                        run.accept(end)
                     run.stop = Stop.CONVERGED if following is None else Stop.CRAWL
                     return
+                takeover.restart()
             elif stuck:
                 run.stop = Stop.STUCK
                 return
-        if last or any(run.n_iter >= helper.deadline for helper in helpers):
-            run.stop = Stop.MAX_ITER if last else Stop.FLOOR
+        if last:
+            run.stop = Stop.MAX_ITER
             return
-        following = following or _accelerated(step, helpers) or _plain(run, step, maximiser)
-        if following is None:
+        run.fall = None
+        following = following or _accelerated(step, helpers)
+        following = following or _plain(run, step, maximiser)
+        stalled = following is None and lenient and _fell_slightly(run)
+        if following is not None:
+            run.accept(following)
+            yield
+        elif stalled:
+            run.stop, helpers = Stop.INTERRUPT, [h for h in helpers if not h.leads]
+        else:
             if not tol and run.stop in (Stop.ROUNDING, Stop.FLOOR):  # the rest would repeat this
                 run.history += run.history[-1:] * (options.max_iter - run.n_iter)
             return
-        run.accept(following)
-        yield
+
+
+def _follow(maximiser: Callable[[], Maximiser], options: Options, start: Estimate) -> Estimate:
+    """Where a few iterations lead from a point."""
+    trial = Run(start, lambda estimate: {}, [{}])
+    tol = max(options.tol or 0, _TRIAL_TOL)
+    options = replace(options, method="em", max_iter=_TRIAL_STEPS, tol=tol, accelerate=True)
+    for _ in em(trial, maximiser, options, Care.TRIAL):
+        pass
+    return trial.estimate
+
+
+def _fell_slightly(run: Run) -> bool:
+    return run.stop in (Stop.ROUNDING, Stop.FLOOR) and bool(run.fall and run.fall.size < _SLIGHT)
 
 
 def _is_stuck(step: Step) -> bool:
@@ -53,12 +112,12 @@ def _is_stuck(step: Step) -> bool:
     return step.current.is_exact and step.moves_nothing
 
 
-def _stands_still(run: Run) -> bool:
+def _stands_still(run: Run, iterations: int) -> bool:
     """As F does at the edge of a domain. The default tolerance then gives way."""
-    if run.n_iter < _STANDSTILL:
+    if run.n_iter < iterations:
         return False
-    now, before = (run.history[n]["free_energy"] for n in (-1, -1 - _STANDSTILL))
-    return now - before < negligible(now)
+    now, before = (run.history[n]["free_energy"] for n in (-1, -1 - iterations))
+    return now - before < too_small_to_matter(run.estimate)
 
 
 def _accelerated(step: Step, helpers: Sequence[Accelerator]) -> Estimate | None:

@@ -7,9 +7,11 @@ import numpy as np
 
 from ...expressions import Scope
 from ..diagnostics import Diagnostic, Kind, entries
+from ..m_step.degeneracy import no_finite_maximum
 from ..m_step.maximiser import Maximiser
 from ..options import Options
 from ..problem import Estimate
+from .edges import at_floor, collapsed
 from .run import Run, Stop
 
 _INEXACT = 1e-4  # nats per data point
@@ -26,6 +28,10 @@ _FLOORS = {
     Scope.FIRST: ", where Q̄ diverges. Each sequence has only one first step, and these are too few "
     "or too alike to show its spread. Give it in fixed={{{name!r}: ...}}, or fit more sequences.",
 }
+_BOUNDED = (
+    ": the data is fitted best without that variation, or without it in some direction. This is an "
+    "ordinary maximum, at the edge of the domain, but Q̄ diverges there."
+)
 _UNBOUNDED = (
     ". The likelihood grows without bound there: look for constant or dependent columns, "
     "a collapsed component, or too many latents."
@@ -48,6 +54,9 @@ def defect(run: Run) -> Diagnostic:
 
 def shortfall(run: Run, options: Options) -> Iterator[Diagnostic]:
     """Why the run has not converged, unless that was asked for or is a defect."""
+    infinite = [entries(name, mask) for name, mask in run.ends.infinite.items() if mask.any()]
+    if infinite and run.stop is Stop.CONVERGED:
+        yield no_finite_maximum(" and ".join(infinite))
     if run.stop in (Stop.CONVERGED, Stop.DEFECT) or (run.stop, options.tol) == (Stop.MAX_ITER, 0):
         return
     why = _ADVICE.get(run.stop, run.breakdown)
@@ -66,9 +75,10 @@ def shortfall(run: Run, options: Options) -> Iterator[Diagnostic]:
     yield Diagnostic(Kind.NOT_CONVERGED, f"{what}. {why}")
 
 
-def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
+def edges(run: Run, maximise: Maximiser) -> Iterator[Diagnostic]:
     """What no data informs, variances at their floor, empty states, and a poor quadrature."""
-    setting, uninformed = estimate.problem.setting, []
+    estimate = run.estimate
+    setting, uninformed, unbounded = estimate.problem.setting, [], collapsed(estimate, maximise)
     for name, columns in setting.summary.unseen.items():
         if np.any(columns):
             which = entries(name, np.asarray(columns))
@@ -77,13 +87,12 @@ def edges(estimate: Estimate, maximise: Maximiser) -> Iterator[Diagnostic]:
         name = parameter.name
         factors = setting.graph.using(parameter) + setting.graph.priors_on(parameter)
         scope, *others = {factor.scope for factor in factors}
-        reached = maximise.floors.reached(name, estimate.params[name])
-        if parameter.domain != "spd":
-            reached = reached & maximise.bijectors[name].free
+        reached = at_floor(estimate, maximise, name) | run.ends.floors.get(name, False)
         if not others and scope is Scope.NEXT and not estimate.counts[scope]:
             uninformed.append(name)
         elif reached.any():
-            why = _UNBOUNDED if others else _FLOORS.get(scope, _UNBOUNDED).format(name=name)
+            why = _UNBOUNDED if name in unbounded else _BOUNDED
+            why = why if others else _FLOORS.get(scope, why).format(name=name)
             what = f"{entries(name, reached)} reached the variance floor (min_variance)"
             yield Diagnostic(Kind.VARIANCE_FLOOR, what + why)
     if uninformed:

@@ -10,15 +10,9 @@ import numpy as np
 from ..accelerators.base import Step
 from ..diagnostics import Breakdown
 from ..m_step.maximiser import Maximiser
-from ..problem import Estimate
 
 _TRIALS, _MARGIN = 4, 10
 _LAST_BITS = 4 * np.finfo(float).eps
-
-
-def negligible(free_energy: float) -> float:
-    """A change of F that no check heeds: ten digits are right in a well-conditioned problem."""
-    return 1e-10 * (1 + abs(free_energy))
 
 
 def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
@@ -39,18 +33,6 @@ def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
     except (Breakdown, np.linalg.LinAlgError):
         return np.inf
     return _MARGIN * float(np.ptp(gains))
-
-
-def error_of_free_energy(estimate: Estimate) -> float:
-    """Measured in the same way. An iterated q would move on, so its F cannot be repeated."""
-    if not estimate.is_exact:
-        return 0.0
-    rng = np.random.default_rng(0)
-    try:
-        again = [estimate.moved(_blurred(rng, estimate.params)).free_energy for _ in range(_TRIALS)]
-    except Breakdown:
-        return np.inf
-    return _MARGIN * float(np.ptp([estimate.free_energy, *again]))
 
 
 def _blurred(rng: np.random.Generator, arrays: Mapping[str, Any]) -> dict[str, Any]:

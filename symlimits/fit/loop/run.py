@@ -1,11 +1,17 @@
 """The record of one run from one start."""
 
+from collections import deque
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from ..problem import Estimate
+from .edges import Ends
 from .history import Recorder
+
+_TRAIL_ENTRIES = 2**18
 
 
 class Stop(Enum):
@@ -40,6 +46,8 @@ class Run:
     stop: Stop = Stop.INTERRUPT
     fall: Fall | None = None
     breakdown: str = ""
+    ends: Ends = field(default_factory=Ends)
+    trail: deque[tuple[float, Any]] = field(default_factory=deque)  # earlier F and parameters
 
     @property
     def n_iter(self) -> int:
@@ -47,5 +55,8 @@ class Run:
 
     def accept(self, estimate: Estimate) -> None:
         figures = self.record(estimate)
+        self.trail.append((self.estimate.free_energy, self.estimate.params))
+        if len(self.trail) * sum(map(np.size, estimate.params.values())) > _TRAIL_ENTRIES:
+            self.trail.popleft()
         self.estimate = estimate
         self.history.append(figures)

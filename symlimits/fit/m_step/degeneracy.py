@@ -8,7 +8,7 @@ import numpy as np
 from ...expressions import LogSumExp, Param, entries_of
 from ...graph import Factor
 from ..diagnostics import Diagnostic, Kind, entries
-from ..optimise.whitening import Whitening, curvature_in, whiten
+from ..optimise.whitening import HessianProducts, Whitening, curvature_in, whiten
 from .surface import Space, Surface
 
 _COLLAPSES = (3e-2, 3e-3, 3e-4, 3e-5)  # of the curvature halfway to the origin
@@ -25,7 +25,7 @@ def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> 
         infinite |= _receding(surface, x, layouts)
     if infinite.any():
         return [_no_finite_maximum(space, infinite)]
-    if space.group.has_regressors and (names := _names(space, _unidentified(space, parts))):
+    if space.group.has_regressors and (names := _names(space, _unidentified(surface, x, parts))):
         message = (
             f"The data does not identify {names}: other values fit exactly as well, since the "
             "design is rank-deficient. Drop a column that the others determine, such as one "
@@ -49,10 +49,14 @@ def by_gradients(
 
 
 def _no_finite_maximum(space: Space, infinite: np.ndarray) -> Diagnostic:
+    return no_finite_maximum(_names(space, infinite))
+
+
+def no_finite_maximum(names: str) -> Diagnostic:
     return Diagnostic(
         Kind.NO_FINITE_MAXIMUM,
         "The likelihood has no finite maximum: it keeps rising on the way to infinity in "
-        f"{_names(space, infinite)}. The values found only show where the fit stopped. Look for "
+        f"{names}. The values found only show where the fit stopped. Look for "
         "outcomes that the parents separate perfectly or that never occur, or give the entries "
         "in fixed.",
     )
@@ -151,18 +155,34 @@ def _ways_out(
             yield way, sizes
 
 
-def _unidentified(space: Space, parts: Sequence[Whitening]) -> np.ndarray:
+def _unidentified(surface: Surface, x: np.ndarray, parts: Sequence[Whitening]) -> np.ndarray:
     """The entries that a flat direction moves."""
-    found = np.zeros(len(space.low), dtype=bool)
+    found, scales, ways = np.zeros(len(x), dtype=bool), np.zeros(len(x)), []
     for part in parts:
         informed = part.scales.any(1, keepdims=True)  # an empty row has a warning of its own
-        scales = np.zeros(len(found))
         part.add_to(scales, np.where(part.scales > 0, part.scales, 1) * informed)
         for column in np.flatnonzero(part.null.any((0, 1))):
-            way = np.zeros(len(found))
-            part.add_to(way, part.null[..., column])
-            found |= np.abs(_unshifted(space, way)) * scales > _INVOLVED
+            ways.append(np.zeros(len(x)))
+            part.add_to(ways[-1], part.null[..., column])
+    if len(parts) == 2:
+        ways += _flat_across(surface.hessian(x), *parts, len(x))
+    for way in ways:
+        found |= np.abs(_unshifted(surface.space, way)) * scales > _INVOLVED
     return found
+
+
+def _flat_across(
+    times: HessianProducts, rows: Whitening, shared: Whitening, size: int
+) -> list[np.ndarray]:
+    """Moves of the shared entries that the rows can undo, as the levels do for an intercept."""
+    moves = np.zeros((shared.basis.shape[2], size))
+    for move, direction in zip(moves, shared.basis.transpose(2, 0, 1), strict=True):
+        shared.add_to(move, direction)
+    for move, product in zip(moves, times(moves), strict=True):
+        rows.add_to(move, (rows.basis @ rows.whitened(product)[..., None])[..., 0])
+    # What curvature is left is the Schur complement, relative to that with the rows held.
+    left, turn = np.linalg.eigh(-moves @ times(moves).T)
+    return [way for way in turn.T[np.abs(left) < 1e-11] @ moves if np.abs(way).max() > 0]
 
 
 def _unshifted(space: Space, way: np.ndarray) -> np.ndarray:

@@ -7,12 +7,26 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from ...expressions import Delta, Index, Inverse, Param, entries_of, open_array, variables
+from ...expressions import (
+    Delta,
+    Index,
+    Inverse,
+    Param,
+    entries_of,
+    open_array,
+    variable_of,
+    variables,
+)
 from ...graph import Graph, Node, sized
+from ..data.sequences import by_scope
 from ..data.summary import DataSummary
+from .slopes import known_terms
 
 _CONDITION = 1e-9  # a narrower direction of a covariance is mostly rounding error
+_LAST_DIGITS = 1e-14  # of a value: a smaller standard deviation is mostly rounding error
+_ROWS, _WIDEST = 200, 50  # of a design, to measure its units and its condition
 _RANGES = {"positive": (1e-150, 1e150), "unit": (1e-13, 1 - 1e-13)}
+_CONCENTRATIONS = (1e-6, 1e150)
 
 
 class Link(NamedTuple):
@@ -74,6 +88,18 @@ def _link(node: Node, term: sp.Expr, own: tuple[Index, ...], columns: Any) -> Li
     return Link(node, params[0], axes, float(number), float(power), exponential)
 
 
+@lru_cache(maxsize=64)
+def _concentrations(graph: Graph) -> set[str]:
+    """The positive parameters a that a latent's log density holds as a - 1.
+
+    Its q holds them in that form too, which leaves few digits of a tiny one.
+    """
+    factors = (factor for node in graph.latents for factor in graph.factors_of(node))
+    sums = (total.as_coeff_Add() for f in factors for total in f.log_density.atoms(sp.Add))
+    found = (variable_of(rest.as_coeff_Mul()[1]) for number, rest in sums if number < 0)
+    return {v.name for v in found if isinstance(v, Param) and v.domain == "positive"}
+
+
 class Floors:
     """Keeps parameters in their domains, and variances at or above `min_variance`, relative."""
 
@@ -82,8 +108,17 @@ class Floors:
     ) -> None:
         self._params, self.least, self.summary = graph.params, least, summary
         self._ranges: dict[str, list[Any]] = {}
+        self._domains = {
+            n: _RANGES[p.domain] for n, p in graph.params.items() if p.domain in _RANGES
+        }
+        self._domains |= dict.fromkeys(_concentrations(graph), _CONCENTRATIONS)
+        self._conditions: dict[str, float] = {}
         for link in _links(graph):
-            variance = _along(_reference(link.node, summary, sizes, least), link.axes)
+            units = _units(graph, link.node, summary, sizes)
+            rounding = np.maximum((_LAST_DIGITS * units.distance) ** 2, 1e-150)
+            variance = _along(np.maximum(least * units.variance, rounding), link.axes)
+            # Slopes on inputs far from 0 are rightly almost collinear with their intercept.
+            self._conditions[link.parameter.name] = _CONDITION * max(units.condition, 1e-4)
             bound = (variance / link.factor) ** (1 / link.power)
             ends = self._ranges.setdefault(link.parameter.name, [-np.inf, np.inf])
             bound = np.log(bound) if link.exponential else bound
@@ -97,40 +132,53 @@ class Floors:
         domain = self._params[name].domain
         if domain == "spd":
             return self._lifted(name, value, 1.0)
-        for ends in (self._ranges.get(name), _RANGES.get(domain)):
+        for ends in (self._ranges.get(name), self._domains.get(name)):
             value = value if ends is None else np.minimum(np.maximum(value, ends[0]), ends[1])
         return value
+
+    def is_matrix(self, name: str) -> bool:
+        return self._params[name].domain == "spd"
 
     def ends(self, name: str) -> tuple[Any, Any]:
         """The least and the greatest value of each entry, for a parameter that is no matrix."""
         low, high = self._ranges.get(name, (-np.inf, np.inf))
-        least, most = _RANGES.get(self._params[name].domain, (-np.inf, np.inf))
+        least, most = self._domains.get(name, (-np.inf, np.inf))
         return np.clip(low, least, most), np.clip(high, least, most)
 
     def _lifted(self, name: str, matrix: np.ndarray, margin: float) -> np.ndarray:
         """The matrix, with no direction of its covariance narrower than `margin` floors."""
         lowest, highest = self._ranges.get(name, (1e-150, np.inf))
-        matrix = _above(matrix, np.maximum(lowest, 1e-150), margin)
+        condition = self._conditions.get(name, _CONDITION)
+        matrix = _above(matrix, np.maximum(lowest, 1e-150), condition, margin)
         if np.all(np.isinf(highest)):
             return matrix
         cov = np.linalg.inv(matrix)
-        lifted = _above(cov, 1 / highest, margin)
+        lifted = _above(cov, 1 / highest, condition, margin)
         raised = np.any(lifted != (cov + cov.mT) / 2, axis=(-2, -1), keepdims=True)
         inverse = np.linalg.inv(lifted)
         return np.where(raised, (inverse + inverse.mT) / 2, matrix)
 
+    def raised(self, name: str, value: np.ndarray, margin: float) -> np.ndarray:
+        """The nearest value at which each variance is at least `margin` times its floor."""
+        if self.is_matrix(name):
+            return self._lifted(name, value, margin)
+        low, high = self._ranges.get(name, (-np.inf, np.inf))
+        if self._params[name].domain == "real":
+            return np.clip(value, low + np.log(margin), high - np.log(margin))
+        return np.clip(value, low * margin, high / margin)
+
     def reached(self, name: str, value: np.ndarray) -> np.ndarray:
         """Which entries are at the floor. For a stack of matrices, which matrices."""
-        if self._params[name].domain == "spd":
+        if self.is_matrix(name):
             return np.any(self._lifted(name, value, 1.5) != (value + value.mT) / 2, axis=(-2, -1))
         low, high = self._ranges.get(name, (-np.inf, np.inf))
         slack = 1e-3 * (1 if self._params[name].domain == "real" else np.abs(value))
         return np.asarray((value - slack <= low) | (value + slack >= high))
 
 
-def _above(matrix: np.ndarray, lowest: Any, margin: float) -> np.ndarray:
+def _above(matrix: np.ndarray, lowest: Any, condition: float, margin: float) -> np.ndarray:
     matrix = (matrix + matrix.mT) / 2
-    floor = margin * np.maximum(lowest, _CONDITION * matrix.diagonal(0, -2, -1))
+    floor = margin * np.maximum(lowest, condition * matrix.diagonal(0, -2, -1))
     above = matrix.copy()
     np.einsum("...ii->...i", above)[...] -= floor
     try:
@@ -144,18 +192,49 @@ def _above(matrix: np.ndarray, lowest: Any, margin: float) -> np.ndarray:
     return matrix
 
 
-def _reference(
-    node: Node, summary: DataSummary, sizes: Mapping[str, Any], least: float
-) -> np.ndarray:
-    """The least variance of each entry of a node."""
-    varying = {key: own[own > 0] for key, own in summary.variances.items()}
-    if node.key not in varying:  # a latent may be in the data's units, or in its own
-        smallest = min((own.min(initial=1.0) for own in varying.values()), default=1.0)
-        return np.full(sized(node.shape, sizes), max(least * smallest, 1e-150))
-    variances, rounding = summary.variances[node.key], (1e-14 * summary.means[node.key]) ** 2
-    real = variances > rounding
-    typical = np.median(variances[real]) if real.any() else 1.0
-    return np.maximum(least * np.where(real, variances, typical), np.maximum(rounding, 1e-150))
+class _Units(NamedTuple):
+    """For each entry of a node: its usual variance, and how far from 0 it lies.
+
+    `condition` is the least eigenvalue of the correlations of the inputs that it multiplies.
+    """
+
+    variance: np.ndarray
+    distance: np.ndarray
+    condition: float = 1.0
+
+
+def _units(graph: Graph, node: Node, summary: DataSummary, sizes: Mapping[str, Any]) -> _Units:
+    if node.key in summary.spreads:
+        spreads, distance = summary.spreads[node.key], np.abs(summary.medians[node.key])
+        real = spreads > (_LAST_DIGITS * distance) ** 2
+        typical = np.median(spreads[real]) if real.any() else 1.0
+        return _Units(np.where(real, spreads, typical), distance)
+    shape, sample = sized(node.shape, sizes), summary.sample
+    for term in known_terms(graph, node, sizes):
+        scope = term.factor.scope
+        scoped, rows = by_scope(graph, sample.values, sample, [scope])[scope]
+        data = {key: array[:, :: rows // _ROWS + 1] for key, array in scoped.items()}
+        design = np.nan_to_num(term.design({**sizes, **data}))
+        design = design.reshape(-1, design.shape[-1])
+        if (slopes := np.abs(design).max(0, initial=0)).any():
+            slopes = np.where(slopes > 0, slopes, slopes.max()).reshape(shape)
+            child = _units(graph, term.factor.node, summary, sizes)
+            # A latent's mean is inferred, with more rounding error than data has.
+            distance = 100 * child.distance.max() / slopes
+            return _Units(child.variance.min() / slopes**2, distance, _condition(design))
+    # It may be in units of its own, in those of the data, or in the inverse of an input's.
+    options = [own[own > 0].min(initial=1.0) for own in summary.spreads.values()]
+    inputs = (own for key, own in summary.spreads.items() if key in graph.inputs)
+    options += [1 / np.max(own, initial=1.0) for own in inputs]
+    return _Units(np.full(shape, min(options, default=1.0)), np.zeros(shape))
+
+
+def _condition(design: np.ndarray) -> float:
+    design = design[:, design.any(0)]
+    if design.shape[1] > min(len(design), _WIDEST):
+        return 1.0
+    least = np.linalg.svd(design / np.linalg.norm(design, axis=0), compute_uv=False)[-1] ** 2
+    return min(least, 1.0) if least > 1e-20 else 1.0
 
 
 def _along(columns: np.ndarray, axes: tuple[int | None, ...]) -> np.ndarray:

@@ -53,6 +53,7 @@ class Maximiser:
         self.coordinates = Coordinates(self.bijectors, list(self.bijectors))
         self.curvatures = plan.curvatures_at
         self._numeric: list[NumericStep] | None = None
+        self.infinite: dict[str, Any] = {}  # where each closed form was so, when it last ran
 
     def __call__(
         self, values: Values, posterior: HeldPosterior, expand: bool = True
@@ -96,6 +97,18 @@ class Maximiser:
         """What keeps the end of a run from being the one maximum of Q."""
         steps = self._numeric_steps(posterior)
         return [found for step in steps for found in step.diagnose(values, posterior)]
+
+    @property
+    def has_latents(self) -> bool:
+        """If not, Q is the likelihood. Censored and missing entries count."""
+        summary = self.floors.summary
+        return bool(self.plan.graph.latents or summary.censored or summary.filled)
+
+    def checks_itself(self, posterior: HeldPosterior) -> bool:
+        """Whether Q is the likelihood, and `diagnose` examines each real parameter."""
+        examined = {p for step in self._numeric_steps(posterior) for p in step.group.params}
+        real = (p for p in self.plan.learned if p.domain == "real")
+        return bool(examined) and not self.has_latents and examined.issuperset(real)
 
     def ascend(
         self, params: Sequence[Param], values: Values, posterior: HeldPosterior
@@ -143,7 +156,7 @@ class Maximiser:
             return self.ascend([parameter], values, posterior).get(
                 parameter.name, values[parameter.key]
             )
-        new = self.closed_form(parameter, update, values)
+        new = self.closed_form(parameter, update, values, posterior)
         bounded = parameter.prior is not None and parameter.domain not in ("real", "spd")
         if bounded and np.any((new < 0) | (new > 1) & (parameter.domain == "unit")):
             if self._rough:
@@ -155,12 +168,18 @@ class Maximiser:
             )
         return self.allowed(parameter.name, new)
 
-    def closed_form(self, parameter: Param, update: sp.Expr, values: Mapping[str, Any]) -> Any:
+    def closed_form(
+        self, parameter: Param, update: sp.Expr, values: Values, posterior: HeldPosterior
+    ) -> Any:
         """Entries that the data says nothing about, as in an empty component, stay as they are."""
         new = evaluate(update, values)
-        unknown = ~np.isfinite(new)
+        unknown = np.isnan(new)
         if blanks := self._blanks(values):
             unknown |= new != evaluate(update, {**values, **blanks})
+        self.infinite[parameter.name] = infinite = np.isinf(new) & ~unknown
+        if np.count_nonzero(infinite):  # an ascent gets near enough
+            found = self.ascend([parameter], values, posterior)
+            new = np.where(infinite, found.get(parameter.name, values[parameter.key]), new)
         if not np.count_nonzero(unknown):
             return new
         whole = {"simplex": (-1,), "spd": (-2, -1)}.get(parameter.domain, ())

@@ -1,6 +1,7 @@
 """Unconstrained coordinates for parameters, and distances in their natural units."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,11 @@ class Bijector:
     def __init__(self, held: np.ndarray) -> None:
         self.held, self.free = held, np.isnan(held)
         self.moving = self.free
+
+    @property
+    def logarithmic(self) -> Any:
+        """Which coordinates are logarithms, or logits."""
+        return False
 
     def encode(self, value: np.ndarray) -> np.ndarray:
         return value
@@ -45,6 +51,8 @@ class Bijector:
 
 
 class PositiveBijector(Bijector):
+    logarithmic = True
+
     def encode(self, value: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(value, _SMALLEST))
 
@@ -62,6 +70,8 @@ class PositiveBijector(Bijector):
 
 
 class UnitBijector(Bijector):
+    logarithmic = True
+
     def encode(self, value: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(value, _SMALLEST)) - np.log(np.maximum(1 - value, _SMALLEST))
 
@@ -138,33 +148,59 @@ class SymmetricBijector(Bijector):
 
 
 class CholeskyBijector(SymmetricBijector):
-    """The Cholesky factor, with the logarithm of its diagonal."""
+    """The matrix is U D² Uᵀ. Below the diagonal are the entries of U, and on it those of log D.
+
+    U has a unit diagonal, and holds regression coefficients. So a covariance with a correlation
+    near 1 can grow along a straight line, which in its plain Cholesky factor it cannot.
+    """
+
+    @property
+    def logarithmic(self) -> Any:
+        return self.diagonal
+
+    def _factors(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """U, and the diagonal of D as a row."""
+        root = np.linalg.cholesky(value)
+        pivots = np.diagonal(root, axis1=-2, axis2=-1)[..., None, :]
+        return root / pivots, pivots
 
     def encode(self, value: np.ndarray) -> np.ndarray:
-        root = np.linalg.cholesky(value)
-        return np.log(root, out=root, where=self.diagonal)
+        unit, pivots = self._factors(value)
+        return np.where(self.diagonal, np.log(pivots), unit)
 
     def decode(self, x: np.ndarray) -> np.ndarray:
-        root = np.exp(x, out=x.copy(), where=self.diagonal)
+        pivots = np.exp(np.diagonal(x, axis1=-2, axis2=-1))[..., None, :]
+        root = np.where(self.diagonal, 1, x) * pivots
         return root @ root.mT
 
+    def _in_coordinates(self, unit: np.ndarray, of_unit: np.ndarray) -> np.ndarray:
+        """From the gradient in all entries of U. A pivot scales a whole column of them."""
+        return np.where(self.diagonal, np.sum(unit * of_unit, -2, keepdims=True), of_unit)
+
+    def _moves(self, unit: np.ndarray, directions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The change of U, and that which would do the same as the change of the pivots."""
+        stretches = np.diagonal(directions, axis1=-2, axis2=-1)[..., None, :]
+        return np.tril(directions, -1), unit * stretches
+
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-        root = np.linalg.cholesky(value)
-        return 2 * gradient @ root * np.where(self.diagonal, root, 1)
+        unit, pivots = self._factors(value)
+        return self._in_coordinates(unit, 2 * gradient @ unit * pivots**2)
 
     def push_forward(self, value: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        root = np.linalg.cholesky(value)
-        half = directions * np.where(self.diagonal, root, 1) @ root.mT
+        unit, pivots = self._factors(value)
+        half = np.add(*self._moves(unit, directions)) * pivots**2 @ unit.mT
         return half + half.mT
 
     def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
-        stretch = np.where(self.diagonal, np.linalg.cholesky(value), 1)
-        through_diagonal = self.diagonal * self.pull_back(value, gradient) * directions
-        return 2 * gradient @ (directions * stretch) * stretch + through_diagonal
+        unit, pivots = self._factors(value)
+        turn, stretch = self._moves(unit, directions)
+        through_unit = np.sum(turn * (2 * gradient @ unit * pivots**2), -2, keepdims=True)
+        change = 2 * gradient @ (turn + 2 * stretch) * pivots**2
+        return self._in_coordinates(unit, change) + self.diagonal * through_unit
 
     def scale(self, value: np.ndarray, curvature: Any) -> Any:
-        pivots = np.diagonal(np.linalg.cholesky(value), axis1=-2, axis2=-1)[..., None]
-        return np.where(self.diagonal, 1, 1 / pivots)
+        pivots = self._factors(value)[1]
+        return pivots / pivots.mT
 
 
 _BIJECTORS = {
@@ -194,7 +230,12 @@ class Coordinates:
     def joined(self, arrays: Any) -> np.ndarray:
         """The vector of an array for each parameter."""
         pairs = zip(self.bijectors.values(), arrays, strict=True)
-        return np.concatenate([_full(a, c.held.shape)[c.moving] for c, a in pairs])
+        parts = [_full(a, c.held.shape)[c.moving] for c, a in pairs]
+        return np.concatenate(parts) if parts else np.zeros(0, dtype=bool)
+
+    @cached_property
+    def logarithmic(self) -> np.ndarray:
+        return self.joined(own.logarithmic for own in self.bijectors.values())
 
     def encode(self, values: Arrays) -> np.ndarray:
         return self.joined(c.encode(values[name]) for name, c in self.bijectors.items())

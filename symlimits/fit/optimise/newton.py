@@ -16,6 +16,8 @@ from .whitening import HessianProducts, Whitening, whiten
 _EPSILON = float(np.finfo(float).eps)
 _NEAR = 1e-6  # a decrement whose gain, half its square, is about to be lost in rounding
 _FAR = 0.1
+_TOUCHING = 1e-14  # of the largest entry
+_FLAT_REACH = 100.0  # so much further a step may go along a flat direction, at the same cost
 _SLOW = 0.3  # a step should leave less than this of the decrement
 _PRODUCTS_PER_GRADIENT = 4  # of equal cost, as the products share most of their work
 
@@ -69,6 +71,7 @@ class Newton:
         self._parts: list[Whitening] = []
         self._age = 0  # in steps
         self._measured_at = np.inf  # the decrement where the Hessian was measured
+        self._indefinite, self._held = False, np.zeros(len(box.low), dtype=bool)
         self.cancellation = 0.0
 
     @property
@@ -93,6 +96,8 @@ class Newton:
             step = None
         distance, reach, moved = 0.0, LONGEST_STEP, False
         for _ in range(effort.steps):
+            if self._held.any() and (self._held & ~self._at_bounds(x, gradient)).any():
+                step = None
             if fresh := step is None:
                 try:
                     step = self._measure(surface, x, gradient)
@@ -128,12 +133,21 @@ class Newton:
 
     def _measure(self, surface: Surface, x: np.ndarray, gradient: np.ndarray) -> _Step:
         times, usual = surface.hessian(x), surface.usual_curvature()
-        self._parts = [whiten(places, len(x), times, usual) for places in self._layouts]
+        # Upward curvature damps every step, though it may lie in entries that a bound holds.
+        self._indefinite |= any(part.indefinite for part in self._parts)
+        self._held = self._at_bounds(x, gradient) & self._indefinite
+        layouts = (np.where(np.append(self._held, False)[p], -1, p) for p in self._layouts)
+        self._parts = [whiten(places, len(x), times, usual) for places in layouts]
         self._memory.clear()
         self.cancellation = max(part.cancellation(x) for part in self._parts)
         step = self._step(x, gradient)
         self._age, self._measured_at = 0, step.decrement
         return step
+
+    def _at_bounds(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        """The entries that the gradient presses against a bound."""
+        reach = _TOUCHING * np.abs(x).max()
+        return np.where(gradient < 0, x - self._box.low, self._box.high - x) <= reach
 
     def _step(self, x: np.ndarray, gradient: np.ndarray) -> _Step:
         move, decrement, bounded = np.zeros_like(x), 0.0, False
@@ -143,8 +157,13 @@ class Newton:
             below = part.gather(self._box.low - x, -np.inf)
             above = part.gather(self._box.high - x, np.inf)
             for n in np.flatnonzero(np.any((moves < below) | (moves > above), 1)):
-                whitened[n] = _nearest_within(whitened[n], part.basis[n], below[n], above[n])
-                moves[n], bounded = np.clip(part.basis[n] @ whitened[n], below[n], above[n]), True
+                # A flat direction changes nothing, but it may lead away from a bound.
+                flat = part.null[n] * (part.scales[n, :, None] > 0)
+                basis = np.hstack([part.basis[n], _FLAT_REACH * flat[:, flat.any(0)]])
+                target = np.append(whitened[n], np.zeros(basis.shape[1] - whitened.shape[1]))
+                nearest = _nearest_within(target, basis, below[n], above[n])
+                whitened[n] = nearest[: whitened.shape[1]]
+                moves[n], bounded = np.clip(basis @ nearest, below[n], above[n]), True
             part.add_to(move, moves)
             decrement = max(decrement, float(np.linalg.norm(whitened, axis=1).max()))
         return _Step(move, decrement, bounded)

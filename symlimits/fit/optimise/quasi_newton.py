@@ -12,6 +12,7 @@ import numpy as np
 Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 LONGEST_STEP = 4.0
+_STEEPEST = 1e6
 _MEMORY, _BACKTRACKS = 20, 25
 
 
@@ -89,10 +90,11 @@ def line_search(
     gradient: np.ndarray,
     step: np.ndarray,
     noise: float = 0.0,
+    backtracks: int = _BACKTRACKS,
 ) -> tuple[np.ndarray, float, np.ndarray] | None:
     """A step that gains, with the value and gradient after it. `noise` is the values' error."""
     rounding = 4e-15 * (1 + abs(value))
-    for _ in range(_BACKTRACKS):
+    for _ in range(backtracks):
         promised = gradient @ step
         if not promised > 0 or np.array_equal(x + step, x):
             return None
@@ -100,7 +102,9 @@ def line_search(
         gain = new_value - value
         # Near the top the gain is lost in rounding, but the gradient still tells.
         flatter = gain >= -rounding - noise and abs(new_gradient @ step) <= 0.9 * promised
-        if np.isfinite(new_gradient).all() and (gain > max(1e-4 * promised, rounding) or flatter):
+        # A step may gain overall, and yet end so deep in a barrier that none leads out again.
+        usable = np.isfinite(new_gradient).all() and new_gradient @ step > -_STEEPEST * promised
+        if usable and (gain > max(1e-4 * promised, rounding) or flatter):
             return step, new_value, new_gradient
         if promised < rounding and new_gradient @ step > 0:
             return None

@@ -29,6 +29,7 @@ class Whitening(NamedTuple):
     basis: np.ndarray  # a unit of each direction costs half a nat; those without curvature are 0
     null: np.ndarray  # the directions without curvature, of length 1 in `scales`; the rest are 0
     scales: np.ndarray  # (blocks, entries): the root of the Hessian's diagonal
+    indefinite: bool  # whether some direction curves upwards
 
     def gather(self, vector: np.ndarray, held: float = 0.0) -> np.ndarray:
         return np.append(vector, held)[self.places]
@@ -75,7 +76,8 @@ def whiten(places: np.ndarray, size: int, times: HessianProducts, usual: Any = 0
     values, vectors = np.linalg.eigh(matrix * inverse * inverse.mT + identity * ~live)
     top = np.abs(values).max(1, keepdims=True)
     # Far from a maximum, a flat direction is no reason for a long step.
-    values = np.abs(values) + np.where(values[:, :1] < -_DOUBTFUL * top, -values[:, :1], 0)
+    upwards = values[:, :1] < -_DOUBTFUL * top
+    values = np.abs(values) - upwards * values[:, :1]
     roots = vectors / np.sqrt(np.maximum(values, _RESOLVED * top))[:, None]
     basis, null = inverse * roots, identity * (~live & (places >= 0)[..., None])
     if (doubtful := np.any(values < _DOUBTFUL * top, 1)[:, None, None]).any():
@@ -93,7 +95,7 @@ def whiten(places: np.ndarray, size: int, times: HessianProducts, usual: Any = 0
         # Steps should not drift along the flat directions.
         shares = np.linalg.pinv(flat * scales[..., None], rtol=1e-6) @ (basis * scales[..., None])
         basis = basis - flat @ shares
-    return Whitening(places, basis, null, scales)
+    return Whitening(places, basis, null, scales, bool(upwards.any()))
 
 
 def _measured_again(

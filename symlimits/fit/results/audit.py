@@ -14,7 +14,7 @@ from ...printing import Paragraph, Table
 from .. import setup
 from ..engines.base import Setting
 from ..engines.given import GivenPosterior, dims_shown, read_factors
-from ..initialise.beginning import beginning
+from ..initialise.parameters import beginning
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser, out_of_range
 from ..options import MIN_VARIANCE, require
@@ -197,7 +197,7 @@ def _updates(estimate: Estimate) -> dict[str, Any]:
     for parameter in setting.plan.learned:
         name, update = parameter.name, setting.plan.updates[parameter]
         if update.closed_form and not out_of_range(in_statistics(update.expr), values):
-            new = maximise.closed_form(parameter, in_statistics(update.expr), values)
+            new = maximise.closed_form(parameter, in_statistics(update.expr), values, estimate)
         elif update.gradient is not None:
             found = maximise.ascend([parameter], values, estimate)
             new = found.get(name, values[name])

@@ -180,8 +180,8 @@ class Fit(Figures):
         gap = self._gap
         clear = abs(self.Q - self.Q_bar) > CLEAR_GAP * (1 if self._posterior == "exact" else 10)
         kinds = {diagnostic.kind for diagnostic in self._diagnostics}
-        if clear and Kind.VARIANCE_FLOOR in kinds:
-            return False, "A variance is at its floor, where Q is not stationary."
+        if Kind.VARIANCE_FLOOR in kinds:
+            return False, "A variance is at its floor, so the floor sets Q̄, and the data does not."
         if clear and Kind.NO_FINITE_MAXIMUM in kinds:
             return False, "A parameter runs off to the edge of its range, so Q is not stationary."
         if clear and not self._interior and self.converged and gap._proof is not None:

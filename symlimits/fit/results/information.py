@@ -17,7 +17,7 @@ from ...errors import SymlimitsError
 from ..diagnostics import Breakdown
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser
-from ..m_step.objective import objective
+from ..m_step.score import score as score_of
 from ..optimise.bijectors import Coordinates
 from ..options import MIN_VARIANCE
 from ..problem import Estimate
@@ -47,8 +47,6 @@ class _Score:
     """The gradient of F in unconstrained coordinates, around an estimate."""
 
     def __init__(self, estimate: Estimate, maximise: Maximiser) -> None:
-        graph, learned = maximise.plan.graph, tuple(maximise.plan.learned)
-        self._energy = objective(graph, learned, estimate.surrogate(graph.using(*learned)))
         self.estimate, self.coordinates = estimate, maximise.coordinates
         self.centre = self.coordinates.encode(estimate.params)
         # A q from iteration or quadrature has an error, which a difference divides by its step.
@@ -71,7 +69,9 @@ class _Score:
         return self._gradient(params, q)
 
     def _gradient(self, params: dict[str, Any], q: Estimate) -> np.ndarray:
-        return self.coordinates.pull_back(params, self._energy({**q.values, **params}, q)[1])
+        return self.coordinates.pull_back(
+            params, score_of(q.problem.plan, {**q.values, **params}, q)
+        )
 
 
 def information(estimate: Estimate, held: Mapping[str, Any], rows: float) -> Information:

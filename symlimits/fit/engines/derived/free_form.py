@@ -56,6 +56,9 @@ class FreeForm:
             value = np.eye(shape[-1]) if slot.domain == "spd" else 0.5
             q[slot.key] = np.broadcast_to(value, (1, 1, *shape))
         q.update({key: table[:1] for key, table in self.states.table.items()})
+        q.update(
+            {own(n).key: frame.values[n.key] for n in self.block.finite if n.key in frame.values}
+        )
         q[self.block.weights.key] = np.ones((1, 1, *self.states.unit))
         return {**q, PAIRS: q[self.block.weights.key]} if self.block.is_chain else q
 

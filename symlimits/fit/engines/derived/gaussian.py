@@ -74,6 +74,10 @@ class GaussianForm:
         rows, size = frame.count(self.level), self.stack.size
         identity = np.tile(np.eye(size), (1, rows, 1, 1))
         q = {"mean": np.zeros((1, rows, size)), "cov": identity, "precision": identity}
+        for node in (
+            n for n in self.block.nodes if n.key in frame.values and n not in self.block.transformed
+        ):
+            q["mean"][..., self.stack.places[mean_slot(node)]] = frame.values[node.key].ravel()
         q.update({"step": np.ones((1, rows)), ENTROPY: np.full((1, rows), size * LOG_2PI_E / 2)})
         return {**q, "cross": 0 * identity, "coupling": 0 * identity} if self.block.is_chain else q
 

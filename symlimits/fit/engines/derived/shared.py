@@ -1,6 +1,6 @@
 """The q of latents that all data points share. Its update is a pass over the data."""
 
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from ...expectations.posterior import SHARED_Q, Marginal, ScopePosterior, Shared
 from ..base import Setting
 from .engine import Derived, State
 from .frame import ENTROPY, Arrays, Frame, Terms
+from .free_form import FreeForm
+from .gaussian import GaussianForm
 
 NO_DATA = Chunk({}, 1)
 _NOT_Q = (ENTROPY, "step")
@@ -23,6 +25,7 @@ class WithShared(Derived):
     """An E-step updates the shared blocks with the last q of each point, and then those."""
 
     beginner_type = Derived  # of the engine that finds each point's first q
+    sums_any_terms = True  # a fast form has code for those of its own blocks alone
 
     def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
         super().__init__(setting, plan, request)
@@ -37,12 +40,41 @@ class WithShared(Derived):
             return shared, states, 0.0
         if states is None and self._beginner is not None:
             states = self.first_states(values, dataset, shared)
-        frame = _AllData(self, dataset, Derived.prepare(self, values).values, shared, states)
-        for _ in range(_FIRST_SWEEPS if shared.arrays is None and len(frame.q) > 1 else 1):
-            for runner in self.shared:
+        values, old = Derived.prepare(self, values).values, shared.arrays
+        several = shared.arrays is None and len(self.shared) > 1
+        if shared.arrays is None:
+            shared = self._first_sweep(values, dataset, shared, states)
+        frame = _AllData(self, self.shared, dataset, values, shared, states)
+        for _ in range(_FIRST_SWEEPS if several else 1):
+            for runner in self.shared[len(self.shared) - 1 if several and not _ else 0 :]:
                 runner.update(frame, 1.0)
         new = SharedQ(list(frame.q.values()))
-        return new, states, 0.0 if self.plan.is_exact else _distance(shared.arrays, new.arrays)
+        return new, states, 0.0 if self.plan.is_exact else _distance(old, new.arrays)
+
+    def _first_sweep(
+        self, values: Values, dataset: Dataset, shared: SharedQ, states: Any
+    ) -> SharedQ:
+        """Each block but the last is updated with the later ones known to be at their start."""
+        values = {**values, **{key: array[None] for key, array in shared.start.items()}}
+        frame = _AllData(self, self._first_runners, dataset, values, shared, states)
+        for runner in self._first_runners[:-1]:
+            runner.update(frame, 1.0)
+        return SharedQ(list(frame.q.values()))
+
+    @cached_property
+    def _first_runners(self) -> list[Any]:
+        runners = list(self.shared)
+        for position, runner in enumerate(self.shared[:-1] if self.sums_any_terms else ()):
+            blocks = tuple(r.block for r in (*self.shared[: position + 1], *self.runners))
+            plan = Plan(self.plan.unknowns, blocks)
+            if isinstance(runner, FreeForm):
+                runners[position] = FreeForm(plan, runner.block, self.sizes, runner.states.width)
+            else:
+                runners[position] = GaussianForm(
+                    plan, runner.block, self.sizes, runner.columns.start
+                )
+            runners[position].total = runner.total
+        return runners
 
     def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> Any:
         """The q of each point, given the shared latents' start or their q."""
@@ -99,11 +131,17 @@ class _AllData(Frame):
     """A frame of the shared blocks alone, whose sums run over all chunks."""
 
     def __init__(
-        self, engine: WithShared, dataset: Dataset, values: Values, shared: SharedQ, states: Any
+        self,
+        engine: WithShared,
+        runners: list[Any],
+        dataset: Dataset,
+        values: Values,
+        shared: SharedQ,
+        states: Any,
     ) -> None:
         super().__init__(engine.plan.unknowns, NO_DATA, values, {})
         self.engine, self.dataset, self.states = engine, dataset, states
-        for position, runner in enumerate(engine.shared):
+        for position, runner in enumerate(runners):
             self.set(runner, shared.arrays[position] if shared.arrays else runner.placeholder(self))
 
     def count(self, scope: Scope) -> int:

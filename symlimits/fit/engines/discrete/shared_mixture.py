@@ -42,6 +42,8 @@ class _Context(NamedTuple):
 class SharedMixture(WithShared):
     """A chunk's state is its sums. Posteriors about each point come from the derived step."""
 
+    sums_any_terms = False
+
     def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
         graph, sizes, summary = setting.graph, setting.constants, setting.summary
         require_independent_points(graph)

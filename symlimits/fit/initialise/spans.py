@@ -1,0 +1,157 @@
+"""Starts for what lies inside a nonlinear function: where that function varies over the data.
+
+Far from there a sigmoid or a kernel is flat, and no gradient leads back. So each sum inside a
+function is centred by its offset, and each argument is scaled to a spread of about 1.
+"""
+
+from collections.abc import Iterator, Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from ...expressions import (
+    Tensor,
+    Variable,
+    canonical_order,
+    degree,
+    entries_of,
+    holds,
+    map_children,
+    open_array,
+    variables,
+)
+from ...graph import Factor, Graph
+from ...lowering import evaluate
+from ...lowering.statistics import indices_in
+from ..data.dataset import Chunk
+from ..data.sequences import by_scope
+from ..m_step.groups import regressors
+from .forms import is_curved
+
+_ROWS = 300
+_LOGARITHMS = np.log(10) * np.array(sorted(np.arange(-20, 20.5, 0.5), key=abs))
+
+
+class Span(NamedTuple):
+    """A starting value, and how far from it another start would be as sensible."""
+
+    value: np.ndarray
+    width: np.ndarray
+
+    def varied(self, domain: str, noise: np.ndarray) -> np.ndarray:
+        """Another such start for each entry of the standard normal `noise`."""
+        move = self.width * noise / 2
+        return self.value * np.exp(move / self.value) if domain == "positive" else self.value + move
+
+
+class _Task(NamedTuple):
+    """The variable is to centre `expr`, or else to give it a `spread` (std or rms) of 1."""
+
+    variable: Variable
+    expr: sp.Expr
+    spread: str | None
+
+
+def spans(
+    graph: Graph, sample: Chunk, known: Mapping[str, Any], plain: Mapping[Variable, np.ndarray]
+) -> dict[str, Span]:
+    """By key, for those of the `plain` parameters and latents that meet data inside a function."""
+    values, widths = {variable.key: value for variable, value in plain.items()}, {}
+    for factor in graph.factors:
+        if not (tasks := _tasks(graph, factor, frozenset(plain))):
+            continue
+        scoped, rows = by_scope(graph, sample.values, sample, [factor.scope])[factor.scope]
+        data = {key: array[:, :: rows // _ROWS + 1] for key, array in scoped.items()}
+        for task in tasks:
+            at = {**known, **data, **values}
+            if all(v.key in at for v in variables(task.expr)):
+                found = (_scaled if task.spread else _centred)(task, at)
+                key, usable = task.variable.key, np.isfinite(found.value + found.width)
+                values[key] = np.where(usable, found.value, values[key])
+                widths[key] = np.where(usable, found.width, 0.0)
+    return {key: Span(values[key], width) for key, width in widths.items()}
+
+
+@lru_cache(maxsize=1024)
+def _tasks(graph: Graph, factor: Factor, free: frozenset[Variable]) -> list[_Task]:
+    """From the inside out."""
+    data, tasks = regressors(graph, factor), list[_Task]()
+    numbers = holds(*(v for v in data if v.states is None))
+
+    def offsets(total: sp.Expr) -> list[Variable]:
+        terms = (term for term in sp.Add.make_args(total) if not numbers(term))
+        own = ((v, term) for term in terms for v in _in_order(term, free))
+        return [v for v, term in own if degree(term, frozenset([v])) == 1]
+
+    def scalings(argument: sp.Expr) -> Iterator[_Task]:
+        centred = {task.variable for task in tasks if not task.spread}
+        for term in filter(numbers, sp.Add.make_args(argument)):
+            for variable in [v for v in _in_order(term, free) if v not in centred][:1]:
+                yield _Task(variable, term, "std" if offsets(argument) else "rms")
+
+    def visit(part: sp.Expr, inside: bool) -> sp.Expr:
+        if not numbers(part) or free.isdisjoint(variables(part)):
+            return part
+        bends = part.is_Function or part.is_Pow or isinstance(part, sp.Max | sp.Min)
+        map_children(part, lambda child: visit(child, inside or bends))
+        if part.is_Add and inside:
+            tasks.extend(_Task(variable, part, None) for variable in offsets(part)[:1])
+        # A power, a logarithm and a kink look the same at every scale.
+        elif bends and not isinstance(part, sp.log | sp.Abs) and len(part.args) == 1 + part.is_Pow:
+            argument = part.args[-1]
+            tasks.extend(scalings(argument))
+            tasks.extend(_Task(variable, argument, None) for variable in offsets(argument)[:1])
+        return part
+
+    if is_curved(graph, factor):
+        for array in factor.arguments.values():
+            visit(open_array(array)[1], False)
+    return [task for task in tasks if numbers(task.expr)]
+
+
+def _in_order(expr: sp.Expr, free: frozenset[Variable]) -> list[Variable]:
+    return sorted(variables(expr) & free, key=canonical_order)
+
+
+def _table(task: _Task, values: Mapping[str, Any], value: np.ndarray) -> np.ndarray:
+    """The expression over the data. The first axis has all that is not an axis of the variable."""
+    free = indices_in(task.expr)
+    uses = (use.args[1:] for use in entries_of(task.expr, task.variable))
+    at = next(uses, ())
+    own = [index for index in dict.fromkeys(at) if index in free]
+    table = Tensor(task.expr, *(index for index in free if index not in own), *own)
+    found = np.asarray(evaluate(table, {**values, task.variable.key: value}))
+    found = found.reshape(-1, *found.shape[found.ndim - len(own) :])
+    places = (slice(None) if i in own and i not in at[:n] else None for n, i in enumerate(at))
+    return found[:, *places]
+
+
+def _centred(task: _Task, values: Mapping[str, Any]) -> Span:
+    old = values[task.variable.key]
+    rest = _table(task, values, 0 * old)
+    size = np.abs(rest).max() or 1.0  # a step of 1 could be lost in rounding
+    slope = np.mean(_table(task, values, 0 * old + size) - rest, 0) / size
+    value, width = -rest.mean(0) / slope + 0 * old, rest.std(0) / np.abs(slope) + 0 * old
+    if task.variable.domain == "positive":  # if it cannot cancel the data, it is as large
+        value = np.where(value == 0, width, np.abs(value))
+    elif old.size > 1:  # units that start alike would stay alike
+        value = value + width * (old - old.mean()) / (old.std() or 1.0) / 2
+    return Span(value, width)
+
+
+def _scaled(task: _Task, values: Mapping[str, Any]) -> Span:
+    """A real variable may be a factor, or the logarithm of one."""
+    old = values[task.variable.key]
+    tried = [old * np.exp(logarithm) for logarithm in _LOGARITHMS]
+    tried += [old + logarithm for logarithm in _LOGARITHMS if task.variable.domain == "real"]
+    misses = []
+    for value in tried:
+        table = _table(task, values, value)
+        spread = table.std(0) if task.spread == "std" else np.sqrt(np.mean(table**2, 0))
+        misses.append(np.nan_to_num(np.abs(np.log(spread)), nan=np.inf) + 0 * old)
+    # Any miss within the step of the grid will do, and the first such value is the plainest.
+    best = np.argmin(np.maximum(misses, 0.6), 0)
+    value = np.take_along_axis(np.array(tried), best[None], 0)[0]
+    return Span(value, np.where(best < len(_LOGARITHMS), np.abs(value), 1.0))

@@ -1,0 +1,110 @@
+"""`converged` is a claim about F, so first each way in which a small step misleads is tried.
+
+| the step is small, because | what finds the way on |
+|---|---|
+| EM contracts at a rate near 1 | a leap along its steps |
+| a variance is near 0, or a function has saturated | a scan of each idle entry over decades |
+| such a variance holds other parameters still | Newton's method on F |
+| the run sits on a saddle | a random step, followed for some iterations |
+"""
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+
+import numpy as np
+
+from ..accelerators.base import Step, negligible
+from ..accelerators.likelihood_ascent import Takeover
+from ..diagnostics import Breakdown
+from ..expectations.posterior import SharedQ
+from ..initialise.plain import scattered
+from ..problem import Estimate
+from .crawl import leap
+from .edges import Ends, collapsed, follow_ridge, idle_entries, scan
+from .run import Run
+from .walks import Surroundings
+
+_NUDGE = 0.3  # in natural units
+_ZERO = -680  # a logarithm below this stands for a probability of 0, which must stay one
+
+Follower = Callable[[Estimate], Estimate]  # where a few iterations lead from a point
+
+
+def better_point(
+    run: Run, step: Step, takeover: Takeover, follow: Follower | None, stalled: bool
+) -> Estimate | None:
+    """A clearly better point than the run's. Without one, `run.ends` says where F holds up.
+
+    Without `follow`, saddles are ruled out. A `stalled` run has not taken a small step at all.
+    """
+    if not step.maximise.bijectors and step.current.shared is None:
+        return None
+    with suppress(Breakdown, np.linalg.LinAlgError):
+        return _better_point(run, step, takeover, follow, stalled)
+    return None
+
+
+def _better_point(
+    run: Run, step: Step, takeover: Takeover, follow: Follower | None, stalled: bool
+) -> Estimate | None:
+    around = Surroundings(step, takeover.curvatures(step.current))
+    rng, run.ends = np.random.default_rng(0), Ends()
+    if (better := leap(around)) is not None:
+        return better
+    if follow is None and step.maximise.checks_itself(step.current):
+        return None
+    # Where a function has saturated, the natural unit dwarfs the value, and only outwards is safe.
+    dwarfed = (np.abs(around.centre * around.units) < 1e-3) & (around.centre != 0)
+    signs = np.where(dwarfed, np.sign(around.centre), rng.choice([-1, 1], len(dwarfed)))
+    noise = rng.uniform(0.5, 1, len(signs)) * signs
+    move = (
+        _NUDGE * noise / around.units * ~(around.coordinates.logarithmic & (around.centre < _ZERO))
+    )
+    nudged = next(filter(None, (around.at(move * shrink) for shrink in (1, 0.1, 0.01))), None)
+    idle = np.zeros(len(move), dtype=bool) if nudged is None else idle_entries(around, nudged)
+    if idle.any() and (better := scan(around, idle, run.ends)) is not None:
+        return better
+    if (np.any(run.ends.move) or stalled) and not takeover.is_at_top(step.current):
+        for top in deque(takeover.ascent(step.current), maxlen=1):
+            if top.free_energy > around.level + around.noise + around.clear_gain:
+                return top
+    if follow and nudged:
+        end = follow(_with_shared_nudged(nudged, rng))
+        least = around.level + 100 * negligible(around.level) + around.clear_gain + 2 * end.error
+        if end.free_energy > least + around.noise and (
+            collapsed(end, step.maximise).keys() <= collapsed(step.current, step.maximise).keys()
+        ):
+            return end
+    follow_ridge(around, run.trail, run.ends)
+    return None
+
+
+def _with_shared_nudged(estimate: Estimate, rng: np.random.Generator) -> Estimate:
+    """The q of shared latents can sit on a saddle too, so it starts again from near its means."""
+    problem, start = estimate.problem, {}
+    if estimate.is_exact or estimate.shared is None:
+        return estimate
+    for name, marginal in problem.engine.shared_marginals(estimate.values).items():
+        node = problem.plan.graph.nodes[name]
+        if marginal.probs is not None:
+            start[node.key] = marginal.probs[None]
+            continue
+        noise, width = rng.standard_normal(marginal.mean.shape), np.sqrt(marginal.var) / _NUDGE
+        mean = marginal.mean
+        moved = (
+            mean
+            if node.domain in ("spd", "count")
+            else scattered(node.domain, mean, _NUDGE * noise, width)
+        )
+        start[node.key] = moved[None]
+    return problem.e_step(estimate.params, None, None, SharedQ(start=start))
+
+
+def onto_floors(run: Run, step: Step) -> Estimate | None:
+    """The point with each variance whose best value is 0 at its floor, unless F is lower there."""
+    if not np.any(run.ends.move):
+        return None
+    found = Surroundings(step, step.curvatures).at(run.ends.move)
+    level = step.current.free_energy
+    return found if found and -negligible(level) < found.free_energy - level < 1e-5 else None

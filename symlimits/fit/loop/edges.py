@@ -1,0 +1,150 @@
+"""Entries that EM does not move, and ridges that it follows without end.
+
+In a logarithm every gradient vanishes at 0, and so does any gradient in a function that has
+saturated. A small step proves nothing there, so F itself is scanned over decades. It may rise
+again. If it holds up to the end of a line, the maximum lies there: at an edge, or at infinity.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from ..engines.base import StepHints
+from ..m_step.maximiser import Maximiser
+from ..problem import Estimate
+from .walks import DECADES, Surroundings
+
+Masks = dict[str, np.ndarray]  # by parameter
+
+_IDLE = 1e-4  # in natural units: the most that an EM step takes back of a nudge
+_MOST_SCANS = 16
+_SETTLED = 1e-4
+_FAR = 3.0  # in natural units
+_FLAT, _RIDGE = 1e-3, 1e-7  # of F: the gain of the way so far, and the loss that a ridge may show
+_UNBOUNDED = 0.3  # nats. Each point on a collapsed component loses 1.15 to a tenfold variance
+
+
+@dataclass
+class Ends:
+    """Where F holds up to the end of a line.
+
+    `floors` marks variances whose best value is 0, and `move` leads to their floors. `infinite`
+    marks entries whose best value is infinite. Of a stack of matrices, `floors` marks whole ones.
+    """
+
+    floors: Masks = field(default_factory=dict)
+    infinite: Masks = field(default_factory=dict)
+    move: Any = 0.0
+
+    def note(self, around: Surroundings, direction: np.ndarray) -> None:
+        """That F holds up in this direction, and falls in the opposite one."""
+        coordinates, floors = around.coordinates, around.step.maximise.floors
+        far = 100 * np.sign(direction) / around.units
+        params, moved = around.params(far), coordinates.split(far != 0)
+        reached = (
+            _as_entries(floors.reached(n, params[n]), own) if n in params else False
+            for n, own in moved.items()
+        )
+        floored = coordinates.joined(reached) & (far != 0)
+        floored &= coordinates.logarithmic | around.of_domain("real")
+        # Towards 0 a positive parameter only nears the edge of its domain.
+        endless = (around.of_domain("real") & (far != 0)) | (
+            around.of_domain("positive") & (far > 0)
+        )
+        self.move = np.where(floored, far, self.move)
+        for masks, chosen in ((self.floors, floored), (self.infinite, endless & ~floored)):
+            for name, own in coordinates.split(chosen).items():
+                whole = own.any((-2, -1)) if floors.is_matrix(name) else own
+                masks[name] = masks.get(name, False) | whole
+
+
+def _as_entries(mask: Any, like: np.ndarray) -> np.ndarray:
+    """A mask of whole matrices, such that it broadcasts against their entries."""
+    return np.reshape(mask, np.shape(mask) + (1,) * (np.ndim(like) - np.ndim(mask)))
+
+
+def idle_entries(around: Surroundings, nudged: Estimate) -> np.ndarray:
+    """The coordinates that an EM step from a nudged point leaves where they are.
+
+    Probabilities are left out: however small they are, EM moves them by a factor.
+    """
+    maximise, coordinates = around.step.maximise, around.coordinates
+    back = replace(around.step, current=nudged).plain.params
+    idle = (
+        np.abs(coordinates.encode(back) - coordinates.encode(nudged.params)) * around.units < _IDLE
+    )
+    params = {name: around.step.current.params[name] for name in coordinates.bijectors}
+    # At a floor the step is mostly rounding error, and at infinity a closed form jumps back.
+    floored = (_as_entries(maximise.floors.reached(n, value), value) for n, value in params.items())
+    idle |= coordinates.joined(floored) & coordinates.logarithmic
+    idle |= coordinates.joined(maximise.infinite.get(name, False) for name in params)
+    return idle & ~around.of_domain("unit", "simplex")
+
+
+def scan(around: Surroundings, idle: np.ndarray, ends: Ends) -> Estimate | None:
+    """A clearly better point along an idle coordinate. Without one, `ends` has what was seen."""
+    if around.step.current.is_exact:
+        around.noise += around.rounding_at(1e-13 * idle / around.units, around.level)
+    for logs in (True, False):
+        chosen = np.flatnonzero(idle & (around.coordinates.logarithmic == logs))
+        for part in np.array_split(chosen, min(len(chosen), _MOST_SCANS)) if chosen.size else ():
+            out = np.zeros(len(idle))
+            out[part] = np.where(logs | (around.centre[part] >= 0), 1, -1) / around.units[part]
+            size = np.abs(around.centre * around.units)[part].max()
+            lengths = DECADES if logs else _real_lengths(size)
+            if (outwards := around.walk(out, lengths)).better is not None:
+                return outwards.better
+            if (inwards := around.walk(-out, lengths)).better is not None:
+                return inwards.better
+            # Far beyond the entries' own size, a fall may be only overflow.
+            near = np.inf if logs else 2 * size + _FAR
+            for direction, along, back in ((out, outwards, inwards), (-out, inwards, outwards)):
+                if back.fell and back.reach <= near and not along.fell and along.reach >= _FAR:
+                    ends.note(around, direction)
+    return None
+
+
+def _real_lengths(size: float) -> np.ndarray:
+    """Through the entries' own size, where a saturated function may vary again, and beyond."""
+    within = size * np.array([0.5, 0.75, 1, 2]) if size > 1e-15 else []
+    return np.unique([*(length for length in within if not 0.1 < size < 4), 1, 4, 16, 64])
+
+
+def follow_ridge(around: Surroundings, trail: Sequence[tuple[float, Any]], ends: Ends) -> None:
+    """Note if F holds up further along the way that the run has come, which may join entries.
+
+    `trail` has F and the parameters of the last iterations.
+    """
+    for back in (2**n for n in range(len(trail).bit_length())):
+        free_energy, params = trail[-back]
+        if around.level - free_energy > _FLAT:
+            return
+        way = around.centre - around.coordinates.encode(params)
+        way *= ~around.of_domain("unit", "simplex") & (ends.move == 0)
+        if (sizes := np.abs(way) * around.units).max(initial=0) >= 1:
+            around.noise += _RIDGE
+            way = np.where(sizes > 0.01 * sizes.max(), way, 0.0)
+            if around.walk(way, (1, _FAR)).reach >= _FAR and around.walk(-way, DECADES[:6]).fell:
+                ends.note(around, np.where(sizes > 0.2 * sizes.max(), way, 0.0))
+            return
+
+
+def collapsed(estimate: Estimate, maximise: Maximiser) -> Masks:
+    """The variances at their floor below which the likelihood would grow without bound."""
+    found, params = {}, estimate.params
+    for name in maximise.bijectors:
+        if (reached := at_floor(estimate, maximise, name)).any():
+            raised = maximise.allowed(name, maximise.floors.raised(name, params[name], 10))
+            wider = estimate.moved({**params, name: raised}, StepHints(accuracy=_SETTLED))
+            loss = estimate.free_energy - wider.free_energy
+            if loss * estimate.problem.setting.summary.dataset.count > _UNBOUNDED:
+                found[name] = reached
+    return found
+
+
+def at_floor(estimate: Estimate, maximise: Maximiser, name: str) -> np.ndarray:
+    """Which learned entries are. Of a stack of matrices, which matrices."""
+    reached = maximise.floors.reached(name, estimate.params[name])
+    return reached if maximise.floors.is_matrix(name) else reached & maximise.bijectors[name].free

@@ -1,0 +1,194 @@
+"""The runs of a fit from its several starts, and the choice of the best.
+
+Where a model has several optima, its first start is the winner of a race: short runs from starts
+of several kinds, of which the better half goes on after each heat (Biernacki, Celeux & Govaert
+2003). Large data is raced on a sample.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..diagnostics import Breakdown, Diagnostic, Kind
+from ..engines.base import Setting
+from ..initialise.forms import has_several_optima
+from ..initialise.parameters import beginning, left_open
+from ..m_step.floors import Floors
+from ..m_step.maximiser import Maximiser
+from ..options import MAX_ITER, Options
+from ..problem import Estimate, Problem
+from ..setup import on_a_sample
+from . import outcome
+from .edges import collapsed
+from .em import Care, em
+from .history import recorder
+from .progress import progress_bar
+from .run import Run, Stop
+
+# The number of runs in each heat, and the iterations that each makes in it.
+_HEATS = ((8, 8), (4, 12), (2, 20))
+_ITERATED_HEATS = ((4, 5), (2, 8))  # where q is found by sweeps
+_INTEGRATED_HEATS = ((3, 3),)  # where an E-step takes numeric integrals
+_ENOUGH_ALIKE, _ALIKE = 3, 1e-5  # so many starts whose F agree so closely end the race
+_RACED_ROWS = 5000
+_MOST_FINISHES = 3  # of racers, while each ends in a collapse
+
+Arrays = dict[str, np.ndarray]
+Heats = tuple[tuple[int, int], ...]
+
+
+class Restarts:
+    """`init` and `held` have the user's values, with NaN for the entries that are not given."""
+
+    def __init__(
+        self, setting: Setting, init: Arrays, held: Arrays, options: Options, rng: Any
+    ) -> None:
+        self._options, self._rng, self._held = options, rng, held
+        self._given = init | {
+            name: np.where(np.isnan(value), init.get(name, np.nan), value)
+            for name, value in held.items()
+        }
+        self._problem, graph = self._problem_of(setting), setting.graph
+        floors = Floors(graph, setting.summary, setting.constants, options.min_variance)
+        self.maximiser = partial(Maximiser, setting.plan, setting.constants, held, floors)
+        self._maximise, self._open = self.maximiser(), left_open(graph, self._given)
+        self._care = Care.SADDLES if init or has_several_optima(graph) else Care.EDGES
+        self._attempts = options.n_init if self._open else 1
+        self._runs: list[Run] = []  # the best so far, and those under way
+
+    def best_run(self) -> tuple[Run, list[Diagnostic], bool]:
+        """Also gives what is known of the other runs, and whether an interrupt ended them all."""
+        attempts, found = self._attempts, list[Diagnostic]()
+        try:
+            with progress_bar(self._options.progress) as tick:
+                for attempt in range(attempts):
+                    try:
+                        self._attempt(attempt, partial(tick, f"start {attempt + 1} of {attempts}"))
+                    except Breakdown as error:
+                        if not self._runs and attempt == attempts - 1:
+                            raise self._no_start(error) from None
+                    defects = (run for run in self._runs if run.stop is Stop.DEFECT)
+                    found = found or [outcome.defect(run) for run in defects][:1]
+                    self._runs = self._ranked(self._runs)[:1]
+                if attempts > 1 and self._runs[0].stop is Stop.CONVERGED:
+                    for _ in em(self._runs[0], self.maximiser, self._options, self._care):
+                        tick("the best start", self._runs[0])
+        except KeyboardInterrupt:
+            if not self._runs:
+                raise
+            best = max(self._runs, key=lambda run: run.estimate.free_energy)
+            if best.stop is not Stop.INTERRUPT:
+                found.append(Diagnostic(Kind.OTHER, "The restarts were interrupted."))
+            return best, found, True
+        return self._runs[0], found, False
+
+    def _attempt(self, attempt: int, tick: Callable[[Run], None]) -> None:
+        options, graph = self._options, self._problem.plan.graph
+        races = not attempt and self._open and options.max_iter and options.tol != 0
+        racers: Iterator[Run] = (
+            self._race(tick) if races and has_several_optima(graph) else iter(())
+        )
+        for run in itertools.islice(racers, _MOST_FINISHES):
+            self._finish(run, tick)
+            if not collapsed(run.estimate, self._maximise):
+                break
+        if attempt or not self._runs:
+            self._finish(self._begun(self._problem, attempt), tick)
+
+    def _finish(self, run: Run, tick: Callable[[Run], None]) -> None:
+        self._runs.append(run)
+        care = self._care if self._attempts == 1 else Care.NEWTON  # the best is confirmed later
+        for _ in em(run, self.maximiser, self._options, care):
+            tick(run)
+
+    def _race(self, tick: Callable[[Run], None]) -> Iterator[Run]:
+        """The best racers in their order, as runs on all the data."""
+        sample = on_a_sample(self._problem.setting, _RACED_ROWS)
+        if sample is None:
+            yield from self._racers(self._problem, self._options, self._runs, tick)
+            return
+        problem = self._problem_of(sample, self._problem.engine.request)
+        for run in self._racers(problem, replace(self._options, max_iter=MAX_ITER), [], tick):
+            with suppress(Breakdown):  # the sample may lack a kind of point
+                params, shared = run.estimate.params, run.estimate.shared
+                yield self._run(self._problem.e_step(params, None, None, shared))
+
+    def _racers(
+        self, problem: Problem, options: Options, runs: list[Run], tick: Callable[[Run], None]
+    ) -> list[Run]:
+        """`runs` holds them while they race, so that an interrupt can keep the best."""
+        steps: dict[int, Iterator[None]] = {}
+
+        def advance(run: Run, iterations: int) -> None:
+            own = steps.setdefault(id(run), em(run, self.maximiser, options, Care.TRIAL))
+            for _ in itertools.islice(own, iterations):
+                tick(run)
+
+        heats: Heats = _HEATS
+        for attempt in itertools.count():
+            agree = (
+                attempt == len(runs) == _ENOUGH_ALIKE and len(_distinct(self._ranked(runs))) == 1
+            )
+            if agree or attempt >= heats[0][0]:
+                break
+            with suppress(Breakdown):
+                runs.append(run := self._begun(problem, attempt))
+                heats = heats if len(runs) > 1 else _heats(run.estimate)
+                advance(run, heats[0][1])
+        ranked = _distinct(self._ranked(runs))
+        for count, iterations in heats[1:]:
+            for run in ranked[:count] if len(ranked) > 1 else ():
+                advance(run, iterations)
+            ranked = _distinct(self._ranked(ranked[:count])) + ranked[count:]
+        runs.clear()
+        return ranked[:_MOST_FINISHES]
+
+    def _problem_of(self, setting: Setting, request: Any = None) -> Problem:
+        problem, options = Problem(setting, request or self._options.posterior), self._options
+        if options.max_iter and options.posterior == "auto":
+            problem.engine.economise(max(map(len, setting.summary.dataset.arrays.values())))
+        return problem
+
+    def _begun(self, problem: Problem, attempt: int) -> Run:
+        maximise = self._maximise
+        params, shared = beginning(
+            problem.setting, self._given, maximise.floors, self._rng, attempt
+        )
+        params |= {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
+        return self._run(problem.e_step(params, None, None, shared))
+
+    def _run(self, start: Estimate) -> Run:
+        return Run(start, *recorder(self._held, start))
+
+    def _ranked(self, runs: list[Run]) -> list[Run]:
+        """By F. A collapse onto the variance floor can give any F, so it counts first."""
+
+        def standing(run: Run) -> tuple[int, float]:
+            masks = collapsed(run.estimate, self._maximise).values()
+            return sum(int(mask.sum()) for mask in masks), -run.estimate.free_energy
+
+        return sorted(runs, key=standing) if len(runs) > 1 else runs
+
+    def _no_start(self, error: Breakdown) -> Breakdown:
+        if not self._open:
+            return error
+        return Breakdown(
+            f"The fit could not start from the values that it chose for {', '.join(self._open)}. "
+            f"Give others in init=, or try more starts with n_init=. {error}"
+        )
+
+
+def _heats(start: Estimate) -> Heats:
+    """The more an iteration costs, the shorter the race."""
+    return _INTEGRATED_HEATS if start.error else _HEATS if start.is_exact else _ITERATED_HEATS
+
+
+def _distinct(ranked: list[Run]) -> list[Run]:
+    """Without the runs that have met a better one."""
+    levels = np.array([np.inf, *(run.estimate.free_energy for run in ranked)])
+    return [run for run, gap in zip(ranked, np.diff(levels), strict=True) if abs(gap) > _ALIKE]

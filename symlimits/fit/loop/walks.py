@@ -1,0 +1,92 @@
+"""F along straight lines from the end of a run. No gradient is needed, so none can mislead."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..accelerators.base import Step, negligible
+from ..problem import Estimate
+
+GEOMETRIC = 4.0 ** np.arange(-3, 10)  # in natural units. A shorter leap could gain nothing
+DECADES = np.array([1.0, *np.arange(3, 36, 4.5)])  # in a logarithm
+_CLEAR_FALL = 1e-6
+_MARGIN, _JITTER = 10, 1e-9
+
+
+class Walk(NamedTuple):
+    """`better` is a clearly better point. Up to the length `reach`, F was no lower than before.
+
+    It `fell` if F dropped clearly, and by more than rounding can explain.
+    """
+
+    better: Estimate | None
+    reach: float
+    fell: bool
+
+
+class Surroundings:
+    """The points around the end of an EM step, by their displacement in the coordinates.
+
+    `units` has what a unit of each coordinate counts for. A logarithm counts fully, however small
+    its parameter. `noise` is the change of F that means nothing.
+    """
+
+    def __init__(self, step: Step, curvatures: Mapping[str, Any]) -> None:
+        self.step, self.coordinates, current = step, step.maximise.coordinates, step.current
+        self.centre = self.coordinates.encode(step.plain.params)
+        scales = self.coordinates.scales(current.params, curvatures)
+        # The logarithms of a matrix are those of standard deviations.
+        self.units = np.where(self.coordinates.logarithmic, 1.0 + self.of_domain("spd"), scales)
+        self.level = current.free_energy
+        self.noise = negligible(self.level) + step.plain.rounding
+        self.noise += 2 * current.error * current.is_exact
+        rows = max(current.counts.values()) / current.problem.dataset.total_weight
+        self.clear_gain = 10 * step.tol * rows + 0.1 * current.error
+
+    def of_domain(self, *domains: str) -> np.ndarray:
+        """Which coordinates belong to parameters of these domains."""
+        return self.coordinates.joined(p.domain in domains for p in self.step.maximise.plan.learned)
+
+    def params(self, move: np.ndarray) -> dict[str, np.ndarray]:
+        """Those that the move changes."""
+        moved, values = self.coordinates.split(move), self.coordinates.decode(self.centre + move)
+        allowed = self.step.maximise.allowed
+        return {name: allowed(name, values[name]) for name in values if moved[name].any()}
+
+    def at(self, move: np.ndarray) -> Estimate | None:
+        try:
+            return self.step.attempt(self.params(move))
+        except np.linalg.LinAlgError:
+            return None
+
+    def rounding_at(self, move: np.ndarray, free_energy: float) -> float:
+        """The error of F there, measured by moves that change only how it is rounded."""
+        again = (self.at(move * (1 + k * _JITTER)) for k in (-1, 1))
+        return _MARGIN * max(abs(e.free_energy - free_energy) if e else np.inf for e in again)
+
+    def walk(self, direction: np.ndarray, lengths: Iterable[float]) -> Walk:
+        """Ever longer leaps, until F falls clearly or is lost in rounding."""
+        unit = direction / np.abs(direction * self.units).max()
+        best, highest, reach = None, self.level, 0.0
+        peaked, fell, last = False, False, None
+        for length in lengths:
+            if (trial := self.at(length * unit)) is None:
+                break
+            change = trial.free_energy - highest
+            doubtful = abs(change) > self.noise and (change > -_CLEAR_FALL or reach >= 3)
+            if doubtful and abs(change) < self.rounding_at(length * unit, trial.free_energy):
+                reach = reach if peaked else np.inf
+                break
+            peaked, fell = peaked or change < -self.noise, change < -_CLEAR_FALL - self.noise
+            if fell or (peaked and best is not None):
+                break
+            if change > self.noise:
+                best, highest = trial, trial.free_energy
+            if last is not None and all(np.array_equal(last[n], trial.params[n]) for n in last):
+                reach = reach if peaked else np.inf  # a floor holds it
+                break
+            reach, last = reach if peaked else length, trial.params
+        # Without a peak, the maximum is at the end of the line, and F is within tol of it by now.
+        gained = highest - self.level > self.clear_gain / (100 if peaked else 1)
+        return Walk(best if gained else None, reach, fell)
