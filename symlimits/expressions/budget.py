@@ -12,7 +12,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TypeVar
 
 import sympy as sp
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 _CALLS_PER_SECOND = 500_000  # a fifth of sympy's usual pace, so that a slow machine ends alike
 _POLL_SECONDS = 0.05
+_OWN_SHARE = 0.9  # of its budget, which a search must have used itself before it is given up
 NODES_PER_STEP = 4  # to walk or compare a node is cheaper than to build one
 
 
@@ -72,30 +73,37 @@ def tree_size(expr: sp.Basic) -> int:
 
 
 def within_budget(search: Callable[[], T], calls: int = 400_000) -> T | None:
-    """Run code that counts no steps, or give None after the CPU time of that many calls."""
-    watchdog = _Watchdog(calls / _CALLS_PER_SECOND)
-    try:
+    """Run code that counts no steps, or give None after the CPU time of that many calls.
+
+    Only a thread itself can read its own time on every system, so the watchdog goes by that of the
+    process. Where other threads used it up, the search starts again with twice as much.
+    """
+    seconds = allowed = calls / _CALLS_PER_SECOND
+    while True:
+        watchdog, start = _Watchdog(allowed), time.thread_time()
         try:
-            watchdog.start()
-            return search()
-        finally:
-            watchdog.armed = False  # first, since any call below may be where an interrupt lands
-            watchdog.stop()
-    except (watchdog.interrupt, RecursionError):
-        return None
+            try:
+                watchdog.start()
+                return search()
+            finally:
+                watchdog.armed = False  # first, since an interrupt may land in any call below
+                watchdog.stop()
+        except RecursionError:
+            return None
+        except watchdog.interrupt:
+            if time.thread_time() - start > _OWN_SHARE * seconds:
+                return None
+        allowed *= 2
 
 
 class _Watchdog:
-    """Raises `interrupt` in the thread that made it, once that has used its CPU time."""
+    """Raises `interrupt` in the thread that made it, once the process has used this CPU time."""
 
     def __init__(self, seconds: float) -> None:
         # A class of its own, so that it passes through the searches inside this one.
         self.interrupt: type[BaseException] = type("Interrupt", (BaseException,), {})
         self.armed, self._target = True, threading.get_ident()
-        self._clock: Callable[[], float] = time.process_time
-        if hasattr(time, "pthread_getcpuclockid"):
-            self._clock = partial(time.clock_gettime, time.pthread_getcpuclockid(self._target))
-        self._deadline = self._clock() + seconds
+        self._deadline = time.process_time() + seconds
         self._running, self._firing = threading.Lock(), threading.Lock()
         self._running.acquire()
 
@@ -111,7 +119,7 @@ class _Watchdog:
         # It fires again and again: a generator that is being closed swallows exceptions.
         while self.armed and not self._running.acquire(timeout=_POLL_SECONDS):
             with self._firing:
-                if self.armed and self._clock() > self._deadline:
+                if self.armed and time.process_time() > self._deadline:
                     ctypes.pythonapi.PyThreadState_SetAsyncExc(
                         ctypes.c_ulong(self._target), ctypes.py_object(self.interrupt)
                     )

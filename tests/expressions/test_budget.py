@@ -1,4 +1,5 @@
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -31,6 +32,22 @@ def spin():
 def test_an_outer_budget_ends_an_inner_search():
     assert within_budget(lambda: [within_budget(spin, 10**12)], 1_000) is None
     assert within_budget(lambda: [within_budget(spin, 1_000)], 10**12) == [None]
+
+
+def test_the_time_of_other_threads_does_not_count(monkeypatch):
+    """macOS and Windows cannot read the clock of another thread."""
+    monkeypatch.delattr(time, "pthread_getcpuclockid", raising=False)
+
+    def busy():
+        end = time.thread_time() + 0.01
+        while time.thread_time() < end:
+            pass
+
+    def waits():
+        return [pool.submit(busy).result() for _ in range(30)]
+
+    with ThreadPoolExecutor(1) as pool:
+        assert within_budget(waits, 50_000) == [None] * 30
 
 
 @pytest.mark.parametrize("within", [within_budget, within_steps])
