@@ -181,7 +181,7 @@ def _nearest_within(
 
     This is least distance programming, by nonnegative least squares (Lawson & Hanson 1974).
     """
-    from scipy.optimize import nnls
+    from scipy.optimize import lsq_linear
 
     normals, limits = np.vstack([basis, -basis]), np.concatenate([below, -above])
     lengths, unit = np.linalg.norm(normals, axis=1), np.linalg.norm(target)
@@ -189,5 +189,5 @@ def _nearest_within(
     normals = normals[within_reach] / lengths[within_reach, None]
     excess = (limits[within_reach] / lengths[within_reach] - normals @ target) / unit
     system, last = np.vstack([normals.T, excess]), np.eye(len(target) + 1)[-1]
-    residual = system @ nnls(system, last, maxiter=100 * len(excess))[0] - last
+    residual = lsq_linear(system, last, (0, np.inf), "bvls", 1e-14, max_iter=100 * len(excess)).fun
     return target - unit * residual[:-1] / residual[-1]

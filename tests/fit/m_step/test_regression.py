@@ -121,6 +121,16 @@ def test_a_weight_that_the_data_wants_negative_ends_at_its_bound():
         assert not regression("normal", "softplus").fit({"x": x, "y": y}).converged
 
 
+def test_positive_weights_on_bumps_that_nearly_coincide():
+    """`nnls` of scipy 1.13 gives up on the steps of this fit."""
+    rng = np.random.default_rng(1)
+    x = np.exp(-((np.linspace(0, 1, 120)[:, None] - np.linspace(0, 1, 12)) ** 2) / 0.18)
+    y = x @ (rng.random(12) * (rng.random(12) < 0.3)) + 0.01 * rng.normal(size=120)
+    fit = observed(sl.Normal(P("w", D, "positive") @ X, var=S)).fit({"x": x, "y": y}, rng=0)
+    slopes = x.T @ (y - x @ fit.params["w"])
+    assert fit.converged and slopes.max() < 1e-6 and abs(slopes @ fit.params["w"]) < 1e-6
+
+
 def test_held_entries_leave_the_rest_at_their_maximum():
     x, y = drawn("normal", np.random.default_rng(0))
     fixed = {"w": np.ma.array([2.0, 0, 0], mask=[0, 1, 1])}
