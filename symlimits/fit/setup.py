@@ -1,6 +1,6 @@
 """From a user's arguments to the setting of a fit or an audit."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -44,15 +44,16 @@ def at_params(
     columns: Columns | None = None,
     labels: StateLabels | None = None,
     optional: bool = False,
+    growing: Collection[Any] = (),
 ) -> tuple[Setting, Arrays]:
     """The setting in which to look at data under given parameters, and those as arrays.
 
-    `columns`, `labels` and `optional` are as for `read_data`.
+    `columns`, `labels`, `optional` and `growing` are as for `read_data`.
     """
     sizes = Sizes(graph, dims)
     given = read_params(graph, params, "params", sizes)
     require_params(graph, given)
-    dataset = read_data(graph, data, sizes, columns, labels, optional)
+    dataset = read_data(graph, data, sizes, columns, labels, optional, growing)
     sizes.require(graph)
     values = at_full_shape(graph, given, sizes)
     constants = {**sizes, **read_functions(graph, functions, sizes)}

@@ -1,18 +1,22 @@
 """From the labels in categorical data, such as strings, to the numbers of states."""
 
-from collections.abc import Iterable, Mapping
-from numbers import Real
+import re
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
+from numbers import Number
 from typing import Any
 
 import numpy as np
 
 from ..errors import SymlimitsError
 from ..expressions import Variable
-from .labels import AxisLabels, shown, warn
+from .labels import AxisLabels, plain, shown, warn
 
 
 def is_missing(cell: Any) -> bool:
-    """None, NaN, or the NA or NaT of a library."""
+    """None, NaN, or the NA or NaT of a library. So is a tuple that holds one of the last three."""
+    if isinstance(cell, tuple):
+        return any(is_missing(part) for part in cell if part is not None)
     try:
         return cell is None or cell is np.ma.masked or bool(cell != cell)
     except TypeError:  # pandas' NA is neither true nor false
@@ -21,8 +25,39 @@ def is_missing(cell: Any) -> bool:
         return False
 
 
+def _categorical(data: Any) -> tuple[np.ndarray, list[Any]] | None:
+    """The codes and the categories of a column that lists its own. A missing value has code -1."""
+    dtype = getattr(data, "dtype", None)
+    if hasattr(dtype, "pyarrow_dtype"):  # a pandas column or index that holds an Arrow one
+        data = getattr(data, "array", data).__arrow_array__()
+    if hasattr(getattr(data, "type", None), "index_type"):  # an Arrow dictionary
+        whole = data.combine_chunks() if hasattr(data, "chunks") else data
+        return np.asarray(whole.indices.cast("int64").fill_null(-1)), whole.dictionary.to_pylist()
+    categories: Any = getattr(dtype, "categories", None)
+    if not hasattr(categories, "to_numpy"):
+        return None
+    if hasattr(data, "to_physical"):  # a polars Enum
+        return np.nan_to_num(data.to_physical().to_numpy(), nan=-1).astype(int), list(categories)
+    return np.asarray(getattr(data, "array", data).codes), list(categories)
+
+
+def decoded(data: Any) -> Any:
+    """The values of a categorical column, with None where one is missing. Other data is kept."""
+    if (own := _categorical(data)) is None:
+        return data
+    return np.fromiter([*own[1], None], object)[own[0]]
+
+
+def with_tuples_as_labels(data: Any) -> Any:
+    """Where each row has one label, a tuple in a list is a label, and no row of a table."""
+    if isinstance(data, list | tuple) and any(isinstance(x, tuple) and len(x) > 1 for x in data):
+        return np.fromiter(data, object)
+    return data
+
+
 def factorised(data: Any, what: str) -> tuple[np.ndarray, list[Any]]:
     """A code for each cell, or -1 if it is missing, and the labels in order of first appearance."""
+    data = decoded(data)
     if getattr(getattr(data, "dtype", None), "kind", "O") in "iu":
         cells = np.asanyarray(data)
         if type(cells) is np.ndarray and cells.dtype.kind in "iu":  # none is missing: much quicker
@@ -43,13 +78,11 @@ def factorised(data: Any, what: str) -> tuple[np.ndarray, list[Any]]:
     return renumbered[codes].reshape(cells.shape), labels
 
 
-def _plain(label: Any) -> Any:
-    """A label as a file can hold it. Any other kind, such as a date, goes by its text."""
-    if isinstance(label, np.number | np.bool_ | np.str_):
-        label = label.item()
-    if isinstance(label, bytes):
-        return label.decode(errors="backslashreplace")
-    return label if type(label) in (str, int, float, bool) else str(label)
+def _spelling(label: Any) -> Any:
+    """What stays of a label when it is written another way, as 1 may be by "1", " 01" or 1.0."""
+    with suppress(ValueError):
+        return int(text := re.sub(r"(?<=\d)\.0+\b", "", str(label)).strip())
+    return text
 
 
 class Coder:
@@ -65,26 +98,31 @@ class Coder:
 
     def __call__(self, data: Any) -> np.ndarray | None:
         """The codes of a column or an array, with NaN where it is missing. None for numbers."""
-        dtype = getattr(data, "dtype", None)
-        categories: Any = getattr(dtype, "categories", None)
-        declared = list(categories) if hasattr(categories, "to_numpy") else []
-        labelled = bool(declared) or self._numbers_are_labels
-        if not labelled and getattr(dtype, "kind", "O") not in "OUST":
+        if (own := _categorical(data)) is not None:
+            return self._from_categories(*own)
+        labelled = self._numbers_are_labels
+        if not labelled and getattr(getattr(data, "dtype", None), "kind", "O") not in "OUST":
             self.numbers.append(data)
             return None
         codes, labels = factorised(data, self.what)
-        text = [isinstance(label, str | bytes) for label in labels]
-        if not (labelled or any(text)) and labels:
+        named = [not isinstance(label, Number | np.bool_) for label in labels]
+        if not (labelled or any(named)) and labels:
             self.numbers.append(data)
             return None
-        if not (labelled or all(text)):
-            raise self.mixed(labels[text.index(True)])
-        return np.append(self.coded(labels, declared), np.nan)[codes]
+        if not (labelled or all(named)):
+            raise self.mixed(labels[named.index(True)])
+        return np.append(self.coded(labels, ()), np.nan)[codes]
+
+    def _from_categories(self, codes: np.ndarray, categories: list[Any]) -> np.ndarray:
+        valid = [n for n, category in enumerate(categories) if not is_missing(category)]
+        used, table = np.intersect1d(codes, valid).astype(int), np.full(len(categories) + 1, np.nan)
+        table[used] = self.coded((categories[n] for n in used), (categories[n] for n in valid))
+        return table[codes]
 
     def coded(self, labels: Iterable[Any], declared: Iterable[Any]) -> np.ndarray:
         """The code of each of these labels, which are among any that are `declared`."""
-        self.declared.update(dict.fromkeys(map(_plain, declared)))
-        return np.array([self.codes.setdefault(_plain(x), len(self.codes)) for x in labels], int)
+        self.declared.update(dict.fromkeys(map(plain, declared)))
+        return np.array([self.codes.setdefault(plain(x), len(self.codes)) for x in labels], int)
 
     def mixed(self, label: Any) -> Exception:
         return SymlimitsError(
@@ -92,15 +130,41 @@ class Coder:
             "strings, or all numbers of states, and mark missing ones by None."
         )
 
+    def states(self, labels: list[Any], new: dict[Any, int] | None) -> dict[Any, int]:
+        """The state of each label. One that is not among `labels` is refused, or added to `new`."""
+        states = {label: state for state, label in enumerate(labels)}
+        unseen = [label for label in self.codes if label not in states]
+        alike = {_spelling(label): label for label in labels} if unseen else {}
+        for label in unseen:
+            known = alike.get(_spelling(label))
+            if new is None or known is not None:
+                advice = "Drop those rows, or fit to a pandas Categorical that lists every label."
+                raise SymlimitsError(
+                    f"{self.what} holds the label {label!r}, which the fit has not seen. Its "
+                    f"labels are {shown(labels)}. "
+                    + (advice if known is None else f"If it means {known!r}, write it that way.")
+                )
+            states[label] = new.setdefault(label, len(labels) + len(new))
+        return states
+
     def recoded(self, codes: np.ndarray, states: Mapping[Any, int]) -> np.ndarray:
-        if unseen := [label for label in self.codes if label not in states]:
-            raise SymlimitsError(
-                f"{self.what} holds the label {unseen[0]!r}, which the fit has not seen. Its "
-                f"labels are {shown(list(states))}. Drop those rows, or fit to a pandas "
-                "Categorical that lists every label."
-            )
         table = np.array([*(states[label] for label in self.codes), np.nan])
         return table[np.nan_to_num(codes, nan=-1).astype(int)]
+
+    def require_states(self, numbers: Any, labels: list[Any]) -> None:
+        """Refuse numbers that stand in for the labelled states, where they could be labels too."""
+        spelt = {_spelling(x): x for n, x in enumerate(labels) if isinstance(x, str) or x != n}
+        for number in np.unique(np.asarray(numbers)).tolist():
+            if (label := spelt.get(_spelling(number))) is not None:
+                why = f"could mean the label {label!r}, or the state of that number"
+            elif number >= len(labels):
+                why = f"is no label, and no state of the {len(labels)} categories"
+            else:
+                continue
+            raise SymlimitsError(
+                f"{self.what} holds the number {number:g}, which {why}. Give the labels "
+                f"themselves, of the same type: {shown(labels)}."
+            )
 
 
 def as_states(
@@ -108,25 +172,35 @@ def as_states(
     coders: Mapping[Variable, Coder],
     sizes: Any,
     fitted: Mapping[str, list[Any]] | None = None,
+    growing: Collection[Any] = (),
 ) -> dict[str, list[Any]]:
     """Replace the codes in `arrays` by states, and give the label of each state, by name.
 
-    `fitted` has the labels of an earlier fit. Without it, they teach `sizes` their number.
+    `fitted` has the labels of an earlier fit. Without it, they teach `sizes` their number. Where
+    that number is among the sizes in `growing`, labels that the fit lacks get the next states.
     """
-    coders = {v: coder for v, coder in coders.items() if coder.codes or coder.declared}
-    found = dict(fitted or {})
+    found, new = dict(fitted or {}), dict[Any, dict[Any, int]]()
     for variable, coder in coders.items():
+        own = _labels(variable, coders, sizes.labels) if fitted is None else None
+        labels = own or found.get(variable.name, [])
+        if not (coder.codes or coder.declared):
+            if labels and coder.numbers:
+                coder.require_states(arrays[variable], labels)
+            continue
         if not all(all(map(is_missing, np.asarray(part, object).flat)) for part in coder.numbers):
             raise coder.mixed(next(iter(coder.codes | coder.declared)))
         count = sizes.known(size := variable.axes[-1])
-        own = _labels(variable, coders, sizes.labels) if fitted is None else None
-        labels = own or found.get(variable.name, [])
+        whole = all(
+            isinstance(x, int | float) and x >= 0 and x % 1 == 0 for x in own or coder.codes
+        )
         if labels and count in (None, len(labels)):
             sizes.match((size,), (len(labels),), coder.what)
             sizes.labels.note(variable, len(variable.shape), labels, coder.what)
             found[variable.name] = labels
-        elif count and all(isinstance(x, Real) and x in range(count) for x in own or coder.codes):
-            labels = list(range(count))  # a categorical of the states themselves
+        elif count and whole and (size in growing or max(own or coder.codes or [0]) < count):
+            # A categorical of the states themselves.
+            arrays[variable] = coder.recoded(arrays[variable], {x: x for x in coder.codes})
+            continue
         elif labels:
             raise SymlimitsError(
                 f"{coder.what} has the {len(labels)} labels {shown(labels)}, but there are {count} "
@@ -137,8 +211,8 @@ def as_states(
                 f"{coder.what} holds the labels {shown(list(coder.codes))}, but the fit had only "
                 "the numbers of states. Give those numbers here too."
             )
-        states = {label: state for state, label in enumerate(labels)}
-        arrays[variable] = coder.recoded(arrays[variable], states)
+        others = new.setdefault(size, {}) if size in growing else None
+        arrays[variable] = coder.recoded(arrays[variable], coder.states(labels, others))
     return found
 
 

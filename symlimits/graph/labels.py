@@ -1,7 +1,7 @@
 """The labels on the axes of pandas, polars and xarray objects, and whether they agree.
 
 One rule holds throughout. The same labels in another order are matched or refused, and labels
-that differ otherwise are read by position, with a warning.
+that differ otherwise are refused.
 """
 
 import itertools
@@ -41,7 +41,7 @@ def is_xarray(data: Any) -> bool:
     return hasattr(type(data), "dims") and hasattr(type(data), "to_numpy")
 
 
-def axis_labels(value: Any, what: str, quiet: bool = False) -> list[Labels]:
+def axis_labels(value: Any, what: str) -> list[Labels]:
     """The labels of each axis, or [] for a plain array. The items of a list must agree."""
     if is_xarray(value):
         return [value.indexes.get(dim) for dim in value.dims]
@@ -52,15 +52,12 @@ def axis_labels(value: Any, what: str, quiet: bool = False) -> list[Labels]:
     if not (isinstance(value, list | tuple) and value):
         return []
     labelled = any(hasattr(kind, "to_numpy") for kind in set(map(type, value)))
-    if not (labelled or axis_labels(value[0], what, quiet=True)):
+    if not (labelled or axis_labels(value[0], what)):
         return []
-    items = [axis_labels(item, what, quiet) for item in value]
+    items = [axis_labels(item, what) for item in value]
     names = [f"item {n} of {lowered(what)}" for n in range(len(items))]
-    common = [None]
-    for axis in itertools.zip_longest(*items):
-        same = agree(zip(names, axis, strict=True), "labels", quiet)
-        common.append(next((own for own in axis if same and own is not None), None))
-    return common
+    axes = itertools.zip_longest(*items)
+    return [None, *(common_labels(zip(names, axis, strict=True), "labels") for axis in axes)]
 
 
 def relation(first: Labels, second: Labels) -> Relation:
@@ -88,36 +85,26 @@ def positions(labels: Labels, wanted: Labels, what: str) -> list[int]:
     return [places[label] for label in wanted]
 
 
-def agree(labelled: Iterable[tuple[str, Labels]], kind: str, quiet: bool = False) -> bool:
-    """Whether things that are read side by side have the same labels. Another order is refused."""
-    distinct: list[tuple[str, Labels]] = []
-    for what, labels in labelled:
-        if labels is None:
-            continue
-        # Any two could be reordered, but a long list of unlike items must not cost its square.
-        known = {relation(other, labels): (source, other) for source, other in distinct[:32]}
-        if Relation.REORDERED in known:
-            raise _reordered(*known[Relation.REORDERED], what, labels, kind)
-        if Relation.SAME not in known:
-            distinct.append((what, labels))
-    if len(distinct) > 1 and not quiet:
-        warn_by_position(*distinct[0], *distinct[1], kind)
-    return len(distinct) < 2
+def common_labels(labelled: Iterable[tuple[str, Labels]], kind: str) -> Labels:
+    """The labels of things that are read side by side. All that have labels must have the same."""
+    present = [(what, labels) for what, labels in labelled if labels is not None]
+    for what, labels in present[1:]:
+        if relation(present[0][1], labels) is not Relation.SAME:
+            raise mismatch(*present[0], what, labels, kind)
+    return present[0][1] if present else None
 
 
-def _reordered(first: str, known: Labels, second: str, labels: Labels, kind: str) -> Exception:
+def mismatch(first: str, known: Labels, second: str, labels: Labels, kind: str) -> Exception:
+    """The error for two things whose labels should be the same. It shows where they part."""
+    how = f"differ from those of {lowered(first)}"
+    if relation(known, labels) is Relation.REORDERED:
+        how = f"are those of {lowered(first)} in another order"
+    pairs = enumerate(zip(known, labels, strict=False))
+    start = next((place for place, (a, b) in pairs if str(a) != str(b)), 0)
     return SymlimitsError(
-        f"The {kind} of {lowered(second)} are those of {lowered(first)} in another order: "
-        f"{shown(labels)} and {shown(known)}. Put them in one order, as .reindex() does. "
-        + _BY_POSITION
-    )
-
-
-def warn_by_position(first: str, known: Labels, second: str, labels: Labels, kind: str) -> None:
-    warn(
-        f"The {kind} of {lowered(second)} differ from those of {lowered(first)}: {shown(labels)} "
-        f"and {shown(known)}. They are read by position. If that is meant, pass plain arrays "
-        "(.to_numpy())."
+        f"The {kind} of {lowered(second)} {how}: {shown(labels[start:])} and "
+        f"{shown(known[start:])}{f', from position {start}' if start else ''}. Give both the same "
+        f"labels in one order, as .align() or .reindex() does. {_BY_POSITION}"
     )
 
 
@@ -140,8 +127,22 @@ def shown(labels: Labels) -> str:
     return f"[{', '.join(first + ['...'] * (len(labels) > 5))}]"
 
 
+def plain(label: Any) -> Any:
+    """A label as a file can hold it. Another kind, such as a tuple, goes by its text."""
+    label = _without_numpy(label)
+    return label if type(label) in (str, int, float, bool) else str(label)
+
+
+def _without_numpy(label: Any) -> Any:
+    if isinstance(label, tuple):
+        return tuple(map(_without_numpy, label))
+    if isinstance(label, bytes):
+        return label.decode(errors="backslashreplace")
+    return label.item() if isinstance(label, np.number | np.bool_ | np.str_) else label
+
+
 def texts(labels: Labels) -> list[str]:
-    return [str(label) for label in labels]
+    return [str(plain(label)) for label in labels]
 
 
 def are_positions(labels: Labels) -> bool:
@@ -170,7 +171,7 @@ class AxisLabels:
         for other in self._of_data:
             reordered = relation(other.labels, own.labels) is Relation.REORDERED
             if reordered and self._are_one(other, own):
-                raise _reordered(other.source, other.labels, what, own.labels, "labels")
+                raise mismatch(other.source, other.labels, what, own.labels, "labels")
         self._of_data.append(own)
 
     def matched(
@@ -191,12 +192,12 @@ class AxisLabels:
             if reordered := [other for kind, other in relations if kind is Relation.REORDERED]:
                 if not data or len(orders) > 1:  # nothing says which order is the right one
                     first = reordered[0]
-                    raise _reordered(first.source, first.labels, what, own.labels, "labels")
+                    raise mismatch(first.source, first.labels, what, own.labels, "labels")
                 array = array.take(positions(own.labels, reordered[0].labels, what), position)
             elif telling and not orders:
                 named = (o for o in others if self._are_one(o, own))
                 if other := next((o for o in named if not are_positions(o.labels)), None):
-                    warn_by_position(other.source, other.labels, what, own.labels, "labels")
+                    raise mismatch(other.source, other.labels, what, own.labels, "labels")
             self._of_params.append(own)
         return array
 

@@ -13,9 +13,9 @@ import sympy as sp
 from ..errors import SymlimitsError
 from ..expressions import Dim, Entry, FunctionSymbol, Shape, Variable
 from ..families.domains import DESCRIPTIONS, inside
-from .categories import Coder, as_states, is_missing
+from .categories import Coder, as_states, decoded, is_missing, with_tuples_as_labels
 from .factors import Factor
-from .labels import AxisLabels, Labels, agree, axis_labels, require_one_order_of_dims
+from .labels import AxisLabels, Labels, axis_labels, common_labels, require_one_order_of_dims
 from .probes import sized
 from .structure import Graph, look_up
 
@@ -120,7 +120,7 @@ def as_mapping(given: Any, what: str) -> Mapping[Any, Any]:
 def as_numbers(value: Any, what: str) -> np.ndarray:
     """A float64 copy. Masked entries, None and pandas' NA become NaN."""
     try:
-        array = np.ma.array(value)
+        array = np.ma.array(decoded(value))
         kinds = set(map(type, array.data.flat)) if array.dtype == object else {array.dtype.type}
         if any(issubclass(kind, _TIMES) for kind in kinds):
             raise SymlimitsError(
@@ -226,6 +226,8 @@ def read_covariates(given: Mapping[Variable, Any], sizes: Sizes) -> dict[Variabl
     rows: dict[str, list[tuple[str, Labels]]] = {}
     for variable, value in given.items():
         what, rank = names[variable], len(variable.shape)
+        if variable in coders and not (rank or getattr(variable, "per_step", False)):
+            value = with_tuples_as_labels(value)
         codes = coders[variable](value) if variable in coders else None
         array = arrays[variable] = as_numbers(value, what) if codes is None else codes
         labels = axis_labels(value, what) if array.ndim > rank else []
@@ -237,7 +239,7 @@ def read_covariates(given: Mapping[Variable, Any], sizes: Sizes) -> dict[Variabl
         for kind, own in zip(kinds[::-1], labels[:leading][::-1], strict=False):
             rows.setdefault(kind, []).append((what, own))
     for kind, labelled in rows.items():
-        agree(labelled, kind)
+        common_labels(labelled, kind)
     as_states(arrays, coders, sizes)
     return arrays
 

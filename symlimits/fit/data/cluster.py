@@ -116,6 +116,7 @@ class ClusterDataset(Dataset):
         cuts = np.cumsum([0, *array.chunks[0]])
         if ends is not None and repeats(variable):
             cuts = np.searchsorted(ends, cuts)
+            cuts[ends[cuts] == ends[-1]] = self.count  # points without rows may come last
         return np.unique(cuts)
 
 

@@ -29,8 +29,6 @@ def read_counts(table: Any, reader: Reader) -> Rows:
             "Use a Multinomial node, which takes counts as they are."
         )
     lengths = np.bincount(points, counts, minlength=count).astype(int)
-    if not lengths.all():
-        raise SymlimitsError(f"{what} has no count in row {lengths.argmin()}. Drop such rows.")
     point_labels, names = axis_labels(table, what) or (None, None)
     if names is None or are_positions(names):
         reader.sizes.match((variable.axes[-1],), (width,), f"Each row of {lowered(what)}")

@@ -61,6 +61,7 @@ class Dataset:
     weights: np.ndarray | None = None  # as in a chunk
     labels: dict[str, list[Any]] = field(default_factory=dict)  # of each state, by variable
     order: np.ndarray | None = None  # of long data: the user's row for each step, if it moved
+    padded: np.ndarray | None = None  # marks the empty sequences that were given one blank step
 
     is_local = True  # whether chunks are worked on in this process
 
@@ -73,6 +74,11 @@ class Dataset:
     def total_weight(self) -> float:
         """How many points the data stands for: the divisor of every figure per point."""
         return self.count if self.weights is None else float(self.weights.sum())
+
+    @property
+    def has_empty_points(self) -> bool:
+        """Whether the plate of some data point has no rows. A chain always has a step."""
+        return self.lengths is not None and not self.lengths.all()
 
     @property
     def width(self) -> int:
@@ -111,7 +117,8 @@ class Dataset:
             return iter([(0, self.count, 0, steps)])
         ends = np.zeros(self.count + 1, int)  # freed before the chunks' work begins
         np.cumsum(self.lengths, out=ends[1:])
-        cuts = np.unique([*np.searchsorted(ends, np.arange(0, ends[-1], size)), self.count])
+        cuts = np.searchsorted(ends, np.arange(0, ends[-1], size))
+        cuts = np.unique([*cuts[ends[cuts] < ends[-1]], self.count])  # each chunk has a row
         return iter([(a, b, ends[a], ends[b]) for a, b in itertools.pairwise(cuts.tolist())])
 
     def _chunk(self, start: int, stop: int, first_step: int, last_step: int) -> Chunk:
@@ -131,6 +138,7 @@ class Dataset:
         """A fixed part of the data that is small enough to hold: all of it, where it is small.
 
         It has no weights. It is drawn as if each point were written out as often as it occurs.
+        Points without rows are left out, unless there are no others.
         """
         copies, plain = self._copies(), self.weights is None and self.lengths is None
         lengths = np.broadcast_to(1, self.count) if self.lengths is None else self.lengths
@@ -138,9 +146,10 @@ class Dataset:
         rows = self.count if plain else int(spans.sum())
         wanted = max(_SAMPLE_POINTS, _SAMPLE_ENTRIES // self.width)
         if rows * self.width <= _WHOLE_ENTRIES or rows <= wanted:
-            if copies is None:
+            if copies is None and (plain or lengths.all() or not rows):
                 return self._chunk(0, self.count, 0, rows)
-            points = np.repeat(np.arange(self.count), copies)
+            times = 1 if copies is None else copies
+            points = np.repeat(np.arange(self.count), times * ((lengths > 0) | (not rows)))
             return self._stretches(points, 0, lengths[points])
         size = wanted if self.lengths is None else wanted // 50
         starts = np.unique(np.random.default_rng(0).integers(rows, size=size))
@@ -182,7 +191,14 @@ class Dataset:
             for v, array in self.arrays.items()
         }
         lengths = None if self.lengths is None else self.lengths[kept]
-        return replace(self, arrays=arrays, lengths=lengths, weights=self.weights[kept], order=None)
+        return replace(
+            self,
+            arrays=arrays,
+            lengths=lengths,
+            weights=self.weights[kept],
+            order=None,
+            padded=None,
+        )
 
     def laid_out(self, rows: np.ndarray, per_step: bool) -> Any:
         """Results with one row for each point or step, laid out as the user's data was."""
@@ -191,9 +207,12 @@ class Dataset:
         if not per_step or self.layout in ("single", "long"):
             return rows
         assert self.lengths is not None
+        lengths = self.lengths
+        if self.padded is not None:
+            rows, lengths = rows[np.repeat(~self.padded, lengths)], lengths - self.padded
         if self.layout == "list":
-            return np.split(rows, np.cumsum(self.lengths)[:-1])
-        return rows.reshape(self.count, -1, *rows.shape[1:])
+            return np.split(rows, np.cumsum(lengths)[:-1])
+        return rows.reshape(self.count, lengths[0], *rows.shape[1:])
 
     def encoded(
         self, encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from ...errors import SymlimitsError
-from ...graph.categories import factorised
-from ...graph.labels import Labels, Relation, axis_labels, positions, relation, warn_by_position
+from ...graph.categories import factorised, with_tuples_as_labels
+from ...graph.labels import Labels, Relation, axis_labels, mismatch, positions, relation
 
 _ROWS_AT_ONCE = 2**18
 
@@ -22,7 +22,7 @@ def _runs(given: Any, numbers: dict[Any, int]) -> Iterator[tuple[np.ndarray, np.
     for start in range(0, count, _ROWS_AT_ONCE) if count > _ROWS_AT_ONCE else [0]:
         rows = slice(start, start + _ROWS_AT_ONCE)
         part = getattr(given, "iloc", given)[rows] if count > _ROWS_AT_ONCE else given
-        codes, labels = factorised(part, "groups")
+        codes, labels = factorised(with_tuples_as_labels(part), "groups")
         if codes.ndim == 0 or codes.shape[1:] not in ((), (1,)):
             shape = (count, *codes.shape[1:]) if count else codes.shape
             raise SymlimitsError(f"groups has shape {shape}. Give one label for each row.")
@@ -82,5 +82,5 @@ class Groups:
             )
         kind = Relation.SAME if labels is None else relation(self.labels, labels)
         if kind is Relation.DIFFERENT:
-            warn_by_position("the groups", self.labels, what, labels, "row labels")
+            raise mismatch("the groups", self.labels, what, labels, "row labels")
         return rows[positions(labels, self.labels, what)] if kind is Relation.REORDERED else rows

@@ -8,17 +8,16 @@ import numpy as np
 from ...errors import SymlimitsError
 from ...expressions import Variable
 from ...graph import Graph
-from ...graph.categories import Coder
+from ...graph.categories import Coder, with_tuples_as_labels
 from ...graph.labels import (
     Labels,
     Relation,
     axis_labels,
     is_frame,
+    mismatch,
     positions,
     relation,
     texts,
-    warn,
-    warn_by_position,
 )
 from ...graph.values import Sizes
 from .dataset import repeats
@@ -46,7 +45,7 @@ class Rows:
 class Reader:
     """Reads one variable's data. It matches labelled columns to `columns`, or records them there.
 
-    Unless it is `strict`, columns with other names are read by position.
+    Unless it is `strict`, columns that share no name with those before them are read by position.
     """
 
     graph: Graph
@@ -68,7 +67,7 @@ class Reader:
         else:
             table, labels = self._table(given)
             rows = Rows(self._by_row(table), {None: labels[0]})
-        if not len(rows.values):
+        if not rows.count or (rows.layout == "single" and not len(rows.values)):
             raise SymlimitsError(f"{self.what} is empty.")
         each = f"Each point of the data for {self.variable.name!r}"
         self.sizes.match(self.variable.shape, rows.values.shape[1:], each)
@@ -83,12 +82,14 @@ class Reader:
     def _key(self, axis: int) -> str:
         return self.variable.name if axis == -1 else f"{self.variable.name}:{axis}"
 
-    def _table(self, given: Any, quiet: bool = False) -> tuple[Any, list[Labels]]:
+    def _table(self, given: Any) -> tuple[Any, list[Labels]]:
         """An array with its columns in order, and the labels of each of its axes."""
         if type(given) is np.ndarray and given.dtype.kind == "f" and self.coder is None:
             return given, [None, None]  # a short cut, for lists of many sequences
+        if self.coder is not None and not self.variable.shape:
+            given = with_tuples_as_labels(given)
         table = as_table(given, self.what, self.coder)
-        labels = axis_labels(given, self.what, quiet)
+        labels = axis_labels(given, self.what)
         if is_frame(given) and len(labels[1]) != table.shape[1]:
             labels[1] = None  # a column of arrays has become several
         labels += [None] * (max(table.ndim, 1) - len(labels))
@@ -111,9 +112,10 @@ class Reader:
                 f"{[n for n in expected if n not in names]} and adds "
                 f"{[n for n in names if n not in expected]}."
             )
-        if kind is Relation.DIFFERENT and key in self._fitted:
-            warn_by_position("the fit", expected, self.what, names, "columns")
-        elif kind is Relation.DIFFERENT:
+        if kind is Relation.DIFFERENT:
+            if key in self._fitted or not set(expected).isdisjoint(names):
+                other = "the fit" if key in self._fitted else "the other end"
+                raise mismatch(other, expected, self.what, names, "columns")
             self.disputed.add(key)
         return None
 
@@ -133,18 +135,15 @@ class Reader:
         return SymlimitsError(f"{self.what} has shape {array.shape}, but needs ({wanted}).")
 
     def _sequences(self, given: Any) -> Rows:
-        rank, listed = len(self.variable.shape), self._is_list_of_sequences(given)
-        if listed:
-            tables = [self._table(sequence) for sequence in given]
-            parts = [self._by_row(table) for table, _ in tables]
-            if len({part.shape[1:] for part in parts}) > 1 or not all(map(len, parts)):
-                shapes = sorted({part.shape for part in parts})[:4]
-                raise SymlimitsError(
-                    f"{self.what} has empty or unlike sequences, of shapes {shapes}."
-                )
-            steps: dict[int | None, Labels] = {n: own[0] for n, (_, own) in enumerate(tables)}
-            return Rows(np.concatenate(parts), steps, np.array(list(map(len, parts))), "list")
-        array, labels = self._table(given, quiet=listed is None)
+        rank = len(self.variable.shape)
+        if self._is_list_of_sequences(given):
+            tables = {n: self._table(sequence) for n, sequence in enumerate(given) if len(sequence)}
+            parts = [self._by_row(table) for table, _ in tables.values()] or [self._no_rows(given)]
+            if len(shapes := sorted({part.shape[1:] for part in parts})) > 1:
+                raise SymlimitsError(f"{self.what} has unlike sequences, of rows {shapes[:4]}.")
+            steps: dict[int | None, Labels] = {n: own[0] for n, (_, own) in tables.items()}
+            return Rows(np.concatenate(parts), steps, np.array(list(map(len, given))), "list")
+        array, labels = self._table(given)
         if array.ndim > rank + 2:
             raise self._misshapen(array, "N", "T")
         if array.ndim == rank + 2 and (rank or array.shape[1] > 1 or self._stated_length() == 1):
@@ -154,11 +153,18 @@ class Reader:
         rows = self._by_row(array)
         return Rows(rows, {0: labels[0]}, np.array([len(rows)]), "single")
 
+    def _no_rows(self, sequences: Any) -> np.ndarray:
+        """The rows of sequences that are all empty, which need not show the shape of a row."""
+        shape = [self.sizes.known(axis) for axis in self.variable.shape]
+        if None not in shape:
+            return np.empty((0, *shape))
+        return self._by_row(np.empty(np.shape(sequences[0])))
+
     def _stated_length(self) -> Any:
         return self.sizes.known(self.graph.lengths[0])
 
-    def _is_list_of_sequences(self, given: Any) -> bool | None:
-        """None for a list that could be either sequences or steps. It is read as steps."""
+    def _is_list_of_sequences(self, given: Any) -> bool:
+        """A list that could hold either sequences or the steps of one sequence is refused."""
         if not (isinstance(given, list | tuple) and given and all(map(_has_length, given))):
             return False
         shape, first = self.variable.shape, given[0]
@@ -166,24 +172,24 @@ class Reader:
         if not shape and lengths == {1} and len(given) > 1 and stated != 1:
             if stated is not None:
                 return False
-            warn(
-                f"{self.what} is a list of {len(given)} lists of one number. It is read as that "
-                "many sequences of one step. If it is one sequence, give a flat list; if not, "
-                f"give dims={{{self.graph.lengths[0].name!r}: 1}}."
+            raise SymlimitsError(
+                f"{self.what} is a list of {len(given)} lists of one value, which can be read in "
+                "two ways. If it is one sequence, give a flat list. If it is sequences of one "
+                f"step, give a flat list with groups=range({len(given)})."
             )
-        if len(lengths) > 1 or _depth(first) > len(shape):
+        if len(lengths) > 1 or lengths == {0} or _depth(first) > len(shape):
             return True
         if len(shape) != 1 or len(first) < 2:
             return False
         if (size := self.sizes.known(shape[0])) is not None:
             return size == 1
         count, length, dim = len(given), len(first), shape[0].name
-        warn(
-            f"{self.what} is a list of {count} flat arrays of length {length}. It is read as one "
-            f"sequence of {count} steps with {dim} = {length}. If it is {count} sequences of "
-            f"{length} steps, give dims={{{dim!r}: 1}}; if not, give dims={{{dim!r}: {length}}}."
+        raise SymlimitsError(
+            f"{self.what} is a list of {count} flat arrays of length {length}, which can be read "
+            f"in two ways. If it is {count} sequences of {length} steps, give dims={{{dim!r}: 1}} "
+            f"or an array of shape ({count}, {length}, 1). If it is one sequence, give "
+            f"dims={{{dim!r}: {length}}} or an array of shape ({count}, {length})."
         )
-        return None
 
     def _grouped(self, rows: Rows, groups: Groups) -> Rows:
         if repeats(self.variable):

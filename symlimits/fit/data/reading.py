@@ -1,16 +1,16 @@
 """Matching a user's data to the observed nodes and inputs of a network."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from ...errors import SymlimitsError
-from ...expressions import Variable
+from ...expressions import Input, Variable
 from ...graph import Factor, Graph, look_up, sized
 from ...graph.categories import Coder, as_states
-from ...graph.labels import agree, axis_labels, is_frame, lowered, require_one_order_of_dims
+from ...graph.labels import axis_labels, common_labels, is_frame, lowered, require_one_order_of_dims
 from ...graph.values import Sizes, as_numbers
 from .censoring import as_interval, interval_ends, read_ends
 from .count_tables import read_counts
@@ -30,13 +30,16 @@ def read_data(
     columns: Columns | None = None,
     labels: StateLabels | None = None,
     optional: bool = False,
+    growing: Collection[Any] = (),
 ) -> Dataset:
     """The data by variable, which teaches `sizes`. Only shapes and labels are checked here.
 
     `columns` and `labels` are those of an earlier fit. If observed nodes are `optional`, one that
-    the data leaves out is all missing.
+    the data leaves out is all missing. `growing` has the numbers of categories that inputs may
+    exceed, and `sizes` then gets the larger ones.
     """
     bundle = data if isinstance(data, Bundle) else Bundle(data)
+    is_later = columns is not None
     given, columns = _by_variable(graph, bundle.data, optional), dict(columns or {})
     groups = _groups(graph, bundle.groups)
     require_one_order_of_dims({_what(variable): value for variable, value in given.items()})
@@ -57,7 +60,7 @@ def read_data(
             arrays.update(zip((variable, *interval_ends(variable)), (low, low, high), strict=True))
         for position, names in reader.labelled_axes().items():
             sizes.labels.note(variable, position, names, what)
-    labels = as_states(arrays, coders, sizes, labels)
+    labels = as_states(arrays, coders, sizes, labels, growing)
     _advise_on_states(arrays, sizes)
     count = _common_count(read)
     weights = _weights(bundle.weights, count, groups)
@@ -66,11 +69,19 @@ def read_data(
     if graph.n_points is not None:
         sizes[graph.n_points.name] = count if frequencies is None else float(frequencies.sum())
     lengths = _common_lengths(graph, read, count, frequencies, groups, sizes)
+    if lengths is not None and not (is_later or lengths.any()):
+        raise SymlimitsError(f"{next(iter(read))} is empty: no data point has a row.")
+    for size in growing:
+        _number_new_levels(arrays, size, lengths, sizes)
     for node in graph.observed:
         if node not in arrays:
             sizes.require(graph)
             rows = int(lengths.sum()) if lengths is not None and repeats(node) else count
             arrays[node] = np.broadcast_to(np.nan, (rows, *sized(node.shape, sizes)))
+    padded = None
+    if graph.chains and lengths is not None and not lengths.all():
+        padded, arrays = lengths == 0, _with_blank_steps(arrays, lengths)
+        lengths = np.maximum(lengths, 1)
     kind = Dataset
     if any(map(is_dask, arrays.values())):
         from .cluster import ClusterDataset
@@ -86,7 +97,58 @@ def read_data(
         weights=frequencies,
         labels=labels,
         order=groups.order if groups else None,
+        padded=padded,
     )
+
+
+class FixedSize(SymlimitsError):
+    """There are new levels, and their number is declared as an int, which cannot grow."""
+
+
+def _number_new_levels(
+    arrays: dict[Variable, Any], size: Any, lengths: np.ndarray | None, sizes: Sizes
+) -> None:
+    """Renumber the states from `size` on, in the inputs that have it, and let `sizes` count them.
+
+    Under a fit's q the data points are independent. So each point numbers its new levels from the
+    same start, and a million new labels add no more levels than one point holds.
+    """
+    inputs = [variable for variable in arrays if variable.states == size]
+    known, tables = sizes.known(size), [np.asarray(arrays[variable]) for variable in inputs]
+    places = [
+        np.nonzero((table >= known) & (table < np.inf) & (np.floor(table) == table))
+        for table in tables
+    ]
+    if not any(len(at[0]) for at in places):
+        return
+    if size.is_Integer:
+        raise FixedSize(f"{_what(inputs[0])} has more than its {size} categories.")
+    ends = np.cumsum([] if lengths is None else lengths)
+    pairs = [
+        np.column_stack([np.searchsorted(ends, at[0], "right") if repeats(v) else at[0], table[at]])
+        for v, table, at in zip(inputs, tables, places, strict=True)
+    ]
+    distinct, which = np.unique(np.concatenate(pairs), axis=0, return_inverse=True)
+    ranks = np.arange(len(distinct)) - np.searchsorted(distinct[:, 0], distinct[:, 0])
+    each = np.split(known + ranks[which.ravel()], np.cumsum(list(map(len, pairs)))[:-1])
+    for variable, table, at, states in zip(inputs, tables, places, each, strict=True):
+        arrays[variable] = table.astype(float)
+        arrays[variable][at] = states
+    sizes[size.name] = known + int(ranks.max()) + 1
+
+
+def _with_blank_steps(arrays: dict[Variable, Any], lengths: np.ndarray) -> dict[Variable, Any]:
+    """A chain has a first step, so an empty sequence gets one at which nothing is seen.
+
+    Its likelihood is then 1 whatever the inputs are, and they only need values that are allowed.
+    """
+    places, padded = np.cumsum(lengths)[lengths == 0], dict(arrays)
+    for variable in filter(repeats, arrays):
+        array, blank = np.asarray(arrays[variable], float), np.nan
+        if isinstance(variable, Input):
+            blank = array[0] if len(array) else float(variable.states is None)
+        padded[variable] = np.insert(array, places, blank, axis=0)
+    return padded
 
 
 def _what(variable: Variable) -> str:
@@ -129,7 +191,7 @@ def _advise_on_states(arrays: dict[Variable, Any], sizes: Sizes) -> None:
     """The highest state in the data is only a lower bound on their number."""
     for variable, array in arrays.items():
         if variable.states is not None and sizes.known(variable.states) is None:
-            highest = float(np.where(np.isfinite(array), array, 0).max())
+            highest = float(np.where(np.isfinite(array), array, 0).max()) if len(array) else 0
             name = variable.states.name
             sizes.at_least[name] = max(sizes.at_least.get(name, 1), int(highest) + 1)
 
@@ -178,11 +240,10 @@ def _compare_row_labels(read: dict[str, Rows], groups: Groups | None) -> None:
         labelled["groups"] = {None: groups.row_labels}
     if len(labelled) == 1:
         return
-    warned = False  # once will do for any number of sequences
     for key in dict.fromkeys(key for labels in labelled.values() for key in labels):
         kind = "row labels" if key is None else f"row labels in sequence {key}"
         own = [(what, labels.get(key)) for what, labels in labelled.items()]
-        warned |= not agree(own, kind, warned)
+        common_labels(own, kind)
 
 
 def _with_axis(graph: Graph, size: Any) -> list[Factor]:
@@ -223,7 +284,8 @@ def _common_lengths(
             f"Node {users[0].node.name!r} uses {length} in its distribution, so {length} must be "
             f"the same in every data point. Here it is from {common.min()} to {common.max()}."
         )
-    mean = float(common[0] if np.ptp(common) == 0 else np.average(common, weights=weights))
+    steps = np.maximum(common, 1) if graph.chains else common  # as `_with_blank_steps` has them
+    mean = float(steps[0] if np.ptp(steps) == 0 else np.average(steps, weights=weights))
     if stated is not None and not np.allclose(common if length.is_Integer else mean, stated):
         raise SymlimitsError(
             f"{first} has sequences or groups that have length {mean:g}, not {stated:g}."

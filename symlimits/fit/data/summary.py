@@ -68,6 +68,7 @@ def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataS
     means, variances, benign = {}, {}, {}
     for variable in given:
         key, values = variable.key, sample.values[variable.key]
+        values = values if len(values) else np.zeros((1, *values.shape[1:]))  # all points are empty
         means[key], variances[key] = _mean_and_variance(values, variable.name in gappy)
         if variable.name in graph.masked:
             lowest = np.fmin.reduce(values, axis=0)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import SymlimitsError
-from ...graph.categories import Coder
+from ...graph.categories import Coder, decoded
 from ...graph.labels import is_frame, is_xarray, lowered, texts
 from ...graph.values import as_numbers
 
@@ -63,7 +63,7 @@ def _from_frame(frame: Any, what: str, coder: Coder | None) -> np.ndarray:
 
 
 def _from_column(column: Any, what: str) -> np.ndarray:
-    values = column.to_numpy()
+    values = np.asarray(decoded(column))
     if values.dtype.kind in "biuf":
         return values
     if values.dtype.kind in "OUST":

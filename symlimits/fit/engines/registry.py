@@ -81,6 +81,7 @@ def _fast_form(setting: Setting, posterior: Any, reasons: list[str]) -> Engine |
         for node in graph.latents
         if node in factor.bounding
     ]
+    beyond += ["a data point has no rows"] if setting.summary.dataset.has_empty_points else []
     if beyond and posterior not in KINDS:
         reasons += [f"{candidate.name}: {beyond[0]}" for candidate in candidates]
     for candidate in () if beyond else candidates:

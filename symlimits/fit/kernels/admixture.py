@@ -30,6 +30,10 @@ class Rows:
             self.ends.take(self.owners + 1) - starts, 0, mode="clip"
         )
 
+    def sums(self, values: np.ndarray) -> np.ndarray:
+        """Each point's sum of a number that every row has. It is 0 for a point without rows."""
+        return np.add.reduceat(np.append(values, 0), self.ends[:-1]) * (np.diff(self.ends) > 0)
+
     def ratios(self, a: np.ndarray, b: np.ndarray) -> Any:
         """The sparse table of 1 / (a[point] · b[symbol]), with an entry for each row."""
         from scipy.sparse import csr_array

@@ -13,9 +13,12 @@ from ...derive.gap import Gap
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
 from ...errors import ConvergenceWarning
+from ...graph import Graph
+from ...graph.levels import open_sizes
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
 from ..data.forms import Bundle
+from ..data.reading import FixedSize
 from ..diagnostics import Diagnostic, Kind
 from ..expectations.posterior import Marginal, SharedQ
 from ..parallel.threads import computing
@@ -69,8 +72,34 @@ class Figures(Displayed):
         """The E-step on any data. Updates are derived for the parameters that are not `fixed`.
 
         The q of the shared latents is the fit's own if it is `held`, and else starts from that.
+        Only a q that is held takes new levels of a random effect.
         """
+        options = posterior, fixed, optional, held
+        try:
+            return self._e_step(data, *options, self._origin.graph, self.dims)
+        except FixedSize:
+            graph, dims = self._with_open_sizes
+            return self._e_step(data, *options, graph, dims)
+
+    @cached_property
+    def _with_open_sizes(self) -> tuple[Graph, dict[str, Any]]:
+        """The graph and its dims, with a dim for each number of levels that is a plain int."""
         graph = self._origin.graph
+        ints = (int(size) for size in open_sizes(graph) if size.is_Integer)
+        names = {size: f"number_of_levels_{size}" for size in ints}
+        sizes = {name: size for size, name in names.items()}
+        return storage.with_named_sizes(graph, names), self.dims | sizes
+
+    def _e_step(
+        self,
+        data: Bundle,
+        posterior: str | None,
+        fixed: frozenset[str] | None,
+        optional: bool,
+        held: bool,
+        graph: Graph,
+        dims: dict[str, Any],
+    ) -> Estimate:
         given = [*graph.observed, *graph.inputs.values()]
         if optional and isinstance(data.data, Mapping):
             names = {getattr(key, "name", key) for key in data.data}
@@ -79,15 +108,28 @@ class Figures(Displayed):
         free = {axis for variable in given for axis in variable.shape}
         free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
         free.update([*graph.lengths, graph.n_points])
-        dims = {name: size for name, size in self.dims.items() if graph.dims[name] not in free}
+        dims = {name: size for name, size in dims.items() if graph.dims[name] not in free}
+        growing = open_sizes(graph) if held else ()
+        levels = {size.name: dims[size.name] for size in growing if size.is_Symbol}
         fixed = frozenset(graph.params) if fixed is None else fixed
         setting, params = setup.at_params(
-            graph, data, self.params, fixed, dims, None, self._columns, self.labels, optional
+            graph,
+            data,
+            self.params,
+            fixed,
+            dims,
+            None,
+            self._columns,
+            self.labels,
+            optional,
+            growing,
         )
         # A file of format 1 has no request, but its engine or its kind of q says as much.
         own = self.engine if self._posterior == "mean_field" else self._posterior
         problem = Problem(setting, posterior or self._request or own)
-        shared = None if self._shared_q is None else SharedQ(self._shared_q, held=held)
+        shared = (
+            None if self._shared_q is None else SharedQ(self._shared_q, held=held, sizes=levels)
+        )
         return problem.settled(params, problem.engine.tol, None, shared)
 
     def _rows(self) -> list[list[Any]]:

@@ -10,19 +10,25 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from ...derive.expectations.rules import ExpectationRule
+from ...derive.posterior.blocks import DRAWS
 from ...errors import SymlimitsError
 from ...expressions import (
     Entry,
     RandomSlot,
     Scope,
     Tensor,
+    Total,
     entry_at,
+    fresh,
     fresh_indices,
     open_array,
     variables,
 )
+from ...expressions.choices import choices
 from ...graph import Factor, sized
 from ...lowering import Values, evaluate
+from ...lowering.gathering import is_categorical_data
 from ..data.censoring import interval_ends
 from ..data.dataset import Chunk
 from ..engines.base import Engine, marginal_of
@@ -87,10 +93,21 @@ def _moments(
     return means, _mean_by_row(spread, at, scope_q, {**values, centre.key: means[None]})
 
 
+def _mean_of(entry: sp.Expr, rule: ExpectationRule) -> sp.Expr:
+    """The mean under q. Draws are avoided where f(u[g]) has an exact mean for each category g."""
+    mean = rule.mean_of(entry)
+    if DRAWS not in variables(mean):
+        return mean
+    for choice in (choice for choice in choices(entry) if is_categorical_data(choice.variable)):
+        state = fresh(choice.variable.states)
+        entry = Total(choice.indicator(state) * choice.in_state(entry, state), state)
+    return mean if DRAWS in variables(exact := rule.mean_of(entry)) else exact
+
+
 def _mean_by_row(entry: sp.Expr, at: tuple, scope_q: ScopePosterior, values: Values) -> np.ndarray:
     known = scope_q.within(values)
     try:
-        array = Tensor(scope_q.rule.mean_of(sp.S(entry)), *at)
+        array = Tensor(_mean_of(sp.S(entry), scope_q.rule), *at)
     except SymlimitsError:
         array = None
     if array is None or any(variable.key not in known for variable in variables(array)):

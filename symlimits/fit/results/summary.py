@@ -1,19 +1,27 @@
 """Estimates with their standard errors, and the figures by which to choose a model."""
 
 import itertools
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ...errors import SymlimitsError
+from ...expressions import Scope
+from ...graph import Node
 from ...printing import Displayed, Paragraph, Table
+from ..data.censoring import interval_ends
+from ..data.dataset import Chunk
 from ..diagnostics import Diagnostic, Kind, entries
+from ..expectations.posterior import chunk_sums
 from ..problem import Estimate
 from .information import Information, information
 from .labels import Axes, entry_name
 
+_CHUNK_ENTRIES = 2**20
 _MOST_SHOWN = 60  # entries of one parameter
 _AT_MAXIMUM = 1e-2  # the squared distance from it, in standard errors
 
@@ -44,7 +52,7 @@ class Summary(Displayed):
 
     @property
     def bic(self) -> float:
-        """It counts rows: data points, or their steps and repeats."""
+        """It counts the rows that show anything: data points, or their steps and repeats."""
         return float(self.n_params * np.log(self._rows) - 2 * self.total_log_likelihood)
 
     def to_frame(self) -> Any:
@@ -89,10 +97,10 @@ def summarise(
     axes: dict[str, Axes],
     diagnostics: Sequence[Diagnostic],
 ) -> Summary:
-    dataset = estimate.problem.setting.summary.dataset
-    count = rows = dataset.total_weight
-    if dataset.lengths is not None:
-        rows = count * float(np.average(dataset.lengths, weights=dataset.weights))
+    setting = estimate.problem.setting
+    dataset = setting.summary.dataset
+    count, task = dataset.total_weight, partial(_rows_seen, setting.graph.observed)
+    rows, _ = dataset.encoded(dict).fold(task, operator.add, _CHUNK_ENTRIES // dataset.width + 1)
     found = information(estimate, held, rows)
     variances = {n: found.variances.get(n, np.zeros(np.shape(x))) for n, x in params.items()}
     warning = None
@@ -114,6 +122,21 @@ def summarise(
         [*_notes(estimate, found), *_caveats(diagnostics)],
         warning,
     )
+
+
+def _rows_seen(observed: list[Node], chunk: Chunk, state: None) -> tuple[float, None]:
+    """How many points, or steps and repeats, show at least one entry."""
+
+    def seen(node: Node) -> np.ndarray:
+        low, high = (
+            chunk.values.get(end.key, chunk.values[node.key]) for end in interval_ends(node)
+        )
+        return (np.isfinite(low) | np.isfinite(high)).any(tuple(range(1, low.ndim)))
+
+    rows = np.any([np.zeros(chunk.count), *(seen(n) for n in observed if not n.per_step)], 0)
+    if steps := [seen(node) for node in observed if node.per_step]:
+        rows = np.maximum(rows, chunk_sums(np.any(steps, 0), Scope.STEP, chunk.lengths))
+    return float(np.sum(rows if chunk.weights is None else rows * chunk.weights)), None
 
 
 def _notes(estimate: Estimate, found: Information) -> Iterator[str]:

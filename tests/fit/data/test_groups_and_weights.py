@@ -83,7 +83,7 @@ def test_a_value_for_each_group_comes_by_row_by_position_or_by_label():
         np.testing.assert_array_equal([found.arrays[OFFSET], found.weights], [[1, 2, 3]] * 2)
     with pytest.raises(sl.SymlimitsError, match="'offset' varies within the group 's'"):
         dataset_of(LEVELS, {**data, "offset": Y[:, 0]}, groups=GROUPS)
-    with pytest.warns(UserWarning, match="'offset' differ from those of the groups"):
+    with pytest.raises(sl.SymlimitsError, match="'offset' differ from those of the groups"):
         dataset_of(LEVELS, {**data, "offset": pd.Series([1, 2, 3])}, groups=GROUPS)
 
 

@@ -1,4 +1,4 @@
-"""Labels are never ignored, and a layout that can be read in two ways is never read silently."""
+"""Labels are never ignored, and a layout that can be read in two ways is refused."""
 
 import datetime
 import itertools
@@ -46,10 +46,20 @@ def test_rows_in_another_order_are_refused(held, index):
         LINE.fit({"x": held(x), "y": held(y.sort_values(ascending=False))})
 
 
-def test_other_row_labels_are_read_by_position_with_a_warning():
-    with pytest.warns(UserWarning, match="row labels.*read by position") as caught:
-        fit = LINE.fit({"x": Y[:-1], "y": Y[1:]})
-    assert [warning.filename for warning in caught] == [__file__]
+def test_other_row_labels_are_refused():
+    for data, options in [
+        ({"x": X.drop(1), "y": Y.drop(2)}, {}),
+        ({"x": X.drop(1).to_frame(), "y": labelled(Y.drop(2))}, {}),
+        ({"x": X.drop(1), "y": Y[:3].to_numpy()}, {"weights": X.drop(2)}),
+        ({"x": X[:3].to_numpy(), "y": sl.interval(Y.drop(1), Y.drop(2) + 9)}, {}),
+    ]:
+        with pytest.raises(
+            sl.SymlimitsError, match=r"row labels.*differ.*from position 1.*to_numpy"
+        ):
+            LINE.fit(data, **options)
+    with pytest.raises(sl.SymlimitsError, match="row labels of groups differ"):
+        HMM.fit(Y[1:], groups=pd.Series([0, 0, 1]), dims={"K": 1})
+    fit = LINE.fit({"x": Y[:-1].to_numpy(), "y": Y[1:]})
     y = Y.to_numpy()
     assert fit.params["a"] == pytest.approx(y[1:] @ y[:-1] / (y[:-1] @ y[:-1]))
 
@@ -62,9 +72,8 @@ def test_steps_are_compared_in_every_sequence():
     for x, y in [(X, Y[::-1]), ([X, X], [Y, Y[::-1]]), (wide, wide[::-1]), (wide, wide.T[::-1].T)]:
         with pytest.raises(sl.SymlimitsError, match="another order"):
             net.fit({"x": x, "y": y})
-    with pytest.warns(UserWarning, match="sequence 0") as caught:
+    with pytest.raises(sl.SymlimitsError, match="sequence 0.*differ"):
         net.fit({"x": [Y[:-1]] * 3, "y": [Y[1:]] * 3})
-    assert len(caught) == 1
 
 
 def test_the_columns_of_sequences_are_matched():
@@ -76,6 +85,20 @@ def test_the_columns_of_sequences_are_matched():
 def test_rows_given_as_series_must_agree():
     with pytest.raises(sl.SymlimitsError, match="item 1 of the data for 'y'.*another order"):
         GMM.fit([FRAME.iloc[0], FRAME.iloc[1][::-1]], dims={"K": 1})
+    with pytest.raises(sl.SymlimitsError, match="item 1 of the data for 'y' differ"):
+        GMM.fit([FRAME.iloc[0, :2], FRAME.iloc[1, 1:]], dims={"K": 1})
+
+
+def test_the_ends_of_intervals_have_the_same_columns_or_none_in_common():
+    net = sl.Network(sl.observed("y", sl.Normal(sl.param("m", 2), var=S)))
+    low, high = FRAME[["a", "b"]], FRAME[["a", "b"]] + 1
+    fit = net.fit(sl.interval(low, high), **BRIEFLY)
+    suffixed = sl.interval(low.add_suffix("_low"), high.add_suffix("_high"))
+    assert net.fit(suffixed, **BRIEFLY).log_likelihood == fit.log_likelihood
+    with pytest.raises(sl.SymlimitsError, match="columns.*differ from those of the fit"):
+        fit.score(suffixed)
+    with pytest.raises(sl.SymlimitsError, match="columns.*differ from those of the other end"):
+        net.fit(sl.interval(low, FRAME[["b", "c"]] + 1))
 
 
 def test_columns_that_meet_in_a_formula_must_be_in_one_order():
@@ -114,7 +137,7 @@ def test_each_axis_of_a_matrix_is_compared_with_its_own_data():
     W = pd.DataFrame([[1.0, 2], [3, 4]], index=["a", "b"], columns=["u", "v"])
     np.testing.assert_array_equal(net.fit(data, fixed={"W": W.iloc[::-1, ::-1]}).params["W"], W)
     np.testing.assert_array_equal(net.fit(data, fixed={"W": pd.DataFrame(W.values)}).params["W"], W)
-    with pytest.warns(UserWarning, match="labels of W in fixed differ"):
+    with pytest.raises(sl.SymlimitsError, match="labels of W in fixed differ"):
         net.fit(data, fixed={"W": W.T})
 
 
@@ -123,6 +146,8 @@ def test_parameters_must_agree_with_each_other():
     mu = FRAME[:2].set_axis(["high", "low"])
     with pytest.raises(sl.SymlimitsError, match="another order"):
         GMM.fit(FRAME, init={"lam": lam}, fixed={"mu": mu})
+    with pytest.raises(sl.SymlimitsError, match="labels of mu in fixed differ"):
+        GMM.fit(FRAME, init={"lam": lam}, fixed={"mu": mu.set_axis(["big", "small"])})
 
 
 def test_xarray_is_read_by_its_coordinates():
@@ -146,8 +171,8 @@ def test_a_list_of_flat_arrays_of_one_length(held):
     assert fit.log_likelihood == wanted.log_likelihood == pytest.approx(fit.score(halves))
     assert HMM.fit(halves, init=fit.params, **BRIEFLY).dims == {"K": 2, "D": 1, "T": 60}
     start = {"rng": 0, "max_iter": 0, "tol": 0, "fixed": {"sigma2": 1}}
-    with pytest.warns(UserWarning, match="2 sequences of 60 steps, give dims={'D': 1}"):
-        assert HMM.fit(halves, dims={"K": 1}, **start).dims["D"] == 60
+    with pytest.raises(sl.SymlimitsError, match="2 sequences of 60 steps, give dims={'D': 1}"):
+        HMM.fit(halves, dims={"K": 1}, **start)
     assert HMM.fit(halves, dims={"K": 1, "D": 60}, **start).dims["T"] == 2
 
 
@@ -156,8 +181,9 @@ def test_a_column_of_scalar_steps():
     z = sl.chain("z", sl.Normal(0, var=1), lambda z: sl.Normal(z, var=1), T)
     net, params = sl.Network(sl.observed("y", sl.Normal(z, var=S))), {"s": 1}
     assert net.audit(np.array(column), params).dims == {"T": 3}
-    with pytest.warns(UserWarning, match="If it is one sequence"):
-        assert net.audit(column, params).dims == {"T": 1}
+    with pytest.raises(sl.SymlimitsError, match=r"If it is one sequence.*groups=range\(3\)"):
+        net.audit(column, params)
+    assert net.audit([0.5, 1.5, 4.0], params, groups=range(3)).dims == {"T": 1}
     for data, length in itertools.product((column, np.array(column)), (1, 3)):
         assert net.audit(data, params, dims={"T": length}).dims == {"T": length}
 
@@ -245,6 +271,8 @@ def test_the_inputs_of_a_sample_are_compared():
     np.testing.assert_allclose(drawn["y"], FRAME["c"] + FRAME["a"])
     with pytest.raises(sl.SymlimitsError, match="another order"):
         net.sample(12, params, inputs={"x": FRAME, "u": FRAME["a"].sort_values()})
+    with pytest.raises(sl.SymlimitsError, match="row labels of input 'u' differ"):
+        net.sample(11, params, inputs={"x": FRAME[1:], "u": FRAME["a"][:-1]})
 
 
 def test_the_conditions_of_a_family_are_checked_on_values():

@@ -179,7 +179,8 @@ class Derived(Engine):
     def _sweep(self, frame: Frame, evidence: float = 1.0) -> None:
         frame.error = 0.0
         for runner in self.runners:
-            runner.update(frame, evidence)
+            if frame.count(runner.level):
+                runner.update(frame, evidence)
 
     def _free_energy(self, frame: Frame) -> np.ndarray:
         parts = [(q[ENTROPY], runner.level) for runner, q in frame.q.items()]
@@ -190,7 +191,7 @@ class Derived(Engine):
                 parts.append((frame.energies[scope], scope))
         if self.shared and frame.values[SHARED_Q].held:
             parts = [part for part in parts if part[1] is not Scope.SHARED]
-        return np.sum([frame.by_point(*part) for part in parts], 0)
+        return sum((frame.by_point(*part) for part in parts), np.zeros(frame.chunk.count))
 
     def _settle(
         self, frame: Frame, accuracy: float, before: np.ndarray
@@ -208,8 +209,9 @@ class Derived(Engine):
     def _afresh(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
         """From the prior, and then with more and more of the evidence."""
         for runner in self.runners:
-            runner.update(frame, 0.0)
-            frame.set(runner, runner.jittered(frame.q[runner]))
+            if frame.count(runner.level):
+                runner.update(frame, 0.0)
+                frame.set(runner, runner.jittered(frame.q[runner]))
         for evidence in _ANNEALING:
             self._sweep(frame, evidence)
         start = np.full(frame.chunk.count, -np.inf)

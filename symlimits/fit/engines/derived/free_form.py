@@ -142,7 +142,10 @@ class FreeForm:
 
     def _closed(self, frame: Frame, evidence: float, given: Arrays) -> Arrays:
         """The arrays of the conditionals, for each of the states that are given."""
-        q = given | self._potentials(frame, given, evidence)
+        return self.defined(frame, given | self._potentials(frame, given, evidence))
+
+    def defined(self, frame: Frame, q: Arrays) -> Arrays:
+        """Add to the states and the natural parameters in `q` all that follows from them."""
         for slot, definition in self._definitions:
             q[slot.key] = with_axes(definition({**frame.values, **q})[0], len(slot.axes))
         return q

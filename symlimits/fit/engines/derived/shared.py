@@ -13,6 +13,7 @@ from ...expectations.posterior import SHARED_Q, Marginal, ScopePosterior, Shared
 from ..base import Setting
 from .engine import Derived, State
 from .frame import ENTROPY, Arrays, Frame, Terms
+from .new_levels import with_new_levels
 
 NO_DATA = Chunk({}, 1)
 _NOT_Q = (ENTROPY, "step")
@@ -34,6 +35,9 @@ class WithShared(Derived):
 
     def share(self, values: Values, dataset: Dataset, shared: SharedQ, states: Any) -> Any:
         if shared.held:
+            if any(values[name] != size for name, size in shared.sizes.items()):
+                values = Derived.prepare(self, values).values
+                shared = with_new_levels(self.plan, self.shared, values, shared)
             return shared, states, 0.0
         if states is None and self._beginner is not None:
             states = self.first_states(values, dataset, shared)

@@ -117,13 +117,13 @@ class _Shares:
         rows, log_a, log_b = self._rows(frame), self._of_points(frame), self._of_symbols(frame)
         log_b = log_b * evidence
         (a, peak_a), (b, peak_b) = kernel.factor(log_a), kernel.factor(log_b)
-        ratios, lengths = rows.ratios(a, b), frame.chunk.lengths
+        ratios, lengths = rows.ratios(a, b), np.maximum(frame.chunk.lengths, 1)
         by_point = a * (ratios @ b) / lengths[:, None]
         weights = frame.row_weights / lengths / max(frame.row_weights.sum(), 1e-300)
         by_symbol = b * (ratios.T @ (a * weights[:, None]))
 
         # The entropy is what the energy, as the rule gives it, lacks of the log normaliser.
-        logs = np.add.reduceat(peak_b.take(rows.symbols) - np.log(ratios.data), rows.ends[:-1])
+        logs = rows.sums(peak_b.take(rows.symbols) - np.log(ratios.data))
         entropy = logs / lengths + peak_a - np.vecdot(by_point, log_a) - np.vdot(by_symbol, log_b)
         q = {
             self._rule.by_point.key: by_point[None],
@@ -137,7 +137,7 @@ class _Shares:
         sums = kernel.SumsByPoint(self._rows(frame), b)
         while True:
             a = kernel.factor(self._of_points(frame), np.float32)[0]
-            by_point = sums(a) / frame.chunk.lengths[:, None]
+            by_point = sums(a) / np.maximum(frame.chunk.lengths, 1)[:, None]
             yield frame.set(self, {**frame.q[self], self._rule.by_point.key: by_point[None]})
 
     def _rows(self, frame: Any) -> kernel.Rows:

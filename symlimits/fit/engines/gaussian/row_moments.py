@@ -107,7 +107,8 @@ def _require_quadratic_rows(setting: Setting, plan: Plan) -> None:
     data = frozenset(_row_data(graph))
     if not data or graph.shared or any(map(repeats, graph.latents)) or not plan.is_exact:
         raise Unsuited("the latents are not those of a point above a plate")
-    if summary.unseen or summary.censored or any(v.states is not None for v in data):
+    gaps = summary.unseen or summary.censored or summary.dataset.has_empty_points
+    if gaps or any(v.states is not None for v in data):
         raise Unsuited("the rows are not all numbers")
     if not all(isinstance(block, Block) for block in plan.blocks):
         raise Unsuited("q is not of free form")

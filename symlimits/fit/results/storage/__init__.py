@@ -3,4 +3,5 @@
 A release opens every earlier format. Words may be added, but never renamed or redefined.
 """
 
+from .declaration import with_named_sizes
 from .fits import read, write

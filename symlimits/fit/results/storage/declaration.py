@@ -8,7 +8,7 @@ from ....families import BUILT_IN, Distribution, Family, UserFamily
 from ....graph import Graph, Node, chain, latent, observed, param
 from ....graph.structure import MAX_NODES
 from .families import declare_family, describe_family
-from .vocabulary import rebuilt, shape, spelled
+from .vocabulary import BINDERS, rebuilt, shape, spelled
 
 
 def describe(graph: Graph) -> dict[str, Any]:
@@ -41,6 +41,28 @@ def describe(graph: Graph) -> dict[str, Any]:
             }
         )
     return {"nodes": nodes, "priors": priors, "families": list(map(describe_family, own))}
+
+
+def with_named_sizes(graph: Graph, dims: dict[int, str]) -> Graph:
+    """The same network, with a dim of the given name in the place of each of these int sizes."""
+
+    def named(size: Any) -> Any:
+        return ["dim", dims[size]] if isinstance(size, int) and size in dims else size
+
+    def renamed(data: Any) -> Any:
+        match data:
+            case ["input", *traits, categories] if len(traits) > 4:
+                return ["input", *traits, named(categories)]
+            case [str(word), list(sizes), body, *outer] if word in BINDERS:
+                return [word, list(map(named, sizes)), renamed(body), *outer]
+        return list(map(renamed, data)) if isinstance(data, list) else data
+
+    stored = describe(graph)
+    for node in stored["nodes"]:
+        node.update(
+            shape=list(map(named, node["shape"])), distributions=renamed(node["distributions"])
+        )
+    return Graph(declare(stored))
 
 
 def declare(data: dict[str, Any]) -> list[Node]:

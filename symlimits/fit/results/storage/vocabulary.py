@@ -48,7 +48,7 @@ _OPERATIONS: dict[str, Any] = {
     "delta": ex.Delta,
     "call": ex.Call,
 }
-_BINDERS: dict[str, Any] = {
+BINDERS: dict[str, Any] = {
     "array": ex.Tensor,
     "sum": ex.Total,
     "product": ex.Product,
@@ -58,7 +58,7 @@ _BINDERS: dict[str, Any] = {
     "log_det": ex.LogDet,
     "inverse": ex.Inverse,
 }
-_WORDS = {kind: word for word, kind in {**_NUMBERS, **_OPERATIONS, **_BINDERS}.items()}
+_WORDS = {kind: word for word, kind in {**_NUMBERS, **_OPERATIONS, **BINDERS}.items()}
 # The formulas of a user's family hold no arrays. In them the format uses sympy's own names.
 _FAMILY_CONSTANTS = {str(value): value for value in (*_NUMBERS.values(), sp.oo, -sp.oo, sp.true)}
 _FAMILY_OPERATIONS: dict[str, Any] = {
@@ -171,10 +171,10 @@ def rebuilt(
             return previous
         case ["constant", np.ndarray() as value] if np.isfinite(value).all():
             return ex.Constant(value)
-        case [str(word), list(sizes), body, *outer] if word in _BINDERS:
+        case [str(word), list(sizes), body, *outer] if word in BINDERS:
             bound = ex.fresh_indices(shape(sizes))
-            if len(outer) == _BINDERS[word].outer_count:
-                return _BINDERS[word](*each([body], scope + bound), *bound, *each(outer))
+            if len(outer) == BINDERS[word].outer_count:
+                return BINDERS[word](*each([body], scope + bound), *bound, *each(outer))
     raise SymlimitsError(f"{str(data)[:60]} is no expression of this format.")
 
 

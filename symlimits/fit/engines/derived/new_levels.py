@@ -1,0 +1,137 @@
+"""A fit's q of the shared latents, extended to levels of a random effect that it has not seen.
+
+No data bears on a new level. It gets the q that the fit would have given to a category without
+rows: its prior, given the other shared latents. The q of all else stays as it is.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ....derive.posterior.blocks import own
+from ....derive.posterior.plan import Plan
+from ....errors import SymlimitsError
+from ....lowering import Values
+from ...data.dataset import Chunk
+from ...expectations.posterior import SharedQ
+from ...kernels.natural_gradient import Energy, ascend, start
+from ..gaussian_layouts import Points
+from .frame import ENTROPY, Arrays, Frame
+from .free_form import FreeForm
+from .gaussian import GaussianForm
+
+_SWEEPS = 3  # new levels of one effect may depend on those of another
+_ACCURACY = 1e-8
+
+
+def with_new_levels(plan: Plan, runners: list[Any], values: Values, fitted: SharedQ) -> SharedQ:
+    """`runners` and `values` are for the larger sizes, and `fitted` is for its own."""
+    assert fitted.arrays is not None
+    before = Frame(plan.unknowns, Chunk({}, 1), {**values, **fitted.sizes}, {})
+    after = Frame(plan.unknowns, Chunk({}, 1), values, {})
+    grown = []
+    if len(runners) != len(fitted.arrays) or not all(map(_is_q_of, runners, fitted.arrays)):
+        raise _too_entangled(runners)
+    for runner, q in zip(runners, fitted.arrays, strict=True):
+        small = runner
+        if isinstance(runner, GaussianForm):
+            small = GaussianForm(plan, runner.block, before.values, runner.columns.start)
+            small.total = runner.total
+        before.set(small, q)
+        if any(before.shape(node.axes) != after.shape(node.axes) for node in runner.block.nodes):
+            grown.append((runner, small, q))
+            q = runner.placeholder(after)
+        after.set(runner, q)
+    for runner, small, q in grown * _SWEEPS:
+        if isinstance(runner, GaussianForm):
+            after.set(runner, _NewEntries(runner, small, after, q).joined())
+        else:
+            after.set(runner, _free_form(runner, before, after, q))
+    return SharedQ(list(after.q.values()), held=True)
+
+
+def _is_q_of(runner: Any, q: Arrays) -> bool:
+    """More levels can make a joint q too large, and the plan then has other blocks."""
+    if isinstance(runner, GaussianForm):
+        return "cov" in q
+    return np.ndim(q.get(runner.block.weights.key, 0)) == 2 + len(runner.block.unit)
+
+
+def _too_entangled(runners: list[Any]) -> Exception:
+    names = ", ".join(repr(node.name) for runner in runners for node in runner.block.nodes)
+    return SymlimitsError(
+        f"The posterior of {names} lists the joint values of all levels, so it cannot take a new "
+        "one. Fit to a pandas Categorical that lists every label."
+    )
+
+
+def _free_form(runner: FreeForm, before: Frame, after: Frame, old: Arrays) -> Arrays:
+    """Where q is a product over the levels, new units join the old ones.
+
+    Otherwise the natural parameters keep what the data gave them, and get the larger prior's share.
+    """
+    block, rank = runner.block, len(runner.block.unit)
+    if all(before.shape(node.axes[rank:]) == after.shape(node.axes[rank:]) for node in block.nodes):
+        runner.update(after, 0.0)
+        prior, unit = after.q[runner], before.shape([index.size for index in block.unit])
+        count, q = max(len(each[block.weights.key]) for each in (old, prior)), {}
+        for key, array in prior.items():
+            # The two may differ in their number of states. Those that are added have no weight.
+            new, kept = (
+                _with_states(a, count, key != block.weights.key) for a in (array, old[key])
+            )
+            entry = np.broadcast_shapes(new.shape[2 + rank :], kept.shape[2 + rank :])
+            q[key] = np.broadcast_to(new, (count, 1, *runner.states.unit, *entry)).copy()
+            q[key][:, :, *map(slice, unit)] = kept
+        return {**q, ENTROPY: q[ENTROPY][:1]}
+    listed = (*block.finite, *block.numeric)
+    if any(before.shape(node.axes) != after.shape(node.axes) for node in listed):
+        raise _too_entangled([runner])
+    states = {own(node).key: old[own(node).key] for node in listed}
+    q, smaller = (runner._potentials(frame, states, 0.0) for frame in (after, before))
+    for key, array in q.items():
+        of_data = old.get(key, 0.0) - smaller[key]  # q keeps no constant term, and needs none
+        ends = [(0, n - m) for n, m in zip(array.shape[2:], of_data.shape[2:], strict=True)]
+        q[key] = array + np.pad(of_data, [(0, 0), (0, 0), *ends])
+    weights = old[block.weights.key] if listed else np.ones((1, 1, *runner.states.unit))
+    return {**old, **runner.defined(after, states | q), block.weights.key: weights}
+
+
+def _with_states(array: np.ndarray, count: int, repeat: bool) -> np.ndarray:
+    return np.concatenate([array, np.repeat(array[:1] * repeat, count - len(array), 0)])
+
+
+class _NewEntries(Points):
+    """F as a function of the Gaussian of the new entries, beside the fitted one of the others."""
+
+    def __init__(self, runner: GaussianForm, small: GaussianForm, frame: Frame, q: Arrays) -> None:
+        self.runner, self.frame, self.q = runner, frame, q
+        places = runner.stack.split(np.arange(runner.stack.size))
+        shapes = small.stack.shapes.items()
+        self.old = np.concatenate([places[v.key][(*map(slice, s),)].ravel() for v, s in shapes])
+        self.new = np.setdiff1d(np.arange(runner.stack.size), self.old)
+
+    def _whole(self, mean: np.ndarray, cov: np.ndarray, slopes: Any = None) -> Arrays:
+        """The q of all entries. The new ones may follow the old ones, with these slopes."""
+        mixing = np.eye(self.runner.stack.size)
+        mixing[np.ix_(self.new, self.old)] = 0.0 if slopes is None else slopes
+        means, parts = np.zeros(len(mixing)), np.zeros(mixing.shape)
+        for at, (m, c) in (self.old, (self.q["mean"], self.q["cov"])), (self.new, (mean, cov)):
+            means[at], parts[np.ix_(at, at)] = m, c
+        whole = parts if slopes is None else mixing @ parts @ mixing.T
+        return {"mean": means[None, None], "cov": whole[None, None]}
+
+    def _prior(self, mean: np.ndarray, cov: np.ndarray) -> list[Any]:
+        energies = self.runner.energies(self.frame, self._whole(mean, cov), 0.0)
+        return [np.sum(parts, 0)[0] for parts in zip(*(e for _, e in energies), strict=True)]
+
+    def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
+        value, gradient, precision = self._prior(mean, cov)
+        return Energy(value, gradient[:, self.new], precision[:, *np.ix_(self.new, self.new)])
+
+    def joined(self) -> Arrays:
+        first = start(self, np.zeros((1, len(self.new))), np.eye(len(self.new))[None])
+        best = ascend(self, first, _ACCURACY)[0]
+        coupling = self._prior(best.mean, best.cov)[2][0][np.ix_(self.new, self.old)]
+        slopes = None if self.runner.block.is_diagonal else -best.cov[0] @ coupling
+        return {**self.runner.placeholder(self.frame), **self._whole(best.mean, best.cov, slopes)}
