@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import io
 import runpy
 import sys
 import traceback
@@ -81,6 +82,8 @@ def derive(path: Path, output: Path | None) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     parser = argparse.ArgumentParser(
         "python -m symlimits", description="With no command: derive Table 1 and run a short fit."
     )

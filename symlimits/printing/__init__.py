@@ -32,7 +32,6 @@ from .notation import (
     Notation,
     Summed,
     Timeless,
-    Within,
     density,
     law,
     new,

@@ -18,7 +18,6 @@ from .layout import Layout
 from .lines import broken, width_of
 from .names import Names
 from .notation import phrase
-from .plain import console_encodings, default_encodings, fitted
 
 _RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"\le": "≤", r"\ge": "≥"}
 _ROOM = 420.0  # points of maths that fit a notebook cell
@@ -29,15 +28,12 @@ Rule = Callable[[sp.Basic], sp.Basic]
 
 
 class _Shown:
-    """As text, it has only characters that the place where it is printed can encode."""
+    """It prints as Unicode text, and shows as Markdown in Jupyter."""
 
     _numbered = False  # whether its equations are
 
     def __repr__(self) -> str:
-        return as_text(self, console_encodings())
-
-    def __str__(self) -> str:
-        return as_text(self, default_encodings())
+        return as_text(self)
 
     def _repr_markdown_(self) -> str:
         blocks, names = prepared(blocks_of(self), self._numbered)
@@ -263,7 +259,7 @@ class Heading(Block):
         return self.content.expressions()
 
     def text(self, names: Names) -> str:
-        title = fitted(self.content.text(names), names.encodings)
+        title = self.content.text(names)
         return f"{title}\n{'=-.'[min(self.level, 3) - 1] * len(title)}"
 
     def markdown(self, names: Names) -> str:
@@ -288,7 +284,7 @@ class Table(Block):
         return (expr for cells in self.rows for cell in cells for expr in cell.expressions())
 
     def _texts(self, names: Names) -> tuple[list[list[str]], list[int]]:
-        texts = [[fitted(c.text(names), names.encodings) for c in cells] for cells in self.rows]
+        texts = [[c.text(names) for c in cells] for cells in self.rows]
         return texts, [max(1, *map(_length, column)) for column in zip(*texts, strict=True)]
 
     def text(self, names: Names) -> str:
@@ -342,16 +338,15 @@ class Displayed(_Shown):
         return None if shown is None else rf"$\displaystyle {shown}$"
 
 
-def as_text(shown: _Shown, encodings: Sequence[str] = ()) -> str:
+def as_text(shown: _Shown) -> str:
     blocks, names = prepared(blocks_of(shown), shown._numbered)
-    names.encodings = encodings
     lines: list[str] = []
     for block in blocks:
         apart = isinstance(block, Heading) and lines
         indented = isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
         if line := block.text(names):
             lines.append("\n" * bool(apart) + "    " * indented + line)
-    return fitted("\n".join(lines), encodings)
+    return "\n".join(lines)
 
 
 def blocks_of(*items: Any) -> list[Block]:

@@ -11,7 +11,6 @@ from .equations import sides
 from .foreign import embedded
 from .layout import Layout
 from .names import Names
-from .plain import default_encodings, fitted
 from .render import has_word
 from .tree import EQUALS, Atom, Infix, Node
 
@@ -52,8 +51,7 @@ def latex_hook(expr: sp.Basic, printer: Any = None) -> str:
 
 def text_hook(expr: sp.Basic, printer: Any = None) -> str:
     node = _laid_out(expr, printer, typed=True)
-    shown = embedded(node, expr, TYPED) if _is_part(printer) else TYPED(node)
-    return fitted(shown, default_encodings())
+    return embedded(node, expr, TYPED) if _is_part(printer) else TYPED(node)
 
 
 def texts_hook(*expressions: sp.Basic) -> list[str]:

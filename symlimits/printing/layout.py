@@ -134,10 +134,6 @@ class Layout:
         text = re.sub(r"#([0-9]+)", lambda place: TEXT(parts[int(place[1]) - 1]), frame.text)
         return Atom(join(*pieces), re.sub(r"(?<=[_^])\{(\w)\}", r"\1", text), frame.kind)
 
-    def _Within(self, within: sp.Expr) -> Node:
-        name, body = map(self, within.args)
-        return Apply(name, (body,), fence="[")
-
     def _Summed(self, summed: sp.Expr) -> Node:
         sign = self(summed.args[0])
         assert isinstance(sign, Atom)

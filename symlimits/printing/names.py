@@ -6,7 +6,7 @@ plain `Variable` or `Slot`, then give way to them. Only π and e cannot, so ther
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from string import ascii_uppercase
 
 import sympy as sp
@@ -56,7 +56,6 @@ class Names:
         self.ours: dict[str, str] = {}  # each of our letters, and what it is shown as
         self._our_sources = ""
         self.time = "t"
-        self.encodings: Sequence[str] = ()  # those that the text must fit
         self.numbers: dict[str, int] = {}  # of the equations, by label, if they are numbered
         self.label_prefix = ""
         self.include(*expressions)

@@ -85,10 +85,6 @@ class Phrase(Formula):
     """Notation with places #1, #2 and so on, with args (notation, *parts)."""
 
 
-class Within(Formula):
-    """E_q[body], with args (name, body)."""
-
-
 class Summed(Formula):
     """A big operator with its own limits, with args (operator, body)."""
 

@@ -1,10 +1,7 @@
-"""Text for a stream that lacks some of its characters, as a pipe on Windows lacks Greek."""
+"""Formulas spelled in ASCII, for the names and comments of exported source."""
 
-import locale
 import re
-import sys
 import unicodedata
-from collections.abc import Sequence
 
 from .escape import GREEK, LOWERED, MATHS_ACCENTS, RAISED, SIGNS
 
@@ -15,30 +12,12 @@ _SPELLED |= {"±": "+/-", "…": "...", "½": "(1/2)", "⊙": ".*", "ᵀ": "^T",
 _UNIT = re.compile(f"[{''.join(RAISED)}]+|[{''.join(LOWERED)}]+|.[\u0300-\u036f]*", re.DOTALL)
 
 
-def console_encodings() -> list[str]:
-    """That of `sys.stdout`, if it has one."""
-    encoding = getattr(sys.stdout, "encoding", None)
-    return [encoding] if isinstance(encoding, str) else []
-
-
-def default_encodings() -> list[str]:
-    """`print` does not tell an object where it goes: to stdout, or to a file as `open` makes it."""
-    return [*console_encodings(), locale.getpreferredencoding(False)]
-
-
 def in_ascii(text: str) -> str:
     """2πeσ² is 2 pi e sigma^2."""
-    return fitted(text, ["ascii"])
-
-
-def fitted(text: str, encodings: Sequence[str]) -> str:
-    """With whatever one of the encodings lacks spelled out."""
-    if _fits(text, encodings):
-        return text
     pieces: list[str] = []
     after_word = False
     for unit in _UNIT.findall(text):
-        piece = unit if _fits(unit, encodings) else _spelled(unit)
+        piece = unit if unit.isascii() else _spelled(unit)
         is_word = piece != unit and piece[0] != "\\"
         if (
             (is_word or after_word)
@@ -54,15 +33,6 @@ def fitted(text: str, encodings: Sequence[str]) -> str:
 
 def _is_letter(character: str) -> bool:
     return character.isalpha() or character.isdecimal()
-
-
-def _fits(text: str, encodings: Sequence[str]) -> bool:
-    try:
-        for encoding in encodings:
-            text.encode(encoding)
-    except (UnicodeError, LookupError):
-        return text.isascii()
-    return True
 
 
 def _spelled(unit: str) -> str:

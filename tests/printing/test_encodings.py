@@ -1,14 +1,13 @@
-"""Names in any alphabet, and streams that lack most of them."""
+"""Names in any alphabet, in LaTeX, in ASCII and on the command line."""
 
 import io
-import locale
 from contextlib import redirect_stdout
 
 import pytest
 
 import symlimits as sl
 from symlimits.__main__ import main
-from symlimits.printing import Equation, Table, as_article
+from symlimits.printing import Equation, as_article
 from symlimits.printing.plain import in_ascii
 
 
@@ -33,29 +32,10 @@ def test_formulas_stay_readable_in_ascii():
     assert in_ascii("łam") == r"\u0142am"
 
 
-@pytest.fixture(scope="module")
-def results():
-    net = sl.Network(
-        sl.observed("größe", sl.Normal(sl.param("ж"), var=sl.param("s", (), "positive")))
-    )
-    fit = net.fit(data := [1.0, 2.0, 4.0])
-    derived = [net, net.check(), net.m_step(), net.gap(), net.e_step(), net.report()]
-    return [fit, net.audit(data, fit.params), *derived, sl.models.ppca().inner_energy()]
-
-
-@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
-def test_every_result_prints_to_a_narrow_stream(results, encoding):
-    with redirect_stdout(stream := io.TextIOWrapper(io.BytesIO(), encoding)):
-        print(*results, results)
-        with pytest.raises(SystemExit):
-            main(["--help"])
-        assert str(Table([("Q̄", "1"), ("F", "2")])) == "Q_bar  1\nF      2"
-    stream.seek(0)
-    assert (stream.encoding, stream.errors) == (encoding, "strict")
-    assert ("größe" in stream.read()) == (encoding == "cp1252")
-
-
-def test_a_string_fits_the_files_of_the_system_and_a_console_keeps_its_greek(results, monkeypatch):
-    monkeypatch.setattr(locale, "getpreferredencoding", lambda _: "cp1252")
-    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8")):
-        assert "Q_bar" in str(results[0]) and "Q̄" in repr(results[0])
+def test_text_is_unicode_and_the_command_line_writes_utf_8(tmp_path):
+    (model := tmp_path / "model.py").write_text("import symlimits as sl\nnet = sl.models.ppca()")
+    with redirect_stdout(stream := io.TextIOWrapper(io.BytesIO(), "cp1252")):
+        assert "⟨" in str(sl.models.ppca().m_step())
+        assert main(["derive", str(model)]) == 0
+    stream.flush()
+    assert "Q̄" in stream.buffer.getvalue().decode("utf-8")

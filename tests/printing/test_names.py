@@ -15,7 +15,6 @@ from symlimits.printing import (
     Notation,
     Steps,
     Summed,
-    Within,
     density,
     phrase,
     prose,
@@ -74,7 +73,7 @@ def test_the_step_gives_way_everywhere():
 
 def test_phrases_keep_the_user_s_letters():
     p, x = sl.param("p"), sl.param("x")
-    mean = Within(Notation(r"\mathrm{E}_q"), phrase(r"\log #1", density("p", [x], [p])))
+    mean = phrase(r"\mathrm{E}_q[\log #1]", density("p", [x], [p]))
     assert text(mean) == "E_q[log P(x | p)]"
 
 
