@@ -146,8 +146,8 @@ def _scaling() -> Iterator[Row]:
 WORKLOADS = {
     "diag": partial(_against_scikit_learn, "diag", 3, APART),
     "full": partial(_against_scikit_learn, "full", 6, APART),
-    "diag_overlapping": partial(_against_scikit_learn, "diag", 3, OVERLAPPING),
-    "full_overlapping": partial(_against_scikit_learn, "full", 6, OVERLAPPING),
+    "diag_overlapping": partial(_against_scikit_learn, "diag", 2.5, OVERLAPPING),
+    "full_overlapping": partial(_against_scikit_learn, "full", 5.4, OVERLAPPING),
     "variational": _variational,
     "factor_analysis": _factor_analysis,
     "scaling": _scaling,

@@ -15,9 +15,3 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.split("[")[0] in slow:
             item.add_marker(pytest.mark.slow)
-
-
-@pytest.fixture(params=[False, True], ids=["avx2", "avx512"])
-def either_processor(request, monkeypatch):
-    """The forms for both kinds of processor run on any."""
-    monkeypatch.setattr("symlimits.fit.kernels.processor.has_avx512", lambda: request.param)

@@ -72,7 +72,6 @@ def test_fast_paths_and_chunks_change_nothing(model, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.usefixtures("either_processor")
 @pytest.mark.parametrize("states", [3, 5, 6])
 @pytest.mark.parametrize("spacing", [0.5, 20])
 def test_many_points_give_the_steps_of_scikit_learn(states, spacing):

@@ -8,7 +8,6 @@ import sympy as sp
 from ...expressions import Formula, Slot, derivative, variables
 from ...lowering import Compiled
 from ...lowering.gaussian_means import smooth_abs, smooth_by_quadrature, smooth_log1p_square
-from ...lowering.tabulated import Tabulated
 
 U = Slot("u")
 KINKS = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min)
@@ -68,8 +67,7 @@ def _quadrature(profile: Profile, order: int) -> Any:
 
 
 def _function(g: sp.Expr, extras: tuple[Slot, ...]) -> Any:
-    function = partial(_call, Compiled([g]), [slot.key for slot in (U, *extras)])
-    return function if extras else Tabulated(function)
+    return partial(_call, Compiled([g]), [slot.key for slot in (U, *extras)])
 
 
 def _call(function: Compiled, keys: list[str], *arrays: Any) -> Any:

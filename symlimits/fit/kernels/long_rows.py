@@ -4,8 +4,6 @@ import math
 
 import numpy as np
 
-from . import processor
-
 # With few rows, BLAS spends much of its time on repacking them. With AVX-512 it leaves small tiles
 # as they are.
 _TILE, _MOST_TILED_ROWS = 192, 32
@@ -24,7 +22,7 @@ def block_length(count: int, most: int) -> int:
 def padded(factors: np.ndarray) -> np.ndarray:
     """With rows of zeros, where that is faster: BLAS takes four rows in less time than two."""
     missing = -len(factors) % 4
-    if missing in (0, 3) or processor.has_avx512():
+    if missing in (0, 3):
         return factors
     return np.concatenate([factors, np.zeros((missing, factors.shape[1]))])
 
@@ -34,7 +32,7 @@ class LongRows:
 
     def __init__(self, left: np.ndarray, right: np.ndarray) -> None:
         self.left, self.right = left, right
-        tiled = len(left) <= _MOST_TILED_ROWS and processor.has_avx512()
+        tiled = len(left) <= _MOST_TILED_ROWS
         whole = left.shape[1] // _TILE * _TILE * tiled
         lefts, rights = (
             a[:, :whole].reshape(len(a), -1, _TILE).swapaxes(0, 1) for a in (left, right)

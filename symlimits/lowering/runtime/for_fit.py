@@ -1,6 +1,5 @@
 """What a fit does differently from an exported function: speed, and no exception or NaN."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -62,23 +61,6 @@ def switched_max(bits: Array, heights: Array) -> Array:
     return tops.take(np.argsort(order), 0).reshape(bits.shape[:-1] + heights.shape[1:])
 
 
-def _lapack(*matrices: Array) -> Any:
-    """For single matrices, numpy's wrappers cost several times what these routines do.
-
-    Every fit loads them. A derivation checks a few numbers only, and does not wait for that.
-    """
-    return sys.modules.get("scipy.linalg.lapack") if all(m.ndim == 2 for m in matrices) else None
-
-
-def _solve(matrix: Array, columns: Array) -> Array:
-    if (lapack := _lapack(matrix, columns)) is None:
-        return np.linalg.solve(matrix, columns)
-    *_, solution, singular = lapack.dgesv(matrix, columns)
-    if singular:
-        raise np.linalg.LinAlgError("Singular matrix")
-    return solution
-
-
 def _small_determinants(stack: Array) -> Array | None:
     """Of many matrices of size 1 or 2, for which a call to LAPACK costs far more than its work."""
     if stack.ndim < 3 or stack.shape[-1] > 2:
@@ -90,8 +72,6 @@ def _small_determinants(stack: Array) -> Array | None:
 
 
 def logdet(matrix: Array) -> Array:
-    if lapack := _lapack(matrix):
-        return np.log(np.abs(lapack.dgetrf(matrix)[0].diagonal())).sum()
     found = _small_determinants(matrix)
     return np.linalg.slogdet(matrix)[1] if found is None else np.log(found)
 
@@ -103,7 +83,7 @@ def inverse(matrix: Array) -> Array:
             return 1 / matrix
         return matrix[..., ::-1, ::-1].mT * [[1, -1], [-1, 1]] / determinants[..., None, None]
     try:
-        return _solve(matrix, np.eye(len(matrix))) if matrix.ndim == 2 else np.linalg.inv(matrix)
+        return np.linalg.inv(matrix)
     except np.linalg.LinAlgError:
         return np.linalg.pinv(np.nan_to_num(matrix), hermitian=True)
 
@@ -115,6 +95,6 @@ def solve(matrix: Array, columns: Array) -> Array:
     unit = matrix * scale * scale.mT
     np.einsum("...ii->...i", unit)[...] *= 1 + 2e-15
     try:
-        return scale * _solve(unit, scale * columns)
+        return scale * np.linalg.solve(unit, scale * columns)
     except np.linalg.LinAlgError:
         return scale * (inverse(unit) @ (scale * columns))

@@ -13,7 +13,6 @@ from symlimits.derive.expectations.rules import covariance
 from symlimits.expressions import derivative
 from symlimits.expressions.special import sigmoid, softplus
 from symlimits.lowering import Compiled
-from symlimits.lowering.tabulated import Tabulated
 
 z, c = sl.latent("z", sl.Normal(0, var=1)), sl.param("c", domain="positive")
 C = 1.3
@@ -64,11 +63,3 @@ def test_mean_and_its_derivatives(name):
         unit = (1 + np.abs(wanted[0])) / np.maximum(s, 1) ** order
         np.testing.assert_allclose(ours / unit, theirs / unit, rtol=1e-7, atol=3e-8)
     np.testing.assert_allclose(by_c, (above - below) / 2e-5, rtol=1e-5, atol=1e-8)
-
-
-def test_a_table_leaves_kinks_and_far_points_to_the_function():
-    def function(u):
-        return np.abs(u - 0.3) + np.sin(u)
-
-    u = np.linspace(-50, 50, 20_001)
-    np.testing.assert_allclose(Tabulated(function)(u), function(u), rtol=1e-11)

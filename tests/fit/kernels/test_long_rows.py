@@ -4,7 +4,6 @@ import pytest
 from symlimits.fit.kernels.long_rows import LongRows
 
 
-@pytest.mark.usefixtures("either_processor")
 @pytest.mark.parametrize(("rows", "length"), [(1, 384), (14, 1000), (14, 100), (40, 1000)])
 @pytest.mark.parametrize("width", [3, 137, 400])
 def test_products_in_tiles_follow_what_the_tables_hold(rows, length, width):

@@ -3,10 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import logsumexp, softmax
 
-from symlimits.fit.kernels import processor, state_weights
 from symlimits.fit.kernels.state_weights import skipping_pays, weigh
-
-pytestmark = pytest.mark.usefixtures("either_processor")
 
 
 @pytest.mark.parametrize("skip", [False, True])
@@ -22,15 +19,6 @@ def test_sums_over_states_and_over_points_are_those_of_softmax(skip, spread, lev
     assert_allclose((weights / weights.sum(0)).sum(1), softmax(logits, 0).sum(1), rtol=1e-11)
 
 
-def test_weights_are_exp_to_rounding_up_to_the_ends_of_the_table(monkeypatch):
-    monkeypatch.setattr(state_weights, "_PIECE", 7000)
-    logits = np.random.default_rng(0).uniform(-300, 300, (3, 10_000))
-    logits[0, :5] = -299.9999, 299.9999, 0, 1 / 512, -1e-300
-    weights = logits.copy()
-    assert weigh(weights, skip=False) is None
-    assert_allclose(weights, np.exp(logits), rtol=1e-15)
-
-
 def test_a_nan_stays_in_its_point_and_an_impossible_state_gets_no_weight():
     weights = np.zeros((3, 10_000))
     weights[0, :2] = np.nan, -np.inf
@@ -39,7 +27,7 @@ def test_a_nan_stays_in_its_point_and_an_impossible_state_gets_no_weight():
     assert weights[0, 1] < 1e-100 * weights[1, 1]
 
 
-def test_skipping_pays_where_states_lie_apart_and_exp_is_dear():
+def test_skipping_pays_where_states_lie_apart():
     logits = np.random.default_rng(0).normal(size=(8, 500))
     assert not skipping_pays(logits)
-    assert skipping_pays(1000 * logits) is not processor.has_avx512()
+    assert skipping_pays(1000 * logits)

@@ -1,5 +1,6 @@
 """Smoothing a chain whose first covariance is nearly singular, as it is after few sequences.
 
+EM gives such a covariance wherever there are fewer sequences than a step has latents.
 The first step is filtered in covariance form. That leaves the later steps a start as wide as
 their own noise, which the precision form can take.
 """

@@ -141,6 +141,14 @@ def test_moments_under_a_nearly_singular_prior(name, tiny, rank):
     assert_same(smooth(*chain[:-1]), expected, skip=["log_det", *BY_STEP])
 
 
+@pytest.mark.parametrize("varying", [(), MATRICES + VECTORS])
+def test_a_start_learned_from_few_sequences_keeps_the_fast_form(varying, fast_only):
+    """Two sequences give a first covariance of rank 1. The safe form is ten times as slow."""
+    root = np.random.default_rng(1).normal(size=(3, 1))
+    chain = random_chain([9, 9], varying)._replace(first_cov=root @ root.T + 1e-14 * np.eye(3))
+    assert_same(smooth(*chain[:-1], per_step=True), dense_posterior(chain), skip=["log_det"])
+
+
 def test_refuses_sites_that_leave_no_posterior():
     chain = random_chain([5])._replace(site_precision=-100 * np.eye(3))
     with pytest.raises(SymlimitsError, match="semidefinite"):
