@@ -96,6 +96,7 @@ class FreeEnergy(Displayed):
             defaults=dict.fromkeys(weights, 1) | batch.defaults,
             meanings=batch.meanings | weights,
             infers_dims=True,
+            states=batch.states,
         )
 
 

@@ -113,7 +113,9 @@ class Update(Displayed):
 
     def _program(self) -> Program:
         self._require_closed_form()
-        return Program.of_array(self.expr, f"The update of {self._parameter.name}.")
+        return Program.of_array(
+            self.expr, f"The update of {self._parameter.name}.", self._parameter
+        )
 
 
 @lru_cache(maxsize=8192)

@@ -28,6 +28,7 @@ class Argument(NamedTuple):
     name: str
     axes: tuple[int | str, ...]
     required: bool
+    domain: str
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ class Definition:
             raise MissingArgument(f"Missing argument: {', '.join(missing)}.")
         stated = {name: given.get(keyword, given.get(name)) for name, keyword in self.dims.items()}
         sizes: dict[Any, Any] = {name: size for name, size in stated.items() if np.isscalar(size)}
-        for (_, name, axes, _), value in values.items():
+        for (_, name, axes, *_), value in values.items():
             if isinstance(value, str):
                 raise SymlimitsError(f"{name} is the text {value!r}, no number.")
             if axes:
@@ -80,8 +81,13 @@ class NumpyFunction:
         self.__signature__ = inspect.signature(self._function)
 
     def __call__(self, /, *positional: Any, **given: Any) -> Any:
-        with np.errstate(divide="ignore"):
-            return self._function(**self._definition.checked(positional, given))
+        try:
+            with np.errstate(divide="ignore"):
+                return self._function(**self._definition.checked(positional, given))
+        except np.linalg.LinAlgError as error:
+            if not (names := [a.name for a in self._definition.arguments if a.domain == "spd"]):
+                raise
+            raise SymlimitsError(f"{error}. Check {', '.join(names)}.") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._definition,)

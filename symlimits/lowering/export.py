@@ -9,8 +9,22 @@ from typing import Any
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Dim, FunctionSymbol, Variable, entry_at, open_array, variables
+from ..expressions import (
+    Dim,
+    Entry,
+    FunctionSymbol,
+    Tensor,
+    Total,
+    Variable,
+    entry_at,
+    fresh,
+    fresh_indices,
+    open_array,
+    split_logs,
+    variables,
+)
 from ..expressions.budget import tree_size
+from ..expressions.special import logbeta
 from ..expressions.symbols import PRINTERS, checked_name
 from .backends import BACKENDS, MPMATH, Backend, preamble
 from .block import Block, ascii_name, tidy
@@ -43,10 +57,11 @@ class Program:
     defaults: Mapping[Variable, int] = field(default_factory=dict)
     meanings: Mapping[Variable, str] = field(default_factory=dict)  # for the docstring
     infers_dims: bool = False  # whether a dim is read off the arrays, where one shows it
+    states: Mapping[Variable, sp.Expr] = field(default_factory=dict)  # of each array of ints
 
     @classmethod
-    def of_array(cls, array: Any, summary: str) -> "Program":
-        return cls("evaluate", summary, [Output("value", array)], single=True)
+    def of_array(cls, array: Any, summary: str, replaces: Variable | None = None) -> "Program":
+        return cls("evaluate", summary, [Output("value", array, "", replaces)], single=True)
 
 
 class _Function:
@@ -62,7 +77,7 @@ class _Function:
             )
         exportable = hasattr(result, "_program")
         self.program = result._program() if exportable else Program.of_array(result, "")
-        arrays = [in_statistics(_declared(read_array(o.array))) for o in self.program.outputs]
+        arrays = [_prepared(output.array) for output in self.program.outputs]
         self.keywords = _keywords(set().union(*map(variables, arrays)), portable)
         block = Block([*self.keywords.values(), self.program.name])
         self.others = block.unused_name("others")
@@ -73,6 +88,12 @@ class _Function:
         results = []
         for output, array in zip(self.program.outputs, arrays, strict=True):
             code = self.lowerer.array(array)
+            if output.replaces is not None and getattr(output.replaces, "prior", None):
+                code = self._within_domain(code, output.replaces)
+            for codes, count in self.program.states.items():
+                if codes in self.keywords:
+                    given = f"{codes.label!r}, {self.keywords[codes]}, {self.lowerer.size(count)}"
+                    code = block.emit(f"{self.lowerer.helper('if_states')}({code}, {given})")
             if not self.program.single:
                 name = f"{output.name}_{'new' if output.replaces else 'value'}"
                 code = block.emit(code, name, output.comment)
@@ -83,6 +104,19 @@ class _Function:
         used = (variable for variable in self.keywords if variable in self.lowerer.used)
         defaults = self.program.defaults
         self.arguments = sorted(used, key=lambda v: (v in defaults, _is_reserved(v)))
+
+    def _within_domain(self, code: str, parameter: Variable) -> str:
+        """A prior with a pole at an edge can put the root beyond it. The maximum is then there."""
+        if parameter.domain not in ("positive", "unit", "simplex"):
+            return code
+        root, at = Variable("root", parameter.axes), fresh_indices(parameter.axes)
+        self.lowerer.assign(root, code)
+        entry = sp.Max(Entry(root, *at), 0)
+        if parameter.domain == "unit":
+            entry = sp.Min(entry, 1)
+        elif parameter.domain == "simplex":
+            entry /= Total(sp.Max(Entry(root, *at[:-1], k := fresh(at[-1].size)), 0), k)
+        return self.lowerer.array(Tensor(entry, *at))
 
     def text(self, docstring: str = "") -> str:
         lowerer, names, opening, optional = self.lowerer, [], [], False
@@ -111,7 +145,7 @@ class _Function:
 
     def definition(self) -> Definition:
         arguments = [
-            Argument(self.keywords[v], v.label, _axes(v), v not in self.program.defaults)
+            Argument(self.keywords[v], v.label, _axes(v), v not in self.program.defaults, v.domain)
             for v in self.arguments
         ]
         dims = {v.name: name for v, name in self.keywords.items() if isinstance(v, Dim)}
@@ -142,6 +176,27 @@ def _axes(variable: Variable) -> tuple[int | str, ...]:
 
 def _is_reserved(variable: Variable) -> bool:
     return keyword.iskeyword(variable.label)
+
+
+def _prepared(array: Any) -> sp.Expr:
+    """In statistics, and without what `simplify` and `doit` write in the place of our nodes."""
+    array = read_array(array)
+    if has_kind(array, sp.Sum, sp.beta):
+        array = split_logs(array.replace(sp.Sum, _total).replace(sp.beta, _beta))
+    return in_statistics(_declared(array))
+
+
+def _total(body: sp.Expr, *limits: Any) -> sp.Expr:
+    if len(limits) > 1 or not isinstance(limits[0][2] - limits[0][1] + 1, Dim | sp.Integer):
+        return sp.Sum(body, *limits)
+    ((symbol, first, last),) = limits
+    index = fresh(last - first + 1)
+    return Total(body.xreplace({symbol: first + index}), index)
+
+
+def _beta(*arguments: sp.Expr) -> sp.Expr:
+    positive = all(argument.is_positive for argument in arguments)
+    return sp.exp(logbeta(*arguments)) if positive else sp.beta(*arguments)
 
 
 def _declared(array: sp.Expr) -> sp.Expr:

@@ -36,6 +36,7 @@ from ..expressions.special import log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
 from .stable import allow_infinite_logits, by_gammas, stabilise
+from .statistics import Statistic
 
 # In code for a posterior, ⟨·⟩ is a sum under these weights, divided by this count.
 WEIGHTS, COUNT = Slot("weights"), Slot("count")
@@ -434,7 +435,7 @@ class Lowerer:
         if len(inverses) != 1 or not all(isinstance(i, Index) for i in inverses[0].outer):
             return None
         summed = [index for index in inverses[0].outer if index in total.bound]
-        if len(summed) != 1 or len(factors) == 1:
+        if len(summed) != 1 or len(factors) == 1 or self._may_be_singular(inverses[0]):
             return None
         (row,) = (index for index in inverses[0].outer if index != summed[0])
         matrix = self._matrix(inverses[0])
@@ -487,7 +488,12 @@ class Lowerer:
         return self.pick(self._reduce(self.helper("winner") + "({})", node), node.outer)
 
     def _lower_Inverse(self, node: Inverse) -> Value:
-        return self.pick(self._reduce(self.helper("inverse") + "({})", node), node.outer)
+        name = "pseudo_inverse" if self._may_be_singular(node) else "inverse"
+        return self.pick(self._reduce(self.helper(name) + "({})", node), node.outer)
+
+    def _may_be_singular(self, node: Inverse) -> bool:
+        """Statistics may be, as those of an input that sums to 1 are. A fit's helpers allow it."""
+        return self.backend is not FIT and any(isinstance(v, Statistic) for v in variables(node))
 
     def _lower_Expect(self, expect: Expect) -> Value:
         values = [Value(self._read(WEIGHTS), (), True), *self._factors(expect.body)]

@@ -45,6 +45,7 @@ class Batch:
         self._points, self._draws = (_unused_dim(graph, name) for name in "NS")
         self.meanings: dict[Variable, str] = {}
         self.defaults: dict[Variable, int] = {}
+        self.states: dict[Variable, sp.Expr] = {}  # how many each array of ints may name
 
     def written_out(self, expr: sp.Expr) -> sp.Expr:
         expr = replace_parts(expr, Expect, self._mean)
@@ -77,6 +78,8 @@ class Batch:
         axes = (*lead, *steps, *variable.shape)
         array = Variable(source.name, axes, variable.domain if variable.states is None else "real")
         self.meanings[array] = source.meaning
+        if variable.states is not None:
+            self.states[array] = variable.states
         return array
 
 

@@ -3,24 +3,27 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ...derive import Q_ENTROPY, Bounds
+from ...derive import Q_ENTROPY, Bounds, stationary_limit
 from ...derive.gap import Gap
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
-from ...errors import ConvergenceWarning
+from ...errors import ConvergenceWarning, SymlimitsError
 from ...graph import Graph
 from ...graph.levels import open_sizes
+from ...lowering import in_statistics, statistics_in
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
 from ..data.forms import Bundle
 from ..data.reading import FixedSize
 from ..diagnostics import Diagnostic, Kind
+from ..expectations.moments import Moments
 from ..expectations.posterior import Marginal, SharedQ
+from ..loop.history import _measure
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from . import by_row, storage
@@ -151,6 +154,8 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
     problem, figures = estimate.problem, estimate.figures
     graph, engine = problem.plan.graph, problem.engine
     statistics = {s.name: _plain(estimate.values[s.key]) for s in problem.plan.moments.statistics}
+    if engine.name != "given":
+        statistics = _of_the_stationary_limit(estimate) | statistics
     statistics[Q_ENTROPY.name] = estimate.evidence - figures["Q"]
     named = graph.params.keys() | graph.dims.keys()
     return {
@@ -168,6 +173,21 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "_columns": problem.setting.summary.dataset.columns,
         "labels": problem.setting.summary.dataset.labels,
     }
+
+
+def _of_the_stationary_limit(estimate: Estimate) -> dict[str, Any]:
+    """The statistics that the stationary limit holds, and that no step of the fit has needed."""
+    plan, engine = estimate.problem.plan, estimate.problem.engine
+    fixed = plan.graph.params.keys() - {parameter.name for parameter in plan.learned}
+    try:
+        limit = in_statistics(stationary_limit(plan.graph, fixed, engine.approximation))
+        if not (lacking := [s for s in statistics_in(limit) if s.key not in estimate.values]):
+            return {}
+        more = Moments(lacking)
+        found = estimate.ask(partial(_measure, more, estimate.values), more.merge).values
+    except (SymlimitsError, KeyError):  # there is no such limit, or q has no mean for it
+        return {}
+    return {statistic.name: _plain(found[statistic.key]) for statistic in lacking}
 
 
 def _plain(value: Any) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from ...expressions import special
 from ...expressions.precision import mp
 from .. import stable
-from . import shared
+from . import for_numpy, shared
 
 Array = Any
 
@@ -50,6 +50,8 @@ def _logdet(matrix: Array) -> Any:
     """By elimination, which skips zeros. A covariance needs no pivoting."""
     rest, total = matrix.copy(), mp.mpf(0)
     for n in range(len(rest)):
+        if rest[n, n] <= 0:
+            raise np.linalg.LinAlgError("Matrix is not positive definite")
         total += mp.log(rest[n, n])
         for row in n + 1 + np.flatnonzero(rest[n + 1 :, n]):
             rest[row, n:] -= rest[n, n:] * (rest[row, n] / rest[n, n])
@@ -71,6 +73,7 @@ xp = SimpleNamespace(
 )
 math = mp
 argument = shared.argument
+if_states = for_numpy.if_states
 einsum = np.einsum
 maximum = _each(max, 2)
 loggamma = _each(lambda x: mp.loggamma(x) if x else mp.inf)
@@ -92,6 +95,7 @@ heaviside = _each(lambda x: (1 + mp.sign(x)) / 2)
 logdet = np.vectorize(_logdet, otypes=[object], signature="(n,n)->()")
 cholesky = _each_matrix(lambda m: np.array(mp.cholesky(m).tolist(), object), "(n,n)->(n,n)")
 inverse = _each_matrix(lambda m: np.array(mp.inverse(m).tolist(), object), "(n,n)->(n,n)")
+pseudo_inverse = inverse
 
 
 def call_on_stack(function: Array, rank: int, *arguments: tuple[Array, int]) -> Array:

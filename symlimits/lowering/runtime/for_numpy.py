@@ -23,6 +23,13 @@ def maximum(x: Array, y: Array) -> Array:
     return np.maximum(x, y)
 
 
+def if_states(value: Array, name: str, codes: Array, count: int) -> Array:
+    """The value, once all codes are known to be ints from 0 to count - 1."""
+    if not np.all((codes >= 0) & (codes < count) & (codes % 1 == 0)):
+        raise ValueError(f"{name} must hold ints from 0 to {count - 1}.")
+    return value
+
+
 def loggamma(x: Array) -> Array:
     from scipy.special import gammaln
 

@@ -69,7 +69,8 @@ def heaviside(x: Array) -> Array:
 
 
 def logdet(matrix: Array) -> Array:
-    return xp.linalg.slogdet(matrix)[1]
+    """It fails, or is NaN, unless the matrix is positive definite."""
+    return 2 * xp.sum(xp.log(xp.diagonal(cholesky(matrix), 0, -2, -1)), -1)
 
 
 def inverse(matrix: Array) -> Array:
@@ -82,6 +83,20 @@ def cholesky(matrix: Array) -> Array:
 
 def solve(matrix: Array, columns: Array) -> Array:
     return xp.linalg.solve(matrix, columns)
+
+
+def pseudo_inverse(matrix: Array) -> Array:
+    """Of normal equations. If they are singular, it gives the shortest solution in their units."""
+    diagonal = xp.abs(xp.diagonal(matrix, 0, -2, -1))
+    scale = 1 / xp.sqrt(xp.where(diagonal > 0, diagonal, 1.0))[..., None]
+    rounding = 64 * xp.finfo(matrix.dtype).eps
+    return scale * xp.linalg.pinv(matrix * scale * scale.mT, rtol=rounding) * scale.mT
+
+
+def if_states(value: Array, name: str, codes: Array, count: int) -> Array:
+    """The value, or NaN unless all codes are ints from 0 to count - 1."""
+    valid = xp.all((codes >= 0) & (codes < count) & (codes % 1 == 0))
+    return value * xp.where(valid, asarray(1.0, value), math.nan)
 
 
 def loggamma_series(x: Array) -> Array:
