@@ -47,19 +47,29 @@ def _series(
     return total * stride
 
 
+class CountSeries(EntropySource):
+    """Each backend sums the series in the function named `helper`. A mean of 0 is certain."""
+
+    helper: str
+    written_out = True
+
+    def is_certain(self, *args: sp.Expr) -> bool:
+        return bool(args[0].is_zero)
+
+    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
+        return lowerer.apply(lowerer.helper(self.helper), *args)
+
+
 @dataclass(frozen=True)
-class PoissonEntropy(EntropySource):
+class PoissonEntropy(CountSeries):
     name = "Poisson"
     domains = ("positive",)
-    written_out = True
+    helper = "poisson_entropy"
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
         (rate,), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
         series = sp.Sum(rate**k * sp.log(sp.factorial(k)) / sp.factorial(k), (k, 0, sp.oo))
         return rate * (1 - sp.log(rate)) + sp.exp(-rate) * series
-
-    def is_certain(self, *args: sp.Expr) -> bool:
-        return bool(args[0].is_zero)
 
     def number(self, values: tuple[Any, ...], digits: int) -> Any:
         (rate,) = values
@@ -68,15 +78,12 @@ class PoissonEntropy(EntropySource):
         with working_digits(digits + _spare_digits(rate)):
             return _series(partial(_log_poisson, rate), rate, rate, mp.inf, digits)
 
-    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
-        return lowerer.apply(lowerer.helper("poisson_entropy"), *args)
-
 
 @dataclass(frozen=True)
-class BinomialEntropy(EntropySource):
+class BinomialEntropy(CountSeries):
     name = "Binomial"
     domains = ("positive", "unit")
-    written_out = True
+    helper = "binomial_entropy"
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
         (n, p), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
@@ -97,17 +104,14 @@ class BinomialEntropy(EntropySource):
         with working_digits(digits + _spare_digits(n, p)):
             return _series(partial(_log_binomial, n, p), n * p, n * p * (1 - p), n, digits)
 
-    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
-        return lowerer.apply(lowerer.helper("binomial_entropy"), *args)
-
 
 @dataclass(frozen=True)
-class MultinomialShare(EntropySource):
+class MultinomialShare(CountSeries):
     """E[log x!] - p log n! - n p log p for a binomial x. Summed over p, a multinomial's entropy."""
 
     name = "Multinomial"
     domains = ("positive", "unit")
-    written_out = True
+    helper = "multinomial_share"
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
         (n, p), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
@@ -135,15 +139,12 @@ class MultinomialShare(EntropySource):
                 n, n
             )
 
-    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
-        return lowerer.apply(lowerer.helper("multinomial_share"), *args)
-
 
 @dataclass(frozen=True)
-class NegativeBinomialEntropy(EntropySource):
+class NegativeBinomialEntropy(CountSeries):
     name = "NegativeBinomial"
     domains = ("positive", "positive")
-    written_out = True
+    helper = "negative_binomial_entropy"
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
         (mean, size), k = args, sp.Symbol(variable, integer=True, nonnegative=True)
@@ -151,9 +152,6 @@ class NegativeBinomialEntropy(EntropySource):
         mass = ways * (size / total) ** size * (mean / total) ** k
         series = sp.Sum(mass * sp.log(ways), (k, 0, sp.oo))
         return mean * sp.log(total / mean) + size * sp.log(total / size) - series
-
-    def is_certain(self, *args: sp.Expr) -> bool:
-        return bool(args[0].is_zero)
 
     def number(self, values: tuple[Any, ...], digits: int) -> Any:
         """The tail may be too long to add up. log Γ is an integral of exponentials, whose means
@@ -174,6 +172,3 @@ class NegativeBinomialEntropy(EntropySource):
             logs = (low + j * spacing for j in range(int((high - low) / spacing) + 2))
             ways = spacing * mp.fsum(integrand(mp.exp(u)) for u in logs)
             return mean * mp.log1p(size / mean) + size * mp.log1p(mean / size) + ways
-
-    def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
-        return lowerer.apply(lowerer.helper("negative_binomial_entropy"), *args)

@@ -75,5 +75,5 @@ def transposed(matrices: np.ndarray) -> np.ndarray:
 
 
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    """Each matrix (M, H, H) times its own vector (M, H)."""
-    return np.einsum("mij,mj->mi", matrices, vectors)
+    """Each matrix (..., H, H) times its own vector (..., H)."""
+    return np.einsum("...ij,...j->...i", matrices, vectors)

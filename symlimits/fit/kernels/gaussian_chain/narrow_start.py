@@ -10,7 +10,12 @@ from collections.abc import Callable
 import numpy as np
 
 from symlimits.fit.kernels.gaussian_chain.types import GaussianChain, GaussianPosterior
-from symlimits.fit.kernels.linalg import inverse_cholesky, log_det_of_square, semidefinite_root
+from symlimits.fit.kernels.linalg import (
+    inverse_cholesky,
+    log_det_of_square,
+    semidefinite_root,
+    times,
+)
 from symlimits.fit.kernels.time_blocks import first_steps
 
 
@@ -34,9 +39,9 @@ def smooth_after_first(
     prior_root = semidefinite_root(chain.first_cov)
     shrink = inverse_cholesky(identity + prior_root.mT @ site @ prior_root).mT
     root = prior_root @ shrink
-    surprise = _times(root.mT, chain.site_shift[starts] - _times(site, chain.first_mean))
-    filtered, moved = chain.first_mean + _times(root, surprise), transition @ root
-    predicted = _times(transition, filtered) + rows(chain.drift, 1, starts + 1)
+    surprise = times(root.mT, chain.site_shift[starts] - times(site, chain.first_mean))
+    filtered, moved = chain.first_mean + times(root, surprise), transition @ root
+    predicted = times(transition, filtered) + rows(chain.drift, 1, starts + 1)
     predicted_cov = moved @ moved.mT + noise
 
     matrices = chain.first_cov, chain.transition, chain.step_cov, chain.site_precision
@@ -60,7 +65,7 @@ def smooth_after_first(
     tighten = inverse_cholesky(identity + white_moved.mT @ white_moved).mT
     back, whiten = root @ tighten, inverse_cholesky(predicted_cov)
     gain = root @ (whiten @ moved).mT @ whiten
-    change = _times(gain, rest.means[seconds] - predicted)
+    change = times(gain, rest.means[seconds] - predicted)
     second_cov = rest.first_cov_sum / count if rest.covs is None else rest.covs[seconds]
     first_cross = second_cov @ gain.mT
     first_cov = back @ back.mT + gain @ first_cross
@@ -77,8 +82,8 @@ def smooth_after_first(
     if rest.covs is not None and rest.cross is not None:
         covs, cross = joined(first_cov, rest.covs), joined(0.0, rest.cross)
         cross[starts + 1] = first_cross
-    white = _times(shrink, surprise)
-    gradient = chain.site_shift[starts] - _times(site, filtered + change / 2)
+    white = times(shrink, surprise)
+    gradient = chain.site_shift[starts] - times(site, filtered + change / 2)
     log_ratios = (log_det_of_square(shrink) - np.vecdot(white, white)) / 2 - np.vecdot(
         gradient, change
     )
@@ -94,10 +99,6 @@ def smooth_after_first(
         cross=cross,
         log_ratios=None if rest.log_ratios is None else rest.log_ratios + log_ratios,
     )
-
-
-def _times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return (matrices @ vectors[..., None])[..., 0]
 
 
 def _log_det(matrices: np.ndarray, count: int) -> float:
