@@ -70,6 +70,7 @@ def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataS
     means, variances, medians, spreads, benign = {}, {}, {}, {}, {}
     for variable in given:
         key, values = variable.key, sample.values[variable.key]
+        values = values if len(values) else np.zeros((1, *values.shape[1:]))  # all points are empty
         means[key], variances[key] = _mean_and_variance(values, variable.name in gappy)
         medians[key], spreads[key] = _median_and_spread(values, means[key], variances[key])
         if variable.name in graph.masked:

@@ -3,21 +3,27 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
-from ...derive import Q_ENTROPY, Bounds
+from ...derive import Q_ENTROPY, Bounds, stationary_limit
 from ...derive.gap import Gap
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
-from ...errors import ConvergenceWarning
+from ...errors import ConvergenceWarning, SymlimitsError
+from ...graph import Graph
+from ...graph.levels import open_sizes
+from ...lowering import in_statistics, statistics_in
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
 from ..data.forms import Bundle
+from ..data.reading import FixedSize
 from ..diagnostics import Diagnostic, Kind
+from ..expectations.moments import Moments
 from ..expectations.posterior import Marginal, SharedQ
+from ..loop.history import _measure
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from . import by_row, storage
@@ -69,8 +75,34 @@ class Figures(Displayed):
         """The E-step on any data. Updates are derived for the parameters that are not `fixed`.
 
         The q of the shared latents is the fit's own if it is `held`, and else starts from that.
+        Only a q that is held takes new levels of a random effect.
         """
+        options = posterior, fixed, optional, held
+        try:
+            return self._e_step(data, *options, self._origin.graph, self.dims)
+        except FixedSize:
+            graph, dims = self._with_open_sizes
+            return self._e_step(data, *options, graph, dims)
+
+    @cached_property
+    def _with_open_sizes(self) -> tuple[Graph, dict[str, Any]]:
+        """The graph and its dims, with a dim for each number of levels that is a plain int."""
         graph = self._origin.graph
+        ints = (int(size) for size in open_sizes(graph) if size.is_Integer)
+        names = {size: f"number_of_levels_{size}" for size in ints}
+        sizes = {name: size for size, name in names.items()}
+        return storage.with_named_sizes(graph, names), self.dims | sizes
+
+    def _e_step(
+        self,
+        data: Bundle,
+        posterior: str | None,
+        fixed: frozenset[str] | None,
+        optional: bool,
+        held: bool,
+        graph: Graph,
+        dims: dict[str, Any],
+    ) -> Estimate:
         given = [*graph.observed, *graph.inputs.values()]
         if optional and isinstance(data.data, Mapping):
             names = {getattr(key, "name", key) for key in data.data}
@@ -79,15 +111,28 @@ class Figures(Displayed):
         free = {axis for variable in given for axis in variable.shape}
         free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
         free.update([*graph.lengths, graph.n_points])
-        dims = {name: size for name, size in self.dims.items() if graph.dims[name] not in free}
+        dims = {name: size for name, size in dims.items() if graph.dims[name] not in free}
+        growing = open_sizes(graph) if held else ()
+        levels = {size.name: dims[size.name] for size in growing if size.is_Symbol}
         fixed = frozenset(graph.params) if fixed is None else fixed
         setting, params = setup.at_params(
-            graph, data, self.params, fixed, dims, None, self._columns, self.labels, optional
+            graph,
+            data,
+            self.params,
+            fixed,
+            dims,
+            None,
+            self._columns,
+            self.labels,
+            optional,
+            growing,
         )
         # A file of format 1 has no request, but its engine or its kind of q says as much.
         own = self.engine if self._posterior == "mean_field" else self._posterior
         problem = Problem(setting, posterior or self._request or own)
-        shared = None if self._shared_q is None else SharedQ(self._shared_q, held=held)
+        shared = (
+            None if self._shared_q is None else SharedQ(self._shared_q, held=held, sizes=levels)
+        )
         return problem.settled(params, problem.engine.tol, None, shared)
 
     def _rows(self) -> list[list[Any]]:
@@ -109,6 +154,8 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
     problem, figures = estimate.problem, estimate.figures
     graph, engine = problem.plan.graph, problem.engine
     statistics = {s.name: _plain(estimate.values[s.key]) for s in problem.plan.moments.statistics}
+    if engine.name != "given":
+        statistics = _of_the_stationary_limit(estimate) | statistics
     statistics[Q_ENTROPY.name] = estimate.evidence - figures["Q"]
     named = graph.params.keys() | graph.dims.keys()
     return {
@@ -126,6 +173,21 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "_columns": problem.setting.summary.dataset.columns,
         "labels": problem.setting.summary.dataset.labels,
     }
+
+
+def _of_the_stationary_limit(estimate: Estimate) -> dict[str, Any]:
+    """The statistics that the stationary limit holds, and that no step of the fit has needed."""
+    plan, engine = estimate.problem.plan, estimate.problem.engine
+    fixed = plan.graph.params.keys() - {parameter.name for parameter in plan.learned}
+    try:
+        limit = in_statistics(stationary_limit(plan.graph, fixed, engine.approximation))
+        if not (lacking := [s for s in statistics_in(limit) if s.key not in estimate.values]):
+            return {}
+        more = Moments(lacking)
+        found = estimate.ask(partial(_measure, more, estimate.values), more.merge).values
+    except (SymlimitsError, KeyError):  # there is no such limit, or q has no mean for it
+        return {}
+    return {statistic.name: _plain(found[statistic.key]) for statistic in lacking}
 
 
 def _plain(value: Any) -> Any:
