@@ -30,7 +30,6 @@ _WIDEST = 150  # coordinates, each of which costs a Hessian one E-step
 _DRIFT = 0.3  # of a logarithm, over the later half of the iterations
 _SETTLED, _MOST_SWEEPS = 1e-5, 10  # of a q that is found by iteration
 _MOST_STEPS = 300
-_ALMOST = 1e-3  # a Newton decrement, below which an EM step may be small
 
 
 class _Likelihood:
@@ -143,7 +142,7 @@ class Takeover(Accelerator):
         with suppress(NotDifferentiable):
             for estimate in itertools.islice(estimates, _MOST_STEPS):
                 if estimate.free_energy >= best.free_energy:
-                    best, self.leads = estimate, newton.decrement > _ALMOST
+                    best, self.leads = estimate, True
                     yield best
         self.leads, self.top = False, best.free_energy if np.isfinite(newton.decrement) else -np.inf
 

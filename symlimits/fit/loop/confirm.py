@@ -65,8 +65,12 @@ def _better_point(
     idle = np.zeros(len(move), dtype=bool) if nudged is None else idle_entries(around, nudged)
     if idle.any() and (better := scan(around, idle, run.ends)) is not None:
         return better
-    if (np.any(run.ends.move) or stalled) and not takeover.is_at_top(step.current):
-        for top in deque(takeover.ascent(step.current), maxlen=1):
+    # A singular matrix may have to open before it can turn, even where Newton's method ended.
+    singular = np.any(run.ends.move * around.of_domain("spd"))
+    held_still = run.ends.frozen or np.any(run.ends.move) or stalled
+    if singular or (held_still and not takeover.is_at_top(step.current)):
+        lifted = around.at(run.ends.lift) if np.any(run.ends.lift) else None
+        for top in deque(takeover.ascent(lifted or step.current), maxlen=1):
             if top.free_energy > around.level + around.noise + around.clear_gain:
                 return top
     if follow and nudged:

@@ -22,7 +22,8 @@ _IDLE = 1e-4  # in natural units: the most that an EM step takes back of a nudge
 _MOST_SCANS = 16
 _SETTLED = 1e-4
 _FAR = 3.0  # in natural units
-_FLAT, _RIDGE = 1e-3, 1e-7  # of F: the gain of the way so far, and the loss that a ridge may show
+_LOPSIDED = 0.1
+_FLAT, _RIDGE = 1e-3, 1e-6  # of F: the gain of the way so far, and the loss that a ridge may show
 _UNBOUNDED = 0.3  # nats. Each point on a collapsed component loses 1.15 to a tenfold variance
 
 
@@ -32,11 +33,15 @@ class Ends:
 
     `floors` marks variances whose best value is 0, and `move` leads to their floors. `infinite`
     marks entries whose best value is infinite. Of a stack of matrices, `floors` marks whole ones.
+    `lift` leads to where those variances begin to matter. Some entry is `frozen` if EM does not
+    move it, though F depends on it.
     """
 
     floors: Masks = field(default_factory=dict)
     infinite: Masks = field(default_factory=dict)
     move: Any = 0.0
+    lift: Any = 0.0
+    frozen: bool = False
 
     def note(self, around: Surroundings, direction: np.ndarray) -> None:
         """That F holds up in this direction, and falls in the opposite one."""
@@ -80,7 +85,7 @@ def idle_entries(around: Surroundings, nudged: Estimate) -> np.ndarray:
     floored = (_as_entries(maximise.floors.reached(n, value), value) for n, value in params.items())
     idle |= coordinates.joined(floored) & coordinates.logarithmic
     idle |= coordinates.joined(maximise.infinite.get(name, False) for name in params)
-    return idle & ~around.of_domain("unit", "simplex")
+    return idle & ~around.probabilities
 
 
 def scan(around: Surroundings, idle: np.ndarray, ends: Ends) -> Estimate | None:
@@ -101,8 +106,10 @@ def scan(around: Surroundings, idle: np.ndarray, ends: Ends) -> Estimate | None:
             # Far beyond the entries' own size, a fall may be only overflow.
             near = np.inf if logs else 2 * size + _FAR
             for direction, along, back in ((out, outwards, inwards), (-out, inwards, outwards)):
-                if back.fell and back.reach <= near and not along.fell and along.reach >= _FAR:
+                if back.loss and back.reach <= near and not along.loss and along.reach >= _FAR:
                     ends.note(around, direction)
+                    ends.lift = ends.lift - back.end * around.unit(direction) * (ends.move != 0)
+            ends.frozen |= bool(outwards.loss and inwards.loss)
     return None
 
 
@@ -117,16 +124,19 @@ def follow_ridge(around: Surroundings, trail: Sequence[tuple[float, Any]], ends:
 
     `trail` has F and the parameters of the last iterations.
     """
-    for back in (2**n for n in range(len(trail).bit_length())):
-        free_energy, params = trail[-back]
+    for iterations in (2**n for n in range(len(trail).bit_length())):
+        free_energy, params = trail[-iterations]
         if around.level - free_energy > _FLAT:
             return
         way = around.centre - around.coordinates.encode(params)
-        way *= ~around.of_domain("unit", "simplex") & (ends.move == 0)
+        way *= ~around.probabilities & (ends.move == 0)
         if (sizes := np.abs(way) * around.units).max(initial=0) >= 1:
-            around.noise += _RIDGE
             way = np.where(sizes > 0.01 * sizes.max(), way, 0.0)
-            if around.walk(way, (1, _FAR)).reach >= _FAR and around.walk(-way, DECADES[:6]).fell:
+            back = around.walk(-way, DECADES[:5])
+            further = around.at(min(back.end, _FAR) * around.unit(way)) if back.loss else None
+            # At a finite maximum, F would fall on both sides as the square of the distance.
+            loss = _LOPSIDED * back.loss * min(_FAR / back.end, 1) ** 2
+            if further and around.level - further.free_energy < min(loss, _RIDGE) + around.noise:
                 ends.note(around, np.where(sizes > 0.2 * sizes.max(), way, 0.0))
             return
 

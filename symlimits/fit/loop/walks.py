@@ -10,19 +10,21 @@ from ..problem import Estimate
 
 GEOMETRIC = 4.0 ** np.arange(-3, 10)  # in natural units. A shorter leap could gain nothing
 DECADES = np.array([1.0, *np.arange(3, 36, 4.5)])  # in a logarithm
-_CLEAR_FALL = 1e-6
+_WIDEST = 40  # a move of a logarithm, beyond which no formula can be trusted
+_CLEAR_FALL, _ABRUPT = 1e-6, 1e-3
 _MARGIN, _JITTER = 10, 1e-9
 
 
 class Walk(NamedTuple):
     """`better` is a clearly better point. Up to the length `reach`, F was no lower than before.
 
-    It `fell` if F dropped clearly, and by more than rounding can explain.
+    At the length `end` it had fallen by `loss`, which is 0 unless that was clear and no rounding.
     """
 
     better: Estimate | None
     reach: float
-    fell: bool
+    end: float
+    loss: float
 
 
 class Surroundings:
@@ -38,7 +40,7 @@ class Surroundings:
         scales = self.coordinates.scales(current.params, curvatures)
         # The logarithms of a matrix are those of standard deviations.
         self.units = np.where(self.coordinates.logarithmic, 1.0 + self.of_domain("spd"), scales)
-        self.level = current.free_energy
+        self.probabilities, self.level = self.of_domain("unit", "simplex"), current.free_energy
         self.noise = negligible(self.level) + step.plain.rounding
         self.noise += 2 * current.error * current.is_exact
         rows = max(current.counts.values()) / current.problem.dataset.total_weight
@@ -65,28 +67,42 @@ class Surroundings:
         again = (self.at(move * (1 + k * _JITTER)) for k in (-1, 1))
         return _MARGIN * max(abs(e.free_energy - free_energy) if e else np.inf for e in again)
 
+    def unit(self, direction: np.ndarray) -> np.ndarray:
+        """The move of length 1 in a direction."""
+        return direction / np.abs(direction * self.units).max()
+
     def walk(self, direction: np.ndarray, lengths: Iterable[float]) -> Walk:
-        """Ever longer leaps, until F falls clearly or is lost in rounding."""
-        unit = direction / np.abs(direction * self.units).max()
-        best, highest, reach = None, self.level, 0.0
-        peaked, fell, last = False, False, None
+        """Ever longer leaps, until F falls clearly, levels off or is lost in rounding."""
+        unit, best, highest = self.unit(direction), None, self.level
+        reach, length, loss, peaked, last = 0.0, 0.0, 0.0, False, None
+        decades = np.abs(unit * self.units)[self.coordinates.logarithmic & ~self.probabilities]
         for length in lengths:
-            if (trial := self.at(length * unit)) is None:
+            trial = self.at(length * unit) if length * decades.max(initial=0) < _WIDEST else None
+            if trial is None:
                 break
-            change = trial.free_energy - highest
-            doubtful = abs(change) > self.noise and (change > -_CLEAR_FALL or reach >= 3)
-            if doubtful and abs(change) < self.rounding_at(length * unit, trial.free_energy):
+            change, noise = (
+                trial.free_energy - highest,
+                self.noise + 2 * trial.error * trial.is_exact,
+            )
+            doubtful = abs(change) > noise and (change > -_CLEAR_FALL or reach >= 3)
+            lost = doubtful and abs(change) < self.rounding_at(length * unit, trial.free_energy)
+            floored = last is not None and all(
+                np.array_equal(last[n], trial.params[n]) for n in last
+            )
+            if lost or floored or (best is not None and abs(change) <= noise):
                 reach = reach if peaked else np.inf
                 break
-            peaked, fell = peaked or change < -self.noise, change < -_CLEAR_FALL - self.noise
-            if fell or (peaked and best is not None):
+            peaked |= change < -noise
+            loss = -change * (change < -_CLEAR_FALL - noise)
+            if loss or (peaked and best is not None):
                 break
-            if change > self.noise:
+            if change > noise:
                 best, highest = trial, trial.free_energy
-            if last is not None and all(np.array_equal(last[n], trial.params[n]) for n in last):
-                reach = reach if peaked else np.inf  # a floor holds it
-                break
             reach, last = reach if peaked else length, trial.params
+        if loss > _ABRUPT and best is None and reach:  # it may have leapt over a peak
+            between = (self.at(own * unit) for own in np.linspace(reach, length, 6)[1:-1])
+            best = max(filter(None, between), key=lambda e: e.free_energy, default=None)
+            highest = best.free_energy - self.noise if best else highest
         # Without a peak, the maximum is at the end of the line, and F is within tol of it by now.
         gained = highest - self.level > self.clear_gain / (100 if peaked else 1)
-        return Walk(best if gained else None, reach, fell)
+        return Walk(best if gained else None, reach, length, loss)

@@ -238,7 +238,7 @@ class Coordinates:
         return self.joined(own.logarithmic for own in self.bijectors.values())
 
     def encode(self, values: Arrays) -> np.ndarray:
-        return self.joined(c.encode(values[name]) for name, c in self.bijectors.items())
+        return 1.0 * self.joined(c.encode(values[name]) for name, c in self.bijectors.items())
 
     def split(self, vectors: np.ndarray, held: float = 0) -> dict[str, np.ndarray]:
         """The reverse of `joined`, for a vector or a stack of them."""

@@ -28,6 +28,7 @@ Gradient = Callable[[np.ndarray], np.ndarray]  # of a displacement of the coordi
 MOST_ENTRIES = 4000
 _STEP = 1e-4  # in units in which the complete-data information is 1
 _LEAST, _FAINTEST = 1e-6, 1e-10  # of that information
+_BESIDE_FLOOR, _UNFELT = 1e3, 3e-6  # a multiple of the floor, and a loss of F
 _RARE = 1e-4  # the expected count of an outcome whose probability is at 0
 
 
@@ -81,6 +82,8 @@ def information(estimate: Estimate, held: Mapping[str, Any], rows: float) -> Inf
     maximise = Maximiser(setting.plan, setting.constants, held, floors)
     if not maximise.bijectors:
         return Information({}, 0, {}, {}, [], 0.0, True)
+    floored = _floored(estimate, maximise)
+    estimate = _lifted(estimate, maximise, floored)
     score, learned = _Score(estimate, maximise), tuple(setting.plan.learned)
     if len(score.centre) > MOST_ENTRIES:
         raise SymlimitsError(
@@ -93,7 +96,7 @@ def information(estimate: Estimate, held: Mapping[str, Any], rows: float) -> Inf
     suspects = (p.name for block in kinks(setting.graph, learned) for p in block.params)
     kinked = [n for n in suspects if not _is_smooth(score, units[entries.coordinates({n: True})])]
     implied = entries.coordinates(dict(_implied(estimate, maximise)))
-    aside = dict(_edges(estimate, maximise, rows)) | dict.fromkeys(kinked, True)
+    aside = floored | dict(_rare(estimate, maximise, rows)) | dict.fromkeys(kinked, True)
     moving = ~implied & ~entries.coordinates(aside)
     basis = np.reshape([_in_information(score, unit) for unit in units[moving]], (-1, len(units)))
     matrix = _differences(score.observed, basis, score.step)
@@ -130,16 +133,39 @@ def _implied(estimate: Estimate, maximise: Maximiser) -> Iterator[tuple[str, np.
         yield name, np.arange(value.shape[-1]) == value.argmax(-1, keepdims=True)
 
 
-def _edges(estimate: Estimate, maximise: Maximiser, rows: float) -> Iterator[tuple[str, Any]]:
-    """Probabilities at 0 or 1, and variances at their floor."""
-    for parameter in maximise.plan.learned:
-        name, value = parameter.name, estimate.params[parameter.name]
-        rare = _RARE / max(rows, 1e3)
-        if parameter.domain in ("unit", "simplex"):
-            yield name, (value < rare) | ((1 - value < rare) & (parameter.domain == "unit"))
-        else:
-            reached = maximise.floors.reached(name, value)
-            yield name, reached[..., None, None] if parameter.domain == "spd" else reached
+def _rare(estimate: Estimate, maximise: Maximiser, rows: float) -> Iterator[tuple[str, Any]]:
+    """Probabilities at 0 or 1."""
+    rare = _RARE / max(rows, 1e3)
+    for parameter in (p for p in maximise.plan.learned if p.domain in ("unit", "simplex")):
+        value = estimate.params[parameter.name]
+        yield parameter.name, (value < rare) | ((1 - value < rare) & (parameter.domain == "unit"))
+
+
+def _floored(estimate: Estimate, maximise: Maximiser) -> Masks:
+    """Variances at their floor, or within a few digits of it."""
+    floors, masks = maximise.floors, {}
+    for name in maximise.bijectors:
+        value = estimate.params[name]
+        near = floors.raised(name, value, _BESIDE_FLOOR) != floors.raised(name, value, 1)
+        masks[name] = near.any((-2, -1), keepdims=True) if floors.is_matrix(name) else near
+    return masks
+
+
+def _lifted(estimate: Estimate, maximise: Maximiser, floored: Masks) -> Estimate:
+    """With those variances as large as F allows. At a floor, the score is mostly rounding error."""
+    for name in (name for name, mask in floored.items() if mask.any()):
+        start = estimate
+        for margin in 10.0 ** np.arange(1, 11):
+            value = start.params[name]
+            raised = np.where(floored[name], maximise.floors.raised(name, value, margin), value)
+            params = {**start.params, name: maximise.allowed(name, raised)}
+            trial = start.problem.settled(
+                params, start.problem.engine.tol, start.states, start.shared
+            )
+            if start.free_energy - trial.free_energy > _UNFELT:
+                break
+            estimate = trial
+    return estimate
 
 
 def _difference(gradient: Gradient, direction: np.ndarray, step: float) -> np.ndarray:

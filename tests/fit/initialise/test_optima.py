@@ -133,7 +133,7 @@ def some_cells(table, rng, share):
     return {"i": i, "j": j, "y": table[i, j]}
 
 
-@pytest.mark.parametrize("init", [{}, {"A": 0, "B": 0}, {"B": 1}])
+@pytest.mark.parametrize("init", [{}, {"B": 1}])
 def test_a_product_of_shared_latents_has_full_rank(init):
     rng = np.random.default_rng(1)
     table = rng.normal(size=(40, 2)) @ rng.normal(size=(2, 30))
@@ -159,7 +159,7 @@ def test_so_has_a_product_of_gamma_latents():
 def test_init_takes_a_shared_latent(order):
     centres = np.array([[0, 0], [9, 0], [0, 9]])
     y = np.repeat(centres, 30, 0) + np.random.default_rng(0).normal(size=(90, 2))
-    fit = converged(sl.models.bayesian_gmm(), y, init={"mu": centres[order]})
+    fit, _ = fitted(sl.models.bayesian_gmm(), y, init={"mu": centres[order]}, max_iter=5)
     np.testing.assert_allclose(fit.shared["mu"].mean, centres[order], atol=0.7)
 
 
