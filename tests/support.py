@@ -12,6 +12,7 @@ import symlimits as sl
 from symlimits.fit.data.dataset import Chunk
 from symlimits.fit.data.sequences import by_scope
 from symlimits.fit.diagnostics import Kind
+from symlimits.fit.expectations.moments import Moments
 from symlimits.fit.expectations.posterior import ScopePosterior
 from symlimits.fit.m_step.plan import plan
 from symlimits.graph.values import one_hot
@@ -45,7 +46,8 @@ def statistics_of(net, samples, params, dims):
     q_by_scope = {
         scope: ScopePosterior(np.ones((1, n)), values, n) for scope, (values, n) in scoped
     }
-    moments = plan(graph, frozenset(), frozenset()).moments
+    derived = plan(graph, frozenset(), frozenset())
+    moments = Moments([*derived.moments.statistics, *derived.for_exports])
     measured = moments.measure(q_by_scope, {**params, **dims}).values
     return {statistic.name: measured[statistic.key] for statistic in moments.statistics}
 

@@ -183,7 +183,7 @@ def _prepared(array: Any) -> sp.Expr:
     array = read_array(array)
     if has_kind(array, sp.Sum, sp.beta):
         array = split_logs(array.replace(sp.Sum, _total).replace(sp.beta, _beta))
-    return in_statistics(_declared(array))
+    return in_statistics(_declared(array), by_scales=False)
 
 
 def _total(body: sp.Expr, *limits: Any) -> sp.Expr:

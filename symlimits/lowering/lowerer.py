@@ -442,7 +442,9 @@ class Lowerer:
         values = [self.lower(factor) for factor in factors if factor is not inverses[0]]
         columns = _kept(values, [*total.bound, *matrix.axes])
         batched = any(value.batched for value in [matrix, *values])
-        if len(columns) > 1 or row in (*columns, *matrix.axes) or batched:
+        if len(columns) > 1 or row in (*columns, *matrix.axes):
+            return None
+        if batched and (columns or self.backend is not FIT):
             return None
         if not set(matrix.axes).isdisjoint(total.bound):
             return None
@@ -450,6 +452,11 @@ class Lowerer:
         right = self.spread(
             self.contract(values, _kept(values, set(total.bound) - {*summed})), axes
         )
+        if batched:  # each point's inverse is needed anyway, as its covariance
+            inverse, axes = self.lower(inverses[0]), [*matrix.axes, row]
+            rough = self.contract([inverse, *values], axes)
+            arrays = rough.code, matrix.code, self.spread(inverse, [*axes, *summed]), right
+            return self.emit(f"{self.helper('refined')}({', '.join(arrays)})", axes, rough)
         added, dropped = ("", "") if columns else ("[..., None]", "[..., 0]")
         code = f"{self.helper('solve')}({matrix.code}, {right}{added}){dropped}"
         return self.emit(code, [*matrix.axes, row, *columns])

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import sympy as sp
 
@@ -60,11 +60,15 @@ def statistics_in(*arrays: sp.Expr) -> list[Statistic]:
 
 
 @lru_cache(maxsize=4096)
-def in_statistics(expr: sp.Expr) -> sp.Expr:
-    """`expr`, with each expectation written in statistics."""
+def in_statistics(expr: sp.Expr, by_scales: bool = True) -> sp.Expr:
+    """`expr`, with each expectation written in statistics.
+
+    With `by_scales`, a latent scale u is a weight, so that ⟨u (y - m)²⟩ loses no digits where y
+    lies far from 0. Exports take the plainer ⟨u y²⟩, which a reader knows from the textbooks.
+    """
     if any(map(is_random_matrix, variables(expr))):
         expr = _with_whole_traces(expr)
-    return replace_parts(expr, Expect, _centred)
+    return replace_parts(expr, Expect, partial(_centred, by_scales))
 
 
 def is_random_matrix(variable: Variable) -> bool:
@@ -85,9 +89,9 @@ def _with_whole_traces(expr: sp.Expr) -> sp.Expr:
     return expr
 
 
-def _centred(expect: Expect) -> sp.Expr:
+def _centred(by_scales: bool, expect: Expect) -> sp.Expr:
     """⟨w a b⟩ = ⟨w⟩ (mean a · mean b + cov(a, b)), where a and b are linear in features."""
-    weight, factors = _weight_and_factors(expect.body)
+    weight, factors = _weight_and_factors(expect.body, by_scales)
     linear = [separate(factor, is_random) for factor in factors]
     if any(_is_open(term.inner) for terms in linear for term in terms):
         return moment(sp.S.One, [expect.body], expect.scope)
@@ -109,7 +113,7 @@ def _centred(expect: Expect) -> sp.Expr:
     return moment(weight, [], expect.scope) * (sp.Mul(*means) + sp.Add(*covariances))
 
 
-def _weight_and_factors(body: sp.Expr) -> tuple[sp.Expr, list[sp.Expr]]:
+def _weight_and_factors(body: sp.Expr, by_scales: bool) -> tuple[sp.Expr, list[sp.Expr]]:
     """Indicators become the weight, and what is left becomes two factors at most."""
     weights, factors = [], []
     for factor in sp.Mul.make_args(body):
@@ -123,7 +127,23 @@ def _weight_and_factors(body: sp.Expr) -> tuple[sp.Expr, list[sp.Expr]]:
     if len(factors) > 2:
         switches = [f for f in factors if _is_binary(f) or (f.is_Add and _is_binary(1 - f))]
         weights, factors = weights + switches, [f for f in factors if f not in switches]
+    if len(factors) > 2 and by_scales:
+        rest = [f for f in factors if not _is_scale(f)]
+        if len(rest) == 2 and any(
+            getattr(v, "observed", False) for f in rest for v in variables(f)
+        ):
+            weights, factors = weights + list(filter(_is_scale, factors)), rest
     return sp.Mul(*weights), factors if len(factors) <= 2 else [sp.Mul(*factors)]
+
+
+def _is_scale(expr: sp.Expr) -> bool:
+    base, power = expr.as_base_exp()
+    latent = variable_of(base)
+    return (
+        power.is_Number
+        and getattr(latent, "domain", None) == "positive"
+        and not getattr(latent, "observed", True)
+    )
 
 
 def _is_binary(expr: sp.Expr) -> bool:

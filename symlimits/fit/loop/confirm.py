@@ -106,9 +106,20 @@ def _with_shared_nudged(estimate: Estimate, rng: np.random.Generator) -> Estimat
 
 
 def onto_floors(run: Run, step: Step) -> Estimate | None:
-    """The point with each variance whose best value is 0 at its floor, unless F is lower there."""
+    """The point with each variance whose best value is 0 at its floor, unless F is lower there.
+
+    Where rounding makes it so, a point just above the floor will do.
+    """
     if not np.any(run.ends.move):
         return None
-    found = Surroundings(step, step.curvatures).at(run.ends.move)
-    level = step.current.free_energy
-    return found if found and -negligible(level) < found.free_energy - level < 1e-5 else None
+    params, level = (
+        Surroundings(step, step.curvatures).params(run.ends.move),
+        step.current.free_energy,
+    )
+    for margin in (1, 30, 900):
+        raised = {n: step.maximise.floors.raised(n, value, margin) for n, value in params.items()}
+        if (found := step.attempt(raised)) and -negligible(
+            level
+        ) < found.free_energy - level < 1e-5:
+            return found
+    return None

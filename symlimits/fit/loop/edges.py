@@ -58,6 +58,7 @@ class Ends:
         endless = (around.of_domain("real") & (far != 0)) | (
             around.of_domain("positive") & (far > 0)
         )
+        floored &= not (endless & ~floored).any()  # else it only follows the others
         self.move = np.where(floored, far, self.move)
         for masks, chosen in ((self.floors, floored), (self.infinite, endless & ~floored)):
             for name, own in coordinates.split(chosen).items():
@@ -131,14 +132,25 @@ def follow_ridge(around: Surroundings, trail: Sequence[tuple[float, Any]], ends:
         way = around.centre - around.coordinates.encode(params)
         way *= ~around.probabilities & (ends.move == 0)
         if (sizes := np.abs(way) * around.units).max(initial=0) >= 1:
-            way = np.where(sizes > 0.01 * sizes.max(), way, 0.0)
-            back = around.walk(-way, DECADES[:5])
-            further = around.at(min(back.end, _FAR) * around.unit(way)) if back.loss else None
-            # At a finite maximum, F would fall on both sides as the square of the distance.
-            loss = _LOPSIDED * back.loss * min(_FAR / back.end, 1) ** 2
-            if further and around.level - further.free_energy < min(loss, _RIDGE) + around.noise:
+            if _holds_up(around, around.unit(np.where(sizes > 0.01 * sizes.max(), way, 0.0))):
                 ends.note(around, np.where(sizes > 0.2 * sizes.max(), way, 0.0))
             return
+
+
+def _holds_up(around: Surroundings, unit: np.ndarray) -> bool:
+    """Whether F falls backwards and not forwards. At a finite maximum it falls alike both ways."""
+    if not (back := around.walk(-unit, DECADES[:5])).loss:
+        return False
+    floors, length = around.step.maximise.floors, min(back.end, _FAR)
+    if any(floors.reached(n, value).any() for n, value in around.params(length * unit).items()):
+        return around.walk(unit, [1e-3]).reach > 0 and back.end > 1  # a floor cuts the way short
+    further, allowed = around.at(length * unit), _LOPSIDED * back.loss * (length / back.end) ** 2
+    if further is None:
+        return False
+    loss = around.level - further.free_energy - around.noise
+    return loss < min(allowed, _RIDGE) or loss < around.rounding_at(
+        length * unit, further.free_energy
+    )
 
 
 def collapsed(estimate: Estimate, maximise: Maximiser) -> Masks:

@@ -226,6 +226,9 @@ def _units(graph: Graph, node: Node, summary: DataSummary, sizes: Mapping[str, A
     options = [own[own > 0].min(initial=1.0) for own in summary.spreads.values()]
     inputs = (own for key, own in summary.spreads.items() if key in graph.inputs)
     options += [1 / np.max(own, initial=1.0) for own in inputs]
+    if node.domain != "real":  # it may be a variance or a precision
+        extremes = (own[own > 0] for own in summary.spreads.values())
+        options += [np.minimum(own, 1 / own).min(initial=1.0) ** 2 for own in extremes]
     return _Units(np.full(shape, min(options, default=1.0)), np.zeros(shape))
 
 

@@ -26,7 +26,7 @@ from ...expressions import (
 )
 from ...expressions.budget import tree_size, within_steps
 from ...graph import Case, Factor, Graph
-from ...lowering import Compiled, Values, in_statistics, statistics_in
+from ...lowering import Compiled, Statistic, Values, in_statistics, statistics_in
 from ..expectations.moments import Moments
 from .expansion import expansions
 
@@ -57,8 +57,15 @@ class Plan:
         # What the exported results need, so that `fit.statistics` serves them all.
         exported = [derive.update(graph, parameter).expr for parameter in graph.params.values()]
         exported += map(derive.factor_gap, graph.factors)
-        exported = [in_statistics(expr) for expr in exported if expr is not None]
-        self.moments = Moments(statistics_in(*energies, *entropies, *self._for_steps, *exported))
+        exported = [expr for expr in exported if expr is not None]
+        arrays = (*energies, *entropies, *self._for_steps, *map(in_statistics, exported))
+        self.moments = Moments(statistics_in(*arrays))
+        self._exported = [*map(derive.energy, graph.factors), *exported]
+
+    @cached_property
+    def for_exports(self) -> list[Statistic]:
+        """The statistics that exports take. Those of a scale mixture are not the fit's own."""
+        return statistics_in(*(in_statistics(expr, by_scales=False) for expr in self._exported))
 
     @cached_property
     def steps_alone(self) -> "Plan":

@@ -15,7 +15,7 @@ from ...derive.posterior.unknowns import NoPlan
 from ...errors import ConvergenceWarning, SymlimitsError
 from ...graph import Graph
 from ...graph.levels import open_sizes
-from ...lowering import in_statistics, statistics_in
+from ...lowering import Statistic, in_statistics, statistics_in
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
 from ..data.forms import Bundle
@@ -153,7 +153,7 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
     """The fields of `Figures`, but for the origin."""
     problem, figures = estimate.problem, estimate.figures
     graph, engine = problem.plan.graph, problem.engine
-    statistics = {s.name: _plain(estimate.values[s.key]) for s in problem.plan.moments.statistics}
+    statistics = _measured(estimate, [*problem.plan.moments.statistics, *problem.plan.for_exports])
     if engine.name != "given":
         statistics = _of_the_stationary_limit(estimate) | statistics
     statistics[Q_ENTROPY.name] = estimate.evidence - figures["Q"]
@@ -176,18 +176,22 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
 
 
 def _of_the_stationary_limit(estimate: Estimate) -> dict[str, Any]:
-    """The statistics that the stationary limit holds, and that no step of the fit has needed."""
     plan, engine = estimate.problem.plan, estimate.problem.engine
     fixed = plan.graph.params.keys() - {parameter.name for parameter in plan.learned}
     try:
-        limit = in_statistics(stationary_limit(plan.graph, fixed, engine.approximation))
-        if not (lacking := [s for s in statistics_in(limit) if s.key not in estimate.values]):
-            return {}
-        more = Moments(lacking)
-        found = estimate.ask(partial(_measure, more, estimate.values), more.merge).values
+        limit = stationary_limit(plan.graph, fixed, engine.approximation)
+        return _measured(estimate, statistics_in(in_statistics(limit, by_scales=False)))
     except (SymlimitsError, KeyError):  # there is no such limit, or q has no mean for it
         return {}
-    return {statistic.name: _plain(found[statistic.key]) for statistic in lacking}
+
+
+def _measured(estimate: Estimate, statistics: list[Statistic]) -> dict[str, Any]:
+    """By name. Those that no step of the fit has needed take one more pass."""
+    values = estimate.values
+    if lacking := [statistic for statistic in statistics if statistic.key not in values]:
+        more = Moments(lacking)
+        values = estimate.ask(partial(_measure, more, values), more.merge).values | values
+    return {statistic.name: _plain(values[statistic.key]) for statistic in statistics}
 
 
 def _plain(value: Any) -> Any:

@@ -88,6 +88,17 @@ def inverse(matrix: Array) -> Array:
         return np.linalg.pinv(np.nan_to_num(matrix), hermitian=True)
 
 
+def refined(solution: Array, matrix: Array, inverse: Array, vector: Array) -> Array:
+    """`solution` is `inverse` times `vector`, which errs with the matrix's condition number.
+
+    Where that is large, one step of iterative refinement gives the accuracy of a linear solve.
+    """
+    if not np.max(matrix.diagonal(0, -2, -1) * inverse.diagonal(0, -2, -1), initial=0) > 1e3:
+        return solution
+    residual = vector - np.einsum("...ij,...j->...i", matrix, solution)
+    return solution + np.einsum("...ij,...j->...i", inverse, residual)
+
+
 def solve(matrix: Array, columns: Array) -> Array:
     """On the unit-diagonal matrix, with a ridge that shows only if it is singular."""
     diagonal = np.abs(matrix.diagonal(0, -2, -1))
