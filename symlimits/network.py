@@ -9,16 +9,18 @@ import numpy as np
 import sympy as sp
 
 from . import derive
-from .derive.algorithm import Algorithm
-from .derive.free_energy import FreeEnergy
+from .derive.explicit.free_energy import FreeEnergy
 from .derive.posterior.requests import approximation_for, read_request
-from .derive.report.model import outline
 from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
 from .graph.values import Sizes
 from .printing import Displayed
+from .show.algorithm import Algorithm
+from .show.e_step import EStep, e_step
+from .show.report import Report
+from .show.report.model import outline
 
 # The fit stage loads on first use: a derivation has no need of it.
 if TYPE_CHECKING:
@@ -117,14 +119,12 @@ class Network(Displayed):
             self._gaps[key] = derive.Gaps(graph, held, approximation, search)
         return self._gaps[key]
 
-    def e_step(
-        self, *, posterior: Any = "auto", dims: Mapping[str, int] | None = None
-    ) -> derive.EStep:
+    def e_step(self, *, posterior: Any = "auto", dims: Mapping[str, int] | None = None) -> EStep:
         """The update for q that a fit runs. `[node]` has a latent's family, arguments and steps.
 
         The choice of q can depend on `dims`. `.gap` is the ELBO gap as a divergence.
         """
-        return derive.e_step(self._graph, posterior, dims)
+        return e_step(self._graph, posterior, dims)
 
     def algorithm(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
@@ -164,12 +164,12 @@ class Network(Displayed):
 
     def report(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
-    ) -> derive.Report:
+    ) -> Report:
         """The method as a paper's appendix, with `.to_markdown()` and `.to_latex()`."""
         e_step, m_step = self.e_step(posterior=posterior, dims=dims), self.m_step(fixed=fixed)
         gaps = self._gap(fixed=fixed, posterior=e_step._resolved, dims=e_step._dims)
         gaussian_gaps = partial(self.gap, fixed=fixed, posterior="gaussian")
-        return derive.Report(self._graph, self.check(), m_step, gaps, e_step, gaussian_gaps)
+        return Report(self._graph, self.check(), m_step, gaps, e_step, gaussian_gaps)
 
     def sample(
         self,

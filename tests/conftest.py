@@ -1,4 +1,7 @@
 import os
+import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -21,3 +24,20 @@ def pytest_collection_modifyitems(items):
 def either_processor(request, monkeypatch):
     """The forms for both kinds of processor run on any."""
     monkeypatch.setattr("symlimits.fit.kernels.processor.has_avx512", lambda: request.param)
+
+
+@pytest.fixture
+def compile_latex(tmp_path):
+    """Runs TeX. An error, a lost character or a line too wide fails."""
+
+    def run(source, engine="pdflatex"):
+        if shutil.which(engine) is None or subprocess.call(["kpsewhich", "tikz.sty"]):
+            pytest.skip(f"{engine} or TikZ is not installed")
+        (tmp_path / "report.tex").write_text(source, encoding="ascii")
+        command = [engine, "-interaction=nonstopmode", "-halt-on-error", "report.tex"]
+        done = subprocess.run(command, cwd=tmp_path, capture_output=True, timeout=120)
+        log = (tmp_path / "report.log").read_text(errors="replace")
+        assert done.returncode == 0, log[-1500:]
+        assert not re.findall(r"Overfull \\[hv]box.*|Missing character.*", log)
+
+    return run

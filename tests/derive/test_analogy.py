@@ -3,7 +3,8 @@
 import sympy as sp
 
 import symlimits as sl
-from symlimits.derive import analogy, updates
+from symlimits.derive import analogy
+from symlimits.derive.m_step import updates
 
 D, H = sl.dims("D H")
 

@@ -6,8 +6,8 @@ from scipy import optimize, stats
 from sklearn.mixture import GaussianMixture
 
 import symlimits as sl
-from symlimits.fit.engines.discrete import enumeration, natural_form
-from symlimits.fit.engines.gaussian import linear as linear_gaussian
+from symlimits.fit.engines.fast.discrete import enumeration, natural_form
+from symlimits.fit.engines.fast.gaussian import linear as linear_gaussian
 from symlimits.fit.problem import Problem
 from tests.support import MODELS, assert_monotone
 

@@ -1,1 +1,1 @@
-"""Expectations under a q whose arguments are given, as formulas that any backend can run."""
+"""F and its bounds as explicit functions of q's arguments, which any backend can run."""

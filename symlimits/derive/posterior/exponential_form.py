@@ -31,7 +31,7 @@ from ...expressions import (
     variables,
 )
 from ...families import Family
-from ..linear import solve_linear
+from ..m_step.normal_equations import solve_linear
 from .monomials import by_monomial, tidy
 
 # A statistic is a tuple of functions of X: (X, X) is x xᵀ, and (log X,) is the logarithm of each

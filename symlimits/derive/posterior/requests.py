@@ -7,7 +7,7 @@ from typing import Any
 from ...errors import SymlimitsError
 from ...graph import Graph, look_up
 from ..approximation import Approximation
-from ..bounds import why_no_bounds
+from ..explicit.bounds import why_no_bounds
 from .choice import KINDS, Blocks, Request, choose_plan
 from .plan import Plan
 from .unknowns import NoPlan, Sizes, Unknowns

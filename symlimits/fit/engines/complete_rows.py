@@ -22,11 +22,11 @@ from ..data.encoding import encode
 from ..expectations.moments import Moments, SufficientStatistics
 from ..m_step.plan import Plan
 from .base import Engine, Setting, Unsuited
-from .discrete.binary_quadratic import BinaryQuadratic
-from .discrete.enumeration import Enumeration
-from .gaussian.linear import LinearGaussian
-from .hmm.engine import HiddenMarkov
-from .kalman.engine import Kalman
+from .fast.discrete.binary_quadratic import BinaryQuadratic
+from .fast.discrete.enumeration import Enumeration
+from .fast.gaussian.linear import LinearGaussian
+from .fast.hidden_markov import HiddenMarkov
+from .fast.kalman.engine import Kalman
 
 # These are exact and need no state, so it does not matter which of them serves a point.
 _EXACT = (BinaryQuadratic, Enumeration, LinearGaussian, Kalman, HiddenMarkov)

@@ -9,21 +9,21 @@ from ...derive.posterior.unknowns import DISCRETE, NoPlan, Sizes, Unknowns
 from ...errors import SymlimitsError
 from ..kernels.quadrature import first_nodes
 from .base import Engine, Setting, Unsuited
-from .derived.engine import Derived
-from .derived.shared import WithShared
-from .discrete.admixture import Admixture
-from .discrete.binary_quadratic import BinaryQuadratic
-from .discrete.enumeration import Enumeration
-from .discrete.mean_field import MeanField, MeanFieldAtZero
-from .discrete.shared_mixture import SharedMixture
-from .discrete.truncated import Truncated
-from .gaussian.common_nodes import CommonNodes
-from .gaussian.linear import LinearGaussian
-from .gaussian.markov import GaussianMarkov
-from .gaussian.row_moments import RowMoments
-from .gaussian.variational import Gaussian
-from .hmm.engine import HiddenMarkov
-from .kalman.engine import Kalman
+from .fast.discrete.admixture import Admixture
+from .fast.discrete.binary_quadratic import BinaryQuadratic
+from .fast.discrete.enumeration import Enumeration
+from .fast.discrete.mean_field import MeanField, MeanFieldAtZero
+from .fast.discrete.shared_mixture import SharedMixture
+from .fast.discrete.truncated import Truncated
+from .fast.gaussian.common_nodes import CommonNodes
+from .fast.gaussian.linear import LinearGaussian
+from .fast.gaussian.markov import GaussianMarkov
+from .fast.gaussian.row_moments import RowMoments
+from .fast.gaussian.variational import Gaussian
+from .fast.hidden_markov import HiddenMarkov
+from .fast.kalman.engine import Kalman
+from .general.engine import Derived
+from .general.shared import WithShared
 
 # The first that serves a network is used, so special and exact ones come first.
 ENGINES: list[type[Engine]] = [

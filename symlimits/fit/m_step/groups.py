@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from ... import derive
-from ...derive.kinks import Deviations, Heights, kinks
+from ...derive.m_step.kinks import Deviations, Heights, kinks
 from ...expressions import Param, Variable, entries_of, variables
 from ...graph import Case, Factor, Graph
 from .objective import factors_with

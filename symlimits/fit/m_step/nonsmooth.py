@@ -10,7 +10,7 @@ import numpy as np
 import sympy as sp
 
 from ...derive.expectations.rules import resolved
-from ...derive.kinks import Deviations, Heights
+from ...derive.m_step.kinks import Deviations, Heights
 from ...expressions import Expect, Index, Tensor, derivative, free_indices, fresh_indices, variables
 from ...graph import sized
 from ...lowering import Values, evaluate

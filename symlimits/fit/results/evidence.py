@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from ...derive import bounds
+from ...derive.explicit import bounds
 from ...lowering import Compiled, Values, compiled
 from ...printing import Displayed, Paragraph, Table
 from ..data.dataset import Chunk
-from ..engines.discrete.mean_field import MeanField, slots
+from ..engines.fast.discrete.mean_field import MeanField, slots
 from ..kernels.bits.mean_field import best_epsilon
 from ..problem import Estimate
 

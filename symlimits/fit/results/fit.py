@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...derive import Q_ENTROPY, Bounds
-from ...derive.gap import Gap
+from ...derive.limits.gap import Gap
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
 from ...errors import ConvergenceWarning

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from ...derive.kinks import kinks
+from ...derive.m_step.kinks import kinks
 from ...errors import SymlimitsError
 from ..diagnostics import Breakdown
 from ..m_step.floors import Floors

@@ -1,0 +1,247 @@
+"""Q - Q̄, node by node, and whether it vanishes at stationary points."""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from ...expressions import (
+    Call,
+    Expect,
+    Param,
+    Tensor,
+    Updated,
+    holds,
+    multiply_out,
+    open_array,
+    replace_parts,
+    split_logs,
+    variables,
+)
+from ...graph import Factor, Graph, Node
+from ...lowering import Output, Program
+from ...printing import (
+    About,
+    Applied,
+    Displayed,
+    Dot,
+    Equation,
+    InOrder,
+    Notation,
+    Paragraph,
+    Steps,
+    Timeless,
+    partial,
+    word,
+)
+from ..analogy import by_analogy
+from ..approximation import Approximation
+from ..energy import averaged, counted
+from ..m_step.updates import update
+from ..results import ByName, F, Q, listed
+from .stationary import Proof, Prover
+
+
+class Counterexample(NamedTuple):
+    """The outcome of a search by fitting. `gap` is None if it found none."""
+
+    gap: float | None
+    description: str
+
+
+Search = Callable[[str | None], Counterexample]  # by node name; None is the total
+
+
+@lru_cache(maxsize=8192)
+def factor_gap(factor: Factor) -> sp.Expr:
+    """⟨log p(node | parents)⟩ + ⟨H(node | parents)⟩, with the normaliser cancelled."""
+    return by_analogy(_gap, [factor])
+
+
+def _gap(factors: Sequence[Factor]) -> sp.Expr:
+    (factor,), shares = factors, []
+    for case in factor.cases:
+        terms = sp.Add.make_args(factor.family.log_density(case.x, *case.arguments))
+        own = sp.Add(*(term for term in terms if factor.node in variables(term)))
+        rest = sp.Add(*terms) - own + factor.family.entropy(*case.arguments)
+        rest = min(rest, multiply_out(split_logs(rest)), key=sp.count_ops)
+        shares.append(averaged(factor, case, own + rest))
+    return counted(factor, sp.Add(*shares))
+
+
+def _through_update(graph: Graph, factor: Factor, learned: Collection[Param]) -> sp.Expr:
+    """The gap as c (1 - θ_new / θ), where it has that form: Eq. 30 and 31."""
+    spread = factor.family.spread and factor.arguments[factor.family.spread[0]]
+    scalars = [p for p in variables(sp.S(spread or 1)) if p in learned and not p.shape]
+    for parameter in scalars:
+        value = update(graph, parameter).expr
+        if value is not None and (found := by_analogy(_as_ratio, [factor], parameter, value)):
+            size, power = found
+            return sp.Mul(size, 1 - (Updated.of(parameter, value) / parameter) ** power)
+    return factor_gap(factor)
+
+
+def _as_ratio(
+    factors: Sequence[Factor], parameter: Param, value: sp.Expr
+) -> tuple[sp.Expr, int] | None:
+    gap = factor_gap(*factors)
+    size = replace_parts(gap, Expect, lambda expect: sp.S.Zero)
+    for power in (1, 2):
+        if multiply_out(gap - size * (1 - value**power / parameter**power)) == 0:
+            return size, power
+    return None
+
+
+class Gap(Displayed):
+    """A share `expr` of Q - Q̄. `vanishes` is True by proof, False by counterexample, or None."""
+
+    def __init__(self, gaps: "Gaps", node: Node | None, expr: sp.Expr) -> None:
+        self.expr, self._gaps, self._node = expr, gaps, node
+
+    @cached_property
+    def _proof(self) -> Proof | None:
+        graph = self._gaps._graph
+        factors = graph.factors if self._node is None else graph.factors_of(self._node)
+        return self._gaps._prover.prove(factors)
+
+    @cached_property
+    def _counterexample(self) -> Counterexample:
+        return self._gaps._search(None if self._node is None else self._node.name)
+
+    @property
+    def vanishes(self) -> bool | None:
+        if self._proof is not None:
+            return True
+        return None if self._counterexample.gap is None else False
+
+    @property
+    def reason(self) -> str:
+        if self._proof is None:
+            fixed = f" with {listed(self._gaps._fixed)} fixed" if self._gaps._fixed else ""
+            start = f"No proof was found that it is zero at a stationary point{fixed}"
+            return f"{start}. {self._counterexample.description}"
+        if not self._proof:
+            return "It is zero at all parameters."
+        return "".join(map(str, _in_words(self._proof, self._gaps._graph)))
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The gap, its proof as an equation, and the verdict."""
+        blocks: list[Any] = [Equation(self._name, self.expr)]
+        if self._proof:
+            terms = (c * _notation(condition) for condition, c in self._proof.items())
+            blocks.append(Equation(self._name, sp.Add(*terms)))
+        word = {True: "vanishes", False: "does not vanish", None: "undecided"}[self.vanishes]
+        name = "Total" if self._node is None else Timeless(self._node)
+        reason = _in_words(self._proof, self._gaps._graph) if self._proof else [self.reason]
+        pieces = (Timeless(piece) if isinstance(piece, Node) else piece for piece in reason)
+        return Steps([*blocks, Paragraph(name, f": {word}. ", *pieces)])
+
+    @property
+    def _name(self) -> Any:
+        if self._node is None:
+            return Notation(r"Q - \bar{Q}", "Q - Q̄")
+        return About(Notation(r"\Delta", "Δ"), self._node)
+
+    def _formula(self) -> sp.Expr:
+        return self.expr
+
+    def _blocks(self) -> list[Any]:
+        return list(self.steps)
+
+    def _program(self) -> Program:
+        share = "" if self._node is None else f": the share of node {self._node.name}"
+        return Program.of_array(self.expr, f"The gap between Q and its entropy limit{share}.")
+
+
+def _in_words(proof: Proof, graph: Graph) -> list[Any]:
+    """A sentence, in pieces of text and the variables between them."""
+
+    def joined(phrases: list[list[Any]]) -> list[Any]:
+        joints = ["", *[", "] * (len(phrases) - 2), " and "]
+        return [p for joint, phrase in zip(joints, phrases, strict=False) for p in (joint, *phrase)]
+
+    learned = [[v] for v in dict.fromkeys(c.variable for c in proof if c.motion is None)]
+    borrowed = [[f"the borrowed {c.motion} of ", c.variable] for c in proof if c.motion]
+    parts, conditions = borrowed, []
+    if learned:
+        parts = [["the gradient of ", Q, " in ", *joined(learned)], *borrowed]
+        verb = "are" if len(learned) > 1 else "is"
+        conditions.append([*joined(learned), f" {verb} stationary in the interior of the domain"])
+    if borrowed:
+        conditions.append(["the E-step has converged on the true free energy"])
+    moved = holds(*(condition.variable for condition in proof))
+    calls = (c for f in graph.factors for c in sp.Tuple(*f.arguments.values()).atoms(Call))
+    for function in sorted({call.function for call in calls if moved(call)}, key=str):
+        conditions.append([function, " is differentiable"])
+    return [
+        "It is a combination of ",
+        *joined(parts),
+        ", so it is zero wherever ",
+        *joined(conditions),
+        ".",
+    ]
+
+
+def _notation(condition: Any) -> sp.Expr:
+    """A condition's left side. The dot sums over all entries."""
+    variable = condition.variable
+    if condition.motion:
+        whole = Timeless(variable)
+        score = partial(Notation(r"\log p", "log p"), whole)
+        if condition.motion == "shift":
+            return Expect(Dot(Notation(r"\mathbf{1}", "1"), score))
+        return InOrder(Expect(Dot(whole, score)), Applied(word("dim"), whole))
+    gradient = partial(F if condition.has_prior else Q, variable)
+    if not variable.shape:
+        return condition.multiplier * gradient
+    indices, entry = open_array(condition.multiplier)
+    number, entry = entry.as_coeff_Mul()
+    return number * Dot(Tensor(entry, *indices), gradient)
+
+
+class Gaps(ByName[Gap]):
+    """Each node's gap by name, and their `total`."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        fixed: Collection[str],
+        posterior: str | Approximation,
+        search: Callable[[], Search],
+    ) -> None:
+        self._graph, self._fixed = graph, fixed
+        self._approximation = Approximation.named(graph, posterior)
+        self._start_search = search
+        self._learned = dict.fromkeys(p for name, p in graph.params.items() if name not in fixed)
+        shares = {
+            node: sp.Add(
+                *(_through_update(graph, f, self._learned) for f in graph.factors_of(node))
+            )
+            for node in graph.nodes.values()
+        }
+        super().__init__({node.name: Gap(self, node, share) for node, share in shares.items()})
+        self.total = Gap(self, None, sp.Add(*shares.values()))
+
+    @cached_property
+    def _search(self) -> Search:
+        return self._start_search()
+
+    @cached_property
+    def _prover(self) -> Prover:
+        return Prover(self._graph, self._learned, self._approximation)
+
+    def _formula(self) -> Any:
+        return Equation(self.total._name, self.total.expr)
+
+    def _blocks(self) -> list[Any]:
+        return super()._blocks() + self.total._blocks()
+
+    def _program(self) -> Program:
+        total = "total"
+        while total in self:
+            total += "_"
+        outputs = [Output(name, gap.expr, f"Node {name}.") for name, gap in self.items()]
+        outputs.append(Output(total, self.total.expr, "All nodes."))
+        return Program("gap", "The gap between Q and its entropy limit, by node.", outputs)

@@ -1,0 +1,137 @@
+"""The search for parent values at which a node's entropy differs."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ...errors import SymlimitsError
+from ...expressions import Dim, Variable, variables
+from ...families.domains import random_point
+from ...graph import Factor, Graph, Node, sized
+from ...graph.probes import INPUT_DOMAINS, random_values, small_sizes
+from ...graph.sampling import as_seen_by, draw
+from ...lowering import evaluate, to_mpmath
+
+_DRAWS, _STEPS = 48, 3
+MILD, WIDE = (1.0,), (1.0, 1.0, 5.0, 30.0, 1e3, 1e6, 1e12)
+
+
+@dataclass(frozen=True)
+class Witness:
+    """One θ, and two reachable values of the parents with different entropies."""
+
+    params: dict[str, Any]
+    dims: dict[str, int]
+    parents: tuple[dict[str, Any], dict[str, Any]]
+    entropies: tuple[float, float]
+
+
+class Worlds:
+    """Random parameters with draws of all nodes, shared by the searches in one network."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._made: dict[tuple[int, float, str], dict[str, Any]] = {}
+
+    def each(self, spreads: tuple[float, ...]) -> Iterator[dict[str, Any]]:
+        for seed, spread in enumerate(spreads):
+            for inputs in INPUT_DOMAINS if self.graph.inputs else INPUT_DOMAINS[:1]:
+                if (seed, spread, inputs) not in self._made:
+                    self._made[seed, spread, inputs] = self._make(seed, spread, inputs)
+                yield self._made[seed, spread, inputs]
+
+    def _make(self, seed: int, spread: float, inputs: str) -> dict[str, Any]:
+        graph, rng = self.graph, np.random.default_rng(seed)
+        arrays = [array for factor in graph.factors for array in factor.arguments.values()]
+        sizes = small_sizes(*arrays, *graph.dims.values())
+        fixed = [*graph.params.values(), *graph.functions.values()]
+        values = random_values(rng, fixed, sizes, (), min(spread, 2.0))
+        for variable in graph.inputs.values():
+            steps = min(_STEPS, *sized(graph.lengths, sizes)) if variable.per_step else 1
+            values.update(random_values(rng, [variable], sizes, (_DRAWS, steps), spread, inputs))
+
+        def anywhere(node: Node, batch: tuple[int, ...]) -> np.ndarray | None:
+            """A density reaches all of its support, however unlikely. Mass may not."""
+            if node.domain in ("binary", "count", "categorical"):
+                return None
+            if any(factor.family.ends for factor in graph.factors_of(node)):
+                return None
+            return random_point(rng, node.domain, batch + sized(node.axes, sizes), spread)
+
+        with np.errstate(all="ignore"):
+            try:
+                draw(graph, _DRAWS, values, rng, anywhere, _STEPS)
+            except SymlimitsError:  # an argument overflowed; the nodes before it still serve
+                return values
+        return values
+
+
+def find_witness(factor: Factor, worlds: Worlds, spreads: tuple[float, ...]) -> Witness | None:
+    parents = [variable for variable in variables(factor.entropy) if variable.random]
+    for world in worlds.each(spreads):
+        values = _as_seen_by(factor, world)
+        if not all(parent.key in values for parent in parents):
+            continue
+        with np.errstate(all="ignore"):
+            entropies = np.asarray(evaluate(factor.entropy, values), dtype=float)
+        entropies = np.where(np.isfinite(entropies), entropies, np.nan)
+        if np.isnan(entropies).all():
+            continue
+        extremes = np.nanargmin(entropies), np.nanargmax(entropies)
+        places = [np.unravel_index(extreme, entropies.shape) for extreme in extremes]
+        low, high = (float(entropies[place]) for place in places)
+        if high - low > 1e-9 * (1 + abs(low)):
+            witness = _witness(factor, values, parents, places, (low, high))
+            mild = all(np.abs(values[parent.key]).max() < 100 for parent in parents)
+            if (mild and high - low > 1e-3) or _holds_exactly(factor, witness, parents):
+                return witness
+    return None
+
+
+def _as_seen_by(factor: Factor, world: dict[str, Any]) -> dict[str, Any]:
+    node, stepping = factor.node, [v for v in factor.variables if getattr(v, "per_step", False)]
+    return as_seen_by(factor, world) if all(v.key in world for v in (node, *stepping)) else world
+
+
+def _witness(
+    factor: Factor,
+    values: dict[str, Any],
+    parents: list[Variable],
+    places: list[Any],
+    entropies: tuple[float, float],
+) -> Witness:
+    def at(parent: Variable, place: Any) -> Any:
+        draws = values[parent.key]
+        value = draws[place[0], min(place[1], draws.shape[1] - 1)]
+        if parent.states is None:
+            return value[()]
+        return value.argmax(-1) if parent.shape else int(value.argmax())
+
+    low, high = ({parent.label: at(parent, place) for parent in parents} for place in places)
+    others = [variable for variable in variables(factor.entropy) if not variable.random]
+    dims = {v.name: values[v.key] for v in others if isinstance(v, Dim)}
+    params = {v.name: values[v.key] for v in others if not isinstance(v, Dim)}
+    return Witness(params, dims, (low, high), entropies)
+
+
+def _holds_exactly(factor: Factor, witness: Witness, parents: list[Variable]) -> bool:
+    """Rounding can make equal entropies differ, so look again with spare digits."""
+    arrays = [value for value in witness.params.values() if not callable(value)]
+    if sum(map(np.size, arrays)) > 10_000:
+        return False
+    entropy, results = to_mpmath(factor.entropy), []
+    for side in witness.parents:
+        stored = dict(side)
+        for parent in parents:
+            if parent.states is not None:
+                stored[parent.label] = np.eye(sized(parent.axes, witness.dims)[-1])[
+                    side[parent.label]
+                ]
+        try:
+            results.append(complex(entropy(**witness.params, **witness.dims, **stored)))
+        except (ArithmeticError, ValueError):
+            return False
+    return math.isclose(abs(results[1] - results[0]), np.ptp(witness.entropies), rel_tol=1e-3)

@@ -1,0 +1,131 @@
+"""All updates, and the sequence in which a fit applies them."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import sympy as sp
+
+from ...expressions import (
+    Expect,
+    Param,
+    Seen,
+    Tensor,
+    multiply_out,
+    open_array,
+    replace_entries,
+    substitute,
+    variable_of,
+    variables,
+)
+from ...expressions.budget import within_steps
+from ...graph import Graph
+from ...lowering import Output, Program, in_statistics, statistics_in
+from ..results import ByName
+from .normal_equations import solve_linear
+from .updates import MOST_SOLVING_STEPS, Update, update
+
+
+class Step(NamedTuple):
+    """One assignment of an M-step. Without a `value`, the parameter is found numerically."""
+
+    parameter: Param
+    value: sp.Expr | None
+    jointly_with: Param | None = None
+
+
+class MStep(ByName[Update]):
+    """The update of each parameter that is learned."""
+
+    _kind = "learned parameter"
+
+    def __init__(self, graph: Graph, fixed: Collection[str]) -> None:
+        learned = [p for name, p in graph.params.items() if name not in fixed]
+        super().__init__({parameter.name: update(graph, parameter) for parameter in learned})
+        self._graph = graph
+
+    def _sequence(self, partly_fixed: Collection[str] = ()) -> list[Step]:
+        """Linear blocks, each with its offset; other real parameters; numeric ones; the rest."""
+        linear, numeric, rest = [], [], []
+        for name, found in self.items():
+            if found._solved is None or (name in partly_fixed and found._solved.coupled):
+                numeric.append(Step(found._parameter, None))
+            elif found._solved.kind == "linear":
+                linear.append(found)
+            else:
+                rest.append(Step(found._parameter, found.expr))
+        offsets = [found for found in linear if _is_offset(found)]
+        joinable = {o._parameter: o for o in offsets if o._parameter.name not in partly_fixed}
+        groups: dict[Param | None, list[Step]] = {None: [], **{o._parameter: [] for o in offsets}}
+        for found in linear:
+            if not _is_offset(found):
+                free = found._parameter.name not in partly_fixed
+                step = _best_step(found, joinable if free else {})
+                groups[step.jointly_with].append(step)
+        for offset in offsets:
+            groups[offset._parameter].append(Step(offset._parameter, offset.expr))
+        real = [step for step in rest if step.parameter.domain == "real"]
+        rest = [step for step in rest if step.parameter.domain != "real"]
+        searched = {step.parameter for step in numeric}
+        joined = [s for s in real if _shares_an_exponent(self._graph, s.parameter, searched)]
+        real = [step for step in real if step not in joined]
+        numeric += [Step(step.parameter, None) for step in joined]
+        return [step for group in groups.values() for step in group] + real + numeric + rest
+
+    def _program(self) -> Program:
+        for found in self.values():
+            found._require_closed_form()
+        outputs = []
+        for parameter, value, offset in self._sequence():
+            joint = f", jointly with {offset.name}" if offset is not None else ""
+            objective = "Q + log prior / N" if self[parameter]._has_prior else "Q"
+            comment = f"Maximise {objective} over {parameter.name}{joint}."
+            outputs.append(Output(parameter.name, value, comment, parameter))
+        summary = "One M-step: the new parameters by name. Each update sees those before it."
+        return Program("m_step", summary, outputs)
+
+
+def _shares_an_exponent(graph: Graph, parameter: Param, others: set[Param]) -> bool:
+    """In exp(w·x + b), updates of w and b by turns would crawl, and exp(w·x) alone may overflow."""
+    arguments = (array for factor in graph.using(parameter) for array in factor.arguments.values())
+    exponents = (variables(growth) for array in arguments for growth in array.atoms(sp.exp))
+    return any(parameter in held and not others.isdisjoint(held) for held in exponents)
+
+
+def _is_offset(found: Update) -> bool:
+    """Whether the parameter multiplies no node, other than one that selects or masks it."""
+    assert found._solved is not None and found._solved.curvature is not None
+    bodies = (expect.body for expect in found._solved.curvature.atoms(Expect))
+    nodes: list[Any] = [variable_of(part) for body in bodies for part in sp.Mul.make_args(body)]
+    return all(
+        isinstance(node, Seen) or getattr(node, "states", None) is not None for node in nodes
+    )
+
+
+def _best_step(found: Update, offsets: dict[Param, Update]) -> Step:
+    assert found.gradient is not None
+    for offset in sorted(variables(found.gradient) & offsets.keys(), key=lambda p: p.name):
+        if (value := _profiled(found, offsets[offset])) is not None:
+            return Step(found._parameter, value, offset)
+    return Step(found._parameter, found.expr)
+
+
+@lru_cache(maxsize=4096)
+def _profiled(found: Update, offset: Update) -> sp.Expr | None:
+    """The maximiser when the offset follows it. Then only central moments are left."""
+    assert found._solved is not None
+    gradient, best = in_statistics(found._solved.equation), in_statistics(offset.expr)
+    if any(statistic.is_open for statistic in statistics_in(gradient, best)):
+        return None
+    own, entry = open_array(best)
+    entry = multiply_out(entry)
+    at, gradient = open_array(gradient)
+    gradient = replace_entries(
+        gradient,
+        offset._parameter,
+        lambda *indices: substitute(entry, dict(zip(own, indices, strict=True))),
+    )
+    solution = within_steps(
+        lambda: solve_linear(multiply_out(gradient), found._parameter, at), MOST_SOLVING_STEPS
+    )
+    return None if solution is None else Tensor(solution.value, *at)

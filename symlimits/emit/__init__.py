@@ -1,0 +1,1 @@
+"""An EM program as the source of one standalone numpy module."""

@@ -1,0 +1,244 @@
+"""A plate of categorical data with a state for each row, as the words and topics of LDA.
+
+Where the state's prior sees only the data point, and the data only the state and shared latents,
+q(state) is a product a[point, state] · b[symbol, state], normalised. It is then never stored: all
+that the other blocks and the statistics need are its sums by point and by symbol, which are two
+sparse matrix products.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .....derive.expectations.rules import ExpectationRule
+from .....derive.posterior.blocks import Block
+from .....derive.posterior.plan import Plan
+from .....derive.posterior.unknowns import Unknowns
+from .....expressions import Entry, RandomSlot, Scope, Tensor, Total, at_state, fresh, variables
+from .....graph import Node, sized
+from .....lowering import compiled
+from .....lowering.one_hot import states_of
+from ....data.dataset import Chunk
+from ....expectations.posterior import Marginal, Posterior
+from ....kernels import admixture as kernel
+from ...base import Setting, Unsuited
+from ...general.by_point import ByPoint, PlanByPoint
+from ...general.engine import State
+from ...general.frame import ENTROPY, Arrays, Frame, with_axes
+from ...general.shared import WithShared
+
+_CHUNK_ENTRIES = 2**22  # of an array over rows and states
+_ROUGH_SWEEPS = 8
+
+
+@dataclass(frozen=True)
+class _ShareRule(ExpectationRule):
+    """The mean over a data point's rows, from the share that each state has in them.
+
+    A term that holds the symbol gets its mean over the whole chunk instead. That comes to the same
+    sum, since such a term holds no latent of the point.
+    """
+
+    state: Node
+    symbol: Node
+
+    @property
+    def by_point(self) -> RandomSlot:
+        return RandomSlot(f"shares of {self.state.name}", self.state.axes, "nonnegative")
+
+    @property
+    def by_symbol(self) -> RandomSlot:
+        axes = self.state.axes + self.symbol.axes
+        return RandomSlot(f"shares of {self.state.name} by symbol", axes, "nonnegative")
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        return sp.Add(*map(self._of_term, sp.Add.make_args(expr)))
+
+    def _of_term(self, term: sp.Expr) -> sp.Expr:
+        k, v = fresh(self.state.states), fresh(self.symbol.states)
+        if self.symbol in variables(term):
+            term = at_state(at_state(term, self.state, k), self.symbol, v)
+            return Total(Entry(self.by_symbol, k, v) * term, k, v)
+        if self.state in variables(term):
+            return Total(Entry(self.by_point, k) * at_state(term, self.state, k), k)
+        return term
+
+
+@dataclass(frozen=True, eq=False)
+class _PlanInShares(PlanByPoint):
+    over_rows: _ShareRule
+
+    @cached_property
+    def logits(self) -> list[sp.Expr]:
+        """log a for one point, and log b."""
+        state, symbol, unknowns = self.over_rows.state, self.over_rows.symbol, self.unknowns
+        k, v = fresh(state.states), fresh(symbol.states)
+        prior, likelihood = (
+            at_state(unknowns.log_density(unknowns.graph.factors_of(node)[0]).bound, state, k)
+            for node in (state, symbol)
+        )
+        return [
+            self.mean(Tensor(prior, k)),
+            self.mean(Tensor(at_state(likelihood, symbol, v), v, k)),
+        ]
+
+
+@lru_cache(maxsize=64)
+def _in_shares(unknowns: Unknowns, blocks: tuple[Any, ...]) -> _PlanInShares:
+    steps = [factor for factor in unknowns.graph.factors if factor.scope is Scope.STEP]
+    return _PlanInShares(unknowns, blocks, _ShareRule(*(factor.node for factor in steps)))
+
+
+class _Shares:
+    """The runner of the plate's states."""
+
+    level = Scope.STEP
+
+    def __init__(self, plan: _PlanInShares, block: Block) -> None:
+        self.block, self._rule = block, plan.over_rows
+        self._log_a, self._log_b = map(compiled, plan.logits)
+
+    def placeholder(self, frame: Frame) -> Arrays:
+        slots = (self._rule.by_point, self._rule.by_symbol)
+        q = {slot.key: np.zeros((1, 1, *frame.shape(slot.axes))) for slot in slots}
+        return {**q, ENTROPY: np.zeros((1, 1))}
+
+    def jittered(self, q: Arrays) -> Arrays:
+        return q
+
+    def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Any) -> Arrays:
+        return q
+
+    def update(self, frame: Any, evidence: float) -> None:
+        rows, log_a, log_b = self._rows(frame), self._of_points(frame), self._of_symbols(frame)
+        log_b = log_b * evidence
+        (a, peak_a), (b, peak_b) = kernel.factor(log_a), kernel.factor(log_b)
+        ratios, lengths = rows.ratios(a, b), frame.chunk.lengths
+        by_point = a * (ratios @ b) / lengths[:, None]
+        weights = frame.row_weights / lengths / max(frame.row_weights.sum(), 1e-300)
+        by_symbol = b * (ratios.T @ (a * weights[:, None]))
+
+        # The entropy is what the energy, as the rule gives it, lacks of the log normaliser.
+        logs = np.add.reduceat(peak_b.take(rows.symbols) - np.log(ratios.data), rows.ends[:-1])
+        entropy = logs / lengths + peak_a - np.vecdot(by_point, log_a) - np.vdot(by_symbol, log_b)
+        q = {
+            self._rule.by_point.key: by_point[None],
+            self._rule.by_symbol.key: by_symbol.T[None, None],
+        }
+        frame.set(self, {**q, ENTROPY: entropy[None]})
+
+    def rough_updates(self, frame: Any) -> Iterator[None]:
+        """Each one sets only the shares by point, and in single precision."""
+        b = kernel.factor(self._of_symbols(frame), np.float32)[0]
+        sums = kernel.SumsByPoint(self._rows(frame), b)
+        while True:
+            a = kernel.factor(self._of_points(frame), np.float32)[0]
+            by_point = sums(a) / frame.chunk.lengths[:, None]
+            yield frame.set(self, {**frame.q[self], self._rule.by_point.key: by_point[None]})
+
+    def _rows(self, frame: Any) -> kernel.Rows:
+        symbols = states_of(frame.chunk.values[self._rule.symbol.key])
+        return kernel.Rows(symbols, frame.chunk.lengths)
+
+    def _of_points(self, frame: Frame) -> np.ndarray:
+        logits = np.maximum(with_axes(self._log_a(frame.seen_by(Scope.STEP))[0], 1)[0], -1e200)
+        return np.broadcast_to(logits, (frame.chunk.count, logits.shape[1]))
+
+    def _of_symbols(self, frame: Frame) -> np.ndarray:
+        logits = with_axes(self._log_b(frame.seen_by(Scope.STEP))[0], 2)[0, 0]
+        return np.maximum(logits, -1e200, order="C")
+
+
+class _OnShares(ByPoint):
+    """The derived sweeps, with the plate's q held as its sums."""
+
+    def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:
+        in_shares = _in_shares(plan.unknowns, plan.blocks)
+        super().__init__(setting, in_shares, request, alone)
+        self.runners[-1] = _Shares(in_shares, self.runners[-1].block)
+        self.chunk_size = _CHUNK_ENTRIES // sized([in_shares.over_rows.state.states], self.sizes)[0]
+
+    def _afresh(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
+        """From the prior. Rough sweeps cost a fifth of the others, so they go most of the way."""
+        *others, shares = self.runners
+        updates = shares.rough_updates(frame)
+        for _ in range(_ROUGH_SWEEPS):
+            for runner in others:
+                runner.update(frame, 1.0, rough=True)
+            next(updates)
+        return self._settle(frame, accuracy, np.full(frame.chunk.count, -np.inf))
+
+    def _or_afresh(
+        self, frame: Frame, context: Any, kept: np.ndarray, unsettled: float
+    ) -> tuple[np.ndarray, float]:
+        """The sums by symbol are over all points, so they are taken again after the choice."""
+        other = self._frame(frame.chunk, context, None)
+        fresh, distance = self._afresh(other, np.inf)
+        better = fresh > kept + 1e-9 * np.abs(kept)
+        for runner in self.runners[:-1]:
+            q = {
+                key: np.where(better.reshape(-1, *[1] * (old.ndim - 2)), other.q[runner][key], old)
+                for key, old in frame.q[runner].items()
+            }
+            frame.set(runner, q)
+        self.runners[-1].update(frame, 1.0)
+        return self._free_energy(frame), max(unsettled, distance * better.any())
+
+
+class Admixture(WithShared, _OnShares):
+    """Posteriors about each row come from the derived step, which goes on from this q."""
+
+    beginner_type = _OnShares
+
+    def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
+        _require_admixture(setting, plan)
+        super().__init__(setting, plan, request)
+        self._by_row = WithShared(setting, plan, request)
+        # Only predictions need other draws, and data with entries to predict does not come here.
+        self.everything = self._by_row.everything = self._by_row._extras
+
+    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+        if context.detailed:
+            return self._by_row.infer(chunk, context, self._in_rows(chunk, context, state))
+        return super().infer(chunk, context, state)
+
+    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+        return self._by_row.most_likely(chunk, context, self._in_rows(chunk, context, state))
+
+    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
+        return self._by_row.marginals(posterior)
+
+    def _in_rows(self, chunk: Chunk, context: Any, state: State | None) -> State:
+        engine, state = self._by_row, state or self.first_state(chunk, context)
+        frame = engine._frame(chunk, context, None)
+        for runner, q in zip(engine.runners[:-1], state.q or (), strict=False):
+            frame.set(runner, q)
+        engine.runners[-1].update(frame, 1.0)
+        return State([frame.q[runner] for runner in engine.runners], {}, -2)  # no fresh turn
+
+
+def _require_admixture(setting: Setting, plan: Plan) -> None:
+    graph, summary = setting.graph, setting.summary
+    steps = [factor for factor in graph.factors if factor.scope is Scope.STEP]
+    if plan.is_exact or plan.bounded:
+        raise Unsuited("q is no product of closed forms")
+    if graph.chains or summary.unseen or summary.censored or len(steps) != 2:
+        raise Unsuited("a row is not one latent and one node that is always seen")
+    prior, likelihood = steps
+    plain = all(f.node.states is not None and not f.node.shape for f in steps)
+    if not plain or prior.node.observed or not likelihood.node.observed:
+        raise Unsuited("a row is not one state and one symbol")
+    if any(v.random and v not in graph.latents for v in prior.variables):
+        raise Unsuited("the state depends on data")
+    if any(v.random and v not in (prior.node, *graph.shared) for v in likelihood.variables):
+        raise Unsuited("the symbol depends on its data point")
+    *others, last = [block for block in plan.blocks if block.level is not Scope.SHARED]
+    others += [block for block in plan.blocks if block.level is Scope.SHARED]
+    if last.nodes != (prior.node,) or not all(
+        isinstance(b, Block) and not b.states for b in others
+    ):
+        raise Unsuited("the other blocks have no closed forms")

@@ -1,0 +1,86 @@
+"""The exact posterior of discrete latents, by Bayes' rule over all their joint states."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .....expressions import Scope
+from .....lowering import Values, compiled
+from ....data.dataset import Chunk
+from ....expectations.posterior import Posterior, ReaderOfSums, ScopePosterior
+from ...base import Engine, Setting, require_all_seen, require_independent_points
+from ...stack import widest
+from .natural_form import NaturalForm
+from .states import MANY_STATES, count_states, normalise, state_table
+
+# Of data. Each chunk starts and ends in Python, which only one thread can run, so chunks are long.
+# They are twice as long where that leaves enough of them to share out.
+_CHUNK_POINTS, _CHUNK_ENTRIES, _ENOUGH_CHUNKS = 2**16, 2**20, 6
+_PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
+
+
+class Enumeration(Engine):
+    name = "enumeration"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        graph, sizes, summary = self.graph, setting.constants, setting.summary
+        require_independent_points(graph)
+        self.count = count_states(graph, graph.latents, sizes)
+        require_all_seen(setting)
+        self.costly = self.count > MANY_STATES
+        self.states = state_table(graph, graph.latents, sizes)
+        log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
+        self.log_joint = compiled(log_joint)
+        wanted = setting.plan.moments.definitions(Scope.POINT)
+        # With one state, sums save a regression nothing, and its M-step is more accurate on rows.
+        regression = not graph.latents and any(v.random for f in graph.factors for v in f.variables)
+        self.natural_form = None
+        if not regression:
+            self.natural_form = NaturalForm.of(
+                log_joint, wanted, self.count, summary, summary.sample.values, sizes
+            )
+        self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
+        block = self.natural_form.block if self.natural_form else 8
+        most = min(_CHUNK_POINTS, _CHUNK_ENTRIES // summary.dataset.width, 2**23 // self.count)
+        most *= 2 if summary.dataset.count > 2 * most * _ENOUGH_CHUNKS else 1
+        self.chunk_size = max(block, most)
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        values = {**values, **self.states}
+        form = None if detailed else self.natural_form
+        return values, form.coefficients(values) if form else None
+
+    def points_at_once(self, context: Any) -> int:
+        return self.plain_size if context[1] is None else self.chunk_size
+
+    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
+        return None if context[1] is None else self._from_sums
+
+    def _from_sums(self, sums: np.ndarray, count: float) -> dict[Scope, ScopePosterior]:
+        assert self.natural_form is not None
+        return {Scope.POINT: self.natural_form.scope_q(sums, self.states, count)}
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        values, coefficients = context
+        if coefficients is not None:
+            assert self.natural_form is not None
+            sums, evidence, _ = self.natural_form.independent_sums(
+                coefficients, chunk.values, chunk.weights
+            )
+            q_by_scope = self._from_sums(sums, chunk.total_weight)
+            return Posterior(q_by_scope, evidence.sum(), per_point=evidence, sums=sums)
+        data = {key: array[None] for key, array in chunk.values.items()}
+        (log_joint,) = self.log_joint({**values, **data})
+        weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
+        scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count)
+        return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
+
+    def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        """A single state, as in a regression, has all the weight whatever its log joint."""
+        if self.count > 1 or context[1] is not None:
+            return super().recall(chunk, context, state)
+        data = {key: array[None] for key, array in chunk.values.items()}
+        scope_q = ScopePosterior(np.ones((1, chunk.count)), {**data, **self.states}, chunk.count)
+        return Posterior({Scope.POINT: scope_q}, np.nan)

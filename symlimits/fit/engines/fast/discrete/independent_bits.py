@@ -1,0 +1,134 @@
+"""Expectations under independent bits, those of softplus and σ of affine logits among them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .....derive.expectations.rules import ExpectationRule
+from .....derive.explicit.bounds import at_means, at_zero, latents_in
+from .....errors import SymlimitsError
+from .....expressions import (
+    Entry,
+    Expect,
+    RandomSlot,
+    Tensor,
+    Total,
+    Variable,
+    deltas,
+    gradient,
+    open_array,
+    replace_entries,
+    replace_parts,
+    variable_of,
+)
+from .....expressions.special import sigmoid, softplus
+from .....graph import sized
+from .....lowering import Compiled, Values
+from .....lowering.statistics import indices_in, spelling
+from ....kernels.bits.logistic_means import logistic_means
+from ...stack import Stack
+
+_KINDS = ("softplus", "sigmoid", "product")  # in the order of `logistic_means`
+
+
+class AffineInBits:
+    """An array that is affine in the bits, as numbers."""
+
+    def __init__(self, array: sp.Expr, stack: Stack, sizes: Values) -> None:
+        indices, body = open_array(array)
+        self.shape = sized([index.size for index in indices], sizes)
+        self.size, self.stack, self.nodes = int(np.prod(self.shape)), stack, latents_in(body)
+        slopes = [gradient(Tensor(body, *indices), node) for node in self.nodes]
+        self._arrays = Compiled([Tensor(at_zero(body), *indices), *slopes])
+
+    def __call__(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets (points or 1, entries) and slopes (bits, points or 1, entries)."""
+        offset, *arrays = self._arrays(values)
+        places = [self.stack.places[node] for node in self.nodes]
+        blocks = [
+            np.reshape(array, (-1, self.size, place.stop - place.start))
+            for array, place in zip(arrays, places, strict=True)
+        ]
+        slopes = np.zeros((self.stack.size, max(map(len, blocks), default=1), self.size))
+        for block, place in zip(blocks, places, strict=True):
+            slopes[place] = np.moveaxis(block, -1, 0)
+        return np.reshape(offset, (-1, self.size)), slopes
+
+
+def _mean(kind: str, logits: sp.Expr) -> RandomSlot:
+    return RandomSlot(f"mean {kind} {spelling(logits)}", getattr(logits, "shape", ()))
+
+
+@dataclass(frozen=True)
+class IndependentBitsRule(ExpectationRule):
+    """The arrays are each latent's φ, and the means that `LogisticMeans` gives."""
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        return self.read(expr, {})
+
+    def read(self, expr: sp.Expr, needed: dict[sp.Expr, None]) -> sp.Expr:
+        """Also notes the arrays of logits that it needs."""
+        factors = sp.Mul.make_args(expr)
+        certain = sp.Mul(*(factor for factor in factors if not latents_in(factor)))
+        uncertain = [factor for factor in factors if latents_in(factor)]
+        if not uncertain:
+            return expr
+        for call in (f for f in uncertain if isinstance(f, softplus | sigmoid)):
+            logits, others = call.args[0], sp.Mul(*(f for f in uncertain if f is not call))
+            if others == 1 or (others == logits and isinstance(call, sigmoid)):
+                indices = indices_in(logits)
+                needed[array := Tensor(logits, *indices)] = None
+                kind = type(call).__name__ if others == 1 else "product"
+                return certain * Entry(_mean(kind, array), *indices)
+        return certain * sp.Add(*self._parts(uncertain, needed))
+
+    def _parts(self, factors: list[sp.Expr], needed: dict[sp.Expr, None]) -> Iterator[sp.Expr]:
+        """Take one factor apart, the simplest first."""
+        factor = min(factors, key=lambda f: (variable_of(f) is None, isinstance(f, sp.Function)))
+        base, power = factor.as_base_exp()
+        rest = sp.Mul(*(f for f in factors if f is not factor), base ** (power - 1))
+        if (node := variable_of(base)) is not None:
+            yield at_means(base) * self.read(_switched_on(rest, node, base.args[1:]), needed)
+        elif not (power.is_Integer and power > 0 and (base.is_Add or isinstance(base, Total))):
+            raise SymlimitsError(f"The mean of {factor} under a mean-field q is not known.")
+        elif base.is_Add:
+            yield from (self.read(term * rest, needed) for term in base.args)
+        else:
+            indices, body = base.open()
+            yield Total(self.read(body * rest, needed), *indices)
+
+
+def _switched_on(expr: sp.Expr, node: Variable, at: Sequence[Any]) -> sp.Expr:
+    def value(*indices: Any) -> sp.Expr:
+        here = deltas(indices, at)
+        return here + (1 - here) * Entry(node, *indices)
+
+    return replace_entries(expr, node, value)
+
+
+class LogisticMeans:
+    """Computes the arrays that a `IndependentBitsRule` of these expectations reads."""
+
+    def __init__(self, wanted: Iterable[sp.Expr], stack: Stack, sizes: Values) -> None:
+        needed: dict[sp.Expr, None] = {}
+
+        def note(expect: sp.Expr) -> sp.Expr:
+            IndependentBitsRule().read(expect.body, needed)
+            return expect
+
+        for definition in wanted:
+            replace_parts(definition, Expect, note)
+        self._logits = [
+            (AffineInBits(array, stack, sizes), [_mean(kind, array).key for kind in _KINDS])
+            for array in needed
+        ]
+
+    def __call__(self, values: Values, phi: np.ndarray) -> dict[str, np.ndarray]:
+        arrays: dict[str, np.ndarray] = {}
+        for logits, keys in self._logits:
+            means = logistic_means(*logits(values), phi).reshape(3, 1, len(phi), *logits.shape)
+            arrays.update(zip(keys, means, strict=True))
+        return arrays

@@ -1,0 +1,132 @@
+"""Quadrature over one Gaussian latent, on nodes that all data points have in common.
+
+The nodes are then the states of a mixture (Bock & Aitkin 1981): where the log joint has a natural
+form, an E-step is two matrix products, and the M-step sees only each node's sums of the data.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from .....derive.posterior.blocks import Block
+from .....derive.posterior.kinks import kinks
+from .....derive.posterior.plan import Plan
+from .....expressions import Scope, variables
+from .....graph import sized
+from .....graph.gaussian_form import gaussian_form
+from .....lowering import Values, compiled
+from ....data.dataset import Chunk
+from ....expectations.posterior import Posterior
+from ...base import Setting, StepHints, Unsuited, require_all_seen, require_independent_points
+from ...general.engine import Derived
+from ..discrete.natural_form import NaturalForm
+
+_SAMPLE_POINTS, _CHUNK_ENTRIES = 200, 2**20
+# With more nodes than the first, a grid for each point is cheaper. The second ends a refinement.
+_AFFORDABLE_NODES, _MOST_NODES = 600, 5000
+# Every other node alone must give the same evidence this nearly. All of them then err by its square
+# or less, since the trapezoid rule converges geometrically.
+_AGREEMENT, _EDGE_MASS = 5e-5, 1e-10
+_MARGIN = 0.2  # by which the sample must do better, so that the other points seldom fail
+
+
+class _Nodes(NamedTuple):
+    """Equally spaced, in standard deviations of the prior, and the parameters that they are for."""
+
+    values: Values
+    step: float = 0.3
+    reach: float = 6.9
+
+    @property
+    def positions(self) -> np.ndarray:
+        half = math.ceil(self.reach / self.step)
+        return self.step * np.arange(-half, half + 1)
+
+
+class _Integrals(NamedTuple):
+    nodes: _Nodes
+    states: Values
+    sums: np.ndarray
+    evidence: np.ndarray
+    error: float  # 0 if the nodes passed their checks
+
+
+class CommonNodes(Derived):
+    """The derived quadrature takes over where posteriors are too narrow or too far out."""
+
+    def __init__(self, setting: Setting, plan: Plan) -> None:
+        graph, sizes, summary = setting.graph, setting.constants, setting.summary
+        require_independent_points(graph)
+        require_all_seen(setting)
+        self._latent, block = graph.latents[0], plan.blocks[0]
+        self._shape = sized(self._latent.axes, sizes)
+        prior = gaussian_form(graph.factors_of(self._latent)[0])
+        if prior is None or len(graph.latents) > 1 or math.prod(self._shape) > 1:
+            raise Unsuited("the latents are not one Gaussian number")
+        if any(v.random for v in variables(prior.mean) | variables(prior.spread)):
+            raise Unsuited("each point has a prior of its own")
+        if summary.censored or not isinstance(block, Block) or kinks(block) != []:
+            raise Unsuited("the log joint is not smooth")
+        wanted, sample = setting.plan.moments.definitions(Scope.POINT), summary.sample
+        log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
+        form = NaturalForm.of(
+            log_joint, wanted, _AFFORDABLE_NODES // 6, summary, sample.values, sizes
+        )
+        if form is None:
+            raise Unsuited("the log joint has no natural form")
+        super().__init__(setting, plan, "exact")
+        self._form, self._prior = form, compiled(prior.mean, prior.spread)
+        stride = math.ceil(sample.count / _SAMPLE_POINTS)
+        self._sample = {key: array[::stride] for key, array in sample.values.items()}
+        self._fast_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        found = None
+        if not detailed:
+            found = self._integrate(_Nodes(values), self._sample, None, _MARGIN, _AFFORDABLE_NODES)
+        return found.nodes if found and not found.error else super().prepare(values, detailed)
+
+    def with_hints(self, context: Any, hints: StepHints) -> Any:
+        return context if isinstance(context, _Nodes) else super().with_hints(context, hints)
+
+    def points_at_once(self, context: Any) -> int:
+        return self._fast_size if isinstance(context, _Nodes) else self.chunk_size
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        if not isinstance(context, _Nodes):
+            return super().infer(chunk, context, state)
+        found = self._integrate(context, chunk.values, chunk.weights, 1.0, _MOST_NODES)
+        assert found is not None, "`prepare` has evaluated these nodes"
+        scope_q = self._form.scope_q(found.sums, found.states, chunk.count)
+        total = found.evidence.sum()
+        return Posterior({Scope.POINT: scope_q}, total, per_point=found.evidence, error=found.error)
+
+    def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        recall = self.infer if isinstance(context, _Nodes) else super().recall
+        return recall(chunk, context, state)
+
+    def _integrate(
+        self, nodes: _Nodes, data: Values, weights: Any, margin: float, most: int
+    ) -> _Integrals | None:
+        """From these nodes on, with more until every point passes. The last try, if any."""
+        mean, variance = (float(np.sum(array)) for array in self._prior(nodes.values))
+        found, scale = None, math.sqrt(variance) if variance > 0 else math.nan
+        while len(positions := nodes.positions) <= most:
+            states = {self._latent.key: (mean + scale * positions).reshape(-1, 1, *self._shape)}
+            coefficients = self._form.coefficients({**nodes.values, **states}, len(positions))
+            if coefficients is None:
+                break
+            probes = np.zeros((2, len(positions)))
+            probes[0], probes[1, [0, -1]] = (-1.0) ** np.arange(len(positions)), 1.0
+            sums, evidence, means = self._form.independent_sums(coefficients, data, weights, probes)
+            disagreement, edge_mass = np.abs(means)
+            coarse = not disagreement.max() < margin * _AGREEMENT
+            short = not edge_mass.max() < margin * _EDGE_MASS
+            error = float(np.sum(disagreement + edge_mass)) if coarse or short else 0.0
+            found = _Integrals(nodes, states, sums, evidence + math.log(scale * nodes.step), error)
+            if not (coarse or short):
+                break
+            nodes = _Nodes(nodes.values, nodes.step / 1.25**coarse, nodes.reach * 1.2**short)
+        return found

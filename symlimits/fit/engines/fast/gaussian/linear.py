@@ -1,0 +1,154 @@
+"""The exact posterior of latents that are jointly Gaussian, given any discrete ones."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from .....derive.expectations.rules import GaussianRule
+from .....expressions import Scope
+from .....lowering import Values, compiled
+from .....lowering.contraction import contract
+from ....data.dataset import Chunk, Dataset, add_each
+from ....expectations.posterior import Posterior, ScopePosterior
+from ....kernels.linalg import inverse_cholesky, log_det_of_square
+from ...base import Engine, Setting, Unsuited, needs_two_moments, require_independent_points
+from ...stack import Stack, widest
+from ..discrete.states import MANY_STATES, count_states, normalise, state_table
+from ..quadratic import quadratic
+
+_CHUNK_ENTRIES = 2**18
+_LOG_2PI = math.log(2 * math.pi)
+
+
+class LinearGaussian(Engine):
+    """Missing entries of a Gaussian node count as latents here, with the seen ones clamped."""
+
+    name = "linear_gaussian"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        graph, sizes, summary = self.graph, setting.constants, setting.summary
+        require_independent_points(graph)
+        continuous = [node for node in graph.latents if node.domain == "real"]
+        discrete = [node for node in graph.latents if node.domain != "real"]
+        unknowns = [*continuous, *summary.filled]
+        if not unknowns:
+            raise Unsuited("no latent is real-valued")
+        self.rule = GaussianRule(frozenset(unknowns))
+        self.quadratic = quadratic(tuple(graph.factors), self.rule.uncertain)
+        self.count = count_states(graph, discrete, sizes)
+        self.costly = self.count > MANY_STATES
+        self.states = state_table(graph, discrete, sizes)
+        self.stack = Stack(unknowns, sizes)
+        self.filled = {node: summary.means[node.key] for node in summary.filled}
+        log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
+        self.log_joint = compiled(log_joint)
+        self.pointwise = bool(self.filled or self.quadratic.varying - set(discrete))
+        width = widest(graph, sizes) + self.stack.size ** (2 if self.pointwise else 1)
+        self.chunk_size = max(1, _CHUNK_ENTRIES // (self.count * width))
+        random = frozenset([*graph.nodes.values(), *graph.inputs.values()])
+        self._condensable = not (discrete or self.filled or graph.masked) and needs_two_moments(
+            setting, random
+        )
+        self._means, self._variances = summary.means, summary.variances
+
+    def condense(self, dataset: Dataset) -> Dataset:
+        """D + 1 points with the mean and covariance of D columns of data serve just as well."""
+        near = all(np.all(m**2 <= 1e8 * self._variances[k]) for k, m in self._means.items())
+        if not (
+            self._condensable
+            and near
+            and dataset.count > 4 * dataset.width
+            and dataset.total_weight
+        ):
+            return dataset
+        shapes = {variable: array.shape[1:] for variable, array in dataset.arrays.items()}
+        # Where the means lie within a standard deviation of 0, nothing cancels without centring.
+        centres = {
+            key: self._means[key] * np.any(self._means[key] ** 2 > self._variances[key])
+            for key in (variable.key for variable in shapes)
+        }
+        task = partial(_raw_moments, centres)
+        (first, second), _ = dataset.fold(task, add_each, max(512, _CHUNK_ENTRIES // dataset.width))
+        shift = first / dataset.total_weight
+        cov = second / dataset.total_weight - np.outer(shift, shift)
+        scale = np.sqrt(np.where(np.diag(cov) > 0, np.diag(cov), 1.0))
+        spreads, directions = np.linalg.eigh(cov / np.outer(scale, scale))
+        root = (directions * np.sqrt(np.maximum(spreads, 0))).T * scale
+        points, arrays, start = shift + _simplex(len(root)) @ root, {}, 0
+        for variable, shape in shapes.items():
+            own = points[:, start : (start := start + math.prod(shape))]
+            arrays[variable] = own.reshape(-1, *shape) + centres[variable.key]
+        return Dataset(arrays, weights=np.full(len(points), dataset.total_weight / len(points)))
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        values = {**values, **self.states}
+        return values, None if self.pointwise else inverse_cholesky(
+            self.quadratic.precision(self.stack, values)
+        )
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        values, root = context
+        data = {key: array[None] for key, array in chunk.values.items()}
+        start, free = self._start(chunk)
+        values = {**values, **data, **self.stack.split(start)}
+        gradient, unseen = self.quadratic.gradient(self.stack, values), None
+        if root is None:
+            precision = self.quadratic.precision(self.stack, values)
+            if free is not None:  # a seen entry gets an equation of its own, and does not move
+                both = free[..., None] * free[..., None, :]
+                precision = precision * both + (1 - free[..., None]) * np.eye(self.stack.size)
+                gradient, unseen = gradient * free, self._unseen_entropy(precision, free)
+            root = inverse_cholesky(precision)
+        cov, log_det = root.mT @ root, log_det_of_square(root)
+        means = start + contract(
+            "...ji,...j->...i", root, contract("...ij,...j->...i", root, gradient)
+        )
+        dimension = self.stack.size if free is None else free.sum(-1)
+        data.update(self.stack.split(means))
+        # p(y) = p(y, z) / q(z) for any z. At the mean, nothing large cancels.
+        log_joint = self.log_joint({**values, **data})[0] + (log_det + dimension * _LOG_2PI) / 2
+        weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
+        data.update(self.stack.blocks(cov if free is None else cov * both, self.quadratic.pairs))
+        arrays = {**data, **self.states}
+        scope_q = ScopePosterior(weights, arrays, chunk.count, self.rule, unseen_entropy=unseen)
+        return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
+
+    def _start(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray | None]:
+        """A point from which to take one Newton step, and which of its entries may move."""
+        if not self.filled:
+            return np.zeros((1, 1, self.stack.size)), None
+        start = np.zeros((1, chunk.count, self.stack.size))
+        free = np.ones_like(start)
+        for node, mean in self.filled.items():
+            data, place = chunk.values[node.key], self.stack.places[node]
+            free[0, :, place] = np.isnan(data).reshape(chunk.count, -1)
+            start[0, :, place] = np.where(np.isnan(data), mean, data).reshape(chunk.count, -1)
+        return start, free
+
+    def _unseen_entropy(self, precision: np.ndarray, free: np.ndarray) -> Any:
+        """H(missing | seen, parents) of childless nodes. Q and Q̄ leave it out."""
+        places = [self.stack.places[node] for node in self.filled if not self.graph.using(node)]
+        return sum(
+            (free[..., p].sum(-1) * (_LOG_2PI + 1) - np.linalg.slogdet(precision[..., p, p])[1]) / 2
+            for p in places
+        )
+
+
+def _simplex(dimension: int) -> np.ndarray:
+    """The corners of a regular one, as rows with the mean 0 and the unit covariance."""
+    side = math.sqrt(dimension + 1)
+    return np.vstack([side * np.eye(dimension) - 1 / (side + 1), np.full(dimension, -1.0)])
+
+
+def _raw_moments(centres: dict[str, np.ndarray], chunk: Chunk, state: None) -> tuple[Any, None]:
+    blocks = [
+        (chunk.values[key] - centre if centre.any() else chunk.values[key]).reshape(chunk.count, -1)
+        for key, centre in centres.items()
+    ]
+    centred = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
+    weighted = centred if chunk.weights is None else centred * chunk.weights[:, None]
+    return (np.ones(chunk.count).dot(weighted), weighted.T.dot(centred)), None

@@ -1,0 +1,130 @@
+"""Gaussian nodes that each step shows only in part, and their law given that part."""
+
+import math
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from typing import Any
+
+import numpy as np
+
+from .....derive.expectations.rules import in_canonical_order
+from .....expressions import Scope, Variable
+from .....graph import Node
+from .....lowering import Values
+from ....kernels.linalg import inverse_cholesky, log_det_of_square
+from ...base import Setting, Unsuited
+from ...stack import Stack
+from .block import GaussianBlock, LinearGaussianLaw, times
+
+_LOG_2PI = math.log(2 * math.pi)
+
+
+class PartlySeen:
+    """The `hidden` latents, the nodes with missing entries to infer, and the children of both.
+
+    Their means may be linear in `sources`, which are latents that the engine infers itself.
+    """
+
+    def __init__(self, setting: Setting, hidden: Sequence[Node], sources: Sequence[Node]) -> None:
+        graph, sizes = setting.graph, setting.constants
+        own = frozenset([*hidden, *setting.summary.filled])
+        self.factors = [f for f in graph.factors if f.node in own or own & f.variables]
+        for factor in self.factors:
+            if factor.scope != Scope.STEP or not (factor.node.observed or factor.node in own):
+                name = in_canonical_order(*own & {factor.node, *factor.variables})[0].name
+                raise Unsuited(
+                    f"it can infer the unseen entries of {name!r} only if that node repeats with "
+                    "each step, and no chain depends on it"
+                )
+        self.uncertain: frozenset[Variable] = own | frozenset(sources)
+        self.block = GaussianBlock(self.factors, Stack(sources, sizes), self.uncertain, sizes)
+        self._joint = Stack([*sources, *self.block.stack.places], sizes)
+        self._pairs = list(combinations_with_replacement(in_canonical_order(*self.uncertain), 2))
+        # Missing entries that nothing depends on are no part of Q.
+        self._dropped = np.zeros(self.block.stack.size, dtype=bool)
+        for node in setting.summary.filled:
+            self._dropped[self.block.stack.places[node]] = not graph.using(node)
+
+    def given(self, values: Values, count: int) -> "Conditioned":
+        """`values` has the data of `count` steps, and any states, on two leading axes."""
+        data = np.full((count, self.block.stack.size), np.nan)
+        for factor in self.factors:
+            if factor.node.observed:
+                own = values[factor.node.key]
+                if factor.seen is not None:
+                    own = np.where(values[factor.seen.key], own, np.nan)
+                data[:, self.block.stack.places[factor.node]] = own.reshape(count, -1)
+        return Conditioned(self.block.at(values), data, self._dropped)
+
+    def slots(self, means: np.ndarray, joint_cov: np.ndarray) -> dict[str, Any]:
+        """The slots of q, from the block's means and the covariance of (sources, block)."""
+        keys = {node.key for node in self.uncertain}
+        own = {key: mean for key, mean in self.block.stack.split(means).items() if key in keys}
+        return {**own, **self._joint.blocks(joint_cov, self._pairs)}
+
+
+class Conditioned:
+    """The block at each state and step. `data` is NaN where it is unseen.
+
+    The unseen entries are marginalised by leaving out their rows, so nothing cancels.
+    """
+
+    def __init__(self, prior: LinearGaussianLaw, data: np.ndarray, dropped: np.ndarray) -> None:
+        matrix, cov, noise = (
+            m if m.ndim == 4 else m[None, None] for m in (prior.matrix, prior.cov, prior.noise)
+        )
+        self._data, self._seen, self._offset = data, ~np.isnan(data), prior.offset
+        self._rows: Any = slice(None)
+        patterns = self._seen
+        if matrix.shape[1] == cov.shape[1] == 1:  # steps that miss the same entries share the work
+            packed = np.packbits(patterns, axis=1)
+            codes = packed.view(f"V{packed.shape[1]}").ravel()
+            _, firsts, rows = np.unique(codes, return_index=True, return_inverse=True)
+            patterns, self._rows = patterns[firsts], rows if len(firsts) > 1 else slice(None)
+        whiten, log_det = _whitened(cov, patterns)
+        white_matrix, white_cov, unseen = whiten @ matrix, whiten @ cov, ~patterns[..., None]
+        self._matrix, self._whiten = matrix, self._by_step(whiten)
+        self._white_matrix, self._white_cov = white_matrix, white_cov
+        self._log_height = self._by_step(-(log_det + patterns.sum(1) * _LOG_2PI) / 2)
+        self._gain = (matrix - white_cov.mT @ white_matrix) * unseen
+        self._cov = (cov - white_cov.mT @ white_cov) * (unseen & unseen.mT)
+        kept = patterns | ~dropped
+        spread = _whitened(noise, np.ones_like(kept[:1]))[1] - _whitened(noise, kept)[1]
+        self.unseen_entropy = self._by_step((spread + (~kept).sum(1) * (_LOG_2PI + 1)) / 2)
+
+    def _by_step(self, array: np.ndarray) -> np.ndarray:
+        return array[:, self._rows]
+
+    def _white_residual(self, mean: np.ndarray) -> np.ndarray:
+        return times(self._whiten, np.where(self._seen, self._data - mean, 0.0))
+
+    def site(self) -> tuple[np.ndarray, np.ndarray]:
+        """The precision and shift of the seen entries' likelihood, as a function of the sources."""
+        matrix = self._white_matrix
+        shift = times(self._by_step(matrix).mT, self._white_residual(self._offset))
+        return self._by_step(matrix.mT @ matrix), shift
+
+    def at(self, sources: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The log density of the seen entries and the block's mean, given the sources."""
+        mean = self._offset if sources is None else self._offset + times(self._matrix, sources)
+        white = self._white_residual(mean)
+        mean = mean + times(self._by_step(self._white_cov).mT, white)
+        log_density = self._log_height - np.vecdot(white, white) / 2
+        return log_density, np.where(self._seen, self._data, mean)
+
+    def joint_cov(self, source_cov: np.ndarray | None = None) -> np.ndarray:
+        """The covariance of (sources, block), from that of the sources."""
+        if source_cov is None:
+            return self._by_step(self._cov)
+        gain = self._by_step(self._gain)
+        cross = gain @ source_cov
+        return np.block(
+            [[source_cov, cross.mT], [cross, self._by_step(self._cov) + cross @ gain.mT]]
+        )
+
+
+def _whitened(cov: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """W with WᵀW the inverse covariance of the kept entries, and its log-determinant."""
+    both = kept[..., None] & kept[..., None, :]
+    whiten = inverse_cholesky(np.where(both, cov, np.eye(kept.shape[-1])))
+    return whiten * both, -log_det_of_square(whiten)

@@ -1,0 +1,120 @@
+"""A plate whose log density is quadratic in the data of a row, as in a linear mixed model.
+
+Each data point then needs only the mean and the covariance of its rows, which one pass gives.
+"""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .....derive.expectations.rules import GaussianRule, in_canonical_order
+from .....derive.posterior.blocks import Block
+from .....derive.posterior.plan import Plan
+from .....derive.posterior.unknowns import Unknowns
+from .....expressions import Expect, Scope, Variable, degree
+from .....graph import Graph
+from .....lowering import Values
+from ....data.dataset import Chunk, repeats
+from ....expectations.posterior import Posterior
+from ...base import Setting, Unsuited
+from ...general.by_point import ByPoint, FrameByPoint, PlanByPoint
+from ...general.engine import Derived, State
+from ...stack import Stack
+
+_MOMENTS = "moments of the rows"  # their key in a chunk's memory
+_LARGEST_TERM = 1e4  # an expanded square loses a digit for each factor of 10 in what cancels
+
+
+def _row_data(graph: Graph) -> list[Variable]:
+    return in_canonical_order(*filter(repeats, (*graph.observed, *graph.inputs.values())))
+
+
+@lru_cache(maxsize=64)
+def _in_moments(unknowns: Unknowns, blocks: tuple[Any, ...]) -> PlanByPoint:
+    return PlanByPoint(unknowns, blocks, GaussianRule(frozenset(_row_data(unknowns.graph))))
+
+
+class _Slots(NamedTuple):
+    """`variances` has the covariances without their entries off the diagonal."""
+
+    means: dict[str, np.ndarray]
+    covariances: dict[str, np.ndarray]
+    variances: dict[str, np.ndarray]
+
+
+class _Frame(FrameByPoint):
+    def __init__(self, unknowns: Unknowns, chunk: Chunk, values: Values, memory: Mapping) -> None:
+        if _MOMENTS not in memory:
+            slots = _as_slots(Stack(_row_data(unknowns.graph), values), chunk)
+            memory = {**memory, _MOMENTS: (None, slots)}
+        means, covariances, self.variances = memory[_MOMENTS][1]
+        points = replace(chunk, values={**chunk.values, **means}, lengths=None)
+        super().__init__(unknowns, points, values, memory)
+        self.chunk = chunk
+        self.data[Scope.STEP].update(covariances)
+
+
+def _as_slots(stack: Stack, chunk: Chunk) -> _Slots:
+    means, cov = _moments(stack, chunk)
+    pairs = list(itertools.combinations_with_replacement(stack.places, 2))
+    parts = [stack.split(means), stack.blocks(cov[None], pairs)]
+    parts.append(stack.blocks(cov[None] * np.eye(stack.size), pairs))
+    parts[2] = {key: array if array.any() else array[:, :1] for key, array in parts[2].items()}
+    return _Slots(*({key: array.copy("F") for key, array in part.items()} for part in parts))
+
+
+def _moments(stack: Stack, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
+    """Points run along memory, which suits the sums."""
+    lengths: Any = chunk.lengths
+    rows = np.vstack([chunk.values[v.key].reshape(lengths.sum(), -1).T for v in stack.places])
+    starts = np.cumsum(lengths) - lengths
+    means = np.add.reduceat(rows, starts, 1) / lengths
+    rows = rows - np.repeat(means, lengths, 1)
+    cov = np.empty((stack.size, stack.size, chunk.count))
+    for n, column in enumerate(rows):
+        cov[n, n:] = cov[n:, n] = np.add.reduceat(column * rows[n:], starts, 1) / lengths
+    return means.T, cov.transpose(2, 0, 1)
+
+
+class _OnMoments(ByPoint):
+    frame_type = _Frame
+
+    def _posterior(self, frame: Any, *rest: Any) -> Any:
+        """None where the terms that cancel, which a diagonal covariance shows, are too large."""
+        (energy,) = self._energies[Scope.STEP]({**frame.seen_by(Scope.STEP), **frame.variances})
+        return super()._posterior(frame, *rest) if np.abs(energy).mean() < _LARGEST_TERM else None
+
+
+class RowMoments(Derived):
+    """The derived step on the rows takes over for posteriors about each point."""
+
+    def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
+        _require_quadratic_rows(setting, plan)
+        super().__init__(setting, plan, request)
+        self._fast = _OnMoments(setting, _in_moments(plan.unknowns, plan.blocks), request)
+
+    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+        found = None if context.detailed else self._fast.infer(chunk, context, state)
+        return found or super().infer(chunk, context, state)
+
+
+def _require_quadratic_rows(setting: Setting, plan: Plan) -> None:
+    graph, summary, moments = setting.graph, setting.summary, setting.plan.moments
+    data = frozenset(_row_data(graph))
+    if not data or graph.shared or any(map(repeats, graph.latents)) or not plan.is_exact:
+        raise Unsuited("the latents are not those of a point above a plate")
+    if summary.unseen or summary.censored or any(v.states is not None for v in data):
+        raise Unsuited("the rows are not all numbers")
+    if not all(isinstance(block, Block) for block in plan.blocks):
+        raise Unsuited("q is not of free form")
+    if Stack(list(data), setting.constants).size > setting.constants[graph.lengths[0].key]:
+        raise Unsuited("the moments would be larger than the rows")
+    means = [mean.body for array in moments.definitions(Scope.STEP) for mean in array.atoms(Expect)]
+    if any(s.is_open for s in moments.statistics) or any(
+        degree(expr, data) > 2 for expr in (*means, *(f.log_density for f in graph.factors))
+    ):
+        raise Unsuited("the log joint is not quadratic in a row's data")

@@ -1,0 +1,208 @@
+"""The exact posterior of discrete chains, by forward-backward over their joint states."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from ....derive.expectations.rules import ExpectationRule, GaussianRule
+from ....expressions import Scope
+from ....graph import Graph, Node
+from ....lowering import Values, compiled
+from ...data.dataset import Chunk
+from ...data.sequences import by_scope
+from ...expectations.posterior import Posterior, ScopePosterior, row_weights
+from ...kernels.discrete_chain.forward_backward import forward_backward
+from ...kernels.discrete_chain.viterbi import viterbi
+from ..base import Engine, Setting, Unsuited
+from ..stack import widest
+from .discrete.natural_form import NaturalForm
+from .discrete.states import count_states, state_table
+from .gaussian.partly_seen import PartlySeen
+
+MAX_CHAIN_STATES = 2**10
+
+_PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
+_CHUNK_ENTRIES = 2**21
+
+_Potentials = tuple[np.ndarray, np.ndarray, np.ndarray]  # as `forward_backward` takes them
+
+
+class _Inferred(NamedTuple):
+    """The Gaussian unknowns at each state and step."""
+
+    means: np.ndarray
+    cov: np.ndarray
+    unseen_entropy: np.ndarray
+
+
+class HiddenMarkov(Engine):
+    """All discrete latents are one state. One that a sequence shares never leaves its value.
+
+    Gaussian latents of single steps, and missing entries, are integrated out for each state.
+    """
+
+    name = "hidden_markov"
+
+    def __init__(self, setting: Setting) -> None:
+        super().__init__(setting)
+        graph, sizes, summary = self.graph, setting.constants, setting.summary
+        if not graph.lengths:
+            raise Unsuited("no node repeats along a sequence")
+        hidden = [node for node in graph.latents if _is_real_and_local(node)]
+        discrete = [node for node in graph.latents if node not in hidden]
+        self.count = _count_states(graph, discrete, sizes)
+        self.states = state_table(graph, discrete, sizes)
+        self.partly = PartlySeen(setting, hidden, []) if hidden or summary.filled else None
+        self.rule = GaussianRule(self.partly.uncertain) if self.partly else ExpectationRule()
+        apart = self.partly.factors if self.partly else []
+        factors = {s: [f for f in graph.factors if f.scope == s and f not in apart] for s in Scope}
+        self.log_densities = {
+            scope: compiled(sp.Add(*(factor.log_density for factor in own)))
+            for scope, own in factors.items()
+        }
+        # A move has the leading axes (previous state, state, steps).
+        self.earlier = {
+            node.previous.key: self.states[node.key][:, None]
+            for node in discrete
+            if node.previous is not None
+        }
+        self.allowed = np.ones((self.count, self.count), dtype=bool)
+        for node in discrete:
+            if not node.per_step:
+                _, labels = np.unique(self.states[node.key], axis=0, return_inverse=True)
+                self.allowed &= labels.reshape(-1, 1) == labels.ravel()
+        self.natural_form = None
+        if factors[Scope.STEP] and not self.partly:
+            sample = _steps(by_scope(graph, summary.sample.values, summary.sample)[Scope.STEP][0])
+            wanted = setting.plan.moments.definitions(Scope.STEP)
+            emission = sp.Add(*(factor.log_density for factor in factors[Scope.STEP]))
+            self.natural_form = NaturalForm.of(emission, wanted, self.count, summary, sample, sizes)
+        width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
+        self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * width))
+        given = {*graph.observed, *graph.inputs.values()}
+        self.moves_vary = any(given & factor.variables for factor in factors[Scope.NEXT])
+        per_step = max(self.count ** (3 if self.moves_vary else 1), summary.dataset.width)
+        self.chunk_size = max(1, _CHUNK_ENTRIES // per_step)
+
+    def prepare(self, values: Values, detailed: bool = False) -> Any:
+        values = {**values, **self.states}
+        if self.natural_form is None or detailed:
+            return values, None
+        return values, self.natural_form.coefficients(values)
+
+    def points_at_once(self, context: Any) -> int:
+        return min(self.chunk_size, 8 * self.plain_size) if context[1] is None else self.chunk_size
+
+    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+        assert chunk.lengths is not None
+        potentials, data, inferred = self._potentials(chunk, *context)
+        evidence, probs, pairs = forward_backward(*potentials, chunk.lengths, chunk.weights)
+        first, steps = Scope.FIRST.rows(chunk.lengths), probs.shape[1]
+        q_by_scope = {
+            scope: ScopePosterior(probs[:, first], {**data[scope], **self.states}, chunk.count)
+            for scope in (Scope.POINT, Scope.FIRST)
+        }
+        moves = pairs[Scope.NEXT.rows(chunk.lengths)] if self.moves_vary else pairs[None]
+        q_by_scope[Scope.NEXT] = ScopePosterior(
+            moves.transpose(1, 2, 0),
+            {**self.states, **self.earlier, **data[Scope.NEXT]},
+            steps - chunk.count,
+            summed=not self.moves_vary,
+        )
+        if context[1] is None:
+            arrays, unseen = {**data[Scope.STEP], **self.states}, None
+            if self.partly and inferred:
+                arrays.update(self.partly.slots(inferred.means, inferred.cov))
+                unseen = inferred.unseen_entropy
+            scope_q = ScopePosterior(probs, arrays, steps, self.rule, unseen_entropy=unseen)
+        else:
+            assert self.natural_form is not None
+            if chunk.weights is not None:
+                probs *= row_weights(Scope.STEP, chunk)
+            sums = self.natural_form.sums(probs, _steps(data[Scope.STEP]))
+            scope_q = self.natural_form.scope_q(sums, self.states, steps)
+        return Posterior({**q_by_scope, Scope.STEP: scope_q}, evidence.sum(), per_point=evidence)
+
+    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+        """The Viterbi path."""
+        assert chunk.lengths is not None
+        potentials, _, _ = self._potentials(chunk, *context)
+        path, first = viterbi(*potentials, chunk.lengths), Scope.FIRST.rows(chunk.lengths)
+        return {
+            node.name: self.states[node.key][path if node.per_step else path[first], 0]
+            for node in self.graph.latents
+            if node.key in self.states
+        }
+
+    def _potentials(
+        self, chunk: Chunk, values: Values, coefficients: Any
+    ) -> tuple[_Potentials, dict[Scope, Values], _Inferred | None]:
+        """The chain's log factors, each scope's data, and what is inferred at each state."""
+        assert chunk.lengths is not None
+        steps = int(chunk.lengths.sum())
+        scopes = [s for s in Scope if s != Scope.NEXT or self.moves_vary]
+        scoped = by_scope(self.graph, chunk.values, chunk, scopes)
+        data: dict[Scope, Values] = {s: scoped[s][0] if s in scoped else {} for s in Scope}
+        log_first = np.zeros((self.count, chunk.count))
+        for scope in (Scope.POINT, Scope.FIRST):
+            log_first += self.log_densities[scope]({**values, **data[scope]})[0]
+        later = Scope.NEXT.rows(chunk.lengths) if self.moves_vary else None
+        log_step = self._log_step({**values, **data[Scope.NEXT]}, later, steps)
+        if coefficients is None:
+            log_emission = self._log_emission(values, data[Scope.STEP], steps)
+        else:
+            assert self.natural_form is not None
+            log_emission = self.natural_form.logits(coefficients, _steps(data[Scope.STEP]))
+        inferred = None
+        if self.partly:
+            conditioned = self.partly.given({**values, **data[Scope.STEP]}, steps)
+            seen_density, means = conditioned.at()
+            log_emission += seen_density
+            inferred = _Inferred(means, conditioned.joint_cov(), conditioned.unseen_entropy)
+        return (log_first.T, log_step, log_emission), data, inferred
+
+    def _log_step(self, values: Values, later: np.ndarray | None, steps: int) -> np.ndarray:
+        """(previous state, state), after an axis of steps if the moves vary."""
+        count, moves = self.count, 1 if later is None else len(later)
+        table = np.zeros((1 if later is None else steps, count, count))
+        # One-hot states make the density's arrays cubic in their number, unless it goes in blocks.
+        for rows in _blocks(count, max(1, _PLAIN_ENTRIES // (count**2 * moves))) if moves else ():
+            earlier = {key: array[rows] for key, array in self.earlier.items()}
+            (own,) = self.log_densities[Scope.NEXT]({**values, **earlier})
+            own = np.broadcast_to(own, (len(self.allowed[rows]), count, moves))
+            table[slice(None) if later is None else later, rows] = own.transpose(2, 0, 1)
+        table = table[0] if later is None else table
+        return table if self.allowed.all() else np.where(self.allowed, table, -np.inf)
+
+    def _log_emission(self, values: Values, data: Values, steps: int) -> np.ndarray:
+        table = np.empty((self.count, steps))
+        for rows in _blocks(steps, self.plain_size):
+            own = {key: array[:, rows] for key, array in data.items()}
+            (table[:, rows],) = self.log_densities[Scope.STEP]({**values, **own})
+        return table
+
+
+def _is_real_and_local(node: Node) -> bool:
+    return node.domain == "real" and node.per_step and node.previous is None
+
+
+def _count_states(graph: Graph, nodes: list[Node], sizes: Values) -> int:
+    for node in nodes:
+        if node.domain == "count":
+            own = graph.factors_of(node)
+            if len({f.family.ends and f.family.ends(*f.whole.arguments) for f in own}) > 1:
+                raise Unsuited(f"chain {node.name!r} has other values at its first step than later")
+    count = count_states(graph, nodes, sizes)
+    if count > MAX_CHAIN_STATES:
+        raise Unsuited(f"a step has {count:,} joint states, and the limit is {MAX_CHAIN_STATES:,}")
+    return count
+
+
+def _steps(data: Values) -> dict[str, np.ndarray]:
+    """Without the axis of states."""
+    return {key: array[0] for key, array in data.items()}
+
+
+def _blocks(steps: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, steps, size)]

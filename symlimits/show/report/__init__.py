@@ -1,0 +1,61 @@
+"""The whole derivation of a network, as the appendix of a paper."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+from ...derive.limits.gap import Gaps
+from ...derive.limits.verdicts import Verdicts
+from ...derive.m_step.sequence import MStep
+from ...graph import Graph
+from ...printing import Displayed, Heading, as_article, as_sections, blocks_of
+from ..e_step import EStep
+from . import algorithm, model, references, theorem
+from .functions import special_functions
+
+
+class Report(Displayed):
+    """The model, its ELBO, the E-step, the M-step, the algorithm, and the limit with its proof."""
+
+    _numbered = True
+
+    def __init__(
+        self,
+        graph: Graph,
+        verdicts: Verdicts,
+        m_step: MStep,
+        gaps: Gaps,
+        e_step: EStep,
+        gaussian_gaps: Callable[[], Gaps] | None = None,
+    ) -> None:
+        """`gaussian_gaps` gives those of a Gaussian q, which decide whether F reaches F̄."""
+        self._graph, self._verdicts, self._m_step, self._gaps = graph, verdicts, m_step, gaps
+        self._e_step, self._gaussian_gaps = e_step, gaussian_gaps or (lambda: gaps)
+
+    def to_markdown(self) -> str:
+        """For Jupyter. The picture of the graph is part of the text."""
+        return self._repr_markdown_()
+
+    def to_latex(self, *, standalone: bool = True) -> str:
+        """A document for pdflatex or LuaLaTeX, or without `standalone` its sections to \\input."""
+        return (as_article if standalone else as_sections)(self._blocks())
+
+    def _repr_latex_(self) -> None:
+        return None  # its equations alone would say too little
+
+    def _blocks(self) -> list[Any]:
+        return self._document
+
+    @cached_property
+    def _document(self) -> list[Any]:
+        graph, learned = self._graph, [self._graph.params[name] for name in self._m_step]
+        body = blocks_of(
+            *algorithm.sections(graph, self._e_step, self._m_step, self._gaps._approximation),
+            *theorem.section(graph, self._verdicts, self._gaps, learned, self._gaussian_gaps),
+        )
+        return blocks_of(
+            Heading("Entropy limit and EM updates", 1),
+            *model.section(graph, learned, special_functions(body)),
+            *body,
+            *references.section(),
+        )

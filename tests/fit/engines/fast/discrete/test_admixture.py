@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+
+import symlimits as sl
+from symlimits.fit.engines.fast.discrete.admixture import Admixture, _OnShares
+from symlimits.fit.engines.general.engine import Derived
+from symlimits.fit.engines.registry import choose
+from symlimits.fit.setup import for_fit
+
+pytestmark = pytest.mark.filterwarnings("ignore::symlimits.ConvergenceWarning")
+
+NET = sl.models.lda()
+
+
+def test_it_follows_the_derived_step(monkeypatch):
+    monkeypatch.setattr(_OnShares, "_afresh", Derived._afresh)  # from the same first q
+    rng, words = np.random.default_rng(0), 70
+    table = sl.counts(
+        rng.poisson(rng.gamma(1, 1, (8, 3)) @ rng.gamma(0.5, 0.3, (3, words))) + np.eye(1, words)
+    )
+    dims, fixed = {"K": 3}, {"eta": 0.3}
+    assert isinstance(choose(for_fit(NET._graph, table, dims, {}, fixed)[0], "auto"), Admixture)
+    options = {"dims": dims, "fixed": fixed, "weights": 1 + np.arange(8) % 2, "tol": 0, "rng": 0}
+    found, wanted = (
+        NET.fit(table, posterior=kind, max_iter=2, **options) for kind in ("auto", "structured")
+    )
+    for name in ("free_energy", "Q", "Q_bar"):
+        np.testing.assert_allclose(found.history[name], wanted.history[name], atol=1e-8)
+    np.testing.assert_allclose(found.shared["topics"].mean, wanted.shared["topics"].mean)
+    np.testing.assert_allclose(found.params["alpha"], wanted.params["alpha"])
+
+    q = found.posterior(sl.counts(np.eye(1, words) + 2 * np.eye(1, words, 5)))
+    concentration = found.params["alpha"] + np.reshape(q["z"].probs, (3, 3)).sum(0)
+    np.testing.assert_allclose(q["theta"].mean[0], concentration / concentration.sum(), atol=1e-4)
