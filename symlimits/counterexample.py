@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .derive import Counterexample
-from .derive.posterior.blocks import Block
 from .derive.posterior.requests import plan_for
 from .derive.posterior.unknowns import DISCRETE, NoPlan
 from .errors import SymlimitsError
@@ -113,10 +112,9 @@ class Search:
 def _needs_integrals(graph: Graph, sizes: dict[str, Any]) -> bool:
     """Whether the exact posterior lacks a closed form."""
     try:
-        blocks = plan_for(graph, "exact", sizes).blocks
+        return plan_for(graph, "exact", sizes).name == "quadrature"
     except NoPlan:
         return True
-    return any(isinstance(block, Block) and block.numeric for block in blocks)
 
 
 def _sizes(graph: Graph, width: int) -> dict[str, Any]:

@@ -15,9 +15,8 @@ from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
-from .graph.values import Sizes
 from .printing import Displayed
-from .show.algorithm import Algorithm
+from .show.algorithm import EMAlgorithm
 from .show.e_step import EStep, e_step
 from .show.report import Report
 from .show.report.model import outline
@@ -122,17 +121,17 @@ class Network(Displayed):
     def e_step(self, *, posterior: Any = "auto", dims: Mapping[str, int] | None = None) -> EStep:
         """The update for q that a fit runs. `[node]` has a latent's family, arguments and steps.
 
-        The choice of q can depend on `dims`. `.gap` is the ELBO gap as a divergence.
+        The choice of q can depend on `dims`, in which "N" is the number of data points. `.gap` is
+        the ELBO gap as a divergence.
         """
         return e_step(self._graph, posterior, dims)
 
     def algorithm(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
-    ) -> Algorithm:
+    ) -> EMAlgorithm:
         """The whole of EM, as an algorithm box. `sl.to_source` makes it a standalone module."""
-        graph = self._graph
-        held, sizes = graph.param_names(fixed, "fixed"), dict(Sizes(graph, dims))
-        return Algorithm(graph, self.e_step(posterior=posterior, dims=dims), posterior, held, sizes)
+        held = self._graph.param_names(fixed, "fixed")
+        return EMAlgorithm(self.e_step(posterior=posterior, dims=dims), held)
 
     def bounds(self, *, xi: float | None = None) -> derive.Bounds:
         """`.lower` and `.upper` on the log evidence, for Bernoulli nodes with affine logits.

@@ -1,17 +1,17 @@
 """A block of free form in an exported algorithm: enumerated states, and closed-form families."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import sympy as sp
 
 from ..derive.expectations.products import by_linearity
-from ..derive.posterior.blocks import Block, own
+from ..derive.expectations.rules import ExpectationRule
 from ..derive.posterior.exponential_form import entry_of
-from ..derive.posterior.monomials import tidy
-from ..derive.posterior.unknowns import Unknowns, level_of
+from ..derive.posterior.free_form import FreeFormBlock, own
+from ..derive.program import EMProgram, WeighStates
 from ..derive.results import listed
 from ..expressions import (
     Delta,
@@ -29,8 +29,8 @@ from ..expressions import (
 from ..graph import Node
 from ..lowering.lowerer import opened
 from ..printing.plain import in_ascii
-from .function import Function, formula
-from .parts import Mean, Stored, per_point, seen_from, slot, unpack
+from .function import ModuleFunction, formula
+from .parts import Mean, Stored, by_scope, per_point, seen_from, slot, unpack
 
 
 class Named(NamedTuple):
@@ -42,33 +42,26 @@ class Named(NamedTuple):
     offset: sp.Expr = sp.S.Zero
 
 
-@dataclass(frozen=True, eq=False)
-class _Rule(Block):
-    """The block's own rule for means, in the arrays of a `FreeForm`."""
+@dataclass(frozen=True)
+class _NamedRule(ExpectationRule):
+    """The block's own rule for means, in the arrays that its writer names."""
 
-    part: Any
+    writer: "FreeFormWriter"
 
-    states = None  # the part sums over them itself
-
-    def mean_of_own(self, expr: sp.Expr, place: Sequence[sp.Expr]) -> sp.Expr:
-        return self.part.over_states(super().mean_of_own(expr, place), place)
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        return self.writer.block.mean_of(expr, self.writer.over_states)
 
 
-class FreeForm:
+class FreeFormWriter:
     """An array that varies by state has those on its first axis, and `probs` on its last."""
 
-    def __init__(self, unknowns: Unknowns, block: Block) -> None:
-        self.block, self.nodes, self.level, self.unknowns = (
-            block,
-            block.nodes,
-            block.level,
-            unknowns,
-        )
-        self.rule = _Rule(*(getattr(block, f.name) for f in fields(block)), self)  # type: ignore[call-arg]
-        finite, self.rank = block.finite, len(block.unit)
-        # A state of the whole point, in a block of steps, is a chain that never moves.
-        self.static = [node for node in finite if level_of(node) is not block.level]
-        self.is_chain = block.is_chain or bool(self.static)
+    def __init__(self, program: EMProgram, block: FreeFormBlock) -> None:
+        self.block, self.nodes, self.level = block, block.nodes, block.level
+        self.unknowns, self.rule = program.unknowns, _NamedRule(self)
+        self.statements, finite, self.rank = program.update(block), block.finite, len(block.unit)
+        kernel = self.statements.kernel
+        self.kernel = kernel if isinstance(kernel, WeighStates) else WeighStates(sp.S.Zero)
+        self.is_chain, self.lets = self.kernel.moves is not None, dict(self.statements.lets)
         self.label, self.unit = "_".join(n.name for n in finite), [i.size for i in block.unit]
         self.is_single = len(finite) == 1 and len(finite[0].shape) == self.rank
         self.is_bit = self.is_single and finite[0].domain == "binary"
@@ -88,7 +81,7 @@ class FreeForm:
         self.named = dict(self._names())
         arguments = (array for c in block.conditionals for array in c.arguments.values())
         needed = frozenset().union(*map(variables, arguments))
-        kept = [self.named[old].variable for old in block.definitions if old in needed]
+        kept = [self.named[old].variable for old in self.lets if old in needed]
         self.stored = [Stored(variable, self.level, variable.domain) for variable in kept]
         if finite:
             name = f"{self.label}_{'probs' if self.is_single else 'weights'}"
@@ -117,7 +110,7 @@ class FreeForm:
                     )
             for word, array in conditional.arguments.items():
                 at, entry = opened(array)
-                for old in variables(entry) & self.block.definitions.keys():
+                for old in variables(entry) & self.lets.keys():
                     offset, varying = entry.as_independent(old, as_Add=True)
                     factor, bare = varying.as_coeff_Mul()
                     alone = all(isinstance(v, Dim) for v in variables(offset))
@@ -127,7 +120,7 @@ class FreeForm:
                     else:
                         wishes.setdefault(old, (f"{node.name}_{word}_term", old.domain))
         taken: list[str] = []
-        for old in self.block.definitions:
+        for old in self.lets:
             name, domain, *line = wishes.get(old, (f"{self.nodes[0].name}_term", old.domain))
             taken.append(name)
             name += str(taken.count(name)) * (taken.count(name) > 1)
@@ -176,7 +169,7 @@ class FreeForm:
 
     # Code
 
-    def prepare(self, function: Function) -> None:
+    def prepare(self, function: ModuleFunction) -> None:
         if not self.tables:
             return
         name, shapes = function.block.name, [n.shape[self.rank :] for n in self.tables]
@@ -190,10 +183,10 @@ class FreeForm:
         size = f"len({function.held[table].code})"
         function.dims[self.states[0]] = name(size, self.states[0].name)
 
-    def read(self, function: Function) -> None:
+    def read(self, function: ModuleFunction) -> None:
         unpack(function, self.stored)
 
-    def update(self, function: Function, mean: Mean) -> dict[str, str]:
+    def update(self, function: ModuleFunction, mean: Mean) -> dict[str, str]:
         block, level = self.block, self.level
         terms, moves = self._terms(mean)
         used = frozenset().union(variables(moves), *(variables(a) for _, _, a in terms))
@@ -225,7 +218,7 @@ class FreeForm:
             return state, self._in_state(body, state, named=named)
 
         new = {}
-        for old, definition in block.definitions.items():
+        for old, definition in self.lets.items():
             (variable, factor, offset), (at, body) = named[old], opened(definition)
             state, body = by_state(body)
             array = Tensor(factor * body + offset, *state, *at)
@@ -233,31 +226,29 @@ class FreeForm:
             if any(stored.variable == self.named[old].variable for stored in self.stored):
                 new[self.named[old].variable.name] = function.in_full(variable, level)
         if self.states:
-            state, body = by_state(block.log_weight)
+            state, body = by_state(self.kernel.log_weight)
             new.update(self._weights(function, Tensor(body, *block.unit, *state), moves, is_own))
         return new
 
     def _terms(self, mean: Mean) -> tuple[list[tuple[Variable, Scope, sp.Expr]], sp.Expr]:
         """The means of each slot's arrays by scope, and the log weights of a chain's moves."""
-        entries: dict[tuple[Variable, Scope], list[sp.Expr]] = {}
-        at = {
-            old: fresh_indices(old.axes) for arrays in self.block.terms.values() for old in arrays
-        }
         state, before = fresh_indices(self.states), fresh_indices(self.states)
-        for (scope, _), arrays in self.block.terms.items():
-            for old, array in arrays.items():
-                if self.states or old != self.block.constant:
-                    entry = self._in_state(entry_of(array, at[old]), state, *before)
-                    entries.setdefault((old, scope), []).append(mean(entry))
-        moves, constant = sp.S.Zero, self.block.constant
-        if self.is_chain:
-            moves = sp.Add(*entries.pop((constant, Scope.NEXT), []))
-            moves = Tensor(moves, *at[constant], *before, *state)
-        terms = [(o, s, Tensor(sp.Add(*e), *state, *at[o])) for (o, s), e in entries.items()]
-        return terms, moves
+        sums, constant = self.statements.sums, self.block.constant
+
+        def in_states(entry: sp.Expr) -> sp.Expr:
+            return mean(self._in_state(entry, state, *before))
+
+        terms = []
+        for old in dict.fromkeys(old for statement in sums for old in statement.arrays):
+            at = fresh_indices(old.axes)
+            found = by_scope(sums, old, at, in_states) if self.states or old != constant else {}
+            terms += [(old, scope, Tensor(entry, *state, *at)) for scope, entry in found.items()]
+        at = fresh_indices(constant.axes)
+        moves = sp.Add(*by_scope(self.kernel.moves or (), constant, at, in_states).values())
+        return terms, Tensor(moves, *at, *before, *state)
 
     def _weights(
-        self, function: Function, logs: sp.Expr, moves: sp.Expr, is_own: bool
+        self, function: ModuleFunction, logs: sp.Expr, moves: sp.Expr, is_own: bool
     ) -> dict[str, str]:
         def line(word: str, array: sp.Expr, scope: Scope) -> str:
             variable = slot(f"{self.label}_{word}", tuple(i.size for i in opened(array)[0]), scope)
@@ -268,21 +259,23 @@ class FreeForm:
         if not self.is_chain:
             return {self.probs.name: f"softmax({code}){chosen}"}
         log_moves = line("log_moves", moves, Scope.NEXT)
-        if self.static:
-            tables = [function.held[self.tables[node]].code for node in self.static if self.tables]
+        if self.kernel.static:
+            tables = [
+                function.held[self.tables[node]].code for node in self.kernel.static if self.tables
+            ]
             given = ", ".join(tables) or f"np.arange({function.size(self.states[0])})"
-            comment = in_ascii(f"No move changes {listed(node.name for node in self.static)}")
+            comment = in_ascii(
+                f"No move changes {listed(node.name for node in self.kernel.static)}"
+            )
             log_moves = function.block.name(f"{log_moves} + staying({given})", "allowed", comment)
         call = f"forward_backward({code}, {log_moves}, {function.before})"
         both = function.block.name(call, "smoothed")
         return {self.probs.name: f"{both}[0]{chosen}", self.pairs.name: f"{both}[1]"}
 
-    def entropy(self, function: Function, mean: Mean) -> str:
-        unit, level, parts = self.block.unit, self.level, []
-        for conditional in self.block.conditionals:
-            entropy = tidy(sp.S(conditional.form.family.entropy(*conditional.arguments.values())))
-            entropy = Total(entropy, *conditional.place[self.rank :])
-            parts.append((level, self.rule.mean_of_own(entropy, unit)))
+    def entropy(self, function: ModuleFunction, mean: Mean) -> str:
+        block, unit, level = self.block, self.block.unit, self.level
+        closed = (block.entropies[node] for node in block.closed)
+        parts = [(level, block.mean_of_own(entropy, unit, self.over_states)) for entropy in closed]
         if self.states:
             j, k = fresh_indices(self.states * 2)
             scope = Scope.FIRST if self.is_chain else level

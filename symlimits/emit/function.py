@@ -8,6 +8,7 @@ from typing import Any
 
 import sympy as sp
 
+from ..derive.posterior.unknowns import level_of
 from ..expressions import Dim, Scope, Variable
 from ..expressions.budget import tree_size
 from ..graph import Graph
@@ -22,12 +23,6 @@ _BUILT_IN = ("len", "range", "dict", "float")
 _WIDTH, _LONGEST_SHOWN = 96, 250
 
 
-def level_of(variable: Variable) -> Scope:
-    if getattr(variable, "shared", False):
-        return Scope.SHARED
-    return Scope.STEP if getattr(variable, "per_step", False) else Scope.POINT
-
-
 def given(graph: Graph) -> list[Variable]:
     return [*graph.observed, *graph.inputs.values()]
 
@@ -37,7 +32,7 @@ def formula(name: str, array: sp.Expr) -> str:
     return in_ascii(f"{name} = {text(array)}") if tree_size(array) < _LONGEST_SHOWN else ""
 
 
-class Function(Rows):
+class ModuleFunction(Rows):
     """Every name is unpacked here. The block drops the lines that nothing uses."""
 
     def __init__(self, graph: Graph, dims: Mapping[str, Any]) -> None:

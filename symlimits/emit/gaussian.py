@@ -1,41 +1,38 @@
 """A joint Gaussian block in an exported algorithm: over several nodes, or along a chain."""
 
 import itertools
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import sympy as sp
 
-from ..derive.expectations.rules import covariance
+from ..derive.expectations.rules import covariance, mean_slot
 from ..derive.posterior.exponential_form import entry_of
-from ..derive.posterior.gaussians import GaussianBlock, mean_slot
-from ..derive.posterior.unknowns import Unknowns
+from ..derive.posterior.gaussian import GaussianBlock
+from ..derive.program import EMProgram, SolveGaussian
 from ..expressions import (
     Dim,
     Entry,
+    Index,
     Scope,
     Tensor,
     Variable,
-    derivative,
     fresh_indices,
     replace_entries,
 )
 from ..graph import Node
 from ..lowering.rows import Held
-from .function import Function, formula
-from .parts import Mean, Stored, seen_from, slot, unpack
+from .function import ModuleFunction, formula
+from .parts import Mean, Stored, by_scope, seen_from, slot, unpack
 
 
-class JointGaussian:
+class GaussianWriter:
     """The log joint is quadratic in the nodes, whose entries lie end to end in one vector."""
 
-    def __init__(self, unknowns: Unknowns, block: GaussianBlock) -> None:
-        self.block, self.nodes, self.level, self.unknowns = (
-            block,
-            block.nodes,
-            block.level,
-            unknowns,
-        )
+    def __init__(self, program: EMProgram, block: GaussianBlock) -> None:
+        self.block, self.nodes, self.level = block, block.nodes, block.level
+        self.statements = program.update(block)
         self.label = "_".join(node.name for node in self.nodes)
         self.is_vector = len(self.nodes) == len(self.nodes[0].shape) == 1
         self.size = self.nodes[0].shape[0] if self.is_vector else Dim(f"n_{self.label}")
@@ -65,15 +62,15 @@ class JointGaussian:
             )
         return expr
 
-    def _entries(self, function: Function, *nodes: Node) -> str:
+    def _entries(self, function: ModuleFunction, *nodes: Node) -> str:
         return " + ".join(" * ".join(map(function.size, n.shape)) or "1" for n in nodes) or "0"
 
-    def prepare(self, function: Function) -> None:
+    def prepare(self, function: ModuleFunction) -> None:
         if not self.is_vector:
             code = self._entries(function, *self.nodes)
             function.dims[self.size] = function.block.name(code, self.size.name)
 
-    def read(self, function: Function) -> None:
+    def read(self, function: ModuleFunction) -> None:
         unpack(function, self.stored)
         mean, cov, *cross = (function.held[stored.variable] for stored in self.stored)
         for v, variable in self._means.items():
@@ -88,7 +85,7 @@ class JointGaussian:
                 whole = cross[0]._replace(code=cross[0].code + ".mT" * lags[0])
                 function.held[variable] = self._view(function, whole, u, v)
 
-    def _view(self, function: Function, whole: Held, *of: Variable) -> Held:
+    def _view(self, function: ModuleFunction, whole: Held, *of: Variable) -> Held:
         if self.is_vector:
             return whole
         places = (self.nodes.index(self._node_of[v]) for v in of)
@@ -99,20 +96,12 @@ class JointGaussian:
         code = function.block.emit(f"{whole.code}[..., {', '.join(cuts)}].reshape({shape})")
         return whole._replace(code=code)
 
-    def update(self, function: Function, mean: Mean) -> dict[str, str]:
-        terms: dict[Scope, sp.Expr] = {}
-        for factor in self.unknowns.factors_holding(self.nodes):
-            tangent = self.unknowns.log_density(factor).tangent
-            terms[factor.scope] = terms.get(factor.scope, 0) + tangent
+    def update(self, function: ModuleFunction, mean: Mean) -> dict[str, str]:
+        sums, kernel = self.statements.sums, self.statements.kernel
+        assert isinstance(kernel, SolveGaussian)
 
-        def derived(scope: Scope, *of: Variable) -> sp.Expr:
-            """The gradient at 0, or minus the Hessian."""
-            expr, at = terms.get(scope, sp.S.Zero), [fresh_indices(v.shape) for v in of]
-            for v, indices in zip(of, at, strict=True):
-                expr = derivative(expr, v, indices)
-            for v in self._node_of:
-                expr = replace_entries(expr, v, lambda *_: 0)
-            return Tensor(mean(expr if len(of) == 1 else -expr), *sum(at, ()))
+        def part(at: tuple[Index, ...], *of: Any) -> dict[Scope, sp.Expr]:
+            return by_scope(sums, kernel.parts[of], at, mean) if of in kernel.parts else {}
 
         def line(word: str, array: sp.Expr, scope: Scope, *of: Node) -> str:
             variable = self._slot(f"{'_'.join(dict.fromkeys(n.name for n in of))}_{word}", *of)
@@ -122,34 +111,36 @@ class JointGaussian:
             return code if self.is_vector else f"np.reshape({code}, {rows}{sizes}))"
 
         def total(word: str, *of: Node) -> str:
-            at, parts = fresh_indices(sum((node.shape for node in of), ())), []
-            sources: list[Any] = [(scope, False, of) for scope in terms]
-            if all(node.previous is not None for node in of):
-                sources.append((Scope.NEXT, True, tuple(node.previous for node in of)))
-            for scope, lag, by in sources:
-                name = f"{word}_from_{'after' if lag else scope}"
-                array = seen_from(function, derived(scope, *by), scope, self.level, name, lag)
-                parts.append(entry_of(array, at))
-            return line(word, Tensor(sp.Add(*parts), *at), self.level, *of)
+            at, entries = fresh_indices(sum((node.shape for node in of), ())), []
+            for lag, by in ((False, of), (True, [node.previous for node in of])):
+                for scope, entry in part(at, *by).items():
+                    name = f"{word}_from_{'after' if lag else scope}"
+                    array = seen_from(function, Tensor(entry, *at), scope, self.level, name, lag)
+                    entries.append(entry_of(array, at))
+            return line(word, Tensor(sp.Add(*entries), *at), self.level, *of)
 
         def coupling(u: Node, v: Node) -> str:
-            array = sp.S.Zero if v.previous is None else derived(Scope.NEXT, u, v.previous)
             at = fresh_indices(u.shape + v.shape)
-            array = Tensor(array, *at) if array == 0 else array
+            array = Tensor(sp.Add(*part(at, u, v.previous).values()), *at)
             return line("coupling", array, Scope.NEXT, u, v)
 
-        linear = [total("linear", node) for node in self.nodes]
-        arrays = [linear[0] if len(linear) == 1 else f"np.concatenate([{', '.join(linear)}], -1)"]
-        for entry in [partial(total, "precision"), coupling][: 1 + self.block.is_chain]:
-            rows = [[entry(u, v) for v in self.nodes] for u in self.nodes]  # type: ignore[operator]
+        def matrix(entry: Callable[[Node, Node], str]) -> str:
+            rows = [[entry(u, v) for v in self.nodes] for u in self.nodes]
             table = ", ".join(f"[{', '.join(row)}]" for row in rows)
-            arrays.append(rows[0][0] if len(rows) == 1 else f"np.block([{table}])")
+            return rows[0][0] if len(rows) == 1 else f"np.block([{table}])"
+
+        linear = [total("linear", node) for node in self.nodes]
+        pairs = itertools.combinations_with_replacement(self.nodes, 2)
+        upper = {pair: total("precision", *pair) for pair in pairs}
+        arrays = [linear[0] if len(linear) == 1 else f"np.concatenate([{', '.join(linear)}], -1)"]
+        arrays.append(matrix(lambda u, v: upper.get((u, v)) or f"{upper[v, u]}.mT"))
+        arrays += [matrix(coupling)] if self.block.is_chain else []
         call = f"smooth({', '.join(arrays)}, {function.before})"
         call = call if self.block.is_chain else f"gaussian_moments({', '.join(arrays)})"
         moments = function.block.name(call, "moments")
         return {stored.variable.name: f"{moments}[{n}]" for n, stored in enumerate(self.stored)}
 
-    def entropy(self, function: Function, mean: Mean) -> str:
+    def entropy(self, function: ModuleFunction, mean: Mean) -> str:
         _, cov, *cross = (function.held[stored.variable].code for stored in self.stored)
         call = f"chain_entropy({cov}, {cross[0]}, {function.before})" if cross else None
         return f"{call or f'gaussian_entropy({cov})'} / {function.counts[Scope.POINT]}"

@@ -3,16 +3,21 @@
 import ast
 import textwrap
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import sympy as sp
 
 from ..derive.expectations.gaussian_integrals import GaussianIntegral
 from ..derive.m_step.sequence import MStep
-from ..derive.posterior.blocks import DRAWS, Block
+from ..derive.posterior.blocks import LatentBlock
 from ..derive.posterior.description import describe
 from ..derive.posterior.exponential_form import entry_of
-from ..derive.posterior.plan import Plan
+from ..derive.posterior.free_form import DRAWS, FreeFormBlock
+from ..derive.posterior.gaussian import GaussianBlock
+from ..derive.posterior.plan import PosteriorPlan
+from ..derive.posterior.unknowns import level_of
+from ..derive.program import program_for
 from ..derive.results import listed
 from ..errors import SymlimitsError
 from ..expressions import Expect, Scope, Tensor, Variable, fresh_indices, replace_parts, variables
@@ -21,20 +26,21 @@ from ..lowering.backends import ALGORITHM, preamble
 from ..lowering.block import ascii_name
 from ..lowering.statistics import is_random_matrix
 from ..printing.plain import in_ascii
-from .free_form import FreeForm
-from .function import Function, formula, given, level_of
-from .gaussian import JointGaussian
-from .parts import Part, slot
+from .free_form import FreeFormWriter
+from .function import ModuleFunction, formula, given
+from .gaussian import GaussianWriter
+from .parts import BlockWriter, slot
 
 _SWEEPS = 10
+_WRITERS = {FreeFormBlock: FreeFormWriter, GaussianBlock: GaussianWriter}
 
 
-def module_text(plan: Plan, m_step: MStep, dims: Mapping[str, Any]) -> str:
+def module_text(plan: PosteriorPlan, m_step: MStep, dims: Mapping[str, Any]) -> str:
     _require_closed_forms(plan, m_step)
     return _Module(plan, m_step, dims).text()
 
 
-def _require_closed_forms(plan: Plan, m_step: MStep) -> None:
+def _require_closed_forms(plan: PosteriorPlan, m_step: MStep) -> None:
     graph = plan.unknowns.graph
     if graph.functions:
         raise SymlimitsError(
@@ -45,14 +51,16 @@ def _require_closed_forms(plan: Plan, m_step: MStep) -> None:
         raise SymlimitsError(
             "An exported algorithm needs data, which shows one length for all repeated nodes."
         )
-    for block in plan.blocks:
-        numeric = block.numeric if isinstance(block, Block) else block.nodes
-        if numeric and (isinstance(block, Block) or not block.is_quadratic or block.is_diagonal):
+    for block in plan.blocks or [LatentBlock(tuple(graph.latents))]:
+        numeric = () if isinstance(block, GaussianBlock) and block.is_optimal else block.nodes
+        if numeric := block.numeric if isinstance(block, FreeFormBlock) else numeric:
             raise SymlimitsError(
                 f"The q of {listed(repr(node.name) for node in numeric)} has no closed form to "
                 "export. Choose another posterior=, or export free_energy() instead."
             )
-    bounded = {variable for factor in plan.bounded for variable in factor.variables}
+    bounded = {
+        variable for factor in plan.unknowns.bounded_factors for variable in factor.variables
+    }
     steps = m_step._sequence()
     if numeric_steps := [p.name for p, value, _ in steps if value is None or p in bounded]:
         raise SymlimitsError(
@@ -62,14 +70,12 @@ def _require_closed_forms(plan: Plan, m_step: MStep) -> None:
 
 
 class _Module:
-    def __init__(self, plan: Plan, m_step: MStep, dims: Mapping[str, Any]) -> None:
+    def __init__(self, plan: PosteriorPlan, m_step: MStep, dims: Mapping[str, Any]) -> None:
         self.plan, self.m_step, self.dims, self.graph = plan, m_step, dims, plan.unknowns.graph
-        self.parts: list[Any] = [
-            FreeForm(plan.unknowns, b) if isinstance(b, Block) else JointGaussian(plan.unknowns, b)
-            for b in plan.blocks
-        ]
-        rules = (p.rule if isinstance(p, FreeForm) else p.block for p in self.parts)
-        self._rules = Plan(plan.unknowns, tuple(rules))
+        program = program_for(plan.unknowns, plan.blocks)
+        self.parts: list[Any] = [_WRITERS[type(block)](program, block) for block in plan.blocks]
+        rules = tuple(part.rule for part in self.parts if isinstance(part, FreeFormWriter))
+        self._program = replace(program, rules=rules)
         self._numeric = {DRAWS}.union(
             *(c.quadrature for b in plan.blocks for c in getattr(b, "conditionals", ()))
         )
@@ -84,7 +90,7 @@ class _Module:
         self._passed = ", dims=dims" * bool(self._unshown)
 
     def mean(self, expr: sp.Expr) -> sp.Expr:
-        mean = self._rules.mean(expr)
+        mean = self._program.mean(expr)
         if not self._numeric.isdisjoint(variables(mean)) or mean.has(GaussianIntegral):
             hidden = sorted(repr(v.name) for v in variables(expr) & self.plan.unknowns.variables)
             raise SymlimitsError(
@@ -92,14 +98,14 @@ class _Module:
                 "export. Choose another posterior=, or hold the parameters that need it."
             )
         for part in self.parts:
-            mean = part.renamed(mean) if isinstance(part, JointGaussian) else mean
+            mean = part.renamed(mean) if isinstance(part, GaussianWriter) else mean
         return mean
 
     def _resolved(self, expr: sp.Expr) -> sp.Expr:
         return replace_parts(expr, Expect, lambda e: Expect(self.mean(e.body), e.scope))
 
-    def _function(self, reads: list[Part]) -> Function:
-        function = Function(self.graph, self.dims)
+    def _function(self, reads: list[BlockWriter]) -> ModuleFunction:
+        function = ModuleFunction(self.graph, self.dims)
         for part in self.parts:
             part.prepare(function)
         for part in reads:
@@ -160,7 +166,7 @@ class _Module:
     # The E-step
 
     def _e_step(self) -> Iterator[str]:
-        if self.plan.is_exact:
+        if self.plan.needs_one_sweep:
             function = self._function([])
             new = {k: v for part in self.parts for k, v in part.update(function, self.mean).items()}
             doc = "The posterior, as a dict of arrays."
@@ -181,7 +187,7 @@ class _Module:
         function = self._function([other for other in self.parts if other is not part])
         body = function.body(_as_dict(part.update(function, self.mean)))
         nodes = in_ascii(listed(node.name for node in part.nodes))
-        if not (isinstance(part, FreeForm) and part.block.is_coupled and part.unit):
+        if not (isinstance(part, FreeFormWriter) and part.statements.entry_by_entry and part.unit):
             doc = f"The best q of {nodes}, given the rest of q."
             yield self._define(name, "data, params, q", doc, body, public=False)
             return
@@ -244,7 +250,7 @@ class _Module:
         doc = "The parameters that maximise F. Each update sees those before it."
         return self._define("m_step", "data, params, q", doc, function.body(result))
 
-    def _measure(self, function: Function, statistic: Statistic) -> None:
+    def _measure(self, function: ModuleFunction, statistic: Statistic) -> None:
         """A probability, or a mean or a covariance under its weight."""
         if statistic in function.held and not statistic.is_open:
             return
@@ -269,7 +275,9 @@ class _Module:
             energy = sp.Add(
                 *(f.count * Expect(m, f.scope) for f, m in zip(factors, means, strict=True))
             )
-            bound = "A lower bound on " * any(factor in self.plan.bounded for factor in factors)
+            bound = "A lower bound on " * any(
+                factor in self.plan.unknowns.bounded_factors for factor in factors
+            )
             comment = f"{bound}<log p({node.name} | its parents)>"
             terms.append(
                 function.define(Variable(f"log_p_{node.name}"), energy, Scope.SHARED, comment)
@@ -284,7 +292,7 @@ class _Module:
         )
 
     def _fit(self) -> str:
-        passed, carried = self._passed, ", q" * (not self.plan.is_exact)
+        passed, carried = self._passed, ", q" * (not self.plan.needs_one_sweep)
         measure = f"free_energy(data, params, q{passed})"
         body = ["data = in_rows(data, groups, REPEATED)"] * bool(self.graph.lengths)
         body += [

@@ -1,14 +1,16 @@
 """What the blocks of q share in an exported algorithm."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import sympy as sp
 
-from ..expressions import Expect, RandomSlot, Scope, Shape, Slot, Tensor, Variable
+from ..derive.posterior.exponential_form import entry_of
+from ..derive.program import SumOver
+from ..expressions import Expect, Index, RandomSlot, Scope, Shape, Slot, Tensor, Variable
 from ..graph import Node
 from ..lowering.lowerer import opened
-from .function import Function, formula
+from .function import ModuleFunction, formula
 
 Mean = Callable[[sp.Expr], sp.Expr]  # of an array, under all of q
 
@@ -21,22 +23,22 @@ class Stored(NamedTuple):
     start: str
 
 
-class Part(Protocol):
-    """One block of q."""
+class BlockWriter(Protocol):
+    """Writes the statements of one block of q as source."""
 
     nodes: tuple[Node, ...]
     stored: list[Stored]
 
-    def prepare(self, function: Function) -> None:
+    def prepare(self, function: ModuleFunction) -> None:
         """Write the sizes and tables that its arrays need."""
 
-    def read(self, function: Function) -> None:
+    def read(self, function: ModuleFunction) -> None:
         """Let the function's expressions use its arrays."""
 
-    def update(self, function: Function, mean: Mean) -> dict[str, str]:
+    def update(self, function: ModuleFunction, mean: Mean) -> dict[str, str]:
         """Write its update. The result is the code of each new array, by its key in q."""
 
-    def entropy(self, function: Function, mean: Mean) -> str:
+    def entropy(self, function: ModuleFunction, mean: Mean) -> str:
         """Code for its entropy, for each data point."""
 
 
@@ -46,12 +48,12 @@ def slot(name: str, axes: Shape, level: Scope, domain: str = "real", identity: s
     return kind(name, tuple(axes), domain, identity=identity)
 
 
-def unpack(function: Function, stored: list[Stored]) -> None:
+def unpack(function: ModuleFunction, stored: list[Stored]) -> None:
     for variable, level, _ in stored:
         function.hold(variable, function.block.name(f"q[{variable.name!r}]", variable.name), level)
 
 
-def per_point(function: Function, scope: Scope) -> sp.Expr:
+def per_point(function: ModuleFunction, scope: Scope) -> sp.Expr:
     """How often the scope occurs in one data point."""
     graph = function.graph
     if scope is Scope.SHARED:
@@ -59,8 +61,24 @@ def per_point(function: Function, scope: Scope) -> sp.Expr:
     return sp.S.One if scope is Scope.POINT else sp.S(scope.occurrences(graph.lengths[0]))
 
 
+def by_scope(
+    statements: Iterable[SumOver], slot: Variable, at: Sequence[Index], mean: Mean
+) -> dict[Scope, sp.Expr]:
+    """The mean of what one occurrence of each scope adds to the entry `at` of a slot."""
+    found: dict[Scope, sp.Expr] = {}
+    for scope, _, arrays in statements:
+        if slot in arrays:
+            found[scope] = found.get(scope, sp.S.Zero) + mean(entry_of(arrays[slot], at))
+    return found
+
+
 def seen_from(
-    function: Function, array: sp.Expr, scope: Scope, level: Scope, name: str, lag: bool = False
+    function: ModuleFunction,
+    array: sp.Expr,
+    scope: Scope,
+    level: Scope,
+    name: str,
+    lag: bool = False,
 ) -> sp.Expr:
     """For one row of `level`, the sum of the array over the occurrences of `scope` that see it."""
     indices, body = opened(array)

@@ -13,18 +13,18 @@ from ..graph import Node
 from ..lowering import compiled
 from .data.dataset import Chunk, Dataset, add_each
 from .diagnostics import Breakdown
-from .engines.base import Engine, Setting, StepHints
+from .engines.base import ChunkState, Context, Engine, Setting, StepHints
 from .engines.complete_rows import split_by_gaps
 from .engines.registry import choose
 from .expectations.moments import Moments, SufficientStatistics
-from .expectations.posterior import SHARED_Q, Posterior, ScopePosteriors, SharedQ
+from .expectations.posterior import SHARED_Q, Marginal, Posterior, ScopePosteriors, SharedQ
 from .parallel.threads import in_order
 
 _EMPTY = 1e-100  # a probability below this is what clipping leaves of 0
 _KEPT_ENTRIES = 2**24  # more than this is inferred again, rather than kept, for an M-step
 _MOST_SWEEPS = 500
 
-Question = Callable[[Engine, Any, Chunk, Any], Any]  # (engine, context, chunk, state)
+Question = Callable[[Engine, Context, Chunk, ChunkState], Any]
 
 
 class Pass(NamedTuple):
@@ -67,9 +67,10 @@ class Problem:
         moments, engine = self.plan.moments, self.engine
         moved = 0.0
         try:
-            if shared is not None:
-                values[SHARED_Q], states, moved = engine.share(values, self.dataset, shared, states)
-            context = engine.with_hints(engine.prepare(values), hints or StepHints())
+            if shared is not None and engine.shared_latents is not None:
+                update = engine.shared_latents.update_shared
+                values[SHARED_Q], states, moved = update(values, self.dataset, shared, states)
+            context = engine.context(values, hints)
             total, states = self._pass(values, context, states)
         except np.linalg.LinAlgError:
             raise Breakdown(self._blame("a covariance is singular")) from None
@@ -89,13 +90,13 @@ class Problem:
         values = {**values, **total.measured.values}
         return Estimate(self, dict(params), values, total, context, states, float(sum(log_priors)))
 
-    def _pass(self, values: Any, context: Any, states: Any) -> tuple[Pass, Any]:
+    def _pass(self, values: Any, context: Context, states: Any) -> tuple[Pass, Any]:
         """Over all chunks. Where entries are missing, the complete points may go their own way."""
         moments, engine, split = self.plan.moments, self.engine, self._split
         dataset, merge = split.gappy if split else self.dataset, partial(_merge, moments)
         measure = partial(_measure, moments, values, self._keep and dataset.is_local)
-        size = engine.points_at_once(context)
-        if read := engine.reader_of_sums(context):
+        size = context.chunk_size
+        if read := context.read_sums:
             added, states = dataset.fold(partial(_sums, engine, context), add_each, size, states)
             sums, count, free_energy = added
             total = measure(Posterior(read(sums, count), free_energy))
@@ -103,7 +104,7 @@ class Problem:
             task = partial(_infer, engine, context, measure)
             total, states = dataset.fold(task, merge, size, states)
         if split and self._complete:
-            others, _ = self._complete._pass(values, split.engine.prepare(values), None)
+            others, _ = self._complete._pass(values, split.engine.context(values), None)
             measured = split.with_masks(others.measured, values)
             total = merge(total, others._replace(measured=measured))
         return total, states
@@ -133,13 +134,13 @@ class Problem:
 
 
 def _infer(
-    engine: Engine, context: Any, measure: Callable[[Posterior], Pass], chunk: Chunk, state: Any
+    engine: Engine, context: Context, measure: Callable[[Posterior], Pass], chunk: Chunk, state: Any
 ) -> tuple[Pass, Any]:
     q = engine.infer(chunk, context, state).weighted(chunk)
     return measure(q), q.state
 
 
-def _sums(engine: Engine, context: Any, chunk: Chunk, state: Any) -> tuple[list[Any], Any]:
+def _sums(engine: Engine, context: Context, chunk: Chunk, state: Any) -> tuple[list[Any], Any]:
     q = engine.infer(chunk, context, state).weighted(chunk)
     return [q.sums, chunk.total_weight, q.free_energy], q.state
 
@@ -168,7 +169,9 @@ def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:
     )
 
 
-def _recall(engine: Engine, context: Any, task: Any, chunk: Chunk, state: Any) -> tuple[Any, None]:
+def _recall(
+    engine: Engine, context: Context, task: Any, chunk: Chunk, state: Any
+) -> tuple[Any, None]:
     return task(engine.recall(chunk, context, state).weighted(chunk).q_by_scope), None
 
 
@@ -180,7 +183,7 @@ class Estimate:
     params: dict[str, Any]
     values: dict[str, Any]
     total: Pass
-    context: Any
+    context: Context
     states: Any
     log_prior: float  # of the parameters, over the number of points
 
@@ -205,6 +208,10 @@ class Estimate:
     @property
     def shared(self) -> SharedQ | None:
         return self.values.get(SHARED_Q)
+
+    def shared_marginals(self) -> dict[str, Marginal]:
+        latents = self.problem.engine.shared_latents
+        return {} if latents is None else latents.shared_marginals(self.values)
 
     @property
     def error(self) -> float:
@@ -237,7 +244,7 @@ class Estimate:
         return self.problem.engine.surrogate(factors)
 
     def follows(self, node: Node) -> bool:
-        return self.problem.engine.follows(node)
+        return node in self.problem.engine.movable
 
     def fold(self, task: Callable[[ScopePosteriors], Any], merge: Callable[[Any, Any], Any]) -> Any:
         """Run a task on this same q, chunk by chunk."""
@@ -245,17 +252,17 @@ class Estimate:
             return reduce(merge, in_order(task, self.total.q_by_scope))
         engine = self.problem.engine
         again = partial(_recall, engine, self.context, task)
-        return self.problem.dataset.fold(
-            again, merge, engine.points_at_once(self.context), self.states
-        )[0]
+        return self.problem.dataset.fold(again, merge, self.context.chunk_size, self.states)[0]
 
     def ask(self, question: Question, merge: Callable[[Any, Any], Any]) -> Any:
         """The answers for the chunks of the user's own data, with a posterior about each point."""
         engine, dataset = self.problem.engine, self.problem.setting.summary.dataset
-        context = engine.prepare(self.values, detailed=True)
+        context = engine.context(self.values, detailed=True)
         task = partial(_answer, question, engine, context)
-        return dataset.fold(task, merge, engine.points_at_once(context), self.states)[0]
+        return dataset.fold(task, merge, context.chunk_size, self.states)[0]
 
 
-def _answer(question: Question, engine: Engine, context: Any, chunk: Chunk, state: Any) -> tuple:
+def _answer(
+    question: Question, engine: Engine, context: Context, chunk: Chunk, state: Any
+) -> tuple:
     return question(engine, context, chunk, state), None

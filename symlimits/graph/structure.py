@@ -135,6 +135,18 @@ class Graph:
             return factor
         return replace(factor, count=sp.Pow(self.n_points, -1))
 
+    def unused_name(self, name: str) -> str:
+        """The name, with underscores added until the network has no symbol of that name."""
+        taken = (self.params, self.dims, self.nodes, self.inputs, self.functions)
+        while any(name in names for names in taken):
+            name += "_"
+        return name
+
+    @property
+    def points_name(self) -> str:
+        """The key in `dims` of the number of data points."""
+        return self.unused_name("N") if self.n_points is None else self.n_points.name
+
     def param_names(self, names: Any, what: str) -> list[str]:
         """Parameters as the user named them: one or several, by name or by symbol."""
         listed = [names] if isinstance(names, str | Variable) else names

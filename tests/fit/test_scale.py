@@ -48,7 +48,7 @@ def test_a_variational_fit_holds_two_posteriors_at_most(monkeypatch):
     net, data, H = sl.models.sparse_coding(), draws(10_000), 8
     options = {"dims": {"H": H}, "rng": 0, "max_iter": 3, "tol": 0, "accelerate": False}
     net.fit(data[:50], **options)
-    monkeypatch.setattr("symlimits.fit.engines.fast.gaussian.variational._CHUNK_ENTRIES", 2**14)
+    monkeypatch.setattr("symlimits.fit.engines.general.one_gaussian._CHUNK_ENTRIES", 2**14)
     _, peak = traced(lambda: net.fit(data, **options))
     assert peak < 2.6 * len(data) * 8 * (2 * H * H + H + 2)
 

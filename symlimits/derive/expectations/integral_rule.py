@@ -1,9 +1,10 @@
 """Expectations under a Gaussian q, for functions that see the latents through one affine form."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import sympy as sp
 
@@ -12,14 +13,23 @@ from ...expressions import (
     Call,
     Entry,
     Slot,
+    Variable,
     canonical_order,
     multiply_out,
+    replace_entries,
     split_logs,
     variables,
 )
 from ...expressions.special import sigmoid, softplus
 from .gaussian_integrals import KINKS, GaussianIntegral, Profile, U
-from .rules import GaussianRule, MayBeUndefined, NoClosedMean
+from .rules import (
+    GaussianRule,
+    MayBeUndefined,
+    NoClosedMean,
+    covariance,
+    in_canonical_order,
+    mean_slot,
+)
 
 _MOST_BRACKETS = 3
 
@@ -140,6 +150,24 @@ class GaussianIntegralRule(GaussianRule):
             if self._is_certain(offset := multiply_out(part - slope * u)):
                 return slope, offset
         raise NoClosedMean(_SEVERAL)
+
+
+def over_gaussians(expr: sp.Expr, groups: Iterable[Iterable[Variable]]) -> sp.Expr:
+    """The mean of `expr`, where each group of nodes is one Gaussian, independent of the others.
+
+    It is written in `mean_slot(u)` and `covariance(mean_slot(u), mean_slot(v))`. Up to degree 2 it
+    holds for any q with those moments. Raises `NoClosedMean`.
+    """
+    used = [variables(expr).intersection(group) for group in groups]
+    for node in itertools.chain(*used):
+        expr = replace_entries(expr, node, partial(Entry, mean_slot(node)))
+    means = [list(map(mean_slot, group)) for group in used]
+    expr = GaussianIntegralRule(frozenset(itertools.chain(*means))).mean_of(expr)
+    for left, right in itertools.combinations(means, 2):
+        for pair in itertools.product(left, right):
+            between = covariance(*in_canonical_order(*pair))
+            expr = replace_entries(expr, between, lambda *at: sp.S.Zero)
+    return expr
 
 
 _SEVERAL = "has a nonlinear function of more than one affine form of the latents"

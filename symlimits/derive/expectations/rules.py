@@ -66,6 +66,19 @@ def resolved(expr: sp.Expr, rule: ExpectationRule) -> sp.Expr:
 
 
 @lru_cache(maxsize=4096)
+def stand_in(role: str, variable: Variable) -> RandomSlot:
+    """An array like the variable, such as its value under q. A categorical one stays one-hot."""
+    domain = {"own": variable.domain, "seen": "binary"}.get(role, "real")
+    name = f"{role} {variable.key}"
+    return RandomSlot(name, variable.axes, domain, identity=variable._signature)
+
+
+def mean_slot(variable: Variable) -> RandomSlot:
+    """The slot for a variable's mean under q. It is real, so its square does not simplify."""
+    return stand_in("mean", variable)
+
+
+@lru_cache(maxsize=4096)
 def covariance(left: Variable, right: Variable) -> RandomSlot:
     """The slot for Cov_q(left, right). An engine fills it for the pair in canonical order."""
     return RandomSlot(f"cov {left.key} {right.key}", left.axes + right.axes)

@@ -42,7 +42,7 @@ class Batch:
 
     def __init__(self, graph: Graph, sources: Mapping[Variable, Source]) -> None:
         self._graph, self._sources = graph, sources
-        self._points, self._draws = (_unused_dim(graph, name) for name in "NS")
+        self._points, self._draws = (Dim(graph.unused_name(name)) for name in "NS")
         self.meanings: dict[Variable, str] = {}
         self.defaults: dict[Variable, int] = {}
 
@@ -78,14 +78,6 @@ class Batch:
         array = Variable(source.name, axes, variable.domain if variable.states is None else "real")
         self.meanings[array] = source.meaning
         return array
-
-
-def _unused_dim(graph: Graph, name: str) -> Dim:
-    while any(
-        name in n for n in (graph.dims, graph.params, graph.nodes, graph.inputs, graph.functions)
-    ):
-        name += "_"
-    return Dim(name)
 
 
 def _led(expr: sp.Expr, variable: Variable, array: Variable, lead: list[Index]) -> sp.Expr:

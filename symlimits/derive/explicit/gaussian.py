@@ -1,7 +1,7 @@
 """The mean of an expression over Gaussian nodes: in closed form, or at reparametrised draws."""
 
-import itertools
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
@@ -17,16 +17,15 @@ from ...expressions import (
     map_children,
     replace_entries,
     shape_of,
-    variables,
 )
 from ..expectations.gaussian_integrals import GaussianIntegral, U
-from ..expectations.integral_rule import GaussianIntegralRule
-from ..expectations.rules import NoClosedMean, covariance
+from ..expectations.integral_rule import over_gaussians
+from ..expectations.rules import NoClosedMean, covariance, mean_slot
 
 _HIGHEST_DEGREE = 8
 
 
-class Gaussian(NamedTuple):
+class GaussianArguments(NamedTuple):
     """`spread` is a covariance matrix, or the variance of each entry. `noise` is N(0, 1)."""
 
     mean: Variable
@@ -63,21 +62,18 @@ class Cholesky(Formula):
         return shape_of(self.args[0])
 
 
-def at_draws(expr: sp.Expr, qs: Mapping[Variable, Gaussian]) -> sp.Expr:
+def at_draws(expr: sp.Expr, qs: Mapping[Variable, GaussianArguments]) -> sp.Expr:
     for node, q in qs.items():
         expr = replace_entries(expr, node, q.draw)
     return expr
 
 
-def over_gaussians(expr: sp.Expr, qs: Mapping[Variable, Gaussian]) -> sp.Expr:
-    """E[expr], where the nodes are independent of each other."""
-    qs = {node: q for node, q in qs.items() if node in variables(expr)}
-    mean = GaussianIntegralRule(frozenset(qs)).mean_of(expr)
-    for left, right in itertools.product(qs, repeat=2):
-        entry = qs[left].covariance if left == right else lambda *_: 0
-        mean = replace_entries(mean, covariance(left, right), entry)
+def in_arguments(expr: sp.Expr, qs: Mapping[Variable, GaussianArguments]) -> sp.Expr:
+    """The mean of `expr` in each q's own mean and spread. Raises `NoClosedMean`."""
+    mean = over_gaussians(expr, ([node] for node in qs))
     for node, q in qs.items():
-        mean = replace_entries(mean, node, lambda *at, q=q: Entry(q.mean, *at))
+        mean = replace_entries(mean, covariance(mean_slot(node), mean_slot(node)), q.covariance)
+        mean = replace_entries(mean, mean_slot(node), partial(Entry, q.mean))
     return _closed(mean)
 
 

@@ -25,7 +25,7 @@ from ...graph import Graph, Node
 from ..expectations.rules import MayBeUndefined, NoClosedMean
 from .batch import Source
 from .discrete import over_discrete
-from .gaussian import Gaussian, at_draws, over_gaussians
+from .gaussian import GaussianArguments, at_draws, in_arguments
 
 MOST_STEPS = 200_000
 
@@ -34,7 +34,7 @@ class ExplicitQ:
     """A product over the latent nodes. Its arguments are slots, with a value for each point."""
 
     def __init__(self, graph: Graph, posterior: str) -> None:
-        self.gaussians: dict[Variable, Gaussian] = {}
+        self.gaussians: dict[Variable, GaussianArguments] = {}
         self.probs: dict[Variable, Variable] = {}
         self.sources = {
             v: Source(v.name, v, "the data" + ", as ints" * (v.states is not None))
@@ -57,7 +57,7 @@ class ExplicitQ:
             self.probs[value] = slot("probs", axes, domain, f"the probabilities {of}")
             return
         word, domain = "cov" if full else "var", "spd" if full and axes else "positive"
-        self.gaussians[value] = Gaussian(
+        self.gaussians[value] = GaussianArguments(
             slot("mean", axes, "real", f"the means {of}"),
             slot(word, axes * (1 + full), domain, f"the {'co' * full}variances {of}"),
             slot("noise", axes, "real", "standard normal draws"),
@@ -83,7 +83,7 @@ class ExplicitQ:
     def _mean_of(self, expr: sp.Expr) -> sp.Expr:
         hidden = any(variables(call) & self.gaussians.keys() for call in expr.atoms(Call))
         try:
-            expr = (at_draws if hidden else over_gaussians)(expr, self.gaussians)
+            expr = (at_draws if hidden else in_arguments)(expr, self.gaussians)
         except MayBeUndefined:
             raise
         except NoClosedMean:

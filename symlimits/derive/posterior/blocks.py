@@ -1,107 +1,33 @@
-"""A block of unknowns with a q of free form: enumerated, by quadrature, or in closed form."""
+"""What all kinds of block share, and the kinds that only a kernel of their own can update."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import sympy as sp
 
-from ...expressions import (
-    Dim,
-    Entry,
-    Index,
-    RandomSlot,
-    Scope,
-    Tensor,
-    Total,
-    Variable,
-    deltas,
-    fresh,
-    fresh_indices,
-    holds,
-    multiply_out,
-    replace_entries,
-    separate,
-    shape_of,
-    variables,
-)
-from ...families import BUILT_IN, Family
-from ...graph import Factor, Node
-from ...lowering.statistics import is_random_matrix
-from ..expectations.products import Entries, by_linearity
-from ..expectations.rules import ExpectationRule, NoClosedMean
-from .conditional import Conditional, Match, eliminate, recognise
-from .exponential_form import X
-from .monomials import by_monomial, tidy, with_named_coefficients
-from .unknowns import Unknowns, level_of, natural_ends, stand_in, with_previous
-
-DRAWS = Dim("number of draws")
-own = partial(stand_in, "own")  # the value of a node whose q is being updated
+from ...expressions import Scope, Variable
+from ...graph import Node
+from .unknowns import level_of, with_previous
 
 
-def over_draws(expr: sp.Expr, nodes: frozenset[Variable]) -> sp.Expr:
-    """The mean over draws of the nodes."""
-    r = fresh(DRAWS)
-    for node in nodes & variables(expr):
-        expr = replace_entries(expr, node, partial(Entry, draws_of(node), r))
-    return Total(expr, r) / DRAWS
-
-
-@lru_cache(maxsize=4096)
-def draws_of(node: Variable) -> RandomSlot:
-    return RandomSlot(f"draws {node.key}", (DRAWS, *node.axes), node.domain)
-
-
-class Source(NamedTuple):
+class TermSource(NamedTuple):
     """Where terms of a block's log density come from. `is_prior` for the nodes' own factors."""
 
     scope: Scope
     is_prior: bool
 
 
-def source_of(factor: Factor, nodes: Sequence[Node]) -> Source:
-    return Source(factor.scope, factor.node in nodes)
-
-
-@dataclass(frozen=True, eq=False)
-class Block(ExpectationRule):
-    """The q of some nodes, given the means under the other blocks. It is its own rule for means.
-
-    With indices in `unit`, q is a product over those leading axes of the nodes. The `finite` and
-    `numeric` nodes have weighted values, called states, and the others `conditionals`, in the order
-    in which they are integrated out. An update takes three steps for each state:
-    1. each slot in `terms` gets the sum of the means of its arrays, over their scopes;
-    2. each of the `definitions` is evaluated in turn;
-    3. `log_weight` gives the state's probability, up to a factor.
-    """
+@dataclass(frozen=True)
+class LatentBlock:
+    """Unknowns that share one factor of q."""
 
     nodes: tuple[Node, ...]
-    unit: tuple[Index, ...]
-    finite: tuple[Node, ...]
-    numeric: tuple[Node, ...]
-    padded: tuple[Node, ...]  # Gaussian nodes whose seen entries stay as they are
-    log_densities: dict[Source, sp.Expr]  # of one unit, in `own` values
-    terms: dict[Source, dict[Variable, sp.Expr]]
-    constant: Variable  # the slot in `terms` for what holds no node of a conditional
-    definitions: dict[Variable, sp.Expr]
-    conditionals: tuple[Conditional, ...]
-    log_weight: sp.Expr
-    entropies: dict[Node, sp.Expr]  # of each conditional, for one unit
-
-    __eq__, __hash__ = object.__eq__, object.__hash__
 
     @property
     def level(self) -> Scope:
+        """The scope that has one occurrence for each row of this block's arrays."""
         return level_of(self.nodes[0])
-
-    @property
-    def closed(self) -> list[Node]:
-        """The node of each conditional."""
-        by_variable = {own(node): node for node in self.nodes}
-        return [by_variable[conditional.variable] for conditional in self.conditionals]
 
     @property
     def is_chain(self) -> bool:
@@ -111,261 +37,19 @@ class Block(ExpectationRule):
     def variables(self) -> frozenset[Variable]:
         return frozenset(with_previous(self.nodes))
 
-    @cached_property
-    def given(self) -> frozenset[Variable]:
-        """All that its log density holds. Its own nodes are among them if its units interact."""
-        return frozenset().union(*map(variables, self.log_densities.values()))
-
     @property
-    def is_coupled(self) -> bool:
-        return not self.variables.isdisjoint(self.given)
-
-    @cached_property
-    def states(self) -> Dim | None:
-        return Dim(f"states of {self.nodes[0].name}") if self.finite or self.numeric else None
-
-    @cached_property
-    def weights(self) -> RandomSlot:
-        axes = tuple(index.size for index in self.unit)
-        return RandomSlot(f"weights of {self.nodes[0].name}", axes, "nonnegative")
-
-    @cached_property
-    def slots(self) -> dict[Variable, Variable]:
-        """The arrays that hold q, each with the slot that has it for all states on a first axis."""
-        held: list[Variable] = [self.weights, *self.definitions]
-        held += [slot for arrays in self.terms.values() for slot in arrays if slot != self.constant]
-        held += map(own, with_previous((*self.finite, *self.numeric)))
-        held += [stand_in(role, node) for node in self.padded for role in ("seen", "known")]
-        held += [slot for c in self.conditionals if c.numeric for slot in c.quadrature]
-        if self.states is None:
-            return {slot: slot for slot in held}
-        return {
-            slot: RandomSlot(f"each {slot.name}", (self.states, *slot.axes), slot.domain)
-            for slot in held
-        }
-
-    def mean_of(self, expr: sp.Expr) -> sp.Expr:
-        return sp.Add(*map(self._of_term, sp.Add.make_args(expr)))
-
-    def _of_term(self, term: sp.Expr) -> sp.Expr:
-        if not self.unit and any(map(is_random_matrix, self.variables & variables(term))):
-            with suppress(NoClosedMean):  # whole, so that a matrix meets its inverse
-                return self.mean_of_own(in_own_values(term, self.variables, self.padded), ())
-        return by_linearity(term, self.variables, self._of_product)
-
-    def _of_product(self, product: sp.Expr) -> sp.Expr:
-        entries = Entries(self.variables, len(self.unit))
-
-        def at_one_place(part: sp.Expr) -> sp.Expr:
-            place = entries.place_of(part)
-            assert place is not None
-            return self.mean_of_own(in_own_values(part, self.variables, self.padded), place)
-
-        try:
-            return entries.mean(product, at_one_place)
-        except NoClosedMean:  # no term of F comes here, but one of Q or Q̄ may
-            return over_draws(product, self.variables)
-
-    def mean_of_own(self, expr: sp.Expr, place: Sequence[sp.Expr]) -> sp.Expr:
-        """The mean of an expression in the `own` values and the slots of one unit."""
-        for conditional in self.conditionals:
-            traces = is_random_matrix(conditional.variable)
-            expr = conditional.mean_of(multiply_out(tidy(expr)) if traces else expr)
-        if self.states is None:
-            return expr
-
-        def over_states(part: sp.Expr) -> sp.Expr:
-            s = fresh(self.states)
-            for slot in self.slots.keys() & variables(part):
-                part = replace_entries(part, slot, partial(Entry, self.slots[slot], s))
-            return Total(Entry(self.slots[self.weights], s, *place) * part, s)
-
-        return by_linearity(expr, frozenset(self.slots), over_states)
+    def is_optimal(self) -> bool:
+        """Whether one update gives the best of all distributions, given the other blocks."""
+        return False
 
 
-def in_own_values(expr: sp.Expr, nodes: frozenset[Variable], padded: Sequence[Variable]) -> sp.Expr:
-    for node in nodes & variables(expr):
-        expr = replace_entries(expr, node, partial(Entry, own(node)))
-    return _with_seen_entries(expr, padded)
+@dataclass(frozen=True)
+class TruncatedBlock(LatentBlock):
+    """Bits whose q is the posterior, restricted to the best states of each data point."""
 
 
-def _with_seen_entries(expr: sp.Expr, padded: Sequence[Variable]) -> sp.Expr:
-    for node in padded:
-        seen, known = stand_in("seen", node), stand_in("known", node)
-        expr = replace_entries(
-            expr,
-            own(node),
-            lambda *at, node=node, seen=seen, known=known: (
-                Entry(known, *at) + (1 - Entry(seen, *at)) * Entry(own(node), *at)
-            ),
-        )
-    return expr
+@dataclass(frozen=True)
+class BeliefNetBlock(LatentBlock):
+    """Independent bits, fitted on the bound of `explicit.bounds`. Without `xi`, it is optimised."""
 
-
-@lru_cache(maxsize=4096)
-def derive_block(
-    unknowns: Unknowns, nodes: tuple[Node, ...], rank: int = 0, numeric: tuple[Node, ...] = ()
-) -> Block | None:
-    """The block with a product over `rank` axes. None unless all other nodes have closed forms."""
-    unit = fresh_indices(nodes[0].axes[:rank])
-    finite = tuple(node for node in nodes if unknowns.levels(node) is not None)
-    closed = [node for node in nodes if node not in finite and node not in numeric]
-    if any(node.previous is not None for node in nodes if node not in finite):
-        return None
-    try:
-        log_densities = _log_densities(unknowns, nodes, unit)
-    except NoClosedMean:
-        return None
-    if any(node.previous is not None for node in nodes):
-        moves = (e for source, e in log_densities.items() if source.scope is Scope.NEXT)
-        if any(map(holds(*map(own, (*closed, *numeric))), moves)):
-            return None
-    padded = tuple(node for node in closed if unknowns.is_partly_seen(node))
-    log_densities = {key: _with_seen_entries(e, padded) for key, e in log_densities.items()}
-    work = _Elimination(unknowns, nodes[0].name, unit)
-    log_density = work.collect(log_densities, closed)
-    # Missing entries first, then the Gaussians, whose normalisers are the simplest.
-    closed.sort(key=lambda node: (node not in padded, node.domain != "real", -nodes.index(node)))
-    if log_density is None or (log_weight := work.eliminate(log_density, closed)) is None:
-        return None
-    return Block(
-        nodes,
-        unit,
-        finite,
-        numeric,
-        padded,
-        log_densities,
-        work.terms,
-        work.constant,
-        work.definitions,
-        tuple(work.conditionals),
-        log_weight,
-        work.entropies,
-    )
-
-
-def _log_densities(
-    unknowns: Unknowns, nodes: tuple[Node, ...], unit: tuple[Index, ...]
-) -> dict[Source, sp.Expr]:
-    """The terms that hold the unit. Entries at other units stay nodes, whose means are taken."""
-    entries = Entries(frozenset(with_previous(nodes)), len(unit))
-    found: dict[Source, list[sp.Expr]] = {}
-    for factor in unknowns.factors_holding(nodes):
-        terms = sp.Add.make_args(unknowns.log_density(factor).tangent)
-        for term in filter(holds(*entries.nodes), terms):
-            parts = _at_unit(term, entries, unit) if unit else [entries.moved(term, (), own)]
-            found.setdefault(source_of(factor, nodes), []).extend(parts)
-    return {source: sp.Add(*parts) for source, parts in found.items()}
-
-
-def _at_unit(term: sp.Expr, entries: Entries, unit: tuple[Index, ...]) -> Iterator[sp.Expr]:
-    """Each factor of a product is either at the unit or elsewhere, and some must be at it."""
-    for indices, inner, outer in separate(term, holds(*entries.nodes)):
-        groups = entries.by_place(inner) if inner != 1 else {}
-        choices = [
-            (deltas(place, unit) * entries.moved(part, unit, own), (1 - deltas(place, unit)) * part)
-            for place, part in groups.items()
-        ]
-        *some_here, _ = itertools.product(*choices)
-        yield from (Total(sp.Mul(outer, *chosen), *indices) for chosen in some_here)
-
-
-@dataclass
-class _Elimination:
-    """The search for an order in which nodes integrate out, and the slots that it names."""
-
-    unknowns: Unknowns
-    label: str
-    unit: tuple[Index, ...]
-    terms: dict[Source, dict[Variable, sp.Expr]] = field(default_factory=dict)
-    definitions: dict[Variable, sp.Expr] = field(default_factory=dict)
-    conditionals: list[Conditional] = field(default_factory=list)
-    entropies: dict[Node, sp.Expr] = field(default_factory=dict)
-    _numbers: Iterator[int] = field(default_factory=itertools.count)
-
-    @cached_property
-    def constant(self) -> Variable:
-        return self._slot(Tensor(sp.S.Zero, *self.unit), "real")
-
-    def _slot(self, array: sp.Expr, domain: str) -> Variable:
-        return RandomSlot(f"{self.label} {next(self._numbers)}", shape_of(array), domain)
-
-    def collect(self, log_densities: dict[Source, sp.Expr], closed: list[Node]) -> sp.Expr | None:
-        """The log density, with a slot for each coefficient that the data or another block sets."""
-        later, total = [own(node) for node in closed], [Entry(self.constant, *self.unit)]
-        for source, expr in log_densities.items():
-            arrays = self.terms[source] = {}
-            rest = by_monomial(expr, later).get(sp.S.One)
-            monomials = [m for key, m in by_monomial(expr, later).items() if key != 1]
-            if any(
-                not isinstance(v, Dim) for m in monomials for v in variables(m.value) - {*later}
-            ):
-                return None
-            arrays[self.constant] = Tensor(rest.coefficient if rest else sp.S.Zero, *self.unit)
-            for indices, value, coefficient in monomials:
-                at = [*self.unit, *(i for i in indices if coefficient.has(i))]
-                array = Tensor(coefficient, *at)
-                arrays[slot := self._slot(array, "real")] = array
-                total.append(Total(Entry(slot, *at) * value, *indices))
-        return sp.Add(*total)
-
-    def _define(self, array: sp.Expr, domain: str) -> Variable:
-        self.definitions[slot := self._slot(array, domain)] = array
-        return slot
-
-    def eliminate(self, log_density: sp.Expr, nodes: list[Node]) -> sp.Expr | None:
-        if not nodes:
-            return log_density
-        for node in nodes:
-            later = [other for other in nodes if other is not node]
-            before = dict(self.definitions), list(self.conditionals)
-            left = self._without(log_density, node, [own(other) for other in later])
-            if left is not None and (log_weight := self.eliminate(left, later)) is not None:
-                return log_weight
-            self.definitions, self.conditionals = before
-        return None
-
-    def _without(self, log_density: sp.Expr, node: Node, later: list[Variable]) -> sp.Expr | None:
-        families, padding = candidates(self.unknowns, node), sp.S.Zero
-        match = recognise(log_density, own(node), self.unit, families)
-        if match is not None and self.unknowns.is_partly_seen(node):
-            if not match.form.is_gaussian:
-                return None
-            padding = self._padding(match, node, later)
-            match = recognise(log_density + padding, own(node), self.unit, families)
-        if match is None:
-            return None
-        conditional, left = eliminate(match, own(node), later, len(self.unit), self._define)
-        self.conditionals.append(conditional)
-        self.entropies[node] = conditional.entropy + padding
-        name = partial(self._define, domain="real")
-        return with_named_coefficients(left, later, self.unit, name) if later else left
-
-    def _padding(self, match: Match, node: Node, later: list[Variable]) -> sp.Expr:
-        """A normal density for the unused values at seen entries, which integrates to 1.
-
-        Its precision has the same factor as that of the others, so that the factor stays common.
-        """
-        square = match.coefficients[(X, X) if match.form.rank else (X**2,)].value
-        scales = list(by_monomial(square, later))
-        scale = scales[0] if len(scales) == 1 and not shape_of(scales[0]) else sp.S.One
-        free = fresh_indices(node.axes[len(self.unit) :])
-        seen, x = (Entry(v, *self.unit, *free) for v in (stand_in("seen", node), own(node)))
-        terms = sp.log(scale), -sp.log(2 * sp.pi), -scale * x**2
-        return sp.Add(*(Total(seen * term / 2, *free) for term in terms))
-
-
-def candidates(unknowns: Unknowns, node: Node) -> list[Family]:
-    """The built-in families and the network's own that have the node's support."""
-    graph = unknowns.graph
-    if node in unknowns.censored or unknowns.ends(node) != natural_ends(node.domain):
-        return []
-    wanted = node.domain.replace("nonnegative", "positive")
-    families = dict.fromkeys([*BUILT_IN.values(), *(factor.family for factor in graph.factors)])
-    return [
-        family
-        for family in families
-        if family.support.replace("nonnegative", "positive") == wanted
-        and family.ends is None
-        and family.constraint is None
-    ]
+    xi: sp.Expr | None = None

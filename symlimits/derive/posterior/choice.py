@@ -1,286 +1,133 @@
-"""The search for a plan: the most exact q that is affordable, or the one that was asked for."""
+"""The one choice of q. A fit, the printed steps and an exported algorithm all ask it."""
 
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import sympy as sp
 
-from ...expressions import holds, separate
-from ...graph import Node
-from ..expectations.products import Entries
-from ..expectations.rules import NoClosedMean
-from .blocks import Block, derive_block
-from .gaussians import GaussianBlock
-from .kinks import is_smooth, kinks
-from .plan import AnyBlock, Plan
-from .unknowns import DISCRETE, NoPlan, Sizes, Unknowns, level_of
+from .blocks import BeliefNetBlock, LatentBlock, TruncatedBlock
+from .free_form import FreeFormBlock, derive_block
+from .gaussian import GaussianBlock
+from .kinds import KINDS, why_no_named_kind
+from .kinks import kinks
+from .plan import PosteriorPlan, Request
+from .search import EXACT_REQUESTS, MOST_DIMENSIONS, BlockSearch, search_plan
+from .unknowns import DISCRETE, NoPlan, PlanSizes, Unknowns
 
-Blocks = tuple[tuple[str, ...], ...]  # the names in each block
-Request = str | Blocks
+SEARCHED = ("auto", *EXACT_REQUESTS, "structured", "mean_field", "gaussian")
+FIRST_NODES = {2: 317, 3: 2109}  # of a quadrature before it is refined, by its dimension
+_AFFORDABLE = 2**24  # those nodes times the entries of the data
+_SKEWED = 64  # times as many nodes are needed in the logarithm or logit of a latent
 
-KINDS = ("auto", "exact", "elimination", "quadrature", "structured", "mean_field", "gaussian")
-MOST_DIMENSIONS = 3  # of a quadrature
-# log₂ of the most joint states: when asked to be exact, by default, of a chain, and of one block.
-_EXACT_BITS, _AUTO_BITS, _CHAIN_BITS, _BLOCK_BITS = 20, 14, 10, 6
-_NODE_BITS = (0, 6, 9, 12)  # about the nodes of a quadrature, by its dimension
-_MOST_ELIMINATED = 4  # nodes in one block: each one multiplies the size of its formulas
+
+def choose_plan(
+    unknowns: Unknowns, dims: Mapping[str, Any], request: Request, named: bool = True
+) -> PosteriorPlan:
+    """The plan for the sizes in `dims`, which may hold the number of points. Raises `NoPlan`.
+
+    The kinds in `KINDS` come first, unless `named` is false, and then the search for blocks.
+    """
+    graph = unknowns.graph
+    counts = {*graph.lengths, graph.n_points}  # these matter to a quadrature alone
+    shapes = {
+        name: dims[name] for name, d in graph.dims.items() if name in dims and d not in counts
+    }
+    dimensions = _affordable_dimensions(unknowns, dims) if request == "auto" else MOST_DIMENSIONS
+    return _choose(unknowns, PlanSizes.of(shapes), request, dimensions, named)
+
+
+def _affordable_dimensions(unknowns: Unknowns, dims: Mapping[str, Any]) -> int:
+    """The most dimensions of a quadrature on so much data. One is always affordable."""
+    graph, sizes = unknowns.graph, PlanSizes.of(dims)
+    if graph.points_name not in dims:
+        return MOST_DIMENSIONS
+    steps = math.prod(map(sizes.number, graph.lengths[:1]))
+    given = (*graph.observed, *graph.inputs.values())
+    entries = dims[graph.points_name] * sum(sizes.entries(v) * steps**v.per_step for v in given)
+    if any(node.domain not in ("real", *DISCRETE) for node in unknowns.nodes):
+        entries *= _SKEWED
+    return max((d for d, nodes in FIRST_NODES.items() if nodes * entries <= _AFFORDABLE), default=1)
 
 
 @lru_cache(maxsize=256)
-def choose_plan(
-    unknowns: Unknowns, sizes: Sizes, request: Request, dimensions: int = MOST_DIMENSIONS
-) -> Plan:
-    """Raises `NoPlan`. "auto" uses quadrature in up to `dimensions` dimensions."""
-    _require_fixed_supports(unknowns)
-    search = _Search(unknowns, sizes)
-    if request in ("exact", "elimination", "quadrature"):
-        numeric_first = request == "quadrature"
-        return Plan(
-            unknowns, tuple(search.exact_or_refuse(p, numeric_first) for p in search.parts())
-        )
-    if request == "gaussian":
-        return Plan(unknowns, tuple(search.gaussian()))
-    if request == "one_dimension":
-        nodes = unknowns.nodes
-        block = search.exact(nodes, 0, 1) if sum(map(sizes.entries, nodes)) == 1 else None
-        if not isinstance(block, Block) or kinks(block):
-            raise NoPlan("the latents are not one smooth dimension")
-        return Plan(unknowns, (block,))
-    if request == "auto":
-        found = [search.exact(nodes, _AUTO_BITS, dimensions) for nodes in search.parts()]
-        if all(found):
-            return Plan(unknowns, tuple(filter(None, found)))
-    wanted = search.parts()
-    if isinstance(request, tuple):
-        wanted = [[node for node in unknowns.nodes if node.name in names] for names in request]
-        wanted += [[node] for node in unknowns.nodes if node.observed]
-    return _product(search, wanted, fully=request == "mean_field")
+def _choose(
+    unknowns: Unknowns, sizes: PlanSizes, request: Request, dimensions: int, named: bool
+) -> PosteriorPlan:
+    reasons: list[str] = []
+    if named and (name := _first_kind(unknowns, sizes, request, reasons)):
+        posterior = KINDS[name].posterior
+        if (request, posterior) == ("auto", "gaussian") and (block := _one_number(unknowns, sizes)):
+            return PosteriorPlan.of_blocks(unknowns, [block], request)
+        # The kinds with one `posterior` give the same q, but for the bounds of a belief net.
+        again = name if posterior == "mean_field" else posterior
+        blocks = partial(_blocks_of_kind, unknowns, sizes, name)
+        return PosteriorPlan(unknowns, name, posterior, again, blocks)
+    if isinstance(request, str) and request not in SEARCHED:
+        raise NoPlan(*reasons)
+    try:
+        _require_inferable(unknowns)
+        return search_plan(unknowns, sizes, request, dimensions)
+    except NoPlan as reason:  # why each kind fails helps only a user who asked for its sort of q
+        raise NoPlan(*reason.args, *(reasons if request != "auto" else ())) from None
 
 
-def _product(search: "_Search", wanted: list[list[Node]], fully: bool) -> Plan:
-    """Each group stays whole where that takes one dimension of quadrature at most."""
-    unknowns, blocks, groups = search.unknowns, [], []
-    for nodes in wanted:
-        whole = None if fully else search.exact(nodes, _AUTO_BITS, 1)
-        blocks += [whole] if whole else []
-        groups += [] if whole else [nodes]
-    search = search.with_bounds([node for nodes in groups for node in nodes])
-    if search.unknowns != unknowns:  # a bound changes the terms of its neighbours too
-        blocks = [search.again(block) for block in blocks]
-    for nodes in groups:
-        blocks += search.factorised(nodes, fully)
-    order = {node: position for position, node in enumerate(unknowns.nodes)}
-    blocks.sort(key=lambda block: min(order[node] for node in block.nodes))
-    return Plan(search.unknowns, tuple(blocks))
-
-
-def _require_fixed_supports(unknowns: Unknowns) -> None:
-    for factor in unknowns.graph.factors:
-        moving = [node for node in unknowns.nodes if node in factor.bounding]
-        continuous = factor.node in unknowns.nodes and factor.node.domain not in DISCRETE
-        if hidden := [node for node in moving if continuous or node.domain not in DISCRETE]:
-            raise NoPlan(
-                f"the support of node {factor.node.name!r} moves with the latent {hidden[0].name!r}"
-            )
-    for node in unknowns.nodes:
-        own = unknowns.graph.factors_of(node)
-        if any(factor.family.constraint is not None for factor in own):
-            raise NoPlan(f"the entries of {node.name!r} are tied by a constraint")
-        fenced = any(f.family.ends for f in own) and unknowns.levels(node) is None
-        if node.previous is not None and fenced:
-            raise NoPlan(f"the support of chain {node.name!r} has ends of its own")
-
-
-@dataclass(frozen=True)
-class _Search:
-    unknowns: Unknowns
-    sizes: Sizes
-
-    def parts(self) -> list[list[Node]]:
-        """The groups of unknowns that are independent of each other, given the data."""
-        parts, left = [], set(self.unknowns.nodes)
-        for node in self.unknowns.nodes:
-            part, new = set(), {node} & left
-            while new:
-                part |= new
-                new = self.unknowns.neighbours(new) - part
-            left -= part
-            parts += [[n for n in self.unknowns.nodes if n in part]] if part else []
-        return parts
-
-    # One block for all of some nodes
-
-    def exact_or_refuse(self, nodes: list[Node], numeric_first: bool) -> AnyBlock:
-        block = self.exact(nodes, _EXACT_BITS, MOST_DIMENSIONS, numeric_first, rough=True)
-        if block is not None:
-            return block
-        names = ", ".join(repr(node.name) for node in nodes)
-        if len({level_of(node) for node in nodes}) > 1:
-            raise NoPlan(f"{names} depend on each other, but are not drawn equally often")
-        raise NoPlan(
-            f"what has no closed form in the posterior of {names} has too many states, is a "
-            f"continuous chain, or has more than {MOST_DIMENSIONS} dimensions"
-        )
-
-    def exact(
-        self,
-        nodes: list[Node],
-        bits: int,
-        dimensions: int,
-        numeric_first: bool = False,
-        rough: bool = False,
-    ) -> AnyBlock | None:
-        """`rough` allows a quadrature across kinks, which converges slowly."""
-        if len({level_of(node) for node in nodes}) > 1:
-            return None
-        chain = any(node.previous is not None for node in nodes)
-        gaussian = GaussianBlock.of(self.unknowns, nodes)
-        options = sorted(self._options(nodes, dimensions), key=lambda option: option[0])
-        if numeric_first and not all(map(self.unknowns.levels, nodes)):
-            options = [option for option in options[::-1] if option[0][0]]
-        for (dimension, states), rank, numeric in options:
-            if dimension and gaussian.is_quadratic and not numeric_first:
-                break
-            if states > (_CHAIN_BITS if chain else bits) + 1e-9:
-                continue
-            if dimension and states + _NODE_BITS[dimension] > max(bits, _AUTO_BITS) + 2:
-                continue
-            block = derive_block(self.unknowns, tuple(nodes), rank, numeric)
-            if block and not block.is_coupled and (rough or is_smooth(block, dimension)):
-                return block
-        return gaussian if gaussian.is_quadratic and not numeric_first else None
-
-    def _options(self, nodes: list[Node], dimensions: int) -> Iterator[tuple[Any, int, tuple]]:
-        """Each rank and set of numeric nodes, after its dimension and the bits of its states."""
-        unknowns, sizes = self.unknowns, self.sizes
-        others = [node for node in nodes if unknowns.levels(node) is None]
-        if len(others) > _MOST_ELIMINATED + dimensions:
-            return
-        for rank, count in itertools.product(_ranks(nodes), range(dimensions + 1)):
-            for numeric in itertools.combinations(others, count):
-                closed = [node for node in others if node not in numeric]
-                dimension = sum(sizes.entries(node, rank) for node in numeric)
-                possible = all(node.domain != "spd" for node in numeric) and not any(
-                    node.domain == "count" or node in unknowns.censored for node in closed
-                )
-                if possible and dimension <= dimensions and len(closed) <= _MOST_ELIMINATED:
-                    yield (int(dimension), sizes.bits(unknowns, nodes, rank)), rank, numeric
-
-    def again(self, block: AnyBlock) -> AnyBlock:
-        if isinstance(block, GaussianBlock):
-            return GaussianBlock.of(self.unknowns, list(block.nodes))
-        return derive_block(self.unknowns, block.nodes, len(block.unit), block.numeric) or block
-
-    # A product of blocks
-
-    def gaussian(self) -> list[AnyBlock]:
-        for node in self.unknowns.graph.latents:
-            if node.domain in DISCRETE:
-                raise NoPlan(f"latent {node.name!r} is discrete")
-        blocks = self._gaussians(self.unknowns.graph.latents, False)
-        return [*blocks, *self.factorised([n for n in self.unknowns.nodes if n.observed], False)]
-
-    def _gaussians(self, nodes: list[Node], diagonal: bool) -> list[GaussianBlock]:
-        for node in nodes:
-            if node.domain in (*DISCRETE, "spd"):
-                kind = "a matrix" if node.domain == "spd" else "discrete, with too many states"
-                raise NoPlan(
-                    f"{node.name!r} is {kind}, and the log joint holds it in a way that has "
-                    "neither a closed form nor a bound"
-                )
-        groups: dict[Any, list[Node]] = {}
-        for node in nodes:
-            groups.setdefault(node if diagonal else level_of(node), []).append(node)
-        return [GaussianBlock.of(self.unknowns, own, diagonal) for own in groups.values()]
-
-    def _closed(self, nodes: Sequence[Node], rank: int, bits: float = _BLOCK_BITS) -> Block | None:
-        """With no quadrature, but for counts and intervals, which have no other form."""
-        unknowns, nodes = self.unknowns, [n for n in self.unknowns.nodes if n in nodes]
-        others = [node for node in nodes if unknowns.levels(node) is None]
-        numeric = tuple(n for n in others if n.domain == "count" or n in unknowns.censored)
-        if len(others) > _MOST_ELIMINATED or rank not in _ranks(nodes):
-            return None
-        if sum(self.sizes.entries(node, rank) for node in numeric) > 1:
-            return None
-        if self.sizes.bits(unknowns, nodes, rank) > bits + 1e-9:
-            return None
-        return derive_block(unknowns, tuple(nodes), rank, numeric)
-
-    def _single(self, node: Node, fully: bool) -> Block | None:
-        ranks = list(_ranks([node]))
-        options = [(rank, _BLOCK_BITS) for rank in (ranks[::-1] if fully else ranks)]
-        options += [(rank, _CHAIN_BITS) for rank in ranks[::-1]]
-        found = (self._closed([node], rank, bits) for rank, bits in options)
-        block = next(filter(None, found), None)
-        if block is None and node.observed and node.domain not in DISCRETE:
-            return derive_block(self.unknowns, (node,), ranks[-1], (node,))
-        return block
-
-    def with_bounds(self, nodes: list[Node]) -> "_Search":
-        """Bounds for the nodes that they give a closed form. A real one prefers a Gaussian q."""
-        search = self
-        for node in nodes:
-            if node.domain != "real" and search._single(node, False) is None:
-                bounded = replace(search.unknowns, bounded=search.unknowns.bounded | {node})
-                if (trial := replace(search, unknowns=bounded))._single(node, False) is not None:
-                    search = trial
-        return search
-
-    def factorised(self, nodes: list[Node], fully: bool) -> list[AnyBlock]:
-        """The largest blocks that stay closed. If `fully`, entries are joined only across nodes."""
-        singles = {node: self._single(node, fully) for node in nodes}
-        open_nodes = [node for node, block in singles.items() if block is None]
-        for node in () if fully else nodes:
-            if singles[node] is not None and self._joins_gaussian(node, open_nodes):
-                singles[node] = None
-                open_nodes = [n for n in nodes if singles[n] is None]
-        blocks = [block for block in singles.values() if block is not None]
-        while merged := next(self._merges(blocks, fully), None):
-            blocks = [merged, *(b for b in blocks if b.nodes[0] not in merged.nodes)]
-        return [*blocks, *self._gaussians(open_nodes, fully)]
-
-    def _joins_gaussian(self, node: Node, open_nodes: list[Node]) -> bool:
-        """A Gaussian node joins a Gaussian q that it meets, unless that would cost it its form."""
-        same = [other for other in open_nodes if level_of(other) == level_of(node)]
-        plain = self.unknowns.is_unconstrained(node) and not node.observed
-        if not plain or self.unknowns.neighbours([node]).isdisjoint(same):
-            return False
-        alone, joined = (GaussianBlock.of(self.unknowns, own) for own in (same, [*same, node]))
-        return joined.is_quadratic or not alone.is_quadratic
-
-    def _merges(self, blocks: list[Block], fully: bool) -> Iterator[Block]:
-        for first, second in itertools.combinations(blocks, 2):
-            nodes, rank = (*first.nodes, *second.nodes), max(len(first.unit), len(second.unit))
-            if first.level != second.level or first.numeric or second.numeric:
-                continue
-            if self.unknowns.neighbours(first.nodes).isdisjoint(second.nodes):
-                continue
-            if rank not in _ranks(nodes) or (fully and not rank):
-                continue
-            if rank and not self._are_paired(first, second, rank):
-                continue
-            if (merged := self._closed(nodes, rank)) is not None:
-                yield merged
-
-    def _are_paired(self, first: Block, second: Block, rank: int) -> bool:
-        """Whether some term multiplies an entry of one with the same entry of the other."""
-        entries = Entries(first.variables | second.variables, rank)
-        factors = self.unknowns.factors_holding(first.nodes)
-        log_joint = sp.Add(*(self.unknowns.log_density(factor).tangent for factor in factors))
-        monomials = (term.inner for term in separate(log_joint, holds(*entries.nodes)))
+def _first_kind(
+    unknowns: Unknowns, sizes: PlanSizes, request: Request, reasons: list[str]
+) -> str | None:
+    """The name of the first kind that serves at a fair cost. `reasons` gains why others do not."""
+    if (reason := why_no_named_kind(unknowns)) is not None:
+        reasons += [] if request in SEARCHED else [reason]
+        return None
+    costly, bits = None, sizes.bits(unknowns, unknowns.graph.latents)
+    for name, kind in KINDS.items():
+        if request not in ("auto", kind.posterior, name):
+            continue
         try:
-            groups = [g for m in monomials if m != 1 for g in entries.by_place(m).values()]
-        except NoClosedMean:
-            return False
-        return any(holds(*first.variables)(g) and holds(*second.variables)(g) for g in groups)
+            kind.require(unknowns, sizes)
+        except NoPlan as why:
+            reasons.append(f"{name}: {why}")
+            continue
+        if request != "auto" or bits <= kind.cheap_bits + 1e-9:
+            return name
+        costly = costly or name
+    return costly
 
 
-def _ranks(nodes: Sequence[Node]) -> range:
-    """The numbers of leading axes that the nodes share, and along which their values are free."""
-    tied = {"simplex": 1, "spd": 2}
-    shapes = [node.shape[: len(node.shape) - tied.get(node.domain, 0)] for node in nodes]
-    shared = itertools.takewhile(lambda sizes: len(set(sizes)) == 1, zip(*shapes, strict=False))
-    return range(len(list(shared)) + 1)
+def _one_number(unknowns: Unknowns, sizes: PlanSizes) -> LatentBlock | None:
+    """The exact block of one smooth dimension. It costs about what a Gaussian q does."""
+    if sum(map(sizes.entries, unknowns.nodes)) != 1:
+        return None
+    block = BlockSearch(unknowns, sizes).exact(unknowns.nodes, 0, 1)
+    return block if isinstance(block, FreeFormBlock) and not kinks(block) else None
+
+
+def _require_inferable(unknowns: Unknowns) -> None:
+    for node in filter(unknowns.missing.__contains__, unknowns.nodes):
+        is_tied = unknowns.graph.factors_of(node)[0].family.rank > 0
+        if is_tied and node.domain not in ("real", "categorical"):
+            raise NoPlan(
+                f"{node.name!r} has missing entries, but its family ties the entries of a draw "
+                "together. Drop the points that have gaps"
+            )
+    if unknowns.graph.functions and unknowns.nodes:
+        raise NoPlan("it cannot follow an unspecified function")
+
+
+def _blocks_of_kind(unknowns: Unknowns, sizes: PlanSizes, name: str) -> tuple[LatentBlock, ...]:
+    latents = unknowns.graph.latents
+    match KINDS[name].posterior:
+        case "gaussian":
+            return (GaussianBlock.of(unknowns, latents),)
+        case "truncated":
+            return (TruncatedBlock(tuple(latents)),)
+        case "mean_field":
+            return (BeliefNetBlock(tuple(latents), None if name == "mean_field" else sp.S.Zero),)
+    with suppress(NoPlan):
+        if (plan := search_plan(unknowns, sizes, "exact", 0)).name == "elimination":
+            return plan.blocks
+    # The search keeps to one level and a few closed nodes. These kinds have no such limits.
+    block = derive_block(unknowns, tuple(sorted(unknowns.nodes, key=lambda n: not n.per_step)))
+    return () if block is None else (block,)

@@ -254,10 +254,10 @@ def eliminate(
 
     natural = {p: named(array, p.domain) for p, array in match.natural().items()}
     arguments = {key: put_in(array, natural) for key, array in form.arguments.items()}
-    entropy = tidy(sp.S(form.family.entropy(*arguments.values())))
     if form.is_gaussian:
         domains = form.family.domains
         arguments = {key: named(array, domains[key]) for key, array in arguments.items()}
+    entropy = tidy(sp.S(form.family.entropy(*arguments.values())))
     alone = all(variables(array).isdisjoint(later) for array in arguments.values())
     entropy, summed = Total(entropy, *place[unit:]), tidy(put_in(form.log_normaliser, natural))
     conditional = Conditional(

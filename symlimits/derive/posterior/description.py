@@ -1,31 +1,34 @@
 """A plan in words, for the summary of a fit and the head of a derivation."""
 
 from ..results import listed
-from .blocks import Block
-from .plan import AnyBlock, Plan
+from .blocks import LatentBlock
+from .free_form import FreeFormBlock
+from .gaussian import GaussianBlock
+from .plan import PosteriorPlan
 
 
-def describe(plan: Plan) -> str:
+def describe(plan: PosteriorPlan) -> str:
     blocks = "; ".join(map(_in_words, plan.blocks))
-    if plan.is_exact:
+    if plan.needs_one_sweep:
         return f"q is the exact posterior: {blocks}."
     factors = " ".join(f"q({', '.join(n.name for n in block.nodes)})" for block in plan.blocks)
     sentences = [f"q = {factors} is an approximation: {blocks}."]
-    if plan.bounded:
-        names = listed(dict.fromkeys(factor.node.name for factor in plan.bounded))
+    if plan.unknowns.bounded_factors:
+        names = listed(dict.fromkeys(factor.node.name for factor in plan.unknowns.bounded_factors))
         sentences.append(f"F uses a lower bound for the density of {names}.")
     return " ".join(sentences)
 
 
-def _in_words(block: AnyBlock) -> str:
+def _in_words(block: LatentBlock) -> str:
     names = listed(node.name for node in block.nodes)
-    if not isinstance(block, Block):
-        words = f"a Gaussian{' chain' * block.is_chain} for {names}"
-        words += " with independent entries" * block.is_diagonal
+    if isinstance(block, GaussianBlock):
+        words = f"a Gaussian{' chain' if block.is_chain else ''} for {names}"
+        words += " with independent entries" if block.is_diagonal else ""
         transformed = [node.name for node in block.transformed]
         return words + (
             f", in unconstrained coordinates of {listed(transformed)}" if transformed else ""
         )
+    assert isinstance(block, FreeFormBlock)
     families = dict(zip(block.closed, block.conditionals, strict=True))
     parts = [f"{node.name} is {c.form.family.name}" for node, c in families.items()]
     if block.finite:
@@ -33,4 +36,4 @@ def _in_words(block: AnyBlock) -> str:
         parts.append(f"{listed(node.name for node in block.finite)} {how}")
     for node in block.numeric:
         parts.append(f"{node.name} by {'summation' if node.domain == 'count' else 'quadrature'}")
-    return ", ".join(parts) + ", entry by entry" * bool(block.unit)
+    return ", ".join(parts) + (", entry by entry" if block.unit else "")

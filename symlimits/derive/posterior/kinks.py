@@ -18,11 +18,11 @@ from ...expressions import (
 )
 from ...families.templates import where
 from ..expectations.gaussian_integrals import KINKS
-from .blocks import Block, own
+from .free_form import FreeFormBlock, own
 
 
 @lru_cache(maxsize=1024)
-def kinks(block: Block) -> list[sp.Expr] | None:
+def kinks(block: FreeFormBlock) -> list[sp.Expr] | None:
     """Arrays of the values at which the node has a kink, with the block's unit as first axes.
 
     None if there are kinks at places that are not known.
@@ -50,7 +50,7 @@ def kinks(block: Block) -> list[sp.Expr] | None:
     return None if None in arrays else list(dict.fromkeys(arrays))
 
 
-def _root(test: sp.Expr, block: Block, continuous: list[Variable]) -> sp.Expr | None:
+def _root(test: sp.Expr, block: FreeFormBlock, continuous: list[Variable]) -> sp.Expr | None:
     """In one dimension, a test that is linear in the node is 0 at a known value."""
     node = continuous[0]
     others = {own(other) for other in block.nodes if other not in block.finite} - {node}
@@ -65,7 +65,7 @@ def _root(test: sp.Expr, block: Block, continuous: list[Variable]) -> sp.Expr | 
     return Tensor(root, *block.unit, *spare)
 
 
-def is_smooth(block: Block, dimension: int) -> bool:
+def is_smooth(block: FreeFormBlock, dimension: int) -> bool:
     """Whether its quadrature converges quickly: it has no kink, or can be split at each."""
     found = kinks(block) if block.numeric else []
     return found is not None and (dimension == 1 or not found)

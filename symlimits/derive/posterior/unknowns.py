@@ -8,7 +8,7 @@ from typing import Any
 
 import sympy as sp
 
-from ...expressions import Dim, RandomSlot, Scope, Total, Variable, variables
+from ...expressions import Dim, Scope, Total, Variable, variables
 from ...families.finite import LOG_ZERO
 from ...families.templates import where
 from ...graph import Factor, Graph, Node
@@ -21,11 +21,11 @@ _RANGES = {"positive": (0, sp.oo), "nonnegative": (0, sp.oo), "unit": (0, 1), "c
 
 
 class NoPlan(Exception):
-    """Why no q of the kind that was asked for serves the network."""
+    """Why no q of the kind that was asked for serves the network. Each argument is a reason."""
 
 
-def level_of(node: Node) -> Scope:
-    """The scope that has one occurrence for each value of the node."""
+def level_of(node: Variable) -> Scope:
+    """The scope that has one occurrence for each value of a node or an input."""
     return Scope.SHARED if node.shared else Scope.STEP if node.per_step else Scope.POINT
 
 
@@ -37,14 +37,6 @@ def natural_ends(domain: str) -> tuple[sp.Expr, sp.Expr]:
 
 def with_previous(nodes: Iterable[Node]) -> list[Variable]:
     return [v for node in nodes for v in (node, node.previous) if v is not None]
-
-
-@lru_cache(maxsize=4096)
-def stand_in(role: str, variable: Variable) -> RandomSlot:
-    """An array like the variable, such as its value under q. A categorical one stays one-hot."""
-    domain = {"own": variable.domain, "seen": "binary"}.get(role, "real")
-    name = f"{role} {variable.key}"
-    return RandomSlot(name, variable.axes, domain, identity=variable._signature)
 
 
 @dataclass(frozen=True)
@@ -88,6 +80,11 @@ class Unknowns:
     def log_density(self, factor: Factor) -> Bounded:
         return _log_density(factor, self.variables, self.bounded)
 
+    @cached_property
+    def bounded_factors(self) -> list[Factor]:
+        """The factors in whose place F has a lower bound."""
+        return [factor for factor in self.graph.factors if self.log_density(factor).means]
+
     def ends(self, node: Node) -> tuple[sp.Expr, sp.Expr]:
         """Of the support of one entry, at the indices `whole.indices` of the node's last factor."""
         factor = self.graph.factors_of(node)[-1]
@@ -116,20 +113,20 @@ class Unknowns:
 
 
 @dataclass(frozen=True)
-class Sizes:
+class PlanSizes:
     """The sizes that decide what is affordable. Any that is not given is taken to be large."""
 
     given: tuple[tuple[str, Any], ...] = ()
 
     @classmethod
-    def of(cls, dims: Mapping[str, Any]) -> "Sizes":
+    def of(cls, dims: Mapping[str, Any]) -> "PlanSizes":
         return cls(tuple(sorted(dims.items())))
 
     def number(self, size: sp.Expr, otherwise: int = LARGE) -> float:
         return float(dict(self.given).get(size.name, otherwise) if isinstance(size, Dim) else size)
 
-    def entries(self, node: Node, rank: int = 0) -> float:
-        """At one value of the node's first `rank` indices."""
+    def entries(self, node: Variable, rank: int = 0) -> float:
+        """The number of the node's entries at one value of its first `rank` indices."""
         return math.prod(map(self.number, node.shape[rank:]))
 
     def bits(self, unknowns: Unknowns, nodes: Iterable[Node], rank: int = 0) -> float:

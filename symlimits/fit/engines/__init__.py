@@ -1,1 +1,1 @@
-"""E-steps. `base.py` has their interface, and `registry.py` chooses one."""
+"""E-steps. `base.py` has their interface, and `registry.py` finds the engine for a plan."""

@@ -3,14 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import sympy as sp
 
-from ...derive.approximation import Approximation
-from ...derive.expectations.rules import ExpectationRule, GaussianRule, covariance
-from ...errors import SymlimitsError
+from ...derive.expectations.rules import covariance
+from ...derive.posterior.plan import PosteriorPlan
+from ...derive.posterior.unknowns import level_of
 from ...expressions import Scope, Variable, degree
 from ...graph import Factor, Graph, Node
 from ...lowering import Values
@@ -55,79 +55,88 @@ class ChainSmoother(Protocol):
         """The mean covariance of a move."""
 
 
+class SharedLatents(Protocol):
+    """What a pass over the data asks of an engine for a network with shared latents."""
+
+    def update_shared(
+        self, values: Values, dataset: Dataset, shared: SharedQ, states: Any
+    ) -> tuple[SharedQ, Any, float]:
+        """Gives the shared latents' new q, the chunks' states, and how far that q moved."""
+
+    def shared_marginals(self, values: Values) -> dict[str, Marginal]: ...
+
+
 class Unsuited(Exception):
-    """An engine's constructor says why it cannot serve a network."""
+    """A fast form's constructor says why the plan is not of its form."""
 
 
-class Engine(SentOnce, ABC):
-    """Maps (chunk, θ, state) to a posterior. It holds no data, and changes no state in place."""
+Prepared = TypeVar("Prepared")
+ChunkState = Any  # what a chunk keeps from one E-step to the next. Only its engine reads it
 
-    name: str
-    posterior: str = "exact"  # or gaussian, truncated, mean_field
+
+@dataclass(frozen=True)
+class Context(Generic[Prepared]):
+    """One E-step, as each of its chunks sees it.
+
+    `values` has the sizes and the parameters. `chunk_size` counts points, or steps if they repeat,
+    and must never change if chunks have a state. `detailed` asks for the q of each single point.
+    `prepared` is the engine's work that all chunks share.
+
+    If each chunk's q is only its `sums`, `read_sums` makes q from their total. The statistics are
+    then measured once in a pass, which spares threads most of their Python.
+    """
+
+    values: Values
+    chunk_size: int
+    hints: StepHints
+    detailed: bool
+    prepared: Prepared | None = None
+    read_sums: ReaderOfSums | None = None
+
+
+class Engine(SentOnce, ABC, Generic[Prepared]):
+    """Runs a plan's E-step: it maps a chunk, the parameters and the chunk's state to a posterior.
+
+    It may keep a small sample and summaries of the data, and changes no state in place.
+    """
+
     description: str = ""  # sentences for a fit's summary, on what q is
     tol: float = 1e-8
     integration_error: float = 0.0  # nats per data point by which a right EM step may lower F
     chunk_size: int
     is_cheap = False  # if so, a numeric M-step takes one step, and then asks for a new q
-    costly = False  # if so, "auto" prefers an approximate engine that serves the network
+    smoother: ChainSmoother | None = None  # with one, a run gets the accelerators for chains
+    shared_latents: SharedLatents | None = None
 
-    def __init__(self, setting: Setting) -> None:
-        self.graph = setting.graph
-        self.approximation = Approximation.named(self.graph, self.posterior)
-        # What `posterior=` gives this q again. Engines of one kind differ in speed alone, but for
-        # the bounds that mean-field ones ascend.
-        self.request: Any = (
-            getattr(self, "name", "") if self.posterior == "mean_field" else self.posterior
-        )
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        self.graph, self.approximation = setting.graph, plan.approximation
+        self.name, self.posterior, self.request = plan.name, plan.posterior, plan.request
+        # Parameter expansion may move these latents: their q is inferred anew, or moves along.
+        self.movable = frozenset(self.graph.latents)
 
-    @property
-    def smoother(self) -> ChainSmoother | None:
-        """With one, a run gets the accelerators for Gaussian chains."""
-        return None
+    def context(
+        self, values: Values, hints: StepHints | None = None, detailed: bool = False
+    ) -> Context[Prepared]:
+        return self.prepare(Context(values, self.chunk_size, hints or StepHints(), detailed))
+
+    def prepare(self, context: Context[Prepared]) -> Context[Prepared]:
+        """Adds the work that all chunks share to a new context."""
+        return context
+
+    @abstractmethod
+    def infer(self, chunk: Chunk, context: Context[Prepared], state: ChunkState) -> Posterior:
+        """The chunk's q and its F. Without a `state` it is the chunk's first E-step."""
+
+    def recall(self, chunk: Chunk, context: Context[Prepared], state: ChunkState) -> Posterior:
+        """The q that `infer` gave along with this state. F may be left out."""
+        return self.infer(chunk, context, state)
 
     def economise(self, rows: int) -> None:  # noqa: B027
-        """Before a run of many E-steps, where the user left the choice of q to us."""
+        """Lets a long run on so many rows trade accuracy for time, within its stated error."""
 
     def condense(self, dataset: Dataset) -> Dataset:
         """Fewer points that give the same means, if there are such."""
         return dataset
-
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        """Work that all chunks share. `detailed` asks for posteriors about each point."""
-        return values
-
-    def with_hints(self, context: Any, hints: StepHints) -> Any:
-        """The context, with what the engine needs of the hints."""
-        return context
-
-    def share(self, values: Values, dataset: Dataset, shared: SharedQ, states: Any) -> Any:
-        """Before a pass: the shared latents' new q, the chunks' states, and how far q moved."""
-        return shared, states, 0.0
-
-    def shared_marginals(self, values: Values) -> dict[str, Marginal]:
-        return {}
-
-    def follows(self, node: Node) -> bool:
-        """Whether parameter expansion may move this latent: q is inferred afresh, or moves too."""
-        return True
-
-    def points_at_once(self, context: Any) -> int:
-        """The size of a chunk, in points or steps. With per-point state it must never change."""
-        return self.chunk_size
-
-    @abstractmethod
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior: ...
-
-    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
-        """If each chunk's q is only its `sums`, and those add up: the q of any such sums.
-
-        The statistics are then measured once in a pass, which spares threads most of their Python.
-        """
-        return None
-
-    def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        """The q that `infer` gave along with this state."""
-        return self.infer(chunk, context, state)
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
         """What F has in the place of these factors' share of Q, if that is only a bound on it."""
@@ -135,39 +144,24 @@ class Engine(SentOnce, ABC):
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         """From a detailed posterior: each latent's, with one row for each point or step."""
-        return {
-            node.name: _marginal(
-                node, posterior.q_by_scope[Scope.STEP if node.per_step else Scope.POINT]
-            )
-            for node in self.graph.latents
-        }
+        by_scope = posterior.q_by_scope
+        return {node.name: _marginal(node, by_scope[level_of(node)]) for node in self.graph.latents}
 
-    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
-        """In a detailed context: the mode under q of all discrete latents together, as stored."""
-        discrete = [node for node in self.graph.latents if is_discrete(node)]
-        scope_q = self.infer(chunk, context, state).q_by_scope.get(Scope.POINT)
-        if scope_q is None or self.graph.lengths or not _lists_states(scope_q, discrete):
-            raise SymlimitsError(
-                f"The {self.name} engine cannot find the joint mode of the discrete latents. "
-                "posterior(data) has the probabilities of each."
-            )
-        best = scope_q.weights.argmax(0), np.arange(chunk.count)
-        arrays = {node.name: scope_q.values[node.key] for node in discrete}
-        leading = scope_q.weights.shape
+    def most_likely(
+        self, chunk: Chunk, context: Context[Prepared], state: ChunkState
+    ) -> dict[str, np.ndarray]:
+        """In a detailed context: the mode under q of all discrete latents together, as stored.
+
+        This default is for a q that lists their joint states for each point.
+        """
+        scope_q = self.infer(chunk, context, state).q_by_scope[Scope.POINT]
+        best, leading = (scope_q.weights.argmax(0), np.arange(chunk.count)), scope_q.weights.shape
+        arrays = {n.name: scope_q.values[n.key] for n in self.graph.latents if is_discrete(n)}
         return {name: np.broadcast_to(a, leading + a.shape[2:])[best] for name, a in arrays.items()}
 
 
 def is_discrete(node: Node) -> bool:
     return node.states is not None or node.domain in ("binary", "count")
-
-
-def _lists_states(scope_q: ScopePosterior, nodes: list[Node]) -> bool:
-    """Whether each weight belongs to one joint state of these nodes."""
-    if isinstance(scope_q.rule, GaussianRule):
-        return scope_q.rule.uncertain.isdisjoint(nodes) and all(
-            n.key in scope_q.values for n in nodes
-        )
-    return type(scope_q.rule) is ExpectationRule
 
 
 def marginal_of(node: Node, mean: np.ndarray, var: Any, cov: Any = None) -> Marginal:
@@ -195,22 +189,6 @@ def _marginal(node: Node, scope_q: ScopePosterior) -> Marginal:
         cov = cov + np.einsum("sn,snij->nij", weights, within)
     var = np.diagonal(cov, axis1=1, axis2=2).reshape(-1, *shape).copy()
     return Marginal(mean.reshape(-1, *shape), var, cov=cov.reshape(-1, *shape, *shape))
-
-
-def require_independent_points(graph: Graph) -> None:
-    if stepping := [node.name for node in graph.nodes.values() if node.per_step]:
-        raise Unsuited(f"node {stepping[0]!r} repeats along a sequence")
-
-
-def require_real_latents(graph: Graph) -> None:
-    for node in graph.latents:
-        if node.domain != "real" or any(f.family.ends is not None for f in graph.factors_of(node)):
-            raise Unsuited(f"latent {node.name!r} does not range over the real line")
-
-
-def require_all_seen(setting: Setting) -> None:
-    if setting.summary.filled:
-        raise Unsuited(f"it cannot infer the missing entries of {setting.summary.filled[0].name!r}")
 
 
 def needs_two_moments(setting: Setting, random: frozenset[Variable]) -> bool:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ...derive.posterior.unknowns import NoPlan
 from ...expressions import Seen, Tensor, entry_at, fresh_indices, replace_entries, variables
 from ...graph import Graph
 from ...lowering import Compiled, Statistic, Values, moment, statistics_in
@@ -21,20 +22,14 @@ from ..data.dataset import Chunk, Dataset, repeats
 from ..data.encoding import encode
 from ..expectations.moments import Moments, SufficientStatistics
 from ..m_step.plan import Plan
-from .base import Engine, Setting, Unsuited
-from .fast.discrete.binary_quadratic import BinaryQuadratic
-from .fast.discrete.enumeration import Enumeration
-from .fast.gaussian.linear import LinearGaussian
-from .fast.hidden_markov import HiddenMarkov
-from .fast.kalman.engine import Kalman
+from .base import Engine, Setting
+from .registry import ENGINES, plan_of
 
-# These are exact and need no state, so it does not matter which of them serves a point.
-_EXACT = (BinaryQuadratic, Enumeration, LinearGaussian, Kalman, HiddenMarkov)
 _LEAST_ENTRIES = 20_000  # of complete data: with fewer, a second part costs more than it saves
 _MOST_GAPPY = 0.75  # of the rows
 
 
-class Split(NamedTuple):
+class GapSplit(NamedTuple):
     """The complete points' setting and engine, and the other points."""
 
     setting: Setting
@@ -49,10 +44,12 @@ class Split(NamedTuple):
         return measured._replace(values=dict(zip(self.keys, arrays, strict=True)))
 
 
-def split_by_gaps(setting: Setting, engine: Engine) -> Split | None:
+def split_by_gaps(setting: Setting, engine: Engine) -> GapSplit | None:
     """None where no entry is missing, or where two parts would gain nothing."""
     summary, dataset, graph = setting.summary, setting.summary.dataset, setting.graph
-    if not (summary.unseen and graph.latents and dataset.is_local and type(engine) in _EXACT):
+    # An exact fast form needs no state, so it does not matter which of them serves a point.
+    is_stateless = engine.posterior == "exact" and engine.name in ENGINES
+    if not (summary.unseen and graph.latents and dataset.is_local and is_stateless):
         return None
     # An open statistic sends the M-step back to q, and that costs far more than the E-step.
     if summary.censored or any(statistic.is_open for statistic in setting.plan.moments.statistics):
@@ -70,9 +67,9 @@ def split_by_gaps(setting: Setting, engine: Engine) -> Split | None:
         summary, graph=plan.graph, dataset=complete, sample=complete.sample(), filled=(), unseen={}
     )
     setting = replace(setting, plan=plan, summary=summary)
-    for candidate in _EXACT:
-        with suppress(Unsuited):
-            return Split(setting, candidate(setting), gappy, keys, statistics)
+    with suppress(NoPlan):
+        if (exact := plan_of(setting, "exact")).name in ENGINES:
+            return GapSplit(setting, ENGINES[exact.name](setting, exact), gappy, keys, statistics)
     return None
 
 

@@ -61,7 +61,7 @@ class Posterior:
     unsettled: float = 0.0  # how far q may still be from its fixed point
     per_point: np.ndarray | None = None  # F of each point; a detailed or weighted E-step needs it
     error: float = 0.0  # of `free_energy`, from integrals that were taken numerically
-    sums: Any = None  # what `Engine.reader_of_sums` makes `q_by_scope` from
+    sums: Any = None  # what `Context.read_sums` makes `q_by_scope` from
 
     @property
     def unseen_entropy(self) -> float:

@@ -121,7 +121,7 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "engine": engine.name,
         "_posterior": engine.posterior,
         "_request": engine.request,
-        "shared": engine.shared_marginals(estimate.values),
+        "shared": estimate.shared_marginals(),
         "_shared_q": None if estimate.shared is None else estimate.shared.arrays,
         "_columns": problem.setting.summary.dataset.columns,
         "labels": problem.setting.summary.dataset.labels,

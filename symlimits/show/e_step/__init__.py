@@ -7,23 +7,21 @@ from typing import Any
 
 import sympy as sp
 
-from ...derive.approximation import Approximation
-from ...derive.posterior.blocks import Block
-from ...derive.posterior.choice import Request
-from ...derive.posterior.requests import approximation_for, read_request, sizes_of
-from ...derive.posterior.unknowns import DISCRETE
+from ...derive.posterior.choice import choose_plan
+from ...derive.posterior.plan import PosteriorPlan, Request
+from ...derive.posterior.requests import read_dims, read_request
+from ...derive.posterior.unknowns import DISCRETE, NoPlan, Unknowns
+from ...derive.program import EMProgram, program_for
 from ...errors import SymlimitsError
 from ...expressions.budget import within_steps
 from ...graph import Graph, Node, look_up
-from ...graph.values import Sizes as GivenSizes
 from ...lowering import Output, Program
 from ...printing import Displayed, Equation, Heading, Paragraph, Steps, Summed, prose
-from .derivation import Part, about_product, parts
+from .derivation import STEPS, PrintedBlock, about_product, parts
 from .divergence import ElboGap
-from .exports import Exports, exports, log_joint_steps
 from .glossary import listing, whole_q
-from .overview import about_sizes, summary
-from .selection import STEPS, Selection, select
+from .overview import about_quadrature, about_sizes, summary
+from .views import WholeStep, log_joint_steps, whole_step
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -56,18 +54,21 @@ class EStep(Displayed):
     `mean` and `precision`.
     """
 
-    def __init__(self, graph: Graph, request: Request, dims: Mapping[str, Any]) -> None:
-        self._graph, self._request, self._dims = graph, request, dims
+    def __init__(
+        self, graph: Graph, request: Request, dims: Mapping[str, Any], named: bool = True
+    ) -> None:
+        """The last three arguments are those of `choose_plan`."""
+        self._graph, self._request, self._dims, self._named = graph, request, dims, named
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return EStep, (self._graph, self._request, self._dims)
+        return EStep, (self._graph, self._request, self._dims, self._named)
 
     def __getitem__(self, name: Any) -> NodePosterior:
         node = look_up({n.name: n for n in self._graph.latents}, name, "The key", "latent")
         part = next(part for part in self._parts if node in part.nodes)
         family, arguments = within_steps(lambda: part.update.result(node), STEPS) or (None, {})
-        opening = part.opening or log_joint_steps(self._graph) * (self._selection.plan is None)
-        about = about_product(self._selection.plan)
+        opening = log_joint_steps(self._graph) if part.opening is None else part.opening
+        about = about_product(self._em)
         steps = Steps([*self._head, *about, *opening, *part.update.steps])
         return NodePosterior(family, arguments, steps)
 
@@ -79,71 +80,80 @@ class EStep(Displayed):
 
     @cached_property
     def steps(self) -> Steps:
-        steps = [*self._head, *log_joint_steps(self._graph), *about_product(self._selection.plan)]
+        steps = [*self._head, *log_joint_steps(self._graph), *about_product(self._em)]
         for part in self._parts:
             if len(self._parts) > 1:
                 steps.append(Heading(("The update of ", whole_q(part.nodes)), 3))
-            steps += [*part.opening, *part.update.steps]
+            steps += [*(part.opening or ()), *part.update.steps]
         return Steps(steps)
 
     @property
     def expr(self) -> sp.Expr:
-        return self._exports.expr
+        return self._whole.expr
 
     @property
     def meaning(self) -> str:
-        return self._exports.meaning
+        return self._whole.meaning
 
     @property
     def gap(self) -> ElboGap:
-        return self._exports.gap
+        return self._whole.gap
 
     @property
     def mean(self) -> sp.Expr | None:
-        return self._exports.mean
+        return self._whole.mean
 
     @property
     def precision(self) -> sp.Expr | None:
-        return self._exports.precision
+        return self._whole.precision
 
     @cached_property
-    def _exports(self) -> Exports:
-        return exports(self._graph, self._request)
+    def _whole(self) -> WholeStep:
+        return whole_step(self._graph, self._request)
 
     @cached_property
-    def _selection(self) -> Selection:
-        return select(self._graph, self._request, self._dims)
+    def _plan(self) -> PosteriorPlan | NoPlan:
+        """The fit's own choice of q with its blocks derived, or why there is none."""
 
-    @cached_property
-    def _parts(self) -> list[Part]:
-        return parts(self._graph, self._selection) if self._graph.latents else []
+        def with_blocks() -> PosteriorPlan:
+            plan = choose_plan(Unknowns(self._graph), self._dims, self._request, self._named)
+            _ = plan.blocks
+            return plan
+
+        try:
+            return within_steps(with_blocks, STEPS) or NoPlan("the search for one was too long")
+        except NoPlan as refusal:
+            return refusal
 
     @property
-    def _exact(self) -> bool:
-        """Whether q is the posterior. So it is where no E-step runs: the steps give Bayes' rule."""
-        return self._selection.kind in ("exact", "none")
+    def _em(self) -> EMProgram | None:
+        plan = self._plan
+        return None if isinstance(plan, NoPlan) else program_for(plan.unknowns, plan.blocks)
+
+    @cached_property
+    def _parts(self) -> list[PrintedBlock]:
+        return parts(self._graph, self._em) if self._graph.latents else []
 
     @property
     def _resolved(self) -> Request:
-        """The `posterior=` that asks for this q by name."""
-        return "exact" if self._selection.kind == "none" else self._selection.request
-
-    @cached_property
-    def _approximation(self) -> Approximation:
-        return approximation_for(self._graph, self._resolved, self._dims)
-
-    @property
-    def _summary(self) -> Paragraph:
-        return summary(self._graph, self._selection)
+        """The `posterior=` that asks for this q. Where none serves, that is the posterior."""
+        return "exact" if isinstance(self._plan, NoPlan) else self._plan.request
 
     @cached_property
     def _head(self) -> list[Paragraph]:
-        return [Paragraph(self._summary, *about_sizes(self._graph, self._selection, self._dims))]
+        graph, plan, sizes = self._graph, self._plan, about_sizes(self._graph, self._dims)
+        if isinstance(plan, NoPlan):
+            return [
+                Paragraph(f"No E-step of this kind serves the network: {plan.args[0]}.", *sizes)
+            ]
+        undecided = self._request == "auto" and graph.points_name not in self._dims
+        quadrature = about_quadrature(plan, self._dims) if undecided else ()
+        return [Paragraph(summary(plan), *sizes, *quadrature)]
 
     def _formula(self) -> Equation | None:
-        if self.meaning == "log joint" and self._selection.plan is not None:
+        if self.meaning == "log joint" and all(part.opening is not None for part in self._parts):
             return None  # all its equations
-        return self._exports.equation
+        return self._whole.equation
 
     def _blocks(self) -> list[Any]:
         return [*self.gap._argument, *self.steps]
@@ -164,4 +174,4 @@ def e_step(graph: Graph, posterior: Any = "auto", dims: Any = None) -> EStep:
             raise SymlimitsError(f"A Gaussian q cannot serve {node.name!r}: it is not real-valued.")
         if request == "truncated" and node.domain == "real":
             raise SymlimitsError(f"A truncated q cannot serve {node.name!r}: it is real.")
-    return EStep(graph, request, dict(GivenSizes(graph, dims)))
+    return EStep(graph, request, read_dims(graph, dims))

@@ -1,17 +1,16 @@
 """The terms of the log joint as one block sees them: averaged over the other blocks of q."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import Any
 
 import sympy as sp
 
 from ...derive.expectations.products import by_linearity
-from ...derive.posterior.blocks import own
+from ...derive.posterior.blocks import LatentBlock
 from ...derive.posterior.exponential_form import entry_of, put_in
-from ...derive.posterior.plan import AnyBlock, Plan
+from ...derive.posterior.free_form import own
+from ...derive.program import EMProgram, SumOver
 from ...expressions import (
-    Entry,
     Expect,
     Previous,
     RandomSlot,
@@ -22,7 +21,6 @@ from ...expressions import (
     holds,
     map_children,
     open_array,
-    replace_entries,
     separate,
     variables,
 )
@@ -40,17 +38,18 @@ class Averages:
     around all that changes from row to row.
     """
 
-    def __init__(self, plan: Plan, block: AnyBlock) -> None:
-        self.plan, self.block, self.graph = plan, block, plan.unknowns.graph
-        self._owners = {v: other for other in plan.blocks for v in other.variables}
+    def __init__(self, program: EMProgram, block: LatentBlock) -> None:
+        self.program, self.block, self.graph = program, block, program.unknowns.graph
+        self._owners = {v: other for other in program.blocks for v in other.variables}
+        self.update = program.update(block)
         self._own = set(map(own, block.variables))
-        self.factors = plan.unknowns.factors_holding(block.nodes)
+        self.factors = program.unknowns.factors_holding(block.nodes)
         # The means that a local bound holds still, each under a symbol that can be shown.
         self._held: dict[Variable, Variable] = {}
         self._held_arrays: dict[Variable, sp.Expr] = {}
-        for number, (slot, array) in enumerate(plan.held_means.items(), 1):
+        for number, (slot, array) in enumerate(program.held_means.items(), 1):
             depth = max(self._depth(v) for v in variables(array) if v.random)
-            name = f"xi{number}" if len(plan.held_means) > 1 else "xi"
+            name = f"xi{number}" if len(program.held_means) > 1 else "xi"
             symbol = self._held[slot] = RandomSlot(name, slot.axes, identity=slot.name)
             symbol.shared, symbol.per_step = depth == 0, depth == 2
             self._held_arrays[symbol] = array
@@ -78,16 +77,9 @@ class Averages:
         )
         return Tensor(sp.Add(*entries), *at)
 
-    def own_terms(self) -> list[tuple[Scope, sp.Expr]]:
-        """The terms that hold the block's nodes, in its own values."""
-        parts = []
-        for factor in self.factors:
-            terms = sp.Add.make_args(self.plan.unknowns.log_density(factor).tangent)
-            expr = sp.Add(*filter(holds(*self.block.variables), terms))
-            for node in self.block.variables & variables(expr):
-                expr = replace_entries(expr, node, partial(Entry, own(node)))
-            parts.append((factor.scope, expr))
-        return parts
+    def summed(self, statements: Iterable[SumOver], slot: Variable, case: Scope | None) -> sp.Expr:
+        """What these statements leave in the slot."""
+        return self.total([(s.scope, s.arrays[slot]) for s in statements if slot in s.arrays], case)
 
     def _count(self, scope: Scope) -> sp.Expr:
         level, graph = self.block.level, self.graph
@@ -123,9 +115,11 @@ class Averages:
         return map_children(expr, self.written_out)
 
     def about_bounds(self) -> Iterator[Any]:
-        bounded = [factor for factor in self.factors if factor in self.plan.bounded]
+        bounded = [
+            factor for factor in self.factors if factor in self.program.unknowns.bounded_factors
+        ]
         for factor in bounded:
-            found = self.plan.unknowns.log_density(factor)
+            found = self.program.unknowns.log_density(factor)
             yield prose(
                 "The log density of #1 has no closed mean, so $F$ takes in its place the mean of "
                 "the lower bound",

@@ -1,4 +1,4 @@
-"""The two approximations for many bits that no plan has: a truncated q, and a bound on softplus."""
+"""The steps of the two kinds of block for many bits: a truncated q, and a bound on softplus."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from ...printing import Equation, InOrder, phrase, prose
 from .divergence import Words
 
 
-class TruncatedUpdate:
+class TruncatedSteps:
     def __init__(self, words: Words) -> None:
         total = phrase(r"\log\sum_{\mathcal{K}} #1", words.joint)
         self.steps = [
@@ -32,11 +32,11 @@ class TruncatedUpdate:
         return None, {}
 
 
-class BoundUpdate:
-    """Independent bits, on the lower bound of `derive.bounds`."""
+class BeliefNetSteps:
+    """Independent bits, on the lower bound of `derive.explicit.bounds`."""
 
-    def __init__(self, graph: Graph) -> None:
-        self._graph, self._energy = graph, energy_bound(graph.factors, None)
+    def __init__(self, graph: Graph, xi: sp.Expr | None) -> None:
+        self._graph, self._xi, self._energy = graph, xi, energy_bound(graph.factors, xi)
         self.steps = list(self._steps())
 
     def _steps(self) -> Iterator[Any]:
@@ -46,7 +46,10 @@ class BoundUpdate:
             r"any $\xi$ from 0 to 1 (Saul, Jaakkola & Jordan 1996):"
         )
         yield Equation(phrase("B"), self._energy)
-        yield prose(r"A fit raises $B$ plus the entropy of $q$ in $\xi$ and $\phi$ by turns, until")
+        moved = (
+            r"$\xi$ and $\phi$ by turns" if self._xi is None else rf"$\phi$, at $\xi = {self._xi}$"
+        )
+        yield prose(f"A fit raises $B$ plus the entropy of $q$ in {moved}, until")
         for node in self._graph.latents:
             yield Equation(variational("phi", node), self._fixed_point(node))
 

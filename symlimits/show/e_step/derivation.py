@@ -5,23 +5,27 @@ from typing import Any, NamedTuple, Protocol
 
 import sympy as sp
 
-from ...derive.posterior.blocks import Block
-from ...derive.posterior.plan import AnyBlock, Plan
+from ...derive.posterior.blocks import BeliefNetBlock, LatentBlock, TruncatedBlock
+from ...derive.posterior.free_form import FreeFormBlock
+from ...derive.posterior.gaussian import GaussianBlock
+from ...derive.posterior.plan import is_alone
+from ...derive.program import AscendGaussian, EMProgram
 from ...expressions import Scope
 from ...expressions.budget import within_steps
 from ...families.finite import LOG_ZERO
 from ...graph import Graph, Node
 from ...printing import AtStep, Draw, Equation, InOrder, Paragraph, prose
 from .averages import Averages
-from .bits import BoundUpdate, TruncatedUpdate
+from .bits import BeliefNetSteps, TruncatedSteps
 from .divergence import Words
-from .free_form import FreeFormUpdate
-from .gaussian import GaussianUpdate
+from .free_form import FreeFormSteps
+from .gaussian import GaussianSteps
 from .glossary import Glossary, listing, log, q_of, whole_q
-from .selection import STEPS, Selection
+
+STEPS = 400_000  # for one search or derivation: some tens of seconds
 
 
-class Update(Protocol):
+class BlockSteps(Protocol):
     @property
     def steps(self) -> list[Any]: ...
 
@@ -38,32 +42,29 @@ class InWords(NamedTuple):
         return None, {}
 
 
-class Part(NamedTuple):
-    """One factor of q. The `opening` has its terms, unless they are just the log joint."""
+class PrintedBlock(NamedTuple):
+    """One factor of q. The `opening` has its terms, and is None if they are the whole log joint."""
 
     nodes: Sequence[Node]
-    opening: list[Any]
-    update: Update
+    opening: list[Any] | None
+    update: BlockSteps
 
 
-def parts(graph: Graph, selection: Selection) -> list[Part]:
-    words, plan = Words(graph), selection.plan
-    if plan is not None:
-        return [_of_block(plan, block) for block in plan.blocks]
-    if selection.kind == "truncated":
-        return [Part(graph.latents, [], TruncatedUpdate(words))]
-    if selection.kind == "mean_field":
-        return [Part(graph.latents, [], BoundUpdate(graph))]
+def parts(graph: Graph, program: EMProgram | None) -> list[PrintedBlock]:
+    """Without a program, or with one that has no blocks, the steps give Bayes' rule."""
+    if program is not None and program.blocks:
+        return [_of_block(program, block) for block in program.blocks]
+    words = Words(graph)
     steps = [
         Paragraph("The gap is 0 at the posterior, which Bayes' rule gives:"),
         Equation(words.log(words.q), InOrder(words.log(words.joint), -words.log(words.evidence))),
     ]
-    return [Part(graph.latents, [], InWords(steps))]
+    return [PrintedBlock(graph.latents, None, InWords(steps))]
 
 
-def about_product(plan: Plan | None) -> Iterator[Paragraph]:
+def about_product(program: EMProgram | None) -> Iterator[Paragraph]:
     """How to read the updates, where each needs the others."""
-    if plan is None or not any(_needs_others(plan, block) for block in plan.blocks):
+    if program is None or not any(_needs_others(program, block) for block in program.blocks):
         return
     yield prose(
         "With the other factors of $q$ held, $F$ is largest where the logarithm of one factor is "
@@ -73,34 +74,40 @@ def about_product(plan: Plan | None) -> Iterator[Paragraph]:
     )
 
 
-def _needs_others(plan: Plan, block: AnyBlock) -> bool:
-    coupled = isinstance(block, Block) and block.is_coupled
-    return coupled or plan.unknowns.neighbours(block.nodes) != set(block.nodes)
+def _needs_others(program: EMProgram, block: LatentBlock) -> bool:
+    coupled = isinstance(block, FreeFormBlock) and block.is_coupled
+    return coupled or not is_alone(program.unknowns, block)
 
 
-def _of_block(plan: Plan, block: AnyBlock) -> Part:
-    def derived() -> Part:
-        averages = Averages(plan, block)
+def _of_block(program: EMProgram, block: LatentBlock) -> PrintedBlock:
+    graph = program.unknowns.graph
+
+    def derived() -> PrintedBlock:
+        if isinstance(block, TruncatedBlock):
+            return PrintedBlock(block.nodes, None, TruncatedSteps(Words(graph)))
+        if isinstance(block, BeliefNetBlock):
+            return PrintedBlock(block.nodes, None, BeliefNetSteps(graph, block.xi))
+        averages = Averages(program, block)
         opening = [*averages.about_bounds(), *_terms(averages, block), *averages.about_sums()]
-        if isinstance(block, Block):
-            return Part(block.nodes, opening, FreeFormUpdate(averages, block))
-        return Part(block.nodes, opening, GaussianUpdate(averages, block))
+        if isinstance(block, FreeFormBlock):
+            return PrintedBlock(block.nodes, opening, FreeFormSteps(averages, block))
+        assert isinstance(block, GaussianBlock)
+        return PrintedBlock(block.nodes, opening, GaussianSteps(averages, block))
 
     too_long = prose("The update of #1 is too long to write out.", whole_q(block.nodes))
-    return within_steps(derived, STEPS) or Part(block.nodes, [], InWords([too_long]))
+    return within_steps(derived, STEPS) or PrintedBlock(block.nodes, [], InWords([too_long]))
 
 
-def _terms(averages: Averages, block: AnyBlock) -> Iterator[Any]:
+def _terms(averages: Averages, block: LatentBlock) -> Iterator[Any]:
     glossary = Glossary(block.nodes)
-    unit = block.unit if isinstance(block, Block) else ()
-    terms = averages.own_terms()
-    if isinstance(block, Block):
-        terms = [(source.scope, expr) for source, expr in block.log_densities.items()]
+    unit = block.unit if isinstance(block, FreeFormBlock) else ()
+    update = averages.update
+    terms = [(source.scope, expr) for source, expr in update.log_densities.items()]
     q, nodes = q_of(block.nodes, unit), listing(Draw(node, *unit) for node in block.nodes)
-    if isinstance(block, Block) and block.is_coupled:
+    if update.entry_by_entry:
         yield prose("The entries are updated one at a time, each with the others' latest means.")
     stepwise = block.is_chain or len({node.per_step for node in block.nodes}) > 1
-    if stepwise and isinstance(block, Block) and not block.conditionals:
+    if stepwise and isinstance(block, FreeFormBlock) and not block.conditionals:
         return  # the potentials are these terms
     cases = [Scope.FIRST, Scope.NEXT] if stepwise else averages.cases()
     steps = ", at the first step and at each later one," * (len(cases) > 1)
@@ -110,9 +117,7 @@ def _terms(averages: Averages, block: AnyBlock) -> Iterator[Any]:
         total = glossary.in_nodes(averages.total(terms, case))
         total = AtStep(total, sp.S.One) if case is Scope.FIRST else total
         impossible |= any(abs(n) >= -LOG_ZERO / 8 for n in total.atoms(sp.Integer))
-        if stepwise or not (
-            isinstance(block, Block) or (block.is_quadratic and not block.is_diagonal)
-        ):
+        if stepwise or isinstance(update.kernel, AscendGaussian):
             yield Equation(None, total)
         else:
             left = AtStep(log(q), sp.S.One) if case is Scope.FIRST else log(q)

@@ -7,10 +7,11 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 
-from ...derive.posterior.blocks import Block, own
 from ...derive.posterior.conditional import Conditional
 from ...derive.posterior.exponential_form import X, put_in
+from ...derive.posterior.free_form import FreeFormBlock, own
 from ...derive.posterior.monomials import tidy
+from ...derive.program import WeighStates
 from ...derive.results import listed
 from ...expressions import (
     Delta,
@@ -60,29 +61,29 @@ _LETTERS = {
 _CASES = {Scope.FIRST: "At the first step:", Scope.NEXT: "At each later step:"}
 
 
-class FreeFormUpdate:
+class FreeFormSteps:
     """`steps` derive it. For a block with a value at each step, `result` is that of later steps."""
 
-    def __init__(self, averages: Averages, block: Block) -> None:
+    def __init__(self, averages: Averages, block: FreeFormBlock) -> None:
         self.block, self._averages = block, averages
-        cases = [_Case(averages, block, case) for case in averages.cases()]
+        cases = [_StepsOfCase(averages, block, case) for case in averages.cases()]
         self._last = cases[-1]
-        # Forward-backward also serves states that a data point keeps for all its rows.
-        self._is_chain = block.is_chain or len({node.per_step for node in block.nodes}) > 1
+        kernel = averages.update.kernel
+        self._kernel = kernel if isinstance(kernel, WeighStates) else WeighStates(sp.S.Zero)
+        self._is_chain = self._kernel.moves is not None
         if self._is_chain and len(cases) == 1:
-            cases = [_Case(averages, block, case) for case in _CASES]
+            cases = [_StepsOfCase(averages, block, case) for case in _CASES]
         self.steps = list(self._chain(cases) if self._is_chain else self._independent(cases))
 
-    def _independent(self, cases: list["_Case"]) -> Iterator[Any]:
+    def _independent(self, cases: list["_StepsOfCase"]) -> Iterator[Any]:
         for case in cases:
             if case.scope is not None:
                 yield Paragraph(_CASES[case.scope])
             yield from (*case.conditionals, *case.states(), *case.moments())
 
-    def _chain(self, cases: list["_Case"]) -> Iterator[Any]:
+    def _chain(self, cases: list["_StepsOfCase"]) -> Iterator[Any]:
         block, (first, later) = self.block, cases
-        ends = (arrays for source, arrays in block.terms.items() if source.scope is Scope.FIRST)
-        if any(len(arrays) > 1 for arrays in ends):
+        if any(s.scope is Scope.FIRST and len(s.arrays) > 1 for s in self._averages.update.sums):
             yield from (Paragraph(_CASES[Scope.FIRST]), *first.conditionals)
             yield Paragraph(_CASES[Scope.NEXT])
         yield from later.conditionals
@@ -95,7 +96,7 @@ class FreeFormUpdate:
             potential = case.glossary.in_nodes(case.log_weight)
             shown = AtStep(potential, sp.S.One) if case is first else potential
             yield Equation(phrase(rf"\log \omega_{step}"), shown)
-        if static := [node for node in block.finite if not node.per_step]:
+        if static := self._kernel.static:
             yield prose(
                 "A potential is 0 where #1 would change between two steps.", listing(static)
             )
@@ -131,22 +132,25 @@ def _stacked(array: sp.Expr, place: Any) -> sp.Expr:
     return Tensor(body, *place, *at)
 
 
-class _Case:
+class _StepsOfCase:
     """The block's slots written back, at one kind of step or for a block without steps."""
 
-    def __init__(self, averages: Averages, block: Block, scope: Scope | None) -> None:
+    def __init__(self, averages: Averages, block: FreeFormBlock, scope: Scope | None) -> None:
         self.averages, self.block, self.scope = averages, block, scope
         self.glossary = Glossary(block.nodes)
         self.families: dict[Node, Recognised] = {}
         self._known: dict[Variable, sp.Expr] = {}
-        self._slots = {*block.definitions, *(slot for t in block.terms.values() for slot in t)}
+        update = averages.update
+        kernel = update.kernel if isinstance(update.kernel, WeighStates) else WeighStates(sp.S.Zero)
+        self._sums, self._lets = (*update.sums, *(kernel.moves or ())), dict(update.lets)
+        self._slots = {*self._lets, *(slot for own in self._sums for slot in own.arrays)}
         self._named: list[Conditional] = []
         self.conditionals = [
             step
             for node, conditional in zip(block.closed, block.conditionals, strict=True)
             for step in self._conditional(node, conditional)
         ]
-        self.log_weight = self._resolved(block.log_weight)
+        self.log_weight = self._resolved(kernel.log_weight)
 
     def written_out(self, expr: sp.Expr) -> sp.Expr:
         return self.glossary.in_nodes(self.averages.written_out(self.glossary.written_out(expr)))
@@ -157,11 +161,10 @@ class _Case:
 
     def _value(self, slot: Variable) -> sp.Expr:
         if slot not in self._known:
-            if slot in self.block.definitions:
-                self._known[slot] = self._resolved(self.block.definitions[slot])
+            if slot in self._lets:
+                self._known[slot] = self._resolved(self._lets[slot])
             else:
-                parts = [(s.scope, t[slot]) for s, t in self.block.terms.items() if slot in t]
-                self._known[slot] = self.averages.total(parts, self.scope)
+                self._known[slot] = self.averages.summed(self._sums, slot, self.scope)
         return self._known[slot]
 
     # Nodes with a closed form
@@ -202,7 +205,7 @@ class _Case:
         wanted = ("P", precision, 2 * axes), ("b", linear, axes), ("m", mean, axes), ("G", mean, 2)
         named = set()
         for letter, array, rank in wanted:
-            for slot in sorted(variables(array) & self.block.definitions.keys(), key=str):
+            for slot in sorted(variables(array) & self._lets.keys(), key=str):
                 value = self._value(slot)
                 if len(slot.axes) - len(place) <= rank and not opened(value)[1].is_number:
                     if slot not in named:
@@ -232,7 +235,7 @@ class _Case:
             at, body = opened(conditional.arguments[name])
             arguments[name] = Tensor(Entry(symbol, *place, *at), *at)
             # What is left of the log density then shows the argument, and not its formula.
-            for slot in variables(body) & self.block.definitions.keys():
+            for slot in variables(body) & self._lets.keys():
                 if (
                     slot.axes == symbol.axes
                     and (shift := body - Entry(slot, *place, *at)).is_number
@@ -318,9 +321,9 @@ class _Case:
             yield prose(f"{about} by normalising this over the states.", entry)
             return
         yield prose(about, entry)
-        value = _in_state(log_weight, node, state)
+        value = in_state(log_weight, node, state)
         if node.states is None:
-            logit = multiply_out(value - _in_state(log_weight, node, sp.S.Zero))
+            logit = multiply_out(value - in_state(log_weight, node, sp.S.Zero))
             yield self.glossary.equation(left, sigmoid(logit, evaluate=False))
         else:
             yield self.glossary.equation(left, sp.exp(value, evaluate=False), "∝")
@@ -332,17 +335,17 @@ class _Case:
         for other in finite[finite.index(node) + 1 :]:
             log_weight = _log_sum(log_weight, other)
         if node.states is None:
-            on, off = (_in_state(log_weight, node, state) for state in (sp.S.One, sp.S.Zero))
+            on, off = (in_state(log_weight, node, state) for state in (sp.S.One, sp.S.Zero))
             return sigmoid(on - off)
         k = fresh(node.states)
-        log_share = _in_state(log_weight, node, k) - _log_sum(log_weight, node)
+        log_share = in_state(log_weight, node, k) - _log_sum(log_weight, node)
         # Left unevaluated, or a weight of 0 would stand outside and meet an overflow.
         return Tensor(sp.exp(log_share, evaluate=False), k)
 
     def _recognised(self, node: Node) -> Iterator[Any]:
         block, glossary = self.block, self.glossary
         log_weight = tidy(glossary.written_out(self.log_weight))
-        found = recognised(self.averages.plan.unknowns, log_weight, node, block.unit)
+        found = recognised(self.averages.program.unknowns, log_weight, node, block.unit)
         if found is None:
             yield prose("In #1 that matches no family.", node)
             return
@@ -375,14 +378,19 @@ def _is_distance(total: sp.Expr, data: frozenset[Variable]) -> bool:
     return Tensor(residuals[0], *own[0]) == Tensor(residuals[1], *own[1])
 
 
-def _in_state(expr: sp.Expr, node: Node, state: sp.Expr) -> sp.Expr:
+def in_state(expr: sp.Expr, node: Node, state: sp.Expr) -> sp.Expr:
     one_hot = node.states is not None
     return replace_entries(expr, own(node), lambda *at: Delta(at[-1], state) if one_hot else state)
+
+
+def by_state(expr: sp.Expr, node: Node, index: sp.Expr) -> sp.Expr:
+    """`expr` in the state of a bit or a category that the index stands for."""
+    if node.states is not None:
+        return in_state(expr, node, index)
+    return sp.Add(*(Delta(index, n) * in_state(expr, node, sp.S(n)) for n in (0, 1)))
 
 
 def _log_sum(expr: sp.Expr, node: Node) -> sp.Expr:
     """log Σ exp over the states of a node."""
     j = fresh(node.states or sp.Integer(2))
-    if node.states is not None:
-        return LogSumExp(_in_state(expr, node, j), j)
-    return LogSumExp(sp.Add(*(Delta(j, n) * _in_state(expr, node, sp.S(n)) for n in (0, 1))), j)
+    return LogSumExp(by_state(expr, node, j), j)

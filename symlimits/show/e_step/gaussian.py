@@ -5,8 +5,9 @@ from typing import Any
 
 import sympy as sp
 
-from ...derive.posterior.blocks import own
-from ...derive.posterior.gaussians import GaussianBlock
+from ...derive.posterior.free_form import own
+from ...derive.posterior.gaussian import GaussianBlock
+from ...derive.program import SolveGaussian
 from ...expressions import (
     NotDifferentiable,
     Scope,
@@ -14,7 +15,6 @@ from ...expressions import (
     Variable,
     gradient,
     multiply_out,
-    replace_entries,
     variables,
 )
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
@@ -26,16 +26,14 @@ from .recognised import in_families
 from .recursions import gaussian_smoother
 
 
-class GaussianUpdate:
+class GaussianSteps:
     """`steps` derive it. The `result` for a node is given the other nodes of the block."""
 
     def __init__(self, averages: Averages, block: GaussianBlock) -> None:
         self.block, self._averages, self._glossary = block, averages, Glossary(block.nodes)
-        self._terms: dict[Variable, list[tuple[Scope, sp.Expr]]] = {}
-        for scope, expr in averages.own_terms():
-            for variable in variables(expr):
-                self._terms.setdefault(variable, []).append((scope, expr))
-        self._is_closed = block.is_quadratic and not block.is_diagonal
+        kernel = averages.update.kernel
+        self._is_closed = isinstance(kernel, SolveGaussian)
+        self._parts = kernel.parts if isinstance(kernel, SolveGaussian) else {}
         if not self._is_closed:
             self.steps = list(self._conditions())
         else:
@@ -58,23 +56,18 @@ class GaussianUpdate:
             arguments[name] = Tensor(body, *found.place, *at)
         return found.family, arguments
 
-    def _holding(self, *nodes: Variable) -> list[tuple[Scope, sp.Expr]]:
-        terms, last = self._terms.get(own(nodes[0]), []), own(nodes[-1])
-        return [(scope, expr) for scope, expr in terms if last in variables(expr)]
+    def _holding(self, node: Node) -> list[tuple[Scope, sp.Expr]]:
+        terms = self._averages.update.log_densities.items()
+        return [(source.scope, expr) for source, expr in terms if own(node) in variables(expr)]
 
-    def _derivative(self, nodes: Sequence[Variable], case: Scope | None) -> sp.Expr | None:
+    def _derivative(self, nodes: tuple[Variable, ...], case: Scope | None) -> sp.Expr | None:
         """In one node, the gradient at 0. In two, minus the Hessian. None if it is 0."""
-        parts = []
-        for scope, array in self._holding(*nodes):
-            for node in nodes:
-                array = gradient(array, own(node))
-            for value in variables(array) & set(map(own, self.block.variables)):
-                array = replace_entries(array, value, lambda *at: sp.S.Zero)
-            parts.append((scope, array))
-        if not parts:
+        if nodes not in self._parts:
             return None
-        at, body = opened(self._averages.total(parts, case))
-        body = multiply_out(-body) if nodes[1:] else body
+        at, body = opened(
+            self._averages.summed(self._averages.update.sums, self._parts[nodes], case)
+        )
+        body = multiply_out(body) if nodes[1:] else body
         return None if body == 0 else Tensor(body, *at)
 
     def _blocks(
@@ -168,7 +161,7 @@ class GaussianUpdate:
         if not (block.is_chain or block.transformed):
             yield from self._gradients()
         draws = " It takes the means without a closed form over fixed quasi-random draws."
-        drawn = self._averages.plan.uses_draws
+        drawn = self._averages.program.uses_draws
         yield prose("A fit climbs to that point by natural-gradient steps." + draws * drawn)
 
     def _gradients(self) -> Iterator[Any]:

@@ -9,8 +9,8 @@ from typing import Any
 
 import sympy as sp
 
-from ...derive.posterior.blocks import own
 from ...derive.posterior.exponential_form import entry_of, put_in
+from ...derive.posterior.free_form import own
 from ...derive.posterior.unknowns import with_previous
 from ...expressions import (
     Entry,

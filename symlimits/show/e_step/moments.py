@@ -8,8 +8,8 @@ from typing import NamedTuple
 import sympy as sp
 
 from ...derive.expectations.rules import NoClosedMean
-from ...derive.posterior.blocks import Block
 from ...derive.posterior.conditional import Conditional, recognise
+from ...derive.posterior.free_form import FreeFormBlock, over_conditionals
 from ...derive.posterior.monomials import by_monomial, tidy
 from ...expressions import (
     Dim,
@@ -28,7 +28,7 @@ from ...expressions.budget import tree_size
 from ...lowering.statistics import indices_in, is_random_matrix, spelling
 
 
-class Moment(NamedTuple):
+class NeededMoment(NamedTuple):
     """`at` are the indices along which it is a vector or a matrix of one draw."""
 
     monomial: sp.Expr
@@ -36,7 +36,7 @@ class Moment(NamedTuple):
     at: list[Index]
 
 
-def moments(block: Block, named: Sequence[Conditional]) -> Iterator[Moment]:
+def moments(block: FreeFormBlock, named: Sequence[Conditional]) -> Iterator[NeededMoment]:
     """`named` are the block's conditionals, with their arguments as they are shown."""
     conditionals = [c for c in map(_in_arguments, named) if c is not None]
     if not conditionals or len(conditionals) < len(named):
@@ -44,10 +44,7 @@ def moments(block: Block, named: Sequence[Conditional]) -> Iterator[Moment]:
     closed = [conditional.variable for conditional in conditionals]
 
     def mean_of(expr: sp.Expr) -> sp.Expr:
-        for conditional in conditionals:
-            traces = is_random_matrix(conditional.variable)
-            expr = conditional.mean_of(multiply_out(expr) if traces else expr)
-        return multiply_out(tidy(expr))
+        return multiply_out(tidy(over_conditionals(expr, conditionals)))
 
     monomials = by_monomial(sp.Add(*block.log_densities.values()), closed)
     diagonals = {
@@ -65,7 +62,7 @@ def moments(block: Block, named: Sequence[Conditional]) -> Iterator[Moment]:
         traced = {i for entry in matrices for i in entry.indices[-2:]} & free_indices(value)
         for monomial in dict.fromkeys([value, Total(value, *traced)]):
             with suppress(NoClosedMean):
-                yield Moment(monomial, mean_of(monomial), _within_draws(monomial, places))
+                yield NeededMoment(monomial, mean_of(monomial), _within_draws(monomial, places))
                 break
 
 

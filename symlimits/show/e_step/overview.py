@@ -5,47 +5,44 @@ from typing import Any
 
 import sympy as sp
 
-from ...derive.posterior.blocks import Block
-from ...derive.posterior.plan import AnyBlock
-from ...derive.posterior.requests import sizes_of
+from ...derive.posterior.blocks import LatentBlock
+from ...derive.posterior.free_form import FreeFormBlock
+from ...derive.posterior.plan import PosteriorPlan
+from ...derive.posterior.unknowns import PlanSizes
 from ...graph import Graph
 from ...printing import Paragraph, phrase, prose
 from .glossary import listing, q_of, whole_q
-from .selection import Selection
 
 _MOST_LISTED = 8
 _KINDS = {
-    "exact": "$q$ is the exact posterior: a Gaussian in each state of the discrete latents.",
     "mean_field": "$q$ is an approximation, with independent bits, and $F$ uses a lower bound.",
     "truncated": "$q$ is an approximation: the posterior, on each data point's best states alone.",
 }
 
 
-def summary(graph: Graph, selection: Selection) -> Paragraph:
-    if not graph.latents:
+def summary(plan: PosteriorPlan) -> Paragraph:
+    if not plan.unknowns.nodes:
         return prose("No node is latent, so $F$ is the log joint.")
-    if (plan := selection.plan) is not None:
-        if plan.is_exact:
-            return prose("$q$ is the exact posterior.")
-        factors = [_factor(block) for block in plan.blocks]
-        product = phrase(r"\, ".join(f"#{n + 1}" for n in range(len(factors))), *factors)
-        bound = ", and $F$ uses a lower bound" * bool(plan.bounded)
-        if len(factors) > _MOST_LISTED:
-            return prose(f"$q$ is an approximation with {len(factors)} factors{bound}.")
-        return prose(f"$q = #1$ is an approximation{bound}.", product)
-    if selection.reason is not None:
-        return Paragraph(f"No E-step of this kind serves the network: {selection.reason}.")
-    return prose(_KINDS[selection.kind])
+    if plan.needs_one_sweep:
+        return prose("$q$ is the exact posterior.")
+    if plan.posterior in _KINDS:
+        return prose(_KINDS[plan.posterior])
+    factors = [_factor(block) for block in plan.blocks]
+    product = phrase(r"\, ".join(f"#{n + 1}" for n in range(len(factors))), *factors)
+    bound = ", and $F$ uses a lower bound" if plan.unknowns.bounded_factors else ""
+    if len(factors) > _MOST_LISTED:
+        return prose(f"$q$ is an approximation with {len(factors)} factors{bound}.")
+    return prose(f"$q = #1$ is an approximation{bound}.", product)
 
 
-def _factor(block: AnyBlock) -> sp.Expr:
-    if not (isinstance(block, Block) and block.unit):
+def _factor(block: LatentBlock) -> sp.Expr:
+    if not (isinstance(block, FreeFormBlock) and block.unit):
         return whole_q(block.nodes)
     places = ", ".join(f"#{n + 2}" for n in range(len(block.unit)))
     return phrase(rf"\prod_{{{places}}} #1", q_of(block.nodes, block.unit), *block.unit)
 
 
-def about_sizes(graph: Graph, selection: Selection, dims: Mapping[str, Any]) -> Iterator[Paragraph]:
+def about_sizes(graph: Graph, dims: Mapping[str, Any]) -> Iterator[Paragraph]:
     entries = {size for node in graph.latents for size in node.shape}
     states = {node.states for node in graph.latents} - entries
     free = [dim for name, dim in graph.dims.items() if name not in dims]
@@ -57,10 +54,11 @@ def about_sizes(graph: Graph, selection: Selection, dims: Mapping[str, Any]) -> 
         yield prose(f"{start} for a moderate number of states #1", listing(few))
     if large or few:
         yield Paragraph("; other sizes may call for another.")
-    if selection.plan is None or selection.request != "auto":
-        return
-    blocks = (block for block in selection.plan.blocks if isinstance(block, Block))
-    sizes = sizes_of(graph, dims)
+
+
+def about_quadrature(plan: PosteriorPlan, dims: Mapping[str, Any]) -> Iterator[Paragraph]:
+    """For a plan that "auto" chose without knowing how much data there is."""
+    blocks, sizes = (b for b in plan.blocks if isinstance(b, FreeFormBlock)), PlanSizes.of(dims)
     counts = ([sizes.entries(node, len(block.unit)) for node in block.numeric] for block in blocks)
     if max(map(sum, counts), default=0) > 1:
         yield Paragraph(

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ...derive.posterior.blocks import candidates, own
 from ...derive.posterior.conditional import Match, recognise
 from ...derive.posterior.exponential_form import X, put_in
+from ...derive.posterior.free_form import candidates, own
 from ...derive.posterior.unknowns import Unknowns, natural_ends
 from ...expressions import Index, substitute
 from ...families import Family

@@ -25,12 +25,12 @@ def test_two_parts_give_the_fit_of_one(net, dims, engine, monkeypatch):
     options = {"dims": dims, "max_iter": 3, "accelerate": False, "rng": 0}
     wanted = net.fit(data, **options)
 
-    def noted(setting, engine, *others, split=complete_rows.Split):
+    def noted(setting, engine, *others, split=complete_rows.GapSplit):
         used.append(engine.name)
         return split(setting, engine, *others)
 
     monkeypatch.setattr(complete_rows, "_LEAST_ENTRIES", 1)
-    monkeypatch.setattr(complete_rows, "Split", noted)
+    monkeypatch.setattr(complete_rows, "GapSplit", noted)
     found = net.fit(data, **options)
     assert used == [engine]
     for name in ("free_energy", "Q", "Q_bar"):

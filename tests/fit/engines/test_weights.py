@@ -19,11 +19,13 @@ CASES = [
     ("truncated", sl.models.binary_sparse_coding(), False),
     ("mean_field", sl.models.sigmoid_belief_net(), False),
     ("gaussian", sl.models.ppca(), False),
+    ("gaussian", sl.models.ppca(noise="laplace"), False),
     ("hidden_markov", sl.models.hmm(), False),
     ("hidden_markov", sl.models.hmm(), True),
     ("kalman", sl.models.lds(), False),
     ("kalman", sl.models.lds(), True),
     ("gaussian_markov", sl.models.lds(), False),
+    ("gaussian_markov", sl.models.lds(noise="laplace"), False),
 ]
 
 
@@ -46,7 +48,7 @@ def e_step(net, engine, data, params, weights=None, detailed=False):
     setting = replace(setting, summary=replace(setting.summary, dataset=dataset))
     engine, values = choose(setting, engine), {**setting.constants, **params}
     dataset = dataset if detailed else engine.condense(dataset)
-    context = engine.with_hints(engine.prepare(values, detailed), StepHints(accuracy=1e-7))
+    context = engine.context(values, StepHints(accuracy=1e-7), detailed)
     chunk, state = dataset.sample(), None
     for _ in range(1 if engine.posterior == "exact" else 3):
         q = engine.infer(chunk, context, state).weighted(chunk)

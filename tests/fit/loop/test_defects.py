@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import symlimits as sl
+from symlimits.derive.posterior.kinds import KINDS
 from symlimits.fit.diagnostics import Kind
 from symlimits.fit.engines.registry import ENGINES, choose
 from symlimits.fit.m_step.maximiser import Maximiser
@@ -93,7 +94,7 @@ def spoil_e_step(monkeypatch):
 
 
 def test_every_engine_has_a_case():
-    assert {engine.name for engine in ENGINES} <= CASES.keys()
+    assert ENGINES.keys() == KINDS.keys() <= CASES.keys()
 
 
 @pytest.mark.parametrize("spoil", [spoil_m_step, spoil_e_step])

@@ -8,7 +8,6 @@ from scipy import stats
 
 import symlimits as sl
 from symlimits.printing import AtStep, Equation
-from symlimits.show.e_step import selection
 
 K, D, H, T = sl.dims("K D H T")
 RNG = np.random.default_rng(0)
@@ -133,7 +132,8 @@ def test_where_nothing_runs_the_steps_say_why(monkeypatch):
     step = sl.Network(sl.observed("y", sl.Uniform(0, u))).e_step()
     assert "moves with the latent 'u'" in str(step["u"])
     assert step["u"].family is None
-    monkeypatch.setattr(selection, "STEPS", 1)
+    for module in ("symlimits.show.e_step", "symlimits.show.e_step.derivation"):
+        monkeypatch.setattr(f"{module}.STEPS", 1)
     assert "too long" in str(sl.models.lda().e_step())
 
 

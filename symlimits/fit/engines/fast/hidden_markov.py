@@ -1,26 +1,26 @@
 """The exact posterior of discrete chains, by forward-backward over their joint states."""
 
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ....derive.expectations.rules import ExpectationRule, GaussianRule
+from ....derive.posterior.kinds import is_real_of_one_step
+from ....derive.posterior.plan import PosteriorPlan
 from ....expressions import Scope
-from ....graph import Graph, Node
 from ....lowering import Values, compiled
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior, row_weights
 from ...kernels.discrete_chain.forward_backward import forward_backward
 from ...kernels.discrete_chain.viterbi import viterbi
-from ..base import Engine, Setting, Unsuited
+from ..base import ChunkState, Context, Engine, Setting
 from ..stack import widest
+from ..states import state_table
 from .discrete.natural_form import NaturalForm
-from .discrete.states import count_states, state_table
 from .gaussian.partly_seen import PartlySeen
-
-MAX_CHAIN_STATES = 2**10
 
 _PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
@@ -36,23 +36,18 @@ class _Inferred(NamedTuple):
     unseen_entropy: np.ndarray
 
 
-class HiddenMarkov(Engine):
+class HiddenMarkov(Engine[np.ndarray]):
     """All discrete latents are one state. One that a sequence shares never leaves its value.
 
     Gaussian latents of single steps, and missing entries, are integrated out for each state.
     """
 
-    name = "hidden_markov"
-
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        super().__init__(setting, plan)
         graph, sizes, summary = self.graph, setting.constants, setting.summary
-        if not graph.lengths:
-            raise Unsuited("no node repeats along a sequence")
-        hidden = [node for node in graph.latents if _is_real_and_local(node)]
+        hidden = [node for node in graph.latents if is_real_of_one_step(node)]
         discrete = [node for node in graph.latents if node not in hidden]
-        self.count = _count_states(graph, discrete, sizes)
-        self.states = state_table(graph, discrete, sizes)
+        self.count, self.states = state_table(plan.unknowns, discrete, sizes)
         self.partly = PartlySeen(setting, hidden, []) if hidden or summary.filled else None
         self.rule = GaussianRule(self.partly.uncertain) if self.partly else ExpectationRule()
         apart = self.partly.factors if self.partly else []
@@ -85,18 +80,18 @@ class HiddenMarkov(Engine):
         per_step = max(self.count ** (3 if self.moves_vary else 1), summary.dataset.width)
         self.chunk_size = max(1, _CHUNK_ENTRIES // per_step)
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        values = {**values, **self.states}
-        if self.natural_form is None or detailed:
-            return values, None
-        return values, self.natural_form.coefficients(values)
+    def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
+        """Prepares the coefficients of the natural form, where that serves."""
+        values, form = {**context.values, **self.states}, self.natural_form
+        coefficients = None if form is None or context.detailed else form.coefficients(values)
+        size = (
+            min(self.chunk_size, 8 * self.plain_size) if coefficients is None else self.chunk_size
+        )
+        return replace(context, values=values, chunk_size=size, prepared=coefficients)
 
-    def points_at_once(self, context: Any) -> int:
-        return min(self.chunk_size, 8 * self.plain_size) if context[1] is None else self.chunk_size
-
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+    def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
         assert chunk.lengths is not None
-        potentials, data, inferred = self._potentials(chunk, *context)
+        potentials, data, inferred = self._potentials(chunk, context.values, context.prepared)
         evidence, probs, pairs = forward_backward(*potentials, chunk.lengths, chunk.weights)
         first, steps = Scope.FIRST.rows(chunk.lengths), probs.shape[1]
         q_by_scope = {
@@ -110,7 +105,7 @@ class HiddenMarkov(Engine):
             steps - chunk.count,
             summed=not self.moves_vary,
         )
-        if context[1] is None:
+        if context.prepared is None:
             arrays, unseen = {**data[Scope.STEP], **self.states}, None
             if self.partly and inferred:
                 arrays.update(self.partly.slots(inferred.means, inferred.cov))
@@ -124,10 +119,12 @@ class HiddenMarkov(Engine):
             scope_q = self.natural_form.scope_q(sums, self.states, steps)
         return Posterior({**q_by_scope, Scope.STEP: scope_q}, evidence.sum(), per_point=evidence)
 
-    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+    def most_likely(
+        self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState
+    ) -> dict[str, np.ndarray]:
         """The Viterbi path."""
         assert chunk.lengths is not None
-        potentials, _, _ = self._potentials(chunk, *context)
+        potentials, _, _ = self._potentials(chunk, context.values, context.prepared)
         path, first = viterbi(*potentials, chunk.lengths), Scope.FIRST.rows(chunk.lengths)
         return {
             node.name: self.states[node.key][path if node.per_step else path[first], 0]
@@ -136,7 +133,7 @@ class HiddenMarkov(Engine):
         }
 
     def _potentials(
-        self, chunk: Chunk, values: Values, coefficients: Any
+        self, chunk: Chunk, values: Values, coefficients: np.ndarray | None
     ) -> tuple[_Potentials, dict[Scope, Values], _Inferred | None]:
         """The chain's log factors, each scope's data, and what is inferred at each state."""
         assert chunk.lengths is not None
@@ -181,22 +178,6 @@ class HiddenMarkov(Engine):
             own = {key: array[:, rows] for key, array in data.items()}
             (table[:, rows],) = self.log_densities[Scope.STEP]({**values, **own})
         return table
-
-
-def _is_real_and_local(node: Node) -> bool:
-    return node.domain == "real" and node.per_step and node.previous is None
-
-
-def _count_states(graph: Graph, nodes: list[Node], sizes: Values) -> int:
-    for node in nodes:
-        if node.domain == "count":
-            own = graph.factors_of(node)
-            if len({f.family.ends and f.family.ends(*f.whole.arguments) for f in own}) > 1:
-                raise Unsuited(f"chain {node.name!r} has other values at its first step than later")
-    count = count_states(graph, nodes, sizes)
-    if count > MAX_CHAIN_STATES:
-        raise Unsuited(f"a step has {count:,} joint states, and the limit is {MAX_CHAIN_STATES:,}")
-    return count
 
 
 def _steps(data: Values) -> dict[str, np.ndarray]:

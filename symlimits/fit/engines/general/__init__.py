@@ -1,1 +1,1 @@
-"""The engine that runs the derived E-step of `derive/posterior`, for any network."""
+"""The engine that runs the EM program of any plan."""

@@ -1,34 +1,32 @@
-"""The derived sweeps on a plate that is held as one row for each data point.
+"""The general sweeps on a plate that is held as one row for each data point.
 
 A rule for means over a point's rows then stands in for the rows themselves.
 """
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ....derive.expectations.products import ProductRule
 from ....derive.expectations.rules import ExpectationRule
-from ....derive.posterior.plan import Plan
+from ....derive.posterior.blocks import LatentBlock
+from ....derive.posterior.free_form import FreeFormBlock
+from ....derive.posterior.unknowns import Unknowns
+from ....derive.program import EMProgram, program_for
 from ....expressions import Scope
 from ....lowering import COUNT, WEIGHTS
 from ...expectations.posterior import ScopePosterior
-from .engine import Derived
-from .frame import Arrays, Frame, Terms
+from ..base import Context
+from .engine import GeneralEngine
+from .frame import Arrays, CompiledSum, Frame
 
 
-@dataclass(frozen=True, eq=False)
-class PlanByPoint(Plan):
-    """`over_rows` takes the place of the plate's own blocks."""
-
-    over_rows: ExpectationRule
-
-    @cached_property
-    def rule(self) -> ProductRule:
-        others = Plan(self.unknowns, tuple(b for b in self.blocks if b.level is not Scope.STEP))
-        return ProductRule((self.over_rows, *others.rule.blocks))
+def program_by_point(
+    unknowns: Unknowns, blocks: tuple[LatentBlock, ...], over_rows: ExpectationRule
+) -> EMProgram:
+    """The program of blocks of free form, with `over_rows` in the place of the plate's own."""
+    others = (b for b in blocks if isinstance(b, FreeFormBlock) and b.level is not Scope.STEP)
+    return program_for(unknowns, blocks, (over_rows, *others))
 
 
 class FrameByPoint(Frame):
@@ -48,18 +46,18 @@ class FrameByPoint(Frame):
             return array
         return array * self.chunk.lengths.reshape(-1, *[1] * (array.ndim - 2))
 
-    def summed(self, terms: Terms, scope: Scope, level: Scope, states: Arrays) -> list[np.ndarray]:
-        if (scope, level) != (Scope.STEP, Scope.SHARED):
-            return super().summed(terms, scope, level, states)
+    def summed(self, terms: CompiledSum, level: Scope, states: Arrays) -> list[np.ndarray]:
+        if (terms.scope, level) != (Scope.STEP, Scope.SHARED):
+            return super().summed(terms, level, states)
         total = max(self.row_weights.sum(), 1e-300)
-        values = {**self.seen_by(scope), WEIGHTS.key: self.row_weights[None], COUNT.key: total}
+        values = {**self.seen_by(Scope.STEP), WEIGHTS.key: self.row_weights[None], COUNT.key: total}
         return [total * array for array in terms(values)]
 
 
-class ByPoint(Derived):
+class ByPoint(GeneralEngine[None]):
     frame_type = FrameByPoint
 
-    def _q_by_scope(self, frame: Any, context: Any) -> dict[Scope, ScopePosterior]:
+    def _q_by_scope(self, frame: Any, context: Context[None]) -> dict[Scope, ScopePosterior]:
         found, count = super()._q_by_scope(frame, context), frame.chunk.lengths.sum()
         rows = replace(found[Scope.STEP], weights=frame.row_weights[None], count=count, summed=True)
         return {**found, Scope.STEP: rows}

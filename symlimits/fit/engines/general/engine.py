@@ -1,29 +1,33 @@
-"""Running a plan for q: once if it is exact, and else by sweeps over its blocks."""
+"""Runs the EM program's E-step: once if it is exact, and else by sweeps over its blocks."""
 
 import math
 from collections.abc import Container
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ....derive.expectations.rules import resolved
-from ....derive.posterior.blocks import DRAWS, Block
+from ....derive.posterior.blocks import LatentBlock
 from ....derive.posterior.description import describe
-from ....derive.posterior.plan import Plan
+from ....derive.posterior.free_form import DRAWS, FreeFormBlock
+from ....derive.posterior.gaussian import GaussianBlock
+from ....derive.posterior.plan import PosteriorPlan
 from ....derive.posterior.unknowns import level_of
+from ....derive.program import EMProgram, program_for
 from ....expressions import Entry, Expect, RandomSlot, Scope, Tensor, fresh_indices, variables
 from ....graph import Factor, Node
-from ....lowering import Values, compiled, evaluate
+from ....lowering import Compiled, compiled, evaluate
 from ...data.dataset import Chunk
 from ...expectations.posterior import SHARED_Q, Marginal, Posterior, ScopePosterior
 from ...kernels.quadrature import TOLERANCES
-from ..base import Engine, Setting, StepHints, marginal_of
+from ..base import ChunkState, Context, Engine, Prepared, Setting, marginal_of
 from ..stack import widest
 from .frame import ENTROPY, Arrays, Frame, with_axes
-from .free_form import FreeForm
-from .gaussian import SHIFT, GaussianForm
+from .free_form import FreeFormRunner
+from .gaussian import SHIFT, GaussianRunner
 from .modes import modes
 
 _CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
@@ -37,7 +41,7 @@ _FIRST_ACCURACY, _MOST_SWEEPS = 0.1, 12
 _FRESH_TURNS = (1, 3, 7, 15, 31)
 
 
-class State(NamedTuple):
+class SweepState(NamedTuple):
     """An exact plan keeps only its `memory`, since its q follows from the parameters."""
 
     q: list[Arrays] | None
@@ -45,39 +49,36 @@ class State(NamedTuple):
     turn: int = 0
 
 
-class _Context(NamedTuple):
-    values: Values
-    detailed: bool
-    accuracy: float = np.inf
-
-
 class _Everything(Container):
     def __contains__(self, key: object) -> bool:
         return True
 
 
-class Derived(Engine):
+class GeneralEngine(Engine[Prepared]):
     """`runners` update the blocks of each data point, and `shared` has those of the others.
 
     If it runs `alone`, the shared latents are given as values, and only `first_state` is called.
     """
 
-    everything: Container = _Everything()
+    everything: Container[str] = _Everything()
     frame_type: type[Frame] = Frame
 
-    def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:
-        super().__init__(setting)
-        self.plan, self.request, sizes = plan, request, setting.constants
-        self.description, self.approximation = describe(plan), plan.approximation
+    def __init__(self, setting: Setting, plan: PosteriorPlan, alone: bool = False) -> None:
+        super().__init__(setting, plan)
+        blocks = tuple(b for b in plan.blocks if not (alone and b.level is Scope.SHARED))
+        self.plan, self.program, sizes = plan, self._program(plan, blocks), setting.constants
+        self.description, program = describe(plan), self.program
+        self.movable = frozenset(n for n in self.graph.latents if plan.is_exact and not n.shared)
         width, columns = widest(self.graph, sizes), 0
         self.runners: list[Any] = []
-        for block in plan.blocks:
-            if isinstance(block, Block):
-                self.runners.append(FreeForm(plan, block, sizes, width))
+        for block in blocks:
+            if isinstance(block, FreeFormBlock):
+                self.runners.append(FreeFormRunner(program, block, sizes, width))
             else:
-                self.runners.append(GaussianForm(plan, block, sizes, columns))
+                assert isinstance(block, GaussianBlock)
+                self.runners.append(GaussianRunner(program, block, sizes, columns))
                 columns = self.runners[-1].columns.stop
-        free = [runner.states for runner in self.runners if isinstance(runner, FreeForm)]
+        free = [runner.states for runner in self.runners if isinstance(runner, FreeFormRunner)]
         for runner in self.runners:
             runner.total = columns
         self.shared = [runner for runner in self.runners if runner.level is Scope.SHARED]
@@ -85,88 +86,94 @@ class Derived(Engine):
         least = _LEAST_DRAWS if columns else _DRAWS_FOR_FIGURES
         self.sizes = {**sizes, DRAWS.key: max(least, 2 ** math.ceil(math.log2(4 * columns + 1)))}
         scopes = [factor.scope for factor in self.graph.factors] + [r.level for r in self.runners]
-        scopes = [scope for scope in scopes if not (alone and scope is Scope.SHARED)]
-        self._energies = {
-            scope: compiled(plan.energy([f for f in self.graph.factors if f.scope is scope]))
-            for scope in dict.fromkeys(scopes)
-        }
+        self._scopes = [s for s in dict.fromkeys(scopes) if not (alone and s is Scope.SHARED)]
         wanted = (recipe.definition for _, recipe in setting.plan.moments.recipes if not alone)
-        self._extras = {v.key for array in wanted for v in variables(resolved(array, plan.rule))}
+        self._extras = {v.key for array in wanted for v in variables(resolved(array, program.rule))}
         states = max((own.least for own in free), default=1)
         draws = self.sizes[DRAWS.key] if DRAWS.key in self._extras else 1
         self.chunk_size = max(1, _CHUNK_ENTRIES // (max(states, draws) * width + columns**2))
         dimension = max((own.dimension for own in free), default=0)
         smooth = all(own.is_smooth for own in free)
         self.integration_error = 100 * TOLERANCES[dimension] if smooth else 1e-3
-        if any(not isinstance(block, Block) and not block.is_quadratic for block in plan.blocks):
+        if any(isinstance(block, GaussianBlock) and not block.is_quadratic for block in blocks):
             self.integration_error += _LINE_SEARCH_ERROR
-        if plan.is_exact:
-            numeric = any(own.block.numeric for own in free)
-            self.name, self.posterior = "quadrature" if numeric else "elimination", "exact"
-            self.tol = max(self.tol, self.integration_error / 10)
-        else:
-            self.name = self.posterior = "structured"
-            self.tol = 1e-5
+        self.tol = max(self.tol, self.integration_error / 10) if plan.is_exact else 1e-5
+
+    def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
+        return program_for(plan.unknowns, blocks)
+
+    @cached_property
+    def _energies(self) -> dict[Scope, Compiled]:
+        """The terms of F that one occurrence of each scope has."""
+        factors = {s: [f for f in self.graph.factors if f.scope is s] for s in self._scopes}
+        return {scope: compiled(self.program.energy(own)) for scope, own in factors.items()}
 
     def economise(self, rows: int) -> None:
         """In several dimensions, a finer grid costs many times the last."""
         for runner in self.runners:
-            if isinstance(runner, FreeForm):
+            if isinstance(runner, FreeFormRunner):
                 runner.states.most = max(_STATES_IN_ALL / rows, _STATES_OF_A_ROW)
 
-    def follows(self, node: Node) -> bool:
-        return self.plan.is_exact and not node.shared
-
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
-        return _mean_bound(self.plan, tuple(factors))
+        return _mean_bound(self.program, tuple(factors))
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return _Context({**values, DRAWS.key: self.sizes[DRAWS.key]}, detailed)
+    def prepare(self, context: Context[Prepared]) -> Context[Prepared]:
+        return replace(context, values={**context.values, DRAWS.key: self.sizes[DRAWS.key]})
 
-    def with_hints(self, context: Any, hints: StepHints) -> Any:
-        return context._replace(accuracy=hints.accuracy)
-
-    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+    def infer(self, chunk: Chunk, context: Context[Prepared], state: ChunkState) -> Posterior:
         frame, turn = self._frame(chunk, context, state), state.turn + 1 if state else 0
         if self.plan.is_exact or not self.runners:
             self._sweep(frame)
             by_point, unsettled = self._free_energy(frame), 0.0
         elif state is None:
-            by_point, unsettled = self._afresh(frame, context.accuracy)
+            by_point, unsettled = self._from_prior(frame, context.hints.accuracy)
         else:
-            by_point, unsettled = self._settle(frame, context.accuracy, self._free_energy(frame))
+            by_point, unsettled = self._settle(
+                frame, context.hints.accuracy, self._free_energy(frame)
+            )
             if turn in _FRESH_TURNS:
-                by_point, unsettled = self._or_afresh(frame, context, by_point, unsettled)
+                by_point, unsettled = self._or_restarted(frame, context, by_point, unsettled)
         return self._posterior(frame, context, by_point, unsettled, turn)
 
     def _posterior(
-        self, frame: Frame, context: Any, by_point: np.ndarray, unsettled: float, turn: int
+        self,
+        frame: Frame,
+        context: Context[Prepared],
+        by_point: np.ndarray,
+        unsettled: float,
+        turn: int,
     ) -> Posterior:
         q = None if self.plan.is_exact else [frame.q[runner] for runner in self.runners]
         return Posterior(
             self._q_by_scope(frame, context),
             float(by_point.sum()),
-            State(q, frame.memory, turn) if q or any(g for _, g in frame.memory.values()) else None,
+            SweepState(q, frame.memory, turn)
+            if q or any(g for _, g in frame.memory.values())
+            else None,
             unsettled,
             by_point,
             frame.error + self._error_of_draws(frame, by_point),
         )
 
-    def first_state(self, chunk: Chunk, context: Any) -> State:
+    def first_state(self, chunk: Chunk, context: Context[Prepared]) -> SweepState:
         frame = self._frame(chunk, context, None)
-        self._afresh(frame, np.inf)
-        return State([frame.q[runner] for runner in self.runners], frame.memory)
+        self._from_prior(frame, np.inf)
+        return SweepState([frame.q[runner] for runner in self.runners], frame.memory)
 
-    def recall(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+    def recall(self, chunk: Chunk, context: Context[Prepared], state: ChunkState) -> Posterior:
         return Posterior(self._q_by_scope(self._recalled(chunk, context, state), context), np.nan)
 
-    def _recalled(self, chunk: Chunk, context: Any, state: State | None) -> Frame:
+    def _recalled(
+        self, chunk: Chunk, context: Context[Prepared], state: SweepState | None
+    ) -> Frame:
         frame = self._frame(chunk, context, state)
         if self.plan.is_exact:
             self._sweep(frame)
         return frame
 
-    def _frame(self, chunk: Chunk, context: Any, state: State | None, local: bool = True) -> Frame:
+    def _frame(
+        self, chunk: Chunk, context: Context[Prepared], state: SweepState | None, local: bool = True
+    ) -> Frame:
         frame = self.frame_type(
             self.plan.unknowns, chunk, context.values, state.memory if state else {}
         )
@@ -205,7 +212,7 @@ class Derived(Engine):
                 break
         return before, distance
 
-    def _afresh(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
+    def _from_prior(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
         """From the prior, and then with more and more of the evidence."""
         for runner in self.runners:
             runner.update(frame, 0.0)
@@ -215,12 +222,12 @@ class Derived(Engine):
         start = np.full(frame.chunk.count, -np.inf)
         return self._settle(frame, min(accuracy, _FIRST_ACCURACY), start)
 
-    def _or_afresh(
-        self, frame: Frame, context: Any, kept: np.ndarray, unsettled: float
+    def _or_restarted(
+        self, frame: Frame, context: Context[Prepared], kept: np.ndarray, unsettled: float
     ) -> tuple[np.ndarray, float]:
         """Each data point keeps the better of its q and a fresh one."""
-        other = self._frame(frame.chunk, context, State(None, frame.memory))
-        fresh, distance = self._afresh(other, np.inf)
+        other = self._frame(frame.chunk, context, SweepState(None, frame.memory))
+        fresh, distance = self._from_prior(other, np.inf)
         better = fresh > kept + 1e-9 * np.abs(kept)
         alike = all(len(q[k]) == len(other.q[r][k]) for r, q in frame.q.items() for k in q)
         if not (better.any() and alike):
@@ -234,24 +241,24 @@ class Derived(Engine):
 
     def _error_of_draws(self, frame: Frame, by_point: np.ndarray) -> float:
         """How far F lies above its value on other draws, which q was not fitted to."""
-        if not self.plan.uses_draws:
+        if not self.program.uses_draws:
             return 0.0
         other = Frame(self.plan.unknowns, frame.chunk, {**frame.values, SHIFT: 1}, {})
         for runner, q in frame.q.items():
-            if isinstance(runner, GaussianForm) and runner.block.transformed:
+            if isinstance(runner, GaussianRunner) and runner.block.transformed:
                 q = {**q, ENTROPY: runner.entropy(other, q)}
             other.set(runner, q)
         return abs(float(np.sum(by_point - self._free_energy(other))))
 
-    def _q_by_scope(self, frame: Frame, context: Any) -> dict[Scope, ScopePosterior]:
+    def _q_by_scope(self, frame: Frame, context: Context[Prepared]) -> dict[Scope, ScopePosterior]:
         extras, found = self.everything if context.detailed else self._extras, {}
-        for scope in self._energies:
+        for scope in self._scopes:
             count = frame.count(Scope.POINT if scope is Scope.SHARED else scope)
             own = (runner for runner in self.runners if runner.level is scope)
-            unseen = sum(r.unseen_entropy(frame) for r in own if isinstance(r, FreeForm))
+            unseen = sum(r.unseen_entropy(frame) for r in own if isinstance(r, FreeFormRunner))
             arrays = {**frame.arrays(scope, extras), DRAWS.key: self.sizes[DRAWS.key]}
             found[scope] = ScopePosterior(
-                np.ones((1, count)), arrays, count, self.plan.rule, unseen_entropy=unseen
+                np.ones((1, count)), arrays, count, self.program.rule, unseen_entropy=unseen
             )
         return found
 
@@ -267,7 +274,7 @@ class Derived(Engine):
         i, j = fresh_indices(node.axes), fresh_indices(node.axes)
 
         def mean_of(entry: sp.Expr, *at: Any) -> np.ndarray:
-            found = with_axes(evaluate(self.plan.mean(Tensor(entry, *at)), values), len(at))[0]
+            found = with_axes(evaluate(self.program.mean(Tensor(entry, *at)), values), len(at))[0]
             return np.broadcast_to(found, (scope_q.weights.shape[1], *found.shape[1:])).copy()
 
         mean = mean_of(Entry(node, *i), *i)
@@ -276,22 +283,28 @@ class Derived(Engine):
         values[centre.key] = mean[None]
         left, right = (Entry(node, *at) - Entry(centre, *at) for at in (i, j))
         small = math.prod(mean.shape[1:]) <= _MOST_ENTRIES_OF_COV and node.domain != "spd"
-        cov = mean_of(left * right, *i, *j) if small and len(node.axes) < 2 else None
+        cov = (
+            mean_of(left * right, *i, *j)
+            if small and (len(i) < 2 or self.posterior == "gaussian")
+            else None
+        )
         return marginal_of(node, mean, np.maximum(mean_of(left**2, *i), 0), cov)
 
-    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+    def most_likely(
+        self, chunk: Chunk, context: Context[Prepared], state: ChunkState
+    ) -> dict[str, np.ndarray]:
         frame = self._recalled(chunk, context, state)
         found = {}
         for runner in self.runners:
-            if isinstance(runner, FreeForm):
+            if isinstance(runner, FreeFormRunner):
                 found.update(modes(frame, runner))
         return {node.name: found[node] for node in found if not node.observed}
 
 
 @lru_cache(maxsize=256)
-def _mean_bound(plan: Plan, factors: tuple[Factor, ...]) -> sp.Expr | None:
-    if set(factors).isdisjoint(plan.bounded):
+def _mean_bound(program: EMProgram, factors: tuple[Factor, ...]) -> sp.Expr | None:
+    if set(factors).isdisjoint(program.unknowns.bounded_factors):
         return None
     return sp.Add(
-        *(factor.count * Expect(plan.energy([factor]), factor.scope) for factor in factors)
+        *(factor.count * Expect(program.energy([factor]), factor.scope) for factor in factors)
     )

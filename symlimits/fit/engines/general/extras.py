@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ....derive.posterior.blocks import DRAWS, Block, draws_of, own
+from ....derive.expectations.rules import stand_in
 from ....derive.posterior.conditional import Conditional
-from ....derive.posterior.unknowns import natural_ends, stand_in
+from ....derive.posterior.free_form import DRAWS, FreeFormBlock, draws_of, own
+from ....derive.posterior.unknowns import natural_ends
 from ....expressions import Entry, Scope, Tensor, open_array, shape_of
 from ....lowering import Values, evaluate
 from ...kernels.quadrature import Grid, integrate
@@ -60,7 +61,7 @@ def quadrature_nodes(conditional: Conditional, values: Values) -> Arrays:
 
 
 def draws(
-    block: Block,
+    block: FreeFormBlock,
     conditionals: Sequence[Conditional],
     arrays: Arrays,
     frame: Frame,

@@ -1,12 +1,14 @@
 """One chunk during an E-step: its data and the q of each block, as each scope sees them."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 import sympy as sp
 
 from ....derive.posterior.unknowns import Unknowns, level_of
+from ....derive.program import SumOver
 from ....expressions import Expect, Scope, Tensor, Variable, open_array, shape_of
 from ....graph import Node, sized
 from ....lowering import COUNT, WEIGHTS, Values, compiled, evaluate
@@ -36,7 +38,7 @@ class Runner(Protocol):
     def jittered(self, q: Arrays) -> Arrays:
         """q off any symmetry, such as a mean of 0 in a product of latents."""
 
-    def slots(self, frame: "Frame", q: Arrays, scope: Scope, extras: Any) -> Arrays:
+    def slots(self, frame: "Frame", q: Arrays, scope: Scope, extras: Container[str]) -> Arrays:
         """What the rule for means reads. Draws and quadrature nodes come if `extras` has them."""
 
 
@@ -49,17 +51,21 @@ def with_axes(array: Any, rank: int) -> np.ndarray:
     return np.array(array, dtype=float, copy=None, ndmin=rank + 2)
 
 
-class Terms:
-    """Arrays that each occurrence of a scope has.
+class CompiledSum:
+    """The code of a `SumOver`: for each of its `keys`, an array of one occurrence of its scope.
 
-    If `in_one`, the code sums them over the rows itself, under weights, which spares the memory.
+    If the sum is `contracted`, the code itself adds up the rows under weights, which spares memory.
     """
 
-    def __init__(self, arrays: Sequence[sp.Expr], in_one: bool = False) -> None:
-        self.ranks, self.in_one = [len(shape_of(array)) for array in arrays], in_one
-        if in_one:
-            opened = map(open_array, arrays)
-            arrays = [Tensor(Expect(entry), *indices) for indices, entry in opened]
+    def __init__(
+        self, statement: SumOver, means: Mapping[Any, sp.Expr], contracted: bool = False
+    ) -> None:
+        """`means` has the statement's arrays, or their derivatives, in the slots of q."""
+        self.scope, self.is_prior, self.contracted = statement.scope, statement.is_prior, contracted
+        self.keys, arrays = list(means), list(means.values())
+        self.ranks = [len(shape_of(array)) for array in arrays]
+        if contracted:
+            arrays = [Tensor(Expect(entry), *indices) for indices, entry in map(open_array, arrays)]
         self.code = compiled(*arrays)
 
     def __call__(self, values: Values) -> list[np.ndarray]:
@@ -84,11 +90,18 @@ class Frame:
         self.q[runner], self._slots[runner] = q, {}
         self.energies = {s: e for s, e in self.energies.items() if not _sees(s, runner.level)}
 
-    def seen_by(self, scope: Scope, extras: Any = None) -> dict[str, Any]:
+    def at_rows(self, scope: Scope, rows: np.ndarray | slice) -> "Frame":
+        """A frame without any q, in which the scope's data has only these rows."""
+        part = copy.copy(self)
+        part.data = {scope: {key: a[:, rows] for key, a in self.data.get(scope, {}).items()}}
+        part.q, part._slots = {}, {}
+        return part
+
+    def seen_by(self, scope: Scope, extras: Container[str] | None = None) -> dict[str, Any]:
         """The sizes, the parameters, the data and the slots of q."""
         return {**self.values, **self.arrays(scope, extras)}
 
-    def arrays(self, scope: Scope, extras: Any = None) -> Arrays:
+    def arrays(self, scope: Scope, extras: Container[str] | None = None) -> Arrays:
         found = dict(self.data.get(scope, {}))
         for runner, q in self.q.items():
             if not _sees(scope, runner.level):
@@ -103,15 +116,26 @@ class Frame:
 
     # Between the rows of a block's level and those of a scope
 
-    def summed(self, terms: Terms, scope: Scope, level: Scope, states: Arrays) -> list[np.ndarray]:
+    def sums(
+        self, terms: CompiledSum, level: Scope, states: Arrays, evidence: float
+    ) -> dict[Any, np.ndarray]:
+        """`summed` by key, times `evidence` unless the terms are a prior's. Empty if that is 0."""
+        power = 1.0 if terms.is_prior else evidence
+        if not (power and self.count(terms.scope)):
+            return {}
+        arrays = zip(terms.keys, self.summed(terms, level, states), strict=True)
+        return {key: array if power == 1 else power * array for key, array in arrays}
+
+    def summed(self, terms: CompiledSum, level: Scope, states: Arrays) -> list[np.ndarray]:
         """For each row of the level, the sum of the terms that see it, in these states."""
+        scope = terms.scope
         own = {key: self.gather(array, level, scope) for key, array in states.items()}
         values = {**self.seen_by(scope), **own}
         if level is not Scope.SHARED or scope is level:
             return [self.scatter(array, scope, level) for array in terms(values)]
         weights = row_weights(scope, self.chunk)
         weights = np.ones(self.count(scope)) if weights is None else weights
-        if terms.in_one:
+        if terms.contracted:
             total = max(weights.sum(), 1e-300)
             values.update({WEIGHTS.key: weights[None], COUNT.key: total})
             return [total * array for array in terms(values)]

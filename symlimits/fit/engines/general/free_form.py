@@ -1,53 +1,51 @@
-"""The update of a block with a q of free form, from the arrays that its derivation names."""
+"""Runs the update of a block of free form: its sums, its definitions, and then its states."""
 
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from ....derive.posterior.blocks import Block, Source, own
-from ....derive.posterior.plan import Plan
-from ....derive.posterior.unknowns import stand_in
+from ....derive.expectations.rules import stand_in
+from ....derive.posterior.free_form import FreeFormBlock, own
+from ....derive.program import EMProgram, SumOver, WeighStates
 from ....expressions import Scope, Tensor, Variable, variables
 from ....lowering import Values, compiled, evaluate
 from ...kernels.discrete_chain.forward_backward import forward_backward
 from .extras import draws, quadrature_nodes
-from .frame import ENTROPY, Arrays, Frame, Terms, with_axes
-from .states import States
+from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
+from .states import BlockStates
 
 PAIRS = "pairs"  # the key of a chain's q(previous state, state), at the row of the later step
 _NEGLIGIBLE = 1e-30  # the weight of a quadrature node that no mean can feel
 _JITTER, _ROUNDING = 0.3, 16 * np.finfo(float).eps
 
 
-class FreeForm:
+class FreeFormRunner:
     """Its q has the block's slots, and the entropy of each unit."""
 
-    def __init__(self, plan: Plan, block: Block, sizes: Values, width: int) -> None:
-        self.block, self.level = block, block.level
-        self.states = States(plan.unknowns, block, sizes, width)
-        self._terms = {
-            source: (
-                list(arrays),
-                Terms(list(map(plan.mean, arrays.values())), self._in_one(source)),
-            )
-            for source, arrays in block.terms.items()
-        }
-        self._definitions = [(slot, compiled(array)) for slot, array in block.definitions.items()]
-        self._log_weight = Tensor(block.log_weight, *block.unit)
-        childless = [node for node in block.padded if not plan.unknowns.graph.using(node)]
+    def __init__(self, program: EMProgram, block: FreeFormBlock, sizes: Values, width: int) -> None:
+        self.block, self.level, update = block, block.level, program.update(block)
+        self.states = BlockStates(program.unknowns, block, sizes, width)
+
+        def code(statement: SumOver) -> CompiledSum:
+            means = {slot.key: program.mean(array) for slot, array in statement.arrays.items()}
+            over_points = self.level is Scope.SHARED is not statement.scope
+            return CompiledSum(statement, means, over_points and update.kernel is None)
+
+        self.sums, self._entry_by_entry = list(map(code, update.sums)), update.entry_by_entry
+        self._summed = {block.constant, *(slot for own in update.sums for slot in own.arrays)}
+        self._lets = [(slot, compiled(array)) for slot, array in update.lets]
+        kernel = update.kernel if isinstance(update.kernel, WeighStates) else WeighStates(sp.S.Zero)
+        self._log_weight = Tensor(kernel.log_weight, *block.unit)
+        self._moves = list(map(code, kernel.moves or ()))
+        childless = [node for node in block.padded if not program.unknowns.graph.using(node)]
         self._entropy, self._unseen = (
             compiled(Tensor(block.mean_of_own(sp.Add(*parts), block.unit), *block.unit))
             for parts in (block.entropies.values(), map(block.entropies.get, childless))
         )
         on_demand = {slot for c in block.conditionals for slot in c.quadrature}
         self._held = [slot for slot in block.slots if slot not in on_demand]
-
-    def terms_of(self, scope: Scope) -> list[Terms]:
-        return [terms for source, (_, terms) in self._terms.items() if source.scope is scope]
-
-    def _in_one(self, source: Source) -> bool:
-        return self.level is Scope.SHARED is not source.scope and self.block.states is None
 
     def placeholder(self, frame: Frame) -> Arrays:
         q = {ENTROPY: np.zeros((1, 1, *self.states.unit))}
@@ -70,14 +68,14 @@ class FreeForm:
 
     def update(self, frame: Frame, evidence: float, rough: bool = False) -> None:
         """A `rough` one may leave the entropy as it was."""
-        if self.block.states is None and not self.block.is_coupled:
+        if self.block.states is None and not self._entry_by_entry:
             q = self._closed(frame, evidence, self._seen_entries(frame))
             del q[self.block.constant.key]
             q[self.block.weights.key] = np.ones((1, 1, *self.states.unit))
             entropy = frame.q[self][ENTROPY] if rough else self._entropy_of_conditionals(frame, q)
             frame.set(self, {**q, ENTROPY: entropy})
             return
-        if not self.block.is_coupled:
+        if not self._entry_by_entry:
             frame.set(self, self._solved(frame, evidence, list(np.ndindex(self.states.unit))))
             return
         q = {}
@@ -143,7 +141,7 @@ class FreeForm:
     def _closed(self, frame: Frame, evidence: float, given: Arrays) -> Arrays:
         """The arrays of the conditionals, for each of the states that are given."""
         q = given | self._potentials(frame, given, evidence)
-        for slot, definition in self._definitions:
+        for slot, definition in self._lets:
             q[slot.key] = with_axes(definition({**frame.values, **q})[0], len(slot.axes))
         return q
 
@@ -161,27 +159,22 @@ class FreeForm:
 
     def _potentials(self, frame: Frame, states: Arrays, evidence: float) -> Arrays:
         """Each slot's sum over the scopes, but for the moves of the block's own chains."""
-        slots = [self.block.constant, *(s for own in self.block.terms.values() for s in own)]
-        sums = {s.key: np.zeros((1, 1, *frame.shape(s.axes))) for s in slots}
-        for (scope, is_prior), (slots, means) in self._terms.items():
-            power = 1.0 if is_prior else evidence
-            if not (power and frame.count(scope)) or (self.block.is_chain and scope is Scope.NEXT):
-                continue
-            for slot, array in zip(
-                slots, frame.summed(means, scope, self.level, states), strict=True
-            ):
-                sums[slot.key] = sums[slot.key] + power * array
+        sums = {slot.key: np.zeros((1, 1, *frame.shape(slot.axes))) for slot in self._summed}
+        for terms in self.sums:
+            for key, array in frame.sums(terms, self.level, states, evidence).items():
+                sums[key] = sums[key] + array
         return sums
 
-    def _moves(self, frame: Frame, evidence: float) -> np.ndarray:
+    def _log_moves(self, frame: Frame, evidence: float) -> np.ndarray:
         """The log potential of a move, with the axes (previous state, state, moves, *unit)."""
         size, table = self.states.size, self.states.table
         earlier = {own(p).key: table[own(n).key][:, None] for n, p in self._chains()}
         total = np.zeros((size, size, 1, *self.states.unit))
-        for (scope, is_prior), (_, means) in self._terms.items():
-            power = 1.0 if is_prior else evidence
-            if power and scope is Scope.NEXT and frame.count(scope):
-                total = total + power * means.code({**frame.seen_by(scope), **table, **earlier})[0]
+        for terms in self._moves if frame.count(Scope.NEXT) else ():
+            if power := 1.0 if terms.is_prior else evidence:
+                total = (
+                    total + power * terms.code({**frame.seen_by(Scope.NEXT), **table, **earlier})[0]
+                )
         return np.where(total < np.inf, total, -np.inf)
 
     def _chains(self) -> list[tuple[Variable, Variable]]:
@@ -196,7 +189,7 @@ class FreeForm:
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Forward-backward for each unit: the probabilities, those of pairs, and the entropy."""
         size, steps, later = self.states.size, frame.count(Scope.STEP), frame.rows(Scope.NEXT)
-        moves, lengths = self._moves(frame, evidence), frame.chunk.lengths
+        moves, lengths = self._log_moves(frame, evidence), frame.chunk.lengths
         probs = np.zeros((size, steps, *self.states.unit))
         pairs = np.zeros((size, size, steps, *self.states.unit))
         assert lengths is not None
@@ -225,7 +218,7 @@ class FreeForm:
         }
         return {**lifted, block.states.key: size}
 
-    def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Any) -> Arrays:
+    def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Container[str]) -> Arrays:
         block = self.block
         if block.is_chain and scope is Scope.NEXT:
             size = round(len(q[PAIRS]) ** 0.5)

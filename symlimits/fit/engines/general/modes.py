@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from ....derive.posterior.blocks import own
+from ....derive.posterior.free_form import own
 from ....expressions import Scope
 from ....graph import Node
 from ...kernels.discrete_chain.viterbi import viterbi
 from .frame import Frame
-from .free_form import PAIRS, FreeForm
+from .free_form import PAIRS, FreeFormRunner
 
 
-def modes(frame: Frame, runner: FreeForm) -> dict[Node, np.ndarray]:
+def modes(frame: Frame, runner: FreeFormRunner) -> dict[Node, np.ndarray]:
     """Each node's value as it is stored, for each row. The continuous nodes are integrated out."""
     block, states, q = runner.block, runner.states, frame.q[runner]
     weights, rows = q[block.weights.key], frame.count(block.level)

@@ -5,39 +5,41 @@ from typing import Any
 
 import numpy as np
 
-from ....derive.posterior.plan import Plan
+from ....derive.posterior.plan import PosteriorPlan
 from ....expressions import Scope
 from ....lowering import Values
 from ...data.dataset import Chunk, Dataset, add_each
 from ...expectations.posterior import SHARED_Q, Marginal, ScopePosterior, SharedQ
-from ..base import Setting
-from .engine import Derived, State
-from .frame import ENTROPY, Arrays, Frame, Terms
+from ..base import ChunkState, Context, Prepared, Setting, StepHints
+from .engine import GeneralEngine, SweepState
+from .frame import ENTROPY, Arrays, CompiledSum, Frame
 
 NO_DATA = Chunk({}, 1)
 _NOT_Q = (ENTROPY, "step")
 _FIRST_SWEEPS = 3  # the shared blocks start from placeholders, and must find each other
 
 
-class WithShared(Derived):
+class WithShared(GeneralEngine[Prepared]):
     """An E-step updates the shared blocks with the last q of each point, and then those."""
 
-    beginner_type = Derived  # of the engine that finds each point's first q
+    beginner_type: type[GeneralEngine] = (
+        GeneralEngine  # of the engine that finds each point's first q
+    )
 
-    def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
-        super().__init__(setting, plan, request)
-        self.tol = min(self.tol, 1e-7)
-        self._beginner = None
-        if self.runners and not plan.is_exact:
-            local = Plan(plan.unknowns, tuple(runner.block for runner in self.runners))
-            self._beginner = self.beginner_type(setting, local, request, alone=True)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        super().__init__(setting, plan)
+        self.tol, self.shared_latents = min(self.tol, 1e-7), self
+        needs_start = self.runners and not plan.is_exact
+        self._beginner = self.beginner_type(setting, plan, alone=True) if needs_start else None
 
-    def share(self, values: Values, dataset: Dataset, shared: SharedQ, states: Any) -> Any:
+    def update_shared(
+        self, values: Values, dataset: Dataset, shared: SharedQ, states: Any
+    ) -> tuple[SharedQ, Any, float]:
         if shared.held:
             return shared, states, 0.0
         if states is None and self._beginner is not None:
             states = self.first_states(values, dataset, shared)
-        frame = _AllData(self, dataset, Derived.prepare(self, values).values, shared, states)
+        frame = _AllData(self, dataset, self._plain_context(values).values, shared, states)
         for _ in range(_FIRST_SWEEPS if shared.arrays is None and len(frame.q) > 1 else 1):
             for runner in self.shared:
                 runner.update(frame, 1.0)
@@ -48,28 +50,32 @@ class WithShared(Derived):
         """The q of each point, given the shared latents' start or their q."""
         first = self._beginner if self._beginner and shared.arrays is None else self
         points = {key: array[None] for key, array in shared.start.items()}
-        context = first.prepare({**values, **points, SHARED_Q: shared})
+        context = first.context({**values, **points, SHARED_Q: shared})
         return dataset.fold(partial(_begin, first, context), max, self.chunk_size)[1]
 
+    def _plain_context(self, values: Values) -> Context[Prepared]:
+        """A context without the work of any fast form."""
+        return GeneralEngine.prepare(self, Context(values, self.chunk_size, StepHints(), False))
+
     def summed(
-        self, values: Values, terms: Terms, scope: Scope, own: Arrays, dataset: Dataset, states: Any
+        self, values: Values, terms: CompiledSum, own: Arrays, dataset: Dataset, states: Any
     ) -> list[np.ndarray]:
-        """The terms of a shared block, over all the data."""
-        task = partial(self._part, values, terms, scope, own)
+        """The terms of a shared block in its `own` states, over all the data."""
+        task = partial(self._part, self._plain_context(values), terms, own)
         return dataset.fold(task, add_each, self.chunk_size, states)[0]
 
     def _part(
-        self, values: Values, terms: Terms, scope: Scope, own: Arrays, chunk: Chunk, state: Any
-    ) -> tuple[list[Any], None]:
-        frame = self._frame(chunk, self.prepare(values), state)
-        if not frame.count(scope):
+        self, context: Context, terms: CompiledSum, own: Arrays, chunk: Chunk, state: ChunkState
+    ) -> tuple[list[np.ndarray], None]:
+        frame = self._frame(chunk, context, state)
+        if not frame.count(terms.scope):
             return [np.zeros((1,) * (rank + 2)) for rank in terms.ranks], None
-        return frame.summed(terms, scope, Scope.SHARED, own), None
+        return frame.summed(terms, Scope.SHARED, own), None
 
     def shared_marginals(self, values: Values) -> dict[str, Marginal]:
-        frame = self._frame(NO_DATA, Derived.prepare(self, values), None, local=False)
+        frame = self._frame(NO_DATA, self._plain_context(values), None, local=False)
         arrays = {**self.sizes, **frame.arrays(Scope.SHARED, self.everything)}
-        scope_q = ScopePosterior(np.ones((1, 1)), arrays, 1, self.plan.rule)
+        scope_q = ScopePosterior(np.ones((1, 1)), arrays, 1, self.program.rule)
         found = {node.name: self._marginal(node, scope_q) for node in self.graph.shared}
         return {
             name: Marginal(*(None if a is None else a[0] for a in vars(marginal).values()))
@@ -77,7 +83,9 @@ class WithShared(Derived):
         }
 
 
-def _begin(engine: Derived, context: Any, chunk: Chunk, state: None) -> tuple[int, State]:
+def _begin(
+    engine: GeneralEngine, context: Context, chunk: Chunk, state: None
+) -> tuple[int, SweepState]:
     return 0, engine.first_state(chunk, context)
 
 
@@ -109,8 +117,8 @@ class _AllData(Frame):
     def count(self, scope: Scope) -> int:
         return 1
 
-    def summed(self, terms: Terms, scope: Scope, level: Scope, states: Arrays) -> list[np.ndarray]:
-        if scope is Scope.SHARED:
-            return super().summed(terms, scope, level, states)
+    def summed(self, terms: CompiledSum, level: Scope, states: Arrays) -> list[np.ndarray]:
+        if terms.scope is Scope.SHARED:
+            return super().summed(terms, level, states)
         values = {**self.values, SHARED_Q: SharedQ(list(self.q.values()))}
-        return self.engine.summed(values, terms, scope, states, self.dataset, self.states)
+        return self.engine.summed(values, terms, states, self.dataset, self.states)

@@ -1,24 +1,24 @@
 """The states of a block: joint values of its finite nodes, and quadrature nodes for the rest."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ....derive.posterior.blocks import Block, own
+from ....derive.posterior.free_form import FreeFormBlock, own
 from ....derive.posterior.kinks import is_smooth, kinks
 from ....derive.posterior.unknowns import Unknowns
 from ....expressions import holds, separate, variables
-from ....graph import Node, sized
+from ....graph import sized
 from ....lowering import Values, compiled
 from ...kernels.quadrature import TOLERANCES, Grid, first_nodes, integrate
+from ..states import joint_values, state_table
 from .coordinates import Interval
 from .frame import Arrays, Frame, with_axes
 
-LogWeight = Callable[
-    [Arrays], np.ndarray
-]  # from values (states, rows, ...) to (states, rows, *unit)
+# From the nodes' values, with the axes (states, rows, ...), to an array (states, rows, *unit).
+LogWeight = Callable[[Arrays], np.ndarray]
 
 _FIRST_WINDOW, _MOST_COUNTS = 24, 2**15  # of the joint values of counts that are summed over
 _MOST_COMMON_NODES = 300
@@ -35,27 +35,27 @@ class Weighed(NamedTuple):
     error: np.ndarray | float = 0.0
 
 
-class States:
-    """`width` is the number of entries that one state of one row adds to an array."""
+class BlockStates:
+    """Lays out a block's states and weighs them: the kernel `WeighStates`, but for chains.
 
-    def __init__(self, unknowns: Unknowns, block: Block, sizes: Values, width: int) -> None:
+    `width` is the number of entries that one state of one row adds to an array.
+    """
+
+    def __init__(self, unknowns: Unknowns, block: FreeFormBlock, sizes: Values, width: int) -> None:
         self.block, self.rank, self.width = block, len(block.unit), width
         self.unit = sized([index.size for index in block.unit], sizes)
         self.counts = [node for node in block.numeric if node.domain == "count"]
         self.continuous = [node for node in block.numeric if node not in self.counts]
         self.shapes = {node: sized(node.shape[self.rank :], sizes) for node in block.nodes}
         self.dimension = sum(math.prod(self.shapes[node]) for node in self.continuous)
-        levels = [unknowns.levels(node) or (0, 1) for node in block.finite]
-        radices = sized([count for _, count in levels], sizes)
-        self.size, digits = self._digits(block.finite, radices)
-        self.table: Arrays = {}
-        for node, (first, _), count, states in zip(
-            block.finite, levels, radices, digits, strict=True
-        ):
-            values = first + 1.0 * states if node.states is None else np.eye(count)[states]
-            self.table[own(node).key] = np.broadcast_to(
-                values, (self.size, 1, *sized(node.axes, sizes))
+        self.sizes = sizes
+        self.size, table = state_table(unknowns, block.finite, sizes, self.rank)
+        self.table: Arrays = {
+            own(node).key: np.broadcast_to(
+                table[node.key], (self.size, 1, *sized(node.axes, sizes))
             )
+            for node in block.finite
+        }
         self.most = math.inf  # states of one row, beyond which only a rough grid is refined
         self.is_smooth = is_smooth(block, self.dimension)
         splits = kinks(block) if self.is_smooth and self.continuous else None
@@ -67,19 +67,6 @@ class States:
         """The number of states before any refinement."""
         counts = sum(math.prod(self.shapes[node]) for node in self.counts)
         return self.size * _FIRST_WINDOW**counts * first_nodes(self.dimension)
-
-    def _digits(
-        self, nodes: Sequence[Node], radices: Sequence[int]
-    ) -> tuple[int, list[np.ndarray]]:
-        """All joint values, each node's with the axes (states, 1, 1 for each of the unit, ...)."""
-        entries = [math.prod(self.shapes[node]) for node in nodes]
-        size = math.prod(radix**count for radix, count in zip(radices, entries, strict=True))
-        left, arrays = np.arange(size), []
-        for node, radix, count in zip(nodes, radices, entries, strict=True):
-            left, digits = np.divmod(left, radix**count)
-            digits = digits[:, None] // radix ** np.arange(count) % radix
-            arrays.append(digits.reshape(size, 1, *[1] * self.rank, *self.shapes[node]))
-        return size, arrays
 
     def weigh(self, frame: Frame, log_weight: LogWeight) -> Weighed:
         """The last call of `log_weight` is with the states that the result is for."""
@@ -109,7 +96,7 @@ class States:
 
     def _discrete(self, frame: Frame, window: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
         """The values, which states the data allows, and which end a count's window."""
-        size, digits = self._digits(self.counts, [window] * len(self.counts))
+        size, digits = joint_values(self.counts, [window] * len(self.counts), self.sizes, self.rank)
         values = {key: np.repeat(array, size, 0) for key, array in self.table.items()}
         possible = np.ones((self.size * size, 1, *self.unit), dtype=bool)
         last, spare = ~possible, 2 + self.rank
@@ -208,7 +195,7 @@ class States:
         return [Interval(starts, stops)], values, np.repeat(possible, pieces, 0) & exists
 
 
-def _is_free_of_data(unknowns: Unknowns, block: Block) -> bool:
+def _is_free_of_data(unknowns: Unknowns, block: FreeFormBlock) -> bool:
     """Whether the functions of the block's nodes, and their ends, are the same for all rows.
 
     On nodes that all rows share they are then evaluated once, and the rest is matrix products.

@@ -2,46 +2,48 @@
 
 import copy
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from ....derive.expectations.rules import resolved
+from ....derive.expectations.rules import mean_slot, resolved
+from ....derive.posterior.plan import PosteriorPlan
+from ....derive.posterior.unknowns import Unknowns, with_previous
 from ....errors import SymlimitsError
-from ....expressions import Scope, Variable, variables
-from ....graph import Node, sized
+from ....expressions import Scope, variables
+from ....graph import sized
 from ....graph.gaussian_form import GaussianForm, family_form
 from ....graph.values import one_hot
 from ....lowering import Values, evaluate
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums
-from ..base import Engine, Setting
+from ..base import Context, Engine, Setting
 from ..stack import widest
 from .factors import QFactor
-from .rule import MomentsOrDrawsRule, covariance_slot, mean_slot
+from .rule import MomentsOrDrawsRule, covariance_slot
 
 _BATCHES = 16  # independent parts of the draws, whose spread gives the standard errors
 _DRAWS_IN_ALL, _LEAST_DRAWS, _MOST_DRAWS = 2**19, 32, 4096
 _CHUNK_ENTRIES = 2**20
 
 
-class GivenPosterior(Engine):
+class GivenPosterior(Engine[None]):
     """In the place of F it gives the entropy of q, less that of any factors given by samples."""
 
-    name = posterior = "given"
-
     def __init__(self, setting: Setting, factors: list[QFactor]) -> None:
-        super().__init__(setting)
+        plan = PosteriorPlan(Unknowns(setting.graph), "given", "given", "given", tuple)
+        super().__init__(setting, plan)
         self.factors = factors
         self.sizes = {name: setting.constants[name] for name in self.graph.dims}
         arrays = setting.summary.dataset.arrays
         given = [f for f in factors if f.family is not None]
         self.rule = MomentsOrDrawsRule(
-            _with_previous(f.node for f in given if _gaussian(f)),
-            _with_previous(f.node for f in given if f.node.domain in ("binary", "categorical")),
+            frozenset(with_previous(f.node for f in given if _gaussian(f))),
+            frozenset(
+                with_previous(f.node for f in given if f.node.domain in ("binary", "categorical"))
+            ),
         )
         wanted = [d for scope in Scope for d in setting.plan.moments.definitions(scope)]
         left = {v for definition in wanted for v in variables(resolved(definition, self.rule))}
@@ -67,7 +69,7 @@ class GivenPosterior(Engine):
             engine._batches = {number: batch}
         return engines
 
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+    def infer(self, chunk: Chunk, context: Context[None], state: None) -> Posterior:
         draws, means, covariances, entropy = {}, {}, {}, np.zeros(chunk.count)
         values = {**self.sizes, **chunk.values}
         for position, factor in enumerate(self.factors):
@@ -85,7 +87,7 @@ class GivenPosterior(Engine):
                 each = each.reshape(len(each), -1).sum(1)
                 entropy += chunk_sums(each, Scope.STEP, chunk.lengths) if node.per_step else each
         scoped = by_scope(self.graph, {**chunk.values, **draws}, chunk)
-        latents = [v for f in self.factors for v in (f.node, f.node.previous) if v is not None]
+        latents = with_previous(factor.node for factor in self.factors)
         for arrays, slot in ((means, mean_slot), (covariances, covariance_slot)):
             for scope, (own, _) in by_scope(self.graph, arrays, chunk).items():
                 scoped[scope][0].update({slot(v).key: own[v.key] for v in latents if v.key in own})
@@ -107,10 +109,6 @@ class GivenPosterior(Engine):
             rng = np.random.default_rng([number, *seed])
             parts.append(family.sample(rng, (len(batch), *shape), *arguments))
         return np.concatenate(parts, dtype=float).swapaxes(0, 1)
-
-
-def _with_previous(nodes: Iterable[Node]) -> frozenset[Variable]:
-    return frozenset(v for node in nodes for v in (node, node.previous) if v is not None)
 
 
 def _gaussian(factor: QFactor) -> GaussianForm | None:

@@ -1,20 +1,13 @@
 """Expectations under a product over nodes: from moments where they suffice, else from draws."""
 
-import itertools
 from dataclasses import dataclass
-from functools import partial
 
 import sympy as sp
 
-from ....derive.expectations.integral_rule import GaussianIntegralRule
-from ....derive.expectations.rules import ExpectationRule, covariance, in_canonical_order
+from ....derive.expectations.integral_rule import over_gaussians
+from ....derive.expectations.rules import ExpectationRule, covariance, mean_slot
 from ....errors import SymlimitsError
-from ....expressions import Entry, RandomSlot, Variable, degree, replace_entries, variables
-
-
-def mean_slot(variable: Variable) -> RandomSlot:
-    """A real stand-in, since the square of a probability is not the probability."""
-    return RandomSlot(f"mean {variable.key}", variable.axes)
+from ....expressions import RandomSlot, Variable, degree, variables
 
 
 def covariance_slot(variable: Variable) -> RandomSlot:
@@ -37,17 +30,7 @@ class MomentsOrDrawsRule(ExpectationRule):
         finite = {node for node in self.finite & used if degree(term, frozenset([node])) <= 2}
         for nodes in (finite | (self.gaussian & used), finite):
             try:
-                return _by_moments(term, nodes)
+                return over_gaussians(term, ([node] for node in nodes))
             except SymlimitsError:
                 continue
         return term
-
-
-def _by_moments(expr: sp.Expr, nodes: set[Variable]) -> sp.Expr:
-    for node in nodes:
-        expr = replace_entries(expr, node, partial(Entry, mean_slot(node)))
-    means = in_canonical_order(*map(mean_slot, nodes))
-    expr = GaussianIntegralRule(frozenset(means)).mean_of(expr)
-    for pair in itertools.combinations(means, 2):
-        expr = replace_entries(expr, covariance(*pair), lambda *at: sp.S.Zero)
-    return expr

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ....derive.expectations.integral_rule import GaussianIntegralRule
-from ....derive.expectations.rules import covariance
+from ....derive.expectations.rules import covariance, mean_slot
 from ....expressions import Entry, RandomSlot, Scope, Tensor, Total, gradient, replace_entries
 from ....graph import Factor
 from ....lowering import Compiled, Values
@@ -76,13 +76,13 @@ def _prior_at(prior: Factor, values: Values, mean: np.ndarray, var: np.ndarray) 
 
 
 def _moments(prior: Factor, q_by_scope: ScopePosteriors) -> tuple[np.ndarray, np.ndarray]:
-    node, arrays = prior.node, q_by_scope[Scope.POINT].values
-    return arrays[node.key][0], arrays[covariance(node, node).key][0]
+    mean, arrays = mean_slot(prior.node), q_by_scope[Scope.POINT].values
+    return arrays[mean.key][0], arrays[covariance(mean, mean).key][0]
 
 
 def _slopes(prior: Factor, values: Values, q_by_scope: ScopePosteriors) -> list[Any]:
     """Sums over points of log p, of its gradient in B, and roughly of its curvature."""
-    if not isinstance(q_by_scope[Scope.POINT].rule, GaussianIntegralRule):
+    if mean_slot(prior.node).key not in q_by_scope[Scope.POINT].values:
         return []  # any other q could not follow the latent
     mean, cov = _moments(prior, q_by_scope)
     var = cov.diagonal(axis1=1, axis2=2)

@@ -246,3 +246,17 @@ def test_dask_blocks_give_the_fit_in_memory(net):
 def test_a_q_that_cannot_be_had_is_refused_with_the_reason(posterior, message):
     with pytest.raises(sl.SymlimitsError, match=message):
         SWITCHING.fit(Y[:, 0], dims={"K": 2}, posterior=posterior)
+
+
+def test_a_gaussian_beside_a_local_bound_is_stationary_in_the_bound():
+    counts = sl.latent("b", sl.Poisson(2), shape=2)
+    x = sl.latent("x", sl.Laplace(np.array([0.5, -0.3]) @ counts, 1))
+    net, y = sl.Network(sl.observed("y", sl.Poisson(sl.exp(x + sl.param("c"))))), np.array([0, 7])
+    fit = net.fit(y, fixed={"c": 0.0}, posterior="mean_field")
+    assert "lower bound for the density of x" in " ".join(str(fit).split())
+    b, q = (fit.posterior(y)[name] for name in "bx")
+    offset = q.mean - b.mean @ [0.5, -0.3]
+    spread = np.sqrt(offset**2 + q.var + b.var @ [0.25, 0.09])  # the bound on ⟨|x - w·b|⟩
+    rate = np.exp(q.mean + q.var / 2)
+    np.testing.assert_allclose(y - rate, offset / spread, atol=1e-3)
+    np.testing.assert_allclose(1 / q.var, rate + 1 / spread, atol=1e-3)

@@ -8,26 +8,27 @@ sparse matrix products.
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from .....derive.expectations.rules import ExpectationRule
-from .....derive.posterior.blocks import Block
-from .....derive.posterior.plan import Plan
-from .....derive.posterior.unknowns import Unknowns
+from .....derive.posterior.blocks import LatentBlock
+from .....derive.posterior.free_form import FreeFormBlock
+from .....derive.posterior.plan import PosteriorPlan
+from .....derive.program import EMProgram
 from .....expressions import Entry, RandomSlot, Scope, Tensor, Total, at_state, fresh, variables
 from .....graph import Node, sized
-from .....lowering import compiled
+from .....lowering import Compiled, compiled
 from .....lowering.one_hot import states_of
 from ....data.dataset import Chunk
 from ....expectations.posterior import Marginal, Posterior
 from ....kernels import admixture as kernel
-from ...base import Setting, Unsuited
-from ...general.by_point import ByPoint, PlanByPoint
-from ...general.engine import State
+from ...base import ChunkState, Context, Setting, Unsuited
+from ...general.by_point import ByPoint, program_by_point
+from ...general.engine import SweepState
 from ...general.frame import ENTROPY, Arrays, Frame, with_axes
 from ...general.shared import WithShared
 
@@ -68,29 +69,17 @@ class _ShareRule(ExpectationRule):
         return term
 
 
-@dataclass(frozen=True, eq=False)
-class _PlanInShares(PlanByPoint):
-    over_rows: _ShareRule
-
-    @cached_property
-    def logits(self) -> list[sp.Expr]:
-        """log a for one point, and log b."""
-        state, symbol, unknowns = self.over_rows.state, self.over_rows.symbol, self.unknowns
-        k, v = fresh(state.states), fresh(symbol.states)
-        prior, likelihood = (
-            at_state(unknowns.log_density(unknowns.graph.factors_of(node)[0]).bound, state, k)
-            for node in (state, symbol)
-        )
-        return [
-            self.mean(Tensor(prior, k)),
-            self.mean(Tensor(at_state(likelihood, symbol, v), v, k)),
-        ]
-
-
 @lru_cache(maxsize=64)
-def _in_shares(unknowns: Unknowns, blocks: tuple[Any, ...]) -> _PlanInShares:
-    steps = [factor for factor in unknowns.graph.factors if factor.scope is Scope.STEP]
-    return _PlanInShares(unknowns, blocks, _ShareRule(*(factor.node for factor in steps)))
+def _logits(program: EMProgram, rule: _ShareRule) -> list[Compiled]:
+    """log a for one point, and log b."""
+    state, symbol, unknowns = rule.state, rule.symbol, program.unknowns
+    k, v = fresh(state.states), fresh(symbol.states)
+    prior, likelihood = (
+        at_state(unknowns.log_density(unknowns.graph.factors_of(node)[0]).bound, state, k)
+        for node in (state, symbol)
+    )
+    arrays = Tensor(prior, k), Tensor(at_state(likelihood, symbol, v), v, k)
+    return [compiled(program.mean(array)) for array in arrays]
 
 
 class _Shares:
@@ -98,9 +87,8 @@ class _Shares:
 
     level = Scope.STEP
 
-    def __init__(self, plan: _PlanInShares, block: Block) -> None:
-        self.block, self._rule = block, plan.over_rows
-        self._log_a, self._log_b = map(compiled, plan.logits)
+    def __init__(self, program: EMProgram, rule: _ShareRule) -> None:
+        self._rule, (self._log_a, self._log_b) = rule, _logits(program, rule)
 
     def placeholder(self, frame: Frame) -> Arrays:
         slots = (self._rule.by_point, self._rule.by_symbol)
@@ -154,15 +142,19 @@ class _Shares:
 
 
 class _OnShares(ByPoint):
-    """The derived sweeps, with the plate's q held as its sums."""
+    """The general sweeps, with the plate's q held as its sums."""
 
-    def __init__(self, setting: Setting, plan: Plan, request: Any, alone: bool = False) -> None:
-        in_shares = _in_shares(plan.unknowns, plan.blocks)
-        super().__init__(setting, in_shares, request, alone)
-        self.runners[-1] = _Shares(in_shares, self.runners[-1].block)
-        self.chunk_size = _CHUNK_ENTRIES // sized([in_shares.over_rows.state.states], self.sizes)[0]
+    def __init__(self, setting: Setting, plan: PosteriorPlan, alone: bool = False) -> None:
+        steps = (factor for factor in setting.graph.factors if factor.scope is Scope.STEP)
+        self._rule = _ShareRule(*(factor.node for factor in steps))
+        super().__init__(setting, plan, alone)
+        self.runners[-1] = _Shares(self.program, self._rule)
+        self.chunk_size = _CHUNK_ENTRIES // sized([self._rule.state.states], self.sizes)[0]
 
-    def _afresh(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
+    def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
+        return program_by_point(plan.unknowns, blocks, self._rule)
+
+    def _from_prior(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
         """From the prior. Rough sweeps cost a fifth of the others, so they go most of the way."""
         *others, shares = self.runners
         updates = shares.rough_updates(frame)
@@ -172,12 +164,12 @@ class _OnShares(ByPoint):
             next(updates)
         return self._settle(frame, accuracy, np.full(frame.chunk.count, -np.inf))
 
-    def _or_afresh(
-        self, frame: Frame, context: Any, kept: np.ndarray, unsettled: float
+    def _or_restarted(
+        self, frame: Frame, context: Context[None], kept: np.ndarray, unsettled: float
     ) -> tuple[np.ndarray, float]:
         """The sums by symbol are over all points, so they are taken again after the choice."""
         other = self._frame(frame.chunk, context, None)
-        fresh, distance = self._afresh(other, np.inf)
+        fresh, distance = self._from_prior(other, np.inf)
         better = fresh > kept + 1e-9 * np.abs(kept)
         for runner in self.runners[:-1]:
             q = {
@@ -189,43 +181,47 @@ class _OnShares(ByPoint):
         return self._free_energy(frame), max(unsettled, distance * better.any())
 
 
-class Admixture(WithShared, _OnShares):
-    """Posteriors about each row come from the derived step, which goes on from this q."""
+class Admixture(WithShared[None], _OnShares):
+    """Posteriors about each row come from the general step, which goes on from this q."""
 
     beginner_type = _OnShares
 
-    def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         _require_admixture(setting, plan)
-        super().__init__(setting, plan, request)
-        self._by_row = WithShared(setting, plan, request)
+        super().__init__(setting, plan)
+        self._by_row: WithShared[None] = WithShared(setting, plan)
         # Only predictions need other draws, and data with entries to predict does not come here.
         self.everything = self._by_row.everything = self._by_row._extras
 
-    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+    def infer(self, chunk: Chunk, context: Context[None], state: SweepState | None) -> Posterior:
         if context.detailed:
             return self._by_row.infer(chunk, context, self._in_rows(chunk, context, state))
         return super().infer(chunk, context, state)
 
-    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+    def most_likely(
+        self, chunk: Chunk, context: Context[None], state: ChunkState
+    ) -> dict[str, np.ndarray]:
         return self._by_row.most_likely(chunk, context, self._in_rows(chunk, context, state))
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         return self._by_row.marginals(posterior)
 
-    def _in_rows(self, chunk: Chunk, context: Any, state: State | None) -> State:
+    def _in_rows(
+        self, chunk: Chunk, context: Context[None], state: SweepState | None
+    ) -> SweepState:
         engine, state = self._by_row, state or self.first_state(chunk, context)
         frame = engine._frame(chunk, context, None)
         for runner, q in zip(engine.runners[:-1], state.q or (), strict=False):
             frame.set(runner, q)
         engine.runners[-1].update(frame, 1.0)
-        return State([frame.q[runner] for runner in engine.runners], {}, -2)  # no fresh turn
+        return SweepState([frame.q[runner] for runner in engine.runners], {}, -2)  # no fresh turn
 
 
-def _require_admixture(setting: Setting, plan: Plan) -> None:
+def _require_admixture(setting: Setting, plan: PosteriorPlan) -> None:
     graph, summary = setting.graph, setting.summary
     steps = [factor for factor in graph.factors if factor.scope is Scope.STEP]
-    if plan.is_exact or plan.bounded:
-        raise Unsuited("q is no product of closed forms")
+    if plan.is_exact or plan.unknowns.bounded_factors or not graph.shared:
+        raise Unsuited("q is no product of closed forms, some of them shared")
     if graph.chains or summary.unseen or summary.censored or len(steps) != 2:
         raise Unsuited("a row is not one latent and one node that is always seen")
     prior, likelihood = steps
@@ -239,6 +235,6 @@ def _require_admixture(setting: Setting, plan: Plan) -> None:
     *others, last = [block for block in plan.blocks if block.level is not Scope.SHARED]
     others += [block for block in plan.blocks if block.level is Scope.SHARED]
     if last.nodes != (prior.node,) or not all(
-        isinstance(b, Block) and not b.states for b in others
+        isinstance(b, FreeFormBlock) and not b.states for b in others
     ):
         raise Unsuited("the other blocks have no closed forms")

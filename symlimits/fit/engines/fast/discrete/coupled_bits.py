@@ -1,32 +1,30 @@
 """A log joint that is quadratic in binary latents, with one coupling for all points."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import sympy as sp
 
+from .....derive.expectations.integral_rule import over_gaussians
 from .....derive.expectations.rules import (
     ExpectationRule,
-    GaussianRule,
     in_canonical_order,
+    mean_slot,
     resolved,
 )
+from .....derive.posterior.kinds import require_one_coupling
+from .....derive.posterior.unknowns import NoPlan
 from .....expressions import (
-    Entry,
     Expect,
-    RandomSlot,
     Scope,
     Variable,
     degree,
-    replace_entries,
     variables,
 )
-from .....graph import Graph
 from .....lowering import Values
 from ....data.dataset import Chunk
 from ....expectations.posterior import Marginal, Posterior, ScopePosterior
-from ...base import Setting, Unsuited
+from ...base import Setting
 from ...stack import Stack
 from ..quadratic import quadratic
 
@@ -34,27 +32,27 @@ from ..quadratic import quadratic
 _LARGEST_TERM = 1e6
 
 
-def require_bits(graph: Graph) -> None:
-    if not graph.latents:
-        raise Unsuited("the network has no latent")
-    if others := [node.name for node in graph.latents if node.domain != "binary"]:
-        raise Unsuited(f"latent {others[0]!r} is not binary")
-
-
-def _mean(node: Variable) -> RandomSlot:
-    return RandomSlot(f"mean {node.key}", node.axes)
-
-
 @dataclass(frozen=True)
 class BitMomentRule(ExpectationRule):
-    """Means and covariances of bits. The means get their own slots: z² = z fails for them."""
+    """Writes a mean that is quadratic in the bits in their means and covariances."""
 
     bits: frozenset[Variable]
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
-        for node in self.bits & variables(expr):
-            expr = replace_entries(expr, node, partial(Entry, _mean(node)))
-        return GaussianRule(frozenset(map(_mean, self.bits))).mean_of(expr)
+        return over_gaussians(expr, [self.bits])
+
+
+def _is_in_moments(definition: sp.Expr, rule: BitMomentRule) -> bool:
+    """The covariance is known only as a mean over the points, so no data may weigh it."""
+    if any(degree(expect.body, rule.bits) > 2 for expect in definition.atoms(Expect)):
+        return False
+    for expect in resolved(definition, rule).atoms(Expect):
+        for term in sp.Add.make_args(expect.body):
+            random = [v for v in variables(term) if v.random]
+            spread = [v for v in random if v.name.startswith("cov ")]
+            if spread and (len(spread) < len(random) or degree(term, frozenset(spread)) > 1):
+                return False
+    return True
 
 
 class CoupledBits:
@@ -64,27 +62,22 @@ class CoupledBits:
         graph, sizes = setting.graph, setting.constants
         self.rule = BitMomentRule(frozenset(graph.latents))
         self._quadratic = quadratic(tuple(graph.factors), self.rule.bits)
-        if self._quadratic.varying:
-            name = min(variable.label for variable in self._quadratic.varying)
-            raise Unsuited(f"the coupling of the latents changes with {name!r}")
         self.bits = Stack(graph.latents, sizes)
-        self._means = Stack([_mean(node) for node in graph.latents], sizes)
-        for definition in setting.plan.moments.definitions(Scope.POINT):
-            self._check(definition)
+        self._means = Stack([mean_slot(node) for node in graph.latents], sizes)
         slots = in_canonical_order(*self._means.places)
         self._pairs = [(u, v) for position, u in enumerate(slots) for v in slots[position:]]
         self._typical = {key: array[:1] for key, array in setting.summary.sample.values.items()}
 
-    def _check(self, definition: sp.Expr) -> None:
-        """The covariance is known only as a mean over the points."""
-        if any(degree(e.body, self.rule.bits) > 2 for e in definition.atoms(Expect)):
-            raise Unsuited("a statistic is not quadratic in the latents")
-        for expect in resolved(definition, self.rule).atoms(Expect):
-            for term in sp.Add.make_args(expect.body):
-                random = [v for v in variables(term) if v.random]
-                spread = [v for v in random if v.name.startswith("cov ")]
-                if spread and (len(spread) < len(random) or degree(term, frozenset(spread)) > 1):
-                    raise Unsuited("a statistic weighs products of latents by the data")
+    @classmethod
+    def of(cls, setting: Setting) -> "CoupledBits | None":
+        """None unless the log joint has this form, and the statistics need only its moments."""
+        try:
+            require_one_coupling(setting.graph)
+        except NoPlan:
+            return None
+        rule = BitMomentRule(frozenset(setting.graph.latents))
+        definitions = setting.plan.moments.definitions(Scope.POINT)
+        return cls(setting) if all(_is_in_moments(each, rule) for each in definitions) else None
 
     def coupling(self, values: Values) -> np.ndarray | None:
         """J, or None where the expanded form would lose accuracy, or a state is impossible."""
@@ -115,5 +108,7 @@ class CoupledBits:
         scope_q = posterior.q_by_scope[Scope.POINT]
         if scope_q.rule != self.rule:
             return None
-        probs = {v.name: np.clip(scope_q.values[_mean(v).key][0], 0, 1) for v in self.bits.places}
+        probs = {
+            v.name: np.clip(scope_q.values[mean_slot(v).key][0], 0, 1) for v in self.bits.places
+        }
         return {name: Marginal(p, p * (1 - p), probs=p) for name, p in probs.items()}

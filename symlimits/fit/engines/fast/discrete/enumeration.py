@@ -1,18 +1,24 @@
 """The exact posterior of discrete latents, by Bayes' rule over all their joint states."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
 
+from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import Scope
-from .....lowering import Values, compiled
+from .....lowering import compiled
 from ....data.dataset import Chunk
-from ....expectations.posterior import Posterior, ReaderOfSums, ScopePosterior
-from ...base import Engine, Setting, require_all_seen, require_independent_points
+from ....expectations.posterior import Posterior, ScopePosterior
+from ...base import (
+    ChunkState,
+    Context,
+    Engine,
+    Setting,
+)
 from ...stack import widest
+from ...states import normalise, state_table
 from .natural_form import NaturalForm
-from .states import MANY_STATES, count_states, normalise, state_table
 
 # Of data. Each chunk starts and ends in Python, which only one thread can run, so chunks are long.
 # They are twice as long where that leaves enough of them to share out.
@@ -20,17 +26,13 @@ _CHUNK_POINTS, _CHUNK_ENTRIES, _ENOUGH_CHUNKS = 2**16, 2**20, 6
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
 
 
-class Enumeration(Engine):
-    name = "enumeration"
+class Enumeration(Engine[np.ndarray]):
+    """Weighs each state by the log joint, in its natural form where that is accurate."""
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        super().__init__(setting, plan)
         graph, sizes, summary = self.graph, setting.constants, setting.summary
-        require_independent_points(graph)
-        self.count = count_states(graph, graph.latents, sizes)
-        require_all_seen(setting)
-        self.costly = self.count > MANY_STATES
-        self.states = state_table(graph, graph.latents, sizes)
+        self.count, self.states = state_table(plan.unknowns, graph.latents, sizes)
         log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
         self.log_joint = compiled(log_joint)
         wanted = setting.plan.moments.definitions(Scope.POINT)
@@ -47,23 +49,20 @@ class Enumeration(Engine):
         most *= 2 if summary.dataset.count > 2 * most * _ENOUGH_CHUNKS else 1
         self.chunk_size = max(block, most)
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        values = {**values, **self.states}
-        form = None if detailed else self.natural_form
-        return values, form.coefficients(values) if form else None
-
-    def points_at_once(self, context: Any) -> int:
-        return self.plain_size if context[1] is None else self.chunk_size
-
-    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
-        return None if context[1] is None else self._from_sums
+    def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
+        """Prepares the coefficients of the natural form, where that serves."""
+        context = replace(context, values={**context.values, **self.states})
+        form = None if context.detailed else self.natural_form
+        if form is None or (coefficients := form.coefficients(context.values)) is None:
+            return replace(context, chunk_size=self.plain_size)
+        return replace(context, prepared=coefficients, read_sums=self._from_sums)
 
     def _from_sums(self, sums: np.ndarray, count: float) -> dict[Scope, ScopePosterior]:
         assert self.natural_form is not None
         return {Scope.POINT: self.natural_form.scope_q(sums, self.states, count)}
 
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        values, coefficients = context
+    def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
+        values, coefficients = context.values, context.prepared
         if coefficients is not None:
             assert self.natural_form is not None
             sums, evidence, _ = self.natural_form.independent_sums(
@@ -77,9 +76,9 @@ class Enumeration(Engine):
         scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count)
         return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
 
-    def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+    def recall(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
         """A single state, as in a regression, has all the weight whatever its log joint."""
-        if self.count > 1 or context[1] is not None:
+        if self.count > 1 or context.prepared is not None:
             return super().recall(chunk, context, state)
         data = {key: array[None] for key, array in chunk.values.items()}
         scope_q = ScopePosterior(np.ones((1, chunk.count)), {**data, **self.states}, chunk.count)

@@ -1,13 +1,14 @@
 """Independent bits for networks of sigmoid units, fitted on the lower bound of `derive.bounds`."""
 
 from functools import lru_cache, partial
-from typing import Any, ClassVar
 
 import numpy as np
 import sympy as sp
 
 from .....derive.explicit import bounds
 from .....derive.explicit.bounds import variational
+from .....derive.posterior.blocks import BeliefNetBlock
+from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import Expect, Scope, Tensor
 from .....graph import Factor
 from .....lowering import Values, compiled
@@ -16,7 +17,7 @@ from ....expectations.posterior import Marginal, Posterior, ScopePosterior
 from ....kernels.bits import mean_field as kernel
 from ....kernels.bits.logistic_means import mean_logits
 from ....m_step.groups import regressors
-from ...base import Engine, Setting, StepHints, Unsuited
+from ...base import ChunkState, Context, Engine, Setting
 from ...stack import Stack, latent_names
 from .bound_tangent import WithTangent, slots_of_tangent, tangent
 from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
@@ -28,24 +29,20 @@ _SWEEPS, _MOST_SWEEPS, _FIRST_ACCURACY = 4, 60, 1e-2
 State = tuple[np.ndarray, np.ndarray]  # φ and ξ
 
 
-class MeanField(Engine):
+class MeanField(Engine[None]):
     """F is the bound. Q and Q̄ are the true means under q, so F ≤ Q + H(q)."""
 
-    name = "mean_field"
-    posterior = "mean_field"
     tol = 1e-5
     is_cheap = True
-    xi: ClassVar[Any] = None  # optimised for each point and unit
 
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        super().__init__(setting, plan)
         graph, sizes = self.graph, setting.constants
-        if (reason := bounds.why_no_bounds(graph)) is not None:
-            raise Unsuited(reason)
+        (block,) = plan.blocks
+        assert isinstance(block, BeliefNetBlock)
+        self.xi = block.xi  # if None, it is optimised for each point and unit
         self.bits = Stack(graph.latents, sizes)
         self.bounded = [f for f in graph.factors if bounds.has_latent_parents(f)]
-        if not self.bounded:
-            raise Unsuited("no node depends on a latent")
         self.units = Stack([factor.node for factor in self.bounded], sizes)
         self.logits = [
             AffineInBits(Tensor(f.whole.arguments[0], *f.whole.indices), self.bits, sizes)
@@ -74,14 +71,8 @@ class MeanField(Engine):
         roots = tuple(factor for factor in factors if factor not in bounded)
         return sp.Add(_mean_bound(roots, self.xi), *map(tangent, bounded))
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return values, np.inf
-
-    def with_hints(self, context: Any, hints: StepHints) -> Any:
-        return context[0], hints.accuracy
-
-    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
-        values, accuracy = context
+    def infer(self, chunk: Chunk, context: Context[None], state: State | None) -> Posterior:
+        values, accuracy = context.values, context.hints.accuracy
         units, fields = self.numbers(chunk, values)
         phi, xi = map(np.copy, state or self._start(units, fields))
         points, (moves, bound) = np.arange(chunk.count), np.zeros((2, chunk.count))
@@ -101,7 +92,7 @@ class MeanField(Engine):
         bound += kernel.binary_entropy(phi).sum(1) + np.ravel(self._of_roots(values)[0])
         return Posterior(scope_q, bound.sum(), (phi, xi), moves.max(), bound)
 
-    def recall(self, chunk: Chunk, context: Any, state: State) -> Posterior:
+    def recall(self, chunk: Chunk, context: Context[None], state: State) -> Posterior:
         """Enough for the surrogate and the marginals, which are all that ask."""
         return Posterior(self._scope_q(chunk, state, self._arrays(chunk, state)), np.nan, state)
 
@@ -110,7 +101,9 @@ class MeanField(Engine):
         probs = {node.name: values[variational("phi", node).key][0] for node in self.graph.latents}
         return {name: Marginal(p, p * (1 - p), probs=p) for name, p in probs.items()}
 
-    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+    def most_likely(
+        self, chunk: Chunk, context: Context[None], state: ChunkState
+    ) -> dict[str, np.ndarray]:
         marginals = self.marginals(self.infer(chunk, context, state))
         return {name: 1.0 * (marginal.probs > 0.5) for name, marginal in marginals.items()}
 
@@ -153,13 +146,6 @@ class MeanField(Engine):
     def _tangent(self, chunk: Chunk, state: State, values: Values, shares: np.ndarray) -> Values:
         units = self.numbers(chunk, values)[0]
         return slots_of_tangent(units, *state, shares, (self.units, self.bits))
-
-
-class MeanFieldAtZero(MeanField):
-    """The bound E softplus η ≤ softplus log E e^η. It is looser, and can drive weights to 0."""
-
-    name = "mean_field_xi0"
-    xi = sp.S.Zero
 
 
 def slots(letter: str, stack: Stack, vector: np.ndarray) -> dict[str, np.ndarray]:

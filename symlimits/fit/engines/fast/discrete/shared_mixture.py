@@ -15,81 +15,85 @@ import sympy as sp
 
 from .....derive.expectations.products import ProductRule
 from .....derive.expectations.rules import resolved
-from .....derive.posterior.blocks import Block
-from .....derive.posterior.plan import Plan
+from .....derive.posterior.free_form import FreeFormBlock
+from .....derive.posterior.plan import PosteriorPlan
+from .....derive.program import program_for
 from .....expressions import Expect, Scope, Tensor, open_array
 from .....lowering import Compiled, Values, compiled
 from ....data.dataset import Chunk, Dataset
-from ....expectations.posterior import SHARED_Q, Posterior, ReaderOfSums, ScopePosterior, SharedQ
-from ...base import Setting, StepHints, Unsuited, require_all_seen, require_independent_points
-from ...general.frame import ENTROPY, Arrays, Terms, with_axes
+from ....expectations.posterior import SHARED_Q, Posterior, ScopePosterior, SharedQ
+from ...base import (
+    ChunkState,
+    Context,
+    Setting,
+    Unsuited,
+)
+from ...general.frame import ENTROPY, Arrays, CompiledSum, with_axes
 from ...general.shared import NO_DATA, WithShared
 from ...stack import widest
+from ...states import normalise, state_table
 from .natural_form import NaturalForm
-from .states import MANY_STATES, count_states, normalise, state_table
 
 _CHUNK_ENTRIES, _PLAIN_ENTRIES = 2**20, 2**19
 
 
-class _Context(NamedTuple):
-    values: Values
+class _SharedMeans(NamedTuple):
+    """What all points need of the shared q in one E-step."""
+
     slots: Arrays  # of the shared q, as a data point sees them
     coefficients: np.ndarray | None
     shared: ScopePosterior
     share: float  # of the shared latents' terms of F, for each point
 
 
-class SharedMixture(WithShared):
-    """A chunk's state is its sums. Posteriors about each point come from the derived step."""
+class SharedMixture(WithShared[_SharedMeans]):
+    """A chunk's state is its sums. Posteriors about each point come from the general step."""
 
-    def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         graph, sizes, summary = setting.graph, setting.constants, setting.summary
-        require_independent_points(graph)
-        require_all_seen(setting)
+        if graph.lengths or not graph.shared or summary.filled or summary.censored:
+            raise Unsuited("the data is not complete points under shared latents")
         local = [block for block in plan.blocks if block.level is not Scope.SHARED]
         shared = [
-            b for b in plan.blocks if b not in local and isinstance(b, Block) and not b.states
+            b
+            for b in plan.blocks
+            if b not in local and isinstance(b, FreeFormBlock) and not b.states
         ]
-        if (
-            len(local) != 1
-            or plan.is_exact
-            or len(shared) + 1 < len(plan.blocks)
-            or plan.bounded
-            or summary.censored
-        ):
+        closed = len(shared) + 1 == len(plan.blocks) and not plan.unknowns.bounded_factors
+        if len(local) != 1 or plan.is_exact or not closed:
             raise Unsuited("q is not one block for each point, and closed forms for the rest")
-        if not isinstance(local[0], Block) or local[0].unit or local[0].finite != local[0].nodes:
+        if (
+            not isinstance(local[0], FreeFormBlock)
+            or local[0].unit
+            or local[0].finite != local[0].nodes
+        ):
             raise Unsuited("the latents of a point are not enumerated together")
-        self._count = count_states(graph, local[0].nodes, sizes)
-        if self._count > MANY_STATES:
-            raise Unsuited("a point has too many states")
-        self._states, rule = state_table(graph, local[0].nodes, sizes), ProductRule(tuple(shared))
+        self._count, self._states = state_table(plan.unknowns, local[0].nodes, sizes)
+        program, rule = program_for(plan.unknowns, plan.blocks), ProductRule(tuple(shared))
         factors = [factor for factor in graph.factors if factor.scope is Scope.POINT]
         log_joint = sp.Add(*(plan.unknowns.log_density(factor).bound for factor in factors))
+        sums = (statement for block in shared for statement in program.update(block).sums)
         updates = [
-            [_mean(array) for array in arrays.values()]
-            for block in shared
-            for source, arrays in block.terms.items()
-            if source.scope is Scope.POINT
+            list(map(_mean, own.arrays.values())) for own in sums if own.scope is Scope.POINT
         ]
         wanted = [*setting.plan.moments.definitions(Scope.POINT), *sum(updates, [])]
         sample = summary.sample.values
         form = NaturalForm.of(log_joint, wanted, self._count, summary, sample, sizes, rule)
         if form is None:
             raise Unsuited("the log joint has no natural form")
-        super().__init__(setting, plan, request)
+        super().__init__(setting, plan)
         self._form, self._log_joint = form, compiled(rule.mean_of(log_joint))
         # At the start the shared latents are single values.
         at_start = sp.Add(*(factor.log_density for factor in factors))
         self._start_form = NaturalForm.of(at_start, (), self._count, summary, sample, sizes)
         self._at_start = compiled(at_start)
-        terms = [t for runner in self.shared for t in runner.terms_of(Scope.POINT)]
+        terms = [t for runner in self.shared for t in runner.sums if t.scope is Scope.POINT]
         self._updates = {
             own: Compiled([resolved(array, form.rule) for array in arrays])
             for own, arrays in zip(terms, updates, strict=True)
         }
         self._plain_size = max(1, _PLAIN_ENTRIES // (self._count * widest(graph, sizes)))
-        self._derived_size = self.chunk_size
+        self._general_size = self.chunk_size
         self.chunk_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
     def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> Any:
@@ -97,7 +101,7 @@ class SharedMixture(WithShared):
             points = {key: array[None] for key, array in shared.start.items()}
             task = partial(self._begin, {**values, **points})
         else:
-            task = partial(self._go_on, self.prepare({**values, SHARED_Q: shared}))
+            task = partial(self._go_on, self.context({**values, SHARED_Q: shared}))
         return dataset.fold(task, max, self.chunk_size)[1]
 
     def _begin(self, values: Values, chunk: Chunk, state: None) -> tuple[int, np.ndarray]:
@@ -107,22 +111,24 @@ class SharedMixture(WithShared):
             return 0, self._sums(self._logits(self._at_start, values, chunk), chunk)[0]
         return 0, self._sums(form.logits(coefficients, chunk.values), chunk)[0]
 
-    def _go_on(self, context: _Context, chunk: Chunk, state: None) -> tuple[int, np.ndarray]:
+    def _go_on(
+        self, context: Context[_SharedMeans], chunk: Chunk, state: None
+    ) -> tuple[int, np.ndarray]:
         return 0, self.infer(chunk, context, None).state
 
     def summed(
-        self, values: Values, terms: Terms, scope: Scope, own: Arrays, dataset: Dataset, states: Any
+        self, values: Values, terms: CompiledSum, own: Arrays, dataset: Dataset, states: Any
     ) -> list[np.ndarray]:
         sums = dataset.fold(_kept, operator.add, self.chunk_size, states)[0]
-        frame = self._frame(NO_DATA, super().prepare(values), None, local=False)
+        frame = self._frame(NO_DATA, self._plain_context(values), None, local=False)
         scope_q = self._form.scope_q(sums, self._states, 1.0)
-        arrays = self._updates[terms](scope_q.within(frame.seen_by(scope)))
+        arrays = self._updates[terms](scope_q.within(frame.seen_by(Scope.POINT)))
         return [with_axes(a, rank) for a, rank in zip(arrays, terms.ranks, strict=True)]
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        context = super().prepare(values, detailed)
-        if detailed or SHARED_Q not in values:
-            return context
+    def prepare(self, context: Context[_SharedMeans]) -> Context[_SharedMeans]:
+        context, values = super().prepare(context), context.values
+        if context.detailed or SHARED_Q not in values:
+            return replace(context, chunk_size=self._general_size)
         frame = self._frame(NO_DATA, context, None, local=False)
         parts = [*(q[ENTROPY] for q in frame.q.values())]
         parts += self._energies[Scope.SHARED](frame.seen_by(Scope.SHARED))
@@ -131,35 +137,26 @@ class SharedMixture(WithShared):
             {**self.sizes, **frame.arrays(scope, self._extras)}
             for scope in (Scope.POINT, Scope.SHARED)
         )
-        return _Context(
-            context.values,
+        means = _SharedMeans(
             slots,
             self._form.coefficients({**context.values, **slots, **self._states}),
-            ScopePosterior(np.ones((1, 1)), own, 1, self.plan.rule, summed=True),
+            ScopePosterior(np.ones((1, 1)), own, 1, self.program.rule, summed=True),
             0.0 if values[SHARED_Q].held else share,
         )
-
-    def with_hints(self, context: Any, hints: StepHints) -> Any:
-        return context if isinstance(context, _Context) else super().with_hints(context, hints)
-
-    def points_at_once(self, context: Any) -> int:
-        return self.chunk_size if isinstance(context, _Context) else self._derived_size
-
-    def reader_of_sums(self, context: Any) -> ReaderOfSums | None:
-        return partial(self._from_sums, context) if isinstance(context, _Context) else None
+        return replace(context, prepared=means, read_sums=partial(self._from_sums, means))
 
     def _from_sums(
-        self, context: _Context, sums: np.ndarray, count: float
+        self, means: _SharedMeans, sums: np.ndarray, count: float
     ) -> dict[Scope, ScopePosterior]:
         return {
-            Scope.POINT: self._form.scope_q(sums, {**context.slots, **self._states}, count),
-            Scope.SHARED: replace(context.shared, weights=np.full((1, 1), count), count=count),
+            Scope.POINT: self._form.scope_q(sums, {**means.slots, **self._states}, count),
+            Scope.SHARED: replace(means.shared, weights=np.full((1, 1), count), count=count),
         }
 
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        if not isinstance(context, _Context):
+    def infer(self, chunk: Chunk, context: Context[_SharedMeans], state: ChunkState) -> Posterior:
+        if (means := context.prepared) is None:
             return super().infer(chunk, context, None)
-        values, slots, coefficients, _, share = context
+        values, (slots, coefficients, _, share) = context.values, means
         if coefficients is None:
             logits = self._logits(self._log_joint, {**values, **slots}, chunk)
             sums, evidence = self._sums(logits, chunk)
@@ -167,14 +164,16 @@ class SharedMixture(WithShared):
             sums, evidence, _ = self._form.independent_sums(
                 coefficients, chunk.values, chunk.weights
             )
-        q_by_scope = self._from_sums(context, sums, chunk.total_weight)
+        q_by_scope = self._from_sums(means, sums, chunk.total_weight)
         evidence += share
         return Posterior(q_by_scope, evidence.sum(), sums, per_point=evidence, sums=sums)
 
-    def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+    def recall(self, chunk: Chunk, context: Context[_SharedMeans], state: ChunkState) -> Posterior:
         return self.infer(chunk, context, None)
 
-    def most_likely(self, chunk: Chunk, context: Any, state: Any) -> dict[str, np.ndarray]:
+    def most_likely(
+        self, chunk: Chunk, context: Context[_SharedMeans], state: ChunkState
+    ) -> dict[str, np.ndarray]:
         return super().most_likely(chunk, context, self.infer(chunk, context, None).state)
 
     def _logits(self, log_joint: Compiled, values: Values, chunk: Chunk) -> np.ndarray:

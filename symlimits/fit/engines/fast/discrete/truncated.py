@@ -5,13 +5,14 @@ F never falls.
 """
 
 import math
-from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import sympy as sp
 
+from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import LogSumExp, Maximum, Product, Scope, free_indices
 from .....graph import sized
 from .....lowering import Values, compiled
@@ -20,16 +21,13 @@ from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior, ScopePosterior
 from ....kernels.bits.kept_states import Flips, first_states, flip_gains, search, unpacked
 from ...base import (
+    Context,
     Engine,
     Setting,
-    StepHints,
-    Unsuited,
-    require_all_seen,
-    require_independent_points,
 )
 from ...stack import Stack, latent_names, widest
-from .coupled_bits import CoupledBits, require_bits
-from .states import normalise
+from ...states import normalise
+from .coupled_bits import CoupledBits
 
 KEPT_STATES = 32
 _CHUNK_ENTRIES, _BLOCK_ENTRIES = 2**20, 2**17  # of one array over states, points and columns
@@ -40,23 +38,12 @@ _SEARCH_EVERY, _RESTART_EVERY = 4, 32
 State = tuple[np.ndarray, int]  # the states kept, and the number of E-steps so far
 
 
-class _Context(NamedTuple):
-    values: Values
-    coupling: np.ndarray | None
-    detailed: bool
-    thorough: bool = False  # whether to search at every point
+class Truncated(Engine[np.ndarray]):
+    """Runs a `TruncatedBlock`: it searches for better states by flipping bits."""
 
-
-class Truncated(Engine):
-    name = "truncated"
-    posterior = "truncated"
-
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        super().__init__(setting, plan)
         graph, sizes = self.graph, setting.constants
-        require_independent_points(graph)
-        require_bits(graph)
-        require_all_seen(setting)
         self.bits = Stack(graph.latents, sizes)
         self.count = min(KEPT_STATES, 2**self.bits.size)
         self.description = (
@@ -64,21 +51,18 @@ class Truncated(Engine):
         )
         log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
         self.log_joint = compiled(log_joint)
-        self.form: CoupledBits | None = None
-        with suppress(Unsuited):
-            self.form = CoupledBits(setting)
+        self.form = CoupledBits.of(setting)
         self.width = max(self.bits.size, widest(graph, sizes), _widest_reduction(log_joint, sizes))
         room = _CHUNK_ENTRIES * (1 if self.form is None else 4)  # coupled bits stay packed
         self.chunk_size = max(1, room // (self.count * self.width))
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return _Context(values, None if self.form is None else self.form.coupling(values), detailed)
+    def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
+        """Prepares the coupling of the bits, where the log joint is quadratic in them."""
+        return replace(context, prepared=self.form.coupling(context.values) if self.form else None)
 
-    def with_hints(self, context: Any, hints: StepHints) -> Any:
-        return context._replace(thorough=hints.accuracy <= self.tol)
-
-    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
-        (values, coupling, _, thorough), size = context, self.bits.size
+    def infer(self, chunk: Chunk, context: Context[np.ndarray], state: State | None) -> Posterior:
+        values, coupling, size = context.values, context.prepared, self.bits.size
+        thorough = context.hints.accuracy <= self.tol  # then every point is searched
         kept, turn = state or (first_states(chunk.count, self.count, size), 0)
         before, fields = self._scores(chunk, context, kept)
         if coupling is None:
@@ -100,14 +84,16 @@ class Truncated(Engine):
         unsettled = float(-np.expm1(-max(gain.max(), 0)))
         return Posterior(q_by_scope, evidence.sum(), (kept, turn + 1), unsettled, evidence)
 
-    def recall(self, chunk: Chunk, context: Any, state: State) -> Posterior:
+    def recall(self, chunk: Chunk, context: Context[np.ndarray], state: State) -> Posterior:
         scores, _ = self._scores(chunk, context, state[0])
         q_by_scope, evidence = self._q_by_scope(chunk, context, state[0], scores)
         return Posterior(q_by_scope, evidence.sum(), state, per_point=evidence)
 
-    def _scores(self, chunk: Chunk, context: Any, kept: np.ndarray) -> tuple[np.ndarray, Any]:
+    def _scores(
+        self, chunk: Chunk, context: Context[np.ndarray], kept: np.ndarray
+    ) -> tuple[np.ndarray, Any]:
         """The log joint (points, states), and the fields of coupled bits."""
-        (values, coupling, *_), points = context, np.arange(chunk.count)
+        values, coupling, points = context.values, context.prepared, np.arange(chunk.count)
         if coupling is None or self.form is None:
             states = unpacked(kept.swapaxes(0, 1), self.bits.size)
             return self._log_joint(chunk, values, points, states).T, None
@@ -135,10 +121,10 @@ class Truncated(Engine):
         return np.stack([self._log_joint(chunk, values, points, p ^ flips).T for p in parents])
 
     def _q_by_scope(
-        self, chunk: Chunk, context: Any, kept: np.ndarray, scores: np.ndarray
+        self, chunk: Chunk, context: Context[np.ndarray], kept: np.ndarray, scores: np.ndarray
     ) -> tuple[dict[Scope, ScopePosterior], np.ndarray]:
         weights, evidence = normalise(scores.T)
-        if context.coupling is not None and self.form is not None and not context.detailed:
+        if context.prepared is not None and self.form is not None and not context.detailed:
             moments = Flips(kept, self.bits.size).moments(
                 np.ascontiguousarray(weights.T), chunk.weights
             )

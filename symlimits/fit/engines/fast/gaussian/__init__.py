@@ -1,1 +1,1 @@
-"""Engines whose q is Gaussian."""
+"""Fast forms for Gaussian latents."""

@@ -5,22 +5,28 @@ form, an E-step is two matrix products, and the M-step sees only each node's sum
 """
 
 import math
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from .....derive.posterior.blocks import Block
+from .....derive.posterior.free_form import FreeFormBlock
 from .....derive.posterior.kinks import kinks
-from .....derive.posterior.plan import Plan
+from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import Scope, variables
 from .....graph import sized
 from .....graph.gaussian_form import gaussian_form
 from .....lowering import Values, compiled
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior
-from ...base import Setting, StepHints, Unsuited, require_all_seen, require_independent_points
-from ...general.engine import Derived
+from ...base import (
+    ChunkState,
+    Context,
+    Setting,
+    Unsuited,
+)
+from ...general.engine import GeneralEngine
 from ..discrete.natural_form import NaturalForm
 
 _SAMPLE_POINTS, _CHUNK_ENTRIES = 200, 2**20
@@ -53,13 +59,15 @@ class _Integrals(NamedTuple):
     error: float  # 0 if the nodes passed their checks
 
 
-class CommonNodes(Derived):
-    """The derived quadrature takes over where posteriors are too narrow or too far out."""
+class CommonNodes(GeneralEngine[_Nodes]):
+    """The general quadrature takes over where posteriors are too narrow or too far out."""
 
-    def __init__(self, setting: Setting, plan: Plan) -> None:
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         graph, sizes, summary = setting.graph, setting.constants, setting.summary
-        require_independent_points(graph)
-        require_all_seen(setting)
+        if plan.name != "quadrature" or graph.lengths or graph.shared or summary.filled:
+            raise Unsuited("q is no quadrature for each data point")
+        if summary.censored:
+            raise Unsuited("the data has intervals")
         self._latent, block = graph.latents[0], plan.blocks[0]
         self._shape = sized(self._latent.axes, sizes)
         prior = gaussian_form(graph.factors_of(self._latent)[0])
@@ -67,7 +75,7 @@ class CommonNodes(Derived):
             raise Unsuited("the latents are not one Gaussian number")
         if any(v.random for v in variables(prior.mean) | variables(prior.spread)):
             raise Unsuited("each point has a prior of its own")
-        if summary.censored or not isinstance(block, Block) or kinks(block) != []:
+        if not isinstance(block, FreeFormBlock) or kinks(block) != []:
             raise Unsuited("the log joint is not smooth")
         wanted, sample = setting.plan.moments.definitions(Scope.POINT), summary.sample
         log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
@@ -76,35 +84,32 @@ class CommonNodes(Derived):
         )
         if form is None:
             raise Unsuited("the log joint has no natural form")
-        super().__init__(setting, plan, "exact")
+        super().__init__(setting, plan)
         self._form, self._prior = form, compiled(prior.mean, prior.spread)
         stride = math.ceil(sample.count / _SAMPLE_POINTS)
         self._sample = {key: array[::stride] for key, array in sample.values.items()}
         self._fast_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        found = None
-        if not detailed:
-            found = self._integrate(_Nodes(values), self._sample, None, _MARGIN, _AFFORDABLE_NODES)
-        return found.nodes if found and not found.error else super().prepare(values, detailed)
+    def prepare(self, context: Context[_Nodes]) -> Context[_Nodes]:
+        """Prepares the nodes, if a sample of the data shows that they suffice."""
+        if not context.detailed:
+            first = _Nodes(context.values)
+            found = self._integrate(first, self._sample, None, _MARGIN, _AFFORDABLE_NODES)
+            if found and not found.error:
+                return replace(context, chunk_size=self._fast_size, prepared=found.nodes)
+        return super().prepare(context)
 
-    def with_hints(self, context: Any, hints: StepHints) -> Any:
-        return context if isinstance(context, _Nodes) else super().with_hints(context, hints)
-
-    def points_at_once(self, context: Any) -> int:
-        return self._fast_size if isinstance(context, _Nodes) else self.chunk_size
-
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        if not isinstance(context, _Nodes):
+    def infer(self, chunk: Chunk, context: Context[_Nodes], state: ChunkState) -> Posterior:
+        if context.prepared is None:
             return super().infer(chunk, context, state)
-        found = self._integrate(context, chunk.values, chunk.weights, 1.0, _MOST_NODES)
+        found = self._integrate(context.prepared, chunk.values, chunk.weights, 1.0, _MOST_NODES)
         assert found is not None, "`prepare` has evaluated these nodes"
         scope_q = self._form.scope_q(found.sums, found.states, chunk.count)
         total = found.evidence.sum()
         return Posterior({Scope.POINT: scope_q}, total, per_point=found.evidence, error=found.error)
 
-    def recall(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        recall = self.infer if isinstance(context, _Nodes) else super().recall
+    def recall(self, chunk: Chunk, context: Context[_Nodes], state: ChunkState) -> Posterior:
+        recall = super().recall if context.prepared is None else self.infer
         return recall(chunk, context, state)
 
     def _integrate(

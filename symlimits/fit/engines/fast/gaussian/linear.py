@@ -1,6 +1,7 @@
 """The exact posterior of latents that are jointly Gaussian, given any discrete ones."""
 
 import math
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,40 +9,40 @@ import numpy as np
 import sympy as sp
 
 from .....derive.expectations.rules import GaussianRule
+from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import Scope
-from .....lowering import Values, compiled
+from .....lowering import compiled
 from .....lowering.contraction import contract
 from ....data.dataset import Chunk, Dataset, add_each
 from ....expectations.posterior import Posterior, ScopePosterior
 from ....kernels.linalg import inverse_cholesky, log_det_of_square
-from ...base import Engine, Setting, Unsuited, needs_two_moments, require_independent_points
+from ...base import (
+    ChunkState,
+    Context,
+    Engine,
+    Setting,
+    needs_two_moments,
+)
 from ...stack import Stack, widest
-from ..discrete.states import MANY_STATES, count_states, normalise, state_table
+from ...states import normalise, state_table
 from ..quadratic import quadratic
 
 _CHUNK_ENTRIES = 2**18
 _LOG_2PI = math.log(2 * math.pi)
 
 
-class LinearGaussian(Engine):
+class LinearGaussian(Engine[np.ndarray]):
     """Missing entries of a Gaussian node count as latents here, with the seen ones clamped."""
 
-    name = "linear_gaussian"
-
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        super().__init__(setting, plan)
         graph, sizes, summary = self.graph, setting.constants, setting.summary
-        require_independent_points(graph)
         continuous = [node for node in graph.latents if node.domain == "real"]
         discrete = [node for node in graph.latents if node.domain != "real"]
         unknowns = [*continuous, *summary.filled]
-        if not unknowns:
-            raise Unsuited("no latent is real-valued")
         self.rule = GaussianRule(frozenset(unknowns))
         self.quadratic = quadratic(tuple(graph.factors), self.rule.uncertain)
-        self.count = count_states(graph, discrete, sizes)
-        self.costly = self.count > MANY_STATES
-        self.states = state_table(graph, discrete, sizes)
+        self.count, self.states = state_table(plan.unknowns, discrete, sizes)
         self.stack = Stack(unknowns, sizes)
         self.filled = {node: summary.means[node.key] for node in summary.filled}
         log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
@@ -84,14 +85,16 @@ class LinearGaussian(Engine):
             arrays[variable] = own.reshape(-1, *shape) + centres[variable.key]
         return Dataset(arrays, weights=np.full(len(points), dataset.total_weight / len(points)))
 
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        values = {**values, **self.states}
-        return values, None if self.pointwise else inverse_cholesky(
-            self.quadratic.precision(self.stack, values)
-        )
+    def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
+        """Prepares the root of each state's covariance, if all points have the same."""
+        context = replace(context, values={**context.values, **self.states})
+        if self.pointwise:
+            return context
+        precision = self.quadratic.precision(self.stack, context.values)
+        return replace(context, prepared=inverse_cholesky(precision))
 
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
-        values, root = context
+    def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
+        values, root = context.values, context.prepared
         data = {key: array[None] for key, array in chunk.values.items()}
         start, free = self._start(chunk)
         values = {**values, **data, **self.stack.split(start)}

@@ -8,36 +8,30 @@ from typing import Any
 import numpy as np
 
 from .....derive.expectations.rules import in_canonical_order
-from .....expressions import Scope, Variable
+from .....expressions import Variable
 from .....graph import Node
 from .....lowering import Values
 from ....kernels.linalg import inverse_cholesky, log_det_of_square
-from ...base import Setting, Unsuited
+from ...base import Setting
 from ...stack import Stack
-from .block import GaussianBlock, LinearGaussianLaw, times
+from .linear_nodes import LinearGaussianLaw, LinearGaussianNodes, times
 
 _LOG_2PI = math.log(2 * math.pi)
 
 
 class PartlySeen:
-    """The `hidden` latents, the nodes with missing entries to infer, and the children of both.
+    """Gaussian nodes of one step that are integrated out, given what the step shows of them.
 
-    Their means may be linear in `sources`, which are latents that the engine infers itself.
+    They are the `hidden` latents and the nodes with missing entries, and their children go with
+    them. Their means may be linear in `sources`, which are latents that the engine infers itself.
     """
 
     def __init__(self, setting: Setting, hidden: Sequence[Node], sources: Sequence[Node]) -> None:
         graph, sizes = setting.graph, setting.constants
         own = frozenset([*hidden, *setting.summary.filled])
         self.factors = [f for f in graph.factors if f.node in own or own & f.variables]
-        for factor in self.factors:
-            if factor.scope != Scope.STEP or not (factor.node.observed or factor.node in own):
-                name = in_canonical_order(*own & {factor.node, *factor.variables})[0].name
-                raise Unsuited(
-                    f"it can infer the unseen entries of {name!r} only if that node repeats with "
-                    "each step, and no chain depends on it"
-                )
         self.uncertain: frozenset[Variable] = own | frozenset(sources)
-        self.block = GaussianBlock(self.factors, Stack(sources, sizes), self.uncertain, sizes)
+        self.block = LinearGaussianNodes(self.factors, Stack(sources, sizes), self.uncertain, sizes)
         self._joint = Stack([*sources, *self.block.stack.places], sizes)
         self._pairs = list(combinations_with_replacement(in_canonical_order(*self.uncertain), 2))
         # Missing entries that nothing depends on are no part of Q.

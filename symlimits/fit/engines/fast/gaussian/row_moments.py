@@ -6,23 +6,24 @@ Each data point then needs only the mean and the covariance of its rows, which o
 import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .....derive.expectations.rules import GaussianRule, in_canonical_order
-from .....derive.posterior.blocks import Block
-from .....derive.posterior.plan import Plan
+from .....derive.posterior.blocks import LatentBlock
+from .....derive.posterior.free_form import FreeFormBlock
+from .....derive.posterior.plan import PosteriorPlan
 from .....derive.posterior.unknowns import Unknowns
+from .....derive.program import EMProgram
 from .....expressions import Expect, Scope, Variable, degree
 from .....graph import Graph
 from .....lowering import Values
 from ....data.dataset import Chunk, repeats
 from ....expectations.posterior import Posterior
-from ...base import Setting, Unsuited
-from ...general.by_point import ByPoint, FrameByPoint, PlanByPoint
-from ...general.engine import Derived, State
+from ...base import Context, Setting, Unsuited
+from ...general.by_point import ByPoint, FrameByPoint, program_by_point
+from ...general.engine import GeneralEngine, SweepState
 from ...stack import Stack
 
 _MOMENTS = "moments of the rows"  # their key in a chunk's memory
@@ -31,11 +32,6 @@ _LARGEST_TERM = 1e4  # an expanded square loses a digit for each factor of 10 in
 
 def _row_data(graph: Graph) -> list[Variable]:
     return in_canonical_order(*filter(repeats, (*graph.observed, *graph.inputs.values())))
-
-
-@lru_cache(maxsize=64)
-def _in_moments(unknowns: Unknowns, blocks: tuple[Any, ...]) -> PlanByPoint:
-    return PlanByPoint(unknowns, blocks, GaussianRule(frozenset(_row_data(unknowns.graph))))
 
 
 class _Slots(NamedTuple):
@@ -83,33 +79,37 @@ def _moments(stack: Stack, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
 class _OnMoments(ByPoint):
     frame_type = _Frame
 
+    def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
+        over_rows = GaussianRule(frozenset(_row_data(self.graph)))
+        return program_by_point(plan.unknowns, blocks, over_rows)
+
     def _posterior(self, frame: Any, *rest: Any) -> Any:
         """None where the terms that cancel, which a diagonal covariance shows, are too large."""
         (energy,) = self._energies[Scope.STEP]({**frame.seen_by(Scope.STEP), **frame.variances})
         return super()._posterior(frame, *rest) if np.abs(energy).mean() < _LARGEST_TERM else None
 
 
-class RowMoments(Derived):
-    """The derived step on the rows takes over for posteriors about each point."""
+class RowMoments(GeneralEngine[None]):
+    """The general step on the rows takes over for posteriors about each point."""
 
-    def __init__(self, setting: Setting, plan: Plan, request: Any) -> None:
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         _require_quadratic_rows(setting, plan)
-        super().__init__(setting, plan, request)
-        self._fast = _OnMoments(setting, _in_moments(plan.unknowns, plan.blocks), request)
+        super().__init__(setting, plan)
+        self._fast = _OnMoments(setting, plan)
 
-    def infer(self, chunk: Chunk, context: Any, state: State | None) -> Posterior:
+    def infer(self, chunk: Chunk, context: Context[None], state: SweepState | None) -> Posterior:
         found = None if context.detailed else self._fast.infer(chunk, context, state)
         return found or super().infer(chunk, context, state)
 
 
-def _require_quadratic_rows(setting: Setting, plan: Plan) -> None:
+def _require_quadratic_rows(setting: Setting, plan: PosteriorPlan) -> None:
     graph, summary, moments = setting.graph, setting.summary, setting.plan.moments
     data = frozenset(_row_data(graph))
     if not data or graph.shared or any(map(repeats, graph.latents)) or not plan.is_exact:
         raise Unsuited("the latents are not those of a point above a plate")
     if summary.unseen or summary.censored or any(v.states is not None for v in data):
         raise Unsuited("the rows are not all numbers")
-    if not all(isinstance(block, Block) for block in plan.blocks):
+    if not all(isinstance(block, FreeFormBlock) for block in plan.blocks):
         raise Unsuited("q is not of free form")
     if Stack(list(data), setting.constants).size > setting.constants[graph.lengths[0].key]:
         raise Unsuited("the moments would be larger than the rows")

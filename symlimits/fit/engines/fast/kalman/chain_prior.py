@@ -12,9 +12,8 @@ from ....data.dataset import Chunk, repeats
 from ....data.sequences import by_scope
 from ....expectations.posterior import ScopePosterior
 from ....kernels.gaussian_chain.types import GaussianPosterior
-from ...base import Unsuited
 from ...stack import Stack
-from ..gaussian.block import GaussianBlock
+from ..gaussian.linear_nodes import LinearGaussianNodes
 
 
 class Dynamics(NamedTuple):
@@ -28,13 +27,9 @@ class Dynamics(NamedTuple):
 
 
 class ChainPrior:
-    """All latents of a step lie in one vector, `stack`. Raises `Unsuited` for other networks."""
+    """All latents of a step lie in one vector, `stack`."""
 
     def __init__(self, graph: Graph, sizes: Values) -> None:
-        if not any(node.per_step for node in graph.latents):
-            raise Unsuited("no latent repeats along a sequence")
-        if static := [node.name for node in graph.latents if not node.per_step]:
-            raise Unsuited(f"latent {static[0]!r} is shared by all steps of a sequence")
         self.graph, self.stack = graph, Stack(graph.latents, sizes)
         self.earlier: dict[Variable, Variable] = {
             node.previous: node for node in graph.latents if node.previous is not None
@@ -42,7 +37,7 @@ class ChainPrior:
         self.unknowns = frozenset([*graph.latents, *self.earlier])
         own = [graph.factors_of(node) for node in graph.latents]
         self._first, self._later = (
-            GaussianBlock([f[n] for f in own], self.stack, self.unknowns, sizes, self.earlier)
+            LinearGaussianNodes([f[n] for f in own], self.stack, self.unknowns, sizes, self.earlier)
             for n in (0, -1)
         )
         self.given = self._first.given | self._later.given

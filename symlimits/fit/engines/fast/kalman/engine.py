@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 
 from .....derive.expectations.rules import GaussianRule
+from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import Scope
 from .....graph import Node
 from .....lowering import Values, compiled
@@ -15,7 +16,7 @@ from ....data.sequences import by_scope
 from ....expectations.posterior import Posterior, chunk_sums
 from ....kernels.gaussian_chain.kalman import smooth
 from ....kernels.gaussian_chain.types import GaussianPosterior
-from ...base import ChainSmoother, Engine, Setting
+from ...base import ChunkState, Context, Engine, Setting
 from ...stack import widest
 from ..gaussian.partly_seen import Conditioned, PartlySeen
 from ..quadratic import quadratic
@@ -31,13 +32,11 @@ class SmoothedChunk(NamedTuple):
     conditioned: Conditioned | None
 
 
-class Kalman(Engine):
+class Kalman(Engine[None]):
     """The latents of a step are one state. Each observed node adds a site on it."""
 
-    name = "kalman"
-
-    def __init__(self, setting: Setting) -> None:
-        super().__init__(setting)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        super().__init__(setting, plan)
         graph, sizes = self.graph, setting.constants
         self.prior = ChainPrior(graph, sizes)
         self.partly = PartlySeen(setting, [], graph.latents) if setting.summary.filled else None
@@ -52,16 +51,9 @@ class Kalman(Engine):
         weighted = setting.summary.dataset.weights is not None
         self.per_step = bool(weighted or self.partly or self.prior.varies or self.sites.varying)
         self.two_moments = None if self.per_step else TwoMoments.of(setting, self.prior)
-        self.state_size = self.prior.stack.size
+        self.state_size, self.smoother = self.prior.stack.size, self
         width = self.state_size + widest(graph, sizes)
         self.chunk_size = max(1, _CHUNK_ENTRIES // width ** (2 if self.per_step else 1))
-
-    @property
-    def smoother(self) -> ChainSmoother:
-        return self
-
-    def prepare(self, values: Values, detailed: bool = False) -> Any:
-        return values, detailed or self.per_step
 
     def smoothed(self, chunk: Chunk, values: Values, per_step: bool) -> SmoothedChunk:
         """`per_step` asks for the covariance of each step."""
@@ -97,9 +89,9 @@ class Kalman(Engine):
         noise = self.prior.dynamics(values, chunk).step_cov[..., place, place]
         return noise.reshape(-1, *noise.shape[-2:]).mean(0)
 
-    def infer(self, chunk: Chunk, context: Any, state: Any) -> Posterior:
+    def infer(self, chunk: Chunk, context: Context[None], state: ChunkState) -> Posterior:
         assert chunk.lengths is not None
-        values, per_step = context
+        values, per_step = context.values, context.detailed or self.per_step
         if self.two_moments and not per_step:
             return self.two_moments.infer(chunk, values, state)
         q, _, conditioned = self.smoothed(chunk, values, per_step)

@@ -5,7 +5,6 @@ can be replaced by one Gaussian point with their mean and covariance.
 """
 
 from dataclasses import dataclass
-from functools import lru_cache
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -19,14 +18,14 @@ from .....derive.expectations.rules import (
     in_canonical_order,
 )
 from .....expressions import Scope, Slot, Variable, variables
-from .....lowering import Values, evaluate
+from .....lowering import Values, compiled
 from ....data.dataset import Chunk, repeats
 from ....expectations.posterior import Posterior, ScopePosterior
 from ....kernels.gaussian_chain.kalman import smooth
 from ....kernels.gaussian_chain.types import GaussianPosterior
 from ...base import Setting, needs_two_moments
 from ...stack import Stack
-from ..quadratic import Derivatives, differentiate
+from ..quadratic import quadratic
 from .chain_prior import ChainPrior
 
 _FARTHEST = 1e3  # of a column's mean from 0, in standard deviations: the data is not centred
@@ -58,8 +57,8 @@ class TwoMoments:
         # The entries of a step that the next one sees, and where a move's lie in a pair of steps.
         self._chains = np.hstack([entries[prior.stack.places[n]] for n in prior.earlier.values()])
         self._move = np.hstack([entries, len(entries) + self._chains])
-        self._log_density = sp.Add(*(factor.log_density for factor in observed))
-        self._derivatives = _derivatives(self._log_density, self._step.rule.uncertain)
+        self._log_density = compiled(sp.Add(*(factor.log_density for factor in observed)))
+        self._quadratic = quadratic(observed, self._step.rule.uncertain)
 
     @classmethod
     def of(cls, setting: Setting, prior: ChainPrior) -> "TwoMoments | None":
@@ -85,8 +84,10 @@ class TwoMoments:
 
         # The observed factors, expanded about a state of 0 and the mean of the data.
         point = np.concatenate([np.zeros(size), known.mean])
-        height, gradient, precision = self._derivatives(stack, {**values, **stack.split(point)})
-        gradient, precision = gradient[0, 0, :size], precision[0, 0]
+        at_point = {**values, **stack.split(point)}
+        (height,) = self._log_density(at_point)
+        gradient = self._quadratic.gradient(stack, at_point)[0, 0, :size]
+        precision = self._quadratic.precision(stack, at_point)[0, 0]
         site, coupling = precision[:size, :size], precision[:size, size:]
         shift = -coupling @ data.T
         shift += (gradient + coupling @ known.mean)[:, None]
@@ -105,7 +106,7 @@ class TwoMoments:
             log_density = steps * (height + gradient @ mean - terms.sum() / 2)
         else:
             points = stack.split(np.hstack([q.means, data]))
-            log_density = evaluate(self._log_density, {**values, **points}).sum()
+            log_density = self._log_density({**values, **points})[0].sum()
         joint[:size, :size] += q.cov_sum / steps
         moves = self._moves_by_difference(centred, mean, squares, first)
         q_by_scope = {
@@ -207,11 +208,6 @@ class _OneGaussianRule(ExpectationRule):
 
 def _held(variable: Variable) -> Slot:
     return Slot(f"held {variable.key}", variable.axes)
-
-
-@lru_cache(maxsize=128)
-def _derivatives(log_density: sp.Expr, random: frozenset[Variable]) -> Derivatives:
-    return Derivatives([differentiate(log_density, variables(log_density) & random)])
 
 
 def _centred_moments(

@@ -3,7 +3,7 @@ import pytest
 
 import symlimits as sl
 from symlimits.fit.engines.fast.discrete.admixture import Admixture, _OnShares
-from symlimits.fit.engines.general.engine import Derived
+from symlimits.fit.engines.general.engine import GeneralEngine
 from symlimits.fit.engines.registry import choose
 from symlimits.fit.setup import for_fit
 
@@ -13,7 +13,9 @@ NET = sl.models.lda()
 
 
 def test_it_follows_the_derived_step(monkeypatch):
-    monkeypatch.setattr(_OnShares, "_afresh", Derived._afresh)  # from the same first q
+    monkeypatch.setattr(
+        _OnShares, "_from_prior", GeneralEngine._from_prior
+    )  # from the same first q
     rng, words = np.random.default_rng(0), 70
     table = sl.counts(
         rng.poisson(rng.gamma(1, 1, (8, 3)) @ rng.gamma(0.5, 0.3, (3, words))) + np.eye(1, words)

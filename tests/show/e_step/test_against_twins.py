@@ -1,4 +1,4 @@
-"""The E-step that is shown against the one that runs, on the models and on random networks."""
+"""The arguments of q that are shown, against the log joint of the random networks' twins."""
 
 import os
 
@@ -7,12 +7,10 @@ import pytest
 from scipy import stats
 
 import symlimits as sl
-from symlimits.derive.posterior.blocks import Block
-from symlimits.derive.posterior.description import describe
+from symlimits.derive.posterior.free_form import FreeFormBlock
+from symlimits.derive.posterior.unknowns import NoPlan
 from symlimits.expressions import Entry, Expect, Scope, Tensor, Variable, replace_parts
 from symlimits.families.domains import random_point
-from symlimits.fit.engines.registry import choose
-from symlimits.fit.setup import at_params
 from symlimits.graph.values import one_hot
 from symlimits.lowering.statistics import indices_in
 from tests.twins import SIZES, network
@@ -51,40 +49,6 @@ def drawn(net, sizes, count, seed=0):
     return params, dims, net.sample(count, params, dims=dims, rng=rng)
 
 
-def assert_same_choice(net, params, dims, samples, posterior="auto"):
-    step = net.e_step(posterior=posterior, dims=dims)
-    data = {name: samples[name] for name, node in net.nodes.items() if node.observed}
-    setting, _ = at_params(net._graph, data, params, frozenset(), dims)
-    if step._selection.kind == "none":
-        with pytest.raises(sl.SymlimitsError, match="No E-step serves"):
-            choose(setting, posterior)
-        return
-    engine = choose(setting, posterior)
-    assert step._selection.kind == engine.posterior
-    if hasattr(engine, "plan"):
-        assert describe(engine.plan) == describe(step._selection.plan)
-
-
-@pytest.mark.parametrize(
-    ("model", "options", "size", "posterior"),
-    [
-        *((name, {}, 2, "auto") for name in ("ppca", "gmm", "hmm", "lda", "sparse_coding")),
-        ("sparse_coding", {"prior": "student_t"}, 1, "auto"),
-        ("binary_sparse_coding", {}, 16, "auto"),
-        ("binary_sparse_coding", {}, 17, "auto"),
-        ("binary_sparse_coding", {}, 3, "mean_field"),
-        ("mca", {}, 15, "auto"),
-        ("mca", {}, 21, "exact"),
-        ("sigmoid_belief_net", {}, 15, "auto"),
-    ],
-)
-def test_a_model_shows_the_q_that_it_is_fitted_with(model, options, size, posterior):
-    net = getattr(sl.models, model)(**options)
-    sizes = {"H": size, "K": 2, "D": 2, "T": 3, "M": 3, "V": 3}
-    params, dims, samples = drawn(net, sizes, 5)
-    assert_same_choice(net, params, dims, samples, posterior)
-
-
 def at_values(net, expr, constants, samples):
     """`expr` for one data point, under a q of the other latents that is certain of their values."""
     stored = {n: one_hot(net.nodes[n], x, constants) for n, x in samples.items()}
@@ -110,10 +74,10 @@ def at_values(net, expr, constants, samples):
 
 def check_arguments(pair, step, params, dims, samples):
     """Where a q is given all other latents, its log density changes as the twin's log joint."""
-    net, plan, checked = pair.net, step._selection.plan, 0
+    net, plan, checked = pair.net, step._plan, 0
     others = net.sample(1, params, dims=dims, rng=1)
-    for block in plan.blocks if plan and not plan.bounded else ():
-        free = isinstance(block, Block)
+    for block in () if isinstance(plan, NoPlan) or plan.unknowns.bounded_factors else plan.blocks:
+        free = isinstance(block, FreeFormBlock)
         node = [*block.closed, *block.numeric, *block.finite[::-1]][0] if free else block.nodes[0]
         if not (q := step[node]).arguments:
             continue
@@ -137,7 +101,6 @@ def test_random_networks():
     for seed in SEEDS:
         print(f"seed {seed}")
         pair = network(seed)
-        assert_same_choice(pair.net, *drawn(pair.net, SIZES, 6, seed))
         params, dims, samples = drawn(pair.net, SIZES, 1, seed)
         for posterior in ("auto", "mean_field")[: 1 + seed % 2]:
             step = pair.net.e_step(posterior=posterior, dims=dims)

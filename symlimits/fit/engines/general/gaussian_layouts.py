@@ -5,18 +5,22 @@ from typing import Any
 
 import numpy as np
 
-from ...expressions import Scope
-from ..data.dataset import Chunk
-from ..expectations.posterior import row_weights
-from ..kernels.gaussian_chain.cyclic_reduction import reduce_chain
-from ..kernels.linalg import inverse_cholesky, log_det_of_square
-from ..kernels.natural_gradient import Energy
+from ....expressions import Scope
+from ...data.dataset import Chunk
+from ...expectations.posterior import row_weights
+from ...kernels.gaussian_chain.cyclic_reduction import reduce_chain
+from ...kernels.linalg import inverse_cholesky, log_det_of_square
+from ...kernels.natural_gradient import Energy
 
 LOG_2PI_E = math.log(2 * math.pi * math.e)
 
 
 class Points:
     """One Gaussian for each row, with matrices (rows, H, H)."""
+
+    def standard(self, rows: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the covariance of standard normals."""
+        return np.zeros((rows, size)), np.tile(np.eye(size), (rows, 1, 1))
 
     def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
         root = inverse_cholesky(precision, strict=False)
@@ -35,6 +39,11 @@ class Chains:
     """
 
     weights: np.ndarray
+
+    def standard(self, steps: int, size: int) -> tuple[np.ndarray, np.ndarray]:
+        cov = np.zeros((1, 2, steps, size, size))
+        cov[0, 0] = np.eye(size)
+        return np.zeros((1, steps, size)), cov
 
     @staticmethod
     def step_weights(chunk: Chunk) -> np.ndarray:

@@ -8,12 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .....derive.expectations.rules import in_canonical_order
-from .....expressions import Variable, degree, gradient, open_array, variables
+from .....expressions import Variable, gradient, variables
 from .....graph import Factor
 from .....graph.gaussian_form import gaussian_form
 from .....lowering import Compiled, Values
 from .....lowering.contraction import contract
-from ...base import Unsuited
 from ...stack import Stack, flattened
 
 
@@ -26,8 +25,8 @@ class LinearGaussianLaw(NamedTuple):
     noise: np.ndarray
 
 
-class GaussianBlock:
-    """The nodes of these factors, given a vector `source`. Raises `Unsuited` for other factors.
+class LinearGaussianNodes:
+    """The nodes of these factors, given a vector `source`.
 
     `unknowns` are the variables with no values: nodes of the block, and those of the source.
     """
@@ -85,15 +84,10 @@ class _Conditional:
     """`arrays` gives the mean, the spread, and the mean's Jacobian in each of `parents`."""
 
     def __init__(self, factor: Factor, unknowns: frozenset[Variable]) -> None:
-        name = factor.node.name
-        if (form := gaussian_form(factor)) is None:
-            raise Unsuited(f"node {name!r} is {factor.family.name}, not Gaussian")
+        form = gaussian_form(factor)
+        assert form is not None, "the kind of plan has checked that"
         mean, spread, self.is_diagonal = form
         self.parents = in_canonical_order(*variables(mean) & unknowns)
-        if degree(open_array(mean)[1], unknowns) > 1:
-            raise Unsuited(f"the mean of {name!r} is not linear in {self.parents[0].name!r}")
-        if inside := in_canonical_order(*variables(spread) & unknowns):
-            raise Unsuited(f"the variance of {name!r} depends on {inside[0].name!r}")
         jacobians = [gradient(mean, parent) for parent in self.parents]
         self.arrays = Compiled([mean, spread, *jacobians])
         self.given = frozenset(v for v in factor.variables - unknowns if v.random)

@@ -9,9 +9,10 @@ import sympy as sp
 from scipy import optimize, special, stats
 
 import symlimits as sl
+from symlimits.derive.posterior.kinds import KINDS
+from symlimits.derive.posterior.unknowns import NoPlan, PlanSizes, Unknowns
 from symlimits.fit import setup
-from symlimits.fit.engines.base import StepHints, Unsuited
-from symlimits.fit.engines.fast.gaussian.variational import Gaussian
+from symlimits.fit.engines.base import StepHints
 from symlimits.fit.m_step.floors import Floors
 from symlimits.fit.m_step.maximiser import Maximiser
 from symlimits.fit.problem import Problem
@@ -271,9 +272,8 @@ def test_engine_context_and_state_pickle():
 )
 def test_it_says_why_it_cannot_serve(prior, mean, why):
     net = sl.Network(sl.observed("y", normal(mean(sl.latent("z", prior, shape=H)))))
-    setting, _, _ = setup.for_fit(net._graph, foreign(100), {"H": 2}, None, None)
-    with pytest.raises(Unsuited, match=why):
-        Gaussian(setting)
+    with pytest.raises(NoPlan, match=why):
+        KINDS["gaussian"].require(Unknowns(net._graph), PlanSizes.of({"H": 2}))
 
 
 def test_patches_give_localised_oriented_filters():

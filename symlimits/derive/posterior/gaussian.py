@@ -1,31 +1,30 @@
 """Blocks whose q is Gaussian, in coordinates that range over the whole real line."""
 
 import itertools
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, lru_cache
 
 import sympy as sp
 
-from ...expressions import Entry, Scope, Variable, degree, replace_entries, variables
+from ...expressions import Variable, degree, variables
 from ...graph import Node
-from ..expectations.integral_rule import GaussianIntegralRule
+from ..expectations.integral_rule import over_gaussians
 from ..expectations.products import by_linearity
-from ..expectations.rules import ExpectationRule, NoClosedMean, covariance, in_canonical_order
-from .blocks import over_draws
-from .unknowns import Unknowns, level_of, stand_in, with_previous
-
-mean_slot = partial(stand_in, "mean")
+from ..expectations.rules import ExpectationRule, NoClosedMean
+from .blocks import LatentBlock
+from .free_form import over_draws
+from .unknowns import Unknowns, with_previous
 
 
 @dataclass(frozen=True)
-class GaussianBlock:
+class GaussianBlock(LatentBlock):
     """One Gaussian over all entries of the nodes, and over all steps if one of them is a chain.
 
     The nodes in `transformed` are functions of its coordinates, such as exp for a positive one.
     If the log joint `is_quadratic` in the nodes, no other q would be better.
     """
 
-    nodes: tuple[Node, ...]
     transformed: tuple[Node, ...]
     is_quadratic: bool
     is_diagonal: bool = False
@@ -42,16 +41,13 @@ class GaussianBlock:
         return cls(tuple(nodes), transformed, quadratic, diagonal and nodes[0].previous is None)
 
     @property
-    def level(self) -> Scope:
-        return level_of(self.nodes[0])
+    def is_optimal(self) -> bool:
+        return self.is_quadratic and not self.is_diagonal
 
     @property
-    def is_chain(self) -> bool:
-        return self.nodes[0].previous is not None
-
-    @cached_property
-    def variables(self) -> frozenset[Variable]:
-        return frozenset(with_previous(self.nodes))
+    def stacked(self) -> tuple[Variable, ...]:
+        """The nodes in the order of the vector, and then each chain at the step before."""
+        return (*self.nodes, *(node.previous for node in self.nodes if node.previous is not None))
 
 
 @dataclass(frozen=True)
@@ -59,8 +55,8 @@ class GaussiansRule(ExpectationRule):
     """Means under independent Gaussian blocks: in closed form, or else over fixed draws.
 
     F, the updates of q and the M-step split a term in different ways, and must still agree on its
-    mean. So unless the whole log joint has a closed mean, only those terms get one that no split
-    changes: squares, for which the draws are exact too, and the kink |x|.
+    mean. So unless the log joint's means are `all_closed`, a closed form is used only where no
+    split can change the result: for squares, which the draws also get exactly, and for |x|.
     """
 
     blocks: tuple[GaussianBlock, ...]
@@ -70,27 +66,15 @@ class GaussiansRule(ExpectationRule):
     def variables(self) -> frozenset[Variable]:
         return frozenset().union(*(block.variables for block in self.blocks))
 
+    @lru_cache(maxsize=8192)  # noqa: B019 - a rule is a small value
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         return by_linearity(expr, self.variables, self._of_product)
 
     def _of_product(self, product: sp.Expr) -> sp.Expr:
-        if self.all_closed or isinstance(product, sp.Abs) or degree(product, self.variables) <= 2:
-            try:
-                return self._closed(product)
-            except NoClosedMean:
-                pass
+        transformed = (with_previous(block.transformed) for block in self.blocks)
+        is_gaussian = variables(product).isdisjoint(itertools.chain(*transformed))
+        is_stable = isinstance(product, sp.Abs) or degree(product, self.variables) <= 2
+        if is_gaussian and (self.all_closed or is_stable):
+            with suppress(NoClosedMean):
+                return over_gaussians(product, (block.variables for block in self.blocks))
         return over_draws(product, self.variables)
-
-    def _closed(self, expr: sp.Expr) -> sp.Expr:
-        used = {block: block.variables & variables(expr) for block in self.blocks}
-        if any(own.intersection(with_previous(b.transformed)) for b, own in used.items()):
-            raise NoClosedMean("holds a node that is not Gaussian itself")
-        for node in self.variables & variables(expr):
-            expr = replace_entries(expr, node, partial(Entry, mean_slot(node)))
-        means = [[mean_slot(node) for node in own] for own in used.values()]
-        expr = GaussianIntegralRule(frozenset(itertools.chain(*means))).mean_of(expr)
-        for left, right in itertools.combinations(means, 2):
-            for pair in itertools.product(left, right):
-                between = covariance(*in_canonical_order(*pair))
-                expr = replace_entries(expr, between, lambda *at: sp.S.Zero)
-        return expr
