@@ -6,5 +6,5 @@ from .explicit.bounds import Bounds
 from .limits.gap import Counterexample, Gaps, factor_gap
 from .limits.stationary_limit import stationary_limit, stationary_proof
 from .limits.verdicts import Q_ENTROPY, Verdicts, check, limit
-from .m_step.sequence import MStep, Step
+from .m_step.sequence import MStep, ParameterStep
 from .m_step.updates import Update, update

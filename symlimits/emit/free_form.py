@@ -29,7 +29,7 @@ from ..expressions import (
 from ..graph import Node
 from ..lowering.lowerer import opened
 from ..printing.plain import in_ascii
-from .function import ModuleFunction, formula
+from .function import AlgorithmFunction, formula
 from .parts import Mean, Stored, by_scope, per_point, seen_from, slot, unpack
 
 
@@ -169,7 +169,7 @@ class FreeFormWriter:
 
     # Code
 
-    def prepare(self, function: ModuleFunction) -> None:
+    def prepare(self, function: AlgorithmFunction) -> None:
         if not self.tables:
             return
         name, shapes = function.block.name, [n.shape[self.rank :] for n in self.tables]
@@ -183,10 +183,10 @@ class FreeFormWriter:
         size = f"len({function.held[table].code})"
         function.dims[self.states[0]] = name(size, self.states[0].name)
 
-    def read(self, function: ModuleFunction) -> None:
+    def read(self, function: AlgorithmFunction) -> None:
         unpack(function, self.stored)
 
-    def update(self, function: ModuleFunction, mean: Mean) -> dict[str, str]:
+    def update(self, function: AlgorithmFunction, mean: Mean) -> dict[str, str]:
         block, level = self.block, self.level
         terms, moves = self._terms(mean)
         used = frozenset().union(variables(moves), *(variables(a) for _, _, a in terms))
@@ -248,7 +248,7 @@ class FreeFormWriter:
         return terms, Tensor(moves, *at, *before, *state)
 
     def _weights(
-        self, function: ModuleFunction, logs: sp.Expr, moves: sp.Expr, is_own: bool
+        self, function: AlgorithmFunction, logs: sp.Expr, moves: sp.Expr, is_own: bool
     ) -> dict[str, str]:
         def line(word: str, array: sp.Expr, scope: Scope) -> str:
             variable = slot(f"{self.label}_{word}", tuple(i.size for i in opened(array)[0]), scope)
@@ -272,7 +272,7 @@ class FreeFormWriter:
         both = function.block.name(call, "smoothed")
         return {self.probs.name: f"{both}[0]{chosen}", self.pairs.name: f"{both}[1]"}
 
-    def entropy(self, function: ModuleFunction, mean: Mean) -> str:
+    def entropy(self, function: AlgorithmFunction, mean: Mean) -> str:
         block, unit, level = self.block, self.block.unit, self.level
         closed = (block.entropies[node] for node in block.closed)
         parts = [(level, block.mean_of_own(entropy, unit, self.over_states)) for entropy in closed]

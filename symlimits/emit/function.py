@@ -32,7 +32,7 @@ def formula(name: str, array: sp.Expr) -> str:
     return in_ascii(f"{name} = {text(array)}") if tree_size(array) < _LONGEST_SHOWN else ""
 
 
-class ModuleFunction(Rows):
+class AlgorithmFunction(Rows):
     """Every name is unpacked here. The block drops the lines that nothing uses."""
 
     def __init__(self, graph: Graph, dims: Mapping[str, Any]) -> None:

@@ -23,7 +23,7 @@ from ..expressions import (
 )
 from ..graph import Node
 from ..lowering.rows import Held
-from .function import ModuleFunction, formula
+from .function import AlgorithmFunction, formula
 from .parts import Mean, Stored, by_scope, seen_from, slot, unpack
 
 
@@ -62,15 +62,15 @@ class GaussianWriter:
             )
         return expr
 
-    def _entries(self, function: ModuleFunction, *nodes: Node) -> str:
+    def _entries(self, function: AlgorithmFunction, *nodes: Node) -> str:
         return " + ".join(" * ".join(map(function.size, n.shape)) or "1" for n in nodes) or "0"
 
-    def prepare(self, function: ModuleFunction) -> None:
+    def prepare(self, function: AlgorithmFunction) -> None:
         if not self.is_vector:
             code = self._entries(function, *self.nodes)
             function.dims[self.size] = function.block.name(code, self.size.name)
 
-    def read(self, function: ModuleFunction) -> None:
+    def read(self, function: AlgorithmFunction) -> None:
         unpack(function, self.stored)
         mean, cov, *cross = (function.held[stored.variable] for stored in self.stored)
         for v, variable in self._means.items():
@@ -85,7 +85,7 @@ class GaussianWriter:
                 whole = cross[0]._replace(code=cross[0].code + ".mT" * lags[0])
                 function.held[variable] = self._view(function, whole, u, v)
 
-    def _view(self, function: ModuleFunction, whole: Held, *of: Variable) -> Held:
+    def _view(self, function: AlgorithmFunction, whole: Held, *of: Variable) -> Held:
         if self.is_vector:
             return whole
         places = (self.nodes.index(self._node_of[v]) for v in of)
@@ -96,7 +96,7 @@ class GaussianWriter:
         code = function.block.emit(f"{whole.code}[..., {', '.join(cuts)}].reshape({shape})")
         return whole._replace(code=code)
 
-    def update(self, function: ModuleFunction, mean: Mean) -> dict[str, str]:
+    def update(self, function: AlgorithmFunction, mean: Mean) -> dict[str, str]:
         sums, kernel = self.statements.sums, self.statements.kernel
         assert isinstance(kernel, SolveGaussian)
 
@@ -140,7 +140,7 @@ class GaussianWriter:
         moments = function.block.name(call, "moments")
         return {stored.variable.name: f"{moments}[{n}]" for n, stored in enumerate(self.stored)}
 
-    def entropy(self, function: ModuleFunction, mean: Mean) -> str:
+    def entropy(self, function: AlgorithmFunction, mean: Mean) -> str:
         _, cov, *cross = (function.held[stored.variable].code for stored in self.stored)
         call = f"chain_entropy({cov}, {cross[0]}, {function.before})" if cross else None
         return f"{call or f'gaussian_entropy({cov})'} / {function.counts[Scope.POINT]}"

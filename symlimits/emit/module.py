@@ -17,7 +17,7 @@ from ..derive.posterior.free_form import DRAWS, FreeFormBlock
 from ..derive.posterior.gaussian import GaussianBlock
 from ..derive.posterior.plan import PosteriorPlan
 from ..derive.posterior.unknowns import level_of
-from ..derive.program import program_for
+from ..derive.program import EMProgram, program_for
 from ..derive.results import listed
 from ..errors import SymlimitsError
 from ..expressions import Expect, Scope, Tensor, Variable, fresh_indices, replace_parts, variables
@@ -27,12 +27,11 @@ from ..lowering.block import ascii_name
 from ..lowering.statistics import is_random_matrix
 from ..printing.plain import in_ascii
 from .free_form import FreeFormWriter
-from .function import ModuleFunction, formula, given
+from .function import AlgorithmFunction, formula, given
 from .gaussian import GaussianWriter
 from .parts import BlockWriter, slot
 
 _SWEEPS = 10
-_WRITERS = {FreeFormBlock: FreeFormWriter, GaussianBlock: GaussianWriter}
 
 
 def module_text(plan: PosteriorPlan, m_step: MStep, dims: Mapping[str, Any]) -> str:
@@ -69,11 +68,18 @@ def _require_closed_forms(plan: PosteriorPlan, m_step: MStep) -> None:
         )
 
 
+def _writer(program: EMProgram, block: LatentBlock) -> BlockWriter:
+    if isinstance(block, FreeFormBlock):
+        return FreeFormWriter(program, block)
+    assert isinstance(block, GaussianBlock)
+    return GaussianWriter(program, block)
+
+
 class _Module:
     def __init__(self, plan: PosteriorPlan, m_step: MStep, dims: Mapping[str, Any]) -> None:
         self.plan, self.m_step, self.dims, self.graph = plan, m_step, dims, plan.unknowns.graph
         program = program_for(plan.unknowns, plan.blocks)
-        self.parts: list[Any] = [_WRITERS[type(block)](program, block) for block in plan.blocks]
+        self.parts: list[Any] = [_writer(program, block) for block in plan.blocks]
         rules = tuple(part.rule for part in self.parts if isinstance(part, FreeFormWriter))
         self._program = replace(program, rules=rules)
         self._numeric = {DRAWS}.union(
@@ -104,8 +110,8 @@ class _Module:
     def _resolved(self, expr: sp.Expr) -> sp.Expr:
         return replace_parts(expr, Expect, lambda e: Expect(self.mean(e.body), e.scope))
 
-    def _function(self, reads: list[BlockWriter]) -> ModuleFunction:
-        function = ModuleFunction(self.graph, self.dims)
+    def _function(self, reads: list[BlockWriter]) -> AlgorithmFunction:
+        function = AlgorithmFunction(self.graph, self.dims)
         for part in self.parts:
             part.prepare(function)
         for part in reads:
@@ -250,7 +256,7 @@ class _Module:
         doc = "The parameters that maximise F. Each update sees those before it."
         return self._define("m_step", "data, params, q", doc, function.body(result))
 
-    def _measure(self, function: ModuleFunction, statistic: Statistic) -> None:
+    def _measure(self, function: AlgorithmFunction, statistic: Statistic) -> None:
         """A probability, or a mean or a covariance under its weight."""
         if statistic in function.held and not statistic.is_open:
             return

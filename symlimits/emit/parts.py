@@ -10,7 +10,7 @@ from ..derive.program import SumOver
 from ..expressions import Expect, Index, RandomSlot, Scope, Shape, Slot, Tensor, Variable
 from ..graph import Node
 from ..lowering.lowerer import opened
-from .function import ModuleFunction, formula
+from .function import AlgorithmFunction, formula
 
 Mean = Callable[[sp.Expr], sp.Expr]  # of an array, under all of q
 
@@ -29,16 +29,16 @@ class BlockWriter(Protocol):
     nodes: tuple[Node, ...]
     stored: list[Stored]
 
-    def prepare(self, function: ModuleFunction) -> None:
+    def prepare(self, function: AlgorithmFunction) -> None:
         """Write the sizes and tables that its arrays need."""
 
-    def read(self, function: ModuleFunction) -> None:
+    def read(self, function: AlgorithmFunction) -> None:
         """Let the function's expressions use its arrays."""
 
-    def update(self, function: ModuleFunction, mean: Mean) -> dict[str, str]:
+    def update(self, function: AlgorithmFunction, mean: Mean) -> dict[str, str]:
         """Write its update. The result is the code of each new array, by its key in q."""
 
-    def entropy(self, function: ModuleFunction, mean: Mean) -> str:
+    def entropy(self, function: AlgorithmFunction, mean: Mean) -> str:
         """Code for its entropy, for each data point."""
 
 
@@ -48,12 +48,12 @@ def slot(name: str, axes: Shape, level: Scope, domain: str = "real", identity: s
     return kind(name, tuple(axes), domain, identity=identity)
 
 
-def unpack(function: ModuleFunction, stored: list[Stored]) -> None:
+def unpack(function: AlgorithmFunction, stored: list[Stored]) -> None:
     for variable, level, _ in stored:
         function.hold(variable, function.block.name(f"q[{variable.name!r}]", variable.name), level)
 
 
-def per_point(function: ModuleFunction, scope: Scope) -> sp.Expr:
+def per_point(function: AlgorithmFunction, scope: Scope) -> sp.Expr:
     """How often the scope occurs in one data point."""
     graph = function.graph
     if scope is Scope.SHARED:
@@ -73,7 +73,7 @@ def by_scope(
 
 
 def seen_from(
-    function: ModuleFunction,
+    function: AlgorithmFunction,
     array: sp.Expr,
     scope: Scope,
     level: Scope,

@@ -1,5 +1,8 @@
 """The mean of an expression over a binary or categorical node whose entries are independent."""
 
+from contextlib import suppress
+from functools import partial
+
 import sympy as sp
 
 from ...expressions import (
@@ -15,49 +18,36 @@ from ...expressions import (
     free_indices,
     fresh,
     fresh_indices,
-    holds,
     replace_entries,
 )
 from ...expressions.special import log_mgf
-from ..expectations.rules import GaussianRule, NoClosedMean, covariance
+from ..expectations.products import Entries, by_linearity
+from ..expectations.rules import NoClosedMean
 
-_MOST_ENUMERATED, _HIGHEST_DEGREE = 4, 4
+_MOST_ENUMERATED = 4
 
 
 def over_discrete(expr: sp.Expr, node: Variable, probs: Variable) -> sp.Expr:
     """E[expr], where each entry of the stored `node` is 1 with the probability in `probs`."""
-    order = degree(expr, frozenset([node]))
+    return by_linearity(expr, frozenset([node]), partial(_over_product, node, probs))
+
+
+def _over_product(node: Variable, probs: Variable, product: sp.Expr) -> sp.Expr:
+    order, places = degree(product, frozenset([node])), _places(product, node)
     if order <= 1:
-        return _renamed(expr, node, probs)
-    if expr.is_Add:
-        return sp.Add(*(over_discrete(term, node, probs) for term in expr.args))
-    factors = list(filter(holds(node), sp.Mul.make_args(expr)))
-    certain = sp.Mul(*(factor for factor in sp.Mul.make_args(expr) if factor not in factors))
-    return certain * _over_product(factors, order, node, probs)
-
-
-def _over_product(factors: list[sp.Expr], order: float, node: Variable, probs: Variable) -> sp.Expr:
-    product = sp.Mul(*factors)
-    if order == 2:
-        return _by_covariance(product, node, probs)
-    places = _places(product, node)
+        return _renamed(product, node, probs)
     if places is not None and len(places) <= _MOST_ENUMERATED:
         return _by_states(product, node, probs, places[0])
+    factors = sp.Mul.make_args(product)
     if all(isinstance(factor, sp.exp) for factor in factors):
         exponent = sp.Add(*(factor.args[0] for factor in factors))
         if node.states is None and degree(exponent, frozenset([node])) == 1:
             at = fresh_indices(node.axes)
             cumulants = Total(log_mgf(Entry(probs, *at), derivative(exponent, node, at)), *at)
             return sp.exp(replace_entries(exponent, node, lambda *_: 0) + cumulants)
-    for factor in factors:
-        base, power = factor.as_base_exp()
-        if (order <= _HIGHEST_DEGREE or power == 1) and _places(factor, node) is None:
-            rest = sp.Mul(*(f for f in factors if f is not factor), base ** (power - 1))
-            if isinstance(base, Total):
-                indices, body = base.open()
-                return Total(over_discrete(body * rest, node, probs), *indices)
-            if base.is_Add:
-                return sp.Add(*(over_discrete(term * rest, node, probs) for term in base.args))
+    with suppress(NoClosedMean):
+        entries = Entries(frozenset([node]), len(node.shape))
+        return entries.mean(product, partial(over_discrete, node=node, probs=probs))
     raise NoClosedMean(f"needs a sum over all the joint states of {node.name!r}")
 
 
@@ -89,15 +79,3 @@ def _by_states(expr: sp.Expr, node: Variable, probs: Variable, place: tuple) -> 
         return p * given(sp.S.One) + (1 - p) * given(sp.S.Zero)
     state = fresh(node.states)
     return Total(Entry(probs, *place, state) * given(state), state)
-
-
-def _by_covariance(expr: sp.Expr, node: Variable, probs: Variable) -> sp.Expr:
-    def entry(*at: sp.Expr) -> sp.Expr:
-        left, right = at[: len(node.axes)], at[len(node.axes) :]
-        same = deltas(left[: len(node.shape)], right[: len(node.shape)])
-        own = 1 if node.states is None else Delta(left[-1], right[-1])
-        return same * Entry(probs, *left) * (own - Entry(probs, *right))
-
-    # Under a new name first: the square of an indicator simplifies, and that of its mean must not.
-    mean = GaussianRule(frozenset([probs])).mean_of(_renamed(expr, node, probs))
-    return replace_entries(mean, covariance(probs, probs), entry)

@@ -55,7 +55,7 @@ _KEEPING_THE_SUPPORT = {
 
 
 @dataclass(frozen=True)
-class Condition:
+class StationaryCondition:
     """Σ multiplier · ∂Q/∂parameter = 0; or a node's borrowed "scale" or "shift" equation.
 
     With `has_prior`, it is the gradient of F that vanishes: that of Q plus the log prior over N.
@@ -67,7 +67,7 @@ class Condition:
     has_prior: bool = False
 
 
-Proof = dict[Condition, sp.Expr]
+Proof = dict[StationaryCondition, sp.Expr]
 
 
 class Prover:
@@ -96,7 +96,7 @@ class Prover:
             *(factor.variables | {factor.node} for factor in approximation.bounded),
         )
         self._learned = dict.fromkeys(p for p in learned if p not in self._blocked)
-        self._known: set[Condition] = set()
+        self._known: set[StationaryCondition] = set()
         self._steps = _STEPS + _STEPS_FOR_EACH * len(graph.factors)
         self._motions = approximation.motions
         self._stages = [Prover._wanted_by_gaps, Prover._scales_and_offsets, Prover._borrowed]
@@ -140,27 +140,27 @@ class Prover:
 
     # The conditions
 
-    def _wanted(self, moves: Iterable[tuple[Param, sp.Expr]]) -> Iterator[Condition]:
-        return (Condition(*move) for move in moves if move[0] in self._learned)
+    def _wanted(self, moves: Iterable[tuple[Param, sp.Expr]]) -> Iterator[StationaryCondition]:
+        return (StationaryCondition(*move) for move in moves if move[0] in self._learned)
 
-    def _wanted_by_gaps(self) -> Iterator[Condition]:
+    def _wanted_by_gaps(self) -> Iterator[StationaryCondition]:
         return self._wanted(move for f in self.graph.factors for move in moves_for_gap(f))
 
-    def _scales_and_offsets(self) -> Iterator[Condition]:
+    def _scales_and_offsets(self) -> Iterator[StationaryCondition]:
         for parameter in self._learned:
             if parameter.domain != "simplex":
-                yield Condition(parameter, parameter)
+                yield StationaryCondition(parameter, parameter)
             if parameter.domain not in ("simplex", "spd"):
-                yield Condition(parameter, sp.S.One)
+                yield StationaryCondition(parameter, sp.S.One)
 
-    def _borrowed(self) -> Iterator[Condition]:
+    def _borrowed(self) -> Iterator[StationaryCondition]:
         for node in self.graph.latents:
             if self._blocked.isdisjoint([node, node.previous]):
                 for motion in _KEEPING_THE_SUPPORT.get(node.domain, ()):
                     if (node.name, motion) in self._motions:
-                        yield Condition(node, motion=motion)
+                        yield StationaryCondition(node, motion=motion)
 
-    def _change_of_priors(self, condition: Condition) -> sp.Expr:
+    def _change_of_priors(self, condition: StationaryCondition) -> sp.Expr:
         """It is not finite if it has no value at a kink, where a lasso's maximum may well lie."""
         variable, priors = condition.variable, self.graph.priors_on(condition.variable)
         if not priors:
@@ -168,7 +168,7 @@ class Prover:
         change = differential(inner_energy(priors), variable, entries_at(condition.multiplier))
         return multiply_out(replace_parts(change, sp.sign, lambda s: abs(s.args[0]) / s.args[0]))
 
-    def _equation(self, condition: Condition) -> Form | None:
+    def _equation(self, condition: StationaryCondition) -> Form | None:
         variable, using = condition.variable, self.graph.using
         if condition.multiplier is not None:
             return induced_form(using(variable), variable, condition.multiplier)
@@ -183,7 +183,7 @@ class Prover:
 
     # Gaussian elimination on sparse rows
 
-    def _add_all(self, conditions: Iterable[Condition]) -> None:
+    def _add_all(self, conditions: Iterable[StationaryCondition]) -> None:
         allowance = Allowance(_STEPS)
         for condition in conditions:
             if condition not in self._known:
@@ -192,7 +192,7 @@ class Prover:
                 allowance.run(partial(self._add, condition), steps)
                 self._known.add(condition)
 
-    def _add(self, condition: Condition) -> None:
+    def _add(self, condition: StationaryCondition) -> None:
         try:
             prior = self._change_of_priors(condition)
             usable = prior == 0 or (self._with_priors and is_finite(prior))

@@ -26,7 +26,7 @@ from .normal_equations import solve_linear
 from .updates import MOST_SOLVING_STEPS, Update, update
 
 
-class Step(NamedTuple):
+class ParameterStep(NamedTuple):
     """One assignment of an M-step. Without a `value`, the parameter is found numerically."""
 
     parameter: Param
@@ -44,32 +44,35 @@ class MStep(ByName[Update]):
         super().__init__({parameter.name: update(graph, parameter) for parameter in learned})
         self._graph = graph
 
-    def _sequence(self, partly_fixed: Collection[str] = ()) -> list[Step]:
+    def _sequence(self, partly_fixed: Collection[str] = ()) -> list[ParameterStep]:
         """Linear blocks, each with its offset; other real parameters; numeric ones; the rest."""
         linear, numeric, rest = [], [], []
         for name, found in self.items():
             if found._solved is None or (name in partly_fixed and found._solved.coupled):
-                numeric.append(Step(found._parameter, None))
+                numeric.append(ParameterStep(found._parameter, None))
             elif found._solved.kind == "linear":
                 linear.append(found)
             else:
-                rest.append(Step(found._parameter, found.expr))
+                rest.append(ParameterStep(found._parameter, found.expr))
         offsets = [found for found in linear if _is_offset(found)]
         joinable = {o._parameter: o for o in offsets if o._parameter.name not in partly_fixed}
-        groups: dict[Param | None, list[Step]] = {None: [], **{o._parameter: [] for o in offsets}}
+        groups: dict[Param | None, list[ParameterStep]] = {
+            None: [],
+            **{o._parameter: [] for o in offsets},
+        }
         for found in linear:
             if not _is_offset(found):
                 free = found._parameter.name not in partly_fixed
                 step = _best_step(found, joinable if free else {})
                 groups[step.jointly_with].append(step)
         for offset in offsets:
-            groups[offset._parameter].append(Step(offset._parameter, offset.expr))
+            groups[offset._parameter].append(ParameterStep(offset._parameter, offset.expr))
         real = [step for step in rest if step.parameter.domain == "real"]
         rest = [step for step in rest if step.parameter.domain != "real"]
         searched = {step.parameter for step in numeric}
         joined = [s for s in real if _shares_an_exponent(self._graph, s.parameter, searched)]
         real = [step for step in real if step not in joined]
-        numeric += [Step(step.parameter, None) for step in joined]
+        numeric += [ParameterStep(step.parameter, None) for step in joined]
         return [step for group in groups.values() for step in group] + real + numeric + rest
 
     def _program(self) -> Program:
@@ -102,12 +105,12 @@ def _is_offset(found: Update) -> bool:
     )
 
 
-def _best_step(found: Update, offsets: dict[Param, Update]) -> Step:
+def _best_step(found: Update, offsets: dict[Param, Update]) -> ParameterStep:
     assert found.gradient is not None
     for offset in sorted(variables(found.gradient) & offsets.keys(), key=lambda p: p.name):
         if (value := _profiled(found, offsets[offset])) is not None:
-            return Step(found._parameter, value, offset)
-    return Step(found._parameter, found.expr)
+            return ParameterStep(found._parameter, value, offset)
+    return ParameterStep(found._parameter, found.expr)
 
 
 @lru_cache(maxsize=4096)

@@ -36,9 +36,9 @@ from ...families import Family
 from ..expectations.products import Entries, Place
 from ..expectations.rules import GaussianRule, NoClosedMean, covariance
 from .exponential_form import (
-    Coefficient,
     ExponentialForm,
     Statistic,
+    StatisticCoefficient,
     as_statistic,
     coefficients,
     exponential_form,
@@ -56,14 +56,14 @@ class Match(NamedTuple):
 
     form: ExponentialForm
     place: tuple[Index, ...]
-    coefficients: dict[Statistic, Coefficient]
+    coefficients: dict[Statistic, StatisticCoefficient]
     rest: sp.Expr
 
     def natural(self) -> dict[Variable, sp.Expr]:
         """The natural parameters as arrays. That of a statistic that does not occur is 0."""
         arrays = {}
         for statistic, (unit, parameter) in self.form.natural.items():
-            absent = Coefficient(fresh_indices(parameter.axes), sp.S.Zero)
+            absent = StatisticCoefficient(fresh_indices(parameter.axes), sp.S.Zero)
             at, value = self.coefficients.get(statistic, absent)
             arrays[parameter] = Tensor(value / unit, *at)
         return arrays
@@ -85,13 +85,13 @@ def recognise(
     return None
 
 
-def _covers(form: ExponentialForm, found: dict[Statistic, Coefficient]) -> bool:
+def _covers(form: ExponentialForm, found: dict[Statistic, StatisticCoefficient]) -> bool:
     others = {key: value for key, (_, value) in found.items() if key not in form.natural}
     return others == form.base_measure
 
 
 @dataclass(frozen=True, eq=False)
-class Conditional:
+class ConditionalQ:
     """q(variable | those that are integrated out later), one draw at the indices `place`.
 
     `natural` and `arguments` hold those indices. `entropy` is summed over all of them but the
@@ -231,7 +231,7 @@ def _is_matrix(monomial: sp.Expr, at: tuple[Index, ...]) -> bool:
 
 def eliminate(
     match: Match, variable: Variable, later: Collection[Variable], unit: int, name: Namer
-) -> tuple[Conditional, sp.Expr]:
+) -> tuple[ConditionalQ, sp.Expr]:
     """The conditional, and the log density that is left for the variables in `later`.
 
     Whatever does not hold those is computed once, under a name. The first `unit` indices of the
@@ -260,7 +260,7 @@ def eliminate(
     entropy = tidy(sp.S(form.family.entropy(*arguments.values())))
     alone = all(variables(array).isdisjoint(later) for array in arguments.values())
     entropy, summed = Total(entropy, *place[unit:]), tidy(put_in(form.log_normaliser, natural))
-    conditional = Conditional(
+    conditional = ConditionalQ(
         variable, form, place, natural, arguments, entropy, alone and not form.rank
     )
     return conditional, match.rest + Total(summed, *place[unit:])

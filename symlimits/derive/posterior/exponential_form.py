@@ -83,7 +83,7 @@ def _part(factor: sp.Expr, node: Variable, lead: int) -> StatisticEntry | None:
     return StatisticEntry((factor.xreplace({entry: X}),), place, at)
 
 
-class Coefficient(NamedTuple):
+class StatisticCoefficient(NamedTuple):
     """That of the entry `at` of a statistic."""
 
     at: tuple[Index, ...]
@@ -92,9 +92,9 @@ class Coefficient(NamedTuple):
 
 def coefficients(
     expr: sp.Expr, node: Variable, rank: int, place: Sequence[Index]
-) -> tuple[dict[Statistic, Coefficient], sp.Expr] | None:
+) -> tuple[dict[Statistic, StatisticCoefficient], sp.Expr] | None:
     """Of the statistics of the node's value at `place`; and the terms without the node."""
-    found: dict[Statistic, Coefficient] = {}
+    found: dict[Statistic, StatisticCoefficient] = {}
     monomials = by_monomial(expr, [node])
     rest = monomials.pop(sp.S.One).coefficient if sp.S.One in monomials else sp.S.Zero
     for indices, value, coefficient in monomials.values():
@@ -106,7 +106,7 @@ def coefficients(
         for order in orders:
             chosen = deltas((*reading.place, *reading.at), (*place, *order))
             known += Total(coefficient * chosen, *indices) / len(orders)
-        found[reading.statistic] = Coefficient(at, known)
+        found[reading.statistic] = StatisticCoefficient(at, known)
     return found, rest
 
 

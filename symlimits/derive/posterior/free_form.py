@@ -33,7 +33,7 @@ from ...lowering.statistics import is_random_matrix
 from ..expectations.products import Entries, by_linearity
 from ..expectations.rules import ExpectationRule, NoClosedMean, stand_in
 from .blocks import LatentBlock, TermSource
-from .conditional import Conditional, Match, eliminate, recognise
+from .conditional import ConditionalQ, Match, eliminate, recognise
 from .exponential_form import X
 from .monomials import by_monomial, tidy, with_named_coefficients
 from .unknowns import Unknowns, natural_ends, with_previous
@@ -79,7 +79,7 @@ class FreeFormBlock(LatentBlock, ExpectationRule):
     terms: dict[TermSource, dict[Variable, sp.Expr]]
     constant: Variable  # the slot in `terms` for what holds no node of a conditional
     definitions: dict[Variable, sp.Expr]
-    conditionals: tuple[Conditional, ...]
+    conditionals: tuple[ConditionalQ, ...]
     log_weight: sp.Expr
     entropies: dict[Node, sp.Expr]  # of each conditional, for one unit
 
@@ -175,7 +175,7 @@ class FreeFormBlock(LatentBlock, ExpectationRule):
         )
 
 
-def over_conditionals(expr: sp.Expr, conditionals: Sequence[Conditional]) -> sp.Expr:
+def over_conditionals(expr: sp.Expr, conditionals: Sequence[ConditionalQ]) -> sp.Expr:
     """The mean over the nodes of these conditionals, the innermost first."""
     for conditional in conditionals:
         traces = is_random_matrix(conditional.variable)
@@ -279,7 +279,7 @@ class _Elimination:
     unit: tuple[Index, ...]
     terms: dict[TermSource, dict[Variable, sp.Expr]] = field(default_factory=dict)
     definitions: dict[Variable, sp.Expr] = field(default_factory=dict)
-    conditionals: list[Conditional] = field(default_factory=list)
+    conditionals: list[ConditionalQ] = field(default_factory=list)
     entropies: dict[Node, sp.Expr] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 

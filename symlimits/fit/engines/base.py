@@ -1,5 +1,6 @@
 """What every E-step engine offers to the loop."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,18 +9,19 @@ from typing import Any, Generic, Protocol, TypeVar
 import numpy as np
 import sympy as sp
 
-from ...derive.expectations.rules import covariance
 from ...derive.posterior.plan import PosteriorPlan
 from ...derive.posterior.unknowns import level_of
-from ...expressions import Scope, Variable, degree
-from ...graph import Factor, Graph, Node
-from ...lowering import Values
+from ...expressions import Entry, Index, RandomSlot, Scope, Tensor, Variable, degree, fresh_indices
+from ...graph import Factor, Graph, Node, sized
+from ...lowering import Values, evaluate
 from ..data.dataset import Chunk, Dataset
 from ..data.summary import DataSummary
 from ..expectations.posterior import Marginal, Posterior, ReaderOfSums, ScopePosterior, SharedQ
 from ..m_step.expansion import Motion
 from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce
+
+_MOST_ENTRIES_OF_COV = 2**12
 
 
 @dataclass(frozen=True)
@@ -105,11 +107,13 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
     integration_error: float = 0.0  # nats per data point by which a right EM step may lower F
     chunk_size: int
     is_cheap = False  # if so, a numeric M-step takes one step, and then asks for a new q
+    most_axes_of_cov = math.inf  # a latent with more has no covariance in its marginal
     smoother: ChainSmoother | None = None  # with one, a run gets the accelerators for chains
     shared_latents: SharedLatents | None = None
 
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         self.graph, self.approximation = setting.graph, plan.approximation
+        self.sizes = setting.constants
         self.name, self.posterior, self.request = plan.name, plan.posterior, plan.request
         # Parameter expansion may move these latents: their q is inferred anew, or moves along.
         self.movable = frozenset(self.graph.latents)
@@ -144,8 +148,28 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
 
     def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
         """From a detailed posterior: each latent's, with one row for each point or step."""
-        by_scope = posterior.q_by_scope
-        return {node.name: _marginal(node, by_scope[level_of(node)]) for node in self.graph.latents}
+        local = (node for node in self.graph.latents if not node.shared)
+        return {n.name: self._marginal(n, posterior.q_by_scope[level_of(n)]) for n in local}
+
+    def _marginal(self, node: Node, scope_q: ScopePosterior) -> Marginal:
+        values, centre = {**self.sizes, **scope_q.values}, RandomSlot("centre", node.axes)
+        i, j = fresh_indices(node.axes), fresh_indices(node.axes)
+
+        def mean_of(entry: sp.Expr, *at: Index) -> np.ndarray:
+            found = evaluate(Tensor(scope_q.rule.mean_of(entry), *at), values)
+            found = np.broadcast_to(
+                found, scope_q.weights.shape + sized([n.size for n in at], values)
+            )
+            return np.einsum("sn,sn...->n...", scope_q.weights, found)
+
+        mean = mean_of(Entry(node, *i), *i)
+        if node.states is not None or node.domain == "binary":
+            return marginal_of(node, mean, None)
+        values[centre.key] = mean[None]
+        left, right = (Entry(node, *at) - Entry(centre, *at) for at in (i, j))
+        small = math.prod(mean.shape[1:]) <= _MOST_ENTRIES_OF_COV and node.domain != "spd"
+        cov = mean_of(left * right, *i, *j) if small and len(i) <= self.most_axes_of_cov else None
+        return marginal_of(node, mean, np.maximum(mean_of(left**2, *i), 0), cov)
 
     def most_likely(
         self, chunk: Chunk, context: Context[Prepared], state: ChunkState
@@ -174,21 +198,6 @@ def marginal_of(node: Node, mean: np.ndarray, var: Any, cov: Any = None) -> Marg
         probs = np.clip(mean, 0, 1)
         return Marginal(probs, probs * (1 - probs), probs=probs)
     return Marginal(mean, var, cov=cov)
-
-
-def _marginal(node: Node, scope_q: ScopePosterior) -> Marginal:
-    values, weights = scope_q.values[node.key], scope_q.weights
-    shape = values.shape[2:]
-    flat = np.broadcast_to(values, weights.shape + shape).reshape(*weights.shape, -1)
-    mean = np.einsum("sn,sni->ni", weights, flat)
-    if node.states is not None or node.domain == "binary":
-        return marginal_of(node, mean.reshape(-1, *shape), None)
-    cov = np.einsum("sn,sni,snj->nij", weights, flat - mean, flat - mean, optimize=True)
-    if (within := scope_q.values.get(covariance(node, node).key)) is not None:
-        within = within.reshape(*within.shape[:2], *cov.shape[1:])
-        cov = cov + np.einsum("sn,snij->nij", weights, within)
-    var = np.diagonal(cov, axis1=1, axis2=2).reshape(-1, *shape).copy()
-    return Marginal(mean.reshape(-1, *shape), var, cov=cov.reshape(-1, *shape, *shape))
 
 
 def needs_two_moments(setting: Setting, random: frozenset[Variable]) -> bool:

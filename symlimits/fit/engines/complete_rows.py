@@ -91,17 +91,18 @@ def _part(dataset: Dataset, points: np.ndarray, chosen: bool) -> Dataset:
         marked = np.isin(np.arange(dataset.count), points)
         steps = np.flatnonzero(np.repeat(marked, dataset.lengths))
     arrays = {
-        v: _Rows(a, steps if repeats(v) else points, chosen) for v, a in dataset.arrays.items()
+        v: _MarkedRows(a, steps if repeats(v) else points, chosen)
+        for v, a in dataset.arrays.items()
     }
     lengths, weights = (
-        None if array is None else _Rows(array, points, chosen)[:]
+        None if array is None else _MarkedRows(array, points, chosen)[:]
         for array in (dataset.lengths, dataset.weights)
     )
     return replace(dataset, arrays=arrays, lengths=lengths, weights=weights, order=None)
 
 
 @dataclass(frozen=True)
-class _Rows:
+class _MarkedRows:
     """The `marked` rows of an array if they are `chosen`, and else the others."""
 
     array: Any

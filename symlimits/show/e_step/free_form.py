@@ -7,7 +7,7 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 
-from ...derive.posterior.conditional import Conditional
+from ...derive.posterior.conditional import ConditionalQ
 from ...derive.posterior.exponential_form import X, put_in
 from ...derive.posterior.free_form import FreeFormBlock, own
 from ...derive.posterior.monomials import tidy
@@ -144,7 +144,7 @@ class _StepsOfCase:
         kernel = update.kernel if isinstance(update.kernel, WeighStates) else WeighStates(sp.S.Zero)
         self._sums, self._lets = (*update.sums, *(kernel.moves or ())), dict(update.lets)
         self._slots = {*self._lets, *(slot for own in self._sums for slot in own.arrays)}
-        self._named: list[Conditional] = []
+        self._named: list[ConditionalQ] = []
         self.conditionals = [
             step
             for node, conditional in zip(block.closed, block.conditionals, strict=True)
@@ -169,7 +169,7 @@ class _StepsOfCase:
 
     # Nodes with a closed form
 
-    def _conditional(self, node: Node, conditional: Conditional) -> Iterator[Any]:
+    def _conditional(self, node: Node, conditional: ConditionalQ) -> Iterator[Any]:
         block, family = self.block, conditional.form.family
         later = block.closed[block.closed.index(node) + 1 :]
         if conditional.form.is_gaussian:
@@ -190,7 +190,7 @@ class _StepsOfCase:
         yield Equation(q_of([node], found.place, given), law(family, *shown))
         yield from self.glossary.definitions()
 
-    def _gaussian(self, node: Node, conditional: Conditional) -> tuple[dict[str, sp.Expr], Any]:
+    def _gaussian(self, node: Node, conditional: ConditionalQ) -> tuple[dict[str, sp.Expr], Any]:
         """The precision P, the linear term b and the mean m get names, less any later nodes.
 
         Where the mean moves with a later node, G is the gain.
@@ -217,7 +217,7 @@ class _StepsOfCase:
         return arguments, prose(", with the precision #1", shown)
 
     def _arguments(
-        self, node: Node, conditional: Conditional, later: list[Node]
+        self, node: Node, conditional: ConditionalQ, later: list[Node]
     ) -> tuple[dict[str, sp.Expr], Any]:
         domains = conditional.form.family.domains
         place, waiting = conditional.place, holds(*map(own, later))

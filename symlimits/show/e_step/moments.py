@@ -8,7 +8,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from ...derive.expectations.rules import NoClosedMean
-from ...derive.posterior.conditional import Conditional, recognise
+from ...derive.posterior.conditional import ConditionalQ, recognise
 from ...derive.posterior.free_form import FreeFormBlock, over_conditionals
 from ...derive.posterior.monomials import by_monomial, tidy
 from ...expressions import (
@@ -36,7 +36,7 @@ class NeededMoment(NamedTuple):
     at: list[Index]
 
 
-def moments(block: FreeFormBlock, named: Sequence[Conditional]) -> Iterator[NeededMoment]:
+def moments(block: FreeFormBlock, named: Sequence[ConditionalQ]) -> Iterator[NeededMoment]:
     """`named` are the block's conditionals, with their arguments as they are shown."""
     conditionals = [c for c in map(_in_arguments, named) if c is not None]
     if not conditionals or len(conditionals) < len(named):
@@ -76,7 +76,7 @@ def _simplest_first(monomial: sp.Expr) -> tuple[int, str]:
     return tree_size(monomial), spelling(monomial)
 
 
-def _in_arguments(conditional: Conditional) -> Conditional | None:
+def _in_arguments(conditional: ConditionalQ) -> ConditionalQ | None:
     """With its natural parameters written in its arguments."""
     form, variable, place = conditional.form, conditional.variable, conditional.place
     if form.is_gaussian:

@@ -9,7 +9,7 @@ from sympy.core.symbol import Str
 
 from ...derive.approximation import Approximation
 from ...derive.energy import inner_energy
-from ...derive.m_step.sequence import MStep, Step
+from ...derive.m_step.sequence import MStep, ParameterStep
 from ...derive.results import F, Q
 from ...expressions import Expect, Param, entry_at, replace_entries, variables
 from ...graph import Graph, Node
@@ -131,7 +131,7 @@ def _labels(blocks: Sequence[Any]) -> list[str]:
 
 
 def _about_updates(
-    graph: Graph, steps: list[Step], updates: list[list[Any]], approximation: Approximation
+    graph: Graph, steps: list[ParameterStep], updates: list[list[Any]], approximation: Approximation
 ) -> Iterator[Paragraph]:
     objective, held = "F" if graph.priors else "Q", ", with $q$ held" * bool(graph.latents)
     yield prose(f"Each update maximises ${objective}$ in its parameter{held}.")
@@ -162,7 +162,7 @@ def _about_updates(
         )
 
 
-def _update(m_step: MStep, step: Step) -> Iterator[Any]:
+def _update(m_step: MStep, step: ParameterStep) -> Iterator[Any]:
     parameter, value, offset = step
     update, label = m_step[parameter], f"update-{parameter.name}"
     yield Heading(("Update of ", parameter), 3)
@@ -222,7 +222,7 @@ def _in_moments(value: sp.Expr) -> sp.Expr:
 
 
 def _box(
-    graph: Graph, inference: list[Any], steps: list[Step], updates: list[list[Any]]
+    graph: Graph, inference: list[Any], steps: list[ParameterStep], updates: list[list[Any]]
 ) -> Algorithm:
     factors = _factors_of_q(inference)
     started = ["the parameters"] * bool(steps) + ["$q$"] * bool(factors or not steps)
@@ -254,7 +254,7 @@ def _factors_of_q(inference: list[Any]) -> list[tuple[Paragraph, list[str]]]:
     return factors if 1 < len(factors) <= _MOST_LINES and all(own for _, own in factors) else []
 
 
-def _actions(steps: list[Step], updates: list[list[Any]]) -> Iterator[Paragraph]:
+def _actions(steps: list[ParameterStep], updates: list[list[Any]]) -> Iterator[Paragraph]:
     """The parameters without a closed form follow one another, and are found together."""
     numeric = [step.parameter for step in steps if step.value is None]
     for step, blocks in zip(steps, updates, strict=True):

@@ -16,7 +16,7 @@ class Mapped(NamedTuple):
     log_jacobian: np.ndarray
 
 
-class Interval(NamedTuple):
+class IntervalMap(NamedTuple):
     """Each entry lies between two ends, which may be infinite.
 
     Where they are equal the entry is known. Its coordinate then gets a standard normal density in
@@ -57,7 +57,7 @@ class Interval(NamedTuple):
         return found
 
 
-class Simplex(NamedTuple):
+class SimplexMap(NamedTuple):
     """The softmax along the last axis. The mean of x is spare, and gets a normal density."""
 
     def __call__(self, x: np.ndarray) -> Mapped:

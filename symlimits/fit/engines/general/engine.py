@@ -15,15 +15,14 @@ from ....derive.posterior.description import describe
 from ....derive.posterior.free_form import DRAWS, FreeFormBlock
 from ....derive.posterior.gaussian import GaussianBlock
 from ....derive.posterior.plan import PosteriorPlan
-from ....derive.posterior.unknowns import level_of
 from ....derive.program import EMProgram, program_for
-from ....expressions import Entry, Expect, RandomSlot, Scope, Tensor, fresh_indices, variables
-from ....graph import Factor, Node
-from ....lowering import Compiled, compiled, evaluate
+from ....expressions import Expect, Scope, variables
+from ....graph import Factor
+from ....lowering import Compiled, compiled
 from ...data.dataset import Chunk
-from ...expectations.posterior import SHARED_Q, Marginal, Posterior, ScopePosterior
+from ...expectations.posterior import SHARED_Q, Posterior, ScopePosterior
 from ...kernels.quadrature import TOLERANCES
-from ..base import ChunkState, Context, Engine, Prepared, Setting, marginal_of
+from ..base import ChunkState, Context, Engine, Prepared, Setting
 from ..stack import widest
 from .frame import ENTROPY, Arrays, Frame, with_axes
 from .free_form import FreeFormRunner
@@ -33,7 +32,6 @@ from .modes import modes
 _CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
 _STATES_IN_ALL, _STATES_OF_A_ROW = 2**18, 2500
 _LEAST_DRAWS, _DRAWS_FOR_FIGURES = 64, 16
-_MOST_ENTRIES_OF_COV = 2**12
 _LINE_SEARCH_ERROR = 1e-8  # a smaller change in F is judged by the slopes at both ends of a step
 _ANNEALING = (0.03, 0.1, 0.3)  # the powers of the evidence in the first sweeps of a fresh q
 _FIRST_ACCURACY, _MOST_SWEEPS = 0.1, 12
@@ -62,6 +60,7 @@ class GeneralEngine(Engine[Prepared]):
 
     everything: Container[str] = _Everything()
     frame_type: type[Frame] = Frame
+    most_axes_of_cov: float = 1
 
     def __init__(self, setting: Setting, plan: PosteriorPlan, alone: bool = False) -> None:
         super().__init__(setting, plan)
@@ -261,34 +260,6 @@ class GeneralEngine(Engine[Prepared]):
                 np.ones((1, count)), arrays, count, self.program.rule, unseen_entropy=unseen
             )
         return found
-
-    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
-        return {
-            node.name: self._marginal(node, posterior.q_by_scope[level_of(node)])
-            for node in self.graph.latents
-            if not node.shared
-        }
-
-    def _marginal(self, node: Node, scope_q: ScopePosterior) -> Marginal:
-        values, centre = {**self.sizes, **scope_q.values}, RandomSlot("centre", node.axes)
-        i, j = fresh_indices(node.axes), fresh_indices(node.axes)
-
-        def mean_of(entry: sp.Expr, *at: Any) -> np.ndarray:
-            found = with_axes(evaluate(self.program.mean(Tensor(entry, *at)), values), len(at))[0]
-            return np.broadcast_to(found, (scope_q.weights.shape[1], *found.shape[1:])).copy()
-
-        mean = mean_of(Entry(node, *i), *i)
-        if node.states is not None or node.domain == "binary":
-            return marginal_of(node, mean, None)
-        values[centre.key] = mean[None]
-        left, right = (Entry(node, *at) - Entry(centre, *at) for at in (i, j))
-        small = math.prod(mean.shape[1:]) <= _MOST_ENTRIES_OF_COV and node.domain != "spd"
-        cov = (
-            mean_of(left * right, *i, *j)
-            if small and (len(i) < 2 or self.posterior == "gaussian")
-            else None
-        )
-        return marginal_of(node, mean, np.maximum(mean_of(left**2, *i), 0), cov)
 
     def most_likely(
         self, chunk: Chunk, context: Context[Prepared], state: ChunkState

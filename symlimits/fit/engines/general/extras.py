@@ -8,25 +8,25 @@ import numpy as np
 import sympy as sp
 
 from ....derive.expectations.rules import stand_in
-from ....derive.posterior.conditional import Conditional
+from ....derive.posterior.conditional import ConditionalQ
 from ....derive.posterior.free_form import DRAWS, FreeFormBlock, draws_of, own
 from ....derive.posterior.unknowns import natural_ends
 from ....expressions import Entry, Scope, Tensor, open_array, shape_of
 from ....lowering import Values, evaluate
 from ...kernels.quadrature import Grid, integrate
-from .coordinates import Interval
+from .coordinates import IntervalMap
 from .frame import Arrays, Frame, with_axes
 
 _MOST_NODES = 200
 
 
-def _arguments(conditional: Conditional, values: Values) -> list[np.ndarray]:
+def _arguments(conditional: ConditionalQ, values: Values) -> list[np.ndarray]:
     """Each with the axes (states, rows, *place, *those of one draw)."""
     return [with_axes(evaluate(a, values), len(shape_of(a))) for a in _arrays(conditional)[1:]]
 
 
 @lru_cache(maxsize=256)
-def _arrays(conditional: Conditional) -> list[sp.Expr]:
+def _arrays(conditional: ConditionalQ) -> list[sp.Expr]:
     """The log density, and then each argument, as arrays over the place."""
     place, arguments = conditional.place, conditional.arguments.values()
     opened = (a.open() if isinstance(a, Tensor) else open_array(a) for a in arguments)
@@ -37,11 +37,11 @@ def _arrays(conditional: Conditional) -> list[sp.Expr]:
     return [Tensor(log_density, *place), *(Tensor(entry, *place, *at) for at, entry in opened)]
 
 
-def quadrature_nodes(conditional: Conditional, values: Values) -> Arrays:
+def quadrature_nodes(conditional: ConditionalQ, values: Values) -> Arrays:
     """For each entry of a node with a scalar family."""
     variable, log_density = conditional.variable, _arrays(conditional)[0]
     batch = np.broadcast_shapes(*(array.shape for array in _arguments(conditional, values)))
-    coordinates = Interval(*(np.array(float(end)) for end in natural_ends(variable.domain)))
+    coordinates = IntervalMap(*(np.array(float(end)) for end in natural_ends(variable.domain)))
     nodes = np.zeros(())
 
     def log_integrand(x: np.ndarray) -> np.ndarray:
@@ -62,7 +62,7 @@ def quadrature_nodes(conditional: Conditional, values: Values) -> Arrays:
 
 def draws(
     block: FreeFormBlock,
-    conditionals: Sequence[Conditional],
+    conditionals: Sequence[ConditionalQ],
     arrays: Arrays,
     frame: Frame,
     scope: Scope,

@@ -16,7 +16,7 @@ from ...data.censoring import interval_ends
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import row_weights
-from .coordinates import Interval, Simplex
+from .coordinates import IntervalMap, SimplexMap
 
 # Every array has two leading axes, of states and of rows. Either may be 1, and broadcast.
 Arrays = dict[str, np.ndarray]
@@ -212,5 +212,5 @@ class Frame:
             low, high = (np.where(np.isnan(data), end, data) for end in ends)
         return low, high
 
-    def coordinates(self, node: Node) -> Interval | Simplex:
-        return Simplex() if node.domain == "simplex" else Interval(*self.ends(node))
+    def coordinates(self, node: Node) -> IntervalMap | SimplexMap:
+        return SimplexMap() if node.domain == "simplex" else IntervalMap(*self.ends(node))

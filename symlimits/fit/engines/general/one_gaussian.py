@@ -31,6 +31,8 @@ _FIRST_ACCURACY = 0.3  # for each latent. An M-step on a q that knows nothing wo
 class OneGaussian(GeneralEngine[None]):
     """A chunk's state is its q. In a chain, the whole chunk is one Gaussian with one step size."""
 
+    most_axes_of_cov = math.inf
+
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         super().__init__(setting, plan)
         graph, names = self.graph, latent_names(self.graph)

@@ -14,7 +14,7 @@ from ....graph import sized
 from ....lowering import Values, compiled
 from ...kernels.quadrature import TOLERANCES, Grid, first_nodes, integrate
 from ..states import joint_values, state_table
-from .coordinates import Interval
+from .coordinates import IntervalMap
 from .frame import Arrays, Frame, with_axes
 
 # From the nodes' values, with the axes (states, rows, ...), to an array (states, rows, *unit).
@@ -170,8 +170,8 @@ class BlockStates:
         return Weighed(log_terms.swapaxes(0, 1), log_widths.swapaxes(0, 1), error), grid
 
     def _in_segments(
-        self, frame: Frame, whole: Interval, values: Arrays, possible: np.ndarray
-    ) -> tuple[list[Interval], Arrays, np.ndarray]:
+        self, frame: Frame, whole: IntervalMap, values: Arrays, possible: np.ndarray
+    ) -> tuple[list[IntervalMap], Arrays, np.ndarray]:
         """Cut the one dimension at its kinks. Each piece counts as one more discrete state."""
         assert self._kinks is not None
         batch = (len(possible), frame.count(self.block.level), *self.unit)
@@ -192,7 +192,7 @@ class BlockStates:
         exists = (starts < stops) | (first & np.repeat((low == high)[..., 0], pieces, 0))
         starts, stops = (np.where(exists, a, 0.0).reshape(a.shape + shape) for a in (starts, stops))
         values = {key: np.repeat(array, pieces, 0) for key, array in values.items()}
-        return [Interval(starts, stops)], values, np.repeat(possible, pieces, 0) & exists
+        return [IntervalMap(starts, stops)], values, np.repeat(possible, pieces, 0) & exists
 
 
 def _is_free_of_data(unknowns: Unknowns, block: FreeFormBlock) -> bool:

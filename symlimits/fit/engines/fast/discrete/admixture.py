@@ -24,7 +24,7 @@ from .....graph import Node, sized
 from .....lowering import Compiled, compiled
 from .....lowering.one_hot import states_of
 from ....data.dataset import Chunk
-from ....expectations.posterior import Marginal, Posterior
+from ....expectations.posterior import Posterior
 from ....kernels import admixture as kernel
 from ...base import ChunkState, Context, Setting, Unsuited
 from ...general.by_point import ByPoint, program_by_point
@@ -202,9 +202,6 @@ class Admixture(WithShared[None], _OnShares):
         self, chunk: Chunk, context: Context[None], state: ChunkState
     ) -> dict[str, np.ndarray]:
         return self._by_row.most_likely(chunk, context, self._in_rows(chunk, context, state))
-
-    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
-        return self._by_row.marginals(posterior)
 
     def _in_rows(
         self, chunk: Chunk, context: Context[None], state: SweepState | None

@@ -8,7 +8,7 @@ import numpy as np
 from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import Scope
 from ....data.dataset import Chunk
-from ....expectations.posterior import Marginal, Posterior
+from ....expectations.posterior import Posterior
 from ....kernels.bits.binary_quadratic import binary_quadratic
 from ...base import ChunkState, Context, Setting
 from ...stack import widest
@@ -45,11 +45,6 @@ class BinaryQuadratic(Enumeration):
         scope_q = form.scope_q(chunk, means, second - weighted.T @ means)
         evidence = np.ravel(at_zero + gain)
         return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
-
-    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
-        return (self.form.marginals(posterior) if self.form else None) or super().marginals(
-            posterior
-        )
 
     def most_likely(
         self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState

@@ -23,7 +23,7 @@ from .....expressions import (
 )
 from .....lowering import Values
 from ....data.dataset import Chunk
-from ....expectations.posterior import Marginal, Posterior, ScopePosterior
+from ....expectations.posterior import ScopePosterior
 from ...base import Setting
 from ...stack import Stack
 from ..quadratic import quadratic
@@ -102,13 +102,3 @@ class CoupledBits:
         mean_cov = spread[None, None] / (chunk.total_weight or 1.0)
         arrays.update(self._means.blocks(mean_cov, self._pairs))
         return ScopePosterior(np.ones((1, chunk.count)), arrays, chunk.count, self.rule)
-
-    def marginals(self, posterior: Posterior) -> dict[str, Marginal] | None:
-        """None unless the posterior holds a scope's posterior from here."""
-        scope_q = posterior.q_by_scope[Scope.POINT]
-        if scope_q.rule != self.rule:
-            return None
-        probs = {
-            v.name: np.clip(scope_q.values[mean_slot(v).key][0], 0, 1) for v in self.bits.places
-        }
-        return {name: Marginal(p, p * (1 - p), probs=p) for name, p in probs.items()}

@@ -26,7 +26,7 @@ def feature_slot(array: sp.Expr) -> RandomSlot:
     return RandomSlot(f"feature {spelling(array)}", getattr(array, "shape", ()))
 
 
-class _Rows(NamedTuple):
+class _FeatureRows(NamedTuple):
     """Where a feature lies in the table. Of a vector's outer product, it holds one triangle."""
 
     key: str
@@ -48,7 +48,7 @@ class FeatureTable:
             shape = sized(slot.axes, constants)
             size = math.prod(shape) if vector is None else shape[0] * (shape[0] + 1) // 2
             rows, self.width = slice(self.width, self.width + size), self.width + size
-            self._layout.append(_Rows(slot.key, shape, rows, vector))
+            self._layout.append(_FeatureRows(slot.key, shape, rows, vector))
             if (power := _power_of_data(array)) is not None:
                 self._powers[power] = rows
             elif vector is None and array != 1:

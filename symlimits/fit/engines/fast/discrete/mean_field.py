@@ -13,7 +13,7 @@ from .....expressions import Expect, Scope, Tensor
 from .....graph import Factor
 from .....lowering import Values, compiled
 from ....data.dataset import Chunk
-from ....expectations.posterior import Marginal, Posterior, ScopePosterior
+from ....expectations.posterior import Posterior, ScopePosterior
 from ....kernels.bits import mean_field as kernel
 from ....kernels.bits.logistic_means import mean_logits
 from ....m_step.groups import regressors
@@ -95,11 +95,6 @@ class MeanField(Engine[None]):
     def recall(self, chunk: Chunk, context: Context[None], state: State) -> Posterior:
         """Enough for the surrogate and the marginals, which are all that ask."""
         return Posterior(self._scope_q(chunk, state, self._arrays(chunk, state)), np.nan, state)
-
-    def marginals(self, posterior: Posterior) -> dict[str, Marginal]:
-        values = posterior.q_by_scope[Scope.POINT].values
-        probs = {node.name: values[variational("phi", node).key][0] for node in self.graph.latents}
-        return {name: Marginal(p, p * (1 - p), probs=p) for name, p in probs.items()}
 
     def most_likely(
         self, chunk: Chunk, context: Context[None], state: ChunkState

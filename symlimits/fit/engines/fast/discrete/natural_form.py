@@ -77,7 +77,7 @@ class FeatureSumRule(ExpectationRule):
         return sp.Add(*(term for _, term in self.split(expr)))
 
 
-class _Split(NamedTuple):
+class _FeatureSplit(NamedTuple):
     features: list[sp.Expr]
     coefficients: Compiled
 
@@ -85,7 +85,7 @@ class _Split(NamedTuple):
 @lru_cache(maxsize=128)
 def _split(
     log_density: sp.Expr, wanted: tuple[sp.Expr, ...], rule: FeatureSumRule
-) -> _Split | None:
+) -> _FeatureSplit | None:
     features = {sp.S.One: None}
 
     def note(expr: sp.Expr) -> sp.Expr:
@@ -100,7 +100,9 @@ def _split(
     if not all(v in allowed or isinstance(v, Dim) for f in features for v in variables(f)):
         return None
     pooled = rule.mean_of(log_density)
-    return _Split(list(features), Compiled([gradient(pooled, feature_slot(f)) for f in features]))
+    return _FeatureSplit(
+        list(features), Compiled([gradient(pooled, feature_slot(f)) for f in features])
+    )
 
 
 class NaturalForm:
@@ -108,7 +110,7 @@ class NaturalForm:
 
     def __init__(
         self,
-        split: _Split,
+        split: _FeatureSplit,
         rule: FeatureSumRule,
         states: int,
         summary: DataSummary,

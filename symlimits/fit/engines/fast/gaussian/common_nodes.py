@@ -38,7 +38,7 @@ _AGREEMENT, _EDGE_MASS = 5e-5, 1e-10
 _MARGIN = 0.2  # by which the sample must do better, so that the other points seldom fail
 
 
-class _Nodes(NamedTuple):
+class _CommonGrid(NamedTuple):
     """Equally spaced, in standard deviations of the prior, and the parameters that they are for."""
 
     values: Values
@@ -52,14 +52,14 @@ class _Nodes(NamedTuple):
 
 
 class _Integrals(NamedTuple):
-    nodes: _Nodes
+    nodes: _CommonGrid
     states: Values
     sums: np.ndarray
     evidence: np.ndarray
     error: float  # 0 if the nodes passed their checks
 
 
-class CommonNodes(GeneralEngine[_Nodes]):
+class CommonNodes(GeneralEngine[_CommonGrid]):
     """The general quadrature takes over where posteriors are too narrow or too far out."""
 
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
@@ -90,16 +90,16 @@ class CommonNodes(GeneralEngine[_Nodes]):
         self._sample = {key: array[::stride] for key, array in sample.values.items()}
         self._fast_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
-    def prepare(self, context: Context[_Nodes]) -> Context[_Nodes]:
+    def prepare(self, context: Context[_CommonGrid]) -> Context[_CommonGrid]:
         """Prepares the nodes, if a sample of the data shows that they suffice."""
         if not context.detailed:
-            first = _Nodes(context.values)
+            first = _CommonGrid(context.values)
             found = self._integrate(first, self._sample, None, _MARGIN, _AFFORDABLE_NODES)
             if found and not found.error:
                 return replace(context, chunk_size=self._fast_size, prepared=found.nodes)
         return super().prepare(context)
 
-    def infer(self, chunk: Chunk, context: Context[_Nodes], state: ChunkState) -> Posterior:
+    def infer(self, chunk: Chunk, context: Context[_CommonGrid], state: ChunkState) -> Posterior:
         if context.prepared is None:
             return super().infer(chunk, context, state)
         found = self._integrate(context.prepared, chunk.values, chunk.weights, 1.0, _MOST_NODES)
@@ -108,12 +108,12 @@ class CommonNodes(GeneralEngine[_Nodes]):
         total = found.evidence.sum()
         return Posterior({Scope.POINT: scope_q}, total, per_point=found.evidence, error=found.error)
 
-    def recall(self, chunk: Chunk, context: Context[_Nodes], state: ChunkState) -> Posterior:
+    def recall(self, chunk: Chunk, context: Context[_CommonGrid], state: ChunkState) -> Posterior:
         recall = super().recall if context.prepared is None else self.infer
         return recall(chunk, context, state)
 
     def _integrate(
-        self, nodes: _Nodes, data: Values, weights: Any, margin: float, most: int
+        self, nodes: _CommonGrid, data: Values, weights: Any, margin: float, most: int
     ) -> _Integrals | None:
         """From these nodes on, with more until every point passes. The last try, if any."""
         mean, variance = (float(np.sum(array)) for array in self._prior(nodes.values))
@@ -133,5 +133,5 @@ class CommonNodes(GeneralEngine[_Nodes]):
             found = _Integrals(nodes, states, sums, evidence + math.log(scale * nodes.step), error)
             if not (coarse or short):
                 break
-            nodes = _Nodes(nodes.values, nodes.step / 1.25**coarse, nodes.reach * 1.2**short)
+            nodes = _CommonGrid(nodes.values, nodes.step / 1.25**coarse, nodes.reach * 1.2**short)
         return found
