@@ -9,16 +9,17 @@ import numpy as np
 import sympy as sp
 
 from . import derive
-from .derive.algorithm import Algorithm
-from .derive.free_energy import FreeEnergy
+from .derive.explicit.free_energy import FreeEnergy
 from .derive.posterior.requests import approximation_for, read_request
-from .derive.report.model import outline
 from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
-from .graph.values import Sizes
 from .printing import Displayed
+from .show.algorithm import EMAlgorithm
+from .show.e_step import EStep, e_step
+from .show.report import Report
+from .show.report.model import outline
 
 # The fit stage loads on first use: a derivation has no need of it.
 if TYPE_CHECKING:
@@ -117,22 +118,20 @@ class Network(Displayed):
             self._gaps[key] = derive.Gaps(graph, held, approximation, search)
         return self._gaps[key]
 
-    def e_step(
-        self, *, posterior: Any = "auto", dims: Mapping[str, int] | None = None
-    ) -> derive.EStep:
+    def e_step(self, *, posterior: Any = "auto", dims: Mapping[str, int] | None = None) -> EStep:
         """The update for q that a fit runs. `[node]` has a latent's family, arguments and steps.
 
-        The choice of q can depend on `dims`. `.gap` is the ELBO gap as a divergence.
+        The choice of q can depend on `dims`, in which "N" is the number of data points. `.gap` is
+        the ELBO gap as a divergence.
         """
-        return derive.e_step(self._graph, posterior, dims)
+        return e_step(self._graph, posterior, dims)
 
     def algorithm(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
-    ) -> Algorithm:
+    ) -> EMAlgorithm:
         """The whole of EM, as an algorithm box. `sl.to_source` makes it a standalone module."""
-        graph = self._graph
-        held, sizes = graph.param_names(fixed, "fixed"), dict(Sizes(graph, dims))
-        return Algorithm(graph, self.e_step(posterior=posterior, dims=dims), posterior, held, sizes)
+        held = self._graph.param_names(fixed, "fixed")
+        return EMAlgorithm(self.e_step(posterior=posterior, dims=dims), held)
 
     def bounds(self, *, xi: float | None = None) -> derive.Bounds:
         """`.lower` and `.upper` on the log evidence, for Bernoulli nodes with affine logits.
@@ -164,12 +163,12 @@ class Network(Displayed):
 
     def report(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
-    ) -> derive.Report:
+    ) -> Report:
         """The method as a paper's appendix, with `.to_markdown()` and `.to_latex()`."""
         e_step, m_step = self.e_step(posterior=posterior, dims=dims), self.m_step(fixed=fixed)
         gaps = self._gap(fixed=fixed, posterior=e_step._resolved, dims=e_step._dims)
         gaussian_gaps = partial(self.gap, fixed=fixed, posterior="gaussian")
-        return derive.Report(self._graph, self.check(), m_step, gaps, e_step, gaussian_gaps)
+        return Report(self._graph, self.check(), m_step, gaps, e_step, gaussian_gaps)
 
     def sample(
         self,

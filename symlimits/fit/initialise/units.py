@@ -35,7 +35,9 @@ def by_least_squares(
         factor = term.factor
         scoped, rows = by_scope(graph, values, sample, [factor.scope])[factor.scope]
         per_row = rows == len(noise)
-        if not per_row and (node.per_step or rows != np.sum(sample.lengths)):
+        if not per_row and (
+            node.per_step or sample.lengths is None or rows != sample.lengths.sum()
+        ):
             continue
         design, target = term.design({**known, **scoped}), scoped[factor.node.key].reshape(rows, -1)
         if all(v.key in known for v in variables(term.rest)):

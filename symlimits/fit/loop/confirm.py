@@ -89,7 +89,7 @@ def _with_shared_nudged(estimate: Estimate, rng: np.random.Generator) -> Estimat
     problem, start = estimate.problem, {}
     if estimate.is_exact or estimate.shared is None:
         return estimate
-    for name, marginal in problem.engine.shared_marginals(estimate.values).items():
+    for name, marginal in estimate.shared_marginals().items():
         node = problem.plan.graph.nodes[name]
         if marginal.probs is not None:
             start[node.key] = marginal.probs[None]
@@ -112,14 +112,11 @@ def onto_floors(run: Run, step: Step) -> Estimate | None:
     """
     if not np.any(run.ends.move):
         return None
-    params, level = (
-        Surroundings(step, step.curvatures).params(run.ends.move),
-        step.current.free_energy,
-    )
+    params = Surroundings(step, step.curvatures).params(run.ends.move)
+    level = step.current.free_energy
     for margin in (1, 30, 900):
         raised = {n: step.maximise.floors.raised(n, value, margin) for n, value in params.items()}
-        if (found := step.attempt(raised)) and -negligible(
-            level
-        ) < found.free_energy - level < 1e-5:
+        found = step.attempt(raised)
+        if found and -negligible(level) < found.free_energy - level < 1e-5:
             return found
     return None

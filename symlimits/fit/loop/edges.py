@@ -63,7 +63,7 @@ class Ends:
         for masks, chosen in ((self.floors, floored), (self.infinite, endless & ~floored)):
             for name, own in coordinates.split(chosen).items():
                 whole = own.any((-2, -1)) if floors.is_matrix(name) else own
-                masks[name] = masks.get(name, False) | whole
+                masks[name] = np.asarray(masks.get(name, False) | whole)
 
 
 def _as_entries(mask: Any, like: np.ndarray) -> np.ndarray:

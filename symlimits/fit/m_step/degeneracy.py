@@ -165,7 +165,7 @@ def _unidentified(surface: Surface, x: np.ndarray, parts: Sequence[Whitening]) -
             ways.append(np.zeros(len(x)))
             part.add_to(ways[-1], part.null[..., column])
     if len(parts) == 2:
-        ways += _flat_across(surface.hessian(x), *parts, len(x))
+        ways += _flat_across(surface.hessian(x), parts[0], parts[1], len(x))
     for way in ways:
         found |= np.abs(_unshifted(surface.space, way)) * scales > _INVOLVED
     return found

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...derive import Q_ENTROPY, Bounds, stationary_limit
-from ...derive.gap import Gap
+from ...derive.limits.gap import Gap
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
 from ...errors import ConvergenceWarning, SymlimitsError
@@ -168,7 +168,7 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "engine": engine.name,
         "_posterior": engine.posterior,
         "_request": engine.request,
-        "shared": engine.shared_marginals(estimate.values),
+        "shared": estimate.shared_marginals(),
         "_shared_q": None if estimate.shared is None else estimate.shared.arrays,
         "_columns": problem.setting.summary.dataset.columns,
         "labels": problem.setting.summary.dataset.labels,

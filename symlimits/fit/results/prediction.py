@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from ...derive.expectations.rules import ExpectationRule
-from ...derive.posterior.blocks import DRAWS
+from ...derive.posterior.free_form import DRAWS
 from ...errors import SymlimitsError
 from ...expressions import (
     Entry,

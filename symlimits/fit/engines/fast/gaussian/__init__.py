@@ -1,0 +1,1 @@
+"""Fast forms for Gaussian latents."""

@@ -1,1 +1,0 @@
-"""Engines whose q is Gaussian."""

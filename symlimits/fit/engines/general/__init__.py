@@ -1,0 +1,1 @@
+"""The engine that runs the EM program of any plan."""

@@ -1,0 +1,63 @@
+"""The general sweeps on a plate that is held as one row for each data point.
+
+A rule for means over a point's rows then stands in for the rows themselves.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ....derive.expectations.rules import ExpectationRule
+from ....derive.posterior.blocks import LatentBlock
+from ....derive.posterior.free_form import FreeFormBlock
+from ....derive.posterior.unknowns import Unknowns
+from ....derive.program import EMProgram, program_for
+from ....expressions import Scope
+from ....lowering import COUNT, WEIGHTS
+from ...expectations.posterior import ScopePosterior
+from ..base import Context
+from .engine import GeneralEngine
+from .frame import Arrays, CompiledSum, Frame
+
+
+def program_by_point(
+    unknowns: Unknowns, blocks: tuple[LatentBlock, ...], over_rows: ExpectationRule
+) -> EMProgram:
+    """The program of blocks of free form, with `over_rows` in the place of the plate's own."""
+    others = (b for b in blocks if isinstance(b, FreeFormBlock) and b.level is not Scope.STEP)
+    return program_for(unknowns, blocks, (over_rows, *others))
+
+
+class FrameByPoint(Frame):
+    def count(self, scope: Scope) -> int:
+        return self.chunk.count if scope is Scope.STEP else super().count(scope)
+
+    @property
+    def row_weights(self) -> np.ndarray:
+        assert self.chunk.lengths is not None
+        return self.chunk.lengths * (1.0 if self.chunk.weights is None else self.chunk.weights)
+
+    def gather(self, array: np.ndarray, level: Scope, scope: Scope, back: int = 0) -> np.ndarray:
+        return array
+
+    def scatter(self, array: np.ndarray, scope: Scope, level: Scope, back: int = 0) -> np.ndarray:
+        if scope is level or self.chunk.lengths is None:
+            return array
+        return array * self.chunk.lengths.reshape(-1, *[1] * (array.ndim - 2))
+
+    def summed(self, terms: CompiledSum, level: Scope, states: Arrays) -> list[np.ndarray]:
+        if (terms.scope, level) != (Scope.STEP, Scope.SHARED):
+            return super().summed(terms, level, states)
+        total = max(self.row_weights.sum(), 1e-300)
+        values = {**self.seen_by(Scope.STEP), WEIGHTS.key: self.row_weights[None], COUNT.key: total}
+        return [total * array for array in terms(values)]
+
+
+class ByPoint(GeneralEngine[None]):
+    frame_type = FrameByPoint
+
+    def _q_by_scope(self, frame: Any, context: Context[None]) -> dict[Scope, ScopePosterior]:
+        found, count = super()._q_by_scope(frame, context), frame.chunk.lengths.sum()
+        rows = replace(found[Scope.STEP], weights=frame.row_weights[None], count=count, summed=True)
+        return {**found, Scope.STEP: rows}
