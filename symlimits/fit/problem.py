@@ -11,6 +11,7 @@ from ..derive import energy
 from ..expressions import Scope
 from ..graph import Node
 from ..lowering import compiled
+from ..lowering.runtime.for_fit import inverse
 from .data.dataset import Chunk, Dataset, add_each
 from .diagnostics import Breakdown
 from .engines.base import ChunkState, Context, Engine, Setting, StepHints
@@ -18,6 +19,7 @@ from .engines.complete_rows import split_by_gaps
 from .engines.registry import choose
 from .expectations.moments import Moments, SufficientStatistics
 from .expectations.posterior import SHARED_Q, Marginal, Posterior, ScopePosteriors, SharedQ
+from .kernels.linalg import diagonals
 from .parallel.threads import in_order
 
 _EMPTY = 1e-100  # a probability below this is what clipping leaves of 0
@@ -217,6 +219,14 @@ class Estimate:
     def error(self) -> float:
         """Of F, from integrals that were taken numerically."""
         return self.total.error / self.problem.dataset.count
+
+    @cached_property
+    def rounding(self) -> float:
+        """The error of F from covariances that are nearly singular."""
+        names = (p.name for p in self.problem.plan.learned if p.domain == "spd")
+        matrices = (self.params[name] for name in names)
+        inflations = (diagonals(matrix) * diagonals(inverse(matrix)) for matrix in matrices)
+        return 1e-15 * sum(float(np.abs(own).max()) for own in inflations)
 
     @property
     def counts(self) -> Mapping[Scope, float]:

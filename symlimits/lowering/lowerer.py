@@ -446,6 +446,8 @@ class Lowerer:
             return None
         if batched and (columns or self.backend is not FIT):
             return None
+        if self.backend is FIT and not (batched or _holds_statistics(inverses[0])):
+            return None  # a q's precision holds this inverse, and its mean must round alike
         if not set(matrix.axes).isdisjoint(total.bound):
             return None
         axes = [*matrix.axes, *summed, *columns]
@@ -500,7 +502,7 @@ class Lowerer:
 
     def _may_be_singular(self, node: Inverse) -> bool:
         """Statistics may be, as those of an input that sums to 1 are. A fit's helpers allow it."""
-        return self.backend is not FIT and any(isinstance(v, Statistic) for v in variables(node))
+        return self.backend is not FIT and _holds_statistics(node)
 
     def _lower_Expect(self, expect: Expect) -> Value:
         values = [Value(self._read(WEIGHTS), (), True), *self._factors(expect.body)]
@@ -531,6 +533,10 @@ def switched(maximum: Maximum) -> tuple[sp.Expr, sp.Expr] | None:
             height = sp.Mul(*(f for f in sp.Mul.make_args(maximum.body) if f is not bit))
             return None if any(v.random for v in variables(height)) else (bit, height)
     return None
+
+
+def _holds_statistics(expr: sp.Expr) -> bool:
+    return any(isinstance(variable, Statistic) for variable in variables(expr))
 
 
 def _value(number: sp.Expr) -> sp.Expr:

@@ -26,7 +26,7 @@ def negligible(free_energy: float) -> float:
 
 def too_small_to_matter(estimate: Estimate) -> float:
     """A gain that is not worth more iterations: it is far below the error of F's integrals."""
-    return negligible(estimate.free_energy) + min(1e-3 * estimate.error, 1e-5)
+    return negligible(estimate.free_energy) + estimate.rounding + min(1e-3 * estimate.error, 1e-5)
 
 
 @dataclass(frozen=True)

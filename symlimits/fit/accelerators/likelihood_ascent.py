@@ -30,6 +30,7 @@ _WIDEST = 150  # coordinates, each of which costs a Hessian one E-step
 _DRIFT = 0.3  # of a logarithm, over the later half of the iterations
 _SETTLED, _MOST_SWEEPS = 1e-5, 10  # of a q that is found by iteration
 _MOST_STEPS = 300
+_BLURRED = 1e-9  # a rounding error of F
 
 
 class _Likelihood:
@@ -37,9 +38,7 @@ class _Likelihood:
 
     def __init__(self, start: Estimate, maximise: Maximiser, first: InitialState | None) -> None:
         self.latest, self._first, self._plan = start, first, maximise.plan
-        self._best = (
-            start  # each E-step goes on from it, since a wild trial leaves a poor q or grid
-        )
+        self._best = start  # each E-step goes on from it: a wild trial leaves a poor q or grid
 
     def __call__(self, moved: dict[str, Any]) -> tuple[float, dict[str, Any]]:
         self.latest, params = self._best, {**self._best.params, **moved}
@@ -48,7 +47,8 @@ class _Likelihood:
             self.latest = self.latest.moved(params, StepHints(accuracy=_SETTLED))
             if self.latest.unsettled <= _SETTLED:
                 self._best = max(self.latest, self._best, key=lambda e: e.free_energy)
-                return self.latest.free_energy, score(self._plan, self.latest.values, self.latest)
+                least = self.latest.free_energy - self.latest.rounding  # or noise would lure it on
+                return least, score(self._plan, self.latest.values, self.latest)
         raise Breakdown("q does not settle, so the gradient of Q is not that of F.")
 
 
@@ -124,7 +124,8 @@ class Takeover(Accelerator):
 
     def ascent(self, best: Estimate) -> Iterator[Estimate]:
         """Each better estimate on the way to the top."""
-        coordinates, maximise = self._first.others, self._maximise
+        maximise = self._maximise
+        coordinates = self._first.others.aligned(best.params, maximise.floors.usual)
         if not (self._size and maximise.has_latents) or (
             self._size > _WIDEST and not best.is_exact
         ):
@@ -153,10 +154,14 @@ def _by_gradients(
     """Each better estimate, and the length of the step. `first` sets its own parameters."""
     likelihood, climber = _Likelihood(estimate, maximise, first), QuasiNewton()
     coordinates = first.others if first else maximise.coordinates
+    coordinates = coordinates.aligned(estimate.params, maximise.floors.usual)
+    blurred = _BLURRED + 10 * estimate.rounding
     function, taken = maximise.in_coordinates(coordinates, likelihood), _STEPS_PER_SCALING
     while maximise.bijectors and taken == _STEPS_PER_SCALING:
         scales = coordinates.scales(estimate.params, maximise.curvatures(estimate.values))
         steps, taken = climber.ascend(function, coordinates.encode(estimate.params), scales), 0
         for _, length in itertools.islice(steps, _STEPS_PER_SCALING):
+            if likelihood.latest.rounding > blurred:  # Newton's method nears an edge with more care
+                return
             estimate, taken = likelihood.latest, taken + 1
             yield estimate, length

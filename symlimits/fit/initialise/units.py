@@ -45,6 +45,8 @@ def by_least_squares(
         elif not _has_a_free_location(graph, node, known):  # the rest will explain the mean
             target = target - target.mean(0)
         whiten = _whitener(design.reshape(-1, design.shape[-1]) / np.sqrt(len(design)))
+        if not whiten.size:  # the design is 0
+            continue
         white = design @ whiten
         pooled = (target[:, None] @ white)[:, 0].mean(0)
         own = ((target - white @ pooled)[:, None] @ white)[:, 0]

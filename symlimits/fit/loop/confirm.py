@@ -26,6 +26,7 @@ from .run import Run
 from .walks import Surroundings
 
 _NUDGE = 0.3  # in natural units
+_MARGINS = 30.0 ** np.arange(5)  # multiples of a floor
 _ZERO = -680  # a logarithm below this stands for a probability of 0, which must stay one
 
 Follower = Callable[[Estimate], Estimate]  # where a few iterations lead from a point
@@ -48,11 +49,13 @@ def better_point(
 def _better_point(
     run: Run, step: Step, takeover: Takeover, follow: Follower | None, stalled: bool
 ) -> Estimate | None:
-    around = Surroundings(step, takeover.curvatures(step.current))
+    around = Surroundings(step, takeover)
     rng, run.ends = np.random.default_rng(0), Ends()
     if (better := leap(around)) is not None:
         return better
     if follow is None and step.maximise.checks_itself(step.current):
+        return None
+    if collapsed(step.current, step.maximise):  # F has no bound, and the fit will say so
         return None
     # Where a function has saturated, the natural unit dwarfs the value, and only outwards is safe.
     dwarfed = (np.abs(around.centre * around.units) < 1e-3) & (around.centre != 0)
@@ -76,9 +79,7 @@ def _better_point(
     if follow and nudged:
         end = follow(_with_shared_nudged(nudged, rng))
         least = around.level + 100 * negligible(around.level) + around.clear_gain + 2 * end.error
-        if end.free_energy > least + around.noise and (
-            collapsed(end, step.maximise).keys() <= collapsed(step.current, step.maximise).keys()
-        ):
+        if end.free_energy > least + around.noise and not collapsed(end, step.maximise):
             return end
     follow_ridge(around, run.trail, run.ends)
     return None
@@ -105,18 +106,23 @@ def _with_shared_nudged(estimate: Estimate, rng: np.random.Generator) -> Estimat
     return problem.e_step(estimate.params, None, None, SharedQ(start=start))
 
 
-def onto_floors(run: Run, step: Step) -> Estimate | None:
+def onto_floors(run: Run, step: Step, takeover: Takeover) -> Estimate | None:
     """The point with each variance whose best value is 0 at its floor, unless F is lower there.
 
-    Where rounding makes it so, a point just above the floor will do.
+    Where rounding blurs F at the floor, a point some way above it will do.
     """
     if not np.any(run.ends.move):
         return None
-    params = Surroundings(step, step.curvatures).params(run.ends.move)
-    level = step.current.free_energy
-    for margin in (1, 30, 900):
-        raised = {n: step.maximise.floors.raised(n, value, margin) for n, value in params.items()}
-        found = step.attempt(raised)
-        if found and -negligible(level) < found.free_energy - level < 1e-5:
+    params, level = Surroundings(step, takeover).params(run.ends.move), step.current.free_energy
+    slack = negligible(level)
+
+    def above_floors(margin: float) -> Estimate | None:
+        floors = step.maximise.floors
+        return step.attempt({n: floors.raised(n, value, margin) for n, value in params.items()})
+
+    for margin in _MARGINS:
+        found, again = above_floors(margin), above_floors(1.0001 * margin)
+        blur = abs(found.free_energy - again.free_energy) if found and again else np.inf
+        if found and blur < 10 * slack and found.free_energy > level - slack:
             return found
     return None

@@ -10,15 +10,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
+from ...expressions import Param
+from ...graph import Graph
 from ..engines.base import StepHints
 from ..m_step.maximiser import Maximiser
+from ..m_step.smoothing import kinks_in
 from ..problem import Estimate
 from .walks import DECADES, Surroundings
 
 Masks = dict[str, np.ndarray]  # by parameter
 
 _IDLE = 1e-4  # in natural units: the most that an EM step takes back of a nudge
+_FADED = np.log(0.003)  # of a standard deviation, relative to the usual one
 _MOST_SCANS = 16
 _SETTLED = 1e-4
 _FAR = 3.0  # in natural units
@@ -46,7 +51,7 @@ class Ends:
     def note(self, around: Surroundings, direction: np.ndarray) -> None:
         """That F holds up in this direction, and falls in the opposite one."""
         coordinates, floors = around.coordinates, around.step.maximise.floors
-        far = 100 * np.sign(direction) / around.units
+        plan, far = around.step.maximise.plan, 100 * np.sign(direction) / around.units
         params, moved = around.params(far), coordinates.split(far != 0)
         reached = (
             _as_entries(floors.reached(n, params[n]), own) if n in params else False
@@ -58,12 +63,19 @@ class Ends:
         endless = (around.of_domain("real") & (far != 0)) | (
             around.of_domain("positive") & (far > 0)
         )
+        endless &= ~coordinates.joined(_has_plateaus(plan.graph, p) for p in plan.learned)
         floored &= not (endless & ~floored).any()  # else it only follows the others
         self.move = np.where(floored, far, self.move)
         for masks, chosen in ((self.floors, floored), (self.infinite, endless & ~floored)):
             for name, own in coordinates.split(chosen).items():
                 whole = own.any((-2, -1)) if floors.is_matrix(name) else own
                 masks[name] = np.asarray(masks.get(name, False) | whole)
+
+
+def _has_plateaus(graph: Graph, parameter: Param) -> bool:
+    """An entry that never wins a maximum leaves F as it is, from some finite value on."""
+    kinks = (kinks_in(factor.log_density, (parameter,)) for factor in graph.using(parameter))
+    return any(own - {sp.Abs} for own in kinks)
 
 
 def _as_entries(mask: Any, like: np.ndarray) -> np.ndarray:
@@ -86,6 +98,8 @@ def idle_entries(around: Surroundings, nudged: Estimate) -> np.ndarray:
     floored = (_as_entries(maximise.floors.reached(n, value), value) for n, value in params.items())
     idle |= coordinates.joined(floored) & coordinates.logarithmic
     idle |= coordinates.joined(maximise.infinite.get(name, False) for name in params)
+    # A nudge of its mean widens a covariance, which hides that it is all but singular.
+    idle |= around.of_domain("spd") & coordinates.logarithmic & (around.centre < _FADED)
     return idle & ~around.probabilities
 
 
@@ -142,6 +156,8 @@ def _holds_up(around: Surroundings, unit: np.ndarray) -> bool:
     if not (back := around.walk(-unit, DECADES[:5])).loss:
         return False
     floors, length = around.step.maximise.floors, min(back.end, _FAR)
+    if _LOPSIDED * back.loss * (length / back.end) ** 2 < around.noise:  # too short to tell
+        length = back.end
     if any(floors.reached(n, value).any() for n, value in around.params(length * unit).items()):
         return around.walk(unit, [1e-3]).reach > 0 and back.end > 1  # a floor cuts the way short
     further, allowed = around.at(length * unit), _LOPSIDED * back.loss * (length / back.end) ** 2

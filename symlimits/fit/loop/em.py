@@ -43,15 +43,13 @@ def em(
     tol, lenient = engine.tol if options.tol is None else options.tol, options.tol is None
     first = InitialState(run.estimate.problem, maximise)
     takeover = Takeover(run.estimate, maximise, first)
-    helpers: list[Accelerator] = []
+    helpers: list[Accelerator] = []  # the first accepted proposal is the step
+    if options.accelerate and tol and care is not Care.TRIAL:
+        helpers.append(takeover)
     if options.method == "gradient":
         helpers.append(LikelihoodAscent(run.estimate, maximise))
-    if options.accelerate and tol:  # the first accepted proposal is the step
-        helpers += [
-            *([] if care is Care.TRIAL else [takeover]),
-            Anderson(first.others, first.refit),
-            first,
-        ]
+    if options.accelerate and tol:
+        helpers += [Anderson(first.others, first.refit), first]
     follow = partial(_follow, maximiser, options) if care is Care.SADDLES else None
     run.stop, stalled = Stop.INTERRUPT, False
     while True:
@@ -67,7 +65,11 @@ def em(
                 if care >= Care.EDGES:
                     following = better_point(run, step, takeover, follow, stalled)
                 if following is None or not options.accelerate:
-                    if options.accelerate and not last and (end := onto_floors(run, step)):
+                    if (
+                        options.accelerate
+                        and not last
+                        and (end := onto_floors(run, step, takeover))
+                    ):
                         run.accept(end)
                     run.stop = Stop.CONVERGED if following is None else Stop.CRAWL
                     return

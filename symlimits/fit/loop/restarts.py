@@ -8,7 +8,6 @@ of several kinds, of which the better half goes on after each heat (Biernacki, C
 import itertools
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +19,7 @@ from ..initialise.forms import has_several_optima
 from ..initialise.parameters import beginning, left_open
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser
-from ..options import MAX_ITER, Options
+from ..options import Options
 from ..problem import Estimate, Problem
 from ..setup import on_a_sample
 from . import outcome
@@ -94,8 +93,9 @@ class Restarts:
             self._race(tick) if races and has_several_optima(graph) else iter(())
         )
         for run in itertools.islice(racers, _MOST_FINISHES):
+            hopeless = collapsed(run.estimate, self._maximise)  # and so are those ranked after it
             self._finish(run, tick)
-            if not collapsed(run.estimate, self._maximise):
+            if hopeless or not collapsed(run.estimate, self._maximise):
                 break
         if attempt or not self._runs:
             self._finish(self._begun(self._problem, attempt), tick)
@@ -110,22 +110,20 @@ class Restarts:
         """The best racers in their order, as runs on all the data."""
         sample = on_a_sample(self._problem.setting, _RACED_ROWS)
         if sample is None:
-            yield from self._racers(self._problem, self._options, self._runs, tick)
+            yield from self._racers(self._problem, self._runs, tick)
             return
         problem = self._problem_of(sample, self._problem.engine.request)
-        for run in self._racers(problem, replace(self._options, max_iter=MAX_ITER), [], tick):
+        for run in self._racers(problem, [], tick):
             with suppress(Breakdown):  # the sample may lack a kind of point
                 params, shared = run.estimate.params, run.estimate.shared
                 yield self._run(self._problem.e_step(params, None, None, shared))
 
-    def _racers(
-        self, problem: Problem, options: Options, runs: list[Run], tick: Callable[[Run], None]
-    ) -> list[Run]:
+    def _racers(self, problem: Problem, runs: list[Run], tick: Callable[[Run], None]) -> list[Run]:
         """`runs` holds them while they race, so that an interrupt can keep the best."""
         steps: dict[int, Iterator[None]] = {}
 
         def advance(run: Run, iterations: int) -> None:
-            own = steps.setdefault(id(run), em(run, self.maximiser, options, Care.TRIAL))
+            own = steps.setdefault(id(run), em(run, self.maximiser, self._options, Care.TRIAL))
             for _ in itertools.islice(own, iterations):
                 tick(run)
 

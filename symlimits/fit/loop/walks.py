@@ -1,11 +1,12 @@
 """F along straight lines from the end of a run. No gradient is needed, so none can mislead."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
 from ..accelerators.base import Step, negligible
+from ..accelerators.likelihood_ascent import Takeover
 from ..problem import Estimate
 
 GEOMETRIC = 4.0 ** np.arange(-3, 10)  # in natural units. A shorter leap could gain nothing
@@ -34,14 +35,17 @@ class Surroundings:
     its parameter. `noise` is the change of F that means nothing.
     """
 
-    def __init__(self, step: Step, curvatures: Mapping[str, Any]) -> None:
-        self.step, self.coordinates, current = step, step.maximise.coordinates, step.current
+    def __init__(self, step: Step, takeover: Takeover) -> None:
+        self.step, current = step, step.current
+        self.coordinates = step.maximise.coordinates.aligned(
+            current.params, step.maximise.floors.usual
+        )
         self.centre = self.coordinates.encode(step.plain.params)
-        scales = self.coordinates.scales(current.params, curvatures)
+        scales = self.coordinates.scales(current.params, takeover.curvatures(current))
         # The logarithms of a matrix are those of standard deviations.
         self.units = np.where(self.coordinates.logarithmic, 1.0 + self.of_domain("spd"), scales)
         self.probabilities, self.level = self.of_domain("unit", "simplex"), current.free_energy
-        self.noise = negligible(self.level) + step.plain.rounding
+        self.noise = negligible(self.level) + step.plain.rounding + current.rounding
         self.noise += 2 * current.error * current.is_exact
         rows = max(current.counts.values()) / current.problem.dataset.total_weight
         self.clear_gain = 10 * step.tol * rows + 0.1 * current.error
@@ -82,10 +86,11 @@ class Surroundings:
                 break
             change, noise = (
                 trial.free_energy - highest,
-                self.noise + 2 * trial.error * trial.is_exact,
+                self.noise + trial.rounding + 2 * trial.error * trial.is_exact,
             )
             doubtful = abs(change) > noise and (change > -_CLEAR_FALL or reach >= 3)
             lost = doubtful and abs(change) < self.rounding_at(length * unit, trial.free_energy)
+            lost |= trial.rounding > _CLEAR_FALL
             floored = last is not None and all(
                 np.array_equal(last[n], trial.params[n]) for n in last
             )

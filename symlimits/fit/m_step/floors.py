@@ -50,6 +50,7 @@ def _find_links(graph: Graph) -> Iterator[Link]:
         if factor.family.spread is None:
             continue
         name, power = factor.family.spread
+        shapes = [a for n, a in factor.arguments.items() if n not in (name, factor.family.location)]
         for case in factor.cases:
             own, entry = open_array(case.arguments[list(factor.arguments).index(name)])
             columns = case.indices[: len(factor.whole.indices)] + own[:1]
@@ -59,9 +60,11 @@ def _find_links(graph: Graph) -> Iterator[Link]:
                 link = _link(
                     factor.node, term.xreplace({Delta(*own): sp.S.One} if own else {}), own, columns
                 )
-                if link is not None and inverted:
+                if link is None or any(link.parameter in variables(shape) for shape in shapes):
+                    continue  # a rate that is also the shape may rightly grow without end
+                if inverted:
                     yield link._replace(factor=1 / link.factor, power=-link.power)
-                elif link is not None:
+                else:
                     yield link._replace(
                         factor=link.factor ** (2 / power), power=link.power * 2 / power
                     )
@@ -113,12 +116,13 @@ class Floors:
         }
         self._domains |= dict.fromkeys(_concentrations(graph), _CONCENTRATIONS)
         self._conditions: dict[str, float] = {}
+        self.usual: dict[str, np.ndarray] = {}  # of each matrix: a value that the data would feel
         for link in _links(graph):
             units = _units(graph, link.node, summary, sizes)
             rounding = np.maximum((_LAST_DIGITS * units.distance) ** 2, 1e-150)
             variance = _along(np.maximum(least * units.variance, rounding), link.axes)
-            # Slopes on inputs far from 0 are rightly almost collinear with their intercept.
-            self._conditions[link.parameter.name] = _CONDITION * max(units.condition, 1e-4)
+            if self.is_matrix(link.parameter.name):
+                self._note_matrix(link, units)
             bound = (variance / link.factor) ** (1 / link.power)
             ends = self._ranges.setdefault(link.parameter.name, [-np.inf, np.inf])
             bound = np.log(bound) if link.exponential else bound
@@ -126,6 +130,17 @@ class Floors:
                 ends[0] = np.maximum(ends[0], bound)
             else:
                 ends[1] = np.minimum(ends[1], bound)
+
+    def _note_matrix(self, link: Link, units: "_Units") -> None:
+        """Slopes on inputs far from 0 are rightly almost collinear with their intercept."""
+        root = np.sqrt(_along(units.variance, link.axes))[..., None]
+        correlations = units.correlations
+        if correlations is None or len(correlations) != root.shape[-2]:
+            correlations = np.eye(root.shape[-2])
+        usual, name = root * np.linalg.inv(correlations) * root.mT, link.parameter.name
+        self._conditions[name] = _CONDITION * max(np.linalg.eigvalsh(correlations)[0], 1e-4)
+        if root.shape[-2] > 1:
+            self.usual[name] = usual if link.power > 0 else np.linalg.inv(usual)
 
     def project(self, name: str, value: np.ndarray) -> np.ndarray:
         """The nearest allowed value, which for a variance is also the best one."""
@@ -195,12 +210,12 @@ def _above(matrix: np.ndarray, lowest: Any, condition: float, margin: float) -> 
 class _Units(NamedTuple):
     """For each entry of a node: its usual variance, and how far from 0 it lies.
 
-    `condition` is the least eigenvalue of the correlations of the inputs that it multiplies.
+    `correlations` are those of the inputs that it multiplies, taken about 0.
     """
 
     variance: np.ndarray
     distance: np.ndarray
-    condition: float = 1.0
+    correlations: np.ndarray | None = None
 
 
 def _units(graph: Graph, node: Node, summary: DataSummary, sizes: Mapping[str, Any]) -> _Units:
@@ -221,7 +236,7 @@ def _units(graph: Graph, node: Node, summary: DataSummary, sizes: Mapping[str, A
             child = _units(graph, term.factor.node, summary, sizes)
             # A latent's mean is inferred, with more rounding error than data has.
             distance = 100 * child.distance.max() / slopes
-            return _Units(child.variance.min() / slopes**2, distance, _condition(design))
+            return _Units(child.variance.min() / slopes**2, distance, _correlations(design))
     # It may be in units of its own, in those of the data, or in the inverse of an input's.
     options = [own[own > 0].min(initial=1.0) for own in summary.spreads.values()]
     inputs = (own for key, own in summary.spreads.items() if key in graph.inputs)
@@ -232,12 +247,11 @@ def _units(graph: Graph, node: Node, summary: DataSummary, sizes: Mapping[str, A
     return _Units(np.full(shape, min(options, default=1.0)), np.zeros(shape))
 
 
-def _condition(design: np.ndarray) -> float:
-    design = design[:, design.any(0)]
-    if design.shape[1] > min(len(design), _WIDEST):
-        return 1.0
-    least = np.linalg.svd(design / np.linalg.norm(design, axis=0), compute_uv=False)[-1] ** 2
-    return min(least, 1.0) if least > 1e-20 else 1.0
+def _correlations(design: np.ndarray) -> np.ndarray | None:
+    if design.shape[1] > min(len(design), _WIDEST) or not design.any(0).all():
+        return None
+    design = design / np.linalg.norm(design, axis=0)
+    return design.T @ design if np.linalg.cond(design) < 1e7 else None
 
 
 def _along(columns: np.ndarray, axes: tuple[int | None, ...]) -> np.ndarray:

@@ -203,6 +203,32 @@ class CholeskyBijector(SymmetricBijector):
         return pivots / pivots.mT
 
 
+class AlignedBijector(CholeskyBijector):
+    """The same for B⁻¹ S B⁻ᵀ. In the basis B, `value` is diagonal, and narrowest at the end.
+
+    Widths count relative to `usual`. A singular matrix then lies straight ahead of the last pivot,
+    and has no valley to follow, whatever the origin of the inputs that it belongs to.
+    """
+
+    def __init__(self, held: np.ndarray, value: np.ndarray, usual: np.ndarray) -> None:
+        super().__init__(held)
+        root = np.linalg.cholesky(usual)
+        whiten = np.linalg.inv(root)
+        turn = np.linalg.eigh(whiten @ value @ whiten.mT)[1][..., ::-1]
+        self._basis, self._inverse = root @ turn, turn.mT @ whiten
+
+    def _factors(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        root = np.linalg.qr((self._inverse @ np.linalg.cholesky(value)).mT, "r").mT
+        pivots = np.diagonal(root, axis1=-2, axis2=-1)[..., None, :]
+        return root / pivots, np.abs(pivots)
+
+    def decode(self, x: np.ndarray) -> np.ndarray:
+        return self._basis @ super().decode(x) @ self._basis.mT
+
+    def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+        return super().pull_back(value, self._basis.mT @ gradient @ self._basis)
+
+
 _BIJECTORS = {
     "real": Bijector,
     "positive": PositiveBijector,
@@ -226,6 +252,15 @@ class Coordinates:
 
     def __init__(self, bijectors: Mapping[str, Bijector], names: Sequence[str]) -> None:
         self.bijectors = {name: bijectors[name] for name in names}
+
+    def aligned(self, values: Arrays, usual: Arrays) -> "Coordinates":
+        """With each covariance in the basis that suits its present value."""
+        matrices = {
+            name: AlignedBijector(own.held, values[name], usual.get(name, values[name]))
+            for name, own in self.bijectors.items()
+            if isinstance(own, CholeskyBijector)
+        }
+        return Coordinates(self.bijectors | matrices, list(self.bijectors))
 
     def joined(self, arrays: Any) -> np.ndarray:
         """The vector of an array for each parameter."""

@@ -146,7 +146,7 @@ class Newton:
 
     def _at_bounds(self, x: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         """The entries that the gradient presses against a bound."""
-        reach = _TOUCHING * np.abs(x).max()
+        reach = _TOUCHING * np.where(self._box.logarithmic, 1.0, np.abs(x).max())
         return np.where(gradient < 0, x - self._box.low, self._box.high - x) <= reach
 
     def _step(self, x: np.ndarray, gradient: np.ndarray) -> _Step:

@@ -142,13 +142,27 @@ def _rare(estimate: Estimate, maximise: Maximiser, rows: float) -> Iterator[tupl
 
 
 def _floored(estimate: Estimate, maximise: Maximiser) -> Masks:
-    """Variances at their floor, or within a few digits of it."""
+    """Variances at their floor or within a few digits of it, and matrices as good as singular."""
     floors, masks = maximise.floors, {}
     for name in maximise.bijectors:
         value = estimate.params[name]
         near = floors.raised(name, value, _BESIDE_FLOOR) != floors.raised(name, value, 1)
-        masks[name] = near.any((-2, -1), keepdims=True) if floors.is_matrix(name) else near
+        if floors.is_matrix(name):
+            near = near.any((-2, -1), keepdims=True) | _may_be_singular(estimate, maximise, name)
+        masks[name] = near
     return masks
+
+
+def _may_be_singular(estimate: Estimate, maximise: Maximiser, name: str) -> bool:
+    """Whether F does not feel it if one pivot of the matrix shrinks by two digits."""
+    own, problem = maximise.bijectors[name], estimate.problem
+    for pivot in np.eye(own.held.shape[-1]) if own.free.all() else ():
+        narrower = own.decode(own.encode(estimate.params[name]) - np.log(10) * np.diag(pivot))
+        params = {**estimate.params, name: maximise.allowed(name, narrower)}
+        trial = problem.settled(params, problem.engine.tol, estimate.states, estimate.shared)
+        if estimate.free_energy - trial.free_energy < _UNFELT:
+            return True
+    return False
 
 
 def _lifted(estimate: Estimate, maximise: Maximiser, floored: Masks) -> Estimate:

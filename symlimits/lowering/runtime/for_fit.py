@@ -83,7 +83,8 @@ def inverse(matrix: Array) -> Array:
             return 1 / matrix
         return matrix[..., ::-1, ::-1].mT * [[1, -1], [-1, 1]] / determinants[..., None, None]
     try:
-        return np.linalg.inv(matrix)
+        found = np.linalg.inv(matrix)
+        return found if found.ndim > 2 else (found + found.T) / 2
     except np.linalg.LinAlgError:
         return np.linalg.pinv(np.nan_to_num(matrix), hermitian=True)
 

@@ -141,7 +141,7 @@ def test_data_outside_the_support_is_named(distribution, value):
 
 
 def test_too_many_states_are_refused():
-    with pytest.raises(sl.SymlimitsError, match=r"'z' has 2\^40 states"):
+    with pytest.raises(sl.SymlimitsError, match=r"'z' has 2\^40 joint states"):
         sl.models.binary_sparse_coding().fit(DATA, dims={"H": 40}, posterior="exact")
 
 

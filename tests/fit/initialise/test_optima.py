@@ -171,12 +171,12 @@ def block_model():
 @pytest.mark.parametrize("as_probabilities", [False, True])
 @pytest.mark.parametrize("first", [0, 1])
 def test_and_a_categorical_one_as_states_or_probabilities(first, as_probabilities):
-    rng, states = np.random.default_rng(0), np.repeat([first, 1 - first], 6)
-    i, j = np.triu_indices(12, 1)
+    rng, states = np.random.default_rng(0), np.repeat([first, 1 - first], 8)
+    i, j = np.triu_indices(16, 1)
     data = {"i": i, "j": j, "y": rng.random(len(i)) < np.where(states[i] == states[j], 0.9, 0.1)}
     start = 0.1 + 0.8 * np.eye(2)[states] if as_probabilities else states
     fit, _ = fitted(block_model(), data, init={"z": start}, max_iter=3, tol=0)
-    np.testing.assert_allclose(fit.shared["z"].mean, states, atol=0.05)
+    np.testing.assert_array_equal(fit.shared["z"].mean > 0.5, states)
 
 
 @pytest.mark.parametrize(

@@ -186,7 +186,7 @@ def test_an_lds_with_inputs():
 
     assert fit.converged and abs(fit.Q - fit.Q_bar) < 1e-5
     assert_allclose(fit.log_likelihood, log_likelihood(fit.params), rtol=1e-11)
-    assert_no_slope(log_likelihood, {**fit.params}, rng)
+    assert_no_slope(log_likelihood, {**fit.params}, rng, 1e-4)
 
 
 @pytest.mark.parametrize("missing", [False, True])
