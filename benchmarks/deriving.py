@@ -1,8 +1,6 @@
 """Importing and deriving, each in a fresh process, against the time of `import sympy`."""
 
 import compileall
-import subprocess
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -70,17 +68,8 @@ def _best(*programs: tuple[str, str]) -> list[float]:
     # An installed package has its bytecode, as sympy does. A checkout may not.
     compileall.compile_dir(Path(__file__).parent.parent / "symlimits", quiet=1)
     count = min(3, harness.MOST_TURNS)
-    turns = [[_milliseconds(*program) for program in programs] for _ in range(count)]
+    turns = [[harness.program_ms(*program) for program in programs] for _ in range(count)]
     return list(map(min, zip(*turns, strict=True)))
-
-
-def _milliseconds(setup: str, code: str) -> float:
-    script = f"from time import {harness.CLOCK} as now\n{setup}\nt = now()\n{code}\n"
-    script += "print(now() - t)"
-    done = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, check=True, timeout=300
-    )
-    return 1000 * float(done.stdout)
 
 
 WORKLOADS = {"table": _table, "reports": _reports, "ladder": _ladder}

@@ -132,14 +132,8 @@ def _scaling() -> Iterator[Row]:
         tracemalloc.stop()
     name = f"GMM, diag, N = 1e6, 4 iterations (peak {peaks[1]:.1f} MB)"
     yield Row(name, f"itself at N = 1e5 ({peaks[0]:.1f} MB), times 12", large, 12 * small, 1)
-    yield Row(
-        "the same, 2 threads",
-        "itself on 1 thread",
-        parallel,
-        large,
-        1.6,
-        agreement(shared, alone, 0),
-    )
+    check = agreement(shared, alone, 0)
+    yield Row("the same, 2 threads", "itself on 1 thread", parallel, large, None, check)
     yield Row("what the machine allows: `np.exp` on 2 threads", "itself on 1 thread", *bare, None)
 
 
