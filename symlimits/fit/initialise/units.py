@@ -40,10 +40,12 @@ def by_least_squares(
         ):
             continue
         design, target = term.design({**known, **scoped}), scoped[factor.node.key].reshape(rows, -1)
+        has_fixed_effects = False
         if all(v.key in known for v in variables(term.rest)):
             target = target - np.ravel(evaluate(term.rest, known))
         elif not _has_a_free_location(graph, node, known):  # the rest will explain the mean
             target = target - target.mean(0)
+            has_fixed_effects = not per_row and any(v.random for v in variables(term.rest))
         whiten = _whitener(design.reshape(-1, design.shape[-1]) / np.sqrt(len(design)))
         if not whiten.size:  # the design is 0
             continue
@@ -59,7 +61,9 @@ def by_least_squares(
         blur = 0.5 * np.sqrt(np.mean(blurs**2, 0))
         blur = np.where(blur > 0, blur, blur.max() or target.std() or 1.0)
         flat = noise.reshape(len(noise), -1)
-        guess = (pooled + own + blur * flat[:, : len(blur)]) @ whiten.T
+        # EM is slow to hand a common slope over from a random effect to a fixed one.
+        common = 0.0 if has_fixed_effects else pooled
+        guess = (common + own + blur * flat[:, : len(blur)]) @ whiten.T
         unseen = ~design.any((0, 1))  # entries that only later steps of a chain show
         guess[:, unseen] = np.std(guess, 0).max() * flat[:, unseen] / 2
         return guess.reshape(noise.shape)
