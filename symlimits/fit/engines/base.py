@@ -50,7 +50,9 @@ class ChainSmoother(Protocol):
 
     state_size: int
 
-    def initial_state(self, chunk: Chunk, values: Values, node: Node) -> tuple[Any, Any]:
+    def initial_state(
+        self, chunk: Chunk, values: Values, node: Node
+    ) -> tuple[np.ndarray, np.ndarray]:
         """How far the data moves each first step of a chain, and its covariance: (N or 1, H, H)."""
 
     def step_noise(self, chunk: Chunk, values: Values, node: Node) -> np.ndarray:
@@ -200,12 +202,18 @@ def marginal_of(node: Node, mean: np.ndarray, var: Any, cov: Any = None) -> Marg
     return Marginal(mean, var, cov=cov)
 
 
-def needs_two_moments(setting: Setting, random: frozenset[Variable]) -> bool:
-    """Whether these variables are real, and the likelihood and statistics quadratic in them."""
-    statistics = setting.plan.moments.statistics
+def needs_two_moments(setting: Setting, random: frozenset[Variable], farthest: float) -> bool:
+    """Whether these variables are real, and the likelihood and statistics quadratic in them.
+
+    Moments lose digits unless each column's mean is within `farthest` standard deviations of 0.
+    """
+    statistics, summary = setting.plan.moments.statistics, setting.summary
     features = [getattr(f, "body", f) for statistic in statistics for f in statistic.features]
     return (
         all(variable.domain == "real" for variable in random)
         and all(degree(factor.log_density, random) <= 2 for factor in setting.graph.factors)
         and all(degree(feature, random) <= 1 for feature in features)
+        and all(
+            np.all(m**2 <= farthest**2 * summary.variances[k]) for k, m in summary.means.items()
+        )
     )

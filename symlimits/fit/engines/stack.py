@@ -3,11 +3,12 @@
 import itertools
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from ...derive.expectations.rules import covariance
+from ...derive.expectations.rules import covariance, in_canonical_order
 from ...expressions import Variable
 from ...graph import Graph, Node, sized
 from ...lowering import Values
@@ -48,6 +49,10 @@ class Stack:
         )
         self.size = ends[-1]
 
+    @cached_property
+    def pairs(self) -> list[tuple[Variable, Variable]]:
+        return list(itertools.combinations_with_replacement(in_canonical_order(*self.places), 2))
+
     def split(self, vector: np.ndarray) -> dict[str, np.ndarray]:
         return {
             node.key: vector[..., place].reshape(vector.shape[:-1] + self.shapes[node])
@@ -55,14 +60,14 @@ class Stack:
         }
 
     def blocks(
-        self, matrix: np.ndarray, pairs: Sequence[Sequence[Variable]]
+        self, matrix: np.ndarray, pairs: Sequence[Sequence[Variable]] | None = None
     ) -> dict[str, np.ndarray]:
-        """The covariance slots of these pairs, from the joint covariance."""
+        """The covariance slots of these pairs, or of all, from the joint covariance."""
         return {
             covariance(u, v).key: matrix[..., self.places[u], self.places[v]].reshape(
                 matrix.shape[:-2] + self.shapes[u] + self.shapes[v]
             )
-            for u, v in pairs
+            for u, v in (self.pairs if pairs is None else pairs)
         }
 
     def vector(self, nodes: Sequence[Variable], arrays: Sequence[Any]) -> np.ndarray:

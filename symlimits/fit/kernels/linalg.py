@@ -65,10 +65,6 @@ def diagonals(matrices: np.ndarray) -> np.ndarray:
     return matrices.diagonal(axis1=-2, axis2=-1)
 
 
-def log_diagonal_sum(triangular: np.ndarray) -> float:
-    return float(np.log(np.abs(diagonals(triangular))).sum())
-
-
 def transposed(matrices: np.ndarray) -> np.ndarray:
     """A contiguous transpose: stacked products are several times slower on a view."""
     return np.ascontiguousarray(matrices.mT)
@@ -76,4 +72,6 @@ def transposed(matrices: np.ndarray) -> np.ndarray:
 
 def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each matrix (..., H, H) times its own vector (..., H)."""
+    if matrices.ndim == 2 and vectors.ndim <= 2:
+        return (matrices @ vectors.T).T  # one product, whose result has its long axis along memory
     return np.einsum("...ij,...j->...i", matrices, vectors)

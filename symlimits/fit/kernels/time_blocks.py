@@ -29,7 +29,8 @@ class TimeBlocks:
     `slices[t]` holds their steps in the packed order.
     """
 
-    def __init__(self, lengths: np.ndarray, block_length: int) -> None:
+    def __init__(self, lengths: np.ndarray, block_length: int | None = None) -> None:
+        block_length = block_length or int(lengths.max())
         blocks_per_sequence = -(-lengths // block_length)
         sequence = np.repeat(np.arange(len(lengths)), blocks_per_sequence)
         place = np.arange(len(sequence)) - first_steps(blocks_per_sequence)[sequence]

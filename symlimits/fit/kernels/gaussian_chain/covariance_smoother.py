@@ -7,77 +7,62 @@ runs back through those matrices. So no covariance is inverted or subtracted, an
 singular.
 """
 
+from functools import partial
+
 import numpy as np
 
-from symlimits.errors import SymlimitsError
-from symlimits.fit.kernels.gaussian_chain.types import (
-    GaussianChain,
-    GaussianPosterior,
-    posterior_from_steps,
-)
-from symlimits.fit.kernels.linalg import diagonals, semidefinite_root, times
-from symlimits.fit.kernels.time_blocks import TimeBlocks
+from ....errors import SymlimitsError
+from ..linalg import diagonals, semidefinite_root, times
+from ..time_blocks import TimeBlocks
+from .chain import GaussianChain, GaussianPosterior, summed
 
 
-def smooth_covariance_form(chain: GaussianChain) -> GaussianPosterior:
-    blocks = TimeBlocks(chain.lengths, int(chain.lengths.max()))
-    if chain.step_cov.ndim == 2:
-        noise_root = chain.at_every_step(
-            semidefinite_root(chain.step_cov), semidefinite_root(chain.first_cov)
-        )
-    else:
-        noise_root = semidefinite_root(chain.at_every_step(chain.step_cov, chain.first_cov))
-    filtered = _Filter(chain, blocks, blocks.pack(noise_root, axis=0))
-    v_mean, v_cov, u_mean = _smooth_back(filtered, blocks)
+def smooth_by_covariance(chain: GaussianChain) -> GaussianPosterior:
+    """All sequences advance together, so the arrays here have their steps in packed order."""
+    blocks, (n_steps, size) = TimeBlocks(chain.lengths), chain.site_shift.shape
+    pack, unpack = partial(blocks.pack, axis=0), partial(blocks.unpack, axis=0)
+    transition = pack(chain.matrices(chain.transition, 0.0))
+    noise_root = pack(chain.matrices(*map(semidefinite_root, (chain.step_cov, chain.first_cov))))
+    site_root = pack(np.broadcast_to(_site_root(chain.site_precision), transition.shape))
+    offsets, shift = pack(chain.vectors(chain.drift, chain.first_mean)), pack(chain.site_shift)
 
-    size, root, rotation = noise_root.shape[-1], filtered.root, filtered.rotation
-    means = blocks.unpack(filtered.mean + times(root, v_mean), axis=0)
-    covs = blocks.unpack(root @ v_cov @ root.mT, axis=0)
-    with_previous_v = root @ v_cov @ filtered.shrink.mT @ rotation[:, :size, :size].mT
-    cross = blocks.unpack(with_previous_v, axis=0)
-    cross[1:] = cross[1:] @ blocks.unpack(root, axis=0)[:-1].mT
+    # z = means + roots · v, u = shrink · (surprise + v), (v before, noise) = rotation · (u, rest).
+    means, surprise = np.empty((2, n_steps, size))
+    roots, shrink = np.empty((2, n_steps, size, size))
+    rotation = np.empty((n_steps, 2 * size, 2 * size))
+    mean, root = np.zeros((blocks.count, size)), np.zeros((blocks.count, size, size))
+    identity = np.broadcast_to(np.eye(size), root.shape)
+    for now in blocks.slices:
+        running, site = now.stop - now.start, site_root[now]
+        # Predict.
+        mean = times(transition[now], mean[:running]) + offsets[now]
+        sources = np.concatenate([transition[now] @ root[:running], noise_root[now]], axis=2)
+        rotation[now], triangle = np.linalg.qr(sources.mT, mode="complete")
+        root = triangle[:, :size].mT
+        # Condition on the site.
+        evidence = np.concatenate([site.mT @ root, identity[:running]], axis=1)
+        shrink[now] = np.linalg.inv(np.linalg.qr(evidence, mode="r"))
+        root = roots[now] = root @ shrink[now]
+        surprise[now] = times(root.mT, shift[now] - times(site, times(site.mT, mean)))
+        mean = means[now] = mean + times(root, surprise[now])
+
+    # Smooth: v before = gain · (surprise + v) + from_rest · rest.
+    from_u, from_rest = np.split(rotation[:, :size], 2, axis=2)
+    gain, rest_cov = from_u @ shrink, from_rest @ from_rest.mT
+    v_mean, v_cov = np.zeros((n_steps, size)), np.tile(np.eye(size), (n_steps, 1, 1))
+    for now, earlier in zip(blocks.slices[:0:-1], blocks.slices[-2::-1], strict=True):
+        before = slice(earlier.start, earlier.start + now.stop - now.start)
+        v_mean[before] = times(gain[now], surprise[now] + v_mean[now])
+        v_cov[before] = rest_cov[now] + gain[now] @ v_cov[now] @ gain[now].mT
+
+    covs, cross = unpack(roots @ v_cov @ roots.mT), unpack(roots @ v_cov @ gain.mT)
+    cross[1:] = cross[1:] @ unpack(roots)[:-1].mT
     cross[chain.starts] = 0.0
-
-    white_noise = times(rotation[:, size:, :size], u_mean)
-    log_shrink = np.log(np.abs(diagonals(filtered.shrink))).sum(1)
-    log_det = 2 * float(np.linalg.slogdet(noise_root).logabsdet.sum() + log_shrink.sum())
-    step_ratios = blocks.unpack(log_shrink - np.vecdot(white_noise, white_noise) / 2)
-    return posterior_from_steps(chain, means, covs, cross, log_det, step_ratios)
-
-
-class _Filter:
-    """In packed order: z = mean + root·v, u = update + shrink·v, and (v before, noise) =
-    rotation·(u, remainder).
-    """
-
-    def __init__(self, chain: GaussianChain, blocks: TimeBlocks, noise_root: np.ndarray) -> None:
-        n_steps, size = chain.site_shift.shape
-        transition = blocks.pack(chain.at_every_step(chain.transition, 0.0), axis=0)
-        offsets = blocks.pack(chain.offsets().T, axis=0)[..., None]
-        shift = blocks.pack(chain.site_shift, axis=0)[..., None]
-        site_root = np.broadcast_to(_site_root(chain.site_precision), noise_root.shape)
-        site_root = blocks.pack(site_root, axis=0)
-
-        self.mean, self.update = np.empty((2, n_steps, size))
-        self.root, self.shrink = np.empty((2, n_steps, size, size))
-        self.rotation = np.empty((n_steps, 2 * size, 2 * size))
-        mean, root = np.zeros((blocks.count, size, 1)), np.zeros((blocks.count, size, size))
-        identity = np.broadcast_to(np.eye(size), root.shape)
-        for now in blocks.slices:
-            running = now.stop - now.start
-            mean = transition[now] @ mean[:running] + offsets[now]
-            sources = np.concatenate([transition[now] @ root[:running], noise_root[now]], axis=2)
-            self.rotation[now], triangle = np.linalg.qr(sources.mT, mode="complete")
-            root = triangle[:, :size].mT
-
-            site = site_root[now]
-            evidence = np.concatenate([site.mT @ root, identity[:running]], axis=1)
-            shrink = np.linalg.inv(np.linalg.qr(evidence, mode="r"))
-            root = root @ shrink
-            surprise = root.mT @ (shift[now] - site @ (site.mT @ mean))
-            mean = mean + root @ surprise
-            self.mean[now], self.update[now] = mean[..., 0], (shrink @ surprise)[..., 0]
-            self.root[now], self.shrink[now] = root, shrink
+    noise = times(rotation[:, size:, :size], times(shrink, surprise + v_mean))
+    step_ratios = np.log(np.abs(diagonals(shrink))).sum(1) - np.vecdot(noise, noise) / 2
+    log_ratios = np.add.reduceat(unpack(step_ratios), chain.starts)
+    means, steps = unpack(means + times(roots, v_mean)), np.array([covs, cross])
+    return GaussianPosterior(means, log_ratios, summed(chain, covs, cross), steps)
 
 
 def _site_root(precision: np.ndarray) -> np.ndarray:
@@ -86,19 +71,3 @@ def _site_root(precision: np.ndarray) -> np.ndarray:
     if (dropped > 1e-8 * np.abs(precision).max(axis=(-2, -1))).any():
         raise SymlimitsError("The Kalman smoother needs positive semidefinite site precisions.")
     return root
-
-
-def _smooth_back(
-    filtered: _Filter, blocks: TimeBlocks
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The posterior means and covariances of v, and the posterior means of u."""
-    n_steps, size = filtered.mean.shape
-    from_u, from_remainder = np.split(filtered.rotation[:, :size], 2, axis=2)
-    gain, offset = from_u @ filtered.shrink, times(from_u, filtered.update)[..., None]
-    remainder_cov = from_remainder @ from_remainder.mT
-    v_mean, v_cov = np.zeros((n_steps, size, 1)), np.tile(np.eye(size), (n_steps, 1, 1))
-    for now, earlier in zip(blocks.slices[:0:-1], blocks.slices[-2::-1], strict=True):
-        before = slice(earlier.start, earlier.start + now.stop - now.start)
-        v_mean[before] = offset[now] + gain[now] @ v_mean[now]
-        v_cov[before] = remainder_cov[now] + gain[now] @ v_cov[now] @ gain[now].mT
-    return v_mean[..., 0], v_cov, filtered.update + times(filtered.shrink, v_mean[..., 0])

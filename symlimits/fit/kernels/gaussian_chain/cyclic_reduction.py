@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symlimits.fit.kernels.linalg import inverse_cholesky, log_det_of_square, times, transposed
+from ..linalg import inverse_cholesky, log_det_of_square, times, transposed
 
 
-class Moments(NamedTuple):
+class ChainMoments(NamedTuple):
     """means (n, H), covs (n, H, H), Cov(z_{t+1}, z_t) (n - 1, H, H), and `log_dets` (n,).
 
     Those add up to log |covariance| over any stretch that is not coupled to the rest.
@@ -18,17 +18,17 @@ class Moments(NamedTuple):
     cross: np.ndarray
     log_dets: np.ndarray
 
-    @property
-    def log_det(self) -> float:
-        return float(self.log_dets.sum())
 
+def reduce_chain(diagonal: np.ndarray, coupling: np.ndarray, shift: np.ndarray) -> ChainMoments:
+    """The moments of exp(Σ shift_t·z_t - z_t' diagonal_t z_t / 2 + z_{t+1}' coupling_t z_t).
 
-def reduce_chain(diagonal: np.ndarray, coupling: np.ndarray, shift: np.ndarray) -> Moments:
-    """The moments of exp(Σ shift_t·z_t - z_t' diagonal_t z_t / 2 + z_{t+1}' pull_t z_t)."""
+    `diagonal` is (n, H, H), `coupling` (n - 1, H, H) and `shift` (n, H). The odd nodes are
+    eliminated, the even ones solved as a chain of half the length, and the odd ones substituted.
+    """
     if len(diagonal) == 1:
         whiten = inverse_cholesky(diagonal)
         cov = whiten.mT @ whiten
-        return Moments(times(cov, shift), cov, coupling, log_det_of_square(whiten))
+        return ChainMoments(times(cov, shift), cov, coupling, log_det_of_square(whiten))
 
     # Every odd node has an even one before it, and the first `inner` have one after it too.
     n_odd, inner = len(diagonal) // 2, (len(diagonal) - 1) // 2
@@ -60,4 +60,4 @@ def reduce_chain(diagonal: np.ndarray, coupling: np.ndarray, shift: np.ndarray) 
     covs[1::2][:inner] += (gain_after @ cross[1::2]).mT
     log_dets = np.empty(len(diagonal))
     log_dets[::2], log_dets[1::2] = even.log_dets, log_det_of_square(whiten)
-    return Moments(means, covs, cross, log_dets)
+    return ChainMoments(means, covs, cross, log_dets)

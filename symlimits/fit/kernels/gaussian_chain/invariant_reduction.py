@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from symlimits.fit.kernels.linalg import inverse_cholesky, log_diagonal_sum
+from ..linalg import inverse_cholesky, log_det_of_square
 
 # Of a dense block. Smaller ones take more levels and thinner products, larger ones more arithmetic.
 _BLOCK_ROWS = 32
@@ -19,7 +19,7 @@ _UNCOUPLED = 1e-22  # a coupling that rounding would swallow, relative to the pr
 class InvariantPrecision(NamedTuple):
     """A node's block is the sum of a part from each side: `first` or `left`, `right` or `last`.
 
-    `coupling` is minus the block [t + 1, t].
+    `coupling` is minus the block [t + 1, t]. Each is (H, H).
     """
 
     first: np.ndarray
@@ -29,139 +29,131 @@ class InvariantPrecision(NamedTuple):
     coupling: np.ndarray
 
 
-class SharedCovariance(NamedTuple):
-    """One sequence's Cov(z_t) at both ends and summed, and its summed Cov(z_t, z_{t-1}).
+def reduce_invariant(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray, float]:
+    """Overwrites the shifts (H, N, T) of N sequences with their means, precision⁻¹ · shift.
 
-    `log_det` is that of the sequence's joint covariance.
+    Gives one sequence's `GaussianPosterior.sums`, and the log-determinant of its covariance.
     """
-
-    first: np.ndarray
-    last: np.ndarray
-    total: np.ndarray
-    cross: np.ndarray
-    log_det: float
-
-
-def reduce_invariant(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance:
-    """Overwrite shift (H, N, T) with the means."""
-    size, _, length = shift.shape
+    (size, count, length), (first, left, right, last, coupling) = shift.shape, precision
     stride = max(1, _BLOCK_ROWS // size) + 1
     if length <= stride * 3 // 2:
         return _whole(precision, shift)
-    own = np.sqrt(np.minimum(precision.left.diagonal(), precision.first.diagonal()))
-    if (np.abs(precision.coupling) < _UNCOUPLED * own * own[:, None]).all():
+    own = np.sqrt(np.minimum(left.diagonal(), first.diagonal()))
+    if (np.abs(coupling) < _UNCOUPLED * own * own[:, None]).all():
         return _uncoupled(precision, shift)
-    if tail := (length - 1) % stride:
-        return _without_tail(precision, shift, tail)
-    return _without_gaps(precision, shift, stride)
 
+    # The chain is: kept node, gap, kept node, ..., gap, kept node, tail. To the tail, a last kept
+    # node that nothing couples to is the second neighbour.
+    end = (length - 2) // stride * stride + 1
+    kept = np.zeros((size, count, end // stride + 2))
+    kept[..., :-1] = shift[..., :end:stride]
+    in_gaps = shift[..., 1:end].reshape(size, count, -1, stride)[..., :-1]
+    gaps = _Stretches(precision, in_gaps, kept[..., :-1], right, coupling)
+    tail = _Stretches(precision, shift[..., None, end:], kept[..., -2:], last, 0 * coupling)
 
-def _whole(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance:
-    size = len(shift)
-    whiten, log_det = _whitened(precision, shift.shape[2], precision.first, precision.last)
-    cov = whiten.T.dot(whiten)
-    _set_nodes(shift, cov.dot(_nodes(shift)))
-    return SharedCovariance(cov[:size, :size], cov[-size:, -size:], *_sums(cov, size), log_det)
+    (on_before, _), (across, on_after) = gaps.absorbed
+    ends = right - on_before, right - tail.absorbed[0, 0]
+    coarser = InvariantPrecision(first, left - on_after, *ends, across)
+    (at_first, at_last, total, cross), log_det = reduce_invariant(coarser, kept[..., :-1])
+    shift[..., :end:stride] = kept[..., :-1]
 
-
-def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> SharedCovariance:
-    """Each level raises the coupling to a power, so the nodes are soon too far apart to feel it."""
-    first, left, right, last, coupling = precision
-    covs, log_det = [], 0.0
-    for block, nodes in (
-        (first + right, shift[..., :1]),
-        (left + right, shift[..., 1:-1]),
-        (left + last, shift[..., -1:]),
-    ):
-        whiten = inverse_cholesky(block)
-        log_det += 2 * nodes.shape[2] * log_diagonal_sum(whiten)
-        covs.append(whiten.T.dot(whiten))
-        nodes[:] = covs[-1].dot(nodes.reshape(len(coupling), -1)).reshape(nodes.shape)
-    total = covs[0] + (shift.shape[2] - 2) * covs[1] + covs[2]
-    return SharedCovariance(covs[0], covs[2], total, np.zeros_like(coupling), log_det)
-
-
-def _without_tail(precision: InvariantPrecision, shift: np.ndarray, count: int) -> SharedCovariance:
-    size, (first, left, right, last, coupling) = len(shift), precision
-    whiten, log_det = _whitened(precision, count, left, last)
-    white_coupling = whiten[:, :size].dot(coupling)
-    gain, cov = whiten.T.dot(white_coupling), whiten.T.dot(whiten)
-    kept, tail = shift[..., :-count], _nodes(shift[..., -count:])
-    kept[..., -1] += gain.T.dot(tail)
-    shorter = InvariantPrecision(
-        first, left, right, right - white_coupling.T.dot(white_coupling), coupling
-    )
-    rest = reduce_invariant(shorter, kept)
-
-    _set_nodes(shift[..., -count:], cov.dot(tail) + gain.dot(kept[..., -1]))
-    with_kept = gain.dot(rest.last)
-    cov += with_kept.dot(gain.T)
-    total, cross = _sums(cov, size)
-    cross += rest.cross + with_kept[:size]
-    ends = rest.first, cov[-size:, -size:]
-    return SharedCovariance(*ends, rest.total + total, cross, rest.log_det + log_det)
-
-
-def _without_gaps(
-    precision: InvariantPrecision, shift: np.ndarray, stride: int
-) -> SharedCovariance:
-    (size, count, length), (first, left, right, last, coupling) = shift.shape, precision
-    n_gaps, before, after = length // stride, slice(size), slice(-size, None)
-    whiten, log_det = _whitened(precision, stride - 1, left, right)
-    white_couplings = np.concatenate(
-        [whiten[:, before].dot(coupling), whiten[:, after].dot(coupling.T)], 1
-    )
-    gains, cov = whiten.T.dot(white_couplings), whiten.T.dot(whiten)
-    lost = white_couplings.T.dot(white_couplings)
-    coarser = InvariantPrecision(
-        first, left - lost[after, after], right - lost[before, before], last, lost[after, before]
-    )
-    # A column for each gap: its own nodes, then the kept ones on either side.
-    gaps = shift[..., 1:].reshape(size, count, n_gaps, stride)[..., :-1].transpose(3, 0, 1, 2)
-    columns, kept = np.empty((stride + 1, *gaps.shape[1:])), shift[..., ::stride].copy()
-    columns[:-2] = gaps
-    flat = columns.reshape(-1, count * n_gaps)
-    on_before, on_after = gains.T.dot(flat[: len(cov)]).reshape(columns[-2:].shape)
-    kept[..., :-1] += on_before
-    kept[..., 1:] += on_after
-    rest = reduce_invariant(coarser, kept)
-
-    columns[-2], columns[-1], shift[..., ::stride] = kept[..., :-1], kept[..., 1:], kept
-    gaps[:] = np.concatenate([cov, gains], 1).dot(flat).reshape(gaps.shape)
-    sides = np.empty_like(lost)
-    sides[before, before], sides[before, after] = rest.total - rest.last, rest.cross.T
-    sides[after, before], sides[after, after] = rest.cross, rest.total - rest.first
-    with_sides = gains.dot(sides)
-    total, cross = _sums(n_gaps * cov + with_sides.dot(gains.T), size)
-    cross += with_sides[before, before] + with_sides[after, after].T
-    log_det = rest.log_det + n_gaps * log_det
-    return SharedCovariance(rest.first, rest.last, rest.total + total, cross, log_det)
+    of_gaps = gaps.substitute([[total - at_last, cross.T], [cross, total - at_first]])
+    of_tail = tail.substitute([[at_last, 0 * cross], [0 * cross, 0 * cross]])
+    sums = [at_first, of_tail[1], total + of_gaps[2] + of_tail[2], of_gaps[3] + of_tail[3]]
+    return np.array(sums), log_det + gaps.log_det + tail.log_det
 
 
 def _whitened(
-    precision: InvariantPrecision, count: int, opening: np.ndarray, closing: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """For `count` nodes in a row: W with WᵀW their covariance, and its log-determinant."""
+    precision: InvariantPrecision, length: int, opening: np.ndarray, closing: np.ndarray
+) -> np.ndarray:
+    """For so many nodes in a row, with these outer parts: W such that W'W is their covariance."""
     _, left, right, _, coupling = precision
-    blocks = np.zeros((count, len(coupling), count, len(coupling)))
+    blocks = np.zeros((length, len(left), length, len(left)))
     diagonal = np.einsum("titj->tij", blocks)  # a view
     diagonal[:], diagonal[0] = left + right, opening + right
-    diagonal[-1] = (left if count > 1 else opening) + closing
+    diagonal[-1] = (left if length > 1 else opening) + closing
     np.negative(coupling, out=np.einsum("titj->tij", blocks[1:, :, :-1]))
-    whiten = inverse_cholesky(blocks.reshape(count * len(coupling), -1))  # reads the lower triangle
-    return whiten, 2 * log_diagonal_sum(whiten)
+    return inverse_cholesky(blocks.reshape(length * len(left), -1))  # reads the lower triangle
 
 
-def _sums(cov: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Of the blocks on the diagonal, and of those just below it."""
+def _sums(cov: np.ndarray, size: int) -> np.ndarray:
+    """The first and the last block on the diagonal, the sum of all, and that of those below it."""
     blocks = cov.reshape(-1, size, len(cov) // size, size)
-    return blocks.trace(0, 0, 2), blocks.trace(-1, 0, 2)
+    return np.array(
+        [blocks[0, :, 0], blocks[-1, :, -1], blocks.trace(0, 0, 2), blocks.trace(-1, 0, 2)]
+    )
 
 
-def _nodes(shift: np.ndarray) -> np.ndarray:
-    """(T H, N), from (H, N, T)."""
-    return shift.transpose(2, 0, 1).reshape(-1, shift.shape[1])
+def _whole(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray, float]:
+    whiten = _whitened(precision, shift.shape[2], precision.first, precision.last)
+    cov, nodes = whiten.T.dot(whiten), shift.transpose(2, 0, 1)
+    nodes[:] = (cov @ nodes.reshape(len(cov), -1)).reshape(nodes.shape)
+    return _sums(cov, len(shift)), float(log_det_of_square(whiten))
 
 
-def _set_nodes(shift: np.ndarray, nodes: np.ndarray) -> None:
-    shift.transpose(2, 0, 1)[:] = nodes.reshape(-1, *shift.shape[:2])
+def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each level raises the coupling to a power, so the nodes are soon too far apart to feel it."""
+    first, left, right, last, _ = precision
+    whiten = [inverse_cholesky(block) for block in (first + right, left + right, left + last)]
+    covs, counts = (
+        np.array([own.T.dot(own) for own in whiten]),
+        np.array([1, shift.shape[2] - 2, 1]),
+    )
+    for cov, nodes in zip(covs, (shift[..., :1], shift[..., 1:-1], shift[..., -1:]), strict=True):
+        nodes[:] = cov.dot(nodes.reshape(len(cov), -1)).reshape(nodes.shape)
+    sums = [covs[0], covs[2], np.einsum("n,nij->ij", counts, covs), 0 * first]
+    return np.array(sums), counts @ log_det_of_square(np.array(whiten))
+
+
+class _Stretches:
+    """Eliminates G stretches of L nodes, each of which lies between two kept nodes.
+
+    `nodes` (H, N, G, L) and `kept` (H, N, G + 1) are views of shifts, and are written to.
+    `closing` is the right part of a stretch's last block, and `onward` its coupling to the kept
+    node after it. `absorbed` (2, 2, H, H) is what the two neighbours' joint precision loses.
+    """
+
+    def __init__(
+        self,
+        precision: InvariantPrecision,
+        nodes: np.ndarray,
+        kept: np.ndarray,
+        closing: np.ndarray,
+        onward: np.ndarray,
+    ) -> None:
+        size, count, repeats, length = nodes.shape
+        self._nodes, self._kept = nodes.transpose(3, 0, 1, 2), kept
+        whiten = _whitened(precision, length, precision.left, closing)
+        self.log_det = repeats * float(log_det_of_square(whiten))
+
+        # Given its neighbours, a stretch is N(cov · shift + gains · neighbours, cov).
+        to_before, to_after = (
+            whiten[:, :size].dot(precision.coupling),
+            whiten[:, -size:].dot(onward.T),
+        )
+        white_couplings = np.concatenate([to_before, to_after], axis=1)
+        self._cov, self._gains = whiten.T.dot(whiten), whiten.T.dot(white_couplings)
+        absorbed = white_couplings.T.dot(white_couplings)
+        self.absorbed = absorbed.reshape(2, size, 2, size).swapaxes(1, 2)
+        # A column for each stretch: its own nodes, and then room for its two neighbours.
+        self._columns = np.empty((length + 2, size, count, repeats))
+        self._columns[:-2] = self._nodes
+        passed_on = self._gains.T @ self._columns[:-2].reshape(length * size, -1)
+        on_before, on_after = passed_on.reshape(2, size, count, repeats)
+        kept[..., :-1] += on_before
+        kept[..., 1:] += on_after
+
+    def substitute(self, sides: list[list[np.ndarray]]) -> np.ndarray:
+        """Once `kept` holds means, sets those of the nodes.
+
+        `sides` has the blocks of the two neighbours' joint covariance, summed over the stretches.
+        Gives their `_sums`, with the cross-covariances of the two neighbours included.
+        """
+        length, size, _, repeats = self._nodes.shape
+        self._columns[-2], self._columns[-1] = self._kept[..., :-1], self._kept[..., 1:]
+        means = np.hstack([self._cov, self._gains]) @ self._columns.reshape((length + 2) * size, -1)
+        self._nodes[:] = means.reshape(self._nodes.shape)
+        with_sides = self._gains.dot(np.swapaxes(sides, 1, 2).reshape(2 * size, -1))
+        sums = _sums(repeats * self._cov + with_sides.dot(self._gains.T), size)
+        sums[3] += with_sides[:size, :size] + with_sides[-size:, size:].T
+        return sums

@@ -5,9 +5,9 @@ from scipy.linalg import block_diag
 
 from symlimits.errors import SymlimitsError
 from symlimits.fit.kernels.gaussian_chain import kalman
-from symlimits.fit.kernels.gaussian_chain.covariance_smoother import smooth_covariance_form
+from symlimits.fit.kernels.gaussian_chain.covariance_smoother import smooth_by_covariance
 from symlimits.fit.kernels.gaussian_chain.kalman import smooth
-from symlimits.fit.kernels.gaussian_chain.types import GaussianChain
+from symlimits.fit.kernels.gaussian_chain.chain import GaussianChain
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -15,20 +15,16 @@ MATRICES = ("first_cov", "transition", "step_cov", "site_precision")
 VECTORS = ("first_mean", "drift")
 
 
-BY_STEP = ("covs", "cross", "log_ratios")
+BY_STEP = ["steps"]
 
 
 def random_chain(lengths, varying=(), size=3):
     rng = np.random.default_rng(0)
     lengths = np.array(lengths)
-    starts = lengths.cumsum() - lengths
 
     def draw(name, *shape):
         count = len(lengths) if name.startswith("first") else lengths.sum()
-        values = rng.normal(size=(count,) * (name in varying) + shape)
-        if name in varying and name in ("transition", "drift", "step_cov"):
-            values[starts] = np.nan
-        return values
+        return rng.normal(size=(count,) * (name in varying) + shape)
 
     def gram(name, rank):
         root = draw(name, size, rank)
@@ -43,7 +39,6 @@ def random_chain(lengths, varying=(), size=3):
         site_precision=gram("site_precision", size - 1),
         site_shift=rng.normal(size=(lengths.sum(), size)),
         lengths=lengths,
-        starts=starts,
     )
     for array in chain:
         array.flags.writeable = False
@@ -54,11 +49,11 @@ def dense_posterior(chain):
     n_steps, size = chain.site_shift.shape
     steps = np.arange(n_steps)
     moves = np.zeros((n_steps, size, n_steps, size))
-    moves[steps[1:], :, steps[:-1]] = chain.at_every_step(chain.transition, 0)[1:]
+    moves[steps[1:], :, steps[:-1]] = chain.matrices(chain.transition, 0)[1:]
     spread = np.linalg.inv(np.eye(n_steps * size) - moves.reshape(n_steps * size, -1))
-    prior_mean = spread @ chain.offsets().T.ravel()
+    prior_mean = spread @ chain.vectors(chain.drift, chain.first_mean).ravel()
     prior_cov = (
-        spread @ block_diag(*chain.at_every_step(chain.step_cov, chain.first_cov)) @ spread.T
+        spread @ block_diag(*chain.matrices(chain.step_cov, chain.first_cov)) @ spread.T
     )
     sites = block_diag(*np.broadcast_to(chain.site_precision, (n_steps, size, size)))
     widening = np.eye(len(sites)) + sites @ prior_cov
@@ -74,15 +69,9 @@ def dense_posterior(chain):
     ]
     return {
         "means": (prior_mean + prior_cov @ residual).reshape(n_steps, size),
-        "first_cov_sum": covs[chain.starts].sum(axis=0),
-        "last_cov_sum": covs[chain.starts - 1].sum(axis=0),
-        "cov_sum": covs.sum(axis=0),
-        "cross_sum": cross.sum(axis=0),
-        "log_det": np.linalg.slogdet(cov)[1],
-        "log_ratio": -0.5 * (residual @ prior_cov @ residual + np.linalg.slogdet(widening)[1]),
+        "sums": [a.sum(0) for a in (covs[chain.starts], covs[chain.starts - 1], covs, cross)],
         "log_ratios": -0.5 * np.array(ratios),
-        "covs": covs,
-        "cross": cross,
+        "steps": [covs, cross],
     }
 
 
@@ -93,7 +82,7 @@ def assert_same(actual, expected, skip=()):
 
 @pytest.fixture
 def fast_only(monkeypatch):
-    monkeypatch.setattr(kalman, "smooth_covariance_form", lambda _: pytest.fail("fell back"))
+    monkeypatch.setattr(kalman, "smooth_by_covariance", lambda _: pytest.fail("fell back"))
 
 
 @pytest.mark.parametrize("lengths", [[1], [2], [3], [12], [23], [1, 1], [6] * 3, [1, 5, 2, 1, 8]])
@@ -102,11 +91,11 @@ def fast_only(monkeypatch):
 def test_every_form_matches_the_dense_gaussian(lengths, varying, size, fast_only):
     chain = random_chain(lengths, varying, size)
     expected = dense_posterior(chain)
-    summed = smooth(*chain[:-1])
-    assert summed.covs is None and summed.cross is None
+    summed = smooth(chain)
+    assert summed.steps is None
     assert_same(summed, expected, skip=BY_STEP)
-    assert_same(smooth(*chain[:-1], per_step=True), expected)
-    assert_same(smooth_covariance_form(chain), expected)
+    assert_same(smooth(chain, per_step=True), expected)
+    assert_same(smooth_by_covariance(chain), expected)
 
 
 @pytest.mark.parametrize("size", [1, 4, 11, 33])
@@ -118,15 +107,15 @@ def test_dense_blocks_at_every_length_and_coupling(size, memory, fast_only):
         chain = chain._replace(
             transition=memory * rotation, site_precision=chain.site_precision / 100
         )
-        expected = smooth_covariance_form(chain)._asdict()
-        assert_same(smooth(*chain[:-1]), expected, skip=BY_STEP)
+        expected = smooth_by_covariance(chain)._asdict()
+        assert_same(smooth(chain), expected, skip=BY_STEP)
 
 
 @pytest.mark.parametrize("per_step", [False, True])
 def test_sequences_grouped_by_length_return_to_their_places(per_step, fast_only):
     chain = random_chain([30, 1, 17] * 20, VECTORS)
-    expected = smooth_covariance_form(chain)._asdict()
-    actual = smooth(*chain[:-1], per_step=per_step)
+    expected = smooth_by_covariance(chain)._asdict()
+    actual = smooth(chain, per_step=per_step)
     assert_same(actual, expected, skip=() if per_step else BY_STEP)
 
 
@@ -137,8 +126,8 @@ def test_moments_under_a_nearly_singular_prior(name, tiny, rank):
     root = np.random.default_rng(1).normal(size=(3, rank))
     chain = random_chain([9, 9])._replace(**{name: root @ root.T + tiny * np.eye(3)})
     expected = dense_posterior(chain)
-    assert_same(smooth(*chain[:-1], per_step=True), expected, skip=["log_det"])
-    assert_same(smooth(*chain[:-1]), expected, skip=["log_det", *BY_STEP])
+    assert_same(smooth(chain, per_step=True), expected)
+    assert_same(smooth(chain), expected, skip=BY_STEP)
 
 
 @pytest.mark.parametrize("varying", [(), MATRICES + VECTORS])
@@ -146,13 +135,13 @@ def test_a_start_learned_from_few_sequences_keeps_the_fast_form(varying, fast_on
     """Two sequences give a first covariance of rank 1. The safe form is ten times as slow."""
     root = np.random.default_rng(1).normal(size=(3, 1))
     chain = random_chain([9, 9], varying)._replace(first_cov=root @ root.T + 1e-14 * np.eye(3))
-    assert_same(smooth(*chain[:-1], per_step=True), dense_posterior(chain), skip=["log_det"])
+    assert_same(smooth(chain, per_step=True), dense_posterior(chain))
 
 
 def test_refuses_sites_that_leave_no_posterior():
     chain = random_chain([5])._replace(site_precision=-100 * np.eye(3))
     with pytest.raises(SymlimitsError, match="semidefinite"):
-        smooth(*chain[:-1])
+        smooth(chain)
 
 
 def lds(**changes):
@@ -172,9 +161,9 @@ def log_likelihood(data, loading, **prior):
     seen = ~np.isnan(data)
     precision = loading.T @ loading if seen.all() else (loading.T * seen[:, None]) @ loading
     shift = np.nan_to_num(data) @ loading
-    posterior = smooth(**prior, site_precision=precision, site_shift=shift, lengths=[len(data)])
+    posterior = smooth(GaussianChain(**prior, site_precision=precision, site_shift=shift, lengths=np.array([len(data)])))
     residuals = (data - posterior.means @ loading.T)[seen]
-    return posterior.log_ratio - 0.5 * (residuals**2 + np.log(2 * np.pi)).sum()
+    return posterior.log_ratios[0] - 0.5 * (residuals**2 + np.log(2 * np.pi)).sum()
 
 
 def statsmodels_log_likelihood(data, loading, first_mean, first_cov, transition, drift, step_cov):
@@ -231,8 +220,9 @@ def test_moments_match_pykalman():
     peer = pykalman.KalmanFilter(model["transition"], loading, transition_offsets=model["drift"])
     means, covs = peer.smooth(data)
     sites = {"site_precision": loading.T @ loading, "site_shift": data @ loading}
-    actual = smooth(**model, **sites, lengths=[40], per_step=True)
-    assert_same(actual, {"means": means, "covs": covs})
+    actual = smooth(GaussianChain(**model, **sites, lengths=np.array([40])), per_step=True)
+    assert_same(actual, {"means": means})
+    assert_allclose(actual.steps[0], covs, rtol=1e-8)
 
 
 @pytest.mark.parametrize("noise", [1.0, 1e-3, 1e-5, 1e-12])

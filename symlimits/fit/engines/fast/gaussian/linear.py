@@ -28,6 +28,7 @@ from ...states import normalise, state_table
 from ..quadratic import quadratic
 
 _CHUNK_ENTRIES = 2**18
+_FARTHEST = 1e4  # of a column's mean from 0, in standard deviations, for data to be condensed
 _LOG_2PI = math.log(2 * math.pi)
 
 
@@ -52,19 +53,13 @@ class LinearGaussian(Engine[np.ndarray]):
         self.chunk_size = max(1, _CHUNK_ENTRIES // (self.count * width))
         random = frozenset([*graph.nodes.values(), *graph.inputs.values()])
         self._condensable = not (discrete or self.filled or graph.masked) and needs_two_moments(
-            setting, random
+            setting, random, _FARTHEST
         )
         self._means, self._variances = summary.means, summary.variances
 
     def condense(self, dataset: Dataset) -> Dataset:
         """D + 1 points with the mean and covariance of D columns of data serve just as well."""
-        near = all(np.all(m**2 <= 1e8 * self._variances[k]) for k, m in self._means.items())
-        if not (
-            self._condensable
-            and near
-            and dataset.count > 4 * dataset.width
-            and dataset.total_weight
-        ):
+        if not (self._condensable and dataset.count > 4 * dataset.width and dataset.total_weight):
             return dataset
         shapes = {variable: array.shape[1:] for variable, array in dataset.arrays.items()}
         # Where the means lie within a standard deviation of 0, nothing cancels without centring.

@@ -1,23 +1,20 @@
 """The prior of Gaussian latents that repeat along a sequence, as one linear-Gaussian chain."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from .....derive.expectations.rules import GaussianRule, covariance, in_canonical_order
 from .....expressions import Scope, Variable
 from .....graph import Graph
 from .....lowering import Values
 from ....data.dataset import Chunk, repeats
-from ....data.sequences import by_scope
-from ....expectations.posterior import ScopePosterior
-from ....kernels.gaussian_chain.types import GaussianPosterior
+from ....kernels.gaussian_chain.chain import GaussianPosterior
 from ...stack import Stack
 from ..gaussian.linear_nodes import LinearGaussianNodes
 
 
 class Dynamics(NamedTuple):
-    """The first five arguments of `kalman.smooth`."""
+    """The first five fields of a `GaussianChain`."""
 
     first_mean: np.ndarray
     first_cov: np.ndarray
@@ -27,17 +24,22 @@ class Dynamics(NamedTuple):
 
 
 class ChainPrior:
-    """All latents of a step lie in one vector, `stack`."""
+    """All latents of a step lie in one vector, `stack`.
+
+    `stacks` has the latents that each scope sees. A move also sees the `carried` entries of the
+    step before it.
+    """
 
     def __init__(self, graph: Graph, sizes: Values) -> None:
-        self.graph, self.stack = graph, Stack(graph.latents, sizes)
-        self.earlier: dict[Variable, Variable] = {
-            node.previous: node for node in graph.latents if node.previous is not None
-        }
-        self.unknowns = frozenset([*graph.latents, *self.earlier])
+        self.stack = stack = Stack(graph.latents, sizes)
+        earlier: dict[Variable, Variable] = {n.previous: n for n in graph.latents if n.previous}
+        self.unknowns = frozenset([*graph.latents, *earlier])
+        of_move = Stack([*graph.latents, *earlier], sizes)
+        self.stacks = {Scope.FIRST: stack, Scope.NEXT: of_move, Scope.STEP: stack}
+        self.carried = np.r_[:0, *(stack.places[node] for node in earlier.values())]
         own = [graph.factors_of(node) for node in graph.latents]
         self._first, self._later = (
-            LinearGaussianNodes([f[n] for f in own], self.stack, self.unknowns, sizes, self.earlier)
+            LinearGaussianNodes([f[n] for f in own], stack, self.unknowns, sizes, earlier)
             for n in (0, -1)
         )
         self.given = self._first.given | self._later.given
@@ -51,55 +53,28 @@ class ChainPrior:
         first, later = Scope.FIRST.rows(chunk.lengths), Scope.NEXT.rows(chunk.lengths)
         owners = np.repeat(np.arange(chunk.count), chunk.lengths)
 
-        def at(steps: np.ndarray) -> dict[str, Any]:
+        def at(steps: np.ndarray) -> Values:
             rows = {v.key: steps if repeats(v) else owners[steps] for v in self.given}
             return {**values, **{key: chunk.values[key][own] for key, own in rows.items()}}
 
-        # A first step's row is never read, and its inputs may be outside their domain.
+        # No move leads into a first step, and its inputs may be outside their domain.
         steps = np.arange(len(owners))
         steps[first] = later[0] if len(later) else first
         onward = self._later if len(later) else self._first
         return Dynamics(*self._first.at(at(first))[1:3], *onward.at(at(steps))[:3])
 
-    def q_by_scope(
-        self, chunk: Chunk, q: GaussianPosterior, rule: GaussianRule
-    ) -> dict[Scope, ScopePosterior]:
-        """By scope. Without `q.covs`, each scope gets its mean covariance for all its steps."""
-        scoped = by_scope(self.graph, {**chunk.values, **self.stack.split(q.means)}, chunk)
-        return {
-            scope: ScopePosterior(
-                np.ones((1, count)),
-                {**values, **self.covariances(scope, count, chunk, q)},
-                count,
-                rule,
-            )
-            for scope, (values, count) in scoped.items()
-        }
-
-    def covariances(
-        self, scope: Scope, count: int, chunk: Chunk, q: GaussianPosterior
-    ) -> dict[str, np.ndarray]:
-        """The covariance slots of one scope, which occurs `count` times."""
-        if scope == Scope.POINT:
-            return {}
-        if q.covs is None or q.cross is None:
-            sums = {Scope.FIRST: q.first_cov_sum, Scope.NEXT: q.cov_sum - q.first_cov_sum}
-            parts = sums.get(scope, q.cov_sum), q.cross_sum, q.cov_sum - q.last_cov_sum
-            now, cross, before = (part[None, None] / max(count, 1) for part in parts)
-        elif scope == Scope.STEP:
-            now = cross = before = q.covs[None]
+    def covariance(self, scope: Scope, lengths: np.ndarray, q: GaussianPosterior) -> np.ndarray:
+        """Of the scope's stack, for each of its rows, or one mean for all if q has only sums."""
+        if q.steps is None:
+            first, last, total, cross = q.sums[:, None] / max(scope.occurrences(lengths).sum(), 1)
+            now = {Scope.FIRST: first, Scope.NEXT: total - first, Scope.STEP: total}[scope]
+            before = total - last
+        elif scope is Scope.STEP:
+            return q.steps[0]
         else:
-            assert chunk.lengths is not None
-            rows = scope.rows(chunk.lengths)
-            now, cross, before = q.covs[None, rows], q.cross[None, rows], q.covs[None, rows - 1]
-        matrices = [[now, cross], [cross.mT, before]]
-        present = in_canonical_order(*self.unknowns if scope == Scope.NEXT else self.stack.places)
-        slots = {}
-        for position, u in enumerate(present):
-            for v in present[position:]:
-                row, column = (self.earlier.get(w, w) for w in (u, v))
-                block = matrices[u in self.earlier][v in self.earlier]
-                block = block[..., self.stack.places[row], self.stack.places[column]]
-                shape = block.shape[:2] + self.stack.shapes[row] + self.stack.shapes[column]
-                slots[covariance(u, v).key] = block.reshape(shape)
-        return slots
+            rows = scope.rows(lengths)
+            (now, cross), before = q.steps[:, rows], q.steps[0, rows - 1]
+        if scope is not Scope.NEXT:
+            return now
+        cross, before = cross[..., self.carried], before[:, self.carried[:, None], self.carried]
+        return np.hstack([np.dstack([now, cross]), np.dstack([cross.mT, before])])

@@ -260,7 +260,7 @@ def test_the_fast_forms_agree_with_the_safe_ones(change, monkeypatch):
         raise np.linalg.LinAlgError
 
     monkeypatch.setattr(TwoMoments, "of", lambda *_: None)
-    monkeypatch.setattr("symlimits.fit.kernels.gaussian_chain.kalman._smooth_by_precision", refuse)
+    monkeypatch.setattr("symlimits.fit.kernels.gaussian_chain.kalman.smooth_by_precision", refuse)
     safe = LDS.audit(data, params)
     assert_allclose(fast.log_likelihood, safe.log_likelihood, rtol=1e-9)
     for name, value in safe.statistics.items():
