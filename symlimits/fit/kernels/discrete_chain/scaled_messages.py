@@ -2,17 +2,16 @@
 
 Every factor is scaled to peak just below 1 and raised to a floor. In the chain so defined nothing
 that matters can underflow, so its posterior is exact. It differs from the true one by at most its
-own mass on paths through a raised factor, and the messages bound that mass.
+own mass on paths through a floored factor, and the messages bound that mass.
+
+Long sequences are cut into B blocks, which advance together. A block's transfer matrix is the
+product of its factors, and those matrices give the messages at the blocks' ends.
 """
 
 import numpy as np
 
-from symlimits.fit.kernels.discrete_chain.types import (
-    LOG_IMPOSSIBLE,
-    DiscreteChain,
-    DiscretePosterior,
-)
-from symlimits.fit.kernels.time_blocks import TimeBlocks, first_steps
+from ..time_blocks import TimeBlocks, first_steps
+from .chain import LOG_IMPOSSIBLE, DiscreteChain, DiscretePosterior
 
 # Three factors at this floor still multiply to a normal number; subnormal ones are slow.
 _LOG_FLOOR = -230.0
@@ -21,103 +20,90 @@ _FORGOTTEN = 1e-14
 _STEPS_BETWEEN_CHECKS = 8
 
 
-def scaled_posterior(chain: DiscreteChain) -> tuple[DiscretePosterior, np.ndarray]:
-    """The posterior, and a mask of the sequences for which it is right to rounding."""
+def scaled_posterior(chain: DiscreteChain) -> DiscretePosterior | None:
+    """None unless the result is right to rounding."""
     n_states = len(chain.log_emission)
     cubic_cost = 6e-10 if chain.varies else 6e-11
     blocks = chain.blocks(n_states**2 * (1e-9 + cubic_cost * n_states))
-    sweeps = _Sweeps(chain, blocks)
-    entering, leaving = sweeps.boundary_messages()
-    probs, scale = sweeps.forward(entering)
-    pairs, raised_mass = sweeps.backward(entering, leaving, probs, scale)
-
-    starts = first_steps(chain.lengths)
-    trusted = np.maximum.reduceat(blocks.unpack(raised_mass), starts) < _NEGLIGIBLE_MASS
+    messages = _ScaledMessages(chain, blocks)
+    before, after = messages.at_the_ends()
+    messages.forward(before, messages.unfiltered)
+    pairs, floored_mass = messages.backward(before, after)
+    if not floored_mass.max() < _NEGLIGIBLE_MASS:
+        return None
     # What may stem from the floors alone is dropped, so impossible states get exactly 0.
-    np.putmask(probs, probs <= np.minimum(raised_mass, _NEGLIGIBLE_MASS), 0.0)
-    log_evidence = np.add.reduceat(blocks.unpack(np.log(scale) + sweeps.log_peak), starts)
+    np.putmask(messages.probs, messages.probs <= floored_mass, 0.0)
+    log_scales = blocks.unpack(np.log(messages.scales) + messages.log_peak)
     if chain.varies:
         pairs = blocks.unpack(pairs.transpose(2, 0, 1), axis=0)
-    probs = blocks.unpack(probs, out=sweeps.emission)
-    return DiscretePosterior(log_evidence, probs, pairs), trusted
+    probs = blocks.unpack(messages.probs, out=messages.emission)
+    return DiscretePosterior(np.add.reduceat(log_scales, first_steps(chain.lengths)), probs, pairs)
 
 
-class _Sweeps:
-    """The floored factors in packed order, and the recursions over all blocks at once."""
+class _ScaledMessages:
+    """The floored factors in packed order, and the recursions over all blocks at once.
+
+    `probs` (K, M) first holds the filtered probabilities, and then the smoothed ones. `scales` (M,)
+    has the totals that normalised the filter, and `log_peak` (M,) what the factors were divided by.
+    """
 
     def __init__(self, chain: DiscreteChain, blocks: TimeBlocks) -> None:
         self.blocks, self.varies = blocks, chain.varies
         self.weights = None if chain.weights is None else chain.weights[blocks.sequence]
-        self.first = chain.log_first[blocks.sequence[blocks.opening]].T.copy()
-        self.step = chain.packed_log_step(blocks)
-        self.emission = blocks.pack(chain.log_emission)
+        self.first, step, self.emission = chain.packed(blocks)
+        self.log_peak = np.full(self.emission.shape[1], _exponentiate(step))
+        self.log_peak[blocks.opening] = _exponentiate(self.first)
+        self.log_peak += _exponentiate(self.emission)
+        self.step = step if self.varies else step[..., 0]
+        self.probs, self.scales = np.empty_like(self.emission), np.empty_like(self.log_peak)
+        self.unfiltered = blocks.slices
 
-        self.log_peak = _exponentiate(self.emission)
-        move_peak = np.broadcast_to(_exponentiate(self.step), self.log_peak.shape).copy()
-        move_peak[blocks.opening] = _exponentiate(self.first)
-        self.log_peak += move_peak
-        self.unraised_step = self.step * (self.step > np.exp(_LOG_FLOOR) * (1 + 1e-9))
-        if not self.varies:
-            self.step = self.step[..., 0]
-        self._filtered, self._scale = np.empty_like(self.emission), np.empty_like(self.log_peak)
-        self._unfiltered = blocks.slices
-
-    def boundary_messages(self) -> tuple[np.ndarray, np.ndarray]:
-        """The forward message before each block and the backward one at its last step."""
+    def at_the_ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """The forward message before each block, and the backward one at its last step: (K, B)."""
         blocks, n_states = self.blocks, len(self.emission)
         uniform = np.full((n_states, blocks.count), 1 / n_states)
         if not blocks.is_cut:
             return uniform, uniform.copy()
         # An opening block's transfer has equal rows, so no message crosses between sequences.
         transfers = self._transfers().transpose(2, 0, 1)[blocks.rank]
-        entering = _messages_before(transfers)
-        leaving = _messages_before(np.ascontiguousarray(transfers[::-1].mT))[::-1]
-        return entering[blocks.order].T.copy(), leaving[blocks.order].T.copy()
+        before = _messages_before(transfers)
+        after = _messages_before(np.ascontiguousarray(transfers[::-1].mT))[::-1]
+        return before[blocks.order].T.copy(), after[blocks.order].T.copy()
 
-    def forward(self, entering: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The filtered probabilities, and the factor that normalised each step."""
-        self._filter(entering, self._unfiltered)
-        return self._filtered, self._scale
-
-    def _filter(self, message: np.ndarray, slices: list[slice]) -> None:
-        ones = np.ones(len(message))
+    def forward(self, alpha: np.ndarray, slices: list[slice]) -> None:
+        """Filters these local times: it predicts, conditions on the emission, and normalises."""
+        ones = np.ones(len(alpha))
         for now in slices:
-            message = self._predict(message[:, : now.stop - now.start], now)
-            message *= self.emission[:, now]
-            inverse = 1 / np.dot(ones, message, out=self._scale[now])
-            message = np.multiply(message, inverse, out=self._filtered[:, now])
+            alpha = self._predict(alpha[:, : now.stop - now.start], now)
+            alpha *= self.emission[:, now]
+            inverse = 1 / np.dot(ones, alpha, out=self.scales[now])
+            alpha = np.multiply(alpha, inverse, out=self.probs[:, now])
 
-    def backward(
-        self, entering: np.ndarray, leaving: np.ndarray, probs: np.ndarray, scale: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Smooth the filtered `probs` in place; return pairs, and bound each step's raised mass."""
-        slices, ones = self.blocks.slices, np.ones(len(probs))
-        pairs, raised_mass = np.zeros_like(self.step), np.empty_like(scale)
-        entering = entering.copy()
-        entering[:, self.blocks.opening] = 0.0
+    def backward(self, before: np.ndarray, after: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Smooths `probs`. Gives the pairs, and for each step a bound on the floored mass."""
+        slices, probs, ones = self.blocks.slices, self.probs, np.ones(len(before))
+        pairs, floored_mass = np.zeros_like(self.step), np.empty_like(self.scales)
+        before[:, self.blocks.opening] = 0.0
         # Dividing by the forward scales then keeps the two messages' product normalised.
-        leaving = leaving / (ones @ (leaving * probs.take(self.blocks.last_positions, axis=1)))
-        for time in reversed(range(len(slices))):
-            now = slices[time]
+        betas = after / (ones @ (after * probs.take(self.blocks.last_positions, axis=1)))
+        for time, now in reversed(list(enumerate(slices))):
             running = now.stop - now.start
-            message = leaving[:, :running]
-            probs[:, now] *= message
-            ahead = message * (1 / scale[now])
-            np.dot(ones, ahead, out=raised_mass[now])
-            ahead *= self.emission[:, now]
-            before = (probs[:, slices[time - 1]] if time else entering)[:, :running]
+            beta = betas[:, :running]
+            probs[:, now] *= beta
+            likelihood = beta * (1 / self.scales[now])  # of this step's and all later emissions
+            np.dot(ones, likelihood, out=floored_mass[now])
+            likelihood *= self.emission[:, now]
+            alpha = (probs[:, slices[time - 1]] if time else before)[:, :running]
             if self.varies:
-                np.multiply(before[:, None], ahead, out=pairs[..., now])
-                np.einsum("ijb,jb->ib", self.step[..., now], ahead, out=message)
+                np.multiply(alpha[:, None], likelihood, out=pairs[..., now])
+                np.einsum("ijb,jb->ib", self.step[..., now], likelihood, out=beta)
             else:
-                if self.weights is not None:
-                    before = before * self.weights[:running]
-                pairs += before @ ahead.T
-                np.matmul(self.step, ahead, out=message)
-        pairs *= self.unraised_step.reshape(pairs.shape)
+                alpha = alpha if self.weights is None else alpha * self.weights[:running]
+                pairs += alpha @ likelihood.T
+                np.matmul(self.step, likelihood, out=beta)
+        pairs *= self.step * (self.step > np.exp(_LOG_FLOOR) * (1 + 1e-9))
         # The floors add at most one floor to a state's prediction, and one to its emission.
-        raised_mass *= 2 * np.exp(_LOG_FLOOR)
-        return pairs, raised_mass
+        return pairs, 2 * np.exp(_LOG_FLOOR) * floored_mass
 
     def _transfers(self) -> np.ndarray:
         """Each block's product of factors up to scale: [state before, last state, block]."""
@@ -132,9 +118,9 @@ class _Sweeps:
             # Most chains soon forget their start, and from then on any row is the filter itself.
             if time and time % _STEPS_BETWEEN_CHECKS == 0 and _has_rank_one(product):
                 row_weights = product.sum(axis=1, keepdims=True)
-                self._filter(product[0] / row_weights[0], blocks.slices[time:])
-                self._unfiltered = blocks.slices[:time]
-                product = row_weights * self._filtered.take(blocks.last_positions[:running], axis=1)
+                self.forward(product[0] / row_weights[0], blocks.slices[time:])
+                self.unfiltered = blocks.slices[:time]
+                product = row_weights * self.probs.take(blocks.last_positions[:running], axis=1)
                 break
             product, emission = self._predict(product, now), self.emission[:, now]
             # The floor keeps all rows within range of the first, so one scale serves them all.
@@ -153,7 +139,7 @@ class _Sweeps:
 
 
 def _exponentiate(logits: np.ndarray) -> np.ndarray:
-    """Turn logits into floored factors in place; return the peak of each last-axis entry."""
+    """Turns logits into floored factors, in place. Gives the peak for each entry of the last axis."""
     peak = np.maximum(logits.max(axis=tuple(range(logits.ndim - 1))), LOG_IMPOSSIBLE)
     peak += 1e-6  # exp takes a slow branch at exactly 0
     logits -= peak
@@ -173,7 +159,7 @@ def _has_rank_one(products: np.ndarray) -> bool:
 
 
 def _messages_before(transfers: np.ndarray) -> np.ndarray:
-    """A uniform message, normalised after 0, 1, ... of the transfers; by pairing them up."""
+    """A uniform message after 0, 1, ... of the transfers (B, K, K), normalised. It pairs them up."""
     count, n_states, _ = transfers.shape
     messages = np.full((count, n_states), 1 / n_states)
     if count == 1:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from symlimits.fit.kernels.discrete_chain.types import LOG_IMPOSSIBLE
-from symlimits.fit.kernels.time_blocks import TimeBlocks, checked_lengths
+from ..time_blocks import TimeBlocks
+from .chain import LOG_IMPOSSIBLE
 
 
 def viterbi(
@@ -11,8 +11,7 @@ def viterbi(
 ) -> np.ndarray:
     """The state (M,) at each step. The arguments are those of `forward_backward`."""
     n_states, n_steps = log_emission.shape
-    lengths = checked_lengths(lengths, n_steps)
-    blocks = TimeBlocks(lengths, int(lengths.max()))  # all sequences advance together
+    blocks = TimeBlocks(lengths)  # all sequences advance together
     emission = np.maximum(blocks.pack(log_emission.T, axis=0), LOG_IMPOSSIBLE)
     arriving = blocks.pack(log_step.mT, axis=0) if log_step.ndim == 3 else log_step.T
     sources = np.empty((n_steps, n_states), dtype=np.min_scalar_type(n_states))

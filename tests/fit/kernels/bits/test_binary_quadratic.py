@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logsumexp
 
-from symlimits.errors import SymlimitsError
 from symlimits.fit.kernels.bits.binary_quadratic import binary_quadratic
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -62,27 +61,22 @@ def test_twenty_latents_in_two_independent_groups(noise):
     coupling[::2, 1::2] = coupling[1::2, ::2] = 0
     actual = binary_quadratic(fields, coupling)
     even, odd = (enumerate_states(fields[:, i::2], coupling[i::2, i::2]) for i in (0, 1))
-    assert_allclose(actual.log_normaliser, even[0] + odd[0], rtol=1e-12)
-    assert_allclose(actual.means[:, 1::2], odd[1], atol=1e-9)
-    assert_allclose(actual.second_moment[::2, 1::2], even[1].T @ odd[1], atol=1e-9)
+    assert_allclose(actual[0], even[0] + odd[0], rtol=1e-12)
+    assert_allclose(actual[1][:, 1::2], odd[1], atol=1e-9)
+    assert_allclose(actual[2][::2, 1::2], even[1].T @ odd[1], atol=1e-9)
 
 
 def test_an_impossible_latent_stays_off():
     actual = binary_quadratic(np.array([[-np.inf, 0.5, -1e200]]), np.zeros((3, 3)))
-    assert_allclose(actual.means, [[0, expit(0.5), 0]], atol=1e-15)
-    assert_allclose(actual.log_normaliser, np.logaddexp(0, 0.5))
+    assert_allclose(actual[1], [[0, expit(0.5), 0]], atol=1e-15)
+    assert_allclose(actual[0], np.logaddexp(0, 0.5))
 
 
 def test_nan_fields_spoil_only_their_own_point():
     fields, coupling = sparse_coding(20, 6, 0.02)
     fields[3, 0] = np.nan
-    log_normaliser = binary_quadratic(fields, coupling).log_normaliser
+    log_normaliser = binary_quadratic(fields, coupling)[0]
     assert np.flatnonzero(np.isnan(log_normaliser)).tolist() == [3]
-
-
-def test_refuses_too_many_latents():
-    with pytest.raises(SymlimitsError, match="40 binary latents"):
-        binary_quadratic(np.zeros((1, 40)), np.zeros((40, 40)))
 
 
 @pytest.mark.parametrize("noise", [1.0, 0.02])
@@ -90,4 +84,4 @@ def test_weights_equal_repeated_points(noise):
     fields, coupling = sparse_coding(100, 7, noise)
     weights = np.arange(100) % 4
     wanted = enumerate_states(np.repeat(fields, weights, axis=0), coupling)[2]
-    assert_allclose(binary_quadratic(fields, coupling, weights).second_moment, wanted, atol=1e-9)
+    assert_allclose(binary_quadratic(fields, coupling, weights)[2], wanted, atol=1e-9)

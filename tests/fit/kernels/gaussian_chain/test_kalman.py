@@ -52,9 +52,7 @@ def dense_posterior(chain):
     moves[steps[1:], :, steps[:-1]] = chain.matrices(chain.transition, 0)[1:]
     spread = np.linalg.inv(np.eye(n_steps * size) - moves.reshape(n_steps * size, -1))
     prior_mean = spread @ chain.vectors(chain.drift, chain.first_mean).ravel()
-    prior_cov = (
-        spread @ block_diag(*chain.matrices(chain.step_cov, chain.first_cov)) @ spread.T
-    )
+    prior_cov = spread @ block_diag(*chain.matrices(chain.step_cov, chain.first_cov)) @ spread.T
     sites = block_diag(*np.broadcast_to(chain.site_precision, (n_steps, size, size)))
     widening = np.eye(len(sites)) + sites @ prior_cov
     residual = np.linalg.solve(widening, chain.site_shift.ravel() - sites @ prior_mean)
@@ -161,7 +159,11 @@ def log_likelihood(data, loading, **prior):
     seen = ~np.isnan(data)
     precision = loading.T @ loading if seen.all() else (loading.T * seen[:, None]) @ loading
     shift = np.nan_to_num(data) @ loading
-    posterior = smooth(GaussianChain(**prior, site_precision=precision, site_shift=shift, lengths=np.array([len(data)])))
+    posterior = smooth(
+        GaussianChain(
+            **prior, site_precision=precision, site_shift=shift, lengths=np.array([len(data)])
+        )
+    )
     residuals = (data - posterior.means @ loading.T)[seen]
     return posterior.log_ratios[0] - 0.5 * (residuals**2 + np.log(2 * np.pi)).sum()
 
