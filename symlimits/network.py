@@ -25,7 +25,6 @@ from .show.report.model import outline
 if TYPE_CHECKING:
     from .fit.results.audit import Audit
     from .fit.results.fit import Fit
-    from .fit.results.origin import Origin
 
 
 class Network(Displayed):
@@ -56,12 +55,6 @@ class Network(Displayed):
         return {
             parent.name for parent in look_up(self._graph.nodes, node, "parents", "node").parents
         }
-
-    @property
-    def _origin(self) -> "Origin[Network]":
-        from .fit.results.origin import Origin
-
-        return Origin(self, self._graph, self._gap)
 
     @cached_property
     def _verdicts(self) -> derive.Verdicts:
@@ -215,7 +208,7 @@ class Network(Displayed):
             posterior, method, max_iter, tol, n_init, min_variance, accelerate, progress
         )
         data = Bundle(data, groups, weights)
-        result = driver.fit(self._origin, data, dims, init, fixed, options, rng)
+        result = driver.fit(self, data, dims, init, fixed, options, rng)
         for diagnostic in result._diagnostics:
             warnings.warn(diagnostic.message, ConvergenceWarning, stacklevel=2)
         return result
@@ -237,7 +230,7 @@ class Network(Displayed):
         from .fit.results.audit import audit
 
         data = Bundle(data, groups, weights)
-        return audit(self._origin, data, params, dims, fixed, posterior, functions, tol)
+        return audit(self, data, params, dims, fixed, posterior, functions, tol)
 
     def _blocks(self) -> list[Any]:
         return outline(self._graph)
@@ -254,4 +247,4 @@ def load(path: Any) -> "Fit":
     from .fit.results import fit as result
     from .fit.results import storage
 
-    return storage.read(path, lambda *nodes: Network(*nodes)._origin, result.Fit)
+    return storage.read(path, Network, result.Fit)

@@ -9,6 +9,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
@@ -20,6 +21,10 @@ from .indices import Entry, Formula, fresh_indices
 from .symbols import Shaped
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)
+# The method that stands in for each of numpy's operators, with our expression on the right.
+_BY_UFUNC = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv"}
+_BY_UFUNC |= {"power": "rpow", "matmul": "rmatmul", "equal": "eq", "not_equal": "ne"}
+_BY_UFUNC |= {"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"}
 
 
 def _arithmetic(name: str, op: Callable[[Any, Any], Any], swap: bool) -> Callable[..., Any]:
@@ -32,6 +37,18 @@ def _arithmetic(name: str, op: Callable[[Any, Any], Any], swap: bool) -> Callabl
         return elementwise(op, other, self) if swap else elementwise(op, self, other)
 
     return method
+
+
+def _ufunc(self: Shaped, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+    """numpy comes here for `array * node`, which is ours to do, and for `np.exp(node)`."""
+    op = _BY_UFUNC.get(ufunc.__name__)
+    if op and method == "__call__" and not options and inputs[1] is self:
+        left = np.asarray(inputs[0]).item() if np.ndim(inputs[0]) == 0 else inputs[0]
+        return op == "ne" if op in ("eq", "ne") else getattr(self, f"__{op}__")(left)
+    raise SymlimitsError(
+        f"numpy's {ufunc.__name__} takes numbers, but {self} is symbolic. Write it with operators "
+        "and the functions of symlimits, such as sl.exp, sl.log and sl.sum."
+    )
 
 
 def _call(function: FunctionSymbol, *arguments: Any) -> sp.Expr:
@@ -55,6 +72,7 @@ _attach(
     },
     __neg__=lambda self: self * -1,
     __abs__=lambda self: elementwise(sp.Abs, self) if self.shape else sp.Abs(self),
+    __array_ufunc__=_ufunc,
     __matmul__=matmul,
     __rmatmul__=lambda self, other: matmul(other, self),
     __getitem__=take,

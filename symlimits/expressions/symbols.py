@@ -31,11 +31,10 @@ class Shaped:
     """An expression with a shape. `operators.py` gives it numpy's operators."""
 
     shape: Shape
-    # These keep sympy and numpy from using their own operators on it, or iterating over it.
+    # These keep sympy from using its own operators on it, or iterating over it.
     _op_priority = 11.0
     _iterable = False
     __iter__ = None
-    __array_ufunc__ = None
 
 
 class Variable(Shaped, sp.Symbol):

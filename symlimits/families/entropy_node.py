@@ -1,5 +1,6 @@
 """An entropy that has no closed form, as a node of a sympy expression."""
 
+from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from typing import Any, ClassVar
 
@@ -27,7 +28,7 @@ class EntropySource:
         """The same value as a sympy `Sum` or `Integral` over a symbol of this name."""
         raise NotImplementedError
 
-    def number(self, values: tuple[Any, ...], digits: int) -> Any:
+    def number(self, values: tuple, digits: int) -> mpmath.mpf:
         """An mpmath number, or NaN where it cannot be had to that many digits."""
         raise NotImplementedError
 
@@ -40,26 +41,40 @@ class EntropySource:
         return False
 
     def __call__(self, *args: Any) -> sp.Expr:
-        return _node(self, (0,) * len(args), args)
+        return NumericEntropy.of(self, (0,) * len(args), args)
 
 
-class NumericEntropy(sp.Function):
-    """The entropy of `source` at the arguments, differentiated `orders` times by each."""
+class NumericFunction(sp.Function):
+    """A function that is known only by numbers. `source` and `orders` say which one it is."""
 
     is_real = True
-    source: ClassVar[EntropySource]
+    source: ClassVar[Any]
     orders: ClassVar[tuple[int, ...]]
+
+    def _hashable_content(self) -> tuple:
+        # sympy sorts by class name and content, and all these classes have one name.
+        return (repr(self.source), repr(self.orders), *self.args)
+
+    def __reduce_ex__(self, protocol: object) -> tuple:
+        return type(self).__mro__[1].of, (self.source, self.orders, self.args)  # type: ignore
+
+    @classmethod
+    def of(cls: Any, source: object, orders: tuple[int, ...], args: tuple) -> sp.Expr:
+        return _subclass(cls, source, orders, len(args))(*args)
+
+
+@cache
+def _subclass(kind: type, source: object, orders: tuple[int, ...], nargs: int) -> type:
+    """The source lives on the class, since sympy rebuilds a node from its class and arguments."""
+    return type(kind.__name__, (kind,), {"source": source, "orders": orders, "nargs": nargs})
+
+
+class NumericEntropy(NumericFunction):
+    """The entropy of an `EntropySource` at the arguments, differentiated `orders` times by each."""
 
     @classmethod
     def eval(cls, *args: sp.Expr) -> sp.Expr | None:
         return sp.S.Zero if not any(cls.orders) and cls.source.is_certain(*args) else None
-
-    def _hashable_content(self) -> tuple[Any, ...]:
-        # sympy sorts by class name and content, and all these classes have one name.
-        return (repr(self.source), repr(self.orders), *self.args)
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _node, (self.source, self.orders, self.args)
 
     def definition(self) -> sp.Expr:
         """This node in plain sympy, as a `Sum` or an `Integral`."""
@@ -74,7 +89,7 @@ class NumericEntropy(sp.Function):
         return self.source.definition(name, *self.args)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
-        return _node(self.source, _changed(self.orders, argindex - 1, 1), self.args)
+        return NumericEntropy.of(self.source, _changed(self.orders, argindex - 1, 1), self.args)
 
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
         if not all(arg.is_number and arg.is_real for arg in self.args):
@@ -95,11 +110,8 @@ class NumericEntropy(sp.Function):
         position = next(n for n, order in enumerate(self.orders) if order)
         step = _room(self.args[position], self.source.domains[position]) / 500
         below = _changed(self.orders, position, -1)
-        terms = (
-            weight * _node(self.source, below, _changed(self.args, position, offset * step))
-            for offset, weight in _STENCIL
-        )
-        return lowerer.lower(sp.Add(*terms) / (12 * step))
+        lower_order = partial(NumericEntropy.of, self.source, below)
+        return lowerer.lower(_difference(lower_order, self.args, position, step))
 
     def _sympystr(self, printer: Any) -> str:
         if self.source.guess is not None:
@@ -107,7 +119,7 @@ class NumericEntropy(sp.Function):
         if self.source.written_out and not any(self.orders):
             return f"({printer._print(self.definition())})"
         args = ", ".join(map(printer._print, self.args))
-        return f"entropy[{self.source.name}]{self._primes('^({})')}" + f"({args})" * bool(args)
+        return f"entropy[{self.source.name}]{self._primes('^({})')}" + (f"({args})" if args else "")
 
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         if self.source.guess is not None:
@@ -119,26 +131,20 @@ class NumericEntropy(sp.Function):
             name = latex_text(self.source.name)
             args = ", ".join(map(printer._print, self.args))
             text = rf"\mathcal{{H}}_{{\text{{{name}}}}}{self._primes('^{{({})}}')}"
-            text += rf"\left({args}\right)" * bool(args)
+            text += rf"\left({args}\right)" if args else ""
         return text if exp is None else f"{{{text}}}^{{{exp}}}"
 
     def _primes(self, template: str) -> str:
         return template.format(",".join(map(str, self.orders))) if any(self.orders) else ""
 
 
-@cache
-def _node_class(source: EntropySource, orders: tuple[int, ...]) -> Any:
-    """The source lives on the class, since sympy rebuilds a node from its class and arguments."""
-    traits = {"source": source, "orders": orders, "nargs": len(orders)}
-    return type("NumericEntropy", (NumericEntropy,), traits)
-
-
-def _node(source: EntropySource, orders: tuple[int, ...], args: tuple[Any, ...]) -> sp.Expr:
-    return _node_class(source, orders)(*args)
-
-
-def _changed(items: tuple[Any, ...], position: int, by: Any) -> tuple[Any, ...]:
+def _changed(items: tuple, position: int, by: object) -> tuple:
     return (*items[:position], items[position] + by, *items[position + 1 :])
+
+
+def _difference(function: Callable, at: tuple, position: int, step: Any) -> Any:
+    """The derivative of a function of a tuple in one of its entries, from five points."""
+    return sum(w * function(_changed(at, position, k * step)) for k, w in _STENCIL) / (12 * step)
 
 
 def _room(value: Any, domain: str) -> Any:
@@ -157,9 +163,7 @@ def _at_working_precision(source: EntropySource, orders: tuple[int, ...], *array
 
 
 @lru_cache(maxsize=4096)
-def _number(
-    source: EntropySource, orders: tuple[int, ...], values: tuple[Any, ...], digits: int
-) -> Any:
+def _number(source: EntropySource, orders: tuple, values: tuple, digits: int) -> mpmath.mpf:
     if not all(map(mp.isfinite, values)):
         return mp.nan
     if not any(orders):
@@ -168,9 +172,5 @@ def _number(
     below, lost = _changed(orders, position, -1), digits // 4 + 1
     with working_digits(2 * digits + 120):
         step = mp.mpf(_room(values[position], source.domains[position])) / 10**lost
-        terms = (
-            weight
-            * _number(source, below, _changed(values, position, offset * step), digits + lost)
-            for offset, weight in _STENCIL
-        )
-        return mp.fsum(terms) / (12 * step) if step else mp.nan
+        lower_order = partial(_number, source, below, digits=digits + lost)
+        return _difference(lower_order, values, position, step) if step else mp.nan

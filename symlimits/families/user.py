@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -11,17 +11,12 @@ import sympy as sp
 
 from ..errors import SymlimitsError
 from .analysis import Analysis, analyse
-from .analysis.density import Density, named_intervals
-from .analysis.sampler import quantiles
+from .analysis.density import NAMED_SUPPORTS, Density
+from .analysis.sampler import draws
 from .base import Distribution, Family
 from .numeric_moments import numeric_moments
 from .quadrature_entropy import QuadratureEntropy
-from .reading import (
-    expression,
-    of_parameters,
-    read_density,
-    signature_of,
-)
+from .reading import expression, of_parameters, read_density, signature_of
 from .templates import Template, for_networks
 
 _MEANINGS = {
@@ -37,22 +32,18 @@ class UserFamily(Family):
     """Call it with its arguments, as you would `Laplace`."""
 
     analysis: Analysis
-    signature: inspect.Signature
+    __signature__: inspect.Signature
 
     @property
     def status(self) -> str:
         """How the entropy is known: "derived", "given", "guessed" or "numeric"."""
         return self.analysis.status
 
-    @property
-    def __signature__(self) -> inspect.Signature:
-        return self.signature
-
     def __call__(self, /, *positional: Any, **named: Any) -> Distribution:
         try:
-            bound = self.signature.bind(*positional, **named)
+            bound = self.__signature__.bind(*positional, **named)
         except TypeError as error:
-            raise SymlimitsError(f"{self.name}{self.signature}: {error}.") from None
+            raise SymlimitsError(f"{self.name}{self.__signature__}: {error}.") from None
         bound.apply_defaults()
         return Distribution(self, *bound.arguments.values())
 
@@ -81,75 +72,60 @@ def family(
     the parameters, and is checked; without it the entropy is derived where possible, and `.status`
     says how it is known. `sample(rng, size, *parameters)` replaces the numeric sampler.
     """
-    checked_family_name(name)
+    if not (isinstance(name, str) and name.strip() and name.isprintable()):
+        raise SymlimitsError(f"A family's name is one line of text, not {name!r}.")
     try:
         if sample is not None and not callable(sample):
             raise SymlimitsError("sample must be a function of (rng, size, *parameters).")
         density = read_density(log_density, support, domains)
-        given = None if entropy is None else of_parameters("entropy", entropy, density.params)
-        made = from_density(name, density, signature_of(log_density)[1], given)
+        params, given = density.params, None
+        if entropy is not None:
+            given = expression(of_parameters("entropy", entropy, params), "entropy", params)
+        analysis = analyse(density, given)
     except SymlimitsError as error:
         raise SymlimitsError(f"Family {name!r}: {error}") from error.__cause__
-    return made if sample is None else replace(made, sample=partial(_own_draws, made, sample))
-
-
-def checked_family_name(name: Any) -> str:
-    if not (isinstance(name, str) and name.strip() and name.isprintable()):
-        raise SymlimitsError(f"A family's name is one line of text, not {name!r}.")
-    return name
-
-
-def from_density(
-    name: str, density: Density, signature: inspect.Signature, given: Any
-) -> UserFamily:
-    params = density.params
-    analysis = analyse(density, None if given is None else expression(given, "entropy", params))
-    standard, entropy = analysis.standard, analysis.entropy
-    if entropy is None:
-        source = QuadratureEntropy(name, standard.density, analysis.guess)
-        entropy = analysis.log_scale + source(*standard.density.params)
+    density, standard, _, formula, guess = analysis
+    if formula is None:
+        numeric = QuadratureEntropy(name, standard.density, guess)(*standard.density.params)
+        formula = density.split_logs(sp.log(standard.scale)) + numeric
     # A scale is only of use if stretching x stretches the location too.
     location = standard.location if standard.location in params else None
     spreads = [(p.name, k) for p in params for k in (1, 2, -1, -2) if standard.scale**k == p]
-    support, exact = _named_support(density)
     mean, variance = numeric_moments(analysis)
+    named, is_narrower = _named_support(density)
     return UserFamily(
         name,
-        support,
+        named,
         {p.name: domain for p, domain in zip(params, density.domains, strict=True)},
-        Template(for_networks(analysis.density.log_p), (density.x, *params)),
-        Template(for_networks(entropy), params),
-        partial(_draws, analysis),
+        Template(for_networks(density.log_p), (density.x, *params)),
+        Template(for_networks(formula), params),
+        partial(draws, analysis) if sample is None else partial(_own_draws, name, sample),
         location=location and location.name,
         spread=spreads[0] if spreads and standard.location in (location, 0) else None,
-        ends=None
-        if exact
-        else Template(sp.Tuple(density.support.low, density.support.high), params),
+        ends=Template(sp.Tuple(*density.support[:2]), params) if is_narrower else None,
         mean=mean,
         variance=variance,
         analysis=analysis,
-        signature=signature,
+        __signature__=signature_of(log_density)[1],
     )
 
 
 def _named_support(density: Density) -> tuple[str, bool]:
-    """The narrowest support that nodes know, and whether it is the density's own."""
-    for name, interval in named_intervals().items():
-        if interval == density.support and name != "positive_count":
-            return name, True
+    """The narrowest support that nodes know, and whether the density's own is narrower still."""
+    for name, support in NAMED_SUPPORTS.items():
+        if support == density.support and name != "positive_count":
+            return name, False
     if density.support.discrete:
-        return "count", False
-    return "positive" if density.support.low.is_nonnegative else "real", False
+        return "count", True
+    return "positive" if density.support.low.is_nonnegative else "real", True
 
 
-def _draws(analysis: Analysis, rng: np.random.Generator, size: Any, *values: Any) -> np.ndarray:
-    return quantiles(analysis.density, analysis.standard, np.asarray(rng.random(size)), values)
-
-
-def _own_draws(made: Family, sample: Any, rng: Any, size: Any, *values: Any) -> np.ndarray:
-    draws = np.asarray(sample(rng, size, *values), dtype=float)
-    if draws.shape != tuple(size):
+def _own_draws(
+    name: str, sample: Callable, rng: object, size: tuple, *values: object
+) -> np.ndarray:
+    drawn = np.asarray(sample(rng, size, *values), dtype=float)
+    if drawn.shape != tuple(size):
         raise SymlimitsError(
-            f"The sampler of {made.name!r} gave shape {draws.shape} when asked for {tuple(size)}."
+            f"The sampler of {name!r} gave shape {drawn.shape} when asked for {tuple(size)}."
         )
-    return draws
+    return drawn

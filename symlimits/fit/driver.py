@@ -15,8 +15,7 @@ from .loop.run import Run, Stop
 from .options import Options
 from .parallel.threads import computing
 from .problem import Estimate
-from .results.fit import Fit, figures_of
-from .results.origin import Origin
+from .results.fit import Fit, FittedNetwork, figures_of
 
 
 class Outcome(NamedTuple):
@@ -37,24 +36,24 @@ class Outcome(NamedTuple):
 
 
 def fit(
-    origin: Origin, data: Any, dims: Any, init: Any, fixed: Any, options: Options, rng: Any
+    network: FittedNetwork, data: Any, dims: Any, init: Any, fixed: Any, options: Options, rng: Any
 ) -> Fit:
     with computing():
-        best = optimise(origin.graph, data, dims, init, fixed, options, rng)
+        best = optimise(network._graph, data, dims, init, fixed, options, rng)
         estimate, history = best.run.estimate, best.run.history
         interior = not best.found(Kind.VARIANCE_FLOOR, Kind.NO_FINITE_MAXIMUM)
         stationary = history[-1].get("Q_stationary")
         if not interior or (stationary is not None and _differs(best, options, stationary)):
             stationary = None
         return Fit(
-            origin,
+            network,
             **figures_of(estimate),
             converged=best.converged,
             n_iter=best.run.n_iter,
             history={key: np.array([row[key] for row in history]) for key in history[0]},
             Q_stationary=stationary,
             _fixed=best.held,
-            _interior=interior and not _stopped_at_edge(origin, best, options),
+            _interior=interior and not _stopped_at_edge(network, best, options),
             _diagnostics=best.diagnostics,
             _description=_description(estimate),
         )
@@ -96,11 +95,11 @@ def _differs(best: Outcome, options: Options, limit: float) -> bool:
     return best.converged and abs(Q - limit) > allowed
 
 
-def _stopped_at_edge(origin: Origin, best: Outcome, options: Options) -> bool:
+def _stopped_at_edge(network: FittedNetwork, best: Outcome, options: Options) -> bool:
     """Whether it has converged with a gap that is proved zero at all interior points."""
     engine = best.run.estimate.problem.engine
     if not _differs(best, options, best.run.estimate.figures["Q_bar"]):
         return False
     kind = engine.request if engine.posterior == "structured" else engine.posterior
     dims = best.run.estimate.problem.setting.constants
-    return origin.gap(fixed=best.held, posterior=kind, dims=dims).total._proof is not None
+    return network._gap(fixed=best.held, posterior=kind, dims=dims).total._proof is not None

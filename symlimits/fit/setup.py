@@ -1,6 +1,6 @@
 """From a user's arguments to the setting of a fit or an audit."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -20,8 +20,7 @@ from ..graph.values import (
     require_params,
 )
 from .data.dataset import Dataset
-from .data.layouts import Columns
-from .data.reading import StateLabels, read_data
+from .data.reading import read_data
 from .data.summary import DataSummary, summarise
 from .engines.base import Setting
 from .m_step.plan import Plan, plan
@@ -80,19 +79,12 @@ def at_params(
     fixed: frozenset[str],
     dims: Mapping[str, Any] | None = None,
     functions: Any = None,
-    columns: Columns | None = None,
-    labels: StateLabels | None = None,
-    optional: bool = False,
-    growing: Collection[Any] = (),
 ) -> tuple[Setting, Arrays]:
-    """The setting in which to look at data under given parameters, and those as arrays.
-
-    `columns`, `labels`, `optional` and `growing` are as for `read_data`.
-    """
+    """The setting in which to look at data under given parameters, and those as arrays."""
     sizes = Sizes(graph, dims)
     given = read_params(graph, params, "params", sizes)
     require_params(graph, given)
-    dataset = read_data(graph, data, sizes, columns, labels, optional, growing)
+    dataset = read_data(graph, data, sizes)
     sizes.require(graph)
     values = at_full_shape(graph, given, sizes)
     constants = {**sizes, **read_functions(graph, functions, sizes)}

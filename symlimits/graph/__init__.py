@@ -1,7 +1,8 @@
 """Nodes, the graph that they form, and its factors."""
 
 from .factors import Case, Factor
-from .nodes import Node, chain, latent, observed
+from .labels import Data
+from .nodes import Conditional, Node, chain, latent, observed
 from .priors import param
 from .probes import sized
 from .structure import Graph, look_up

@@ -10,11 +10,14 @@ import numpy as np
 
 from ..errors import SymlimitsError
 from ..expressions import Variable
-from .labels import AxisLabels, plain, shown, warn
+from .labels import Data, linked_axes, plain, shown, warn
+from .structure import Graph
+
+Label = Any  # of a state or a group: anything that can be a key of a dict
 
 
-def is_missing(cell: Any) -> bool:
-    """None, NaN, or the NA or NaT of a library. So is a tuple that holds one of the last three."""
+def is_missing(cell: object) -> bool:
+    """Whether a cell is None, NaN, NA or NaT, or is a tuple that holds one of the last three."""
     if isinstance(cell, tuple):
         return any(is_missing(part) for part in cell if part is not None)
     try:
@@ -25,11 +28,11 @@ def is_missing(cell: Any) -> bool:
         return False
 
 
-def _categorical(data: Any) -> tuple[np.ndarray, list[Any]] | None:
+def _categorical(data: Data) -> tuple[np.ndarray, list[Label]] | None:
     """The codes and the categories of a column that lists its own. A missing value has code -1."""
     dtype = getattr(data, "dtype", None)
     if hasattr(dtype, "pyarrow_dtype"):  # a pandas column or index that holds an Arrow one
-        data = getattr(data, "array", data).__arrow_array__()
+        data = (data.array if hasattr(data, "array") else data).__arrow_array__()
     if hasattr(getattr(data, "type", None), "index_type"):  # an Arrow dictionary
         whole = data.combine_chunks() if hasattr(data, "chunks") else data
         return np.asarray(whole.indices.cast("int64").fill_null(-1)), whole.dictionary.to_pylist()
@@ -38,24 +41,24 @@ def _categorical(data: Any) -> tuple[np.ndarray, list[Any]] | None:
         return None
     if hasattr(data, "to_physical"):  # a polars Enum
         return np.nan_to_num(data.to_physical().to_numpy(), nan=-1).astype(int), list(categories)
-    return np.asarray(getattr(data, "array", data).codes), list(categories)
+    return np.asarray((data.array if hasattr(data, "array") else data).codes), list(categories)
 
 
-def decoded(data: Any) -> Any:
+def decoded(data: Data) -> Data:
     """The values of a categorical column, with None where one is missing. Other data is kept."""
     if (own := _categorical(data)) is None:
         return data
     return np.fromiter([*own[1], None], object)[own[0]]
 
 
-def with_tuples_as_labels(data: Any) -> Any:
+def with_tuples_as_labels(data: Data) -> Data:
     """Where each row has one label, a tuple in a list is a label, and no row of a table."""
     if isinstance(data, list | tuple) and any(isinstance(x, tuple) and len(x) > 1 for x in data):
         return np.fromiter(data, object)
     return data
 
 
-def factorised(data: Any, what: str) -> tuple[np.ndarray, list[Any]]:
+def factorised(data: Data, what: str) -> tuple[np.ndarray, list[Label]]:
     """A code for each cell, or -1 if it is missing, and the labels in order of first appearance."""
     data = decoded(data)
     if getattr(getattr(data, "dtype", None), "kind", "O") in "iu":
@@ -64,7 +67,7 @@ def factorised(data: Any, what: str) -> tuple[np.ndarray, list[Any]]:
             distinct, firsts, codes = np.unique(cells, return_index=True, return_inverse=True)
             order = np.argsort(firsts)
             return np.argsort(order)[codes].reshape(cells.shape), distinct[order].tolist()
-    seen: dict[Any, int] = {}
+    seen: dict[Label, int] = {}
     try:
         cells = np.asarray(data, dtype=object)
         if np.ma.isMaskedArray(data):
@@ -78,7 +81,7 @@ def factorised(data: Any, what: str) -> tuple[np.ndarray, list[Any]]:
     return renumbered[codes].reshape(cells.shape), labels
 
 
-def _spelling(label: Any) -> Any:
+def _spelling(label: Label) -> int | str:
     """What stays of a label when it is written another way, as 1 may be by "1", " 01" or 1.0."""
     with suppress(ValueError):
         return int(text := re.sub(r"(?<=\d)\.0+\b", "", str(label)).strip())
@@ -88,15 +91,15 @@ def _spelling(label: Any) -> Any:
 class Coder:
     """Numbers the labels of one variable as they come. `as_states` finds their final order."""
 
-    def __init__(self, what: str, fitted: list[Any] | None = None) -> None:
+    def __init__(self, what: str, fitted: list[Label] | None = None) -> None:
         self.what = what
-        self.codes: dict[Any, int] = {}
-        self.declared: dict[Any, None] = {}  # a categorical type's own categories, in their order
-        self.numbers: list[Any] = []  # the parts of the data that held no labels
+        self.codes: dict[Label, int] = {}
+        self.declared: dict[Label, None] = {}  # a categorical type's own categories, in their order
+        self.numbers: list[Data] = []  # the parts of the data that held no labels
         # After a fit to the categories 10 and 20, a plain 10 is a label too.
         self._numbers_are_labels = not all(isinstance(label, str) for label in fitted or ())
 
-    def __call__(self, data: Any) -> np.ndarray | None:
+    def __call__(self, data: Data) -> np.ndarray | None:
         """The codes of a column or an array, with NaN where it is missing. None for numbers."""
         if (own := _categorical(data)) is not None:
             return self._from_categories(*own)
@@ -113,24 +116,24 @@ class Coder:
             raise self.mixed(labels[named.index(True)])
         return np.append(self.coded(labels, ()), np.nan)[codes]
 
-    def _from_categories(self, codes: np.ndarray, categories: list[Any]) -> np.ndarray:
+    def _from_categories(self, codes: np.ndarray, categories: list[Label]) -> np.ndarray:
         valid = [n for n, category in enumerate(categories) if not is_missing(category)]
         used, table = np.intersect1d(codes, valid).astype(int), np.full(len(categories) + 1, np.nan)
         table[used] = self.coded((categories[n] for n in used), (categories[n] for n in valid))
         return table[codes]
 
-    def coded(self, labels: Iterable[Any], declared: Iterable[Any]) -> np.ndarray:
+    def coded(self, labels: Iterable[Label], declared: Iterable[Label]) -> np.ndarray:
         """The code of each of these labels, which are among any that are `declared`."""
         self.declared.update(dict.fromkeys(map(plain, declared)))
         return np.array([self.codes.setdefault(plain(x), len(self.codes)) for x in labels], int)
 
-    def mixed(self, label: Any) -> Exception:
+    def mixed(self, label: Label) -> Exception:
         return SymlimitsError(
             f"{self.what} mixes labels, such as {label!r}, with other values. Make them all "
             "strings, or all numbers of states, and mark missing ones by None."
         )
 
-    def states(self, labels: list[Any], new: dict[Any, int] | None) -> dict[Any, int]:
+    def states(self, labels: list[Label], new: dict[Label, int] | None) -> dict[Label, int]:
         """The state of each label. One that is not among `labels` is refused, or added to `new`."""
         states = {label: state for state, label in enumerate(labels)}
         unseen = [label for label in self.codes if label not in states]
@@ -147,11 +150,11 @@ class Coder:
             states[label] = new.setdefault(label, len(labels) + len(new))
         return states
 
-    def recoded(self, codes: np.ndarray, states: Mapping[Any, int]) -> np.ndarray:
+    def recoded(self, codes: np.ndarray, states: Mapping[Label, int]) -> np.ndarray:
         table = np.array([*(states[label] for label in self.codes), np.nan])
         return table[np.nan_to_num(codes, nan=-1).astype(int)]
 
-    def require_states(self, numbers: Any, labels: list[Any]) -> None:
+    def require_states(self, numbers: Data, labels: list[Label]) -> None:
         """Refuse numbers that stand in for the labelled states, where they could be labels too."""
         spelt = {_spelling(x): x for n, x in enumerate(labels) if isinstance(x, str) or x != n}
         for number in np.unique(np.asarray(numbers)).tolist():
@@ -168,20 +171,20 @@ class Coder:
 
 
 def as_states(
-    arrays: dict[Variable, Any],
+    arrays: dict[Variable, Data],
     coders: Mapping[Variable, Coder],
     sizes: Any,
-    fitted: Mapping[str, list[Any]] | None = None,
-    growing: Collection[Any] = (),
-) -> dict[str, list[Any]]:
+    fitted: Mapping[str, list[Label]] | None = None,
+    growing: Collection[object] = (),
+) -> dict[str, list[Label]]:
     """Replace the codes in `arrays` by states, and give the label of each state, by name.
 
     `fitted` has the labels of an earlier fit. Without it, they teach `sizes` their number. Where
     that number is among the sizes in `growing`, labels that the fit lacks get the next states.
     """
-    found, new = dict(fitted or {}), dict[Any, dict[Any, int]]()
+    found, new = dict(fitted or {}), dict[object, dict[Label, int]]()
     for variable, coder in coders.items():
-        own = _labels(variable, coders, sizes.labels) if fitted is None else None
+        own = _labels(variable, coders, sizes.labels.graph) if fitted is None else None
         labels = own or found.get(variable.name, [])
         if not (coder.codes or coder.declared):
             if labels and coder.numbers:
@@ -190,14 +193,13 @@ def as_states(
         if not all(all(map(is_missing, np.asarray(part, object).flat)) for part in coder.numbers):
             raise coder.mixed(next(iter(coder.codes | coder.declared)))
         count = sizes.known(size := variable.axes[-1])
-        whole = all(
-            isinstance(x, int | float) and x >= 0 and x % 1 == 0 for x in own or coder.codes
-        )
+        present = own or list(coder.codes)
+        whole = all(isinstance(x, int | float) and x >= 0 and x % 1 == 0 for x in present)
         if labels and count in (None, len(labels)):
             sizes.match((size,), (len(labels),), coder.what)
             sizes.labels.note(variable, len(variable.shape), labels, coder.what)
             found[variable.name] = labels
-        elif count and whole and (size in growing or max(own or coder.codes or [0]) < count):
+        elif count and whole and (size in growing or max(present, default=0) < count):
             # A categorical of the states themselves.
             arrays[variable] = coder.recoded(arrays[variable], {x: x for x in coder.codes})
             continue
@@ -216,10 +218,10 @@ def as_states(
     return found
 
 
-def _labels(variable: Variable, coders: Mapping[Variable, Coder], axes: AxisLabels) -> list[Any]:
+def _labels(variable: Variable, coders: Mapping[Variable, Coder], graph: Graph) -> list[Label]:
     """Variables that index one axis, as in skill[home] - skill[away], share their labels."""
     axis = variable.name, len(variable.shape)
-    sharing = [c for v, c in coders.items() if axes.linked(axis, (v.name, len(v.shape)))]
+    sharing = [c for v, c in coders.items() if linked_axes(graph, axis, (v.name, len(v.shape)))]
     declared = dict.fromkeys(label for coder in sharing for label in coder.declared)
     others = sorted({label for coder in sharing for label in coder.codes} - declared.keys())
     for label in others:

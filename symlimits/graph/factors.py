@@ -154,17 +154,9 @@ def _jumps(log_p: sp.Expr, x: sp.Expr) -> Iterator[sp.Expr]:
         linear = sp.expand(test.xreplace({x: point}))
         if (slope := linear.diff(point)) != 0 and not slope.has(point):
             root = sp.expand(-linear.subs(point, 0) / slope)
-            sides = (
-                log_p.xreplace(
-                    {
-                        s: s.func(side, *s.args[1:])
-                        for s in log_p.atoms(*SWITCHES)
-                        if s.args[0] == test
-                    }
-                )
-                for side in (step, -step)
-            )
-            above, below = (side.xreplace({x: root}) for side in sides)
+            own = [switch for switch in log_p.atoms(*SWITCHES) if switch.args[0] == test]
+            sides = ({s: s.func(side, *s.args[1:]) for s in own} for side in (step, -step))
+            above, below = (log_p.xreplace(side).xreplace({x: root}) for side in sides)
             if sp.expand(above - below) == 0:
                 continue
         yield test

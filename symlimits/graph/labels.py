@@ -8,19 +8,19 @@ import itertools
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
-from functools import cached_property
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Dim, Entry, Variable
-from ..expressions.indices import Binder
+from ..expressions import Binder, Dim, Entry, Index, Variable, entry_at, fresh_indices, shape_of
 from .structure import Graph
 
+Data = Any  # an array as users hold it: a list, or an object of numpy, pandas, polars and so on
 Labels = Any  # of one axis: a pandas index or a list, or None
 Axis = tuple[str, int]  # the name of a variable, and a position among its `axes`
 _PACKAGE = __name__.partition(".")[0]
@@ -33,15 +33,15 @@ class Relation(Enum):
     DIFFERENT = auto()
 
 
-def is_frame(data: Any) -> bool:
+def is_frame(data: Data) -> bool:
     return hasattr(type(data), "to_numpy") and hasattr(type(data), "columns")
 
 
-def is_xarray(data: Any) -> bool:
+def is_xarray(data: Data) -> bool:
     return hasattr(type(data), "dims") and hasattr(type(data), "to_numpy")
 
 
-def axis_labels(value: Any, what: str) -> list[Labels]:
+def axis_labels(value: Data, what: str) -> list[Labels]:
     """The labels of each axis, or [] for a plain array. The items of a list must agree."""
     if is_xarray(value):
         return [value.indexes.get(dim) for dim in value.dims]
@@ -127,13 +127,13 @@ def shown(labels: Labels) -> str:
     return f"[{', '.join(first + ['...'] * (len(labels) > 5))}]"
 
 
-def plain(label: Any) -> Any:
+def plain(label: object) -> Any:
     """A label as a file can hold it. Another kind, such as a tuple, goes by its text."""
     label = _without_numpy(label)
     return label if type(label) in (str, int, float, bool) else str(label)
 
 
-def _without_numpy(label: Any) -> Any:
+def _without_numpy(label: object) -> Any:
     if isinstance(label, tuple):
         return tuple(map(_without_numpy, label))
     if isinstance(label, bytes):
@@ -150,7 +150,7 @@ def are_positions(labels: Labels) -> bool:
     return labels is None or texts(labels) == texts(range(len(labels)))
 
 
-class _Labelled(NamedTuple):
+class _NamedAxis(NamedTuple):
     axis: Axis
     size: sp.Expr
     labels: list[str]
@@ -161,13 +161,13 @@ class AxisLabels:
     """The labels that the data gives to the axes of a network. Parameters are matched to them."""
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
-        self._of_data: list[_Labelled] = []
-        self._of_params: list[_Labelled] = []
+        self.graph = graph
+        self._of_data: list[_NamedAxis] = []
+        self._of_params: list[_NamedAxis] = []
 
     def note(self, variable: Variable, position: int, labels: Labels, what: str) -> None:
         """Record the columns or the states of some data."""
-        own = _Labelled((variable.name, position), variable.axes[position], texts(labels), what)
+        own = _NamedAxis((variable.name, position), variable.axes[position], texts(labels), what)
         for other in self._of_data:
             reordered = relation(other.labels, own.labels) is Relation.REORDERED
             if reordered and self._are_one(other, own):
@@ -179,12 +179,10 @@ class AxisLabels:
     ) -> np.ndarray:
         """A parameter's value, in the order of the data's labels."""
         telling = not all(map(are_positions, labels))
-        for position, given in enumerate(labels):
+        for position, (size, given) in enumerate(zip(parameter.axes, labels, strict=False)):
             if given is None:
                 continue
-            own = _Labelled(
-                (parameter.name, position), parameter.axes[position], texts(given), what
-            )
+            own = _NamedAxis((parameter.name, position), size, texts(given), what)
             data = self._alike(own, self._of_data)
             others = data or self._alike(own, self._of_params)
             relations = [(relation(other.labels, own.labels), other) for other in others]
@@ -201,38 +199,48 @@ class AxisLabels:
             self._of_params.append(own)
         return array
 
-    def linked(self, first: Axis, second: Axis) -> bool:
-        """Whether one index runs along both axes, as j does for W and x in Σ_j W[i, j] x[j]."""
-        return first == second or second in self._links.get(first, ())
-
-    def _are_one(self, first: _Labelled, second: _Labelled) -> bool:
+    def _are_one(self, first: _NamedAxis, second: _NamedAxis) -> bool:
         """Two axes of size 3 need have nothing in common, but two of size D do."""
         named = isinstance(first.size, Dim) and first.size == second.size
-        return named or self.linked(first.axis, second.axis)
+        return named or linked_axes(self.graph, first.axis, second.axis)
 
-    def _alike(self, own: _Labelled, others: list[_Labelled]) -> list[_Labelled]:
-        linked = [other for other in others if self.linked(other.axis, own.axis)]
+    def _alike(self, own: _NamedAxis, others: list[_NamedAxis]) -> list[_NamedAxis]:
+        linked = [other for other in others if linked_axes(self.graph, other.axis, own.axis)]
         return linked or [other for other in others if other.size == own.size]
 
-    @cached_property
-    def _links(self) -> dict[Axis, set[Axis]]:
-        links: dict[Axis, set[Axis]] = {}
-        for factor in (*self._graph.factors, *self._graph.priors):
-            for binder in factor.log_density.atoms(Binder):
-                entries = [e for e in binder.body.atoms(Entry) if isinstance(e.base, Variable)]
-                for index in binder.bound:
-                    met = {
-                        (entry.base.name, position)
-                        for entry in entries
-                        for position, own in enumerate(entry.indices)
-                        if own == index
-                    }
-                    joined = met.union(*(links.get(axis, ()) for axis in met))
-                    links.update(dict.fromkeys(joined, joined))
-        return links
+
+def linked_axes(graph: Graph, first: Axis, second: Axis) -> bool:
+    """Whether one index runs along both axes, as j does for W and x in Σ_j W[i, j] x[j]."""
+    return first == second or second in _links(graph).get(first, ())
 
 
-def require_one_order_of_dims(given: dict[str, Any]) -> None:
+@lru_cache(maxsize=64)
+def _links(graph: Graph) -> dict[Axis, set[Axis]]:
+    met: dict[sp.Expr, set[Axis]] = {}
+    for factor in (*graph.factors, *graph.priors):
+        # The axes of one draw, and those of its arguments, are all alike: a covariance has two.
+        node, at, rank = factor.node, factor.whole.indices, factor.family.rank
+        own = fresh_indices(node.axes[-1:])
+        bodies = [entry_at(array, own * len(shape_of(array))) for array in factor.whole.arguments]
+        for entry in _entries(Entry(node, *at, *own * rank) if node.axes else node, *bodies):
+            for position, index in enumerate(entry.indices):
+                met.setdefault(index, set()).add((entry.base.name, position))
+    links: dict[Axis, set[Axis]] = {}
+    for axes in (axes for index, axes in met.items() if isinstance(index, Index)):
+        joined = axes.union(*(links.get(axis, ()) for axis in axes))
+        links.update(dict.fromkeys(joined, joined))
+    return links
+
+
+def _entries(*exprs: sp.Basic) -> Iterator[Entry]:
+    """Finds the entries of variables, with a fresh index for each sum."""
+    for expr in exprs:
+        if isinstance(expr, Entry) and isinstance(expr.base, Variable):
+            yield expr
+        yield from _entries(*([expr.open()[1]] if isinstance(expr, Binder) else expr.args))
+
+
+def require_one_order_of_dims(given: dict[str, Data]) -> None:
     """xarray names its axes, and so shows where one array is the transpose of another."""
     named = [(what, value.dims) for what, value in given.items() if is_xarray(value) and value.dims]
     for (first, own), (second, other) in itertools.permutations(named, 2):

@@ -1,5 +1,6 @@
 """Declaring nodes and chains."""
 
+import inspect
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -33,6 +34,13 @@ class Conditional(NamedTuple):
     def variables(self) -> frozenset[Variable]:
         return frozenset().union(*map(variables, self.arguments.values()))
 
+    @property
+    def ends(self) -> tuple[sp.Expr, ...]:
+        """The two ends of one entry's support, or () if they are those of the family's domain."""
+        if self.family.ends is None:
+            return ()
+        return tuple(map(sp.S, self.family.ends(*broadcast(list(self.arguments.values()))[1])))
+
 
 class Node(RandomVariable):
     """A random variable of a network. A chain has two conditionals: first step, and the rest."""
@@ -54,24 +62,23 @@ def naming(subject: str) -> Iterator[None]:
         raise SymlimitsError(f"{subject}: {error}") from None
 
 
-def read_conditional(distribution: Any, shape: Shape | None) -> tuple[Conditional, Shape]:
+def read_conditional(distribution: object, shape: Any) -> tuple[Conditional, Shape]:
+    """Checks a distribution against a stated shape, and also gives the axes of its variable."""
     if not isinstance(distribution, Distribution):
         raise SymlimitsError(
             f"It needs a distribution such as sl.Normal(...), not {distribution!r}."
         )
-    arguments, axes = read_arguments(distribution, shape)
+    stated = None if shape is None else checked_shape(shape, "the node")
+    arguments, axes = read_arguments(distribution, stated)
     return Conditional(distribution.family, arguments), axes
 
 
 def _domain(conditional: Conditional) -> str:
     """The support, narrowed where its ends show that."""
-    family = conditional.family
-    if family.ends is None or family.support != "real":
-        return family.support
-    low, high = map(sp.S, family.ends(*broadcast(list(conditional.arguments.values()))[1]))
-    if not low.is_nonnegative:
-        return "real"
-    return "unit" if (1 - high).is_nonnegative else "positive"
+    support, ends = conditional.family.support, conditional.ends
+    if support != "real" or not (ends and ends[0].is_nonnegative):
+        return support
+    return "unit" if (1 - ends[1]).is_nonnegative else "positive"
 
 
 def _traits(conditional: Conditional, axes: Shape, latex: str | None) -> dict[str, Any]:
@@ -85,13 +92,9 @@ def _traits(conditional: Conditional, axes: Shape, latex: str | None) -> dict[st
 
 
 def _node(
-    name: str,
-    traits: dict[str, Any],
-    conditionals: tuple[Conditional, ...],
-    observed: bool = False,
-    previous: Previous | None = None,
-    length: sp.Expr | None = None,
+    name: str, traits: dict, length: sp.Expr, previous: Previous | None, *conditionals: Conditional
 ) -> Node:
+    """Makes a latent node. `length` is that of its own chain or plate, or None."""
     used = frozenset().union(*(conditional.variables for conditional in conditionals))
     if stray := [v for v in used if isinstance(v, Previous) and v != previous]:
         raise SymlimitsError(f"Only the chain {stray[0].name!r} itself may use its previous step.")
@@ -100,7 +103,7 @@ def _node(
     if len(lengths) > 1:
         raise SymlimitsError(f"It would repeat along {too_many_lengths(lengths)}")
     node = Node(name, **traits, identity=uuid.uuid4().hex)
-    node.observed, node.conditionals, node.parents = observed, conditionals, tuple(parents)
+    node.observed, node.conditionals, node.parents = False, conditionals, tuple(parents)
     node.previous, node.length = previous, next(iter(lengths), None)
     node.repeat = length if previous is None else None
     node.per_step = length is not None or any(parent.per_step for parent in parents)
@@ -115,31 +118,7 @@ def too_many_lengths(lengths: Iterable[sp.Expr]) -> str:
     )
 
 
-def _declare(
-    name: str,
-    dist: Any,
-    shape: Any,
-    parents: Any,
-    repeat: Any,
-    latex: Any,
-    observed: bool,
-    shared: Any = False,
-) -> Node:
-    with naming(f"Node {checked_name(name, 'node')!r}"):
-        conditional, axes = read_conditional(
-            dist, None if shape is None else checked_shape(shape, "the node")
-        )
-        traits, length = _traits(conditional, axes, latex), checked_size(repeat, "repeat=")
-        node = _node(name, traits, (conditional,), observed, length=length)
-        if parents is not None:
-            _check_parents(node, parents)
-        if shared is not False:
-            _check_shared(node, shared)
-            node.shared = True
-    return node
-
-
-def _check_shared(node: Node, shared: Any) -> None:
+def _check_shared(node: Node, shared: object) -> None:
     if shared is not True:
         raise SymlimitsError(f"shared= is {shared!r}, but takes True or False.")
     if node.repeat is not None:
@@ -155,11 +134,9 @@ def _check_shared(node: Node, shared: Any) -> None:
 
 
 def _check_parents(node: Node, parents: Any) -> None:
-    """Inputs may be listed or left out."""
-    listed = (
-        parents if isinstance(parents, Iterable) and not isinstance(parents, str) else [parents]
-    )
-    stated = {str(getattr(parent, "name", parent)) for parent in listed}
+    """Compares `parents=` with the true parents. Inputs may be listed or left out."""
+    several = isinstance(parents, Iterable) and not isinstance(parents, str)
+    stated = {str(getattr(p, "name", p)) for p in (parents if several else [parents])}
     actual = {parent.name for parent in node.parents}
     if not {parent.name for parent in node.parents if isinstance(parent, Node)} <= stated <= actual:
         raise SymlimitsError(
@@ -170,7 +147,7 @@ def _check_parents(node: Node, parents: Any) -> None:
 
 def latent(
     name: str,
-    dist: Any,
+    dist: Distribution,
     shape: Any = None,
     parents: Any = None,
     *,
@@ -183,12 +160,21 @@ def latent(
     With `repeat=M` it is drawn M times in each data point, and so is every node that uses it. In
     expressions it has the shape of one draw. With `shared=True` it is drawn once for all the data.
     """
-    return _declare(name, dist, shape, parents, repeat, latex, observed=False, shared=shared)
+    with naming(f"Node {checked_name(name, 'node')!r}"):
+        conditional, axes = read_conditional(dist, shape)
+        traits, length = _traits(conditional, axes, latex), checked_size(repeat, "repeat=")
+        node = _node(name, traits, length, None, conditional)
+        if parents is not None:
+            _check_parents(node, parents)
+        if shared is not False:
+            _check_shared(node, shared)
+            node.shared = True
+    return node
 
 
 def observed(
     name: str,
-    dist: Any,
+    dist: Distribution,
     shape: Any = None,
     parents: Any = None,
     *,
@@ -196,13 +182,15 @@ def observed(
     latex: str | None = None,
 ) -> Node:
     """A node that the data holds. Its shape, parents and `repeat` are as for `latent`."""
-    return _declare(name, dist, shape, parents, repeat, latex, observed=True)
+    node = latent(name, dist, shape, parents, repeat=repeat, latex=latex)
+    node.observed = True
+    return node
 
 
 def chain(
     name: str,
-    first: Any,
-    step: Callable[[Any], Any],
+    first: Distribution,
+    step: Callable[[Any], Distribution],
     length: Any,
     *,
     shape: Any = None,
@@ -211,11 +199,8 @@ def chain(
     """A latent Markov chain. It has one step's shape, and a node that uses it repeats each step."""
     with naming(f"Node {checked_name(name, 'chain')!r}"):
         (steps,) = checked_shape([length], "its length")
-        start, axes = read_conditional(
-            first, None if shape is None else checked_shape(shape, "the chain")
-        )
-        if not callable(step):
-            raise SymlimitsError("step must be a function: step=lambda previous: sl.Normal(...).")
+        start, axes = read_conditional(first, shape)
+        _check_step(step)
         traits = _traits(start, axes, latex)
         if start.family.ends is not None:  # later steps need not stay within the first one's ends
             traits["domain"] = start.family.support
@@ -226,4 +211,14 @@ def chain(
                 f"The first step is {start.family.support} with axes {axes}, but later steps are "
                 f"{onward.family.support} with axes {step_axes}. They must agree."
             )
-        return _node(name, traits, (start, onward), previous=previous, length=steps)
+        return _node(name, traits, steps, previous, start, onward)
+
+
+def _check_step(step: Callable) -> None:
+    try:
+        inspect.signature(step).bind("previous")
+    except (TypeError, ValueError):
+        raise SymlimitsError(
+            "step must be a function of the previous step alone: step=lambda previous: "
+            "sl.Normal(...). For what varies with time, use sl.input(..., per_step=True) in it."
+        ) from None

@@ -6,21 +6,11 @@ from typing import Any
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import FunctionSymbol, Param, broadcast, symbols
-from ..families import BUILT_IN, Family
+from ..expressions import FunctionSymbol, Param, symbols
+from ..families import BUILT_IN, Distribution, Family
 from ..lowering.statistics import spelling
 from .nodes import Conditional, naming, read_conditional
-
-# The least and the greatest value of an entry, in a parameter's domain or a family's support.
-_RANGES = {
-    "real": (-sp.oo, sp.oo),
-    "circle": (-sp.oo, sp.oo),
-    "spd": (-sp.oo, sp.oo),
-    "positive": (0, sp.oo),
-    "nonnegative": (0, sp.oo),
-    "unit": (0, 1),
-    "simplex": (0, 1),
-}
+from .support import RANGES
 
 
 def param(
@@ -34,7 +24,8 @@ def param(
     if prior is None:
         return plain
     with naming(f"The prior of {name!r}"):
-        _check_support(getattr(prior, "family", None), domain)
+        if isinstance(prior, Distribution):
+            _check_support(prior.family, domain)
         conditional, _ = read_conditional(prior, plain.shape)
         _check_arguments(conditional, domain)
     made = Param(name, plain.shape, domain, plain.latex, identity=_identity(conditional))
@@ -42,13 +33,11 @@ def param(
     return made
 
 
-def _check_support(family: Family | None, domain: str) -> None:
-    if family is None:
-        return
-    if family.support not in _RANGES:
+def _check_support(family: Family, domain: str) -> None:
+    if family.support not in RANGES:
         raise SymlimitsError(f"{family.name} is discrete, but a parameter is continuous.")
     as_a_whole = family.support in ("simplex", "spd") and family.support != domain
-    if as_a_whole or not _covers(_RANGES[family.support], domain):
+    if as_a_whole or not _covers(RANGES[family.support], domain):
         narrower = family.support.replace("nonnegative", "positive")
         raise SymlimitsError(
             f"{family.name} has no density on all of the domain {domain!r}. "
@@ -63,25 +52,21 @@ def _check_arguments(prior: Conditional, domain: str) -> None:
             f"It uses {min(others)!r}, but its arguments must be constants or other parameters. "
             "To depend on a node, declare a node in the parameter's place, with shared=True."
         )
-    if prior.family.ends is not None:
-        ends = prior.family.ends(*broadcast(list(prior.arguments.values()))[1])
-        if not _covers(ends, domain):
-            raise SymlimitsError(
-                f"Its support, from {ends[0]} to {ends[1]}, does not cover the domain {domain!r}, "
-                'and a fit would not keep to it. Scale a parameter with domain="unit" instead.'
-            )
+    if (ends := prior.ends) and not _covers(ends, domain):
+        raise SymlimitsError(
+            f"Its support, from {ends[0]} to {ends[1]}, does not cover the domain {domain!r}, "
+            'and a fit would not keep to it. Scale a parameter with domain="unit" instead.'
+        )
 
 
-def _covers(ends: tuple[Any, Any], domain: str) -> bool:
-    (low, high), (least, greatest) = map(sp.S, ends), _RANGES[domain]
+def _covers(ends: tuple, domain: str) -> bool:
+    (low, high), (least, greatest) = map(sp.S, ends), RANGES[domain]
     return (low <= least) is sp.true and (high >= greatest) is sp.true
 
 
 def _identity(prior: Conditional) -> str:
-    """The same for equal priors, so that a parameter that is declared twice is one parameter."""
-    family = (
-        prior.family.key if BUILT_IN.get(prior.family.key) is prior.family else id(prior.family)
-    )
+    """A digest that equal priors share, so that a parameter declared twice is one parameter."""
+    family = prior.family.key if prior.family in BUILT_IN.values() else id(prior.family)
     traits = sorted(variable.name + variable._signature for variable in prior.variables)
     text = f"{family} {list(map(spelling, prior.arguments.values()))} {traits}"
     return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -1,7 +1,7 @@
 """Small random values for the variables of an expression, to test claims about it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -26,14 +26,21 @@ def small_sizes(*arrays: sp.Expr) -> dict[str, Any]:
     dims = {v for v in used if isinstance(v, Dim)}
     dims.update(size for v in used for size in v.axes if isinstance(size, Dim))
     sizes = {dim.key: 3 + n % 3 for n, dim in enumerate(sorted(dims, key=canonical_order))}
-    for entry in set().union(*(array.atoms(Entry) for array in arrays)):
-        for size, index in zip(entry.base.axes, entry.indices, strict=True):
-            if isinstance(size, Dim) and size.key in sizes and (index.is_Integer or index.is_Add):
-                sizes[size.key] = max(sizes[size.key], abs(int(index.as_coeff_Add()[0])) + 2)
+    for _, dim, position in int_indices(*arrays):
+        sizes[dim] = max(sizes[dim], abs(position) + 2)
     return sizes
 
 
+def int_indices(*arrays: sp.Expr) -> Iterator[tuple[Variable, str, int]]:
+    """Finds each entry such as W[-1] whose axis is a dim: its array, that dim's name, the int."""
+    for entry in set().union(*(array.atoms(Entry) for array in arrays)):
+        for size, index in zip(entry.base.axes, entry.indices, strict=True):
+            if isinstance(size, Dim) and (index.is_Integer or index.is_Add):
+                yield entry.base, size.name, int(index.as_coeff_Add()[0])
+
+
 def sized(axes: Iterable[sp.Expr], sizes: Any) -> tuple[int, ...]:
+    """The shape as ints, given the size of each dim by name."""
     return tuple(int(sizes[size.key] if isinstance(size, Dim) else size) for size in axes)
 
 
@@ -50,8 +57,8 @@ def random_values(
     for variable in sorted(wanted, key=canonical_order):
         if isinstance(variable, Dim):
             continue
-        shape = sized(variable.axes, sizes)
-        if math.prod(batch * variable.random + shape) > _MOST_ENTRIES:
+        leading, shape = batch if variable.random else (), sized(variable.axes, sizes)
+        if math.prod(leading + shape) > _MOST_ENTRIES:
             raise SymlimitsError(
                 f"{variable.name!r} has the shape {shape}, which is too large to test a "
                 "derivation on. Declare its sizes with sl.dims."
@@ -60,15 +67,11 @@ def random_values(
             values[variable.key] = _random_function(rng, variable.domain, shape)
         else:
             domain = input_domain if declares_no_domain(variable) else variable.domain
-            values[variable.key] = random_point(
-                rng, domain, batch * variable.random + shape, spread
-            )
+            values[variable.key] = random_point(rng, domain, leading + shape, spread)
     return values
 
 
-def _random_function(
-    rng: np.random.Generator, domain: str, shape: tuple[int, ...]
-) -> Callable[..., np.ndarray]:
+def _random_function(rng: np.random.Generator, domain: str, shape: tuple[int, ...]) -> Callable:
     seed = rng.integers(2**32)
 
     def function(*stacks: np.ndarray) -> np.ndarray:

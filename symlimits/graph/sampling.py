@@ -9,20 +9,20 @@ from typing import Any
 import numpy as np
 
 from ..errors import SymlimitsError
-from ..expressions import Input, Scope, Variable, shape_of
+from ..expressions import Input, Scope, shape_of
 from ..families.domains import inside
-from ..lowering import compiled
+from ..lowering import Values, compiled
 from ..lowering.one_hot import OneHot, states_of
-from .edges import on_the_edge
 from .factors import Factor, copies
 from .labels import warn
 from .nodes import Node
 from .probes import sized
-from .structure import Graph, look_up
+from .structure import Graph
+from .support import on_the_edge
 from .values import (
     Sizes,
-    as_mapping,
     at_full_shape,
+    by_symbol,
     one_hot,
     read_covariates,
     read_functions,
@@ -36,7 +36,7 @@ _BLOCK_ENTRIES = 2**20
 def sample(
     graph: Graph, n: int, params: Any, dims: Any, inputs: Any, functions: Any, rng: Any
 ) -> dict[str, np.ndarray]:
-    """n draws of every node, and one of a shared node, from values as a user gives them."""
+    """Draws every node n times, and a shared node once, from values as a user gives them."""
     if not isinstance(n, Integral) or n < 1:
         raise SymlimitsError(f"n is {n!r}. Ask for a positive whole number of samples.")
     sizes = Sizes(graph, dims)
@@ -66,10 +66,8 @@ def as_generator(rng: Any) -> np.random.Generator:
 
 
 def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[Input, np.ndarray]:
-    given = {
-        look_up(graph.inputs, k, "inputs", "input"): v
-        for k, v in as_mapping(inputs, "inputs").items()
-    }
+    """Reads each input as (n, steps, ...), with one step if it does not repeat."""
+    given = by_symbol(graph.inputs, inputs, "inputs", "input")
     arrays, values = read_covariates(given, sizes), {}
     for name, variable in graph.inputs.items():
         if variable not in given:
@@ -98,13 +96,9 @@ def _as_stored(variable: Input, array: np.ndarray, sizes: Sizes) -> Any:
 
 
 def _draw_compactly(
-    graph: Graph,
-    values: dict[str, Any],
-    rng: np.random.Generator,
-    node: Node,
-    batch: tuple[int, ...],
-) -> Any:
-    """A shared node once, and a categorical leaf with no array of all rows by all states."""
+    graph: Graph, values: Values, rng: np.random.Generator, node: Node, batch: tuple[int, ...]
+) -> np.ndarray | OneHot | None:
+    """Draws a shared node once, and a categorical leaf with no array of all rows by all states."""
     factor = graph.factors_of(node)[0]
     if node.shared:
         return _draw_factor(factor, values, (1, 1), rng)
@@ -114,14 +108,12 @@ def _draw_compactly(
     parents = {v.key: values[v.key] for v in factor.variables if v.random and not v.shared}
     for start in range(0, count, size := 1 + _BLOCK_ENTRIES // math.prod(axes)):
         points, steps = np.divmod(np.arange(start, min(start + size, count)), batch[1])
-        own = {
-            key: array[points, steps % array.shape[1]][:, None] for key, array in parents.items()
-        }
+        own = {key: rows[points, steps % rows.shape[1]][:, None] for key, rows in parents.items()}
         parts.append(_draw_factor(factor, {**values, **own}, (len(points), 1), rng).argmax(-1))
     return OneHot.of(np.concatenate(parts).reshape(batch + axes[:-1]), axes[-1])
 
 
-def _warn_of_edges(graph: Graph, node: Node, values: dict[str, Any]) -> None:
+def _warn_of_edges(graph: Graph, node: Node, values: Values) -> None:
     flags = [on_the_edge(f, as_seen_by(f, values)) for f in graph.factors_of(node)]
     if count := sum(map(np.count_nonzero, flags)):
         warn(
@@ -142,7 +134,7 @@ def draw(
     n: int,
     values: dict[str, Any],
     rng: np.random.Generator,
-    instead: Callable[[Node, tuple[int, ...]], np.ndarray | None] = lambda node, batch: None,
+    instead: Callable[[Node, tuple[int, ...]], Any] = lambda node, batch: None,
     longest: int | None = None,
 ) -> None:
     """Add each node to `values`, with leading axes (n, steps); 1 step if it does not repeat.
@@ -155,37 +147,34 @@ def draw(
         steps = min(steps, longest or steps)
         drawn = instead(node, (n, steps))
         first, *later = graph.factors_of(node)
-        if drawn is None and node.previous is None:
-            drawn = _draw_factor(first, values, (n, steps), rng)
-        elif drawn is None:
-            assert node.previous is not None
-            path = [_draw_factor(first, at_step(values, first, 0), (n, 1), rng)]
+        if drawn is None and node.previous is not None:
+            path = [_draw_factor(first, _at_steps(first, values, slice(1)), (n, 1), rng)]
             for step in range(1, steps):
-                now = {**at_step(values, later[0], step), node.previous.key: path[-1]}
-                path.append(_draw_factor(later[0], now, (n, 1), rng))
+                now = _at_steps(later[0], values, slice(step, step + 1))
+                path.append(
+                    _draw_factor(later[0], now | {node.previous.key: path[-1]}, (n, 1), rng)
+                )
             drawn = np.concatenate(path, axis=1)
-        values[node.key] = drawn
+        values[node.key] = _draw_factor(first, values, (n, steps), rng) if drawn is None else drawn
 
 
-def at_step(values: dict[str, Any], factor: Factor, step: int) -> dict[str, Any]:
-    """The values as the factor sees them at one step."""
-    varying: list[Variable] = [v for v in factor.variables if getattr(v, "per_step", False)]
-    return {**values, **{v.key: values[v.key][:, step : step + 1] for v in varying}}
+def _at_steps(factor: Factor, values: Values, steps: slice) -> dict[str, Any]:
+    """Cuts what the factor uses, and its node once that is drawn, to some steps."""
+    varying = (v.key for v in (factor.node, *factor.variables) if getattr(v, "per_step", False))
+    return {**values, **{key: values[key][:, steps] for key in varying if key in values}}
 
 
-def as_seen_by(factor: Factor, values: dict[str, Any]) -> dict[str, Any]:
-    """Draws of all steps, cut to those at which the factor occurs."""
+def as_seen_by(factor: Factor, values: Values) -> Any:
+    """Cuts the draws of all steps to those at which the factor occurs."""
     node = factor.node
     if node.previous is None:
         return values
-    steps = slice(0, 1) if factor.scope == Scope.FIRST else slice(1, None)
-    varying = [v for v in (node, *factor.variables) if getattr(v, "per_step", False)]
-    cut = {variable.key: values[variable.key][:, steps] for variable in varying}
-    return {**values, **cut, node.previous.key: values[node.key][:, :-1]}
+    steps = slice(1) if factor.scope == Scope.FIRST else slice(1, None)
+    return _at_steps(factor, values, steps) | {node.previous.key: values[node.key][:, :-1]}
 
 
 def _draw_factor(
-    factor: Factor, values: dict[str, Any], batch: tuple[int, ...], rng: np.random.Generator
+    factor: Factor, values: Values, batch: tuple[int, ...], rng: np.random.Generator
 ) -> np.ndarray:
     family, node = factor.family, factor.node
     axes, arguments = sized(copies(node, family), values), []

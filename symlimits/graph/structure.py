@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import sympy as sp
 
@@ -21,6 +21,8 @@ from ..expressions import (
 )
 from .factors import Factor, copies
 from .nodes import Node, too_many_lengths
+
+Named = TypeVar("Named")
 
 MAX_NODES = 2000
 _KINDS = {Dim: "dim", Param: "parameter", Input: "input", FunctionSymbol: "function", Node: "node"}
@@ -47,15 +49,15 @@ class Graph:
         self._check_one_plate()
         own = [rewrite(f) for node in self.nodes.values() for f in self._factors(node)]
         used = [v for f in own for v in sorted(f.variables, key=canonical_order)]
-        priors = [
-            Factor(p, p.prior.family, p.prior.arguments, Scope.SHARED, sp.S.One)
-            for p in _with_priors(used)
-        ]
+        roots = [p for factor in own for p in _with_priors(factor.variables)]
+        with_priors = _parents_first(roots, lambda p: _with_priors(p.prior.variables))
+        priors = [Factor(p, p.prior[0], p.prior[1], Scope.SHARED, sp.S.One) for p in with_priors]
         used += [v for f in priors for v in sorted(f.variables, key=canonical_order)]
         used += [*self.nodes.values(), *(v for f in own for v in f.count.free_symbols)]
         used += [size for variable in used for size in variable.axes if isinstance(size, Dim)]
         self.shared = [node for node in self.nodes.values() if node.shared]
-        self.n_points = _unused_dim("N", used) if self.shared or priors else None
+        self.points_name = _unused("N", {v.name for v in used})  # its key in `dims`
+        self.n_points = Dim(self.points_name) if self.shared or priors else None
         used += [] if self.n_points is None else [self.n_points]
         self.factors, self.priors = (list(map(self._per_point, some)) for some in (own, priors))
         named = _check_names(v for v in used if not isinstance(v, Previous))
@@ -89,10 +91,10 @@ class Graph:
 
     @cached_property
     def lengths(self) -> list[sp.Expr]:
-        """Those of the chains, or of the plate. Steps from `per_step` inputs alone number T."""
+        """The lengths of the chains, or of the plate. With `per_step` inputs alone, that is T."""
         found = dict.fromkeys(n.length for n in self.nodes.values() if n.length is not None)
         stepping = any(node.per_step for node in self.nodes.values())
-        return list(found) or [Dim("T")] * stepping
+        return list(found) or ([Dim("T")] if stepping else [])
 
     def _check_one_plate(self) -> None:
         """Chains of different lengths may stand side by side, but a plate is alone."""
@@ -104,7 +106,8 @@ class Graph:
                     f"dim. This one has {too_many_lengths(self.lengths)}"
                 )
 
-    def length_of(self, variable: Any) -> sp.Expr:
+    def length_of(self, variable: Variable) -> sp.Expr:
+        """The length of the chain or plate along which a node or an input repeats."""
         length = getattr(variable, "length", None)
         if length is None and len(self.lengths) > 1:
             raise SymlimitsError(
@@ -137,17 +140,9 @@ class Graph:
 
     def unused_name(self, name: str) -> str:
         """The name, with underscores added until the network has no symbol of that name."""
-        taken = (self.params, self.dims, self.nodes, self.inputs, self.functions)
-        while any(name in names for names in taken):
-            name += "_"
-        return name
+        return _unused(name, self.params | self.dims | self.nodes | self.inputs | self.functions)
 
-    @property
-    def points_name(self) -> str:
-        """The key in `dims` of the number of data points."""
-        return self.unused_name("N") if self.n_points is None else self.n_points.name
-
-    def param_names(self, names: Any, what: str) -> list[str]:
+    def param_names(self, names: object, what: str) -> list[str]:
         """Parameters as the user named them: one or several, by name or by symbol."""
         listed = [names] if isinstance(names, str | Variable) else names
         if not isinstance(listed, Iterable):
@@ -155,7 +150,7 @@ class Graph:
         return [look_up(self.params, name, what, "parameter").name for name in listed]
 
 
-def look_up(known: dict[str, Any], name: Any, what: str, kind: str) -> Any:
+def look_up(known: dict[str, Named], name: object, what: str, kind: str) -> Named:
     """The entry for a name or a symbol."""
     key = getattr(name, "name", name)
     if not (isinstance(key, str) and key in known):
@@ -178,45 +173,34 @@ def _in_order(given: Sequence[Node]) -> list[Node]:
             )
     if not given:
         raise SymlimitsError("A network needs at least one node: sl.Network(y).")
-    done: dict[Node, None] = {}
-    pending = [(node, False) for node in reversed(given)]
-    visited = set()
+    nodes = _parents_first(given, lambda node: [p for p in node.parents if isinstance(p, Node)])
+    if len(nodes) > MAX_NODES:
+        raise SymlimitsError(
+            f"The network has more than the limit of {MAX_NODES} nodes. "
+            "Join like nodes into one with a shape, or into a chain."
+        )
+    return nodes
+
+
+def _parents_first(roots: Sequence[Named], parents: Callable[[Named], list[Named]]) -> list[Named]:
+    """Lists the roots and their ancestors, depth first. A long line would overflow a recursion."""
+    done: dict[Named, None] = {}
+    pending = list(reversed(roots))
     while pending:
-        node, parents_done = pending.pop()
-        if parents_done:
-            done[node] = None
-        elif node not in visited:
-            visited.add(node)
-            pending.append((node, True))
-            pending += [(p, False) for p in reversed(node.parents) if isinstance(p, Node)]
-        if len(visited) > MAX_NODES:
-            raise SymlimitsError(
-                f"The network has more than the limit of {MAX_NODES} nodes. "
-                "Join like nodes into one with a shape, or into a chain."
-            )
+        if waiting := [parent for parent in parents(pending[-1]) if parent not in done]:
+            pending += reversed(waiting)
+        else:
+            done[pending.pop()] = None
     return list(done)
 
 
 def _with_priors(used: Iterable[Variable]) -> list[Param]:
-    """The parameters that have a prior, each after those that its prior uses."""
-    found: dict[Param, None] = {}
-
-    def visit(variable: Variable) -> None:
-        if isinstance(variable, Param) and variable.prior is not None and variable not in found:
-            for other in sorted(variable.prior.variables, key=canonical_order):
-                visit(other)
-            found[variable] = None
-
-    for variable in used:
-        visit(variable)
-    return list(found)
+    ordered = sorted(used, key=canonical_order)
+    return [v for v in ordered if isinstance(v, Param) and v.prior is not None]
 
 
-def _unused_dim(name: str, used: Iterable[Variable]) -> Dim:
-    taken = {variable.name for variable in used}
-    while name in taken:
-        name += "_"
-    return Dim(name)
+def _unused(name: str, taken: Collection[str]) -> str:
+    return _unused(f"{name}_", taken) if name in taken else name
 
 
 def _described(variable: Variable) -> str:
@@ -225,13 +209,15 @@ def _described(variable: Variable) -> str:
     return f"a {_KINDS[type(variable)]} of shape {variable.shape}{more}"
 
 
-def _check_names(used: Iterable[Any]) -> list[Any]:
-    by_name: dict[str, Any] = {}
+def _check_names(used: Iterable[Any]) -> list:
+    """Lists each variable once, and refuses two that have one name."""
+    by_name: dict[str, Variable] = {}
     for variable in used:
         if (other := by_name.setdefault(variable.name, variable)) != variable:
-            kinds = map(_described, (other, variable))
             raise SymlimitsError(
-                f"Two things are named {variable.name!r}: {' and '.join(kinds)}. "
-                "Rename one, or declare it once and use that."
+                f"Two things are named {variable.name!r}: {_described(other)} and "
+                f"{_described(variable)}. Rename one, or declare it once and use that. If it was "
+                "declared again, as by a cell that was run twice, then some nodes still use the "
+                "old one: declare those again too."
             )
     return list(by_name.values())

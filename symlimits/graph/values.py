@@ -11,13 +11,13 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Dim, Entry, FunctionSymbol, Shape, Variable
+from ..expressions import Dim, FunctionSymbol, Shape, Variable
 from ..families.domains import DESCRIPTIONS, inside
 from .categories import Coder, as_states, decoded, is_missing, with_tuples_as_labels
-from .factors import Factor
-from .labels import AxisLabels, Labels, axis_labels, common_labels, require_one_order_of_dims
-from .probes import sized
+from .labels import AxisLabels, Data, Labels, axis_labels, common_labels, require_one_order_of_dims
+from .probes import int_indices, sized
 from .structure import Graph, look_up
+from .support import check_conditions
 
 MAX_ENTRIES = 2**29  # of one array whose size the dims alone decide: 4 GiB
 _TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.time, datetime.timedelta)
@@ -31,19 +31,16 @@ class Sizes(dict[str, Any]):
         self.labels = AxisLabels(graph)
         self.at_least: dict[str, int] = {}  # what the data shows of a size that it leaves open
         self._sources: dict[str, str] = {}
-        for name, size in as_mapping(dims, "dims").items():
-            dim = look_up(graph.dims, name, "dims", "dim")
-            if dim == graph.n_points:  # it may come with a fit's dims, but the data decides it
-                self[dim.name] = size
-                continue
-            if isinstance(size, int | float) and not abs(size) < 2**53:
-                raise SymlimitsError(f"dims gives {dim} a size that no array can have.")
-            whole = isinstance(size, Real) and np.isfinite(float(size)) and size == int(float(size))
-            if not (
-                isinstance(size, Real) and float(size) >= 1 and (whole or dim in graph.lengths)
-            ):
-                raise SymlimitsError(f"dims gives {dim} = {size!r}. A size is a positive int.")
-            self[dim.name], self._sources[dim.name] = int(float(size)) if whole else size, "dims"
+        for dim, size in by_symbol(graph.dims, dims, "dims", "dim").items():
+            # A fit's dims may be passed on: its N is a sum of weights, and its length a mean.
+            if dim != graph.n_points:
+                if isinstance(size, int | float) and not abs(size) < 2**53:
+                    raise SymlimitsError(f"dims gives {dim} a size that no array can have.")
+                valid = isinstance(size, Real) and 1 <= float(size) < np.inf
+                if not valid or (size % 1 and dim not in graph.lengths):
+                    raise SymlimitsError(f"dims gives {dim} = {size!r}. A size is a positive int.")
+                size, self._sources[dim.name] = size if size % 1 else int(float(size)), "dims"
+            self[dim.name] = size
 
     def known(self, axis: sp.Expr) -> Any:
         """The size of an axis, or None if nothing has shown it yet."""
@@ -66,59 +63,54 @@ class Sizes(dict[str, Any]):
     def require(self, graph: Graph) -> None:
         if missing := [name for name in graph.dims if name not in self]:
             example = ", ".join(f"{name!r}: {self.at_least.get(name, '...')}" for name in missing)
-            shown = [
-                f"{name} >= {self.at_least[name]}" for name in missing if name in self.at_least
-            ]
-            why = f" The data shows only that {' and '.join(shown)}." * bool(shown)
+            shown = [f"{name} >= {n}" for name, n in self.at_least.items() if name in missing]
+            why = f" The data shows only that {' and '.join(shown)}." if shown else ""
             raise SymlimitsError(
                 f"Nothing shows the size of {', '.join(missing)}.{why} Give dims={{{example}}}."
             )
         for variable in (*graph.params.values(), *graph.nodes.values()):
             self.require_room(variable.axes, repr(variable.name))
-        for factor in graph.factors:
-            for array in factor.arguments.values():
-                self._check_int_indices(array, factor.node.name)
+        for node, base, axis, position in _int_indices(graph):
+            if not -self[axis] <= position < self[axis]:
+                raise SymlimitsError(
+                    f"Node {node!r} reads entry {position} of {base}, but {axis} = {self[axis]}."
+                )
 
     def require_room(self, axes: Shape, what: str) -> None:
         """Refuse sizes that would only end in a MemoryError, or in a machine that swaps."""
         if (entries := math.prod(sized(axes, self))) > MAX_ENTRIES:
-            dims = dict.fromkeys(
-                f"{axis} = {self.known(axis):,}" for axis in axes if axis.is_Symbol
-            )
+            dims = dict.fromkeys(f"{n} = {self.known(n):,}" for n in axes if n.is_Symbol)
             raise SymlimitsError(
                 f"The sizes are too large: {what} has shape {tuple(axes)}, or {entries:,} entries"
-                f"{' with ' * bool(dims)}{', '.join(dims)}. The limit for one array is "
+                f"{' with ' if dims else ''}{', '.join(dims)}. The limit for one array is "
                 f"{MAX_ENTRIES:,} entries (4 GiB). Use smaller dims."
             )
-
-    def _check_int_indices(self, array: sp.Expr, node: str) -> None:
-        for entry in _entries(array):
-            for axis, index in zip(entry.base.axes, entry.indices, strict=True):
-                if isinstance(axis, Dim) and (index.is_Integer or index.is_Add):
-                    position, size = int(index.as_coeff_Add()[0]), self[axis.name]
-                    if not -size <= position < size:
-                        raise SymlimitsError(
-                            f"Node {node!r} reads entry {position} of {entry.base}, "
-                            f"but {axis} = {size}."
-                        )
 
     def __reduce__(self) -> Any:
         return dict, (dict(self),)
 
 
-@lru_cache(maxsize=4096)
-def _entries(array: sp.Expr) -> frozenset[Entry]:
-    return frozenset(array.atoms(Entry))
+@lru_cache(maxsize=64)
+def _int_indices(graph: Graph) -> list[tuple[str, Variable, str, int]]:
+    """Lists each int that indexes a dim: the node that uses it, the array, the dim and the int."""
+    return [
+        (f.node.name, *use) for f in graph.factors for use in int_indices(*f.arguments.values())
+    ]
 
 
-def as_mapping(given: Any, what: str) -> Mapping[Any, Any]:
+def as_mapping(given: object, what: str) -> Mapping:
     if given is not None and not isinstance(given, Mapping):
         raise SymlimitsError(f"{what} takes a dict by name, not {type(given).__name__}.")
     return given or {}
 
 
-def as_numbers(value: Any, what: str) -> np.ndarray:
-    """A float64 copy. Masked entries, None and pandas' NA become NaN."""
+def by_symbol(known: dict[str, Any], given: object, what: str, kind: str) -> dict[Any, Data]:
+    """Reads a user's dict, whose keys are names or symbols of one kind, into one by symbol."""
+    return {look_up(known, key, what, kind): x for key, x in as_mapping(given, what).items()}
+
+
+def as_numbers(value: Data, what: str) -> np.ndarray:
+    """Makes a float64 copy of any array. Masked entries, None and pandas' NA become NaN."""
     try:
         array = np.ma.array(decoded(value))
         kinds = set(map(type, array.data.flat)) if array.dtype == object else {array.dtype.type}
@@ -152,11 +144,10 @@ class Given(dict[str, np.ndarray]):
         self.labels: dict[str, list[Labels]] = {}
 
 
-def read_params(graph: Graph, given: Any, what: str, sizes: Sizes, masks: bool = False) -> Given:
-    """Checked values, which teach `sizes`. With `masks`, a masked entry comes back as NaN."""
+def read_params(graph: Graph, given: Data, what: str, sizes: Sizes, masks: bool = False) -> Given:
+    """Checks values of parameters, and learns sizes. With `masks`, a masked entry is NaN."""
     values = Given(what)
-    for name, value in as_mapping(given, what).items():
-        parameter = look_up(graph.params, name, what, "parameter")
+    for parameter, value in by_symbol(graph.params, given, what, "parameter").items():
         label = f"{parameter.name} in {what}"
         array = as_numbers(value, label)
         free = np.ma.getmaskarray(value) & masks if np.ma.isMaskedArray(value) else False
@@ -175,8 +166,8 @@ def _may_be_inside(array: np.ndarray, free: np.ndarray, domain: str) -> bool:
     if not free.any():
         return bool(inside(array, domain).all())
     if domain == "spd":
-        return bool(
-            np.allclose(array, array.mT, equal_nan=True) and np.isfinite(array[~free]).all()
+        return np.allclose(array, array.mT, equal_nan=True) and bool(
+            np.isfinite(array[~free]).all()
         )
     if domain == "simplex":
         held = np.where(free, 0, array)
@@ -185,8 +176,8 @@ def _may_be_inside(array: np.ndarray, free: np.ndarray, domain: str) -> bool:
     return bool(inside(array[~free], domain).all())
 
 
-def at_full_shape(graph: Graph, values: Given, sizes: Sizes) -> dict[str, Any]:
-    """One number stands for every entry, and labelled entries follow the order of the data.
+def at_full_shape(graph: Graph, values: Given, sizes: Sizes) -> dict[str, np.ndarray]:
+    """Spreads a single number over all entries, and puts labelled ones in the data's order.
 
     Rounding in a simplex or a symmetric matrix is removed.
     """
@@ -208,16 +199,7 @@ def at_full_shape(graph: Graph, values: Given, sizes: Sizes) -> dict[str, Any]:
     return full
 
 
-def check_conditions(factor: Factor, known: Mapping[str, Any]) -> None:
-    """What a family asks beyond its domains, such as df > D - 1, where `known` decides it."""
-    try:
-        factor.family.check(factor.whole.arguments, known, factor.whole.x)
-    except SymlimitsError as error:
-        owner = "Node" if factor.node.random else "The prior of"
-        raise SymlimitsError(f"{owner} {factor.node.name!r}: {error}") from None
-
-
-def read_covariates(given: Mapping[Variable, Any], sizes: Sizes) -> dict[Variable, np.ndarray]:
+def read_covariates(given: Mapping[Variable, Data], sizes: Sizes) -> dict[Variable, np.ndarray]:
     """The inputs of a sample as numbers, with their labels compared as those of data are."""
     names = {variable: f"Input {variable.name!r}" for variable in given}
     require_one_order_of_dims({names[variable]: value for variable, value in given.items()})
@@ -249,21 +231,18 @@ def require_params(graph: Graph, values: Mapping[str, Any]) -> None:
         raise SymlimitsError(f"params has no value for {', '.join(missing)}.")
 
 
-def read_functions(graph: Graph, given: Any, sizes: Sizes) -> dict[str, Callable[..., Any]]:
+def read_functions(graph: Graph, given: Any, sizes: Sizes) -> dict[str, Callable]:
     """The user's callables, wrapped so that a wrong result is named."""
-    functions = {
-        look_up(graph.functions, name, "functions", "function").name: function
-        for name, function in as_mapping(given, "functions").items()
-    }
-    if missing := [name for name in graph.functions if not callable(functions.get(name))]:
+    functions = by_symbol(graph.functions, given, "functions", "function")
+    if missing := [name for name, f in graph.functions.items() if not callable(functions.get(f))]:
         raise SymlimitsError(
             f"The function {missing[0]!r} is unspecified. Give functions={{{missing[0]!r}: f}}, "
             "where f maps a stack of arguments to a stack of values."
         )
-    return {name: _checked(graph.functions[name], f, sizes) for name, f in functions.items()}
+    return {symbol.name: _checked(symbol, f, sizes) for symbol, f in functions.items()}
 
 
-def _checked(symbol: FunctionSymbol, function: Callable[..., Any], sizes: Sizes) -> Any:
+def _checked(symbol: FunctionSymbol, function: Callable, sizes: Sizes) -> Callable:
     def call(*stacks: np.ndarray) -> np.ndarray:
         what = f"The result of the function {symbol.name!r}"
         result = as_numbers(function(*(stack.copy() for stack in stacks)), what)

@@ -124,7 +124,7 @@ def test_rebuilds_from_json_and_from_pickle(name):
     for copy in (declare_family(stored), pickle.loads(pickle.dumps(family))):
         assert (copy.key, copy.support) == (family.key, family.support)
         assert copy.entropy(*symbols) == family.entropy(*symbols)
-    with pytest.raises(sl.SymlimitsError, match="damaged"):
+    with pytest.raises(sl.SymlimitsError, match="no expression"):
         declare_family(stored | {"log_density": ["sympify", "x"]})
 
 

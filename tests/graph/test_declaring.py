@@ -190,3 +190,29 @@ def test_awkward_constants_and_deep_nesting_are_declared(formula, value):
     (conditional,) = sl.observed("y", sl.Normal(0, var=formula(v))).conditionals
     found = sl.to_mpmath(conditional.arguments["var"])(v=[sp.Rational(1000, 999)])
     assert float(np.ravel(found)[0]) == pytest.approx(value)
+
+
+@pytest.mark.parametrize("function", [np.exp, np.sum, lambda z: np.maximum(z, 0)])
+@pytest.mark.parametrize("shape", [(), 2])
+def test_numpys_functions_point_to_ours(function, shape):
+    with pytest.raises(sl.SymlimitsError, match=r"numpy's .* z is symbolic.*sl\.exp"):
+        function(sl.latent("z", sl.Normal(0, var=1), shape=shape))
+
+
+def test_numpy_may_stand_left_of_an_operator():
+    w, a, two = sl.param("w", 2), np.array([1.0, 3.0]), np.float64(2)
+    value = sl.to_numpy(a @ w + (a - w) * (a / w) + a**w + two * w + (two + w[0]))(w=[2.0, 4.0])
+    np.testing.assert_allclose(value, 14 + np.array([-0.5 + 1 + 4, -0.75 + 81 + 8]) + 4)
+    assert two != w and a != w
+
+
+@pytest.mark.parametrize("step", [lambda x, t: sl.Normal(x, var=1), sl.Normal(0, var=1)])
+def test_a_step_takes_the_previous_step_alone(step):
+    with pytest.raises(sl.SymlimitsError, match="'x': step must be a function of the previous"):
+        sl.chain("x", sl.Normal(0, var=1), step, 5)
+
+
+def test_a_node_that_was_declared_again():
+    y = sl.observed("y", sl.Normal(sl.latent("z", sl.Normal(0, var=1)), var=1))
+    with pytest.raises(sl.SymlimitsError, match="named 'z'.*run twice.*declare those again"):
+        sl.Network(y, sl.latent("z", sl.Normal(0, var=1)))

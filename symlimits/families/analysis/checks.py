@@ -1,7 +1,6 @@
 """Check a density's mass, and any formula for its entropy, by quadrature."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
@@ -9,14 +8,8 @@ import sympy as sp
 from ...errors import SymlimitsError
 from ...expressions.precision import mp, working_digits
 from .density import Density
-from .measure import (
-    Measure,
-    in_floats,
-    in_mpmath,
-    measure,
-    measure_within_budget,
-    rays,
-)
+from .evaluate import in_floats, in_mpmath
+from .measure import Measure, measure, measure_within_budget, rays
 
 _TOLERANCE = 1e-8
 _VALUES = {
@@ -27,34 +20,26 @@ _VALUES = {
 _ROUNDS = 3
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """Parameter values, one row each, at which the mass is 1, and the entropies there."""
-
-    points: np.ndarray
-    entropies: np.ndarray
+Entropies = list[tuple[np.ndarray, float]]  # by quadrature, each after its parameter values
 
 
 def trial_points(density: Density) -> np.ndarray:
-    """Fixed parameter values for which the support is not empty."""
+    """Gives fixed parameter values at which the support is not empty: (rows, parameters)."""
     rng = np.random.default_rng(0)
     columns = [
         np.concatenate([rng.permutation(_VALUES[domain]) for _ in range(_ROUNDS)])
         for domain in density.domains
     ]
-    if not columns:
-        width = density.support.high - density.support.low
-        return np.empty((1 if density.support.discrete or width.is_extended_positive else 0, 0))
-    columns[0][:12] = _VALUES[density.domains[0]]
-    points = np.array(list(dict.fromkeys(zip(*columns, strict=True))))
+    if columns:
+        columns[0][:12] = _VALUES[density.domains[0]]
+    points = np.array(list(dict.fromkeys(zip(*columns, strict=True))) or [()])
+    low, high, discrete, _ = density.support
     with np.errstate(all="ignore"):
-        width = in_floats(density.support.high - density.support.low, density.params)(*points.T)
-    return points[
-        np.broadcast_to(width >= 0 if density.support.discrete else width > 0, len(points))
-    ]
+        width = in_floats(high - low, density.params)(*points.T)
+    return points[np.broadcast_to(width >= 0 if discrete else width > 0, len(points))]
 
 
-def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Evidence:
+def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Entropies:
     """Refuse a density whose mass is not 1. `others` are the values of parameters it has shed."""
     points = trial_points(density)
     if not len(points):
@@ -66,12 +51,10 @@ def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Evidenc
     # A slow tail at a few points is no fault, if the mass there is 1 within its error.
     excused = (abs(found.mass - 1) < np.minimum(found.error, 0.01)) & (sure.mean() >= 0.5)
     # Floats may be what failed, so only mpmath refuses. It is slow: the clearest failures go first.
-    doubtful = sorted(
-        np.flatnonzero(~sure & ~excused), key=lambda row: not found.error[row] < _TOLERANCE
-    )
-    for row in doubtful[:2]:
+    doubtful = np.flatnonzero(~sure & ~excused)
+    for row in sorted(doubtful, key=lambda row: not found.error[row] < _TOLERANCE)[:2]:
         again = measure_within_budget(density, points[row], 11)
-        again = again or Measure(found.mass[row], found.entropy[row], found.error[row])
+        again = again or Measure(*(column[row] for column in found))
         at = _at(density, points[row], others)
         if not again.error < _TOLERANCE * max(1, again.mass):
             raise SymlimitsError(
@@ -84,7 +67,7 @@ def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Evidenc
                 "Check its normalising constant, `support` and `domains`."
             )
         sure[row], entropies[row] = True, float(again.entropy)
-    return Evidence(points[sure], entropies[sure])
+    return list(zip(points[sure], entropies[sure], strict=True))
 
 
 def _check_real(density: Density, points: np.ndarray, others: Mapping[sp.Symbol, sp.Expr]) -> None:
@@ -108,10 +91,10 @@ def _check_real(density: Density, points: np.ndarray, others: Mapping[sp.Symbol,
                     )
 
 
-def disagreement(entropy: sp.Expr, density: Density, evidence: Evidence) -> str | None:
+def disagreement(entropy: sp.Expr, density: Density, entropies: Entropies) -> str | None:
     """Where a formula differs from the entropy by quadrature, in words; None if nowhere."""
     formula = in_mpmath(entropy, density.params)
-    for point, expected in zip(evidence.points, evidence.entropies, strict=True):
+    for point, expected in entropies:
         with working_digits(30), np.errstate(all="ignore"):
             value = formula(*map(mp.mpf, point))
             error = float(abs(value - expected))

@@ -6,20 +6,21 @@ from functools import partial
 import sympy as sp
 
 from ...expressions.budget import within_budget
+from ...expressions.precision import mp, working_digits
 from ...expressions.special import Special, digamma, polygamma
 from .density import Density
 from .euler import entropy_by_euler
 from .identities import entropy_by_identities
-from .logs import split_logs
+from .measure import measure_within_budget
 
 _MOST_STATES = 8
+_DIGITS, _SEARCH_DIGITS = 36, 22
 
 
 def closed_forms(density: Density) -> Iterator[sp.Expr]:
     # A few checked points say nothing of a branch in the parameters that they did not visit.
-    if any(
-        _branches_on_parameters(part, density.x) for part in sp.preorder_traversal(density.log_p)
-    ):
+    branches = density.log_p.atoms(sp.core.relational.Relational, sp.Abs, sp.Max, sp.Min, sp.sign)
+    if any(part.free_symbols and not part.has(density.x) for part in branches):
         return
     for method in (_entropy_by_enumeration, entropy_by_euler, entropy_by_identities):
         try:
@@ -31,9 +32,24 @@ def closed_forms(density: Density) -> Iterator[sp.Expr]:
             yield entropy if tidied is None else tidied
 
 
-def _branches_on_parameters(part: sp.Basic, x: sp.Symbol) -> bool:
-    branching = part.is_Relational or isinstance(part, sp.Abs | sp.Max | sp.Min | sp.sign)
-    return bool(branching and part.free_symbols and not part.has(x))
+def guess_entropy(density: Density) -> sp.Expr | None:
+    """Matches a constant entropy to 22 digits, and confirms it to 32. That is no proof."""
+    found = measure_within_budget(density, [], 28)
+    # The error is that of a coarser rule: a smooth density has many more digits right.
+    if found is None or not found.error < 1e-25:
+        return None
+    usual = [sp.S.One, sp.log(2), sp.log(sp.pi), sp.EulerGamma, sp.log(3)]
+    rare = [sp.log(5), sp.pi, sp.pi * sp.sqrt(3), sp.Catalan / sp.pi, sp.zeta(3) / sp.pi**2]
+    with working_digits(_DIGITS + 4):
+        if abs(found.entropy) < 10.0 ** (4 - _DIGITS):
+            return sp.S.Zero
+        for basis in [usual, *([*usual, constant] for constant in rare)]:
+            values = [found.entropy, *(mp.mpf(c.evalf(_DIGITS + 4)) for c in basis)]
+            relation = mp.pslq(values, tol=10.0**-_SEARCH_DIGITS, maxcoeff=500, maxsteps=2000)
+            if relation and relation[0] and abs(mp.fdot(relation, values)) < 10.0 ** (4 - _DIGITS):
+                terms = zip(relation[1:], basis, strict=True)
+                return sp.Add(*(sp.Rational(-n, relation[0]) * constant for n, constant in terms))
+    return None
 
 
 def _entropy_by_enumeration(density: Density) -> sp.Expr | None:
@@ -51,11 +67,9 @@ def _is_simple(call: sp.Expr) -> bool:
 
 
 def tidy(entropy: sp.Expr, density: Density) -> sp.Expr:
-    """One term for each special function, with its coefficient factored."""
-    entropy = entropy.xreplace(
-        {call: call.doit() for call in entropy.atoms(Special) if _is_simple(call)}
-    )
-    entropy = split_logs(entropy, density)
+    """Collects one term for each special function, with its coefficient factored."""
+    simple = {call: call.doit() for call in entropy.atoms(Special) if _is_simple(call)}
+    entropy = density.split_logs(entropy.xreplace(simple))
     for call in entropy.atoms(polygamma):
         order, a = call.args
         if order == 0 and entropy.has(above := digamma(a + 1)):
@@ -82,6 +96,4 @@ def merge_logs(entropy: sp.Expr) -> sp.Expr:
     product = sp.Mul(*(call.args[0] ** (power * root) for call, power in powers.items()))
     if len(powers) < 2 or sp.numer(product) == 1:
         return entropy
-    return (
-        entropy - sp.Add(*(power * call for call, power in powers.items())) + sp.log(product) / root
-    )
+    return entropy - sum(power * call for call, power in powers.items()) + sp.log(product) / root

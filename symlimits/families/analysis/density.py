@@ -1,14 +1,14 @@
 """A scalar log density, with its support and its parameters' domains."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import sympy as sp
 
 DOMAINS = ("real", "positive", "unit")
 
 
-@dataclass(frozen=True)
-class Interval:
+class Support(NamedTuple):
     """The reals between two ends, or the integers between them, ends included."""
 
     low: sp.Expr
@@ -17,25 +17,19 @@ class Interval:
     periodic: bool = False
 
 
-def named_intervals() -> dict[str, Interval]:
-    zero, one = sp.S.Zero, sp.S.One
-    return {
-        "real": Interval(-sp.oo, sp.oo),
-        "positive": Interval(zero, sp.oo),
-        "unit": Interval(zero, one),
-        "circle": Interval(-sp.pi, sp.pi, periodic=True),
-        "binary": Interval(zero, one, discrete=True),
-        "count": Interval(zero, sp.oo, discrete=True),
-        "positive_count": Interval(one, sp.oo, discrete=True),
-    }
+NAMED_SUPPORTS = {
+    "real": Support(-sp.oo, sp.oo),
+    "positive": Support(sp.S.Zero, sp.oo),
+    "unit": Support(sp.S.Zero, sp.S.One),
+    "circle": Support(-sp.pi, sp.pi, periodic=True),
+    "binary": Support(sp.S.Zero, sp.S.One, discrete=True),
+    "count": Support(sp.S.Zero, sp.oo, discrete=True),
+    "positive_count": Support(sp.S.One, sp.oo, discrete=True),
+}
 
 
-def parameter(name: str, domain: str) -> sp.Symbol:
-    return sp.Symbol(name, real=True) if domain == "real" else sp.Symbol(name, positive=True)
-
-
-def variable(name: str, support: Interval) -> sp.Symbol:
-    """Never an integer to sympy: the tail of a sum is taken as an integral."""
+def variable(name: str, support: Support) -> sp.Symbol:
+    """The symbol for x. It is no integer to sympy: the tail of a sum is taken as an integral."""
     if support.low.is_positive or (support.low.is_nonnegative and not support.discrete):
         return sp.Symbol(name, positive=True)
     return sp.Symbol(name, nonnegative=True) if support.discrete else sp.Symbol(name, real=True)
@@ -43,9 +37,11 @@ def variable(name: str, support: Interval) -> sp.Symbol:
 
 @dataclass(frozen=True)
 class Density:
+    """log p(x) in plain sympy symbols. `domains` has the domain of each of `params`."""
+
     log_p: sp.Expr
     x: sp.Symbol
-    support: Interval
+    support: Support
     params: tuple[sp.Symbol, ...]
     domains: tuple[str, ...]
 
@@ -73,3 +69,32 @@ class Density:
             if domain == "unit":
                 expr = expr.xreplace({param: 1 / (1 + sp.Dummy(positive=True))})
         return bool(expr.is_positive or sp.factor(expr, deep=True).is_positive)
+
+    def split_logs(self, expr: sp.Expr) -> sp.Expr:
+        """Writes the logarithm of a product as a sum, where that is valid inside the support.
+
+        The sum exposes the statistics, and does not overflow where the product would.
+        """
+        return expr.replace(sp.log, self._log)
+
+    def _log(self, arg: sp.Expr) -> sp.Expr:
+        if isinstance(arg, sp.exp):
+            return arg.args[0]
+        if isinstance(arg, sp.Piecewise):
+            return sp.Piecewise(*((self._log(value), test) for value, test in arg.args))
+        if arg.is_Pow and self._is_never_negative(arg.base):
+            return arg.exp * self._log(arg.base)
+        if arg.is_Mul and (sure := list(filter(self._is_never_negative, arg.args))):
+            rest = sp.Mul(*(factor for factor in arg.args if factor not in sure))
+            return sp.Add(*map(self._log, sure)) + self._log(rest)
+        return sp.log(arg)
+
+    def _is_never_negative(self, factor: sp.Expr) -> bool:
+        positive = self.is_positive
+        if isinstance(factor, sp.Abs | sp.exp):
+            return True
+        if factor.is_Add and (power := 1 - factor).is_Pow:
+            return all(map(positive, (power.base, 1 - power.base, power.exp))) or positive(factor)
+        if isinstance(factor, sp.besseli):
+            return bool(factor.args[1].is_nonnegative) or positive(factor.args[1])
+        return (factor.is_Pow and self._is_never_negative(factor.base)) or positive(factor)

@@ -11,8 +11,7 @@ from dataclasses import replace
 import sympy as sp
 
 from ...expressions.special import digamma
-from .density import Density, Interval
-from .logs import split_logs
+from .density import Density, Support
 
 
 def entropy_by_euler(density: Density) -> sp.Expr | None:
@@ -20,12 +19,10 @@ def entropy_by_euler(density: Density) -> sp.Expr | None:
         return None
     t = sp.Dummy("t", positive=True)
     for place, end, extra_power in _charts(density, t):
-        chart = replace(density, x=t, support=Interval(sp.S.Zero, end))
+        chart = replace(density, x=t, support=Support(sp.S.Zero, end))
         log_p = density.log_p.xreplace({density.x: place})
-        log_p = log_p.replace(
-            lambda e: isinstance(e, sp.cosh), lambda e: e.rewrite(sp.exp)
-        ).replace(lambda e: isinstance(e, sp.log), lambda e: sp.log(_product(e.args[0], t)))
-        mean = _mean(split_logs(log_p, chart), t, end, extra_power)
+        log_p = log_p.rewrite(sp.cosh, sp.exp).replace(sp.log, lambda a: sp.log(_product(a, t)))
+        mean = _mean(chart.split_logs(log_p), t, end, extra_power)
         if mean is not None:
             return -mean
     return None

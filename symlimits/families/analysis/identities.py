@@ -5,7 +5,7 @@ import sympy as sp
 from .density import Density
 
 # A sum of coefficient x statistic. The key is the statistic, with the branch that it lives on.
-Form = dict[tuple[int, sp.Expr], sp.Expr]
+Combination = dict[tuple[int, sp.Expr], sp.Expr]
 
 
 def entropy_by_identities(density: Density) -> sp.Expr | None:
@@ -26,12 +26,12 @@ def entropy_by_identities(density: Density) -> sp.Expr | None:
     known += [([b.diff(p) for b in branches], 0) for p in density.params if p not in movable]
     if half_lines:
         known.append(([t * b.diff(t) for b in branches], -1))
-    mean = _eliminate(_form(branches, t), [(_form(parts, t), value) for parts, value in known])
+    mean = _mean_of(_form(branches, t), [(_form(parts, t), value) for parts, value in known])
     return None if mean is None else -mean
 
 
-def _form(branches: list[sp.Expr], t: sp.Symbol) -> Form:
-    form: Form = {}
+def _form(branches: list[sp.Expr], t: sp.Symbol) -> Combination:
+    form: Combination = {}
     for branch, expr in enumerate(branches):
         for term in sp.Add.make_args(sp.expand(expr, power_exp=False)):
             coefficient, statistic = term.as_independent(t, as_Add=False)
@@ -43,25 +43,13 @@ def _form(branches: list[sp.Expr], t: sp.Symbol) -> Form:
     return form
 
 
-def _eliminate(target: Form, rows: list[tuple[Form, sp.Expr]]) -> sp.Expr | None:
-    """The expectation of `target`, if it is a linear combination of the rows."""
-    pending = [*rows, (target, sp.S.Zero)]
-    while len(pending) > 1:
-        form, value = pending.pop(0)
-        form = _nonzero(form)
-        if not form:
-            continue
-        pivot = min(form, key=lambda key: (key[1] != 1, sp.count_ops(form[key])))
-        for position, (other, other_value) in enumerate(pending):
-            ratio = other.get(pivot, 0) / form[pivot]
-            if ratio != 0:
-                keys = [key for key in other | form if key != pivot]
-                reduced = {key: other.get(key, 0) - ratio * form.get(key, 0) for key in keys}
-                pending[position] = reduced, other_value - ratio * value
-    rest, value = pending[0]
-    return None if _nonzero(rest) else -value
-
-
-def _nonzero(form: Form) -> Form:
-    cancelled = {key: sp.cancel(sp.together(value)) for key, value in form.items()}
-    return {key: value for key, value in cancelled.items() if value != 0}
+def _mean_of(target: Combination, known: list[tuple[Combination, int]]) -> sp.Expr | None:
+    """The mean of `target`, if it is a linear combination of those whose means are known."""
+    weights = sp.symbols(f"w:{len(known)}", cls=sp.Dummy)
+    pairs = list(zip(weights, known, strict=True))
+    keys = dict.fromkeys(key for form, _ in (*known, (target, 0)) for key in form)
+    equations = [sum(w * f.get(key, 0) for w, (f, _) in pairs) - target.get(key, 0) for key in keys]
+    for solution in sp.linsolve(equations, weights):
+        mean = sp.Add(*(w * value for w, (_, value) in zip(solution, known, strict=True)))
+        return mean.xreplace(dict.fromkeys(weights, sp.S.Zero))
+    return None

@@ -1,34 +1,27 @@
 """A density's mass and entropy as numbers."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import lru_cache
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
-import mpmath
 import numpy as np
 import sympy as sp
 
 from ...expressions.budget import within_budget
 from ...expressions.precision import mp, working_digits
-from ...lowering.runtime.quadrature import (
-    clenshaw_curtis,
-    float_numbers,
-    integral_totals,
-    series_totals,
-)
+from ...lowering.runtime import quadrature
 from .density import Density
-from .evaluate import compiled, floats, multiprecision
+from .evaluate import bounded_exp, in_floats, in_mpmath
 
 MOST_TERMS = 4096
+DISTANCE, _COUNTER = sp.Dummy("d", positive=True), sp.Dummy("k", nonnegative=True)
 
-Compiler = Callable[[sp.Expr, Sequence[sp.Symbol]], Any]
+Compiler = Callable[[sp.Expr, Sequence[sp.Symbol]], object]
 
 
-@dataclass(frozen=True)
-class Ray:
-    """The points start + direction * distance, with the log density as a function of distance."""
+class Ray(NamedTuple):
+    """The points start + direction * DISTANCE, with the log density as a function of DISTANCE."""
 
     start: sp.Expr
     direction: int
@@ -36,35 +29,25 @@ class Ray:
     log_p: sp.Expr
 
 
-@dataclass(frozen=True)
-class Measure:
+class Measure(NamedTuple):
+    """Each field has an entry for each row of parameter values, or is one number in mpmath."""
+
     mass: Any
     entropy: Any
     error: Any
 
 
-@cache
-def distance() -> sp.Symbol:
-    return sp.Dummy("d", positive=True)
-
-
-@cache
-def counter() -> sp.Symbol:
-    return sp.Dummy("k", nonnegative=True)
-
-
 @lru_cache(256)
 def rays(density: Density) -> tuple[Ray, ...]:
-    """Substituting symbolically keeps 1 - x exact near x = 1."""
+    """Cuts the support into rays from its ends, or from 0, and lists them from left to right.
+
+    Substituting symbolically keeps 1 - x exact near x = 1.
+    """
     low, high = density.support.low, density.support.high
-    if low.is_infinite and high.is_infinite:
-        starts = [(sp.S.Zero, 1), (sp.S.Zero, -1)]
-    else:
-        starts = [(end, way) for end, way in ((low, 1), (high, -1)) if not end.is_infinite]
-    length = (high - low) / 2
+    starts = [(end, way) for end, way in ((low, 1), (high, -1)) if not end.is_infinite]
     return tuple(
-        Ray(end, way, length, density.log_p.xreplace({density.x: end + way * distance()}))
-        for end, way in starts
+        Ray(end, way, (high - low) / 2, density.log_p.xreplace({density.x: end + way * DISTANCE}))
+        for end, way in starts or [(sp.S.Zero, -1), (sp.S.Zero, 1)]
     )
 
 
@@ -80,74 +63,55 @@ def terms(density: Density) -> int | None:
     return MOST_TERMS if kinks else None
 
 
-def totals(density: Density, compiler: Compiler) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+def totals(density: Density, compiler: Compiler) -> tuple[Callable, tuple]:
     """The function that adds this density up, and its first arguments."""
-    symbols = [distance(), *density.params]
+    params = density.params
     if density.support.discrete:
-        log_p = density.log_p.xreplace({density.x: density.support.low + counter()})
-        return series_totals, (compiler(log_p, [counter(), *density.params]), terms(density))
-    functions = [
-        (compiler(r.log_p, symbols), compiler(r.length, symbols[1:])) for r in rays(density)
+        log_p = density.log_p.xreplace({density.x: density.support.low + _COUNTER})
+        return quadrature.series_totals, (compiler(log_p, [_COUNTER, *params]), terms(density))
+    own = [
+        (compiler(r.log_p, [DISTANCE, *params]), compiler(r.length, params)) for r in rays(density)
     ]
-    return integral_totals, (functions,)
+    return quadrature.integral_totals, (own,)
 
 
-def in_floats(expr: sp.Expr, symbols: Sequence[sp.Symbol]) -> Callable[..., Any]:
-    return compiled(expr, symbols, floats())
-
-
-def in_mpmath(expr: sp.Expr, symbols: Sequence[sp.Symbol]) -> Callable[..., Any]:
-    """A function of arrays of mpmath numbers, which gives NaN where `expr` is not real."""
-    function = compiled(expr, symbols, multiprecision())
-
-    def real(*args: Any) -> Any:
-        try:
-            value = mp.mpmathify(function(*args))
-        except (ArithmeticError, ValueError, TypeError, mpmath.libmp.NoConvergence):
-            return mp.nan
-        return value.real if value.imag == 0 else mp.nan
-
-    return np.frompyfunc(real, len(symbols), 1) if symbols else real
+def distinct_rows(values: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Lists the distinct values of parameters as (rows, parameters), and each entry's row."""
+    if not values:
+        return np.empty((1, 0)), np.zeros((), int)
+    table = np.stack(np.broadcast_arrays(*values), -1).astype(float)
+    distinct, rows = np.unique(table.reshape(-1, len(values)), axis=0, return_inverse=True)
+    return distinct, rows.reshape(table.shape[:-1])
 
 
 def measure(density: Density, points: np.ndarray) -> Measure:
-    """In floats, for each row of parameter values."""
-    return _measure(density, list(points.T), in_floats, float_numbers())
+    """Integrates in floats, for each row of `points`: (rows, parameters)."""
+    return _measure(density, list(points.T), in_floats, quadrature.float_numbers())
 
 
-def measure_precisely(density: Density, point: Sequence[Any], digits: int) -> Measure:
-    """In mpmath, at one point."""
+def measure_precisely(density: Density, point: Sequence, digits: int) -> Measure:
+    """Integrates in mpmath, at one value of the parameters."""
     # Large parameters and large counts cancel, and cost as many digits as they have.
     constants = [abs(number.p) // number.q for number in density.log_p.atoms(sp.Rational)]
     size = max((abs(mp.mag(value)) for value in (*point, *constants) if value), default=0)
     with working_digits(digits + 8 + size // 3 + 50 * density.support.discrete):
-        cos_pi, exp, log, erfc = (
-            np.frompyfunc(function, 1, 1)
-            for function in (mp.cospi, multiprecision()["exp"], mp.log, _erfc)
-        )
+        functions = mp.cospi, bounded_exp, mp.log, lambda x: mp.erfc(x) if x > -20 else mp.mpf(2)
+        cos_pi, exp, log, erfc = (np.frompyfunc(function, 1, 1) for function in functions)
         n = 32 * (1 + digits // 25)
-        fine, coarse = (clenshaw_curtis(k, cos_pi, mp.mpf(1)) for k in (n, n // 2))
-        numbers = SimpleNamespace(
-            exp=exp,
-            log=log,
-            erfc=erfc,
-            rules=(*fine, coarse[1]),
-            tolerance=10.0**-digits,
-            count_reach=100,
-        )
+        fine, coarse = (quadrature.clenshaw_curtis(k, cos_pi, mp.mpf(1)) for k in (n, n // 2))
+        numbers = SimpleNamespace(exp=exp, log=log, erfc=erfc, rules=(*fine, coarse[1]))
+        numbers.tolerance, numbers.count_reach = 10.0**-digits, 100
         found = _measure(density, [np.array([mp.mpf(v)]) for v in point], in_mpmath, numbers)
         return Measure(float(found.mass[0]), found.entropy[0], found.error[0])
 
 
-def measure_within_budget(density: Density, point: Sequence[Any], digits: int) -> Measure | None:
+def measure_within_budget(density: Density, point: Sequence, digits: int) -> Measure | None:
     return within_budget(lambda: measure_precisely(density, point, digits), 2_000_000)
 
 
-def _erfc(x: Any) -> Any:
-    return mp.erfc(x) if x > -20 else mp.mpf(2)
-
-
-def _measure(density: Density, values: list[Any], compiler: Compiler, numbers: Any) -> Measure:
+def _measure(
+    density: Density, values: list, compiler: Compiler, numbers: SimpleNamespace
+) -> Measure:
     add_up, parts = totals(density, compiler)
     with np.errstate(all="ignore"):
         mass, entropy, error = add_up(*parts, values, numbers)

@@ -9,8 +9,7 @@ from ...errors import SymlimitsError
 from ...expressions.budget import within_budget
 from ...expressions.special import loggamma, polygamma
 from .density import Density
-from .logs import split_logs
-from .measure import in_floats
+from .evaluate import in_floats
 
 _GAMMAS = (sp.gamma, sp.factorial, sp.beta, sp.binomial)
 _LARGEST_EXPONENT = 10_000
@@ -24,17 +23,14 @@ def prepared(density: Density) -> Density:
             raise SymlimitsError(f"The exponent {power.exp} is too large. Make it a parameter.")
     for end in (density.support.low, density.support.high):
         in_floats(end, density.params)
-    if log_p.has(sp.zoo, -sp.oo) or any(0 in _clipped_at(call) for call in log_p.atoms(sp.log)):
+    clipped = any(0 in top.args and log_p.has(sp.log(top)) for top in log_p.atoms(sp.Max))
+    if clipped or log_p.has(sp.zoo, -sp.oo):
         raise SymlimitsError(
             "The density is 0 in places. Say where it is positive with `support` instead."
         )
     if any(cases.args[-1].cond != sp.true for cases in log_p.atoms(sp.Piecewise)):
         raise SymlimitsError("The last condition of a Piecewise must be True.")
     return replace(density, log_p=log_p)
-
-
-def _clipped_at(call: sp.log) -> tuple[sp.Expr, ...]:
-    return call.args[0].args if isinstance(call.args[0], sp.Max) else ()
 
 
 def prepared_entropy(entropy: sp.Expr, density: Density) -> sp.Expr:
@@ -46,10 +42,10 @@ def prepared_entropy(entropy: sp.Expr, density: Density) -> sp.Expr:
 def _prepared(expr: sp.Expr, density: Density, split: bool) -> sp.Expr:
     def rewrite() -> sp.Expr:
         plain = expr.replace(lambda e: isinstance(e, _GAMMAS), partial(_by_loggamma, density))
-        plain = plain.replace(lambda e: isinstance(e, sp.besseli), partial(_bessel, density))
+        plain = plain.replace(sp.besseli, partial(_bessel, density))
         # Compiling refuses unknown functions, before sympy spends any time on them.
         in_floats(plain, [density.x, *density.params])
-        return split_logs(plain, density) if split else plain
+        return density.split_logs(plain) if split else plain
 
     result = within_budget(rewrite, 2_000_000)
     if result is None:
@@ -75,11 +71,10 @@ def _by_loggamma(density: Density, call: sp.Expr) -> sp.Expr:
     return sp.exp(sp.Add(*map(loggamma, above)) - sp.Add(*map(loggamma, below)))
 
 
-def _bessel(density: Density, call: sp.besseli) -> sp.Expr:
+def _bessel(density: Density, order: sp.Expr, x: sp.Expr) -> sp.Expr:
     """Numeric code scales Iₙ(x) by e⁻ˣ, and takes x to be positive."""
-    order, x = call.args
     if not order.is_Integer:
-        raise SymlimitsError(f"The order of {call} must be a whole number.")
+        raise SymlimitsError(f"The order of besseli({order}, {x}) must be a whole number.")
     if x.is_nonnegative or density.is_positive(x):
-        return call
+        return sp.besseli(order, x)
     return sp.sign(x) ** (order % 2) * sp.besseli(order, sp.Abs(x))

@@ -1,94 +1,72 @@
 """Sample from any density by inverting its distribution function."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from ...errors import SymlimitsError
 from ...lowering.runtime.quadrature import float_numbers, integrate_ray
+from . import Analysis
 from .density import Density
-from .measure import distance, in_floats, rays
-from .standard import Standard
+from .evaluate import in_floats
+from .measure import DISTANCE, distinct_rows, rays
 
 _ROWS, _DRAWS = 512, 16_384
 _MOST_COUNTS = 2**24
 
+Floats = np.ndarray
 
-def quantiles(
-    density: Density, standard: Standard, levels: np.ndarray, values: Sequence[Any]
-) -> Any:
-    """The quantiles at `levels`. The parameters' values broadcast against them."""
-    values = [np.asarray(value, float) for value in values]
-    shape = np.broadcast_shapes(levels.shape, *(value.shape for value in values))
-    levels = np.broadcast_to(levels, shape).ravel()
+
+def draws(analysis: Analysis, rng: np.random.Generator, size: tuple, *values: Floats) -> Floats:
+    """Takes the quantiles at uniform levels. The parameters' values broadcast against `size`."""
+    (density, standard, *_), levels = analysis, np.asarray(rng.random(size))
+    levels, *arrays = np.broadcast_arrays(levels, *(np.asarray(x, float) for x in values))
     # One table serves all draws that differ in location and scale only.
-    shapes = np.broadcast_arrays(
-        *(values[density.params.index(p)] for p in standard.density.params)
-    )
-    table = np.stack([column.ravel() for column in shapes], axis=1) if shapes else np.empty((1, 0))
-    distinct, rows = np.unique(table, axis=0, return_inverse=True)
-    rows = np.broadcast_to(rows.reshape(shapes[0].shape if shapes else ()), shape).ravel()
+    points, rows = distinct_rows([values[density.params.index(p)] for p in standard.density.params])
     invert = _invert_sum if density.support.discrete else _invert_integral
-    u = np.empty(len(levels))
+    u, rows = np.empty(levels.shape), np.broadcast_to(rows, levels.shape)
     with np.errstate(all="ignore"):
-        for at in range(0, len(distinct), _ROWS):
+        for at in range(0, len(points), _ROWS):
             mine = (rows >= at) & (rows < at + _ROWS)
-            u[mine] = invert(
-                standard.density, distinct[at : at + _ROWS], rows[mine] - at, levels[mine]
-            )
-    location, scale = (
-        in_floats(e, density.params)(*values) for e in (standard.location, standard.scale)
-    )
-    x = location + scale * u.reshape(shape)
+            u[mine] = invert(standard.density, points[at:][:_ROWS], rows[mine] - at, levels[mine])
+    location, scale = (in_floats(e, density.params) for e in (standard.location, standard.scale))
+    x = location(*arrays) + scale(*arrays) * u
     return (x + np.pi) % (2 * np.pi) - np.pi if density.support.periodic else x
 
 
-def _invert_integral(density: Density, points: Any, rows: Any, levels: Any) -> Any:
-    numbers, values, zero = float_numbers(), list(points.T), np.zeros(len(points))
-    pieces = rays(density)
-    log_ps = [in_floats(ray.log_p, [distance(), *density.params]) for ray in pieces]
-    tables = []
-    for index, ray in enumerate(pieces):
-        length = in_floats(ray.length, density.params)(*values) + zero
-        (row, start, stop, mass, _), _ = integrate_ray(log_ps[index], length, values, numbers)
-        # On the real line the ray that runs left comes first; in an interval it comes last.
-        rank = ray.direction if ray.length.is_infinite else -ray.direction
-        tables.append(
-            [
-                row,
-                0 * row + rank,
-                ray.direction * (start + stop),
-                0 * row + index,
-                start,
-                stop,
-                mass,
-            ]
-        )
-    row, side, place, *rest = (np.concatenate(column) for column in zip(*tables, strict=True))
-    order = np.lexsort((place, side, row))
-    row, piece, start, stop, mass = (column[order] for column in (row, *rest))
-    totals = np.bincount(row, mass, minlength=len(points))
-    _require(abs(totals - 1) < 1e-6, density, points)
-    reached = np.cumsum(mass)
-    targets = (np.cumsum(totals) - totals)[rows] + levels * totals[rows]
-    first, after = (np.searchsorted(row, rows, side=end) for end in ("left", "right"))
-    panel = np.clip(np.searchsorted(reached, targets), first, after - 1)
-    beyond = np.clip(reached[panel] - targets, 0, mass[panel])
-    x = np.empty(len(levels))
-    for index, ray in enumerate(pieces):
-        origin = in_floats(ray.start, density.params)(*values) + zero
-        draws = np.flatnonzero(piece[panel] == index)
-        for chunk in np.array_split(draws, 1 + len(draws) // _DRAWS):
-            at, args = panel[chunk], [v[rows[chunk], None] for v in values]
-            need = mass[at] - beyond[chunk] if ray.direction > 0 else beyond[chunk]
-            u = _solve(log_ps[index], args, start[at], stop[at], mass[at], need)
-            x[chunk] = origin[rows[chunk]] + ray.direction * np.exp(u)
+def _invert_integral(density: Density, points: Floats, rows: Floats, levels: Floats) -> Floats:
+    """Finds the quantile at each level, where `rows` says which row of `points` it is for.
+
+    Quadrature cuts each ray into panels of known mass. A level passes them from left to right.
+    """
+    values, zero, tables = list(points.T), np.zeros(len(points)), list[tuple]()
+    for ray in rays(density):
+        log_p = in_floats(ray.log_p, [DISTANCE, *density.params])
+        origin, length = (in_floats(e, density.params)(*values) for e in (ray.start, ray.length))
+        panels, _ = integrate_ray(log_p, length + zero, values, float_numbers())
+        order = np.lexsort((ray.direction * panels[1], panels[0]))
+        tables.append((ray.direction, log_p, origin + zero, *(column[order] for column in panels)))
+    whole = sum((np.bincount(row, mass, len(points)) for *_, row, _, _, mass, _ in tables), zero)
+    _require(abs(whole - 1) < 1e-6, density, points)
+    x, left = np.zeros(len(levels)), levels * whole[rows]
+    for direction, log_p, origin, row, start, stop, mass, _ in tables:
+        totals, reached = np.bincount(row, mass, len(points)), np.cumsum(mass)
+        here = np.flatnonzero((left >= 0) & (left < totals[rows]))
+        for chunk in np.array_split(here, 1 + len(here) // _DRAWS):
+            target = (np.cumsum(totals) - totals)[own := rows[chunk]] + left[chunk]
+            first, after = (np.searchsorted(row, own, side=end) for end in ("left", "right"))
+            at = np.clip(np.searchsorted(reached, target), first, after - 1)
+            beyond = np.clip(reached[at] - target, 0, mass[at])
+            need = mass[at] - beyond if direction > 0 else beyond
+            u = _solve(log_p, points[own], start[at], stop[at], mass[at], need)
+            x[chunk] = origin[own] + direction * np.exp(u)
+        left = left - totals[rows]
     return x
 
 
-def _solve(log_p: Any, args: list[Any], start: Any, stop: Any, mass: Any, need: Any) -> Any:
-    """The log distance in each panel that has mass `need` below it: Newton's method, bracketed."""
+def _solve(log_p: Callable, points: Floats, *panels: Floats) -> Floats:
+    """Finds the log distance in each panel with the mass `need` below it, by bracketed Newton."""
+    start, stop, mass, need = panels
     nodes, weights = np.polynomial.legendre.leggauss(8)
     nodes = np.append((nodes + 1) / 2, 1)
     low, high = start.copy(), stop.copy()
@@ -97,7 +75,7 @@ def _solve(log_p: Any, args: list[Any], start: Any, stop: Any, mass: Any, need: 
     for _ in range(50):
         width = u[live] - start[live]
         at = start[live, None] + width[:, None] * nodes
-        p = np.nan_to_num(np.exp(at + log_p(np.exp(at), *(a[live] for a in args))), posinf=0)
+        p = np.nan_to_num(np.exp(at + log_p(np.exp(at), *points[live].T[..., None])), posinf=0)
         excess = p[:, :-1] @ weights * width / 2 - need[live]
         far = abs(excess) > 1e-10 * mass[live]
         live, excess, slope = live[far], excess[far], p[far, -1]
@@ -110,7 +88,8 @@ def _solve(log_p: Any, args: list[Any], start: Any, stop: Any, mass: Any, need: 
     return u
 
 
-def _invert_sum(density: Density, points: Any, rows: Any, levels: Any) -> Any:
+def _invert_sum(density: Density, points: Floats, rows: Floats, levels: Floats) -> Floats:
+    """Does the same for counts, by adding up ever longer blocks of their probabilities."""
     log_p = in_floats(density.log_p, [density.x, *density.params])
     low, high = int(density.support.low), float(density.support.high)
     x, left, live = np.zeros(len(levels)), levels.copy(), np.arange(len(levels))
@@ -132,7 +111,7 @@ def _invert_sum(density: Density, points: Any, rows: Any, levels: Any) -> Any:
     return x
 
 
-def _require(fine: Any, density: Density, points: Any) -> None:
+def _require(fine: Floats, density: Density, points: Floats) -> None:
     if not np.all(fine):
         point = points[np.argmin(fine)]
         at = ", ".join(f"{p.name} = {v:g}" for p, v in zip(density.params, point, strict=True))

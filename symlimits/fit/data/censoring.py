@@ -1,23 +1,20 @@
 """Nodes whose data is intervals: the slots of their ends, and a value to stand for each."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from ...errors import SymlimitsError
 from ...expressions import Variable
 from ...expressions.symbols import DISCRETE_DOMAINS, RandomSlot
-from ...graph import Graph
+from ...graph import Data, Graph
 from ...graph.labels import require_one_order_of_dims
+from ...graph.support import Refuse, in_rows_of, support_ends
 from ...graph.values import as_numbers
-from .dataset import repeats
+from ...lowering import Values
+from .dataset import ChunkArrays, repeats
 from .forms import Interval
-from .layouts import Reader, Rows
-from .support import support_ends
-
-Arrays = dict[str, np.ndarray]
+from .layouts import DataRows, RowReader
 
 
 class IntervalEnd(RandomSlot):
@@ -32,15 +29,13 @@ class IntervalEnd(RandomSlot):
 
 def interval_ends(node: Variable) -> tuple[IntervalEnd, IntervalEnd]:
     """The slots under whose keys a chunk holds the low and the high ends of a censored node."""
-    low, high = (
-        IntervalEnd(f"{node.name}_{side}", node.shape, identity=str(repeats(node)))
-        for side in ("low", "high")
-    )
+    names = f"{node.name}_low", f"{node.name}_high"
+    low, high = (IntervalEnd(name, node.shape, identity=str(repeats(node))) for name in names)
     low.per_step = high.per_step = repeats(node)
     return low, high
 
 
-def as_interval(given: Any) -> Interval | None:
+def as_interval(given: Data) -> Interval | None:
     """The data as one interval, if it is one, or is a list of rows or sequences that holds some."""
     if not (isinstance(given, list | tuple) and Interval in set(map(type, given))):
         return given if isinstance(given, Interval) else None
@@ -52,17 +47,14 @@ def as_interval(given: Any) -> Interval | None:
     return Interval(lows, highs)
 
 
-def _is_number(end: Any) -> bool:
+def _is_number(end: Data) -> bool:
     return not isinstance(end, list | tuple) and getattr(end, "shape", ()) == ()
 
 
-def read_ends(interval: Interval, reader: Reader) -> dict[str, Rows]:
+def read_ends(interval: Interval, reader: RowReader) -> dict[str, DataRows]:
     """The rows of the low and of the high ends, by the words for each."""
     _require_continuous_scalar(reader.graph, reader.variable)
-    given = {
-        f"The data for {reader.variable.name!r} ({side} ends)": end
-        for side, end in (("low", interval.low), ("high", interval.high))
-    }
+    given = {f"{reader.what} ({side} ends)": end for side, end in vars(interval).items()}
     require_one_order_of_dims(given)
     lenient, read = replace(reader, strict=False), {}
     for what, end in given.items():
@@ -98,13 +90,13 @@ def _require_continuous_scalar(graph: Graph, variable: Variable) -> None:
         )
 
 
-def exact_values(nodes: tuple[Variable, ...], values: Arrays) -> Arrays:
-    """For each node: its entries that have equal ends, and NaN for the others."""
+def exact_values(nodes: tuple[Variable, ...], values: ChunkArrays) -> ChunkArrays:
+    """Gives each node the entries that have equal ends, and NaN for the others."""
     ends = {node: [values[end.key] for end in interval_ends(node)] for node in nodes}
     return {node.key: np.where(low == high, low, np.nan) for node, (low, high) in ends.items()}
 
 
-def check_intervals(graph: Graph, node: Variable, known: Mapping[str, Any], refuse: Any) -> bool:
+def check_intervals(graph: Graph, node: Variable, known: Values, refuse: Refuse) -> bool:
     """Refuse intervals that have no probability, and say whether any has ends that differ."""
     low, high = (known[end.key] for end in interval_ends(node))
     refuse(
@@ -116,7 +108,7 @@ def check_intervals(graph: Graph, node: Variable, known: Mapping[str, Any], refu
     for end in (low, high):
         refuse(np.isfinite(end) & (np.abs(end) > 1e150), "write an open end as -inf or inf")
     wide, factor = low < high, graph.factors_of(node)[0]
-    lowest, highest = support_ends(factor, known)
+    lowest, highest = support_ends(factor, in_rows_of(factor, known))
     outside = wide & ((high <= lowest) | (low >= highest))
     refuse(outside, f"that is outside the support of this {factor.family.name} node")
     if factor.family.support == "circle":
@@ -125,27 +117,27 @@ def check_intervals(graph: Graph, node: Variable, known: Mapping[str, Any], refu
     return bool(wide.any())
 
 
-def location_and_scale(node: Variable, sample: Arrays) -> tuple[np.ndarray, np.ndarray]:
-    """Of the finite ends in each column. The scale is never 0."""
+def location_and_scale(node: Variable, sample: ChunkArrays) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the spread of the finite ends in each column. The spread is never 0."""
     ends = np.ma.masked_invalid(np.concatenate([sample[end.key] for end in interval_ends(node)]))
     location, scale = np.ma.filled(ends.mean(0), 0.0), np.ma.filled(ends.std(0), 0.0)
     fallback = np.where(location == 0, 1.0, np.abs(location))
     return location, np.where(scale > 1e-12 * np.abs(location), scale, fallback)
 
 
-def represent(
-    graph: Graph, typical: dict[Variable, Any], known: Mapping[str, Any], values: Arrays
-) -> Arrays:
+def represent(graph: Graph, typical: dict, known: Values, values: ChunkArrays) -> ChunkArrays:
     """Give each censored entry a finite value inside both its interval and the support.
 
     Starting values and the summary of the data rest on these. The likelihood does not.
+    `typical` has the location and the scale of each censored node.
     """
     known = {**known, **values, **exact_values(tuple(typical), values)}
     for node, (location, scale) in typical.items():
         low_slot, high_slot = interval_ends(node)
         low = values[low_slot.key] = np.fmax(values[low_slot.key], -np.inf)
         high = values[high_slot.key] = np.fmin(values[high_slot.key], np.inf)
-        lowest, highest = support_ends(graph.factors_of(node)[0], known)
+        factor = graph.factors_of(node)[0]
+        lowest, highest = support_ends(factor, in_rows_of(factor, known))
         start, stop = np.fmax(low, lowest), np.fmin(high, highest)
         with np.errstate(invalid="ignore"):  # inf - inf, where the middle is not taken
             middle = (start + stop) / 2

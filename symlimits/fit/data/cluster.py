@@ -1,9 +1,8 @@
 """Data in the blocks of Dask arrays. Each block is a small dataset on the worker that holds it."""
 
 import itertools
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from typing import Any
 
 import dask
@@ -12,10 +11,10 @@ import numpy as np
 
 from ...errors import SymlimitsError
 from ..parallel.threads import numpy_settings
-from .dataset import Dataset, Result, Task, repeats
+from .dataset import ChunkTask, Dataset, Encode, Merge, repeats
 
 
-def checked(array: Any, what: str) -> Any:
+def checked(array: da.Array, what: str) -> da.Array:
     """A Dask array whose shape is known, and whose blocks are plain numbers."""
     if not isinstance(array, da.Array):
         raise SymlimitsError(f"{what} is no Dask array. Pass its .to_dask_array(lengths=True).")
@@ -29,33 +28,15 @@ def checked(array: Any, what: str) -> Any:
     array = array.map_blocks(_plain, dtype, what, meta=np.empty((0,) * array.ndim, dtype))
     # Whole points in each block, and no more bytes than before.
     split = np.prod(array.numblocks[1:], dtype=int)
-    rows = {0: max(1, array.chunksize[0] // int(split))} if split > 1 else {}
-    return array.rechunk({**rows, **dict.fromkeys(range(1, array.ndim), -1)}) if rows else array
+    rows = max(1, array.chunksize[0] // int(split))
+    return array.rechunk((rows, *array.shape[1:])) if split > 1 else array
 
 
-def _plain(block: Any, dtype: np.dtype, what: str) -> np.ndarray:
+def _plain(block: np.ndarray, dtype: np.dtype, what: str) -> np.ndarray:
     block = np.asanyarray(block)
     if block.dtype.kind not in "biuf":
         raise SymlimitsError(f"{what} has a block of type {block.dtype}. Convert it to numbers.")
     return np.ma.filled(block.astype(np.promote_types(block.dtype, dtype), copy=False), np.nan)
-
-
-@dataclass(frozen=True)
-class Job:
-    """One fold, as any block runs it."""
-
-    variables: tuple[Any, ...]
-    encode: Any
-    task: Any
-    merge: Any
-    size: int
-
-    def __call__(self, block: Any, states: Any) -> tuple[Any, Any]:
-        start, lengths, weights, *columns = block
-        arrays = dict(zip(self.variables, columns, strict=True))
-        own = Dataset(arrays, lengths, encode=self.encode, start=start, weights=weights)
-        with numpy_settings():
-            return own.fold(self.task, self.merge, self.size, states)
 
 
 @dataclass(frozen=True)
@@ -64,23 +45,16 @@ class ClusterDataset(Dataset):
 
     is_local = False
 
-    def fold(
-        self,
-        task: Task[Result],
-        merge: Callable[[Result, Result], Result],
-        size: int,
-        states: Any = None,
-    ) -> tuple[Result, Any]:
-        job = Job(tuple(self.arrays), self.encode, task, merge, size)
+    def fold(self, task: ChunkTask, merge: Merge, size: int, states: Any = None) -> tuple:
+        job = partial(_fold_block, tuple(self.arrays), self.encode, (task, merge, size))
         if self._workers is not None:
             return self._workers.fold(job, merge, states)
-        # Wrapped, or Dask would search them for its own collections and rebuild them.
-        old = [dask.delayed(_Opaque(own)) for own in states or [None] * len(self._blocks)]
-        opaque = dask.delayed(_Opaque(job))
-        done = dask.compute(*map(dask.delayed(_run), itertools.repeat(opaque), self._blocks, old))
+        # Inside a partial, or Dask would search the states for its own collections.
+        pairs = zip(self._blocks, states or itertools.repeat(None), strict=False)
+        done = dask.compute(*(dask.delayed(partial(job, states=own))(b) for b, own in pairs))
         return reduce(merge, (result for result, _ in done)), [new for _, new in done]
 
-    def encoded(self, encode: Any) -> Dataset:
+    def encoded(self, encode: Encode) -> Dataset:
         same = super().encoded(encode)
         vars(same).update(_blocks=self._blocks, _workers=self._workers)
         return same
@@ -95,8 +69,8 @@ class ClusterDataset(Dataset):
         return Workers(client, self._blocks)
 
     @cached_property
-    def _blocks(self) -> list[Any]:
-        """Delayed tuples (first point, lengths, weights, *arrays). No sequence is cut."""
+    def _blocks(self) -> list:
+        """Delayed tuples ((first point, lengths, weights), *arrays). No sequence is cut."""
         ends = None if self.lengths is None else np.concatenate([[0], np.cumsum(self.lengths)])
         cuts = self._cuts(ends)
         columns = []
@@ -106,8 +80,9 @@ class ClusterDataset(Dataset):
             local = not isinstance(array, da.Array)
             array = da.from_array(array, chunks, name=False) if local else array.rechunk(chunks)
             columns.append(array.to_delayed().ravel())
-        by_point = (_split(array, cuts) for array in (self.lengths, self.weights))
-        return list(map(dask.delayed(_packed), cuts.tolist(), *by_point, *columns))
+        spans = itertools.starmap(slice, itertools.pairwise(cuts.tolist()))
+        heads = [(at.start, _part(self.lengths, at), _part(self.weights, at)) for at in spans]
+        return list(map(dask.delayed(_packed), heads, *columns))
 
     def _cuts(self, ends: np.ndarray | None) -> np.ndarray:
         """The first point of each block of the largest Dask array, and the count."""
@@ -120,19 +95,19 @@ class ClusterDataset(Dataset):
         return np.unique(cuts)
 
 
-def _split(array: np.ndarray | None, cuts: np.ndarray) -> Iterator[np.ndarray | None]:
-    for start, stop in itertools.pairwise(cuts):
-        yield None if array is None else array[start:stop]
+def _part(array: np.ndarray | None, points: slice) -> np.ndarray | None:
+    return None if array is None else array[points]
 
 
-class _Opaque:
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _packed(*parts: Any) -> tuple[Any, ...]:
+def _packed(*parts: object) -> tuple:
     return parts
 
 
-def _run(job: _Opaque, block: Any, states: _Opaque) -> tuple[Any, Any]:
-    return job.value(block, states.value)
+def _fold_block(
+    variables: tuple, encode: Encode, fold: tuple[ChunkTask, Merge, int], block: tuple, states: Any
+) -> tuple:
+    """Runs a fold, which is (task, merge, size), on one block as a dataset of its own."""
+    (start, lengths, weights), *columns = block
+    arrays = dict(zip(variables, columns, strict=True))
+    with numpy_settings():
+        return Dataset(arrays, lengths, weights, encode=encode, start=start).fold(*fold, states)

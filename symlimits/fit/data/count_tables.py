@@ -1,23 +1,28 @@
 """A table of counts, written out as the rows of a repeated categorical node."""
 
-from typing import Any
-
 import numpy as np
+from scipy import sparse
 
 from ...errors import SymlimitsError
 from ...families.domains import inside
+from ...graph import Data
 from ...graph.labels import are_positions, axis_labels, lowered
 from ...graph.values import MAX_ENTRIES, as_numbers
 from .dataset import repeats
-from .layouts import Reader, Rows
+from .layouts import DataRows, RowReader
 from .tables import as_table
 
 
-def read_counts(table: Any, reader: Reader) -> Rows:
+def read_counts(table: Data, reader: RowReader) -> DataRows:
     """Each point has its states in the order of the columns, each as often as it was counted."""
     _require_exchangeable(reader)
     what, variable = f"The table of counts for {reader.variable.name!r}", reader.variable
-    (count, width), points, columns, counts = _nonzero(table, what)
+    cells = table if sparse.issparse(table) else np.asarray(as_table(table, what))
+    if len(cells.shape) != 2 or 0 in cells.shape:
+        raise SymlimitsError(f"{what} has shape {cells.shape}, but needs (N, states).")
+    cells = cells.astype(np.promote_types(cells.dtype, np.float32), copy=False)
+    (count, width), (points, columns, counts) = cells.shape, sparse.find(cells)  # row by row
+    counts = as_numbers(counts, what)
     if (bad := np.flatnonzero(~inside(counts, "count"))).size:
         raise SymlimitsError(
             f"{what} holds {counts[bad[0]]:g} in row {points[bad[0]]}, column {columns[bad[0]]}. "
@@ -37,18 +42,16 @@ def read_counts(table: Any, reader: Reader) -> Rows:
         used, columns = np.unique(columns, return_inverse=True)
         columns = reader.coder.coded([names[n] for n in used.tolist()], names)[columns]
     states = np.repeat(columns.astype(np.int32), counts.astype(int))
-    return Rows(states, {None: point_labels}, lengths, "list")
+    return DataRows(states, {None: point_labels}, lengths, "list")
 
 
-def _require_exchangeable(reader: Reader) -> None:
+def _require_exchangeable(reader: RowReader) -> None:
     graph, variable = reader.graph, reader.variable
     others = [v for v in (*graph.observed, *graph.inputs.values()) if v != variable and repeats(v)]
     if variable.states is None or variable.shape or not repeats(variable):
         why = "they need a repeated categorical node with one value in each row"
     elif graph.chains:
-        why = (
-            f"they lack the order that the chain {graph.chains[0].name!r} needs. Give the sequences"
-        )
+        why = f"they lack the order that the chain {graph.chains[0].name!r} needs. Give sequences"
     elif others:
         why = f"they do not say which row goes with which of {others[0].name!r}. Give the rows"
     elif reader.groups is not None:
@@ -56,19 +59,3 @@ def _require_exchangeable(reader: Reader) -> None:
     else:
         return
     raise SymlimitsError(f"{reader.what} is counts, but {why}.")
-
-
-def _nonzero(table: Any, what: str) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray]:
-    """The shape, and the row, column and value of each entry that is not 0, row by row."""
-    sparse = hasattr(type(table), "tocsr")
-    table = table if sparse else np.asarray(as_table(table, what))
-    if len(table.shape) != 2 or 0 in table.shape:
-        raise SymlimitsError(f"{what} has shape {table.shape}, but needs (N, states).")
-    if not sparse:
-        points, columns = np.nonzero(table)
-        return table.shape, points, columns, table[points, columns].astype(float)
-    table = table.tocsr(copy=True)
-    table.sum_duplicates()
-    table.eliminate_zeros()
-    entries = table.tocoo()
-    return table.shape, entries.row, entries.col, as_numbers(entries.data, what)

@@ -10,18 +10,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ...expressions import Variable
+from ...graph import Data
 from ..parallel.threads import in_order
+from .forms import Columns, StateLabels
 
 Result = TypeVar("Result")
+ChunkArrays = dict[str, np.ndarray]
+Encode = Callable[[ChunkArrays], ChunkArrays]
 _SAMPLE_ENTRIES, _WHOLE_ENTRIES, _SAMPLE_POINTS = 100_000, 600_000, 1000
 _COPIES = 10  # of each point on average, where the weights are no whole numbers
 
 
 def repeats(variable: Variable) -> bool:
+    """Whether it has a row for each step of a chain or a plate."""
     return getattr(variable, "per_step", False)
 
 
-def add_each(first: Sequence[Any], second: Sequence[Any]) -> list[Any]:
+def add_each(first: Sequence, second: Sequence) -> list:
     """The merge for tasks that give a list of sums."""
     return [a + b for a, b in zip(first, second, strict=True)]
 
@@ -42,7 +47,8 @@ class Chunk:
         return self.count if self.weights is None else float(self.weights.sum())
 
 
-Task = Callable[[Chunk, Any], tuple[Result, Any]]  # (chunk, its state) -> (result, new state)
+ChunkTask = Callable[[Chunk, Any], tuple[Result, Any]]  # (chunk, its state) -> (result, new state)
+Merge = Callable[[Result, Result], Result]
 
 
 @dataclass(frozen=True)
@@ -52,16 +58,16 @@ class Dataset:
     `encode` turns the arrays of a chunk into what engines see: masks, one-hot states and so on.
     """
 
-    arrays: Mapping[Variable, Any]
+    arrays: Mapping[Variable, Data]  # (points, ...), or (steps, ...) for a variable that repeats
     lengths: np.ndarray | None = None
-    layout: str = "array"  # sequences came as one "array", a "list", a "single" one, or "long"
-    columns: dict[str, list[str]] = field(default_factory=dict)
-    encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]] = dict
-    start: int = 0  # of one block of a larger dataset
     weights: np.ndarray | None = None  # as in a chunk
-    labels: dict[str, list[Any]] = field(default_factory=dict)  # of each state, by variable
+    layout: str = "array"  # sequences came as one "array", a "list", a "single" one, or "long"
     order: np.ndarray | None = None  # of long data: the user's row for each step, if it moved
     padded: np.ndarray | None = None  # marks the empty sequences that were given one blank step
+    columns: Columns = field(default_factory=dict)
+    labels: StateLabels = field(default_factory=dict)
+    encode: Encode = dict
+    start: int = 0  # the number of its first point, if it is one block of a larger dataset
 
     is_local = True  # whether chunks are worked on in this process
 
@@ -82,14 +88,11 @@ class Dataset:
 
     @property
     def width(self) -> int:
+        """The number of entries in one row of all arrays."""
         return sum(math.prod(array.shape[1:]) for array in self.arrays.values())
 
     def fold(
-        self,
-        task: Task[Result],
-        merge: Callable[[Result, Result], Result],
-        size: int,
-        states: Any = None,
+        self, task: ChunkTask[Result], merge: Merge[Result], size: int, states: Any = None
     ) -> tuple[Result, Any]:
         """Run the task on chunks of about `size` points or steps, and merge the results in order.
 
@@ -126,11 +129,12 @@ class Dataset:
         points, steps = slice(start, stop), slice(first_step, last_step)
         return self._take(points, steps, stop - start, lengths, self.start + start)
 
-    def _take(self, points: Any, steps: Any, count: int, lengths: Any, start: int = 0) -> Chunk:
-        values = {
-            v.key: np.ascontiguousarray(array[steps if repeats(v) else points], dtype=float)
-            for v, array in self.arrays.items()
-        }
+    def _rows(self, points: Data, steps: Data) -> dict[Variable, Data]:
+        return {v: array[steps if repeats(v) else points] for v, array in self.arrays.items()}
+
+    def _take(self, points: Data, steps: Data, count: int, lengths: Data, start: int = 0) -> Chunk:
+        rows = self._rows(points, steps)
+        values = {v.key: np.ascontiguousarray(array, dtype=float) for v, array in rows.items()}
         weights = None if self.weights is None else self.weights[points]
         return Chunk(self.encode(values), count, lengths, start, weights)
 
@@ -170,7 +174,9 @@ class Dataset:
             weights = np.diff(marks, prepend=0)
         return weights.astype(np.int64)
 
-    def _stretches(self, points: np.ndarray, skipped: Any, lengths: np.ndarray) -> Chunk:
+    def _stretches(
+        self, points: np.ndarray, skipped: np.ndarray | int, lengths: np.ndarray
+    ) -> Chunk:
         """These points without their weights, and of each sequence `lengths` steps."""
         steps = None
         if self.lengths is not None:
@@ -181,26 +187,18 @@ class Dataset:
         return replace(chunk, weights=None)
 
     def without_zero_weights(self) -> "Dataset":
-        """A point that never occurs must not count, even where its likelihood is 0."""
+        """Drops the points that never occur. They must not count, even if they are impossible."""
         if self.weights is None or self.weights.all():
             return self
         kept = self.weights > 0
         steps = kept if self.lengths is None else np.repeat(kept, self.lengths)
-        arrays = {
-            v: array[np.flatnonzero(steps if repeats(v) else kept)]
-            for v, array in self.arrays.items()
-        }
-        lengths = None if self.lengths is None else self.lengths[kept]
+        arrays = self._rows(np.flatnonzero(kept), np.flatnonzero(steps))
+        lengths, weights = None if self.lengths is None else self.lengths[kept], self.weights[kept]
         return replace(
-            self,
-            arrays=arrays,
-            lengths=lengths,
-            weights=self.weights[kept],
-            order=None,
-            padded=None,
+            self, arrays=arrays, lengths=lengths, weights=weights, order=None, padded=None
         )
 
-    def laid_out(self, rows: np.ndarray, per_step: bool) -> Any:
+    def laid_out(self, rows: np.ndarray, per_step: bool) -> np.ndarray | list[np.ndarray]:
         """Results with one row for each point or step, laid out as the user's data was."""
         if self.order is not None and per_step:
             return rows[np.argsort(self.order)]
@@ -214,7 +212,5 @@ class Dataset:
             return np.split(rows, np.cumsum(lengths)[:-1])
         return rows.reshape(self.count, lengths[0], *rows.shape[1:])
 
-    def encoded(
-        self, encode: Callable[[dict[str, np.ndarray]], dict[str, np.ndarray]]
-    ) -> "Dataset":
+    def encoded(self, encode: Encode) -> "Dataset":
         return replace(self, encode=encode)

@@ -7,16 +7,15 @@ import numpy as np
 from ...expressions import Variable
 from ...graph import Graph, sized
 from ...graph.values import one_hot
+from ...lowering import Values
 from ...lowering.gathering import is_categorical_data
 from ...lowering.one_hot import OneHot
 
 _MOST_DENSE_STATES = 64  # up to here, matrix products on one-hot rows are the faster way
 
 
-def encode(
-    graph: Graph, benign: dict[str, Any], sizes: dict[str, Any], values: dict[str, Any]
-) -> dict[str, Any]:
-    """A masked entry holds a harmless value, so that its density times 0 is 0."""
+def encode(graph: Graph, benign: Values, sizes: Values, values: dict[str, Any]) -> dict[str, Any]:
+    """Encodes a chunk in place. A masked entry gets its `benign` value, whose density is finite."""
     for node in graph.observed:
         if (seen := graph.factors_of(node)[0].seen) is not None:
             missing = np.isnan(values[node.key])
@@ -31,6 +30,6 @@ def encode(
     return values
 
 
-def has_many_states(variable: Variable, sizes: Any) -> bool:
+def has_many_states(variable: Variable, sizes: Values) -> bool:
     """Whether its data is held as indices."""
     return is_categorical_data(variable) and sized([variable.states], sizes)[0] > _MOST_DENSE_STATES

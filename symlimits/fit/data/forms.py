@@ -1,16 +1,28 @@
 """What users and the front wrap data in. It loads with the package, so it imports little."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
+
+Columns = dict[str, list[str]]  # the names of the columns of each variable that has any
+StateLabels = dict[str, list[str | int | float | bool]]  # the label of each state, by variable
 
 
 @dataclass(frozen=True, eq=False)
 class Bundle:
-    """Data with the `groups=` and `weights=` of the same call. It goes wherever data does."""
+    """Data with the `groups=` and `weights=` of the same call. It goes wherever data does.
+
+    Later data comes with the `columns` and `labels` of the fit. If observed nodes are `optional`,
+    one that it leaves out is all missing. Inputs may exceed the numbers of categories in `growing`.
+    """
 
     data: Any
     groups: Any = None
     weights: Any = None
+    columns: Columns | None = None
+    labels: StateLabels | None = None
+    optional: bool = False
+    growing: Collection = ()
 
 
 @dataclass(frozen=True, eq=False)

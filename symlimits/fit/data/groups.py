@@ -1,27 +1,27 @@
 """Long data: a label on each row says which data point it belongs to."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from ...errors import SymlimitsError
-from ...graph.categories import factorised, with_tuples_as_labels
+from ...graph import Data, Graph
+from ...graph.categories import Label, factorised, with_tuples_as_labels
 from ...graph.labels import Labels, Relation, axis_labels, mismatch, positions, relation
 
 _ROWS_AT_ONCE = 2**18
 
 
-def _runs(given: Any, numbers: dict[Any, int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _runs(given: Data, numbers: dict[Label, int]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The group and the length of each run of one label. `numbers` learns each label's group.
 
     The labels are read a part at a time, so that rows which are together take no memory.
     """
     shape = (len(given),) if isinstance(given, list | tuple) else getattr(given, "shape", ())
-    count = shape[0] if shape else 0
-    for start in range(0, count, _ROWS_AT_ONCE) if count > _ROWS_AT_ONCE else [0]:
+    count, by_position = shape[0] if shape else 0, given.iloc if hasattr(given, "iloc") else given
+    for start in range(0, count or 1, _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
-        part = getattr(given, "iloc", given)[rows] if count > _ROWS_AT_ONCE else given
+        part = by_position[rows] if count > _ROWS_AT_ONCE else given
         codes, labels = factorised(with_tuples_as_labels(part), "groups")
         if codes.ndim == 0 or codes.shape[1:] not in ((), (1,)):
             shape = (count, *codes.shape[1:]) if count else codes.shape
@@ -37,12 +37,17 @@ def _runs(given: Any, numbers: dict[Any, int]) -> Iterator[tuple[np.ndarray, np.
 class Groups:
     """The groups in order of first appearance. `order` lists the rows group by group."""
 
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Data, graph: Graph) -> None:
+        if not graph.lengths:
+            raise SymlimitsError(
+                "groups joins rows into data points, but no node here repeats within a data point. "
+                "Declare a chain or a repeated node, or leave groups out."
+            )
         if isinstance(given, str):
             raise SymlimitsError(
                 f"groups takes a label for each row, not a name. Give groups=frame[{given!r}]."
             )
-        numbers: dict[Any, int] = {}
+        numbers: dict[Label, int] = {}
         codes, runs = map(np.concatenate, zip(*_runs(given, numbers), strict=True))
         self.labels = list(numbers)
         self.row_labels = next(iter(axis_labels(given, "groups")), None)
@@ -51,7 +56,7 @@ class Groups:
         together = (np.diff(codes) >= 0).all()
         self.order = None if together else np.argsort(np.repeat(codes, runs), kind="stable")
 
-    def gathered(self, rows: Any, what: str) -> Any:
+    def gathered(self, rows: Data, what: str) -> Data:
         """The rows group by group. They keep their order within a group."""
         if len(rows) != self.rows:
             raise SymlimitsError(
@@ -60,7 +65,7 @@ class Groups:
             )
         return rows if self.order is None else rows[self.order]
 
-    def collapsed(self, rows: Any, what: str) -> np.ndarray:
+    def collapsed(self, rows: Data, what: str) -> np.ndarray:
         """One row for each group, from long data that repeats it."""
         rows = np.asarray(self.gathered(rows, what))
         firsts = rows[np.cumsum(self.lengths) - self.lengths]
@@ -73,7 +78,7 @@ class Groups:
             )
         return firsts
 
-    def matched(self, rows: Any, labels: Labels, what: str) -> Any:
+    def matched(self, rows: Data, labels: Labels, what: str) -> Data:
         """One row for each group, from the same in the order of its own labels."""
         if len(rows) != len(self.labels):
             raise SymlimitsError(

@@ -1,37 +1,29 @@
 """The data of one variable as rows: one for each data point, or for each step of its sequences."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
 from ...errors import SymlimitsError
 from ...expressions import Variable
-from ...graph import Graph
+from ...graph import Data, Graph
 from ...graph.categories import Coder, with_tuples_as_labels
-from ...graph.labels import (
-    Labels,
-    Relation,
-    axis_labels,
-    is_frame,
-    mismatch,
-    positions,
-    relation,
-    texts,
-)
+from ...graph.labels import Labels, axis_labels, is_frame, mismatch, positions, texts
 from ...graph.values import Sizes
 from .dataset import repeats
+from .forms import Columns
 from .groups import Groups
 from .tables import as_table
 
-Columns = dict[str, list[str]]
-
 
 @dataclass(frozen=True)
-class Rows:
-    """`labels` has those of the points under None, and those of each sequence under its number."""
+class DataRows:
+    """One variable's `values`, (rows, ...), with the `lengths` of its sequences if it repeats.
 
-    values: Any
+    `labels` has the row labels of the points under None, and of each sequence under its number.
+    """
+
+    values: Data
     labels: dict[int | None, Labels] = field(default_factory=dict)
     lengths: np.ndarray | None = None
     layout: str = "array"
@@ -42,7 +34,7 @@ class Rows:
 
 
 @dataclass
-class Reader:
+class RowReader:
     """Reads one variable's data. It matches labelled columns to `columns`, or records them there.
 
     Unless it is `strict`, columns that share no name with those before them are read by position.
@@ -61,28 +53,28 @@ class Reader:
         self._fitted = set(self.columns)
         self.disputed: set[str] = set()  # keys of `columns` for which it met different names
 
-    def __call__(self, given: Any) -> Rows:
+    def __call__(self, given: Data) -> DataRows:
         if self.groups is None and repeats(self.variable):
             rows = self._sequences(given)
         else:
             table, labels = self._table(given)
-            rows = Rows(self._by_row(table), {None: labels[0]})
+            rows = DataRows(self._by_row(table), {None: labels[0]})
         if not rows.count or (rows.layout == "single" and not len(rows.values)):
             raise SymlimitsError(f"{self.what} is empty.")
         each = f"Each point of the data for {self.variable.name!r}"
         self.sizes.match(self.variable.shape, rows.values.shape[1:], each)
         return rows if self.groups is None else self._grouped(rows, self.groups)
 
-    def labelled_axes(self) -> dict[int, list[str]]:
-        """The labels of the variable's own axes, by position."""
-        rank = len(self.variable.shape)
-        keys = {position: self._key(position - rank) for position in range(rank)}
-        return {position: self.columns[k] for position, k in keys.items() if k in self.columns}
+    def note_columns(self) -> None:
+        """Tells `sizes` the labels of the variable's own axes, for parameters to be matched to."""
+        for position in range(rank := len(self.variable.shape)):
+            if names := self.columns.get(self._key(position - rank)):
+                self.sizes.labels.note(self.variable, position, names, self.what)
 
     def _key(self, axis: int) -> str:
         return self.variable.name if axis == -1 else f"{self.variable.name}:{axis}"
 
-    def _table(self, given: Any) -> tuple[Any, list[Labels]]:
+    def _table(self, given: Data) -> tuple[Data, list[Labels]]:
         """An array with its columns in order, and the labels of each of its axes."""
         if type(given) is np.ndarray and given.dtype.kind == "f" and self.coder is None:
             return given, [None, None]  # a short cut, for lists of many sequences
@@ -100,26 +92,25 @@ class Reader:
         return table, labels
 
     def _order(self, axis: int, names: list[str]) -> list[int] | None:
+        """Where the expected columns are among these, or None if they stay as they are."""
         key = self._key(axis)
         expected = self.columns.setdefault(key, names)
-        kind = relation(expected, names)
-        if kind is Relation.REORDERED:
-            return positions(names, expected, self.what)
-        if kind is Relation.DIFFERENT and self.strict:
+        if sorted(names) == sorted(expected):
+            return None if names == expected else positions(names, expected, self.what)
+        if self.strict:
             than = "the fit had" if key in self._fitted else "its first sequence"
             raise SymlimitsError(
                 f"{self.what} has other columns than {than}: it lacks "
                 f"{[n for n in expected if n not in names]} and adds "
                 f"{[n for n in names if n not in expected]}."
             )
-        if kind is Relation.DIFFERENT:
-            if key in self._fitted or not set(expected).isdisjoint(names):
-                other = "the fit" if key in self._fitted else "the other end"
-                raise mismatch(other, expected, self.what, names, "columns")
-            self.disputed.add(key)
+        if key in self._fitted or not set(expected).isdisjoint(names):
+            other = "the fit" if key in self._fitted else "the other end"
+            raise mismatch(other, expected, self.what, names, "columns")
+        self.disputed.add(key)
         return None
 
-    def _by_row(self, array: Any) -> Any:
+    def _by_row(self, array: Data) -> Data:
         """A flat vector and a single column are the same thing."""
         rank = len(self.variable.shape)
         if array.ndim == rank == 1:
@@ -130,11 +121,11 @@ class Reader:
             raise self._misshapen(array, "N")
         return array
 
-    def _misshapen(self, array: Any, *leading: str) -> Exception:
+    def _misshapen(self, array: Data, *leading: str) -> Exception:
         wanted = ", ".join(map(str, (*leading, *self.variable.shape)))
         return SymlimitsError(f"{self.what} has shape {array.shape}, but needs ({wanted}).")
 
-    def _sequences(self, given: Any) -> Rows:
+    def _sequences(self, given: Data) -> DataRows:
         rank = len(self.variable.shape)
         if self._is_list_of_sequences(given):
             tables = {n: self._table(sequence) for n, sequence in enumerate(given) if len(sequence)}
@@ -142,28 +133,28 @@ class Reader:
             if len(shapes := sorted({part.shape[1:] for part in parts})) > 1:
                 raise SymlimitsError(f"{self.what} has unlike sequences, of rows {shapes[:4]}.")
             steps: dict[int | None, Labels] = {n: own[0] for n, (_, own) in tables.items()}
-            return Rows(np.concatenate(parts), steps, np.array(list(map(len, given))), "list")
+            return DataRows(np.concatenate(parts), steps, np.array(list(map(len, given))), "list")
         array, labels = self._table(given)
         if array.ndim > rank + 2:
             raise self._misshapen(array, "N", "T")
         if array.ndim == rank + 2 and (rank or array.shape[1] > 1 or self._stated_length() == 1):
             count, length, *shape = array.shape
             rows = array.reshape(count * length, *shape)
-            return Rows(rows, {None: labels[0], 0: labels[1]}, np.full(count, length))
+            return DataRows(rows, {None: labels[0], 0: labels[1]}, np.full(count, length))
         rows = self._by_row(array)
-        return Rows(rows, {0: labels[0]}, np.array([len(rows)]), "single")
+        return DataRows(rows, {0: labels[0]}, np.array([len(rows)]), "single")
 
-    def _no_rows(self, sequences: Any) -> np.ndarray:
+    def _no_rows(self, sequences: Data) -> np.ndarray:
         """The rows of sequences that are all empty, which need not show the shape of a row."""
         shape = [self.sizes.known(axis) for axis in self.variable.shape]
         if None not in shape:
             return np.empty((0, *shape))
         return self._by_row(np.empty(np.shape(sequences[0])))
 
-    def _stated_length(self) -> Any:
+    def _stated_length(self) -> float | None:
         return self.sizes.known(self.graph.lengths[0])
 
-    def _is_list_of_sequences(self, given: Any) -> bool:
+    def _is_list_of_sequences(self, given: Data) -> bool:
         """A list that could hold either sequences or the steps of one sequence is refused."""
         if not (isinstance(given, list | tuple) and given and all(map(_has_length, given))):
             return False
@@ -191,21 +182,21 @@ class Reader:
             f"dims={{{dim!r}: {length}}} or an array of shape ({count}, {length})."
         )
 
-    def _grouped(self, rows: Rows, groups: Groups) -> Rows:
+    def _grouped(self, rows: DataRows, groups: Groups) -> DataRows:
         if repeats(self.variable):
             values = groups.gathered(rows.values, self.what)
             return replace(rows, values=values, lengths=groups.lengths, layout="long")
         if len(rows.values) == groups.rows:
             return replace(rows, values=groups.collapsed(rows.values, self.what))
-        return Rows(groups.matched(rows.values, rows.labels[None], self.what))
+        return DataRows(groups.matched(rows.values, rows.labels[None], self.what))
 
 
-def _has_length(item: Any) -> bool:
+def _has_length(item: Data) -> bool:
     sized = hasattr(item, "__len__") and getattr(item, "ndim", 1) > 0
     return sized and not isinstance(item, str | bytes)
 
 
-def _depth(item: Any) -> int:
+def _depth(item: Data) -> int:
     """The number of axes, without reading more than the first entry of a nested list."""
     if isinstance(item, list | tuple):
         return 1 + _depth(item[0]) if item else 1

@@ -1,55 +1,44 @@
 """Matching a user's data to the observed nodes and inputs of a network."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from ...errors import SymlimitsError
 from ...expressions import Input, Variable
-from ...graph import Factor, Graph, look_up, sized
+from ...families.domains import inside
+from ...graph import Data, Graph, sized
 from ...graph.categories import Coder, as_states
 from ...graph.labels import axis_labels, common_labels, is_frame, lowered, require_one_order_of_dims
-from ...graph.values import Sizes, as_numbers
+from ...graph.values import Sizes, as_numbers, by_symbol
 from .censoring import as_interval, interval_ends, read_ends
 from .count_tables import read_counts
 from .dataset import Dataset, repeats
 from .forms import Bundle, Counts
 from .groups import Groups
-from .layouts import Columns, Reader, Rows
+from .layouts import DataRows, RowReader
 from .tables import as_table, is_dask
 
-StateLabels = dict[str, list[Any]]
+ByVariable = dict[Variable, Data]
+ByWords = dict[str, DataRows]  # by the words that name each in an error
 
 
-def read_data(
-    graph: Graph,
-    data: Any,
-    sizes: Sizes,
-    columns: Columns | None = None,
-    labels: StateLabels | None = None,
-    optional: bool = False,
-    growing: Collection[Any] = (),
-) -> Dataset:
-    """The data by variable, which teaches `sizes`. Only shapes and labels are checked here.
-
-    `columns` and `labels` are those of an earlier fit. If observed nodes are `optional`, one that
-    the data leaves out is all missing. `growing` has the numbers of categories that inputs may
-    exceed, and `sizes` then gets the larger ones.
-    """
+def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
+    """Reads each variable's data, and learns sizes. Only shapes and labels are checked here."""
     bundle = data if isinstance(data, Bundle) else Bundle(data)
-    is_later = columns is not None
-    given, columns = _by_variable(graph, bundle.data, optional), dict(columns or {})
-    groups = _groups(graph, bundle.groups)
+    given, columns = _by_variable(graph, bundle.data, bundle.optional), dict(bundle.columns or {})
+    groups = None if bundle.groups is None else Groups(bundle.groups, graph)
     require_one_order_of_dims({_what(variable): value for variable, value in given.items()})
-    read: dict[str, Rows] = {}  # by the words for it
-    arrays: dict[Variable, Any] = {}
-    coders = {v: Coder(_what(v), (labels or {}).get(v.name)) for v in given if v.states is not None}
+    read: ByWords = {}
+    arrays: ByVariable = {}
+    fitted = bundle.labels or {}
+    coders = {v: Coder(_what(v), fitted.get(v.name)) for v in given if v.states is not None}
     # Lists come last, since the others may show the sizes that say how to read them.
     for variable in sorted(given, key=lambda v: isinstance(given[v], list | tuple)):
         what = _what(variable)
-        reader = Reader(graph, variable, what, sizes, columns, groups, coders.get(variable))
+        reader = RowReader(graph, variable, what, sizes, columns, groups, coders.get(variable))
         if (interval := as_interval(value := given[variable])) is None:
             is_table = isinstance(value, Counts)
             read[what] = read_counts(value.table, reader) if is_table else reader(value)
@@ -58,27 +47,28 @@ def read_data(
             read.update(ends := read_ends(interval, reader))
             low, high = (rows.values for rows in ends.values())
             arrays.update(zip((variable, *interval_ends(variable)), (low, low, high), strict=True))
-        for position, names in reader.labelled_axes().items():
-            sizes.labels.note(variable, position, names, what)
-    labels = as_states(arrays, coders, sizes, labels, growing)
+        reader.note_columns()
+    labels = as_states(arrays, coders, sizes, bundle.labels, bundle.growing)
     _advise_on_states(arrays, sizes)
     count = _common_count(read)
-    weights = _weights(bundle.weights, count, groups)
-    _compare_row_labels(read if weights is None else {**read, "weights": weights}, groups)
-    frequencies = None if weights is None else weights.values
+    if bundle.weights is not None:
+        read["weights"] = _weights(bundle.weights, count, groups)
+    weights = read["weights"].values if "weights" in read else None
+    _compare_row_labels(read, groups)
     if graph.n_points is not None:
-        sizes[graph.n_points.name] = count if frequencies is None else float(frequencies.sum())
-    lengths = _common_lengths(graph, read, count, frequencies, groups, sizes)
-    if lengths is not None and not (is_later or lengths.any()):
-        raise SymlimitsError(f"{next(iter(read))} is empty: no data point has a row.")
-    for size in growing:
+        sizes[graph.n_points.name] = count if weights is None else float(weights.sum())
+    lengths = padded = None
+    if graph.lengths:
+        lengths = _common_lengths(graph, read, count, groups, sizes)
+        _learn_length(graph, lengths, weights, sizes)
+        if bundle.columns is None and not lengths.any():
+            raise SymlimitsError(f"{next(iter(read))} is empty: no data point has a row.")
+    for size in bundle.growing:
         _number_new_levels(arrays, size, lengths, sizes)
-    for node in graph.observed:
-        if node not in arrays:
-            sizes.require(graph)
-            rows = int(lengths.sum()) if lengths is not None and repeats(node) else count
-            arrays[node] = np.broadcast_to(np.nan, (rows, *sized(node.shape, sizes)))
-    padded = None
+    for node in (node for node in graph.observed if node not in arrays):
+        sizes.require(graph)
+        rows = int(lengths.sum()) if lengths is not None and repeats(node) else count
+        arrays[node] = np.broadcast_to(np.nan, (rows, *sized(node.shape, sizes)))
     if graph.chains and lengths is not None and not lengths.all():
         padded, arrays = lengths == 0, _with_blank_steps(arrays, lengths)
         lengths = np.maximum(lengths, 1)
@@ -89,25 +79,17 @@ def read_data(
         kind = ClusterDataset
     # The declared order, so that the form of the data changes no sum.
     arrays = {v: arrays[v] for v in (*graph.observed, *graph.inputs.values(), *arrays)}
-    return kind(
-        arrays,
-        lengths,
-        "long" if groups else _common_layout(read),
-        columns,
-        weights=frequencies,
-        labels=labels,
-        order=groups.order if groups else None,
-        padded=padded,
-    )
+    layouts = {rows.layout for rows in read.values()} | ({"long"} if groups else set())
+    layout = min(layouts, key=("long", "list", "single", "array").index)
+    order = groups.order if groups else None
+    return kind(arrays, lengths, weights, layout, order, padded, columns, labels)
 
 
 class FixedSize(SymlimitsError):
     """There are new levels, and their number is declared as an int, which cannot grow."""
 
 
-def _number_new_levels(
-    arrays: dict[Variable, Any], size: Any, lengths: np.ndarray | None, sizes: Sizes
-) -> None:
+def _number_new_levels(arrays: ByVariable, size: sp.Expr, lengths: Data, sizes: Sizes) -> None:
     """Renumber the states from `size` on, in the inputs that have it, and let `sizes` count them.
 
     Under a fit's q the data points are independent. So each point numbers its new levels from the
@@ -115,10 +97,7 @@ def _number_new_levels(
     """
     inputs = [variable for variable in arrays if variable.states == size]
     known, tables = sizes.known(size), [np.asarray(arrays[variable]) for variable in inputs]
-    places = [
-        np.nonzero((table >= known) & (table < np.inf) & (np.floor(table) == table))
-        for table in tables
-    ]
+    places = [np.nonzero((table >= known) & inside(table, "count")) for table in tables]
     if not any(len(at[0]) for at in places):
         return
     if size.is_Integer:
@@ -137,7 +116,7 @@ def _number_new_levels(
     sizes[size.name] = known + int(ranks.max()) + 1
 
 
-def _with_blank_steps(arrays: dict[Variable, Any], lengths: np.ndarray) -> dict[Variable, Any]:
+def _with_blank_steps(arrays: ByVariable, lengths: np.ndarray) -> ByVariable:
     """A chain has a first step, so an empty sequence gets one at which nothing is seen.
 
     Its likelihood is then 1 whatever the inputs are, and they only need values that are allowed.
@@ -155,7 +134,7 @@ def _what(variable: Variable) -> str:
     return f"The data for {variable.name!r}"
 
 
-def _by_variable(graph: Graph, data: Any, optional: bool) -> dict[Variable, Any]:
+def _by_variable(graph: Graph, data: Data, optional: bool) -> ByVariable:
     wanted = [*graph.observed, *graph.inputs.values()]
     names = [variable.name for variable in wanted]
     if not graph.observed:
@@ -170,7 +149,7 @@ def _by_variable(graph: Graph, data: Any, optional: bool) -> dict[Variable, Any]
             as_table(data, "The data")  # it says how to convert a lazy frame
         raise SymlimitsError(f"Give the data as a dict with the keys {names}.")
     known = {**graph.nodes, **graph.inputs}  # latents may be there, as `sample` gives them
-    given = {look_up(known, name, "The data", "node"): value for name, value in data.items()}
+    given = by_symbol(known, data, "The data", "node")
     found = {variable: given[variable] for variable in wanted if variable in given}
     needed = graph.inputs.values() if optional and found else wanted
     if missing := [variable.name for variable in needed if variable not in found]:
@@ -178,17 +157,8 @@ def _by_variable(graph: Graph, data: Any, optional: bool) -> dict[Variable, Any]
     return found
 
 
-def _groups(graph: Graph, given: Any) -> Groups | None:
-    if given is not None and not graph.lengths:
-        raise SymlimitsError(
-            "groups joins rows into data points, but no node here repeats within a data point. "
-            "Declare a chain or a repeated node, or leave groups out."
-        )
-    return None if given is None else Groups(given)
-
-
-def _advise_on_states(arrays: dict[Variable, Any], sizes: Sizes) -> None:
-    """The highest state in the data is only a lower bound on their number."""
+def _advise_on_states(arrays: ByVariable, sizes: Sizes) -> None:
+    """Notes the highest state in the data, for the error that will ask for their number."""
     for variable, array in arrays.items():
         if variable.states is not None and sizes.known(variable.states) is None:
             highest = float(np.where(np.isfinite(array), array, 0).max()) if len(array) else 0
@@ -196,7 +166,7 @@ def _advise_on_states(arrays: dict[Variable, Any], sizes: Sizes) -> None:
             sizes.at_least[name] = max(sizes.at_least.get(name, 1), int(highest) + 1)
 
 
-def _common_count(read: dict[str, Rows]) -> int:
+def _common_count(read: ByWords) -> int:
     counts = {what.removeprefix("The data "): rows.count for what, rows in read.items()}
     if len(set(counts.values())) > 1:
         shown = ", ".join(f"{count} {what}" for what, count in counts.items())
@@ -204,14 +174,8 @@ def _common_count(read: dict[str, Rows]) -> int:
     return next(iter(counts.values()))
 
 
-def _common_layout(read: dict[str, Rows]) -> str:
-    layouts = {rows.layout for rows in read.values()}
-    return next(layout for layout in ("list", "single", "array") if layout in layouts)
-
-
-def _weights(given: Any, count: int, groups: Groups | None) -> Rows | None:
-    if given is None:
-        return None
+def _weights(given: Data, count: int, groups: Groups | None) -> DataRows:
+    """Reads the frequency of each data point: (N,)."""
     if isinstance(given, str):
         raise SymlimitsError(f"weights takes numbers, not a name. Give weights=frame[{given!r}].")
     weights = as_numbers(as_table(given, "weights"), "weights")
@@ -228,13 +192,13 @@ def _weights(given: Any, count: int, groups: Groups | None) -> Rows | None:
         )
     if not weights.any():
         raise SymlimitsError("weights is 0 everywhere, which leaves no data.")
-    rows = Rows(weights, {None: next(iter(axis_labels(given, "weights")), None)})
+    rows = DataRows(weights, {None: next(iter(axis_labels(given, "weights")), None)})
     if groups is None or groups.rows == count:
         return rows
     return replace(rows, values=groups.matched(weights, rows.labels[None], "weights"), labels={})
 
 
-def _compare_row_labels(read: dict[str, Rows], groups: Groups | None) -> None:
+def _compare_row_labels(read: ByWords, groups: Groups | None) -> None:
     labelled = {what: rows.labels for what, rows in read.items()}
     if groups is not None:
         labelled["groups"] = {None: groups.row_labels}
@@ -242,30 +206,17 @@ def _compare_row_labels(read: dict[str, Rows], groups: Groups | None) -> None:
         return
     for key in dict.fromkeys(key for labels in labelled.values() for key in labels):
         kind = "row labels" if key is None else f"row labels in sequence {key}"
-        own = [(what, labels.get(key)) for what, labels in labelled.items()]
-        common_labels(own, kind)
-
-
-def _with_axis(graph: Graph, size: Any) -> list[Factor]:
-    return [factor for factor in graph.factors if size in factor.node.axes]
+        common_labels(((what, labels.get(key)) for what, labels in labelled.items()), kind)
 
 
 def _common_lengths(
-    graph: Graph,
-    read: dict[str, Rows],
-    count: int,
-    weights: np.ndarray | None,
-    groups: Groups | None,
-    sizes: Sizes,
-) -> np.ndarray | None:
-    """The length of each sequence. Their mean, by weight, is the size of their dim."""
-    if not graph.lengths:
-        return None
+    graph: Graph, read: ByWords, count: int, groups: Groups | None, sizes: Sizes
+) -> np.ndarray:
+    """The length of each sequence, on which all data must agree: (N,)."""
     lengths = {what: rows.lengths for what, rows in read.items() if rows.lengths is not None}
-    length, stated = graph.lengths[0], sizes.known(graph.lengths[0])
     if groups is not None:
         lengths["The data"] = groups.lengths
-    elif not lengths and isinstance(stated, int):
+    elif not lengths and isinstance(stated := sizes.known(graph.lengths[0]), int):
         lengths["The data"] = np.full(count, stated)  # no data repeats, so only dims can say
     if not lengths or len(graph.lengths) > 1:
         raise SymlimitsError(
@@ -274,22 +225,28 @@ def _common_lengths(
     (first, common), *others = lengths.items()
     for what, own in others:
         if not np.array_equal(own, common):
-            point = np.flatnonzero(own != common)[0]
+            point = np.argmax(own != common)
             raise SymlimitsError(
                 f"{what} and {lowered(first)} differ in length: data point {point} has "
                 f"{own[point]} and {common[point]} rows."
             )
-    if np.ptp(common) and (users := graph.using(length) or _with_axis(graph, length)):
-        raise SymlimitsError(
-            f"Node {users[0].node.name!r} uses {length} in its distribution, so {length} must be "
-            f"the same in every data point. Here it is from {common.min()} to {common.max()}."
-        )
-    steps = np.maximum(common, 1) if graph.chains else common  # as `_with_blank_steps` has them
-    mean = float(steps[0] if np.ptp(steps) == 0 else np.average(steps, weights=weights))
-    if stated is not None and not np.allclose(common if length.is_Integer else mean, stated):
-        raise SymlimitsError(
-            f"{first} has sequences or groups that have length {mean:g}, not {stated:g}."
-        )
-    if not length.is_Integer:
-        sizes[length.name] = int(mean) if mean.is_integer() else mean
     return common
+
+
+def _learn_length(graph: Graph, lengths: np.ndarray, weights: Data, sizes: Sizes) -> None:
+    """Sets the size of the dim of the chain or plate, which is the mean length by weight."""
+    dim, stated = graph.lengths[0], sizes.known(graph.lengths[0])
+    users = graph.using(dim) or [factor for factor in graph.factors if dim in factor.node.axes]
+    if users and np.ptp(lengths):
+        raise SymlimitsError(
+            f"Node {users[0].node.name!r} uses {dim} in its distribution, so {dim} must be "
+            f"the same in every data point. Here it is from {lengths.min()} to {lengths.max()}."
+        )
+    steps = np.maximum(lengths, 1) if graph.chains else lengths  # as `_with_blank_steps` has them
+    mean = float(steps[0] if np.ptp(steps) == 0 else np.average(steps, weights=weights))
+    if stated is not None and not np.allclose(lengths if dim.is_Integer else mean, stated):
+        raise SymlimitsError(
+            f"The data has sequences or groups that have length {mean:g}, not {stated:g}."
+        )
+    if not dim.is_Integer:
+        sizes[dim.name] = int(mean) if mean.is_integer() else mean

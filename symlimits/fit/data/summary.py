@@ -1,26 +1,20 @@
 """One pass over the data: refuse what no density allows, and note what is missing."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...errors import SymlimitsError
 from ...expressions import Input, Variable
 from ...graph import Graph, sized
-from .censoring import (
-    IntervalEnd,
-    check_intervals,
-    exact_values,
-    interval_ends,
-    location_and_scale,
-    represent,
-)
-from .dataset import Chunk, Dataset
+from ...graph.support import check_support
+from ...lowering import Values
+from . import censoring
+from .censoring import interval_ends
+from .dataset import Chunk, ChunkArrays, Dataset, Encode
 from .encoding import encode
-from .support import check_support
+from .forms import Columns
 
 _CHUNK_ENTRIES, _MEDIAN_ROWS = 2**20, 500
 _INSIDE = {"positive": 1.0, "unit": 0.5, "count": 1.0}
@@ -36,36 +30,33 @@ class DataSummary:
     filled: tuple[Variable, ...]  # nodes whose missing entries stay NaN, to be inferred
     means: dict[str, np.ndarray]
     variances: dict[str, np.ndarray]  # by column, and from the sample if the data is large
-    unseen: dict[str, Any]  # for each node with missing entries: the columns that have no others
+    unseen: dict[str, np.ndarray]  # for each node with missing entries: the columns with no others
     medians: dict[str, np.ndarray]
     spreads: dict[str, np.ndarray]  # like the variances, but no outlier moves them
     censored: tuple[Variable, ...] = ()  # nodes of intervals, which are neither masked nor filled
 
 
-class _Findings(NamedTuple):
-    unseen: dict[str, Any]
-    censored: frozenset[str]
+# For each node with missing entries, the columns that have no others; and the censored nodes.
+_Findings = tuple[dict, set[str]]
 
 
-def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataSummary:
-    """`known` holds the sizes, and the parameters that will not change."""
-    given = tuple(v for v in dataset.arrays if not isinstance(v, IntervalEnd))
-    some = len(given) < len(dataset.arrays)
-    intervals = tuple(v for v in given if some and interval_ends(v)[0] in dataset.arrays)
-    check = partial(_check_chunk, graph, given, intervals, dataset.columns, dict(known))
+def summarise(graph: Graph, dataset: Dataset, known: Values) -> DataSummary:
+    """Checks all the data. `known` holds the sizes, and the parameters that will not change."""
+    given = [*graph.observed, *graph.inputs.values()]
+    intervals = tuple(v for v in graph.observed if interval_ends(v)[0] in dataset.arrays)
+    check = partial(_check_chunk, graph, intervals, dataset.columns, dict(known))
     (unseen, wide), _ = dataset.fold(check, _merge, max(1, _CHUNK_ENTRIES // dataset.width))
     censored = tuple(node for node in intervals if node.name in wide)
     if exact := {end for node in intervals if node not in censored for end in interval_ends(node)}:
-        dataset = replace(
-            dataset, arrays={v: a for v, a in dataset.arrays.items() if v not in exact}
-        )
+        arrays = {v: array for v, array in dataset.arrays.items() if v not in exact}
+        dataset = replace(dataset, arrays=arrays)
     gappy = unseen.keys() - wide
     filled = tuple(v for v in given if v.name in gappy and _is_filled(graph, v))
     graph = _masked(graph, frozenset(gappy - {variable.name for variable in filled}))
 
     sample = dataset.sample()
-    typical = {node: location_and_scale(node, sample.values) for node in censored}
-    complete = partial(represent, graph, typical, dict(known) if censored else {})
+    typical = {node: censoring.location_and_scale(node, sample.values) for node in censored}
+    complete = partial(censoring.represent, graph, typical, dict(known) if censored else {})
     complete(sample.values)
     means, variances, medians, spreads, benign = {}, {}, {}, {}, {}
     for variable in given:
@@ -84,12 +75,12 @@ def summarise(graph: Graph, dataset: Dataset, known: Mapping[str, Any]) -> DataS
     )
 
 
-def _composed(outer: Any, inner: Any, values: Any) -> Any:
+def _composed(outer: Encode, inner: Encode, values: ChunkArrays) -> ChunkArrays:
     return outer(inner(values))
 
 
 def _mean_and_variance(values: np.ndarray, gappy: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Of what each column shows. Both are 0 for one that shows nothing."""
+    """Takes both over the seen entries of each column. Both are 0 where it has none."""
     if not gappy:
         return values.mean(0), values.var(0)
     count = np.maximum(np.sum(~np.isnan(values), 0), 1)
@@ -97,7 +88,7 @@ def _mean_and_variance(values: np.ndarray, gappy: bool) -> tuple[np.ndarray, np.
     return mean, np.nansum((values - mean) ** 2, 0) / count
 
 
-def _median_and_spread(values: np.ndarray, mean: Any, variance: Any) -> tuple[Any, Any]:
+def _median_and_spread(values: np.ndarray, mean: np.ndarray, variance: np.ndarray) -> tuple:
     """The spread is the variance of a Gaussian with the same median distance from the median.
 
     Entries at the median are left out, or a column that is mostly one value would have none.
@@ -108,8 +99,8 @@ def _median_and_spread(values: np.ndarray, mean: Any, variance: Any) -> tuple[An
     return median, np.fmin(_median(distances, np.nan) ** 2 / 0.455, variance)
 
 
-def _median(values: np.ndarray, otherwise: Any) -> np.ndarray:
-    """The lower one, of each column's numbers."""
+def _median(values: np.ndarray, otherwise: np.ndarray | float) -> np.ndarray:
+    """The lower median of the seen entries of each column, or `otherwise` if it has none."""
     count = np.sum(~np.isnan(values), 0, keepdims=True)
     middle = np.take_along_axis(np.sort(values, 0), np.maximum(count - 1, 0) // 2, 0)
     return np.where(count > 0, middle, otherwise)[0]
@@ -127,21 +118,15 @@ def _is_filled(graph: Graph, node: Variable) -> bool:
 
 
 def _check_chunk(
-    graph: Graph,
-    given: tuple[Variable, ...],
-    intervals: tuple[Variable, ...],
-    columns: dict[str, list[str]],
-    known: dict[str, Any],
-    chunk: Chunk,
-    state: None,
+    graph: Graph, intervals: tuple, columns: Columns, known: Values, chunk: Chunk, state: None
 ) -> tuple[_Findings, None]:
     unseen, censored = {}, set()
-    known = {**known, **chunk.values, **exact_values(intervals, chunk.values)}
-    for variable in given:
+    known = {**known, **chunk.values, **censoring.exact_values(intervals, chunk.values)}
+    for variable in (*graph.observed, *graph.inputs.values()):
         values = known[variable.key]
         ends = [known[end.key] for end in interval_ends(variable)] if variable in intervals else []
-        refuse = partial(_refuse, variable, ends or [values], columns.get(variable.name))
-        if ends and check_intervals(graph, variable, known, refuse):
+        refuse = partial(_refuse, variable.name, ends or [values], columns.get(variable.name))
+        if ends and censoring.check_intervals(graph, variable, known, refuse):
             censored.add(variable.name)
         # One product is the quickest way to learn that all is finite, and its square too.
         if not np.isfinite(values.ravel().dot(values.ravel())):
@@ -158,23 +143,16 @@ def _check_chunk(
             (count,) = sized([variable.states], known)
             outside = (values < 0) | (values >= count) | (values % 1 != 0)
             refuse(outside, f"the input has {count} categories, numbered from 0")
-    return _Findings(unseen, frozenset(censored)), None
+    return (unseen, censored), None
 
 
 def _merge(first: _Findings, second: _Findings) -> _Findings:
-    a, b = first.unseen, second.unseen
-    unseen = {name: a.get(name, False) & b.get(name, False) for name in a | b}
-    return _Findings(unseen, first.censored | second.censored)
+    (a, some), (b, others) = first, second
+    return {name: a.get(name, False) & b.get(name, False) for name in a | b}, some | others
 
 
-def _refuse(
-    variable: Variable,
-    arrays: list[np.ndarray],
-    columns: list[str] | None,
-    bad: np.ndarray,
-    why: str,
-) -> None:
-    """`arrays` has the values, or the two ends of intervals."""
+def _refuse(name: str, arrays: list, columns: list[str] | None, bad: np.ndarray, why: str) -> None:
+    """Names the first bad entry, if any. `arrays` has the values, or the two ends of intervals."""
     if bad.any():
         place = tuple(np.argwhere(bad)[0].tolist())
         held = ", ".join(f"{array[place]:g}" for array in arrays)
@@ -182,4 +160,4 @@ def _refuse(
         if len(place) > 1:
             column = [*place[1:-1], columns[place[-1]] if columns else place[-1]]
             held += f" in column {str(column)[1:-1]}"
-        raise SymlimitsError(f"The data for {variable.name!r} holds {held}: {why}.")
+        raise SymlimitsError(f"The data for {name!r} holds {held}: {why}.")

@@ -1,12 +1,10 @@
 """Arrays from data as users hold it: lists, arrays of any type, frames, xarray and Dask."""
 
-from typing import Any
-
 import numpy as np
 
 from ...errors import SymlimitsError
 from ...graph.categories import Coder, decoded
-from ...graph.labels import is_frame, is_xarray, lowered, texts
+from ...graph.labels import Data, is_frame, is_xarray, lowered, texts
 from ...graph.values import as_numbers
 
 # By a method that marks the type: what it is, and the method that converts it.
@@ -17,12 +15,12 @@ _UNREAD = {
 }
 
 
-def is_dask(data: Any) -> bool:
+def is_dask(data: Data) -> bool:
     return hasattr(type(data), "__dask_graph__")
 
 
-def as_table(data: Any, what: str, coder: Coder | None = None) -> np.ndarray:
-    """A numeric array is not copied or read here. With a `coder`, the cells may be labels."""
+def as_table(data: Data, what: str, coder: Coder | None = None) -> np.ndarray:
+    """Gives an array of numbers, and neither copies nor reads one. A `coder` takes labels."""
     data = data.data if is_xarray(data) else data
     _refuse_unread(data, what)
     if is_frame(data):
@@ -39,7 +37,7 @@ def as_table(data: Any, what: str, coder: Coder | None = None) -> np.ndarray:
     return data if plain and data.dtype.kind in "biuf" else np.asarray(as_numbers(data, what))
 
 
-def _refuse_unread(data: Any, what: str) -> None:
+def _refuse_unread(data: Data, what: str) -> None:
     kind = type(data)
     if isinstance(data, str | bytes) or hasattr(kind, "__fspath__"):
         raise SymlimitsError(
@@ -50,27 +48,21 @@ def _refuse_unread(data: Any, what: str) -> None:
             raise SymlimitsError(f"{what} is {name} ({kind.__name__}). Pass its .{method}().")
 
 
-def _from_frame(frame: Any, what: str, coder: Coder | None) -> np.ndarray:
+def _from_frame(frame: Data, what: str, coder: Coder | None) -> np.ndarray:
     if not (names := texts(frame.columns)):
         raise SymlimitsError(f"{what} has no columns.")
     series = frame.iloc if hasattr(type(frame), "iloc") else frame
-    return np.column_stack(
-        [
-            as_table(series[:, n], f"Column {name!r} of {lowered(what)}", coder)
-            for n, name in enumerate(names)
-        ]
-    )
+    words = [f"Column {name!r} of {lowered(what)}" for name in names]
+    return np.column_stack([as_table(series[:, n], own, coder) for n, own in enumerate(words)])
 
 
-def _from_column(column: Any, what: str) -> np.ndarray:
+def _from_column(column: Data, what: str) -> np.ndarray:
     values = np.asarray(decoded(column))
     if values.dtype.kind in "biuf":
         return values
-    if values.dtype.kind in "OUST":
-        text = next((cell for cell in values.flat if isinstance(cell, str | bytes)), None)
-        if text is not None:
-            raise SymlimitsError(
-                f"{what} holds text, such as {text!r}. Drop it, or convert it to numbers. Only a "
-                "categorical node or input takes labels."
-            )
+    if (text := next((x for x in values.flat if isinstance(x, str | bytes)), None)) is not None:
+        raise SymlimitsError(
+            f"{what} holds text, such as {text!r}. Drop it, or convert it to numbers. Only a "
+            "categorical node or input takes labels."
+        )
     return as_numbers(values, what)

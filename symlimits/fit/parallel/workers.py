@@ -1,11 +1,10 @@
-"""Folds on the workers of a `distributed.Client`, which keep the blocks and their states.
+"""Runs folds on the workers of a `distributed.Client`, which keep the blocks and their states.
 
 A state follows from the one before it, so the graph behind it would grow with every fold. Now
 and then that graph is cut, and spare copies go to two workers, or one stays here while there
 is only one worker. If a worker is lost, the folds since then run again from a spare.
 """
 
-import hashlib
 import io
 import pickle
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import cloudpickle
+from distributed import Client, Future
 from numpy.linalg import LinAlgError
 
 from ...errors import SymlimitsError
@@ -28,52 +28,46 @@ _EXPECTED = (SymlimitsError, LinAlgError)
 _ATTEMPTS, _GATHERED_AT_ONCE = 6, 32
 
 
-class Parcel(NamedTuple):
-    """A pickled job. Its `parts` are the same in every fold, and a worker unpickles them once."""
+class RemoteStates(NamedTuple):
+    """Each block has a future of its (result, states), and spare copies of an earlier one.
 
-    job: bytes
-    parts: dict[str, bytes]
+    `history` has the pickled jobs that have run since the spares were made.
+    """
 
-
-class States(NamedTuple):
-    """For each block: a future of (result, states), and spares from before the `history`."""
-
-    current: list[Any]
-    spares: list[list[Any]] | None
-    history: tuple[Parcel, ...]
+    current: list[Future | None]
+    spares: list[list[Future | bytes]]
+    history: tuple[bytes, ...]
 
 
 class Workers:
-    def __init__(self, client: Any, blocks: list[Any]) -> None:
-        self._client, self._blocks = client, client.compute(blocks)
-        self._parts: dict[int, tuple[Any, str, bytes]] = {}
+    """Holds the blocks of one dataset on a cluster, from the first fold to the last."""
 
-    def fold(self, job: Any, merge: Callable[[Any, Any], Any], states: States | None) -> Any:
-        parcel = self._parcel(job)
-        old = states or States([None] * len(self._blocks), None, ())
+    def __init__(self, client: Client, blocks: list[object]) -> None:
+        self._client, self._blocks = client, client.compute(blocks)
+        self._pickle_of = lru_cache(maxsize=16)(cloudpickle.dumps)
+
+    def fold(self, job: Callable, merge: Callable, states: RemoteStates | None) -> tuple:
+        """Runs `job(block, its states)` everywhere, and gives the merged result and new states."""
+        _JobPickler(buffer := io.BytesIO(), self._pickle_of).dump(job)
+        pickled, old = buffer.getvalue(), states or RemoteStates([None] * len(self._blocks), [], ())
         for attempt in range(_ATTEMPTS):
-            try:
+            with suppress(CancelledError):  # a worker was lost
                 if attempt and states:
                     old.current[:] = self._replayed(old)
-                current = self._submit(parcel, old.current)
+                current = self._submit(pickled, old.current)
                 total, stateful = self._gathered(current, merge)
-            except CancelledError:
-                continue
-            if not stateful:
-                return total, None
-            new = States(current, old.spares, (*old.history, parcel))
-            short = len(new.history) < LONGEST_HISTORY and self._has_all_spares(new)
-            return total, new if short else self._cut(new)
+                new = RemoteStates(current, old.spares, (*old.history, pickled))
+                return total, self._cut_if_due(new) if stateful else None
         raise Breakdown("The cluster lost blocks of the data, and Dask cannot compute them again.")
 
-    def _submit(self, parcel: Parcel, states: list[Any]) -> list[Any]:
-        sent = self._client.submit(pickle.loads, pickle.dumps(parcel), pure=False)
+    def _submit(self, job: bytes, states: list[Future | None]) -> list[Future]:
+        sent = self._client.submit(bytes, job, pure=False)  # once, and not with each block's task
         return self._client.map(_run, [sent] * len(states), self._blocks, states, pure=False)
 
-    def _gathered(self, futures: list[Any], merge: Any) -> tuple[Any, bool]:
-        """The results, merged in the order of the blocks, and whether any left a state."""
+    def _gathered(self, futures: list[Future], merge: Callable) -> tuple[object, bool]:
+        """Merges the results in the order of the blocks, and says whether any left a state."""
         total, stateful = None, False
-        summaries = self._client.map(_summary, futures, pure=False)
+        summaries = self._client.map(_without_states, futures, pure=False)
         while summaries:
             batch, summaries = summaries[:_GATHERED_AT_ONCE], summaries[_GATHERED_AT_ONCE:]
             for result, has_state in self._client.gather(batch):
@@ -83,28 +77,29 @@ class Workers:
                 stateful |= has_state
         return total, stateful
 
-    def _replayed(self, states: States) -> list[Any]:
-        current: list[Any] = [None] * len(self._blocks)
-        if states.spares is not None:
-            current = [next(filter(_is_held, copies), None) for copies in states.spares]
-            if any(spare is None for spare in current):
-                raise Breakdown(
-                    "The cluster lost every copy of some posteriors. Go on with init=fit.params."
-                )
-        for parcel in states.history:
-            current = self._submit(parcel, current)
+    def _replayed(self, states: RemoteStates) -> list[Future | None]:
+        """Computes the current states again, from the spares or else from the very start."""
+        current = [next(filter(_is_held, copies), None) for copies in states.spares]
+        if None in current:
+            raise Breakdown(
+                "The cluster lost every copy of some posteriors. Go on with init=fit.params."
+            )
+        for job in states.history:
+            current = self._submit(job, current or [None] * len(self._blocks))
         return current
 
-    @staticmethod
-    def _has_all_spares(states: States) -> bool:
-        return all(_is_held(copy) for copies in states.spares or () for copy in copies)
+    def _cut_if_due(self, states: RemoteStates) -> RemoteStates:
+        """Makes new spares if the history is long, or one was lost.
 
-    def _cut(self, states: States) -> States:
-        """One block's states at a time pass through here. A failure leaves it for the next fold."""
+        One block's states at a time pass through here. A failure leaves it for the next fold.
+        """
+        intact = all(_is_held(copy) for copies in states.spares for copy in copies)
+        if intact and len(states.history) < LONGEST_HISTORY:
+            return states
         client, current, spares = self._client, [], []
         with suppress(CancelledError, OSError, LookupError):
             workers, holders = sorted(client.nthreads()), client.who_has(states.current)
-            for number, future in enumerate(states.current):
+            for number, future in enumerate(filter(None, states.current)):
                 packed = pickle.dumps((None, future.result()[1]), protocol=5)
                 home = next(iter(holders.get(future.key, ())), workers[0])
                 others = [worker for worker in workers if worker != home]
@@ -113,44 +108,41 @@ class Workers:
                 # Spares feed no task, so that Dask has no reason to move them together.
                 apart = place(workers=[others[number % len(others)]]) if others else packed
                 spares.append([place(workers=[home]), apart])
-            return States(current, spares, ())
+            return RemoteStates(current, spares, ())
         return states
 
-    def _parcel(self, job: Any) -> Parcel:
-        known, parts = self._parts, {}
 
-        class Pickler(cloudpickle.Pickler):
-            def persistent_id(self, item: Any) -> str | None:
-                if not isinstance(item, SentOnce | Graph):
-                    return None
-                if id(item) not in known:
-                    part = cloudpickle.dumps(item)
-                    known[id(item)] = item, hashlib.sha256(part).hexdigest(), part
-                _, digest, parts[digest] = known[id(item)]
-                return digest
-
-        Pickler(buffer := io.BytesIO()).dump(job)
-        return Parcel(buffer.getvalue(), parts)
+_unpickled_once = lru_cache(maxsize=16)(pickle.loads)
 
 
-def _is_held(spare: Any) -> bool:
+def _kept_part(pickled: bytes) -> object:
+    return _unpickled_once(pickled)
+
+
+class _JobPickler(cloudpickle.Pickler):
+    """Pickles the parts that every job has in common so that a worker unpickles them only once."""
+
+    def __init__(self, file: io.BytesIO, pickle_of: Callable[[object], bytes]) -> None:
+        super().__init__(file)
+        self._pickle_of = pickle_of
+
+    def reducer_override(self, item: object) -> Any:
+        if isinstance(item, SentOnce | Graph):
+            return _kept_part, (self._pickle_of(item),)
+        return super().reducer_override(item)
+
+
+def _is_held(spare: Future | bytes) -> bool:
     return isinstance(spare, bytes) or spare.status == "finished"
 
 
-_part = lru_cache(maxsize=16)(pickle.loads)
-
-
-def _run(parcel: Parcel, block: Any, before: Any) -> tuple[Any, Any]:
-    class Unpickler(pickle.Unpickler):
-        def persistent_load(self, digest: str) -> Any:
-            return _part(parcel.parts[digest])
-
-    before = pickle.loads(before) if isinstance(before, bytes) else before
+def _run(job: bytes, block: tuple, before: tuple | bytes | None) -> tuple:
+    outcome = pickle.loads(before) if isinstance(before, bytes) else before
     try:
-        return Unpickler(io.BytesIO(parcel.job)).load()(block, before and before[1])
+        return pickle.loads(job)(block, outcome and outcome[1])
     except _EXPECTED as error:
         return error, None
 
 
-def _summary(outcome: tuple[Any, Any]) -> tuple[Any, bool]:
+def _without_states(outcome: tuple) -> tuple[object, bool]:
     return outcome[0], bool(outcome[1])

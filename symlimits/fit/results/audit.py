@@ -6,12 +6,14 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from ...derive import Q_ENTROPY
 from ...errors import SymlimitsError
-from ...lowering import in_statistics
+from ...lowering import Values, in_statistics
 from ...printing import Paragraph, Table
 from .. import setup
+from ..data.forms import Bundle
 from ..engines.base import Setting
 from ..engines.given import GivenPosterior, dims_shown, read_factors
 from ..initialise.parameters import beginning
@@ -20,8 +22,7 @@ from ..m_step.maximiser import Maximiser, out_of_range
 from ..options import MIN_VARIANCE, require
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
-from .fit import Figures, figures_of
-from .origin import Origin
+from .fit import Figures, FittedNetwork, figures_of
 
 _FALSE_ALARMS = 1e-3  # how often our own draws may make a stationary point look as if it moved
 _FIGURES = {"free_energy": "F", "Q": "Q", "Q_bar": "Q̄"}
@@ -29,13 +30,14 @@ _FIGURES = {"free_energy": "F", "Q": "Q", "Q_bar": "Q̄"}
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Audit(Figures):
-    """`updates` has each parameter's maximiser with the others held, and `moves` how far that is.
+    """The result of `Network.audit`.
 
+    `updates` has each parameter's maximiser with the others held, and `moves` how far that is.
     `standard_errors` is None where nothing was sampled. Else it has those of "Q", "Q_bar" and
     "free_energy", and dicts of them for "gaps" and "updates".
     """
 
-    updates: dict[str, Any]
+    updates: dict[str, np.ndarray]
     moves: dict[str, float]
     stationary: bool
     standard_errors: dict[str, Any] | None
@@ -57,7 +59,7 @@ class Audit(Figures):
         heading = Paragraph("Not stationary. The entry that moves most, for each:")
         return [*blocks, heading, Table(rows)]
 
-    def _rows(self) -> list[list[Any]]:
+    def _rows(self) -> list[list[str]]:
         if self.engine != "given":
             return super()._rows()
         errors = self.standard_errors or {"gaps": {}}
@@ -72,7 +74,7 @@ class Audit(Figures):
         errors = self.standard_errors["updates"] if self.standard_errors else {}
         error = np.broadcast_to(np.nan_to_num(errors.get(name, 0.0)), given.shape)
         at = np.unravel_index(np.argmax((np.abs(update - given) - 3 * error) / size), given.shape)
-        label = name + str(list(map(int, at))) * bool(at)
+        label = f"{name}{list(map(int, at))}" if at else name
         return [label, f"{given[at]:.7g}", _with_error(update[at], error[at], 7)]
 
 
@@ -84,8 +86,8 @@ def _with_error(value: float | None, error: float | None, digits: int) -> str:
 
 
 def audit(
-    origin: Origin,
-    data: Any,
+    network: FittedNetwork,
+    data: Bundle,
     params: Any,
     dims: Any,
     fixed: Any,
@@ -93,7 +95,7 @@ def audit(
     functions: Any,
     tol: float,
 ) -> Audit:
-    graph = origin.graph
+    graph = network._graph
     require("tol", tol, Real, 0)
     held = frozenset(graph.param_names(fixed, "fixed"))
     if isinstance(posterior, Mapping):
@@ -103,39 +105,27 @@ def audit(
             "posterior is the name of an E-step, or your own q as a dict by latent, such as "
             f'{{"z": sl.Normal(means, var=variances)}}, not {type(posterior).__name__}.'
         )
-    errors: dict[str, Any] | None = None
-    slack: dict[str, Any] = {}
-    notes: list[str] = []
     with computing():
         setting, values = setup.at_params(graph, data, params, held, dims, functions)
-        if not isinstance(posterior, Mapping):
+        if isinstance(posterior, Mapping):
+            setting, factors = read_factors(setting, posterior, values)
+            estimate = _under(GivenPosterior(setting, factors), setting, values)
+        else:
             problem = Problem(setting, posterior)
             floors = Floors(setting.graph, setting.summary, setting.constants, MIN_VARIANCE)
             _, shared = beginning(setting, values, floors, np.random.default_rng(0), 0)
             estimate = problem.settled(values, min(problem.engine.tol, tol / 100), None, shared)
-            found = _findings(estimate)
-        else:
-            setting, factors = read_factors(setting, posterior, values)
-            engine = GivenPosterior(setting, factors)
-            estimate = _under(engine, setting, values)
-            found = _findings(estimate)
-            errors, slack, notes = _monte_carlo(engine, setting, values, found)
+        found = _findings(estimate)
+        errors, slack, notes = _monte_carlo(estimate, found["updates"])
         moves = _moves(estimate, found["updates"], slack)
     if unjudged := [p.name for p in setting.plan.learned if p.name not in moves]:
         notes.append(f"No update is known for {', '.join(unjudged)}, so that is not judged.")
-    return Audit(
-        origin,
-        **found,
-        moves=moves,
-        stationary=all(move <= tol for move in moves.values()),
-        standard_errors=errors,
-        _tol=tol,
-        _notes=tuple(notes),
-    )
+    found.update(moves=moves, stationary=all(move <= tol for move in moves.values()))
+    return Audit(network, **found, standard_errors=errors, _tol=tol, _notes=tuple(notes))
 
 
-def _under(engine: GivenPosterior, setting: Setting, values: Mapping[str, Any]) -> Estimate:
-    """The engine knows only the entropy of q, so Q is added to make F."""
+def _under(engine: GivenPosterior, setting: Setting, values: Values) -> Estimate:
+    """Takes the figures under the user's q. The engine gives only its entropy, so Q is added."""
     estimate = Problem(setting, engine.posterior, engine).e_step(values)
     energy = estimate.figures["Q"]
     if not abs(energy) < 1e150:
@@ -155,16 +145,12 @@ def _findings(estimate: Estimate) -> dict[str, Any]:
     return found
 
 
-def _monte_carlo(
-    engine: GivenPosterior, setting: Setting, values: Mapping[str, Any], found: dict[str, Any]
-) -> tuple[dict[str, Any] | None, dict[str, Any], list[str]]:
+def _monte_carlo(estimate: Estimate, updates: dict) -> tuple[dict | None, dict, list[str]]:
     """The standard errors, how far noise alone may move each update, and a note on both."""
-    from scipy.special import stdtrit
-
-    if not engine.draws:
+    engine, setting = estimate.problem.engine, estimate.problem.setting
+    if not (isinstance(engine, GivenPosterior) and engine.draws):
         return None, {}, []
-    batches = engine.batches()
-    runs = [_findings(_under(batch, setting, values)) for batch in batches]
+    runs = [_findings(_under(batch, setting, estimate.params)) for batch in engine.batches()]
 
     def error(results: list[Any]) -> Any:
         if results[0] is None:
@@ -177,7 +163,7 @@ def _monte_carlo(
     if engine.has_samples:  # they are the q that is audited, so they get no allowance
         note = "± is one standard error." if len(runs) > 1 else "One gives no standard error."
         return errors, {}, [f"Means over your {engine.draws} samples for each point. {note}"]
-    entries = sum(map(np.size, found["updates"].values()))
+    entries = sum(map(np.size, updates.values()))
     width = -stdtrit(len(runs) - 1, _FALSE_ALARMS / (2 * max(entries, 1)))
     note = (
         f"Monte Carlo with {engine.draws} seeded draws for each point; ± is one standard error. "
@@ -191,7 +177,7 @@ def _maximiser(setting: Setting) -> Maximiser:
     return Maximiser(setting.plan, setting.constants, {}, floors)
 
 
-def _updates(estimate: Estimate) -> dict[str, Any]:
+def _updates(estimate: Estimate) -> dict[str, np.ndarray]:
     setting, values = estimate.problem.setting, estimate.values
     maximise, updates = _maximiser(setting), {}
     for parameter in setting.plan.learned:
@@ -199,16 +185,15 @@ def _updates(estimate: Estimate) -> dict[str, Any]:
         if update.closed_form and not out_of_range(in_statistics(update.expr), values):
             new = maximise.closed_form(parameter, in_statistics(update.expr), values, estimate)
         elif update.gradient is not None:
-            found = maximise.ascend([parameter], values, estimate)
-            new = found.get(name, values[name])
+            new = maximise.ascend([parameter], values, estimate).get(name, values[name])
         else:
             continue
         updates[name] = np.array(new, dtype=float)[()]
     return updates
 
 
-def _moves(estimate: Estimate, updates: dict[str, Any], slack: dict[str, Any]) -> dict[str, float]:
-    """Relative to each entry, or to its natural unit if it is near 0."""
+def _moves(estimate: Estimate, updates: Values, slack: Values) -> dict[str, float]:
+    """How far each update moves: relative to an entry, or to its natural unit if it is near 0."""
     setting, values = estimate.problem.setting, estimate.values
     maximise, moves = _maximiser(setting), {}
     curvatures = maximise.curvatures(values)
@@ -217,9 +202,9 @@ def _moves(estimate: Estimate, updates: dict[str, Any], slack: dict[str, Any]) -
         domain = setting.graph.params[name].domain
         if name in slack:
             new = np.clip(old, new - slack[name], new + slack[name])
-        size = (
-            np.maximum(1, np.abs(old) * bijector.scale(old, curvature)) if domain == "real" else 1
-        )
+        size = np.abs(old) * bijector.scale(old, curvature) if domain == "real" else 1
         bounded = np.clip(new, 0, 1) if domain in ("unit", "simplex") else new
-        moves[name] = float(np.max(bijector.distance(old, bounded, curvature) / size))
+        moves[name] = float(
+            np.max(bijector.distance(old, bounded, curvature) / np.maximum(size, 1))
+        )
     return moves

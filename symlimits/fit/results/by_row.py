@@ -1,7 +1,7 @@
 """What the posterior says of each data point or step, laid out as the data was."""
 
 import operator
-from dataclasses import fields
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -10,50 +10,51 @@ import numpy as np
 from ...errors import SymlimitsError
 from ...graph import Node
 from ..data.dataset import Chunk
-from ..engines.base import Engine, is_discrete
+from ..engines.base import ChunkState, Context, Engine, is_discrete
 from ..expectations.posterior import Marginal
 from ..problem import Estimate, Question
 
 
-def ask(estimate: Estimate, question: Question) -> list[Any]:
-    """The answer for each chunk."""
-    return estimate.ask(partial(_listed, question), operator.iadd)
-
-
-def _listed(question: Question, *arguments: Any) -> list[Any]:
+def _listed(question: Question, *arguments: Any) -> list:
     return [question(*arguments)]
 
 
-def laid_out(estimate: Estimate, node: Node, parts: list[Any]) -> Any:
-    """The chunks' arrays or marginals for a node, as one."""
-    if isinstance(parts[0], Marginal):
-        each = ([getattr(part, field.name) for part in parts] for field in fields(Marginal))
-        return Marginal(*(laid_out(estimate, node, arrays) for arrays in each))
+def by_node(estimate: Estimate, question: Question, nodes: Iterable[Node]) -> dict:
+    """Joins the chunks' answers, each of which has an array or a `Marginal` by node name."""
+    answers = estimate.ask(partial(_listed, question), operator.iadd)
     dataset = estimate.problem.setting.summary.dataset
-    return None if parts[0] is None else dataset.laid_out(np.concatenate(parts), node.per_step)
+
+    def joined(node: Node, parts: list) -> Marginal | np.ndarray | list[np.ndarray] | None:
+        if isinstance(parts[0], Marginal):
+            return Marginal(*(joined(node, [vars(p)[f] for p in parts]) for f in vars(parts[0])))
+        return None if parts[0] is None else dataset.laid_out(np.concatenate(parts), node.per_step)
+
+    return {n.name: joined(n, [answer[n.name] for answer in answers]) for n in nodes}
 
 
 def marginals(estimate: Estimate) -> dict[str, Marginal]:
-    parts = ask(estimate, _marginals)
-    latents = [node for node in estimate.problem.plan.graph.latents if not node.shared]
-    return {n.name: laid_out(estimate, n, [part[n.name] for part in parts]) for n in latents}
+    """The posterior of each latent that is not shared."""
+    latents = estimate.problem.plan.graph.latents
+    return by_node(estimate, _marginals, [node for node in latents if not node.shared])
 
 
-def _marginals(engine: Engine, context: Any, chunk: Chunk, state: Any) -> dict[str, Marginal]:
+def _marginals(engine: Engine, context: Context, chunk: Chunk, state: ChunkState) -> dict:
     return engine.marginals(engine.recall(chunk, context, state))
 
 
 def scores(estimate: Estimate) -> np.ndarray:
-    return np.concatenate(ask(estimate, _scores))
+    """F of each data point: (N,)."""
+    return np.concatenate(estimate.ask(_scores, operator.iadd))
 
 
-def _scores(engine: Engine, context: Any, chunk: Chunk, state: Any) -> np.ndarray:
+def _scores(engine: Engine, context: Context, chunk: Chunk, state: ChunkState) -> list[np.ndarray]:
     if (found := engine.infer(chunk, context, state).per_point) is None:
         raise SymlimitsError(f"The {engine.name} engine has no score for each point.")
-    return found
+    return [found]
 
 
-def modes(estimate: Estimate) -> dict[str, Any]:
+def modes(estimate: Estimate) -> dict[str, np.ndarray | list[np.ndarray]]:
+    """The joint mode of the discrete latents that are not shared, as ints."""
     latents = estimate.problem.plan.graph.latents
     discrete = [node for node in latents if is_discrete(node) and not node.shared]
     if not discrete:
@@ -61,16 +62,13 @@ def modes(estimate: Estimate) -> dict[str, Any]:
             "most_likely gives the joint mode of the discrete latents, and this network has none. "
             "posterior(data) has the mean of each latent."
         )
-    parts = ask(estimate, _modes)
+    return by_node(estimate, partial(_modes, discrete), discrete)
 
-    def decoded(node: Node, stored: np.ndarray) -> np.ndarray:
-        return np.rint(stored).astype(int) if node.states is None else stored.argmax(-1)
 
+def _modes(nodes: list[Node], engine: Engine, *arguments: Any) -> dict[str, np.ndarray]:
+    context, chunk, state = arguments
+    found = engine.most_likely(chunk, context, state)
     return {
-        node.name: laid_out(estimate, node, [decoded(node, part[node.name]) for part in parts])
-        for node in discrete
+        n.name: np.rint(found[n.name]).astype(int) if n.states is None else found[n.name].argmax(-1)
+        for n in nodes
     }
-
-
-def _modes(engine: Engine, context: Any, chunk: Chunk, state: Any) -> dict[str, np.ndarray]:
-    return engine.most_likely(chunk, context, state)

@@ -3,7 +3,6 @@
 import operator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,28 +16,28 @@ from ..problem import Estimate
 
 
 @dataclass(frozen=True, repr=False)
-class Evidence(Displayed):
+class EvidenceBounds(Displayed):
     """Bounds on the mean log-likelihood. `upper` is None for several layers of latents."""
 
     lower: float
     upper: float | None
 
-    def _blocks(self) -> list[Any]:
+    def _blocks(self) -> list[Paragraph | Table]:
         rows = [["bound", "nats per data point"], ["lower", f"{self.lower:.9g}"]]
         if self.upper is None:
             return [Table(rows), Paragraph("The upper bound needs one layer of latents.")]
         return [Table([*rows, ["upper", f"{self.upper:.9g}"]])]
 
 
-def evidence(estimate: Estimate) -> Evidence:
-    """From a mean-field E-step that has settled."""
+def evidence(estimate: Estimate) -> EvidenceBounds:
+    """Finds both bounds, from a mean-field E-step that has settled."""
     engine, dataset = estimate.problem.engine, estimate.problem.dataset
     assert isinstance(engine, MeanField)
     if bounds.why_no_upper_bound(engine.graph) is not None:
-        return Evidence(estimate.evidence, None)
+        return EvidenceBounds(estimate.evidence, None)
     task = partial(_upper, engine, compiled(bounds.upper_bound(engine.graph)), estimate.values)
     total, _ = dataset.fold(task, operator.add, engine.chunk_size)
-    return Evidence(estimate.evidence, total / dataset.total_weight)
+    return EvidenceBounds(estimate.evidence, total / dataset.total_weight)
 
 
 def _upper(

@@ -2,23 +2,24 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from ...derive import Q_ENTROPY, Bounds, stationary_limit
+from ...derive import Q_ENTROPY, Bounds, Gaps, stationary_limit
 from ...derive.limits.gap import Gap
+from ...derive.posterior.plan import Request
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
 from ...errors import ConvergenceWarning, SymlimitsError
-from ...graph import Graph
+from ...graph import Data, Graph
 from ...graph.levels import open_sizes
 from ...lowering import Statistic, in_statistics, statistics_in
 from ...printing import Displayed, Paragraph, Table
 from .. import setup
-from ..data.forms import Bundle
+from ..data.forms import Bundle, Columns, StateLabels
 from ..data.reading import FixedSize
 from ..diagnostics import Diagnostic, Kind
 from ..expectations.moments import Moments
@@ -27,23 +28,33 @@ from ..loop.history import _measure
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from . import by_row, storage
-from .evidence import Evidence, evidence
-from .labels import Axes, axis_names, estimate_rows
-from .origin import Origin
+from .evidence import EvidenceBounds, evidence
+from .labels import AxisNames, axis_names, estimate_rows
 from .prediction import predictions
 from .summary import Summary, summarise
 
 CLEAR_GAP = 1e-4  # at a stationary point, a larger gap is no error of convergence
 
 
+class FittedNetwork(Protocol):
+    """What a result needs of its `Network`, which is a class of a later stage."""
+
+    _graph: Graph
+
+    def _gap(self, *, fixed: Any, posterior: Any, dims: Any) -> Gaps: ...
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Figures(Displayed):
-    """Nats per data point, after an E-step at `params`."""
+    """What a fit and an audit both give: nats per data point, after an E-step at `params`.
 
-    _origin: Origin
-    params: dict[str, Any]
-    dims: dict[str, Any]
-    statistics: dict[str, Any]
+    Saved fits hold the names of the fields, and are read by their types.
+    """
+
+    _network: FittedNetwork
+    params: dict[str, np.ndarray]
+    dims: dict[str, float]
+    statistics: dict[str, np.ndarray]
     Q: float
     Q_bar: float
     free_energy: float
@@ -51,106 +62,78 @@ class Figures(Displayed):
     gaps: dict[str, float]
     engine: str
     _posterior: str
-    _request: Any = field(default=None, kw_only=True)  # the `posterior=` that gives this q again
-    _columns: dict[str, list[str]] = field(default_factory=dict, kw_only=True)
-    labels: dict[str, list[Any]] = field(default_factory=dict, kw_only=True)
-    shared: dict[str, Marginal] = field(default_factory=dict, kw_only=True)
-    _shared_q: list[dict[str, np.ndarray]] | None = field(default=None, kw_only=True)
+    _: KW_ONLY
+    _request: Request | None = None  # the `posterior=` that gives this q again
+    _columns: Columns = field(default_factory=dict)
+    labels: StateLabels = field(default_factory=dict)
+    shared: dict[str, Marginal] = field(default_factory=dict)
+    _shared_q: list[dict[str, np.ndarray]] | None = None
 
-    def bounds(self, data: Any, *, groups: Any = None, weights: Any = None) -> Evidence:
+    def bounds(self, data: Data, *, groups: Data = None, weights: Data = None) -> EvidenceBounds:
         """The values of `Network.bounds` at `params`, with φ, ξ and ε optimised for each point."""
-        Bounds(self._origin.graph, None)  # refuses a network that has none
+        Bounds(self._network._graph, None)  # refuses a network that has none
         with computing():
             posterior = None if self._posterior == "mean_field" else "mean_field"
             return evidence(self._at(Bundle(data, groups, weights), posterior))
 
     def _at(
-        self,
-        data: Bundle,
-        posterior: str | None = None,
-        fixed: frozenset[str] | None = None,
-        optional: bool = False,
-        held: bool = True,
+        self, data: Bundle, posterior: str | None = None, fixed: frozenset[str] | None = None
     ) -> Estimate:
-        """The E-step on any data. Updates are derived for the parameters that are not `fixed`.
+        """Runs the E-step on any data, with the fit's q of the shared latents held.
 
-        The q of the shared latents is the fit's own if it is `held`, and else starts from that.
+        With `fixed`, the other parameters get updates, and that q is only the start of a new one.
         Only a q that is held takes new levels of a random effect.
         """
-        options = posterior, fixed, optional, held
+        data, held = replace(data, columns=self._columns, labels=self.labels), fixed is None
+        fixed = frozenset(self.params) if fixed is None else fixed
+
+        def settled(graph: Graph, dims: dict[str, float]) -> Estimate:
+            growing = open_sizes(graph) if held else frozenset()
+            levels = {size.name: int(dims[size.name]) for size in growing if size.is_Symbol}
+            later, kept = replace(data, growing=growing), _kept_dims(graph, dims, data)
+            setting, params = setup.at_params(graph, later, self.params, fixed, kept)
+            # A file of format 1 has no request, but its engine or its kind of q says as much.
+            own = self.engine if self._posterior == "mean_field" else self._posterior
+            problem = Problem(setting, posterior or self._request or own)
+            shared = SharedQ(self._shared_q, held=held, sizes=levels) if self._shared_q else None
+            return problem.settled(params, problem.engine.tol, None, shared)
+
         try:
-            return self._e_step(data, *options, self._origin.graph, self.dims)
+            return settled(self._network._graph, self.dims)
         except FixedSize:
-            graph, dims = self._with_open_sizes
-            return self._e_step(data, *options, graph, dims)
+            return settled(*self._with_open_sizes)
 
     @cached_property
-    def _with_open_sizes(self) -> tuple[Graph, dict[str, Any]]:
+    def _with_open_sizes(self) -> tuple[Graph, dict[str, float]]:
         """The graph and its dims, with a dim for each number of levels that is a plain int."""
-        graph = self._origin.graph
-        ints = (int(size) for size in open_sizes(graph) if size.is_Integer)
-        names = {size: f"number_of_levels_{size}" for size in ints}
+        graph = self._network._graph
+        names = {int(n): f"number_of_levels_{n}" for n in open_sizes(graph) if n.is_Integer}
         sizes = {name: size for size, name in names.items()}
         return storage.with_named_sizes(graph, names), self.dims | sizes
 
-    def _e_step(
-        self,
-        data: Bundle,
-        posterior: str | None,
-        fixed: frozenset[str] | None,
-        optional: bool,
-        held: bool,
-        graph: Graph,
-        dims: dict[str, Any],
-    ) -> Estimate:
-        given = [*graph.observed, *graph.inputs.values()]
-        if optional and isinstance(data.data, Mapping):
-            names = {getattr(key, "name", key) for key in data.data}
-            given = [variable for variable in given if variable.name in names]
-        # Other data may have other sizes where no parameter depends on them.
-        free = {axis for variable in given for axis in variable.shape}
-        free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
-        free.update([*graph.lengths, graph.n_points])
-        dims = {name: size for name, size in dims.items() if graph.dims[name] not in free}
-        growing = open_sizes(graph) if held else ()
-        levels = {size.name: dims[size.name] for size in growing if size.is_Symbol}
-        fixed = frozenset(graph.params) if fixed is None else fixed
-        setting, params = setup.at_params(
-            graph,
-            data,
-            self.params,
-            fixed,
-            dims,
-            None,
-            self._columns,
-            self.labels,
-            optional,
-            growing,
-        )
-        # A file of format 1 has no request, but its engine or its kind of q says as much.
-        own = self.engine if self._posterior == "mean_field" else self._posterior
-        problem = Problem(setting, posterior or self._request or own)
-        shared = (
-            None if self._shared_q is None else SharedQ(self._shared_q, held=held, sizes=levels)
-        )
-        return problem.settled(params, problem.engine.tol, None, shared)
-
-    def _rows(self) -> list[list[Any]]:
+    def _rows(self) -> list[list[str]]:
         rows = [["figure", "nats per data point"]]
         if self.log_likelihood is not None:
             rows.append(["log-likelihood", f"{self.log_likelihood:.9g}"])
         if self.log_likelihood != self.free_energy:
             rows.append(["free energy F", f"{self.free_energy:.9g}"])
-        return [
-            *rows,
-            ["Q", f"{self.Q:.9g}"],
-            ["Q̄", f"{self.Q_bar:.9g}"],
-            ["Q - Q̄", f"{self.Q - self.Q_bar:.2g}"],
-        ]
+        rows += [["Q", f"{self.Q:.9g}"], ["Q̄", f"{self.Q_bar:.9g}"]]
+        return [*rows, ["Q - Q̄", f"{self.Q - self.Q_bar:.2g}"]]
+
+
+def _kept_dims(graph: Graph, dims: dict[str, float], data: Bundle) -> dict[str, Any]:
+    """The sizes that later data must have too. It may change those that no parameter has."""
+    given = [*graph.observed, *graph.inputs.values()]
+    if data.optional and isinstance(data.data, Mapping):
+        given = [v for v in given if v in data.data or v.name in data.data]
+    free = {axis for variable in given for axis in variable.shape}
+    free -= {axis for parameter in graph.params.values() for axis in parameter.axes}
+    free.update([*graph.lengths, graph.n_points])
+    return {name: size for name, size in dims.items() if graph.dims[name] not in free}
 
 
 def figures_of(estimate: Estimate) -> dict[str, Any]:
-    """The fields of `Figures`, but for the origin."""
+    """The fields of `Figures`, but for the network."""
     problem, figures = estimate.problem, estimate.figures
     graph, engine = problem.plan.graph, problem.engine
     statistics = _measured(estimate, [*problem.plan.moments.statistics, *problem.plan.for_exports])
@@ -186,7 +169,7 @@ def _of_the_stationary_limit(estimate: Estimate) -> dict[str, Any]:
 
 
 def _measured(estimate: Estimate, statistics: list[Statistic]) -> dict[str, Any]:
-    """By name. Those that no step of the fit has needed take one more pass."""
+    """The values of statistics by name. Those that the fit has not needed take one more pass."""
     values = estimate.values
     if lacking := [statistic for statistic in statistics if statistic.key not in values]:
         more = Moments(lacking)
@@ -194,13 +177,13 @@ def _measured(estimate: Estimate, statistics: list[Statistic]) -> dict[str, Any]
     return {statistic.name: _plain(values[statistic.key]) for statistic in statistics}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: np.ndarray | float) -> np.ndarray:
     return np.array(value, dtype=float, order="C")[()]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Fit(Figures):
-    """`history` has the figures at the start, and after each iteration."""
+    """The result of `Network.fit`. `history` has the figures at the start and each iteration."""
 
     converged: bool
     n_iter: int
@@ -214,7 +197,7 @@ class Fit(Figures):
     @property
     def network(self) -> Any:
         """The network that was fitted."""
-        return self._origin.network
+        return self._network
 
     @property
     def fixed(self) -> dict[str, Any]:
@@ -228,21 +211,20 @@ class Fit(Figures):
     def limit_holds(self) -> bool | None:
         """Whether Q = Q̄ at the stationary points of a fit like this. None if undecided."""
         holds, _ = self._verdict
-        partly = any(np.isnan(value).any() for value in self._fixed.values())
-        return self._gap.vanishes if holds is None and not partly else holds
+        return self._gap.vanishes if holds is None and not self._partly_fixed else holds
 
     @property
-    def _notes(self) -> list[str]:
-        return [diagnostic.message for diagnostic in self._diagnostics]
+    def _partly_fixed(self) -> set[str]:
+        return {name for name, value in self._fixed.items() if np.isnan(value).any()}
 
     @property
     def _gap(self) -> Gap:
         kind = self._request if self._posterior == "structured" else self._posterior
-        return self._origin.gap(fixed=self._fixed, posterior=kind, dims=self.dims).total
+        return self._network._gap(fixed=self._fixed, posterior=kind, dims=self.dims).total
 
     @cached_property
     def _verdict(self) -> tuple[bool | None, str]:
-        """From a proof or from this fit. Printing does not wait for the fits of a search."""
+        """Whether Q̄ is a limit and why, by a proof or by this fit. It runs no other fits."""
         gap = self._gap
         clear = abs(self.Q - self.Q_bar) > CLEAR_GAP * (1 if self._posterior == "exact" else 10)
         kinds = {diagnostic.kind for diagnostic in self._diagnostics}
@@ -255,14 +237,10 @@ class Fit(Figures):
         if gap._proof is not None:
             return True, gap.reason
         if self.converged and clear:
-            held = f" with {', '.join(self._fixed)} fixed" * bool(self._fixed)
-            worst = max(self.gaps, key=lambda name: abs(self.gaps[name]))
-            return (
-                False,
-                f"This fit is stationary{held}, yet node {worst} has a gap of "
-                f"{self.gaps[worst]:.2g}.",
-            )
-        if any(np.isnan(value).any() for value in self._fixed.values()):
+            held = f" with {', '.join(self._fixed)} fixed" if self._fixed else ""
+            node, worst = max(self.gaps.items(), key=lambda item: abs(item[1]))
+            return False, f"This fit is stationary{held}, yet node {node} has a gap of {worst:.2g}."
+        if self._partly_fixed:
             return None, "No proof covers parameters that are fixed in part."
         return None, "No proof was found. Its limit_holds looks for a counterexample."
 
@@ -277,7 +255,7 @@ class Fit(Figures):
         if self._posterior == "exact":
             return self._description
         try:
-            plan_for(self._origin.graph, "exact", self.dims)
+            plan_for(self._network._graph, "exact", self.dims)
             advice = 'posterior="exact" gives exact ones, at more cost.'
         except NoPlan:
             advice = "No exact posterior was found for this network at these sizes."
@@ -289,13 +267,11 @@ class Fit(Figures):
         dims = ", ".join(f"{name} = {size:g}" for name, size in self.dims.items())
         means = {name: marginal.mean for name, marginal in self.shared.items()}
         head = f"Fit by the {self.engine} engine: {state} after {self.n_iter} iterations. {dims}"
-        return [
-            Paragraph(head),
-            *[Table(estimate_rows(self.params, self._axes))] * bool(self.params),
-            *[Table(estimate_rows(means, self._axes, "shared node", "mean under q"))] * bool(means),
-            Table(self._rows()),
-            *map(Paragraph, filter(None, [self._on_q(), self._limit_note(), *self._notes])),
-        ]
+        parts = {("parameter", "estimate"): self.params, ("shared node", "mean under q"): means}
+        tables = [[title, *estimate_rows(own, self._axes)] for title, own in parts.items() if own]
+        notes = [self._on_q(), self._limit_note(), *(found.message for found in self._diagnostics)]
+        paragraphs = map(Paragraph, filter(None, notes))
+        return [Paragraph(head), *map(Table, tables), Table(self._rows()), *paragraphs]
 
     def plot(self, ax: Any = None) -> Any:
         """Draw Q, Q̄ and F over the iterations, and give the axes."""
@@ -303,12 +279,12 @@ class Fit(Figures):
 
         return plot_history(self.history, None if self.limit_holds else self._limit_note(), ax)
 
-    def save(self, path: Any) -> None:
+    def save(self, path: storage.FilePath) -> None:
         """Write the network and the fit to one file, which `sl.load` reads back."""
         storage.write(self, path)
 
     def score(
-        self, data: Any, *, per_point: bool = False, groups: Any = None, weights: Any = None
+        self, data: Data, *, per_point: bool = False, groups: Data = None, weights: Data = None
     ) -> Any:
         """The mean log-likelihood of the data, or its bound F if the posterior is approximate.
 
@@ -319,36 +295,37 @@ class Fit(Figures):
             return by_row.scores(estimate) if per_point else estimate.evidence
 
     def posterior(
-        self, data: Any, *, groups: Any = None, weights: Any = None
+        self, data: Data, *, groups: Data = None, weights: Data = None
     ) -> dict[str, Marginal]:
         """Each latent's posterior by name, laid out as the data is."""
         with computing():
             return by_row.marginals(self._at(Bundle(data, groups, weights)))
 
-    def most_likely(self, data: Any, *, groups: Any = None, weights: Any = None) -> dict[str, Any]:
+    def most_likely(self, data: Data, *, groups: Data = None, weights: Data = None) -> dict:
         """The joint mode of the discrete latents, by name. For a chain it is the Viterbi path."""
         with computing():
             return by_row.modes(self._at(Bundle(data, groups, weights)))
 
-    def predict(self, data: Any, *, groups: Any = None, weights: Any = None) -> dict[str, Marginal]:
+    def predict(
+        self, data: Data, *, groups: Data = None, weights: Data = None
+    ) -> dict[str, Marginal]:
         """For each observed node: its NaN entries, or all if it is left out, given the rest.
 
         The arrays have the data's layout. Entries that were seen come back with variance 0.
         """
         with computing():
-            return predictions(self._at(Bundle(data, groups, weights), optional=True))
+            return predictions(self._at(Bundle(data, groups, weights, optional=True)))
 
-    def summary(self, data: Any, *, groups: Any = None, weights: Any = None) -> Summary:
+    def summary(self, data: Data, *, groups: Data = None, weights: Data = None) -> Summary:
         """Standard errors, the count of identified parameters, AIC and BIC, on the fitted data."""
-        whole = {name for name, value in self._fixed.items() if not np.isnan(value).any()}
+        whole = frozenset(self._fixed.keys() - self._partly_fixed)
         with computing():
-            estimate = self._at(Bundle(data, groups, weights), fixed=frozenset(whole), held=False)
+            estimate = self._at(Bundle(data, groups, weights), fixed=whole)
             summary = summarise(estimate, self.params, self._fixed, self._axes, self._diagnostics)
         if summary._warning:
             warnings.warn(summary._warning, ConvergenceWarning, stacklevel=2)
         return summary
 
     @property
-    def _axes(self) -> dict[str, Axes]:
-        means = {name: marginal.mean for name, marginal in self.shared.items()}
-        return axis_names(self._origin.graph, self.params | means, self._columns, self.labels)
+    def _axes(self) -> dict[str, AxisNames]:
+        return axis_names(self._network._graph, self.dims, {**self._columns, **self.labels})

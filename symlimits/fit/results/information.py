@@ -7,10 +7,9 @@ direction counts as having no information.
 """
 
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from ...derive.m_step.kinks import kinks
 from ...errors import SymlimitsError
@@ -18,11 +17,10 @@ from ..diagnostics import Breakdown
 from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser
 from ..m_step.score import score as score_of
-from ..optimise.bijectors import Coordinates
 from ..options import MIN_VARIANCE
 from ..problem import Estimate
 
-Masks = dict[str, np.ndarray]  # by parameter, and shaped like it
+ByParameter = dict[str, np.ndarray]  # each array is shaped like its parameter
 Gradient = Callable[[np.ndarray], np.ndarray]  # of a displacement of the coordinates
 
 MOST_ENTRIES = 4000
@@ -33,12 +31,12 @@ _RARE = 1e-4  # the expected count of an outcome whose probability is at 0
 
 
 class Information(NamedTuple):
-    """`variances` are for one data point, and NaN where they mean nothing."""
+    """What the curvature of F says. `variances` are for one point, and NaN where none holds."""
 
-    variances: dict[str, np.ndarray]
+    variances: ByParameter
     rank: int
-    unidentified: Masks
-    at_edge: Masks
+    unidentified: ByParameter
+    at_edge: ByParameter
     kinked: list[str]
     decrement: float  # twice the gain in F of a Newton step
     is_maximum: bool  # whether no direction curves upwards
@@ -56,27 +54,34 @@ class _Score:
         self.scales = self.coordinates.scales(estimate.params, maximise.curvatures(estimate.values))
         last_bit = np.max(np.spacing(np.abs(self.centre)) * self.scales)
         self.step = max(_STEP, max(self.accuracy, last_bit) ** (1 / 3))
+        self.noise = max(_LEAST, 20 * self.step**2)  # the least curvature that a difference shows
 
-    def params(self, move: np.ndarray) -> dict[str, Any]:
+    def params(self, move: np.ndarray) -> ByParameter:
         return {**self.estimate.params, **self.coordinates.decode(self.centre + move)}
 
     def complete(self, move: np.ndarray) -> np.ndarray:
-        """With q held."""
+        """The gradient with q held."""
         return self._gradient(self.params(move), self.estimate)
 
+    def squared_motion(self, directions: np.ndarray) -> ByParameter:
+        """How far each entry moves, squared and summed over directions (n, coordinates)."""
+        params, stacks = self.estimate.params, self.coordinates.split(directions)
+        bijectors = self.coordinates.bijectors.items()
+        return {n: np.sum(own.push_forward(params[n], stacks[n]) ** 2, 0) for n, own in bijectors}
+
     def observed(self, move: np.ndarray) -> np.ndarray:
+        """The gradient with q settled anew."""
         params, here = self.params(move), self.estimate
         q = here.problem.settled(params, self.accuracy, here.states, here.shared)
         return self._gradient(params, q)
 
-    def _gradient(self, params: dict[str, Any], q: Estimate) -> np.ndarray:
-        return self.coordinates.pull_back(
-            params, score_of(q.problem.plan, {**q.values, **params}, q)
-        )
+    def _gradient(self, params: ByParameter, q: Estimate) -> np.ndarray:
+        gradients = score_of(q.problem.plan, {**q.values, **params}, q)
+        return self.coordinates.pull_back(params, gradients)
 
 
-def information(estimate: Estimate, held: Mapping[str, Any], rows: float) -> Information:
-    """`held` has the fixed values, with NaN for free entries. The data has `rows` rows."""
+def information(estimate: Estimate, held: ByParameter, rows: float) -> Information:
+    """Measures the information. `held` has the fixed values, with NaN for the free entries."""
     setting = estimate.problem.setting
     floors = Floors(setting.graph, setting.summary, setting.constants, MIN_VARIANCE)
     maximise = Maximiser(setting.plan, setting.constants, held, floors)
@@ -90,40 +95,40 @@ def information(estimate: Estimate, held: Mapping[str, Any], rows: float) -> Inf
             f"A summary takes two E-steps for each of the {len(score.centre):,} learned entries, "
             f"and the limit is {MOST_ENTRIES:,}. Compare such fits by score() on held-out data."
         )
-    entries, units = _Entries(maximise, estimate.params), np.diag(1 / score.scales)
+    coordinates, units = score.coordinates, np.diag(1 / score.scales)
+
+    def chosen(masks: Mapping[str, np.ndarray | bool]) -> np.ndarray:
+        return coordinates.joined(masks.get(name, False) for name in coordinates.bijectors)
 
     # The estimate of an entry at an edge or a kink is not Gaussian. It counts, but is held.
     suspects = (p.name for block in kinks(setting.graph, learned) for p in block.params)
-    kinked = [n for n in suspects if not _is_smooth(score, units[entries.coordinates({n: True})])]
-    implied = entries.coordinates(dict(_implied(estimate, maximise)))
-    aside = floored | dict(_rare(estimate, maximise, rows)) | dict.fromkeys(kinked, True)
-    moving = ~implied & ~entries.coordinates(aside)
+    kinked = [name for name in suspects if not _is_smooth(score, units[chosen({name: True})])]
+    implied = chosen(dict(_implied(estimate, maximise)))
+    aside = chosen(floored | dict(_rare(estimate, maximise, rows)))
+    moving = ~implied & ~aside & ~chosen(dict.fromkeys(kinked, True))
     basis = np.reshape([_in_information(score, unit) for unit in units[moving]], (-1, len(units)))
     matrix = _differences(score.observed, basis, score.step)
     gradient = score.observed(np.zeros(len(units)))
-    positive = entries.coordinates({p.name: p.domain == "positive" for p in learned})
+    positive = chosen({p.name: p.domain == "positive" for p in learned})
     kept = ~(positive[moving] & _fading(matrix, basis, gradient))
     moving[moving.copy()], basis, matrix = kept, basis[kept], matrix[kept][:, kept]
 
     signs, whitened, flat = _split(score, matrix, basis, gradient)
-    reach = entries.squared_motion(basis)
-    unidentified = entries.squared_motion(flat) > _noise(score) * reach
-    at_edge = entries.masks(~moving & ~implied)
-    for name, _ in _implied(estimate, maximise):  # a probability is 1 where the others are 0
-        alone = maximise.bijectors[name].free & (entries.split(reach)[name] == 0)
-        at_edge[name] |= alone & at_edge[name].any(-1, keepdims=True)
     is_maximum = bool(np.all(signs > 0))
-    variances = np.where(unidentified, np.nan, entries.squared_motion(whitened))
-    variances = variances if is_maximum else np.where(reach > 0, np.nan, 0.0)
-    return Information(
-        {n: np.where(at_edge[n], np.nan, own) for n, own in entries.split(variances).items()},
-        int(np.sum(~implied)) - len(flat),
-        entries.split(unidentified),
-        {name: mask for name, mask in at_edge.items() if name not in kinked},
-        kinked,
-        float(np.sum((whitened @ gradient) ** 2)),
-        is_maximum,
-    )
+    reach, drift, variances = map(score.squared_motion, (basis, flat, whitened))
+    unidentified = {name: drift[name] > score.noise * reach[name] for name in reach}
+    at_edge = coordinates.split(~moving & ~implied)
+    for name, domain in ((p.name, p.domain) for p in learned):
+        if domain == "spd":  # one coordinate stands for two entries
+            at_edge[name] |= at_edge[name].mT
+        elif domain == "simplex":  # a probability is 1 where the others are 0
+            alone = maximise.bijectors[name].free & (reach[name] == 0)
+            at_edge[name] |= alone & at_edge[name].any(-1, keepdims=True)
+        unknown = at_edge[name] | (unidentified[name] if is_maximum else reach[name] > 0)
+        variances[name] = np.where(unknown, np.nan, variances[name])
+    at_edge = {name: mask for name, mask in at_edge.items() if name not in kinked}
+    rank, decrement = int(np.sum(~implied)) - len(flat), float(np.sum((whitened @ gradient) ** 2))
+    return Information(variances, rank, unidentified, at_edge, kinked, decrement, is_maximum)
 
 
 def _implied(estimate: Estimate, maximise: Maximiser) -> Iterator[tuple[str, np.ndarray]]:
@@ -133,16 +138,16 @@ def _implied(estimate: Estimate, maximise: Maximiser) -> Iterator[tuple[str, np.
         yield name, np.arange(value.shape[-1]) == value.argmax(-1, keepdims=True)
 
 
-def _rare(estimate: Estimate, maximise: Maximiser, rows: float) -> Iterator[tuple[str, Any]]:
-    """Probabilities at 0 or 1."""
+def _rare(estimate: Estimate, maximise: Maximiser, rows: float) -> Iterator[tuple]:
+    """Marks the probabilities that are at 0 or 1."""
     rare = _RARE / max(rows, 1e3)
     for parameter in (p for p in maximise.plan.learned if p.domain in ("unit", "simplex")):
         value = estimate.params[parameter.name]
         yield parameter.name, (value < rare) | ((1 - value < rare) & (parameter.domain == "unit"))
 
 
-def _floored(estimate: Estimate, maximise: Maximiser) -> Masks:
-    """Variances at their floor or within a few digits of it, and matrices as good as singular."""
+def _floored(estimate: Estimate, maximise: Maximiser) -> ByParameter:
+    """Marks variances within a few digits of their floor, and matrices as good as singular."""
     floors, masks = maximise.floors, {}
     for name in maximise.bijectors:
         value = estimate.params[name]
@@ -153,30 +158,31 @@ def _floored(estimate: Estimate, maximise: Maximiser) -> Masks:
     return masks
 
 
+def _if_unfelt(start: Estimate, name: str, value: np.ndarray) -> Estimate | None:
+    """The E-step at another value of one parameter, or None if that lowers F."""
+    params, problem = {**start.params, name: value}, start.problem
+    trial = problem.settled(params, problem.engine.tol, start.states, start.shared)
+    return trial if start.free_energy - trial.free_energy < _UNFELT else None
+
+
 def _may_be_singular(estimate: Estimate, maximise: Maximiser, name: str) -> bool:
     """Whether F does not feel it if one pivot of the matrix shrinks by two digits."""
-    own, problem = maximise.bijectors[name], estimate.problem
+    own = maximise.bijectors[name]
     for pivot in np.eye(own.held.shape[-1]) if own.free.all() else ():
         narrower = own.decode(own.encode(estimate.params[name]) - np.log(10) * np.diag(pivot))
-        params = {**estimate.params, name: maximise.allowed(name, narrower)}
-        trial = problem.settled(params, problem.engine.tol, estimate.states, estimate.shared)
-        if estimate.free_energy - trial.free_energy < _UNFELT:
+        if _if_unfelt(estimate, name, maximise.allowed(name, narrower)):
             return True
     return False
 
 
-def _lifted(estimate: Estimate, maximise: Maximiser, floored: Masks) -> Estimate:
-    """With those variances as large as F allows. At a floor, the score is mostly rounding error."""
+def _lifted(estimate: Estimate, maximise: Maximiser, floored: ByParameter) -> Estimate:
+    """Raises those variances as far as F allows. At a floor, the score is mostly rounding."""
     for name in (name for name, mask in floored.items() if mask.any()):
         start = estimate
         for margin in 10.0 ** np.arange(1, 11):
             value = start.params[name]
             raised = np.where(floored[name], maximise.floors.raised(name, value, margin), value)
-            params = {**start.params, name: maximise.allowed(name, raised)}
-            trial = start.problem.settled(
-                params, start.problem.engine.tol, start.states, start.shared
-            )
-            if start.free_energy - trial.free_energy > _UNFELT:
+            if not (trial := _if_unfelt(start, name, maximise.allowed(name, raised))):
                 break
             estimate = trial
     return estimate
@@ -234,10 +240,6 @@ def _fading(matrix: np.ndarray, basis: np.ndarray, gradient: np.ndarray) -> np.n
     return (slope > 1e-12) & (curvature < 1e-4) & (np.abs(curvature - slope) < 0.1 * slope)
 
 
-def _noise(score: _Score) -> float:
-    return max(_LEAST, 20 * score.step**2)
-
-
 def _split(
     score: _Score, matrix: np.ndarray, basis: np.ndarray, gradient: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -246,7 +248,7 @@ def _split(
     directions = vectors.T @ basis
     # Along a curved ridge, what is left of the gradient passes for curvature.
     unsettled = min(30 * np.abs(basis @ gradient).max(initial=0), 1e-3)
-    clear = np.abs(curvatures) > max(_noise(score), unsettled)
+    clear = np.abs(curvatures) > max(score.noise, unsettled)
     # Inputs that are nearly dependent leave a faint curvature. A longer step shows if it is real.
     stretched = directions / np.sqrt(np.maximum(np.abs(curvatures), _FAINTEST))[:, None]
     faint = np.zeros_like(clear)
@@ -261,44 +263,3 @@ def _split(
         if np.abs(curvatures).min() > 1e-3:
             break
     return np.sign(curvatures), basis, flat
-
-
-class _Entries:
-    """From coordinates back to the entries of the parameters, which lie end to end."""
-
-    def __init__(self, maximise: Maximiser, params: Mapping[str, Any]) -> None:
-        self._bijectors = maximise.bijectors
-        # For a gradient of 1 in one entry, pull_back gives the derivatives of that entry.
-        blocks = []
-        for name, own in self._bijectors.items():
-            ones = np.eye(own.free.size).reshape(-1, *own.free.shape)
-            if maximise.plan.graph.params[name].domain == "spd":
-                ones = (ones + ones.mT) / 2
-            pull_back = Coordinates(self._bijectors, [name]).pull_back
-            blocks.append([pull_back(params, {name: one * own.free}) for one in ones])
-        self._jacobian = block_diag(*blocks)
-
-    def squared_motion(self, directions: np.ndarray) -> np.ndarray:
-        """How far each entry moves, squared and summed over the directions."""
-        return np.sum((self._jacobian @ directions.T) ** 2, axis=1)
-
-    def split(self, vector: np.ndarray) -> dict[str, np.ndarray]:
-        shapes = {name: own.free.shape for name, own in self._bijectors.items()}
-        parts = np.split(vector, np.cumsum([np.prod(s, dtype=int) for s in shapes.values()])[:-1])
-        return {
-            n: part.reshape(shape) for (n, shape), part in zip(shapes.items(), parts, strict=True)
-        }
-
-    def coordinates(self, masks: Mapping[str, Any]) -> np.ndarray:
-        """Which coordinates stand for the chosen entries."""
-        each = ((masks.get(name, False), own.moving) for name, own in self._bijectors.items())
-        return np.concatenate([np.broadcast_to(mask, own.shape)[own] for mask, own in each])
-
-    def masks(self, chosen: np.ndarray) -> Masks:
-        """The entries that these coordinates stand for. A symmetric matrix has two for one."""
-        masks, start = {}, 0
-        for name, own in self._bijectors.items():
-            mask = np.zeros(own.free.shape, dtype=bool)
-            mask[own.moving] = chosen[start : (start := start + int(own.moving.sum()))]
-            masks[name] = mask if np.array_equal(own.moving, own.free) else mask | mask.mT
-        return masks

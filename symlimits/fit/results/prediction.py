@@ -5,7 +5,6 @@ averaged under q. An entry that the engine infers has its moments in q itself.
 """
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -31,22 +30,20 @@ from ...lowering import Values, evaluate
 from ...lowering.gathering import is_categorical_data
 from ..data.censoring import interval_ends
 from ..data.dataset import Chunk
-from ..engines.base import Engine, marginal_of
+from ..engines.base import ChunkState, Context, Engine, marginal_of
 from ..expectations.posterior import Marginal, ScopePosterior
 from ..problem import Estimate
-from .by_row import ask, laid_out
+from .by_row import by_node
 
 
 def predictions(estimate: Estimate) -> dict[str, Marginal]:
     setting = estimate.problem.setting
     inferred = {node.name for node in (*setting.summary.filled, *setting.summary.censored)}
-    parts = ask(estimate, partial(_predict, estimate.values, inferred))
-    observed = setting.graph.observed
-    return {n.name: laid_out(estimate, n, [part[n.name] for part in parts]) for n in observed}
+    return by_node(estimate, partial(_predict, inferred), setting.graph.observed)
 
 
 def _predict(
-    values: Values, inferred: set[str], engine: Engine, context: Any, chunk: Chunk, state: Any
+    inferred: set[str], engine: Engine, context: Context, chunk: Chunk, state: ChunkState
 ) -> dict[str, Marginal]:
     q_by_scope, found = engine.infer(chunk, context, state).q_by_scope, {}
     for node in engine.graph.observed:
@@ -59,7 +56,7 @@ def _predict(
         if not seen.all():
             scope_q = q_by_scope[Scope.STEP if node.per_step else Scope.POINT]
             try:
-                moments = _moments(factor, node.name in inferred, scope_q, values)
+                moments = _moments(factor, node.name in inferred, scope_q, context.values)
             except SymlimitsError as error:
                 raise SymlimitsError(
                     f"The {engine.name} engine cannot predict node {node.name!r}: {error} Average "
@@ -73,7 +70,7 @@ def _predict(
 
 def _moments(
     factor: Factor, inferred: bool, scope_q: ScopePosterior, values: Values
-) -> tuple[np.ndarray, Any]:
+) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the variance of every entry, by the law of total variance."""
     node, family = factor.node, factor.family
     if inferred:

@@ -19,7 +19,7 @@ from ..diagnostics import Diagnostic, Kind, entries
 from ..expectations.posterior import chunk_sums
 from ..problem import Estimate
 from .information import Information, information
-from .labels import Axes, entry_name
+from .labels import AxisNames, entry_name
 
 _CHUNK_ENTRIES = 2**20
 _MOST_SHOWN = 60  # entries of one parameter
@@ -35,13 +35,13 @@ class Summary(Displayed):
     directions, and `unidentified` names the parameters that move along the others.
     """
 
-    standard_errors: dict[str, Any]
+    standard_errors: dict[str, np.ndarray]
     unidentified: list[str]
     n_params: int
     total_log_likelihood: float
     _rows: float
-    _params: dict[str, Any]
-    _axes: dict[str, Axes]
+    _params: dict[str, np.ndarray]
+    _axes: dict[str, AxisNames]
     _exact: bool
     _notes: list[str]
     _warning: str | None
@@ -70,7 +70,7 @@ class Summary(Displayed):
         for place in np.ndindex(value.shape):
             yield entry_name(name, self._axes[name], place), value.item(place), error.item(place)
 
-    def _blocks(self) -> list[Any]:
+    def _blocks(self) -> list[Paragraph | Table]:
         estimates = [["parameter", "estimate", "standard error"]]
         for name, value in self._params.items():
             for label, x, error in itertools.islice(self._entries(name), _MOST_SHOWN):
@@ -92,9 +92,9 @@ class Summary(Displayed):
 
 def summarise(
     estimate: Estimate,
-    params: dict[str, Any],
-    held: Mapping[str, Any],
-    axes: dict[str, Axes],
+    params: dict[str, np.ndarray],
+    held: dict[str, np.ndarray],
+    axes: dict[str, AxisNames],
     diagnostics: Sequence[Diagnostic],
 ) -> Summary:
     setting = estimate.problem.setting
@@ -119,7 +119,7 @@ def summarise(
         params,
         axes,
         estimate.problem.engine.posterior == "exact",
-        [*_notes(estimate, found), *_caveats(diagnostics)],
+        list(_notes(estimate, found, diagnostics)),
         warning,
     )
 
@@ -128,9 +128,8 @@ def _rows_seen(observed: list[Node], chunk: Chunk, state: None) -> tuple[float, 
     """How many points, or steps and repeats, show at least one entry."""
 
     def seen(node: Node) -> np.ndarray:
-        low, high = (
-            chunk.values.get(end.key, chunk.values[node.key]) for end in interval_ends(node)
-        )
+        values = chunk.values[node.key]
+        low, high = (chunk.values.get(end.key, values) for end in interval_ends(node))
         return (np.isfinite(low) | np.isfinite(high)).any(tuple(range(1, low.ndim)))
 
     rows = np.any([np.zeros(chunk.count), *(seen(n) for n in observed if not n.per_step)], 0)
@@ -139,7 +138,9 @@ def _rows_seen(observed: list[Node], chunk: Chunk, state: None) -> tuple[float, 
     return float(np.sum(rows if chunk.weights is None else rows * chunk.weights)), None
 
 
-def _notes(estimate: Estimate, found: Information) -> Iterator[str]:
+def _notes(estimate: Estimate, found: Information, diagnostics: Sequence[Diagnostic]) -> Iterator:
+    """Gives the caveats on the figures, and last what the fit itself found that bears on them."""
+
     def named(masks: Mapping[str, np.ndarray]) -> str:
         return ", ".join(entries(name, mask) for name, mask in masks.items() if mask.any())
 
@@ -169,10 +170,6 @@ def _notes(estimate: Estimate, found: Information) -> Iterator[str]:
             f"The likelihood has kinks in {', '.join(found.kinked)}, so its curvature gives no "
             f"standard errors there; a bootstrap would. {held}"
         )
-
-
-def _caveats(diagnostics: Sequence[Diagnostic]) -> Iterator[str]:
-    """What the fit itself found that bears on these figures."""
     grave = (Kind.VARIANCE_FLOOR, Kind.NO_FINITE_MAXIMUM, Kind.DEFECT)
     yield from (diagnostic.message for diagnostic in diagnostics if diagnostic.kind in grave)
     if any(diagnostic.kind is Kind.VARIANCE_FLOOR for diagnostic in diagnostics):

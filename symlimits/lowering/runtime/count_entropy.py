@@ -75,9 +75,8 @@ def multinomial_series(n: Array, p: Array) -> Array:
     trials, share = n[..., None], p[..., None]
     weights, k, excess, _ = binomial_terms(trials, share)
     k, excess = xp.where(share <= 0.5, k, trials - k), xp.where(share <= 0.5, excess, -excess)
-    return p * log_poisson(n, n, 0 * n) - xp.sum(
-        weights * log_poisson(k, trials * share, excess), -1
-    )
+    terms = weights * log_poisson(k, trials * share, excess)
+    return p * log_poisson(n, n, 0 * n) - xp.sum(terms, -1)
 
 
 def multinomial_share(n: Array, p: Array) -> Array:

@@ -1,32 +1,34 @@
 """A fit is a good guest in the process that it runs in."""
 
 import signal
-import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import symlimits as sl
-from symlimits.fit.parallel import blas, threads
+from symlimits.fit.parallel import threads
 
 
-def library(path, limit):
-    made = SimpleNamespace(filepath=path, num_threads=limit)
-    made.set_num_threads = lambda count: setattr(made, "num_threads", count)
-    return made
+class FakeBlas:
+    """Stands in for threadpoolctl's controller, with libraries that have these limits."""
+
+    def __init__(self, *limits):
+        self.limits = limits
+
+    def info(self):
+        return [{"num_threads": limit} for limit in self.limits]
+
+    def limit(self, limits):
+        return mock.patch.object(self, "limits", (limits,) * len(self.limits))
 
 
-@pytest.fixture
-def loaded(monkeypatch):
-    """The BLAS libraries that the package finds."""
-    found = []
-    monkeypatch.setattr(blas, "loaded_libraries", lambda: list(found))
-    monkeypatch.setattr(threads, "_blas", blas.Blas())
-    return found
+def with_blas(monkeypatch, *limits):
+    monkeypatch.setattr(threads, "_blas", mock.Mock(return_value=FakeBlas(*limits)))
+    return threads._blas()
 
 
 def test_the_real_blas_is_found():
@@ -35,6 +37,7 @@ def test_the_real_blas_is_found():
     def limits():
         return {own["num_threads"] for own in threadpool_info() if own["user_api"] == "blas"}
 
+    sl.models.gmm().fit([0.0, 1, 3], dims={"K": 1})  # loads scipy's BLAS
     with threadpool_limits(2):
         before = limits()
         with threads.computing():
@@ -42,28 +45,27 @@ def test_the_real_blas_is_found():
         assert limits() == before
 
 
-def test_a_library_that_loads_during_a_fit_is_held_and_given_back(loaded, monkeypatch):
-    loaded.append(library("numpy", 3))
-    with threads.computing():
-        with threads.computing():
-            loaded.append(library("scipy", 4))
-            monkeypatch.setitem(sys.modules, "imported later", sys)
-            seen = threads.in_order(lambda _: [own.num_threads for own in loaded], range(2))
-            assert list(seen) == [[1, 1], [1, 1]]
-        assert [own.num_threads for own in loaded] == [1, 1]
-    assert [own.num_threads for own in loaded] == [3, 4]
+def test_the_last_fit_to_end_gives_blas_its_threads_back(monkeypatch):
+    blas = with_blas(monkeypatch, 3, 4)
+    first, second = threads._blas_on_one_thread(), threads._blas_on_one_thread()
+    assert first.__enter__() == second.__enter__() == 3
+    first.__exit__(None, None, None)
+    assert blas.limits == (1, 1)
+    second.__exit__(None, None, None)
+    assert blas.limits == (3, 4)
 
 
 @pytest.mark.parametrize(("setting", "count"), [("1", 1), ("5", 5), ("3,2", 3)])
-def test_without_a_blas_the_environment_decides(loaded, monkeypatch, setting, count):
+def test_without_a_blas_the_environment_decides(monkeypatch, setting, count):
+    with_blas(monkeypatch)
     monkeypatch.setenv("OMP_NUM_THREADS", setting)
-    with blas.Blas().held() as allowed:
+    with threads._blas_on_one_thread() as allowed:
         assert allowed == count
 
 
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs POSIX signals")
-def test_an_interrupt_waits_for_no_chunk_and_starts_no_other(loaded):
-    loaded.append(library("numpy", 2))
+def test_an_interrupt_waits_for_no_chunk_and_starts_no_other(monkeypatch):
+    blas = with_blas(monkeypatch, 2)
     both, release, started, ended = threading.Barrier(2), threading.Event(), [], []
 
     def work(item):
@@ -76,7 +78,7 @@ def test_an_interrupt_waits_for_no_chunk_and_starts_no_other(loaded):
     try:
         with pytest.raises(KeyboardInterrupt), threads.computing():
             list(threads.in_order(work, range(100)))
-        assert not ended and loaded[0].num_threads == 2
+        assert not ended and blas.limits == (2,)
     finally:
         release.set()
         signal.signal(signal.SIGINT, before)

@@ -12,8 +12,6 @@ from scipy import special, stats
 
 import symlimits as sl
 from symlimits.families import BUILT_IN
-from symlimits.fit.results.fit import Fit
-from symlimits.fit.results.storage import fits
 from symlimits.lowering.statistics import spelling
 
 FORMAT_1 = Path(__file__).with_name("format_1.symlimits")
@@ -106,9 +104,12 @@ def test_every_built_in_family_and_model_is_declared_again_as_it_was():
         assert spelling(again.inner_energy()) == spelling(net.inner_energy())
 
 
-def test_the_file_covers_every_field_of_a_fit():
-    stored = {field for field, _ in fits.FIELDS.values()} | {"_origin", "_diagnostics"}
-    assert stored == {field.name for field in dataclasses.fields(Fit)}
+def test_a_power_that_sympy_must_not_write_out_comes_back(tmp_path):
+    """A declaration may hold it, so a file may too."""
+    decay = sl.param("s", domain="positive") * sl.exp(10**8 * sp.log(sp.Rational(10**8 - 1, 10**8)))
+    fit = sl.Network(sl.observed("y", sl.Normal(0, var=decay))).fit(DATA[:, 0])
+    assert_round_trip(fit, DATA[:, 0], tmp_path / "fit")
+    assert fit.params["s"] == pytest.approx(np.e * np.mean(DATA[:, 0] ** 2))
 
 
 def test_the_names_of_families_in_format_1_stay_known():

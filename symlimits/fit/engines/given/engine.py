@@ -2,16 +2,17 @@
 
 import copy
 import math
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
 
-from ....derive.expectations.rules import mean_slot, resolved
+from ....derive.expectations.integral_rule import over_gaussians
+from ....derive.expectations.rules import ExpectationRule, covariance, mean_slot, resolved
 from ....derive.posterior.plan import PosteriorPlan
 from ....derive.posterior.unknowns import Unknowns, with_previous
 from ....errors import SymlimitsError
-from ....expressions import Scope, variables
+from ....expressions import RandomSlot, Scope, Variable, degree, variables
 from ....graph import sized
 from ....graph.gaussian_form import GaussianForm, family_form
 from ....graph.values import one_hot
@@ -22,11 +23,40 @@ from ...expectations.posterior import Posterior, ScopePosterior, chunk_sums
 from ..base import Context, Engine, Setting
 from ..stack import widest
 from .factors import QFactor
-from .rule import MomentsOrDrawsRule, covariance_slot
 
 _BATCHES = 16  # independent parts of the draws, whose spread gives the standard errors
 _DRAWS_IN_ALL, _LEAST_DRAWS, _MOST_DRAWS = 2**19, 32, 4096
 _CHUNK_ENTRIES = 2**20
+_FINITE = ("binary", "categorical")
+
+
+def covariance_slot(variable: Variable) -> RandomSlot:
+    return covariance(mean_slot(variable), mean_slot(variable))
+
+
+@dataclass(frozen=True)
+class MomentsOrDrawsRule(ExpectationRule):
+    """Takes a mean from moments where they suffice, and else from draws.
+
+    A node's own array holds the draws. The `gaussian` and `finite` ones have moments too.
+    """
+
+    gaussian: frozenset[Variable]
+    finite: frozenset[Variable]
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        return sp.Add(*map(self._mean_of_term, sp.Add.make_args(expr)))
+
+    def _mean_of_term(self, term: sp.Expr) -> sp.Expr:
+        # Up to degree 2, the Gaussian rules hold for any distribution.
+        used = variables(term)
+        finite = {node for node in self.finite & used if degree(term, frozenset([node])) <= 2}
+        for nodes in (finite | (self.gaussian & used), finite):
+            try:
+                return over_gaussians(term, ([node] for node in nodes))
+            except SymlimitsError:
+                continue
+        return term
 
 
 class GivenPosterior(Engine[None]):
@@ -38,13 +68,9 @@ class GivenPosterior(Engine[None]):
         self.factors = factors
         self.sizes = {name: setting.constants[name] for name in self.graph.dims}
         arrays = setting.summary.dataset.arrays
-        given = [f for f in factors if f.family is not None]
-        self.rule = MomentsOrDrawsRule(
-            frozenset(with_previous(f.node for f in given if _gaussian(f))),
-            frozenset(
-                with_previous(f.node for f in given if f.node.domain in ("binary", "categorical"))
-            ),
-        )
+        gaussian = with_previous(f.node for f in factors if _gaussian(f))
+        finite = with_previous(f.node for f in factors if f.family and f.node.domain in _FINITE)
+        self.rule = MomentsOrDrawsRule(frozenset(gaussian), frozenset(finite))
         wanted = [d for scope in Scope for d in setting.plan.moments.definitions(scope)]
         left = {v for definition in wanted for v in variables(resolved(definition, self.rule))}
         self._drawn = {f.node for f in factors if not left.isdisjoint([f.node, f.node.previous])}
@@ -55,9 +81,8 @@ class GivenPosterior(Engine[None]):
         rows = max(map(len, arrays.values()))
         own = min(max(_DRAWS_IN_ALL // rows, _LEAST_DRAWS), _MOST_DRAWS) // _BATCHES * _BATCHES
         self.draws = max(counts, default=own if self._drawn else 0)
-        self._batches = dict(
-            enumerate(np.array_split(np.arange(self.draws), min(max(self.draws, 1), _BATCHES)))
-        )
+        parts = np.array_split(np.arange(self.draws), min(max(self.draws, 1), _BATCHES))
+        self._batches = dict(enumerate(parts))
         widths = [math.prod(sized(factor.node.axes, self.sizes)) ** 2 for factor in factors]
         width = max(self.draws, 1) * widest(self.graph, self.sizes) + sum(widths)
         self.chunk_size = max(1, _CHUNK_ENTRIES // width)
@@ -74,16 +99,14 @@ class GivenPosterior(Engine[None]):
         values = {**self.sizes, **chunk.values}
         for position, factor in enumerate(self.factors):
             node, family, slots = factor
-            arguments = [chunk.values[slot.key] for slot in slots]
             if node in self._drawn:
-                seed = position, chunk.start
-                draws[node.key] = one_hot(node, self._draw(factor, arguments, seed), self.sizes)
+                draws[node.key] = one_hot(node, self._draw(factor, chunk, position), self.sizes)
             if node in self.rule.gaussian | self.rule.finite:
                 means[node.key], covariances[node.key] = _moments(factor, values)
             if family is not None:
-                each = evaluate(family.entropy(*slots), values)
-                rank = family.ranks.get(next(iter(family.domains)), 0)
-                each = np.broadcast_to(each, arguments[0].shape[: -rank or None])
+                each = np.broadcast_to(
+                    evaluate(family.entropy(*slots), values), factor.copies(chunk)
+                )
                 each = each.reshape(len(each), -1).sum(1)
                 entropy += chunk_sums(each, Scope.STEP, chunk.lengths) if node.per_step else each
         scoped = by_scope(self.graph, {**chunk.values, **draws}, chunk)
@@ -94,40 +117,35 @@ class GivenPosterior(Engine[None]):
         q_by_scope, count = {}, sum(map(len, self._batches.values())) or 1
         for scope, (own, rows) in scoped.items():
             own.update({v.key: own[v.key][0].swapaxes(0, 1) for v in latents if v.key in own})
-            q_by_scope[scope] = ScopePosterior(
-                np.full((count, rows), 1 / count), own, rows, self.rule
-            )
+            weights = np.full((count, rows), 1 / count)
+            q_by_scope[scope] = ScopePosterior(weights, own, rows, self.rule)
         return Posterior(q_by_scope, entropy.sum(), per_point=entropy)
 
-    def _draw(self, factor: QFactor, arguments: list[np.ndarray], seed: Any) -> np.ndarray:
-        """With the axes (rows, draws, ...). A batch is the same alone as among the others."""
-        family, parts = factor.family, []
-        if family is None:
+    def _draw(self, factor: QFactor, chunk: Chunk, position: int) -> np.ndarray:
+        """Gives draws as (rows, draws, ...). A batch is the same alone as among the others."""
+        arguments, parts = [chunk.values[slot.key] for slot in factor.slots], []
+        if factor.family is None:
             return arguments[0][:, np.concatenate(list(self._batches.values()))]
-        shape = arguments[0].shape[: -family.ranks.get(next(iter(family.domains)), 0) or None]
         for number, batch in self._batches.items():
-            rng = np.random.default_rng([number, *seed])
-            parts.append(family.sample(rng, (len(batch), *shape), *arguments))
+            rng = np.random.default_rng([number, position, chunk.start])
+            parts.append(factor.family.sample(rng, (len(batch), *factor.copies(chunk)), *arguments))
         return np.concatenate(parts, dtype=float).swapaxes(0, 1)
 
 
 def _gaussian(factor: QFactor) -> GaussianForm | None:
-    assert factor.family is not None
-    return family_form(factor.family, factor.slots, factor.node.axes[-1:] * factor.family.rank)
+    node, family, slots = factor
+    return family_form(family, slots, node.axes[-1:] * family.rank) if family else None
 
 
 def _moments(factor: QFactor, values: Values) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance of each row. A categorical node is one-hot."""
-    from scipy.special import softmax
-
     node, family, slots = factor
-    assert family is not None
-    if node.states is not None:
-        mean = values[slots[0].key]
-        mean = mean if slots[0].domain == "simplex" else softmax(mean, axis=-1)
-        spread = mean[..., None] * (np.eye(mean.shape[-1]) - mean[..., None, :])
-    elif (form := _gaussian(factor)) is not None:
+    assert family is not None and family.mean is not None
+    if (form := _gaussian(factor)) is not None:
         mean, spread = evaluate(form.mean, values), evaluate(form.spread, values)
+    elif node.states is not None:
+        mean = evaluate(family.mean(*slots), values)
+        spread = mean[..., None] * (np.eye(mean.shape[-1]) - mean[..., None, :])
     else:
         mean = evaluate(sp.exp(family.log_density(sp.S.One, *slots)), values)
         spread = mean * (1 - mean)

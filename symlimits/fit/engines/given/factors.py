@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,10 +10,12 @@ from ....errors import SymlimitsError
 from ....expressions import Dim, RandomSlot
 from ....families import Distribution, Family, Spelled
 from ....families.domains import DESCRIPTIONS, inside
-from ....graph import Graph, Node, look_up, sized
-from ....graph.values import as_mapping, as_numbers
-from ...data.dataset import Dataset
-from ...data.summary import check_support
+from ....graph import Data, Graph, Node, sized
+from ....graph.labels import lowered
+from ....graph.support import check_support
+from ....graph.values import as_mapping, as_numbers, by_symbol
+from ....lowering import Values
+from ...data.dataset import Chunk, Dataset
 from ..base import Setting
 
 _POSITIVE = ("positive", "nonnegative", "unit")
@@ -32,16 +34,20 @@ class QFactor(NamedTuple):
     family: Family | None
     slots: tuple[RandomSlot, ...]
 
+    def copies(self, chunk: Chunk) -> tuple[int, ...]:
+        """The rows, and the axes along which the family's draws are independent."""
+        shape = chunk.values[self.slots[0].key].shape
+        return shape[: len(shape) - len(self.slots[0].shape)]
 
-def _by_node(graph: Graph, posterior: Mapping[Any, Any]) -> dict[Node, Any]:
-    latents = {node.name: node for node in graph.latents}
-    given = {look_up(latents, name, "posterior", "latent"): q for name, q in posterior.items()}
+
+def _by_node(graph: Graph, posterior: Mapping) -> dict[Node, Data]:
+    given = by_symbol({node.name: node for node in graph.latents}, posterior, "posterior", "latent")
     if missing := [node.name for node in graph.latents if node not in given]:
         raise SymlimitsError(f"posterior has nothing for {missing}. It needs every latent.")
     return {node: given[node] for node in graph.latents}
 
 
-def dims_shown(graph: Graph, posterior: Mapping[Any, Any], dims: Any) -> dict[Any, Any]:
+def dims_shown(graph: Graph, posterior: Mapping, dims: Data) -> dict:
     """`dims`, and the sizes that q alone shows, such as the width of a decoder's input."""
     others = [*graph.params.values(), *graph.observed, *graph.inputs.values()]
     known, found = {axis for variable in others for axis in variable.axes}, {}
@@ -56,9 +62,7 @@ def dims_shown(graph: Graph, posterior: Mapping[Any, Any], dims: Any) -> dict[An
     return {**found, **as_mapping(dims, "dims")}
 
 
-def read_factors(
-    setting: Setting, posterior: Mapping[Any, Any], params: Mapping[str, Any]
-) -> tuple[Setting, list[QFactor]]:
+def read_factors(setting: Setting, posterior: Mapping, params: Values) -> tuple[Setting, list]:
     """The setting with the array of each slot beside the data, and the factors of q."""
     if setting.summary.filled:
         name = setting.summary.filled[0].name
@@ -95,7 +99,7 @@ def _arguments(setting: Setting, node: Node, q: Distribution, what: str) -> dict
     axes = sized(node.axes, setting.constants)
     for name, given in q.arguments.items():
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, None)
-        label, domain = f"{spelling} of {what[0].lower()}{what[1:]}", family.domains[name]
+        label, domain = f"{spelling} of {lowered(what)}", family.domains[name]
         array = _numbers(value, node, label, 0)
         own = axes[-1:] * family.ranks.get(name, 0)
         shape = axes[: len(axes) - family.rank] + own
@@ -109,8 +113,8 @@ def _arguments(setting: Setting, node: Node, q: Distribution, what: str) -> dict
     return arrays
 
 
-def _samples(setting: Setting, node: Node, q: Any, params: Any, what: str) -> np.ndarray:
-    """With the axes (rows, samples, ...)."""
+def _samples(setting: Setting, node: Node, q: Data, params: Values, what: str) -> np.ndarray:
+    """Checks the samples of a node, and gives them as (rows, samples, ...)."""
     array, dataset = _numbers(q, node, what, 1), setting.summary.dataset
     shape = sized(node.shape, setting.constants)
     if not (array.size and array.ndim >= len(shape) + 2):
@@ -119,7 +123,7 @@ def _samples(setting: Setting, node: Node, q: Any, params: Any, what: str) -> np
             f"{what} has shape {array.shape}, but samples need ({wanted}). "
             "A distribution is given as in sl.Normal(means, var=variances)."
         )
-    each = f"Each sample of {what[0].lower()}{what[1:]}"
+    each = f"Each sample of {lowered(what)}"
     rows = np.stack([_in_rows(sample, node, dataset, shape, each, True) for sample in array], 1)
 
     def refuse(bad: np.ndarray, why: str) -> None:
@@ -132,7 +136,7 @@ def _samples(setting: Setting, node: Node, q: Any, params: Any, what: str) -> np
     return rows
 
 
-def _numbers(value: Any, node: Node, what: str, step_axis: int) -> np.ndarray:
+def _numbers(value: Data, node: Node, what: str, step_axis: int) -> np.ndarray:
     """Sequences of unequal length come as a list, and are laid end to end."""
     if node.per_step and isinstance(value, list | tuple):
         parts = [as_numbers(part, what) for part in value]
@@ -145,9 +149,9 @@ def _numbers(value: Any, node: Node, what: str, step_axis: int) -> np.ndarray:
 
 
 def _in_rows(
-    array: np.ndarray, node: Node, dataset: Dataset, shape: Any, what: str, whole: bool = False
+    array: np.ndarray, node: Node, dataset: Dataset, shape: tuple, what: str, whole: bool = False
 ) -> np.ndarray:
-    """Unless the array must be `whole`, it broadcasts."""
+    """Lays an array out as the data's rows. Unless it must be `whole`, it may broadcast."""
     leading: tuple[int, ...] = (dataset.count,)
     if node.per_step and (lengths := dataset.lengths) is not None:
         even = len(set(lengths.tolist())) == 1 and dataset.layout != "long"

@@ -3,5 +3,6 @@
 A release opens every earlier format. Words may be added, but never renamed or redefined.
 """
 
+from .archive import FilePath
 from .declaration import with_named_sizes
 from .fits import read, write

@@ -1,54 +1,71 @@
-"""A user's family as data, and defined again from that data with every check run again."""
+"""A user's family as data, and defined again from that data with every check run again.
 
-import inspect
-from collections.abc import Mapping
-from functools import partial
+Its formulas hold no arrays, and the format has sympy's own names for their parts.
+"""
+
+from inspect import Parameter, Signature
 from typing import Any
 
+import sympy as sp
+
 from ....errors import SymlimitsError
-from ....families import UserFamily
-from ....families.analysis.density import Density, Interval, named_intervals, parameter, variable
-from ....families.reading import expression, read_domains, read_support
-from ....families.user import checked_family_name, from_density
-from .vocabulary import rebuilt, spelled
+from ....expressions import special
+from ....families import UserFamily, family
+from ....families.analysis.density import NAMED_SUPPORTS, Support
+from ....families.analysis.evaluate import FUNCTIONS
+from .archive import Json
+from .vocabulary import NUMBERS, applied
 
-_spelled, _rebuilt = partial(spelled, of_family=True), partial(rebuilt, of_family=True)
+_CONSTANTS = {str(value): value for value in (*NUMBERS.values(), sp.oo, -sp.oo, sp.true)}
+_OPERATIONS = {name: getattr(special, name, None) or getattr(sp, name) for name in FUNCTIONS}
+_OPERATIONS |= {"Piecewise": sp.Piecewise, "ExprCondPair": sp.Tuple, "Tuple": sp.Tuple}
 
 
-def describe_family(family: UserFamily) -> dict[str, Any]:
+def describe_family(own: UserFamily) -> Json:
     """A sampler of the user's is code, and is left out."""
-    density, support = family.analysis.density, family.analysis.density.support
-    ends = map(_spelled, (support.low, support.high))
+    density, support = own.analysis.density, own.analysis.density.support
     return {
-        "name": family.name,
+        "name": own.name,
         "variable": density.x.name,
-        "domains": [list(pair) for pair in family.domains.items()],
-        "support": [*ends, support.discrete, support.periodic],
+        "domains": list(own.domains.items()),
+        "support": [*map(_spelled, support[:2]), support.discrete, support.periodic],
         "log_density": _spelled(density.log_p),
-        "entropy": _spelled(family.analysis.entropy) if family.status == "given" else None,
+        "entropy": _spelled(own.analysis.entropy) if own.status == "given" else None,
     }
 
 
-def declare_family(data: Mapping[str, Any]) -> UserFamily:
-    try:
-        domains = dict(data["domains"])
-        domains = read_domains(list(domains), domains)
-        symbols = {name: parameter(name, domain) for name, domain in domains.items()}
-        params = tuple(symbols.values())
-        *ends, discrete, periodic = data["support"]
-        low, high = (
-            expression(_rebuilt(e, symbols), "support", params, endless=True) for e in ends
-        )
-        support = Interval(low, high, bool(discrete), bool(periodic))
-        if discrete and support not in named_intervals().values():
-            support = read_support(range(low, high + 1), params)
-        x = variable(data["variable"], support)
-        log_p = _rebuilt(data["log_density"], {**symbols, x.name: x})
-        log_p = expression(log_p, "log_density", (x, *params))
-        given = data["entropy"] and _rebuilt(data["entropy"], symbols)
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature([inspect.Parameter(name, kind) for name in domains])
-        density = Density(log_p, x, support, params, tuple(domains.values()))
-        return from_density(checked_family_name(data["name"]), density, signature, given)
-    except (LookupError, TypeError, ValueError, AttributeError, RecursionError) as error:
-        raise SymlimitsError(f"A stored family is damaged: {error}") from error
+def declare_family(data: Json) -> UserFamily:
+    """Calls `sl.family` as the user did, with functions that rebuild the stored formulas."""
+    domains, (*ends, discrete, periodic) = dict(data["domains"]), data["support"]
+    log_density, support = _function(data["log_density"]), _function(["Tuple", *ends])
+    names = [Parameter(n, Parameter.POSITIONAL_OR_KEYWORD) for n in (data["variable"], *domains)]
+    log_density.__signature__ = Signature(names)
+    if discrete or periodic:
+        low, high = (_rebuilt(end, {}) for end in ends)
+        named = {value: name for name, value in NAMED_SUPPORTS.items()}
+        support = named.get(Support(low, high, discrete, periodic)) or range(low, high + 1)
+    entropy = data["entropy"] and _function(data["entropy"])
+    return family(data["name"], log_density, support, domains, entropy)
+
+
+def _function(formula: Json) -> Any:
+    return lambda **symbols: _rebuilt(formula, symbols)
+
+
+def _spelled(expr: sp.Basic) -> Json:
+    if expr.is_Rational:
+        return ["Rational", expr.p, expr.q]
+    if expr.is_Atom:
+        return ["Symbol", expr.name] if expr.is_Symbol else ["Constant", str(expr)]
+    return [type(expr).__name__, *map(_spelled, expr.args)]
+
+
+def _rebuilt(data: Json, symbols: dict[str, sp.Symbol]) -> sp.Basic:
+    match data:
+        case ["Rational", int(p), int(q)] if q > 0:
+            return sp.Rational(p, q)
+        case ["Symbol" | "Constant" as kind, str(name)]:
+            return (symbols if kind == "Symbol" else _CONSTANTS)[name]
+        case [str(word), *parts] if word in _OPERATIONS:
+            return applied(_OPERATIONS[word], [_rebuilt(part, symbols) for part in parts])
+    raise SymlimitsError(f"{str(data)[:60]} is no expression of this format.")
