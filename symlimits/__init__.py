@@ -10,8 +10,11 @@ from .expressions.functions import (
     cos,
     diag,
     exp,
+    expect,
     eye,
+    inv,
     log,
+    logdet,
     max,
     maximum,
     normal_cdf,
@@ -31,6 +34,7 @@ from .expressions.symbols import dims
 from .fit.data.forms import counts, interval
 
 if TYPE_CHECKING:
+    from .derive import compare
     from .families import (
         Bernoulli,
         Beta,
@@ -67,6 +71,7 @@ if TYPE_CHECKING:
     from .printing import latex
 
 __version__ = "0.1.0"
+_STAGES = "printing", "lowering", "families", "graph", "derive", "network"
 
 __all__ = [
     "Bernoulli",
@@ -134,6 +139,10 @@ __all__ = [
     "to_mpmath",
     "to_numpy",
     "to_source",
+    "compare",
+    "expect",
+    "inv",
+    "logdet",
 ]
 
 
@@ -141,7 +150,7 @@ def __getattr__(name: str) -> Any:
     """The later stages load on first use, in their order, until one has the name."""
     if name == "models":
         return _import(".models", __name__)
-    for stage in ("printing", "lowering", "families", "graph", "network") * (name in __all__):
+    for stage in _STAGES if name in __all__ else ():
         if hasattr(module := _import(f".{stage}", __name__), name):
             return globals().setdefault(name, getattr(module, name))
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

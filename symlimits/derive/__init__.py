@@ -1,6 +1,7 @@
 """From a graph to verdicts, Q̄, the M-step and the gap."""
 
 from .approximation import Approximation
+from .comparison import compare
 from .energy import energy, expected_entropy, inner_energy, normal_form
 from .explicit.bounds import Bounds
 from .limits.gap import Counterexample, Gaps, factor_gap

@@ -14,10 +14,12 @@ from sympy.functions.elementary.hyperbolic import HyperbolicFunction
 from sympy.functions.elementary.trigonometric import TrigonometricFunction
 
 from .budget import spend, tree_size, within_budget
+from .indices import Entry, Formula, canonical_order
 from .powers import complexity, replaced
+from .symbols import Variable
 
 _HIGHEST_DEGREE, _LARGEST_FACTOR = 12, 100_000
-_MOST_TERMS, _MOST_NODES = 400, 2_000
+_MOST_TERMS, _MOST_NODES, _LARGEST_SIGNED = 400, 2_000, 100
 _MOST_SIMPLIFIED_NODES, _DEEPEST_SIMPLIFIED = 200, 3
 _OF_A_MULTIPLE = (sp.exp, TrigonometricFunction, HyperbolicFunction)  # f(n x) has degree n
 
@@ -27,6 +29,26 @@ class Unknown(sp.Dummy):
 
     def _eval_is_polynomial(self, symbols: set[sp.Symbol]) -> bool | None:
         return None if self in symbols and self.is_nonnegative else True
+
+
+def is_positive(expr: sp.Expr) -> bool:
+    """Whether it is provably so. sympy alone does not know that a probability is below 1."""
+    if expr.is_positive or tree_size(expr) > _LARGEST_SIGNED:
+        return bool(expr.is_positive)
+    units = (e for e in expr.atoms(Entry, Variable) if not getattr(e, "shape", ()))
+    odds = {e: 1 / (1 + Unknown(positive=True)) for e in units if _domain(e) == "unit"}
+    return bool(odds and factor(expr.xreplace(odds)).is_positive)
+
+
+def _domain(entry: sp.Expr) -> str:
+    return (entry.base if isinstance(entry, Entry) else entry).domain
+
+
+def in_unknowns(expr: sp.Expr) -> tuple[sp.Expr, dict[sp.Expr, sp.Expr]]:
+    """`expr` with a plain symbol for each of our own nodes, and the way back."""
+    leaves = sorted(expr.atoms(Formula, Variable), key=canonical_order)
+    plain = {leaf: Unknown(real=True, positive=leaf.is_positive) for leaf in leaves}
+    return expr.xreplace(plain), {symbol: leaf for leaf, symbol in plain.items()}
 
 
 def cancel(expr: sp.Expr) -> sp.Expr:

@@ -80,7 +80,8 @@ def differential(
         if isinstance(expr, Binder):
             return _through_binder(expr, d)
         if isinstance(expr, Entry | Call):
-            call = expr.base if isinstance(expr, Entry) else expr
+            if not isinstance(call := expr.base if isinstance(expr, Entry) else expr, Call):
+                raise NotDifferentiable(f"The derivative of {call} is not known.")
             if through_calls:
                 return _through_call(call, expr.indices if isinstance(expr, Entry) else (), d)
             raise NotDifferentiable(
@@ -108,6 +109,8 @@ def _partial(expr: sp.Expr, position: int) -> sp.Expr:
         return sp.sign(expr.args[0])
     if isinstance(expr, sp.sign | sp.Heaviside):
         return sp.S.Zero
+    if not hasattr(expr, "fdiff"):
+        raise NotDifferentiable(f"The derivative of {expr} is not known.")
     if isinstance(expr, sp.tanh):  # sympy's own rule builds the tanh anew
         return 1 - expr**2
     return expr.fdiff(position + 1)

@@ -7,10 +7,14 @@ import sympy as sp
 from ..errors import SymlimitsError
 from . import special
 from .arrays import Tensor, as_array, describe, elementwise, open_array
+from .expectation import Expect
 from .indexing import indicators
-from .indices import Delta, Index, fresh, fresh_indices, substitute
+from .indices import Delta, Index, fresh, fresh_indices, relabel, substitute
+from .matrices import Inverse, LogDet
 from .reductions import LogSumExp, Maximum, Product, Total
-from .symbols import checked_shape
+from .rewrite import multiply_out
+from .scope import Scope
+from .symbols import Previous, checked_shape, variables
 
 
 def exp(x: Any) -> sp.Expr:
@@ -132,3 +136,51 @@ def eye(size: Any) -> sp.Expr:
     """The identity matrix."""
     indices = fresh_indices(checked_shape((size, size), "eye"))
     return Tensor(Delta(*indices), *indices)
+
+
+def expect(x: Any, *, steps: str | None = None) -> sp.Expr:
+    """⟨x⟩, the mean over q and the data, and over all rows or steps if x repeats.
+
+    In a chain, `steps` may choose the "first" step or the "later" ones. A mean that holds
+    `chain.previous` runs over the later ones.
+    """
+    indices, body = open_array(x)
+    held = [variable for variable in variables(body) if variable.random]
+    looks_back = any(isinstance(variable, Previous) for variable in held)
+    if steps not in (None, "first", "later") or (looks_back and steps == "first"):
+        raise SymlimitsError(
+            f'steps={steps!r} does not fit. Choose "later", or "first" without a previous step.'
+        )
+    scope = Scope.SHARED if all(variable.shared for variable in held) else Scope.POINT
+    if steps or looks_back:
+        scope = Scope.FIRST if steps == "first" else Scope.NEXT
+    elif any(getattr(variable, "per_step", False) for variable in held):
+        scope = Scope.STEP
+    return Tensor(Expect(body, scope), *indices)
+
+
+def _open_square(x: Any, name: str) -> tuple[list[Index], Index, Index, sp.Expr, sp.Expr | None]:
+    """A stack of matrices A, opened. Our nodes need symmetry, so without it AᵀA comes too."""
+    indices, entry = open_array(x)
+    if len(indices) < 2 or indices[-1].size != indices[-2].size:
+        raise SymlimitsError(f"{name} takes square matrices, not {describe(as_array(x))}.")
+    *stack, i, j = indices
+    if multiply_out(entry - relabel(entry, {i: j, j: i})) == 0:
+        return stack, i, j, entry, None
+    k = fresh(i.size)
+    return stack, i, j, entry, Total(relabel(entry, {i: k, j: i}) * relabel(entry, {i: k}), k)
+
+
+def inv(x: Any) -> sp.Expr:
+    """The inverse of a matrix, or of each matrix on the last two axes."""
+    stack, i, j, entry, gram = _open_square(x, "inv")
+    a, b, k = fresh_indices([i.size] * 3)
+    if gram is None:
+        return Tensor(Inverse(entry, i, j, a, b), *stack, a, b)
+    return Tensor(Total(Inverse(gram, i, j, a, k) * relabel(entry, {i: b, j: k}), k), *stack, a, b)
+
+
+def logdet(x: Any) -> sp.Expr:
+    """log |det x| of a matrix, or of each in a stack. A symmetric one must be positive definite."""
+    stack, i, j, entry, gram = _open_square(x, "logdet")
+    return Tensor(LogDet(entry, i, j) if gram is None else LogDet(gram, i, j) / 2, *stack)

@@ -2,12 +2,13 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import sympy as sp
 
+from .algebra import is_positive
 from .arrays import Tensor, open_array
 from .budget import spend
 from .expectation import Expect, is_random
@@ -18,9 +19,10 @@ from .indices import (
     entry_indices,
     free_indices,
     map_children,
+    substitute,
     variable_of,
 )
-from .matrices import LogDet
+from .matrices import Inverse, LogDet
 from .powers import merge_exponentials, power
 from .reductions import Product, Total
 from .special import logbeta
@@ -68,6 +70,27 @@ def replace_entries(expr: sp.Expr, variable: Variable, value: Callable[..., sp.E
     return rule(expr)
 
 
+def put_in(expr: sp.Expr, arrays: Mapping[Variable, sp.Expr]) -> sp.Expr:
+    """`expr`, with these arrays in the place of their variables."""
+    for variable, array in arrays.items():
+        if variable in variables(expr):
+            expr = replace_entries(expr, variable, lambda *at, array=array: entry_of(array, at))
+    return expr
+
+
+def entry_of(array: sp.Expr, at: Sequence[sp.Expr]) -> sp.Expr:
+    """Unlike `entry_at`, it takes numbers and repeated indices, and does not broadcast."""
+    if not at:
+        return array
+    own, body = opened(array)
+    return substitute(body, dict(zip(own, at, strict=True)))
+
+
+def opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
+    """As `open_array`, for a derived array, which may be larger than a declared one."""
+    return array.open() if isinstance(array, Tensor) else open_array(array)
+
+
 def renamed(expr: sp.Expr, names: Mapping[Variable, Variable]) -> sp.Expr:
     """Put in variables of the same kinds and in the same order, so that nothing is re-evaluated."""
     done: dict[sp.Expr, sp.Expr] = dict(names.items())
@@ -107,36 +130,40 @@ def entries_of(expr: sp.Expr, variable: Variable) -> Iterator[sp.Expr]:
             yield from entries_of(arg, variable)
 
 
-def split_logs(expr: sp.Expr) -> sp.Expr:
-    """Write the logarithm of a product or power of positive factors as a sum."""
+def split_logs(expr: sp.Expr, positive: Predicate = is_positive) -> sp.Expr:
+    """Write the logarithm of a product or power of `positive` factors as a sum."""
     if not expr.has(sp.log, LogDet, logbeta):
         return expr
-    expr = map_children(expr, split_logs)
+    expr = map_children(expr, partial(split_logs, positive=positive))
     if isinstance(expr, logbeta):
         return expr.by_loggamma()
     if isinstance(expr, sp.log):
-        return _log_of(expr.args[0])
+        return logarithm(expr.args[0], positive)
     if isinstance(expr, LogDet):
         bound, body = expr.open()
         factors = sp.Mul.make_args(body)
         scale = sp.Mul(*(f for f in factors if free_indices(f).isdisjoint(bound) and f.is_positive))
         if scale != 1:
-            return bound[0].size * _log_of(scale) + LogDet(body / scale, *bound)
+            return bound[0].size * logarithm(scale) + split_logs(LogDet(body / scale, *bound))
+        if isinstance(body, Inverse) and set(body.outer) == set(bound):
+            return -split_logs(LogDet(body.at(*bound), *bound))
     return expr
 
 
-def _log_of(x: sp.Expr) -> sp.Expr:
+def logarithm(x: sp.Expr, positive: Predicate = is_positive) -> sp.Expr:
+    """log x, as a sum where x is a product or a power of `positive` factors."""
     if x.is_Mul:
-        positive = [factor for factor in x.args if factor.is_positive]
-        rest = sp.Mul(*(factor for factor in x.args if not factor.is_positive))
-        return sp.Add(*map(_log_of, positive)) + (_log_of(rest) if positive else sp.log(x))
+        sure = [f for f in x.args if positive(f.base if f.is_Pow else f) or positive(f)]
+        if sure:
+            parts = (*sure, sp.Mul(*(factor for factor in x.args if factor not in sure)))
+            return sp.Add(*(logarithm(part, positive) for part in parts))
     if isinstance(x, sp.exp):
         return x.args[0]
-    if x.is_Pow and x.base.is_positive:
-        return x.exp * _log_of(x.base)
+    if x.is_Pow and positive(x.base):
+        return x.exp * logarithm(x.base, positive)
     if isinstance(x, Product) and x.is_positive:
         bound, body = x.open()
-        return Total(_log_of(body), *bound)
+        return Total(logarithm(body), *bound)
     if x.is_Rational and x.is_positive and max(x.p, x.q) < 10**9:
         return sp.Add(*(n * sp.log(prime) for prime, n in sp.factorrat(x).items()))
     return sp.log(x)

@@ -148,6 +148,10 @@ def digamma(x: Any) -> sp.Expr:
 class logbeta(Special):
     """log B(a, b)."""
 
+    @classmethod
+    def eval(cls, a: sp.Expr, b: sp.Expr) -> sp.Expr | None:
+        return -sp.log(a * b) if 1 in (a, b) else None
+
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return digamma(self.args[argindex - 1]) - digamma(sp.Add(*self.args))
 

@@ -1,6 +1,5 @@
 """The entropy of a user's density, by quadrature or summation."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,11 +8,10 @@ import sympy as sp
 from ..errors import SymlimitsError
 from ..expressions.precision import mp
 from ..lowering import Lowerer, Value
-from ..lowering.block import Block
 from .analysis.density import Density
 from .analysis.measure import measure_precisely, totals
 from .entropy_node import EntropySource
-from .templates import for_networks
+from .templates import Template
 
 
 @dataclass(frozen=True)
@@ -47,7 +45,7 @@ class QuadratureEntropy(EntropySource):
                 f"The entropy of {self.name} is known by quadrature only, which exports to numpy "
                 "and mpmath. For another backend, fix its shape parameters or give `entropy=`."
             )
-        add_up, parts = totals(self.density, lambda *given: _lambda(lowerer, *given))
+        add_up, parts = totals(self.density, lambda *f: _Code(Template(*f).code(lowerer)))
         arguments = f"{lowerer.helper(add_up.__name__)}, {lowerer.block.emit(repr(parts))}"
         template = f"{lowerer.helper('quadrature_entropy')}({arguments}{', {}' * len(args)})"
         return lowerer.combine(template, *map(lowerer.lower, args))
@@ -62,20 +60,3 @@ class QuadratureEntropy(EntropySource):
 class _Code(str):
     def __repr__(self) -> str:
         return str(self)
-
-
-class _OneExpression(Block):
-    """A block for the body of a lambda, which can hold no assignment."""
-
-    def emit(self, code: str, name: str | None = None, comment: str = "") -> str:
-        return f"({code})"
-
-
-def _lambda(outer: Lowerer, expr: sp.Expr, symbols: Sequence[sp.Symbol]) -> _Code:
-    names = {symbol: outer.block.unused_name(f"a{n}") for n, symbol in enumerate(symbols)}
-    block = _OneExpression()
-    block.taken = outer.block.taken
-    inner = Lowerer(outer.backend, block, names, lambda symbol: False)
-    inner.aliases = outer.aliases
-    body = inner.xp("inf") if expr == sp.oo else inner.array(for_networks(expr))
-    return _Code(f"lambda {', '.join(names.values())}: {body}")

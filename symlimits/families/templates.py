@@ -1,13 +1,15 @@
 """A user's formula in the nodes that the later stages can index, differentiate and lower."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import sympy as sp
 
-from ..expressions.powers import replaced
+from ..expressions import Slot, Variable, variables
+from ..expressions.powers import build, replaced
 from ..expressions.special import softplus
 from ..lowering import Lowerer, Value
+from ..lowering.block import Block
 
 
 class where(sp.Function):
@@ -78,13 +80,57 @@ def _choose(condition: sp.Basic, then: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
     return where(condition.gts - condition.lts, then, otherwise)
 
 
-@dataclass(frozen=True)
-class Template:
-    """An expression as a function of some of its symbols. Unlike a closure, it pickles."""
+class Template(sp.Atom):
+    """An expression as a function of some symbols.
+
+    Unlike a closure, it pickles. As an atom in another expression, it keeps its symbols to itself.
+    """
 
     expr: sp.Basic
     symbols: tuple[sp.Symbol, ...]
 
+    def __new__(cls, expr: sp.Basic, symbols: Sequence[sp.Symbol]) -> Self:
+        self = sp.Atom.__new__(cls)
+        self.expr, self.symbols = expr, tuple(symbols)
+        return self
+
+    @classmethod
+    def of(cls, expr: sp.Expr, x: Variable) -> tuple[Self, list[sp.Expr]]:
+        """`expr` as a function of x and of its parts that are free of x, and those parts."""
+        slots: dict[sp.Expr, Slot] = {}
+
+        def visit(part: sp.Expr) -> sp.Expr:
+            if x in variables(part) or part.is_number:
+                return build(part.func, *map(visit, part.args)) if part.args else part
+            domain = "positive" if part.is_positive else "real"
+            return slots.setdefault(part, Slot(f"extra {len(slots)}", (), domain))
+
+        return cls(visit(expr), (x, *slots.values())), list(slots)
+
+    def _hashable_content(self) -> tuple[sp.Basic, ...]:
+        return self.expr, *self.symbols
+
+    def __getnewargs__(self) -> tuple[Any, ...]:
+        return self.expr, self.symbols
+
     def __call__(self, *values: Any) -> Any:
         exact = (sp.sympify(value, strict=True) for value in values)
         return replaced(self.expr, dict(zip(self.symbols, exact, strict=True)))
+
+    def code(self, outer: Lowerer) -> str:
+        """It as a Python lambda, in the block that `outer` writes."""
+        names = {s: outer.block.unused_name(f"a{n}") for n, s in enumerate(self.symbols)}
+        block = _OneExpression()
+        block.taken = outer.block.taken
+        inner = Lowerer(outer.backend, block, names, lambda symbol: False)
+        inner.bound, inner.like = outer.bound, outer.like
+        inner.helper = outer.helper  # type: ignore[method-assign]
+        body = inner.array(for_networks(self.expr))
+        return outer.block.emit(f"lambda {', '.join(names.values())}: {body}")
+
+
+class _OneExpression(Block):
+    """A block for the body of a lambda, which can hold no assignment."""
+
+    def emit(self, code: str, name: str | None = None, comment: str = "") -> str:
+        return f"({code})"

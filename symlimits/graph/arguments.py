@@ -8,6 +8,7 @@ import sympy as sp
 from ..errors import SymlimitsError
 from ..expressions import (
     Dim,
+    Expect,
     FunctionSymbol,
     Input,
     Param,
@@ -47,6 +48,8 @@ def read_arguments(
     for name, given in distribution.arguments.items():
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, sp.S)
         require_floats(array := as_array(value))
+        if array.has(Expect):
+            raise SymlimitsError(f"{spelling} holds sl.expect, which is for results only.")
         rank = family.ranks.get(name, 0)
         if shape and rank == 1 and not shape_of(array) and family.domains[name] == "positive":
             array = Tensor(array, fresh(shape[-1]))  # one number for all, as in Dirichlet(0.1)

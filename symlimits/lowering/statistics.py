@@ -68,7 +68,8 @@ def in_statistics(expr: sp.Expr, by_scales: bool = True) -> sp.Expr:
     """
     if any(map(is_random_matrix, variables(expr))):
         expr = _with_whole_traces(expr)
-    return replace_parts(expr, Expect, partial(_centred, by_scales))
+    expr = replace_parts(expr, Expect, partial(_centred, by_scales))
+    return in_statistics(expr, by_scales) if expr.has(Expect) else expr  # as in ⟨(x - ⟨x⟩)²⟩
 
 
 def is_random_matrix(variable: Variable) -> bool:

@@ -10,9 +10,10 @@ from ...expressions import (
     Binder,
     Call,
     Delta,
-    Entry,
+    RandomSlot,
     Tensor,
     Variable,
+    broadcast,
     canonical_order,
     choices,
     free_indices,
@@ -20,26 +21,30 @@ from ...expressions import (
     is_random,
     map_children,
     multiply_out,
+    put_in,
     replace_entries,
     split_logs,
     variable_of,
     variables,
 )
-from ...expressions.algebra import Unknown, factor_terms, simplify
+from ...expressions.algebra import factor_terms, in_unknowns, is_positive, simplify
 from ...expressions.budget import NODES_PER_STEP, spend, tree_size, within_steps
 from ...expressions.powers import complexity, replaced
-from ...expressions.special import sigmoid, softplus
+from ...expressions.special import normal_cdf, sigmoid, softplus
+from ...expressions.symbols import DISCRETE_DOMAINS
 
 _MOST_STEPS = 60_000
 _MOST_TERMS, _LONGEST_RAISED = 300, 2**2000
 _MOST_BITS = 4
 _MOST_STATES = 64
 _MOST_WRITTEN_OUT = 1024
+_MIRRORED = sigmoid, normal_cdf, softplus
 _PLAIN_VALUES = {"positive": 1, "unit": sp.S.Half}
 
 
 def without_parents(entropy: sp.Expr) -> sp.Expr | None:
     """The entropy with no parent left in it, or None if that could not be proved."""
+    entropy = _within_ends(entropy)
     proofs = (_reduced(entropy, rules) for rules in _PROOFS)
     proved = within_steps(lambda: next((p for p in proofs if p is not None), None), _MOST_STEPS)
     if proved is None:
@@ -52,6 +57,18 @@ def _parents(expr: sp.Expr) -> list[Variable]:
     return sorted((v for v in variables(expr) if v.random), key=canonical_order)
 
 
+def _within_ends(expr: sp.Expr) -> sp.Expr:
+    """A continuous parent between two numbers, as a share of the way from one to the other."""
+    for parent in _parents(expr):
+        match getattr(parent, "conditionals", ()):
+            case [(family, arguments)] if family.ends and parent.domain not in DISCRETE_DOMAINS:
+                low, high = map(sp.S, family.ends(*broadcast(list(arguments.values()))[1]))
+                if low.is_Rational and high.is_Rational:
+                    share = RandomSlot(f"share of {parent.name}", parent.shape, "unit")
+                    expr = put_in(expr, {parent: low + (high - low) * share})
+    return expr
+
+
 def _at_plain_values(expr: sp.Expr) -> sp.Expr:
     for parent in _parents(expr):
         if parent.states is not None:
@@ -62,6 +79,12 @@ def _at_plain_values(expr: sp.Expr) -> sp.Expr:
             value = _PLAIN_VALUES.get(parent.domain, 0)
             expr = replace_entries(expr, parent, lambda *at, value=value: value)
     return expr
+
+
+def is_zero(expr: sp.Expr) -> bool:
+    """Whether it is provably 0, whatever values its nodes have."""
+    proofs = (_reduced(expr, rules) for rules in _PROOFS)
+    return bool(within_steps(lambda: any(proof == 0 for proof in proofs), _MOST_STEPS))
 
 
 Rule = Callable[[sp.Expr], sp.Expr]
@@ -87,11 +110,11 @@ def _apply(rules: tuple[Rule, ...], expr: sp.Expr) -> sp.Expr:
     return expr
 
 
-def _directed(expr: sp.Expr) -> sp.Expr:
+def canonical(expr: sp.Expr) -> sp.Expr:
     """Bottom up: one form for each function, logarithms split, and no function of a bit."""
     if not expr.args or variable_of(expr) is not None:
         return expr
-    expr = map_children(expr, _directed)
+    expr = map_children(expr, canonical)
     spend(1 + tree_size(expr) / NODES_PER_STEP)
     if expr.is_Pow and expr.exp.is_Integer and 1 < expr.exp <= 4 and expr.base.is_Add:
         terms = math.comb(len(expr.base.args) + int(expr.exp) - 1, int(expr.exp))
@@ -101,10 +124,12 @@ def _directed(expr: sp.Expr) -> sp.Expr:
             expr = expr._eval_expand_multinomial()  # once: `expand` goes on into the terms
     elif isinstance(expr, sp.Max):
         a, b = expr.args[0], sp.Max(*expr.args[1:])
-        return _directed((a + b + sp.Abs(a - b)) / 2)
-    elif isinstance(expr, sigmoid | softplus) and expr.args[0].could_extract_minus_sign():
-        mirrored = _directed(expr.func(-expr.args[0]))
-        return multiply_out(1 - mirrored if isinstance(expr, sigmoid) else mirrored + expr.args[0])
+        return canonical((a + b + sp.Abs(a - b)) / 2)
+    elif isinstance(expr, sp.Abs) and is_positive(-expr.args[0]) != is_positive(expr.args[0]):
+        return expr.args[0] if is_positive(expr.args[0]) else -expr.args[0]
+    elif isinstance(expr, _MIRRORED) and expr.args[0].could_extract_minus_sign():
+        mirrored = canonical(expr.func(-expr.args[0]))
+        return multiply_out(mirrored + expr.args[0] if isinstance(expr, softplus) else 1 - mirrored)
     if expr.is_Pow or isinstance(expr, sp.Function):
         expr = _linear_in_bits(expr)
     if isinstance(expr, sp.log) and expr.args[0].is_Add:
@@ -120,7 +145,7 @@ def _linear_in_bits(expr: sp.Expr) -> sp.Expr:
     terms = []
     for states in itertools.product((sp.S.Zero, sp.S.One), repeat=len(bits)):
         setting = dict(zip(bits, states, strict=True))
-        value = _directed(replaced(expr, setting))
+        value = canonical(replaced(expr, setting))
         if value.has(sp.nan, sp.zoo):
             return expr
         terms.append(sp.Mul(value, *(bit if on else 1 - bit for bit, on in setting.items())))
@@ -160,16 +185,13 @@ def _searched(expr: sp.Expr) -> sp.Expr:
     expr = map_children(expr, _searched) if expr.has(Binder) else expr
     if isinstance(expr, Binder) or not expr.args:
         return expr
-    leaves = expr.atoms(Entry, Binder, Variable, Delta, Call)
-    plain = {leaf: Unknown(real=True, positive=leaf.is_positive) for leaf in leaves}
-    simple = expr.xreplace(plain).replace(
-        lambda part: isinstance(part, sigmoid | softplus), lambda part: part.plain()
-    )
-    return replaced(simplify(simple), {symbol: leaf for leaf, symbol in plain.items()})
+    plain, back = in_unknowns(expr)
+    plain = plain.replace(lambda part: isinstance(part, sigmoid | softplus), lambda f: f.plain())
+    return replaced(simplify(plain), back)
 
 
 _PROOFS: tuple[tuple[Rule, ...], ...] = (
-    (_directed,),
-    (_written_out, _directed),
-    (_written_out, _directed, _searched, _directed),
+    (canonical,),
+    (_written_out, canonical),
+    (_written_out, canonical, _searched, canonical),
 )

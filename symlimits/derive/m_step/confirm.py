@@ -55,13 +55,14 @@ def is_maximiser(update: sp.Expr, parameter: Variable, factors: Sequence[Factor]
             if not abs(before) < 1e12:
                 continue
             new = np.asarray(evaluate(update, values), dtype=float)
-            if not (inside(new, parameter.domain).all() and _is_well_posed(update, values)):
+            domain = parameter.domain.replace("positive", "nonnegative")
+            if not (inside(new, domain).all() and _is_well_posed(update, values)):
                 return False
-            direction = random_point(rng, parameter.domain, new.shape) - new
-            low, top, high = (energy(values, new + k * _STEP * direction) for k in (-1, 0, 1))
-            slack = 1e-13 * (1 + abs(top))
-            curvature = 2 * top - low - high
-            if not (top >= before - slack and abs(high - low) <= 1e-2 * curvature + 1e2 * slack):
+            direction = _STEP * (random_point(rng, parameter.domain, new.shape) - new)
+            # An entry that was clipped may move inwards only, and must not hide the others' slope.
+            inner = direction * (new != 0) * (new != 1)
+            top, *others = (energy(values, new + move) for move in (0, direction, inner, -inner))
+            if not top + 1e-13 * (1 + abs(top)) >= np.max([before, *others]):
                 return False
             if (passed := passed + 1) == 2:
                 return True

@@ -1,13 +1,17 @@
-"""A gradient that is linear in the parameter: solve its normal equations."""
+"""A gradient that is linear in the parameter, and the algebra that all solvers share."""
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import sympy as sp
 
 from ...expressions import (
     Delta,
+    Entry,
     Index,
     Inverse,
+    Tensor,
     Total,
     Variable,
     deltas,
@@ -20,11 +24,63 @@ from ...expressions import (
     separate,
     substitute,
 )
-from .solution import Solution, common_factor, divided, ratio
+from ..energy import normal_form
+from .roots import LeastNorm
+
+MOST_UNKNOWNS = 600  # of a linear system that is solved as one dense matrix
 
 
-def solve_linear(gradient: sp.Expr, parameter: Variable, at: Sequence[Index]) -> Solution | None:
-    """Solve b_I - Σ_J A_IJ θ_J = 0, where A is a Kronecker product over the parameter's axes."""
+class Solution(NamedTuple):
+    """The maximiser's entry, at the indices that the gradient was taken at."""
+
+    kind: str  # the rule that found it
+    value: sp.Expr
+    coupled: bool = False  # whether one entry's equation holds other entries
+    curvature: sp.Expr | None = None  # -∂²Q/∂θ² for a linear block, entry by entry
+
+
+def common_factor(sums: Sequence[sp.Expr]) -> sp.Expr:
+    """The product of the powers that all terms of these sums share. Numbers are left out."""
+    terms = [
+        term.as_powers_dict() for total in sums for term in sp.Add.make_args(total) if term != 0
+    ]
+    shared = []
+    for base, power in terms[0].items() if terms else ():
+        if not base.is_number and all(term.get(base) == power for term in terms):
+            shared.append(base**power)
+    return sp.Mul(*shared)
+
+
+def divided(total: sp.Expr, divisor: sp.Expr) -> sp.Expr:
+    return sp.Add(*(term / divisor for term in sp.Add.make_args(total)))
+
+
+def simplest(expr: sp.Expr) -> sp.Expr:
+    """The shortest of the expression as it is, multiplied out, and in normal form."""
+    options = [multiply_out(expr), expr]
+    if options[0].is_Add:
+        options.append(multiply_out(normal_form(options[0])))
+    return min(options, key=lambda option: sum(1 for _ in sp.preorder_traversal(option)))
+
+
+def ratio(above: sp.Expr, below: sp.Expr) -> sp.Expr:
+    """above / below, without shared factors, fractions or a leading minus below."""
+    above, below = simplest(above), simplest(below)
+    shared = common_factor([above, below])
+    numbers = [term.as_coeff_Mul()[0] for part in (above, below) for term in sp.Add.make_args(part)]
+    shared *= sp.gcd_list([abs(number) for number in numbers if number] or [1])
+    if all(term.as_coeff_Mul()[0] < 0 for term in sp.Add.make_args(below)):
+        shared = -shared
+    return sp.Mul(divided(above, shared), 1 / divided(below, shared))
+
+
+def solve_linear(
+    gradient: sp.Expr, parameter: Variable, at: Sequence[Index], least_norm: bool = False
+) -> Solution | None:
+    """Solve b_I - Σ_J A_IJ θ_J = 0, where A is a Kronecker product over the parameter's axes.
+
+    With `least_norm`, A may be any matrix, a singular one too.
+    """
     other = fresh_indices(parameter.axes)
     constant, coefficients = [], []
     for term in separate(gradient, holds(parameter)):
@@ -46,6 +102,10 @@ def solve_linear(gradient: sp.Expr, parameter: Variable, at: Sequence[Index]) ->
             pairs.append((row, column))
     if not pairs:
         return Solution("linear", ratio(right, matrix), False, curvature)
+    rows, columns = zip(*pairs, strict=True)
+    if least_norm and math.prod(i.size for i in rows if i.size.is_Integer) <= MOST_UNKNOWNS:
+        system = LeastNorm(Tensor(matrix, *rows, *columns), Tensor(right, *rows))
+        return Solution("least norm", Entry(system, *rows), True)
     value = _apply_inverse(matrix, right, pairs)
     return None if value is None else Solution("linear", value, True, curvature)
 

@@ -1,7 +1,7 @@
 """A gradient in which each entry has an equation of its own: solve that scalar equation."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -10,6 +10,7 @@ from ...expressions import (
     Expect,
     Index,
     Inverse,
+    Slot,
     Total,
     Variable,
     deltas,
@@ -24,15 +25,31 @@ from ...expressions import (
     replace_parts,
     separate,
 )
-from ...expressions.algebra import Unknown, on_polynomials
-from ...expressions.powers import power
+from ...expressions.algebra import Unknown, in_unknowns, is_positive, on_polynomials
+from ...expressions.powers import power, replaced
 from ...expressions.special import sigmoid, softplus
-from .solution import Solution, ratio
+from ...families.templates import Template
+from .normal_equations import Solution, ratio
+from .roots import Root
 
 Equation = dict[sp.Expr, sp.Expr]  # Σ f(t) · coefficient = 0, as {f(t): coefficient}
 
 _T = {"real": Unknown("t", real=True), "positive": Unknown("t", positive=True)}
 _U = Unknown("u", positive=True)
+# For each function: the domain that it maps the reals onto, and its inverse.
+_INVERSES = {
+    sp.exp: ("positive", sp.log),
+    sigmoid: ("unit", lambda u: sp.log(u) - sp.log(1 - u)),
+    softplus: ("positive", lambda u: u + sp.log(1 - sp.exp(-u))),
+}
+
+
+class Substitution(NamedTuple):
+    """A function u(t) of the parameter to solve for, its range, and t(u)."""
+
+    u: sp.Expr
+    domain: str
+    inverse: Callable[[sp.Expr], sp.Expr]
 
 
 def _equation(
@@ -53,21 +70,42 @@ def _equation(
     return {f: c for f, c in equation.items() if multiply_out(c) != 0}
 
 
-def solve_scalar(gradient: sp.Expr, parameter: Variable, at: Sequence[Index]) -> Solution | None:
+def solve_scalar(
+    gradient: sp.Expr,
+    parameter: Variable,
+    at: Sequence[Index],
+    is_concave: Callable[[Substitution], bool] = lambda substitution: False,
+) -> Solution | None:
+    """In closed form, or else as the root of a gradient that `is_concave` shows to fall."""
     t = _T["real" if parameter.domain == "real" else "positive"]
     equation = _equation(_out_of_exponents(gradient, parameter), parameter, at, t)
     if not equation:
         return None
     if set(equation) == {sp.cos(t), sp.sin(t)} and parameter.domain == "real":
-        above, below = equation[sp.cos(t)], -equation[sp.sin(t)]
-        return Solution("scalar", _angle(above, below))
-    for unknown, ends, inverse in _unknowns(equation, t, parameter.domain):
-        known: list[Any] = [(unknown, _U)]
-        if isinstance(unknown, sigmoid):
-            known.append((sigmoid(-unknown.args[0]), 1 - _U))
-        rewritten = {(f / unknown.diff(t)).subs(known): c for f, c in equation.items()}
-        if not any(f.has(t) for f in rewritten) and (root := _root(rewritten, ends)) is not None:
-            return Solution("scalar", inverse(root))
+        return Solution("angle", _angle(equation[sp.cos(t)], -equation[sp.sin(t)]))
+    if parameter.domain == "real" and (value := _thresholded(equation, t)) is not None:
+        return Solution("threshold", value)
+    unsolved = []
+    for substitution in _substitutions(equation, t, parameter.domain):
+        u, domain, inverse = substitution
+        known: list[Any] = [(u, _U if domain != "real" else t)]
+        if isinstance(u, sigmoid):
+            known.append((sigmoid(-u.args[0]), 1 - _U))
+        in_u = [((f / u.diff(t)).subs(known), c) for f, c in equation.items()]
+        if domain != "real" and any(f.has(t) for f, _ in in_u):
+            continue
+        if (found := None if domain == "real" else _algebraic_root(in_u, domain)) is None:
+            unsolved.append((substitution, in_u))
+        elif found.kind != "clipped" or u in (t, t**2):
+            return found._replace(value=inverse(found.value))
+        else:  # the maximum may well lie at an infinite t
+            return None
+    for substitution, in_u in (pair for pair in unsolved if is_concave(pair[0])):
+        x = Slot("unknown", (), substitution.domain)
+        template, others = Template.of(
+            sp.Add(*(replaced(f, {_U: x, t: x}) * c for f, c in in_u)), x
+        )
+        return Solution("root", substitution.inverse(Root(template, *others)))
     return None
 
 
@@ -75,12 +113,24 @@ def _out_of_exponents(expr: sp.Expr, parameter: Variable) -> sp.Expr:
     """exp(θ + x) as exp(θ) exp(x) for a random x, so that θ can leave the expectation."""
 
     def split(growth: sp.Expr) -> sp.Expr:
-        own = sp.Add(*filter(holds(parameter), sp.Add.make_args(growth.args[0])))
-        if is_random(own) or not is_random(growth):
+        terms = sp.Add.make_args(multiply_out(growth.args[0]))
+        own = sp.Add(*filter(holds(parameter), terms))
+        if own == 0 or is_random(own) or not is_random(growth):
             return growth
-        return sp.exp(own) * sp.exp(growth.args[0] - own)
+        return sp.exp(own) * sp.exp(sp.Add(*terms) - own)
 
     return replace_parts(expr, sp.exp, split)
+
+
+def _thresholded(equation: Equation, t: sp.Expr) -> sp.Expr | None:
+    """The soft threshold, where the gradient is b - a t - c sign(t - m)."""
+    match [f for f in equation if f not in (1, t)]:
+        case [sp.sign() as jump] if t in equation and (way := jump.args[0].diff(t)) in (1, -1):
+            a, c, m = -equation[t], -way * equation[jump], t - way * jump.args[0]
+            if c.is_nonnegative:
+                pull = ratio(equation.get(sp.S.One, sp.S.Zero) - a * m, a)
+                return m + sp.sign(pull) * sp.Max(sp.Abs(pull) - ratio(c, a), 0, evaluate=False)
+    return None
 
 
 def _angle(sine: sp.Expr, cosine: sp.Expr) -> sp.Expr:
@@ -90,59 +140,64 @@ def _angle(sine: sp.Expr, cosine: sp.Expr) -> sp.Expr:
     return sp.atan2(sine / scale, cosine / scale)
 
 
-def _unknowns(equation: Equation, t: Any, domain: str) -> Iterator[tuple[sp.Expr, Any, Any]]:
-    """Functions u(t) to solve for, each with the finite ends of its range, and t(u)."""
-    if domain != "real":
-        yield t, (0, 1) if domain == "unit" else (0,), lambda u: u
-        return
-    inverses = {
-        sp.exp: ((0,), sp.log),
-        sigmoid: ((0, 1), lambda u: sp.log(u) - sp.log(1 - u)),
-        softplus: ((0,), lambda u: u + sp.log(1 - sp.exp(-u))),
-    }
-    atoms = set().union(*(function.atoms(*inverses) for function in equation))
+def _substitutions(equation: Equation, t: Any, domain: str) -> Iterator[Substitution]:
+    """The parameter itself, and the invertible functions of it that the equation holds."""
+    yield Substitution(t, domain, lambda u: u)
+    atoms = set().union(*(function.atoms(*_INVERSES) for function in equation if domain == "real"))
+    if domain == "real" and not atoms:
+        yield Substitution(t**2, "positive", sp.sqrt)
     for atom in sorted(atoms, key=lambda atom: (atom.args[0] != t, sp.default_sort_key(atom))):
         if isinstance(atom, sp.exp) and atom.args[0].could_extract_minus_sign():
             atom = 1 / atom
-        offset, rate = atom.args[0].subs(t, 0), atom.args[0].diff(t)
-        if rate.is_Number and rate != 0:
-            ends, inverse = inverses[type(atom)]
-            yield atom, ends, lambda u, g=inverse, a=offset, b=rate: (g(u) - a) / b
-    if not atoms:
-        yield t**2, (0,), sp.sqrt
+        a, b = atom.args[0].subs(t, 0), atom.args[0].diff(t)
+        if not b.has(t) and (b.is_positive or b.is_negative):
+            onto, inverse = _INVERSES[type(atom)]
+            yield Substitution(atom, onto, Template((inverse(_U) - a) / b, [_U]))
 
 
-def _root(equation: Equation, ends: tuple[int, ...]) -> sp.Expr | None:
-    """The only root of dQ/du. It is inside the range if Q falls without bound at each end."""
-    names = {f: sp.Dummy() for f in equation}
-    leaves = set().union(*(f.atoms(Entry, Variable) for f in equation))
-    plain = {leaf: Unknown(real=True, positive=leaf.is_positive) for leaf in leaves}
-    back = {names[f]: c for f, c in equation.items()} | {s: leaf for leaf, s in plain.items()}
-    gradient = sp.Add(*(name * f.xreplace(plain) for f, name in names.items()))
-    if len(equation) == 2 and ends == (0,):
-        (f, a), (g, b) = equation.items()
+def _algebraic_root(equation: list[tuple[sp.Expr, sp.Expr]], domain: str) -> Solution | None:
+    """The maximiser over u, where dQ/du = Σ f(u) · coefficient is two powers or is rational."""
+    if len(equation) == 2 and domain == "positive":
+        (f, a), (g, b) = equation
         (unit_f, p), (unit_g, q) = (sp.powsimp(h).as_independent(_U) for h in (f, g))
         (base_f, m), (base_g, n) = ((_U, sp.S.Zero) if h == 1 else h.as_base_exp() for h in (p, q))
-        if base_f == base_g == _U and m != n and -1 in (m, n):  # two powers, and one is 1/u
+        if base_f == base_g == _U and m != n and -1 in (m, n):  # so Q falls without bound at 0
             if (m - n).could_extract_minus_sign():
-                return power(ratio(-a * unit_f, b * unit_g), 1 / (n - m))
-            return power(ratio(-b * unit_g, a * unit_f), 1 / (m - n))
-    if (line := on_polynomials(lambda plain: _linear_numerator(plain, ends), gradient)) is None:
+                return Solution("scalar", power(ratio(-a * unit_f, b * unit_g), 1 / (n - m)))
+            return Solution("scalar", power(ratio(-b * unit_g, a * unit_f), 1 / (m - n)))
+    names = {Slot(f"coefficient {n}"): c for n, (_, c) in enumerate(equation)}
+    gradient, back = in_unknowns(
+        sp.Add(*(n * f for n, (f, _) in zip(names, equation, strict=True)))
+    )
+    if (found := on_polynomials(_as_fraction, gradient)) is None:
         return None
-    linear, constant = (part.xreplace(back) for part in line)
-    return ratio(-constant, linear)
+    below, *above = (replaced(replaced(part, back), names) for part in found)
+    poles = [sp.expand(found[0].subs(_U, end)) == 0 for end in (0, 1)[: 1 + (domain == "unit")]]
+    if len(above) == 2 and all(poles) and (domain == "unit" or sp.degree(found[0], _U) <= 2):
+        return Solution("scalar", ratio(-above[1], above[0]))  # Q falls without bound at each end
+    below = below.xreplace({_U: Slot("u", (), domain)})
+    sign = 1 if is_positive(below) else -1 if is_positive(-below) else 0
+    if not sign or not (-sign * above[0]).is_nonnegative:
+        return None
+    if len(above) == 2:
+        root = sp.Max(ratio(-above[1], above[0]), 0, evaluate=False)
+        return Solution("clipped", sp.Min(root, 1, evaluate=False) if domain == "unit" else root)
+    if len(above) != 3 or domain != "positive" or not (sign * above[2]).is_nonnegative:
+        return None
+    # The roots have opposite signs. Where that of b is known, nothing need cancel.
+    a, b, c = (sign * coefficient for coefficient in above)
+    spread = sp.sqrt(b**2 - 4 * a * c)
+    return Solution(
+        "quadratic", 2 * c / (spread - b) if (-b).is_nonnegative else (b + spread) / -a / 2
+    )
 
 
-def _linear_numerator(gradient: sp.Expr, ends: tuple[int, ...]) -> list[sp.Expr] | None:
-    """a and b, if the gradient is (a u + b) over a polynomial that is zero at each end."""
+def _as_fraction(gradient: sp.Expr) -> list[sp.Expr] | None:
+    """The denominator of a rational function of u, and the coefficients of its numerator."""
     if not gradient.is_rational_function(_U):
         return None
     above, below = sp.fraction(sp.cancel(gradient))
-    if sp.degree(above, _U) != 1 or any(sp.expand(below.subs(_U, end)) != 0 for end in ends):
-        return None
-    if ends == (0,) and sp.degree(below, _U) > 2:  # Q levels off as u grows
-        return None
-    return list(sp.Poly(above, _U).all_coeffs())
+    return [below, *sp.Poly(above, _U).all_coeffs()]
 
 
 def solve_simplex(gradient: sp.Expr, parameter: Variable, at: Sequence[Index]) -> Solution | None:

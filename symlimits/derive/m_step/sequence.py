@@ -13,8 +13,7 @@ from ...expressions import (
     Tensor,
     multiply_out,
     open_array,
-    replace_entries,
-    substitute,
+    put_in,
     variable_of,
     variables,
 )
@@ -121,13 +120,8 @@ def _profiled(found: Update, offset: Update) -> sp.Expr | None:
     if any(statistic.is_open for statistic in statistics_in(gradient, best)):
         return None
     own, entry = open_array(best)
-    entry = multiply_out(entry)
     at, gradient = open_array(gradient)
-    gradient = replace_entries(
-        gradient,
-        offset._parameter,
-        lambda *indices: substitute(entry, dict(zip(own, indices, strict=True))),
-    )
+    gradient = put_in(gradient, {offset._parameter: Tensor(multiply_out(entry), *own)})
     solution = within_steps(
         lambda: solve_linear(multiply_out(gradient), found._parameter, at), MOST_SOLVING_STEPS
     )

@@ -10,8 +10,27 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from ...errors import SymlimitsError
-from ...expressions import NotDifferentiable, Param, Tensor, Variable, derivative, fresh_indices
+from ...expressions import (
+    Expect,
+    NotDifferentiable,
+    Param,
+    Slot,
+    Tensor,
+    Total,
+    Variable,
+    derivative,
+    differential,
+    elementwise,
+    fresh_indices,
+    holds,
+    multiply_out,
+    put_in,
+    separate,
+    split_logs,
+    variables,
+)
 from ...expressions.budget import within_steps
+from ...expressions.rewrite import logarithm
 from ...graph import Factor, Graph
 from ...lowering import Program
 from ...printing import Displayed, Equation, Notation, Steps, Timeless, new, partial, prose
@@ -21,18 +40,23 @@ from ..results import F, Q
 from .confirm import is_maximiser
 from .kinks import kinks
 from .normal_equations import solve_linear
-from .scalar_equations import solve_covariance, solve_precision, solve_scalar, solve_simplex
+from .scalar_equations import (
+    Substitution,
+    solve_covariance,
+    solve_precision,
+    solve_scalar,
+    solve_simplex,
+)
 
-_SOLVERS: dict[str, Any] = {
-    "real": (solve_linear, solve_scalar),
-    "positive": (solve_scalar,),
-    "unit": (solve_scalar,),
-    "simplex": (solve_simplex,),
-    "spd": (solve_covariance, solve_precision),
-}
 _HOW = {
     "linear": "The gradient is linear in the parameter. Its normal equations give",
-    "scalar": "Set to zero, that has one root in the parameter's domain:",
+    "least norm": "The gradient is linear. The shortest solution of its normal equations is",
+    "scalar": "Of its roots in the parameter's domain, this one maximises #2:",
+    "angle": "It has two roots on the circle, and this one maximises #2:",
+    "quadratic": "Set to zero, that is a quadratic equation with one positive root:",
+    "clipped": "It changes sign once. If that is outside the domain, the maximum is at the edge:",
+    "threshold": "It falls, and jumps at one point. If it passes zero there, that is the maximum:",
+    "root": "It changes sign once at most, so the maximum is its root, or else at the edge:",
     "simplex": "Set it equal to a Lagrange multiplier, which the sum to 1 fixes:",
     "covariance": "Multiply by the matrix on both sides, and set the result to zero:",
     "precision": "The gradient is linear in the inverse of the matrix. Set to zero, it gives",
@@ -52,6 +76,11 @@ class Solved(NamedTuple):
     coupled: bool
     equation: sp.Expr
     curvature: sp.Expr | None
+
+    @property
+    def may_crawl(self) -> bool:
+        """Whether turns with a neighbour's update can be slow, as for a gamma's shape and rate."""
+        return self.kind in ("least norm", "quadratic", "clipped", "threshold", "root")
 
 
 @dataclass(frozen=True, repr=False)
@@ -158,7 +187,14 @@ def _maximised(factors: Sequence[Factor], parameter: Param) -> _Found:
         equation = sp.Add(*gradients.values())
     if equation == 0:
         return _Found(gradient, is_flat=True)
-    for solver in _SOLVERS[parameter.domain]:
+    concave = functools.partial(_is_concave, factors, parameter)
+    scalar = functools.partial(solve_scalar, is_concave=concave)
+    solvers: dict[str, Any] = {
+        "real": (solve_linear, functools.partial(solve_linear, least_norm=True), scalar),
+        "simplex": (solve_simplex,),
+        "spd": (solve_covariance, solve_precision),
+    }
+    for solver in solvers.get(parameter.domain, [scalar]):
         solve = functools.partial(solver, equation, parameter, at)
         if solution := within_steps(solve, MOST_SOLVING_STEPS):
             kind, value, coupled, curvature = solution
@@ -166,3 +202,48 @@ def _maximised(factors: Sequence[Factor], parameter: Param) -> _Found:
                 solved = Solved(kind, coupled, Tensor(equation, *at), curvature)
                 return _Found(gradient, expr, solved)
     return _Found(gradient)
+
+
+def _is_concave(factors: Sequence[Factor], parameter: Param, substitution: Substitution) -> bool:
+    """Whether each log density is concave in the function of the parameter that is solved for.
+
+    A second derivative that is free of the node equals its own mean, which is minus the Fisher
+    information. So it need not be signed, as ψ'(a + b) - ψ'(a) could not be.
+    """
+    u = Slot("unknown", parameter.shape, substitution.domain)
+    value = {parameter: elementwise(substitution.inverse, u)}
+    for factor in factors:
+        for _, _, x, arguments in factor.cases:
+            curvature = split_logs(put_in(sp.S(factor.family.log_density(x, *arguments)), value))
+            for _ in range(2):
+                curvature = multiply_out(differential(curvature, u, lambda entry: sp.S.One))
+            is_information = factor.node != parameter and factor.node not in variables(curvature)
+            if not (is_information or curvature.is_nonpositive):
+                return False
+    return True
+
+
+@lru_cache(maxsize=256)
+def update_on_bound(bound: sp.Expr, parameter: Param) -> sp.Expr | None:
+    """An update that raises `bound`, a stand-in for Q with the parameter in logarithms of sums.
+
+    Jensen's inequality takes such a logarithm apart, with each term's share held at the present
+    parameter. For a Poisson rate W z, that gives the multiplicative update.
+    """
+    present, terms = {parameter: Slot("present", parameter.shape, parameter.domain)}, []
+    for indices, inner, outer in separate(bound, holds(parameter)):
+        if isinstance(inner, Expect):
+            weight, log = inner.body.as_independent(parameter, as_Add=False)
+            parts = separate(log.args[0], holds(parameter)) if isinstance(log, sp.log) else []
+            signed = (outer * weight).is_nonnegative, (outer * weight).is_nonpositive
+            if not (parts and any(signed) and all((a * b).is_nonnegative for _, a, b in parts)):
+                return None
+            shares = (Total(put_in(a, present) * logarithm(a) * b, *at) for at, a, b in parts)
+            tangent = sp.Add(*shares) if signed[0] else log.args[0]  # -log lies above its tangent
+            inner = Expect(weight * tangent / put_in(log.args[0], present), inner.scope)
+        terms.append(Total(inner * outer, *indices))
+    at = fresh_indices(parameter.axes)
+    solver = solve_simplex if parameter.domain == "simplex" else solve_scalar
+    gradient = derivative(sp.Add(*terms), parameter, at)
+    found = within_steps(lambda: solver(gradient, parameter, at), MOST_SOLVING_STEPS)
+    return found and put_in(Tensor(found.value, *at), {present[parameter]: parameter})

@@ -33,12 +33,14 @@ from ...expressions import (
 )
 from ...expressions.special import loggamma
 from ...families import Family
+from ...families.half_line import HalfLineFamily
 from ..expectations.products import Entries, Place
 from ..expectations.rules import GaussianRule, NoClosedMean, covariance
 from .exponential_form import (
     ExponentialForm,
     Statistic,
     StatisticCoefficient,
+    X,
     as_statistic,
     coefficients,
     exponential_form,
@@ -163,6 +165,13 @@ class ConditionalQ:
         """A statistic differentiates exp A, and the exponential of a statistic shifts it."""
         form, moment = self.form, sp.S.One
         shifts: dict[Variable, sp.Expr] = {}
+        if isinstance(form.family, HalfLineFamily):
+            f = as_statistic(monomial, self.variable, 0)
+            if (
+                mean := f and form.family.mean_of(*f.statistic, X, *form.arguments.values())
+            ) is None:
+                raise NoClosedMean("has no closed mean in its family")
+            return mean
 
         def read(part: sp.Expr) -> tuple[sp.Expr, Variable, Place] | None:
             found = as_statistic(part, self.variable, form.rank)

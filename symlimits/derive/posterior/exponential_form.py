@@ -1,6 +1,6 @@
 """A family's statistics, natural parameters and log-normaliser, read from its log density."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
@@ -24,12 +24,11 @@ from ...expressions import (
     free_indices,
     fresh_indices,
     multiply_out,
-    open_array,
+    put_in,
     relabel,
-    replace_entries,
-    substitute,
     variables,
 )
+from ...expressions import entry_of as entry_of
 from ...families import Family
 from ..m_step.normal_equations import solve_linear
 from .monomials import by_monomial, tidy
@@ -165,22 +164,6 @@ def exponential_form(family: Family, axes: Shape) -> ExponentialForm | None:
     by_name = {name: solved[variable] for name, variable in arguments.items()}
     log_normaliser = tidy(put_in(-found[1], solved))
     return ExponentialForm(family, len(axes), natural, base_measure, by_name, log_normaliser)
-
-
-def put_in(expr: sp.Expr, arrays: Mapping[Variable, sp.Expr]) -> sp.Expr:
-    """`expr`, with these arrays in the place of their variables."""
-    for variable, array in arrays.items():
-        if variable in variables(expr):
-            expr = replace_entries(expr, variable, lambda *at, array=array: entry_of(array, at))
-    return expr
-
-
-def entry_of(array: sp.Expr, at: Sequence[sp.Expr]) -> sp.Expr:
-    """Unlike `entry_at`, it takes numbers and repeated indices, and does not broadcast."""
-    if not at:
-        return array
-    own, body = array.open() if isinstance(array, Tensor) else open_array(array)
-    return substitute(body, dict(zip(own, at, strict=True)))
 
 
 Equation = tuple[tuple[Index, ...], sp.Expr, sp.Expr]  # at these indices, left = right

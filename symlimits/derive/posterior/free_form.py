@@ -28,6 +28,7 @@ from ...expressions import (
     variables,
 )
 from ...families import BUILT_IN, Family
+from ...families.half_line import GENERALIZED_INVERSE_GAUSSIAN, TRUNCATED_NORMAL
 from ...graph import Node
 from ...lowering.statistics import is_random_matrix
 from ..expectations.products import Entries, by_linearity
@@ -358,7 +359,7 @@ class _Elimination:
 
 
 def candidates(unknowns: Unknowns, node: Node) -> list[Family]:
-    """The built-in families and the network's own that have the node's support."""
+    """The built-in families, the network's own and those of a q alone, on the node's support."""
     graph = unknowns.graph
     if node in unknowns.censored or unknowns.ends(node) != natural_ends(node.domain):
         return []
@@ -366,7 +367,7 @@ def candidates(unknowns: Unknowns, node: Node) -> list[Family]:
     families = dict.fromkeys([*BUILT_IN.values(), *(factor.family for factor in graph.factors)])
     return [
         family
-        for family in families
+        for family in (*families, TRUNCATED_NORMAL, GENERALIZED_INVERSE_GAUSSIAN)
         if family.support.replace("nonnegative", "positive") == wanted
         and family.ends is None
         and family.constraint is None

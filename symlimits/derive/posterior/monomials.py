@@ -8,18 +8,19 @@ import sympy as sp
 from ...expressions import (
     Entry,
     Index,
-    Inverse,
-    LogDet,
     Tensor,
     Total,
     Variable,
     free_indices,
     holds,
+    map_children,
+    multiply_out,
     relabel,
     replace_parts,
     separate,
     split_logs,
 )
+from ...expressions.algebra import factor_terms, is_positive
 from ...lowering.statistics import indices_in
 
 
@@ -66,12 +67,27 @@ def with_named_coefficients(
 
 
 def tidy(expr: sp.Expr) -> sp.Expr:
-    """With logarithms split, and log |M⁻¹| as -log |M|, so that like statistics meet."""
+    """With sums of fractions in logarithms on one line, and all logarithms split.
 
-    def of_inverse(log_det: sp.Expr) -> sp.Expr:
-        bound, body = log_det.open()
-        if isinstance(body, Inverse) and set(body.outer) == set(bound):
-            return -split_logs(LogDet(body.at(*bound), *bound))
-        return log_det
+    So like statistics meet: log(1 + p / (1 - p)) is -log(1 - p).
+    """
 
-    return replace_parts(split_logs(expr), LogDet, of_inverse)
+    def on_one_line(log: sp.Expr) -> sp.Expr:
+        above, below = log.args[0].as_numer_denom() if log.args[0].is_Add else (1, sp.S.One)
+        if below.is_number or not is_positive(below):
+            return log
+        above = factor_terms(multiply_out(above))
+        return log if above.is_Add and not below.has(sp.Add) else sp.log(above) - sp.log(below)
+
+    return split_logs(replace_parts(_by_pythagoras(expr), sp.log, on_one_line))
+
+
+def _by_pythagoras(expr: sp.Expr) -> sp.Expr:
+    """r sin² φ + r cos² φ is r."""
+    if not expr.has(sp.sin):
+        return expr
+    expr = map_children(expr, _by_pythagoras)
+    if not (expr.is_Add and len(expr.args) == 2):
+        return expr
+    squares = {sine**2: 1 - sp.cos(*sine.args) ** 2 for sine in expr.atoms(sp.sin)}
+    return expr if (short := multiply_out(expr.xreplace(squares))).is_Add else short

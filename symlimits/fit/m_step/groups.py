@@ -42,7 +42,9 @@ def groups(graph: Graph, learned: tuple[Param, ...], numeric: tuple[Param, ...])
     left = [p for p in left if p in numeric or not _stands_alone(graph, p, learned)]
     for members in _connected(graph, left):
         joint = group(members)
-        if joint.numeric or (joint.has_regressors and _are_coupled(graph, members)):
+        solved = (derive.update(graph, parameter)._solved for parameter in members)
+        crawls = len(members) > 1 and any(own and own.may_crawl for own in solved)
+        if joint.numeric or crawls or (joint.has_regressors and _are_coupled(graph, members)):
             found.append(joint)
     return found
 

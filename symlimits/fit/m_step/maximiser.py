@@ -7,8 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ...derive import inner_energy
+from ...derive.m_step.normal_equations import MOST_UNKNOWNS
+from ...derive.m_step.roots import LeastNorm, Root
+from ...derive.m_step.updates import update_on_bound
 from ...errors import SymlimitsError
-from ...expressions import Expect, Param, replace_parts, variables
+from ...expressions import Expect, Param, RandomSlot, opened, replace_parts, variables
+from ...graph import sized
 from ...lowering import Statistic, Values, evaluate, in_statistics, moment, statistics_in
 from ..diagnostics import Diagnostic
 from ..expectations.moments import Moments
@@ -20,6 +25,8 @@ from .groups import groups
 from .numeric import NumericStep
 from .objective import HeldPosterior
 from .plan import Plan
+
+_HUGE_SHAPE = 1e6
 
 
 class MStepResult(NamedTuple):
@@ -53,6 +60,7 @@ class Maximiser:
         self.coordinates = Coordinates(self.bijectors, list(self.bijectors))
         self.curvatures = plan.curvatures_at
         self._numeric: list[NumericStep] | None = None
+        self._on_bounds: dict[Param, sp.Expr] = {}  # the updates that raise a bound on Q
         self.infinite: dict[str, Any] = {}  # where each closed form was so, when it last ran
 
     def __call__(
@@ -72,11 +80,12 @@ class Maximiser:
                 if group.numeric or expand or self._rough or found.ill_conditioned:
                     values.update(found.params)
                     settled.update(p.name for p in group.numeric)
-                    settled.update(found.params if group.has_regressors else ())
+                    settled.update(p.name for p in _leaders(step) if p.name in found.params)
                 if found.distance is not None:
                     decrements.update(dict.fromkeys(found.params, found.distance))
                 rounding = max(rounding, found.rounding)
             if parameter.name not in settled:
+                update = self._on_bounds.get(parameter, update)
                 values[parameter.key] = self._update(parameter, update, values, posterior, position)
         for expansion in self.plan.expansions if expand else ():
             follows = posterior.follows(expansion.node)
@@ -89,6 +98,8 @@ class Maximiser:
             found = self.coordinates.distances(old, params, self.curvatures(old))
             for name, decrement in decrements.items():
                 found[name] = decrement if name in settled else max(decrement, found[name])
+            for key in (p.key for p in self._on_bounds):  # an entry may shrink towards 0 for ever
+                found[key] = float(np.abs(params[key] - old[key]).max() / np.max(old[key]))
             return found
 
         return MStepResult(params, motions, distances, rounding)
@@ -122,15 +133,20 @@ class Maximiser:
 
     def _numeric_steps(self, posterior: HeldPosterior) -> list[NumericStep]:
         if self._numeric is None:
-            graph = self.plan.graph
-            numeric = tuple(  # a closed form maximises Q, and not a bound that stands in for it
-                parameter
-                for parameter, update, _ in self.plan.steps
-                if update is None or posterior.surrogate(graph.using(parameter)) is not None
-            )
+            graph, sizes, numeric = self.plan.graph, self._constraints.sizes, []
+            for parameter, update, _ in self.plan.steps:
+                # A closed form maximises Q, and not a bound that stands in for it.
+                if (bound := posterior.surrogate(graph.using(parameter))) is not None:
+                    bound += inner_energy(graph.priors_on(parameter))
+                    if (update := update_on_bound(bound, parameter)) is not None:
+                        self._on_bounds[parameter] = in_statistics(update)
+                if update is None or any(
+                    np.prod(sized(s.axes, sizes)) > MOST_UNKNOWNS for s in update.atoms(LeastNorm)
+                ):
+                    numeric.append(parameter)
             self._numeric = [
                 NumericStep(self.plan, group, self._constraints, posterior, self._rough)
-                for group in groups(graph, tuple(self.plan.learned), numeric)
+                for group in groups(graph, tuple(self.plan.learned), tuple(numeric))
             ]
         return self._numeric
 
@@ -149,10 +165,14 @@ class Maximiser:
         )
         if on_rows:
             update = _from_residuals(self.plan.updates[parameter.name].expr)
-        if (position or on_rows) and (stale := _open_moments(update)):
+        if (position or on_rows or parameter in self._on_bounds) and (
+            stale := _open_moments(update)
+        ):
             measure = partial(stale.measure, values=values)
             values.update(posterior.fold(measure, stale.merge).values)
-        if out_of_range(update, values):
+        # At a huge shape the terms of its equation cancel, and a root would follow their rounding.
+        is_noisy = update.has(Root) and np.max(values[parameter.key]) > _HUGE_SHAPE
+        if is_noisy or out_of_range(update, values):
             return self.ascend([parameter], values, posterior).get(
                 parameter.name, values[parameter.key]
             )
@@ -196,7 +216,9 @@ class Maximiser:
 
 def _leaders(step: NumericStep) -> tuple[Param, ...]:
     """A group takes its turn with the first of these."""
-    return step.group.params if step.group.has_regressors else step.group.numeric
+    return (
+        step.group.params if step.group.has_regressors else step.group.numeric or step.group.params
+    )
 
 
 @lru_cache(maxsize=256)
@@ -223,11 +245,12 @@ def _free_powers(update: sp.Expr) -> list[Statistic]:
         statistic
         for statistic in statistics_in(update)
         if any(not power.exp.is_Number for f in statistic.features for power in f.atoms(sp.Pow))
+        or (statistic.is_open and isinstance(opened(statistic.features[0])[1], sp.exp))
     ]
 
 
 @lru_cache(maxsize=1024)
 def _open_moments(update: sp.Expr) -> Moments | None:
-    """The statistics of an update that hold parameters, and so go stale during an M-step."""
-    stale = [statistic for statistic in statistics_in(update) if statistic.is_open]
+    """The statistics of an update that hold parameters, and so go stale, or an engine's arrays."""
+    stale = [s for s in statistics_in(update) if s.is_open or sp.Tuple(*s.features).has(RandomSlot)]
     return Moments(stale) if stale else None

@@ -101,3 +101,12 @@ pseudo_inverse = inverse
 def call_on_stack(function: Array, rank: int, *arguments: tuple[Array, int]) -> Array:
     """The user's function works in floats, whatever the precision around it."""
     return asarray(shared.call_on_stack(function, rank, *arguments))
+
+
+def least_norm(matrix: Array, right: Array, rank: int) -> Array:
+    """In floats, since the statistics leave a direction free only up to their rounding."""
+    return asarray(shared.least_norm(matrix.astype(float), right.astype(float), rank))
+
+
+def falling_root(function: Array, *arguments: Array) -> Array:
+    return shared.falling_root(function, *arguments, steps=mp.prec // 2)

@@ -93,6 +93,36 @@ def pseudo_inverse(matrix: Array) -> Array:
     return scale * xp.linalg.pinv(matrix * scale * scale.mT, rtol=rounding) * scale.mT
 
 
+def least_norm(matrix: Array, right: Array, rank: int) -> Array:
+    """The shortest solution of normal equations. The unknown has the last `rank` axes of right."""
+    size = math.prod(right.shape[-rank:])
+    matrix = matrix.reshape(*matrix.shape[: -2 * rank], size, size)
+    diagonal = xp.diagonal(matrix, 0, -2, -1)
+    scale = 1 / xp.sqrt(xp.where(diagonal > 0, diagonal, 1.0))[..., None]
+    values, vectors = xp.linalg.eigh(matrix * scale * scale.mT)
+    kept = values[..., None, :] > 64 * size * xp.finfo(matrix.dtype).eps
+    vectors, column = scale * vectors, right.reshape(*right.shape[:-rank], size, 1)
+    solution = (vectors * kept / xp.where(kept, values[..., None, :], 1.0)) @ (vectors.mT @ column)
+    null = vectors * ~kept
+    return (solution - null @ (xp.linalg.pinv(null) @ solution)).reshape(right.shape)
+
+
+def falling_root(function: Array, zero: Array, *arguments: Array, steps: int = 30) -> Array:
+    """Where function(x, *arguments) falls through 0, entry by entry. Past 256 it is infinite."""
+    far = side = xp.where(function(zero, *arguments) > 0, zero + 1, zero - 1)
+    near = 0 * side
+    for _ in range(8):
+        far = xp.where(side * function(far, *arguments) > 0, 2 * far, far)
+    for _ in range(steps):
+        middle = (near + far) / 2
+        short = side * function(middle, *arguments) > 0
+        near, far = xp.where(short, middle, near), xp.where(short, far, middle)
+    # A secant step doubles the digits, and gives the root its derivative.
+    a, b = function(near, *arguments), function(far, *arguments)
+    root = near + (far - near) * a / xp.where(a == b, 1.0, a - b)
+    return xp.where(side * b > 0, side * math.inf, xp.where(a == b, math.nan, root))
+
+
 def if_states(value: Array, name: str, codes: Array, count: int) -> Array:
     """The value, or NaN unless all codes are ints from 0 to count - 1."""
     valid = xp.all((codes >= 0) & (codes < count) & (codes % 1 == 0))

@@ -33,6 +33,7 @@ from ...expressions import (
     variables,
 )
 from ...expressions.special import sigmoid
+from ...families.half_line import shown_arguments
 from ...graph import Node
 from ...printing import AtStep, Draw, Equation, Paragraph, law, phrase, prose
 from .averages import Averages, opened
@@ -46,6 +47,8 @@ _LETTERS = {
     "log_mean": "m",
     "loc": "m",
     "var": "v",
+    "linear": "b",
+    "precision": "P",
     "log_var": "v",
     "low": "l",
     "concentration": "a",
@@ -177,6 +180,7 @@ class _StepsOfCase:
         else:
             arguments, about = self._arguments(node, conditional, later)
         self._named.append(replace(conditional, arguments=arguments, numeric=False))
+        arguments = shown_arguments(family, arguments)
         found = self.families[node] = Recognised(family.name, conditional.place, arguments)
         name = "Gaussian" if conditional.form.is_gaussian else family.name
         start = "With that integrated out, the" if len(self._named) > 1 else "The"

@@ -1,7 +1,6 @@
 """Families that a q may have although a fit integrates or sums it numerically."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import sympy as sp
@@ -9,20 +8,12 @@ import sympy as sp
 from ...derive.posterior.conditional import Match, recognise
 from ...derive.posterior.exponential_form import X, put_in
 from ...derive.posterior.free_form import candidates, own
-from ...derive.posterior.unknowns import Unknowns, natural_ends
+from ...derive.posterior.unknowns import Unknowns
 from ...expressions import Index, substitute
 from ...families import Family
 from ...families.gaussian import NORMAL
+from ...families.half_line import shown_arguments
 from ...graph import Node
-
-# Only its name and its log density are read, and that up to a constant.
-_GENERALIZED_INVERSE_GAUSSIAN = replace(
-    NORMAL,
-    name="GeneralizedInverseGaussian",
-    support="positive",
-    domains={"p": "real", "a": "positive", "b": "positive"},
-    log_density=lambda x, p, a, b: (p - 1) * sp.log(x) - a * x / 2 - b / x / 2,
-)
 
 
 class Recognised(NamedTuple):
@@ -43,7 +34,8 @@ def in_families(
 def _read(match: Match) -> Recognised:
     natural = match.natural()
     arguments = {name: put_in(array, natural) for name, array in match.form.arguments.items()}
-    return Recognised(match.form.family.name, match.place, arguments)
+    family = match.form.family
+    return Recognised(family.name, match.place, shown_arguments(family, arguments))
 
 
 def recognised(
@@ -55,10 +47,6 @@ def recognised(
     if node.domain in ("count", "simplex", "circle"):
         return None
     ends = unknowns.ends(node)
-    if ends == natural_ends("positive"):
-        match = recognise(log_density, own(node), unit, [_GENERALIZED_INVERSE_GAUSSIAN])
-        if match and {(X,), (1 / X,)} <= match.coefficients.keys():
-            return _read(match)
     match = recognise(log_density, own(node), unit, [NORMAL])
     square = match and match.coefficients.get((X**2,))
     if not match or not square or square.value.is_nonnegative:

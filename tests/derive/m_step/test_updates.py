@@ -113,12 +113,9 @@ def test_closed_forms_are_solved_for_made_up_networks(net):
 @pytest.mark.parametrize(
     "net",
     [
-        network(sl.Normal(positive, var=1)),  # the mean of the data may be negative
         network(sl.Normal(1 / positive, var=1)),
         network(sl.Normal(sl.exp(real), var=1)),
-        network(sl.Normal(0, var=1 + positive)),
-        network(sl.Normal(sl.sum(vector), var=1)),  # the maximiser is not unique
-        network(sl.Normal(vector[0], var=1)),
+        network(sl.Cauchy(real, 1)),  # its gradient may have several roots
         network(sl.Laplace(real, 1)),
         network(sl.Uniform(0, positive)),
         network(sl.Normal(sl.function("f")(real * z), var=1)),
