@@ -1,7 +1,6 @@
 """A table of counts, written out as the rows of a repeated categorical node."""
 
 import numpy as np
-from scipy import sparse
 
 from ...errors import SymlimitsError
 from ...families.domains import inside
@@ -15,6 +14,8 @@ from .tables import as_table
 
 def read_counts(table: Data, reader: RowReader) -> DataRows:
     """Each point has its states in the order of the columns, each as often as it was counted."""
+    from scipy import sparse  # most fits never need it, and it is slow to load
+
     _require_exchangeable(reader)
     what, variable = f"The table of counts for {reader.variable.name!r}", reader.variable
     cells = table if sparse.issparse(table) else np.asarray(as_table(table, what))
