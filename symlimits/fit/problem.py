@@ -12,7 +12,7 @@ from ..expressions import Scope
 from ..graph import Node
 from ..lowering import compiled
 from ..lowering.runtime.for_fit import inverse
-from .data.dataset import Chunk, Dataset, add_each
+from .data.dataset import Chunk, Dataset
 from .diagnostics import Breakdown
 from .engines.base import ChunkState, Context, Engine, Setting, StepHints
 from .engines.complete_rows import split_by_gaps
@@ -97,14 +97,8 @@ class Problem:
         moments, engine, split = self.plan.moments, self.engine, self._split
         dataset, merge = split.gappy if split else self.dataset, partial(_merge, moments)
         measure = partial(_measure, moments, values, self._keep and dataset.is_local)
-        size = context.chunk_size
-        if read := context.read_sums:
-            added, states = dataset.fold(partial(_sums, engine, context), add_each, size, states)
-            sums, count, free_energy = added
-            total = measure(Posterior(read(sums, count), free_energy))
-        else:
-            task = partial(_infer, engine, context, measure)
-            total, states = dataset.fold(task, merge, size, states)
+        task = partial(_infer, engine, context, measure)
+        total, states = dataset.fold(task, merge, context.chunk_size, states)
         if split and self._complete:
             others, _ = self._complete._pass(values, split.engine.context(values), None)
             measured = split.with_masks(others.measured, values)
@@ -140,11 +134,6 @@ def _infer(
 ) -> tuple[Pass, Any]:
     q = engine.infer(chunk, context, state).weighted(chunk)
     return measure(q), q.state
-
-
-def _sums(engine: Engine, context: Context, chunk: Chunk, state: Any) -> tuple[list[Any], Any]:
-    q = engine.infer(chunk, context, state).weighted(chunk)
-    return [q.sums, chunk.total_weight, q.free_energy], q.state
 
 
 def _measure(moments: Moments, values: Any, keep: bool, q: Posterior) -> Pass:

@@ -16,7 +16,7 @@ from ...graph import Factor, Graph, Node, sized
 from ...lowering import Values, evaluate
 from ..data.dataset import Chunk, Dataset
 from ..data.summary import DataSummary
-from ..expectations.posterior import Marginal, Posterior, ReaderOfSums, ScopePosterior, SharedQ
+from ..expectations.posterior import Marginal, Posterior, ScopePosterior, SharedQ
 from ..m_step.expansion import Motion
 from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce
@@ -85,9 +85,6 @@ class Context(Generic[Prepared]):
     `values` has the sizes and the parameters. `chunk_size` counts points, or steps if they repeat,
     and must never change if chunks have a state. `detailed` asks for the q of each single point.
     `prepared` is the engine's work that all chunks share.
-
-    If each chunk's q is only its `sums`, `read_sums` makes q from their total. The statistics are
-    then measured once in a pass, which spares threads most of their Python.
     """
 
     values: Values
@@ -95,7 +92,6 @@ class Context(Generic[Prepared]):
     hints: StepHints
     detailed: bool
     prepared: Prepared | None = None
-    read_sums: ReaderOfSums | None = None
 
 
 class Engine(SentOnce, ABC, Generic[Prepared]):

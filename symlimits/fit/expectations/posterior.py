@@ -1,6 +1,6 @@
 """How an engine hands over q: weighted arrays, and the rule for expectations under them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -50,7 +50,6 @@ class SharedQ:
 
 
 ScopePosteriors = Mapping[Scope, ScopePosterior]
-ReaderOfSums = Callable[[np.ndarray, float], dict[Scope, ScopePosterior]]  # of so many points
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,6 @@ class Posterior:
     unsettled: float = 0.0  # how far q may still be from its fixed point
     per_point: np.ndarray | None = None  # F of each point; a detailed or weighted E-step needs it
     error: float = 0.0  # of `free_energy`, from integrals that were taken numerically
-    sums: Any = None  # what `Context.read_sums` makes `q_by_scope` from
 
     @property
     def unseen_entropy(self) -> float:

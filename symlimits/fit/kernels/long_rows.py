@@ -1,4 +1,4 @@
-"""Products of two tables with few rows and a column for each of many points."""
+"""Products of two tables with few rows, and a column for each of many points."""
 
 import math
 
@@ -22,36 +22,27 @@ def block_length(count: int, most: int) -> int:
 def padded(factors: np.ndarray) -> np.ndarray:
     """With rows of zeros, where that is faster: BLAS takes four rows in less time than two."""
     missing = -len(factors) % 4
-    if missing in (0, 3):
-        return factors
-    return np.concatenate([factors, np.zeros((missing, factors.shape[1]))])
+    return factors if missing in (0, 3) else np.pad(factors, ((0, missing), (0, 0)))
 
 
-class LongRows:
-    """Two tables of one length. Their tiles are laid once, and serve whatever they come to hold."""
+def combine(factors: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
+    """out (K, n) = factors (K, F) @ right (F, n)."""
+    if _has_tiles(out) and factors.size <= _TILE_FACTORS:
+        right, out = _tiles(right), _tiles(out)
+    np.matmul(factors, right, out=out)
 
-    def __init__(self, left: np.ndarray, right: np.ndarray) -> None:
-        self.left, self.right = left, right
-        tiled = len(left) <= _MOST_TILED_ROWS
-        whole = left.shape[1] // _TILE * _TILE * tiled
-        lefts, rights = (
-            a[:, :whole].reshape(len(a), -1, _TILE).swapaxes(0, 1) for a in (left, right)
-        )
-        self._tiles = [(lefts, rights)] * (whole > 0)
-        self._rest = [(left[:, whole:], right[:, whole:])] * (whole < left.shape[1])
-        step = math.ceil(len(right) / math.ceil(len(left) * len(right) / _TILE_RESULTS))
-        cuts = [slice(start, start + step) for start in range(0, len(right), step)]
-        self._pieces = [(lefts, rights[:, cut].mT, cut) for cut in cuts if whole]
 
-    def combine(self, factors: np.ndarray) -> None:
-        """left = factors @ right."""
-        tiled = factors.size <= _TILE_FACTORS
-        for left, right in self._tiles + self._rest if tiled else [(self.left, self.right)]:
-            np.matmul(factors, right, out=left)
+def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """left (K, n) @ right (F, n).T."""
+    if not _has_tiles(left):
+        return left.dot(right.T)  # `@` would keep other threads waiting for a small result
+    parts = np.array_split(right, math.ceil(len(left) * len(right) / _TILE_RESULTS))
+    return np.hstack([np.add.reduce(_tiles(left) @ _tiles(part).mT) for part in parts])
 
-    def add_products(self, sums: np.ndarray) -> None:
-        """sums += left @ right.T."""
-        for lefts, rights, cut in self._pieces:
-            sums[:, cut] += np.add.reduce(lefts @ rights)
-        for left, right in self._rest:
-            sums += left.dot(right.T)  # `@` would keep other threads waiting for a small result
+
+def _has_tiles(table: np.ndarray) -> bool:
+    return len(table) <= _MOST_TILED_ROWS and table.shape[1] % _TILE == 0
+
+
+def _tiles(table: np.ndarray) -> np.ndarray:
+    return table.reshape(len(table), -1, _TILE).swapaxes(0, 1)

@@ -1,7 +1,6 @@
 """The exact posterior of discrete chains, by forward-backward over their joint states."""
 
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -19,21 +18,13 @@ from ...kernels.discrete_chain.viterbi import viterbi
 from ..base import ChunkState, Context, Engine, Setting
 from ..stack import widest
 from ..states import state_table
-from .discrete.natural_form import NaturalForm
-from .gaussian.partly_seen import PartlySeen
+from .discrete.natural_form import NaturalForm, plain_logits
+from .gaussian.partly_seen import Conditioned, PartlySeen
 
 _PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
 
 _Potentials = tuple[np.ndarray, np.ndarray, np.ndarray]  # as `forward_backward` takes them
-
-
-class _Inferred(NamedTuple):
-    """The Gaussian unknowns at each state and step."""
-
-    means: np.ndarray
-    cov: np.ndarray
-    unseen_entropy: np.ndarray
 
 
 class HiddenMarkov(Engine[np.ndarray]):
@@ -69,10 +60,9 @@ class HiddenMarkov(Engine[np.ndarray]):
                 self.allowed &= labels.reshape(-1, 1) == labels.ravel()
         self.natural_form = None
         if factors[Scope.STEP] and not self.partly:
-            sample = _steps(by_scope(graph, summary.sample.values, summary.sample)[Scope.STEP][0])
             wanted = setting.plan.moments.definitions(Scope.STEP)
             emission = sp.Add(*(factor.log_density for factor in factors[Scope.STEP]))
-            self.natural_form = NaturalForm.of(emission, wanted, self.count, summary, sample, sizes)
+            self.natural_form = NaturalForm.of(setting, emission, wanted, self.count)
         width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * width))
         given = {*graph.observed, *graph.inputs.values()}
@@ -91,7 +81,7 @@ class HiddenMarkov(Engine[np.ndarray]):
 
     def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
         assert chunk.lengths is not None
-        potentials, data, inferred = self._potentials(chunk, context.values, context.prepared)
+        potentials, data, conditioned = self._potentials(chunk, context)
         evidence, probs, pairs = forward_backward(*potentials, chunk.lengths, chunk.weights)
         first, steps = Scope.FIRST.rows(chunk.lengths), probs.shape[1]
         q_by_scope = {
@@ -105,18 +95,17 @@ class HiddenMarkov(Engine[np.ndarray]):
             steps - chunk.count,
             summed=not self.moves_vary,
         )
-        if context.prepared is None:
-            arrays, unseen = {**data[Scope.STEP], **self.states}, None
-            if self.partly and inferred:
-                arrays.update(self.partly.slots(inferred.means, inferred.cov))
-                unseen = inferred.unseen_entropy
-            scope_q = ScopePosterior(probs, arrays, steps, self.rule, unseen_entropy=unseen)
-        else:
-            assert self.natural_form is not None
+        if self.natural_form and context.prepared is not None:
             if chunk.weights is not None:
                 probs *= row_weights(Scope.STEP, chunk)
             sums = self.natural_form.sums(probs, _steps(data[Scope.STEP]))
             scope_q = self.natural_form.scope_q(sums, self.states, steps)
+        else:
+            arrays, unseen = {**data[Scope.STEP], **self.states}, None
+            if self.partly and conditioned:
+                arrays |= self.partly.slots(conditioned)
+                unseen = conditioned.unseen_entropy
+            scope_q = ScopePosterior(probs, arrays, steps, self.rule, unseen_entropy=unseen)
         return Posterior({**q_by_scope, Scope.STEP: scope_q}, evidence.sum(), per_point=evidence)
 
     def most_likely(
@@ -124,7 +113,7 @@ class HiddenMarkov(Engine[np.ndarray]):
     ) -> dict[str, np.ndarray]:
         """The Viterbi path."""
         assert chunk.lengths is not None
-        potentials, _, _ = self._potentials(chunk, context.values, context.prepared)
+        potentials, _, _ = self._potentials(chunk, context)
         path, first = viterbi(*potentials, chunk.lengths), Scope.FIRST.rows(chunk.lengths)
         return {
             node.name: self.states[node.key][path if node.per_step else path[first], 0]
@@ -133,11 +122,11 @@ class HiddenMarkov(Engine[np.ndarray]):
         }
 
     def _potentials(
-        self, chunk: Chunk, values: Values, coefficients: np.ndarray | None
-    ) -> tuple[_Potentials, dict[Scope, Values], _Inferred | None]:
-        """The chain's log factors, each scope's data, and what is inferred at each state."""
+        self, chunk: Chunk, context: Context[np.ndarray]
+    ) -> tuple[_Potentials, dict[Scope, Values], Conditioned | None]:
+        """The chain's log factors, each scope's data, and the Gaussian unknowns at each state."""
         assert chunk.lengths is not None
-        steps = int(chunk.lengths.sum())
+        values, steps, conditioned = context.values, int(chunk.lengths.sum()), None
         scopes = [s for s in Scope if s != Scope.NEXT or self.moves_vary]
         scoped = by_scope(self.graph, chunk.values, chunk, scopes)
         data: dict[Scope, Values] = {s: scoped[s][0] if s in scoped else {} for s in Scope}
@@ -146,25 +135,24 @@ class HiddenMarkov(Engine[np.ndarray]):
             log_first += self.log_densities[scope]({**values, **data[scope]})[0]
         later = Scope.NEXT.rows(chunk.lengths) if self.moves_vary else None
         log_step = self._log_step({**values, **data[Scope.NEXT]}, later, steps)
-        if coefficients is None:
-            log_emission = self._log_emission(values, data[Scope.STEP], steps)
+        rows, shape = _steps(data[Scope.STEP]), (self.count, steps)
+        if self.natural_form and context.prepared is not None:
+            log_emission = self.natural_form.logits(context.prepared, rows)
         else:
-            assert self.natural_form is not None
-            log_emission = self.natural_form.logits(coefficients, _steps(data[Scope.STEP]))
-        inferred = None
+            log_density = self.log_densities[Scope.STEP]
+            log_emission = plain_logits(log_density, values, rows, shape, self.plain_size)
         if self.partly:
             conditioned = self.partly.given({**values, **data[Scope.STEP]}, steps)
-            seen_density, means = conditioned.at()
-            log_emission += seen_density
-            inferred = _Inferred(means, conditioned.joint_cov(), conditioned.unseen_entropy)
-        return (log_first.T, log_step, log_emission), data, inferred
+            log_emission += conditioned.log_density()
+        return (log_first.T, log_step, log_emission), data, conditioned
 
     def _log_step(self, values: Values, later: np.ndarray | None, steps: int) -> np.ndarray:
         """(previous state, state), after an axis of steps if the moves vary."""
         count, moves = self.count, 1 if later is None else len(later)
         table = np.zeros((1 if later is None else steps, count, count))
         # One-hot states make the density's arrays cubic in their number, unless it goes in blocks.
-        for rows in _blocks(count, max(1, _PLAIN_ENTRIES // (count**2 * moves))) if moves else ():
+        size = max(1, _PLAIN_ENTRIES // (count**2 * max(moves, 1)))
+        for rows in (slice(start, start + size) for start in range(0, count, size) if moves):
             earlier = {key: array[rows] for key, array in self.earlier.items()}
             (own,) = self.log_densities[Scope.NEXT]({**values, **earlier})
             own = np.broadcast_to(own, (len(self.allowed[rows]), count, moves))
@@ -172,18 +160,7 @@ class HiddenMarkov(Engine[np.ndarray]):
         table = table[0] if later is None else table
         return table if self.allowed.all() else np.where(self.allowed, table, -np.inf)
 
-    def _log_emission(self, values: Values, data: Values, steps: int) -> np.ndarray:
-        table = np.empty((self.count, steps))
-        for rows in _blocks(steps, self.plain_size):
-            own = {key: array[:, rows] for key, array in data.items()}
-            (table[:, rows],) = self.log_densities[Scope.STEP]({**values, **own})
-        return table
-
 
 def _steps(data: Values) -> dict[str, np.ndarray]:
     """Without the axis of states."""
     return {key: array[0] for key, array in data.items()}
-
-
-def _blocks(steps: int, size: int) -> list[slice]:
-    return [slice(start, start + size) for start in range(0, steps, size)]

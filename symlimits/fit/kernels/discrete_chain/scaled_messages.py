@@ -139,7 +139,7 @@ class _ScaledMessages:
 
 
 def _exponentiate(logits: np.ndarray) -> np.ndarray:
-    """Turns logits into floored factors, in place. Gives the peak for each entry of the last axis."""
+    """Turns logits into floored factors, in place. Gives the peaks, along the last axis."""
     peak = np.maximum(logits.max(axis=tuple(range(logits.ndim - 1))), LOG_IMPOSSIBLE)
     peak += 1e-6  # exp takes a slow branch at exactly 0
     logits -= peak
@@ -159,7 +159,7 @@ def _has_rank_one(products: np.ndarray) -> bool:
 
 
 def _messages_before(transfers: np.ndarray) -> np.ndarray:
-    """A uniform message after 0, 1, ... of the transfers (B, K, K), normalised. It pairs them up."""
+    """A uniform message after 0, 1, ... of the transfers (B, K, K), normalised, by pairing them."""
     count, n_states, _ = transfers.shape
     messages = np.full((count, n_states), 1 / n_states)
     if count == 1:

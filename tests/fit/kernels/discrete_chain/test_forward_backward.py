@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 from symlimits.fit.kernels.discrete_chain import scaled_messages
+from symlimits.fit.kernels.discrete_chain.chain import DiscreteChain
 from symlimits.fit.kernels.discrete_chain.forward_backward import forward_backward
 from symlimits.fit.kernels.discrete_chain.log_messages import log_posterior
 from symlimits.fit.kernels.discrete_chain.scaled_messages import scaled_posterior
-from symlimits.fit.kernels.discrete_chain.chain import DiscreteChain
 from symlimits.fit.kernels.discrete_chain.viterbi import viterbi
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")

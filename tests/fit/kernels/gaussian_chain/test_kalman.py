@@ -5,9 +5,9 @@ from scipy.linalg import block_diag
 
 from symlimits.errors import SymlimitsError
 from symlimits.fit.kernels.gaussian_chain import kalman
+from symlimits.fit.kernels.gaussian_chain.chain import GaussianChain
 from symlimits.fit.kernels.gaussian_chain.covariance_smoother import smooth_by_covariance
 from symlimits.fit.kernels.gaussian_chain.kalman import smooth
-from symlimits.fit.kernels.gaussian_chain.chain import GaussianChain
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 

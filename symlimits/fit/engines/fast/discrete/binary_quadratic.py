@@ -9,7 +9,7 @@ from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import Scope
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior
-from ....kernels.bits.binary_quadratic import binary_quadratic
+from ....kernels.bits.binary_quadratic import all_states, binary_quadratic
 from ...base import ChunkState, Context, Setting
 from ...stack import widest
 from .coupled_bits import CoupledBits
@@ -24,6 +24,7 @@ class BinaryQuadratic(Enumeration):
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         super().__init__(setting, plan)
         self.form = CoupledBits.of(setting)
+        self.natural_form = None if self.form else self.natural_form  # only one of them prepares
         self.fast_size = max(256, _CHUNK_ENTRIES // widest(self.graph, setting.constants))
 
     def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
@@ -31,13 +32,9 @@ class BinaryQuadratic(Enumeration):
             return super().prepare(context)
         return replace(context, chunk_size=self.fast_size, prepared=coupling)
 
-    def _coupling(self, context: Context[np.ndarray]) -> np.ndarray | None:
-        """Plain enumeration prepares its coefficients instead, and always reads their sums."""
-        return None if context.read_sums else context.prepared
-
     def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
-        values, form = context.values, self.form
-        if form is None or (coupling := self._coupling(context)) is None:
+        values, form, coupling = context.values, self.form, context.prepared
+        if form is None or coupling is None:
             return super().infer(chunk, context, state)
         gain, means, second = binary_quadratic(form.fields(chunk, values), coupling, chunk.weights)
         (at_zero,) = self.log_joint(form.at(chunk, values, np.zeros((1, 1, len(coupling)))))
@@ -49,13 +46,10 @@ class BinaryQuadratic(Enumeration):
     def most_likely(
         self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState
     ) -> dict[str, np.ndarray]:
-        nodes = self.graph.latents
-        if self.form and (coupling := self._coupling(context)) is not None:
-            states = self.form.bits.vector(nodes, [self.states[node.key] for node in nodes])[:, 0]
-            energies = np.vecdot(states @ coupling, states) / 2
-            fields = self.form.fields(chunk, context.values)
-            blocks = np.array_split(fields, math.ceil(chunk.count / self.plain_size))
-            best = np.concatenate([(block @ states.T + energies).argmax(1) for block in blocks])
-        else:
-            best = self.infer(chunk, context, state).q_by_scope[Scope.POINT].weights.argmax(0)
-        return {node.name: self.states[node.key][best, 0] for node in nodes}
+        if self.form is None or context.prepared is None:
+            return super().most_likely(chunk, context, state)
+        states, fields = all_states(self.form.bits.size), self.form.fields(chunk, context.values)
+        energies = np.vecdot(states @ context.prepared, states) / 2
+        blocks = np.array_split(fields, math.ceil(chunk.count / self.plain_size))
+        best = np.concatenate([(block @ states.T + energies).argmax(1) for block in blocks])
+        return self.form.bits.split(states[best])

@@ -6,21 +6,10 @@ import numpy as np
 import sympy as sp
 
 from .....derive.expectations.integral_rule import over_gaussians
-from .....derive.expectations.rules import (
-    ExpectationRule,
-    in_canonical_order,
-    mean_slot,
-    resolved,
-)
+from .....derive.expectations.rules import ExpectationRule, in_canonical_order, mean_slot, resolved
 from .....derive.posterior.kinds import require_one_coupling
 from .....derive.posterior.unknowns import NoPlan
-from .....expressions import (
-    Expect,
-    Scope,
-    Variable,
-    degree,
-    variables,
-)
+from .....expressions import Expect, Scope, Variable, degree, variables
 from .....lowering import Values
 from ....data.dataset import Chunk
 from ....expectations.posterior import ScopePosterior

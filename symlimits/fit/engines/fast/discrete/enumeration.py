@@ -10,19 +10,13 @@ from .....expressions import Scope
 from .....lowering import compiled
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior, ScopePosterior
-from ...base import (
-    ChunkState,
-    Context,
-    Engine,
-    Setting,
-)
+from ...base import ChunkState, Context, Engine, Setting
 from ...stack import widest
 from ...states import normalise, state_table
 from .natural_form import NaturalForm
 
 # Of data. Each chunk starts and ends in Python, which only one thread can run, so chunks are long.
-# They are twice as long where that leaves enough of them to share out.
-_CHUNK_POINTS, _CHUNK_ENTRIES, _ENOUGH_CHUNKS = 2**16, 2**20, 6
+_CHUNK_POINTS, _CHUNK_ENTRIES = 2**16, 2**20
 _PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
 
 
@@ -38,16 +32,12 @@ class Enumeration(Engine[np.ndarray]):
         wanted = setting.plan.moments.definitions(Scope.POINT)
         # With one state, sums save a regression nothing, and its M-step is more accurate on rows.
         regression = not graph.latents and any(v.random for f in graph.factors for v in f.variables)
-        self.natural_form = None
-        if not regression:
-            self.natural_form = NaturalForm.of(
-                log_joint, wanted, self.count, summary, summary.sample.values, sizes
-            )
+        self.natural_form = (
+            None if regression else NaturalForm.of(setting, log_joint, wanted, self.count)
+        )
         self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
-        block = self.natural_form.block if self.natural_form else 8
         most = min(_CHUNK_POINTS, _CHUNK_ENTRIES // summary.dataset.width, 2**23 // self.count)
-        most *= 2 if summary.dataset.count > 2 * most * _ENOUGH_CHUNKS else 1
-        self.chunk_size = max(block, most)
+        self.chunk_size = max(8, most)
 
     def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
         """Prepares the coefficients of the natural form, where that serves."""
@@ -55,21 +45,14 @@ class Enumeration(Engine[np.ndarray]):
         form = None if context.detailed else self.natural_form
         if form is None or (coefficients := form.coefficients(context.values)) is None:
             return replace(context, chunk_size=self.plain_size)
-        return replace(context, prepared=coefficients, read_sums=self._from_sums)
-
-    def _from_sums(self, sums: np.ndarray, count: float) -> dict[Scope, ScopePosterior]:
-        assert self.natural_form is not None
-        return {Scope.POINT: self.natural_form.scope_q(sums, self.states, count)}
+        return replace(context, prepared=coefficients)
 
     def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
-        values, coefficients = context.values, context.prepared
-        if coefficients is not None:
-            assert self.natural_form is not None
-            sums, evidence, _ = self.natural_form.independent_sums(
-                coefficients, chunk.values, chunk.weights
-            )
-            q_by_scope = self._from_sums(sums, chunk.total_weight)
-            return Posterior(q_by_scope, evidence.sum(), per_point=evidence, sums=sums)
+        values, form = context.values, self.natural_form
+        if form and context.prepared is not None:
+            sums, evidence, _ = form.independent_sums(context.prepared, chunk)
+            scope_q = form.scope_q(sums, self.states, chunk.total_weight)
+            return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
         data = {key: array[None] for key, array in chunk.values.items()}
         (log_joint,) = self.log_joint({**values, **data})
         weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))

@@ -4,9 +4,9 @@ Points run along memory, which suits every step that follows.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -16,8 +16,6 @@ from .....graph import sized
 from .....lowering import Compiled, Values
 from .....lowering.statistics import spelling
 from ....kernels.long_rows import block_length
-
-_TILE_ENTRIES = 2**15  # a transpose reads its source once per column, so that must stay in cache
 
 _upper_triangle = lru_cache(maxsize=16)(np.triu_indices)
 
@@ -33,6 +31,7 @@ class _FeatureRows(NamedTuple):
     shape: tuple[int, ...]
     rows: slice
     vector: str | None  # the key of that vector
+    power: tuple[str, int] | None  # the key of a vector, if the feature is that or its square
 
 
 class FeatureTable:
@@ -40,72 +39,50 @@ class FeatureTable:
 
     def __init__(self, features: Sequence[sp.Expr], centres: Values, constants: Values) -> None:
         self._centres, self._constants = centres, constants
-        self._layout, self.width, computed = [], 0, {}
-        # The rows of the data and of its squares, which are written in place.
-        self._powers: dict[tuple[str, int], slice] = {}
+        self._layout, self.width = [], 0
         for array in features:
             slot, vector = feature_slot(array), _outer_product_of(array)
             shape = sized(slot.axes, constants)
             size = math.prod(shape) if vector is None else shape[0] * (shape[0] + 1) // 2
             rows, self.width = slice(self.width, self.width + size), self.width + size
-            self._layout.append(_FeatureRows(slot.key, shape, rows, vector))
-            if (power := _power_of_data(array)) is not None:
-                self._powers[power] = rows
-            elif vector is None and array != 1:
-                computed[array] = rows
-        self._features, self._computed = Compiled(list(computed)), list(computed.values())
+            self._layout.append(_FeatureRows(slot.key, shape, rows, vector, _power_of(array)))
+        self._others = Compiled([f for f in features if not (_outer_product_of(f) or _power_of(f))])
 
     def count(self, data: Values) -> int:
         return len(data[next(iter(self._centres))])
 
     def blocks(self, data: Values, most: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Some points, and their table. Blocks of one length overwrite the same array.
-
-        After each call of numpy a thread may have to wait for Python, which only one can run. So
-        the steps that fill a table are laid out once.
-        """
+        """At most about so many points, and their table. Each table overwrites the last."""
         count = self.count(data)
-        length, table = block_length(count, most), np.empty((0, 0))
+        length = block_length(count, most)
         room = np.empty(self.width * length)
         for start in range(0, count, length):
-            if table.shape[1] != (size := min(length, count - start)):
-                table = room[: self.width * size].reshape(self.width, size)
-                copies, steps = self._steps(table, data)
-            for key, first, last, centred in copies:
-                given = data[key][start + first : start + last]
-                np.subtract(given, self._centres[key], out=centred, order="F")
-            for step in steps:
-                step()
-            yield slice(start, start + size), table
+            points = slice(start, min(start + length, count))
+            table = room[: self.width * (points.stop - start)].reshape(self.width, -1)
+            self._fill(table, {key: data[key][points] for key in self._centres})
+            yield points, table
 
-    def _steps(self, table: np.ndarray, data: Values) -> tuple[list[Any], list[Callable[[], Any]]]:
-        """Where the centred data goes, a few points at a time, and what then fills the table."""
-        values, size, copies = dict(self._constants), table.shape[1], []
-        steps: list[Callable[[], Any]] = [partial(table[0].fill, 1)]
-        for key in self._centres:
-            shape, own = data[key].shape[1:], self._powers.get((key, 1))
-            values[key] = room = table[own].T if own else np.empty((size, *shape), order="F")
-            tile = max(64, _TILE_ENTRIES // math.prod(shape))
-            copies += [
-                (key, n, min(n + tile, size), room[n : n + tile]) for n in range(0, size, tile)
-            ]
-            if (key, 2) in self._powers:
-                steps.append(partial(np.square, room.T, out=table[self._powers[key, 2]]))
-        for _, _, rows, vector in self._layout:
-            columns, start = values[vector].T if vector else (), rows.start
-            for first, column in enumerate(columns):
-                products = table[start : (start := start + len(columns) - first)]
-                steps.append(partial(np.multiply, columns[first:], column, out=products))
-        return copies, steps + [partial(self._compute, table, values)] * bool(self._computed)
+    def _fill(self, table: np.ndarray, data: Values) -> None:
+        """The data and its products go straight into the table, which spares copying them."""
+        values, rooms = dict(self._constants), {own.power: table[own.rows].T for own in self._layout}
+        for key, centre in self._centres.items():
+            values[key] = np.subtract(data[key], centre, out=rooms.get((key, 1)), order="F")
+            if (key, 2) in rooms:
+                np.square(values[key], out=rooms[key, 2])
+        others = iter(self._others(values))
+        for _, _, rows, vector, power in self._layout:
+            if vector:
+                columns, start = values[vector].T, rows.start
+                for first, column in enumerate(columns):
+                    products = table[start : (start := start + len(columns) - first)]
+                    np.multiply(columns[first:], column, out=products)
+            elif not power:
+                table[rows] = np.reshape(next(others), (-1, rows.stop - rows.start)).T
 
-    def _compute(self, table: np.ndarray, values: Values) -> None:
-        for rows, array in zip(self._computed, self._features(values), strict=True):
-            table[rows] = np.reshape(array, (-1, rows.stop - rows.start)).T
-
-    def packed(self, coefficients: Sequence[Any], states: int) -> np.ndarray:
+    def packed(self, coefficients: Sequence[np.ndarray], states: int) -> np.ndarray:
         """(states, rows of the table), from the coefficient of each feature."""
         table = np.empty((states, self.width), order="F")  # faster in a product
-        for (_, shape, rows, vector), array in zip(self._layout, coefficients, strict=True):
+        for (_, shape, rows, vector, _), array in zip(self._layout, coefficients, strict=True):
             array = np.array(array, copy=None, ndmin=2 + len(shape))[:, 0]
             if vector is not None:
                 upper = _upper_triangle(shape[0])
@@ -116,7 +93,7 @@ class FeatureTable:
     def unpacked(self, sums: np.ndarray) -> dict[str, np.ndarray]:
         """Each feature's slot, from each state's sums of the table's rows."""
         values = {}
-        for key, shape, rows, vector in self._layout:
+        for key, shape, rows, vector, _ in self._layout:
             array = sums[:, rows]
             if vector is not None:
                 upper, packed = _upper_triangle(shape[0]), array
@@ -126,8 +103,7 @@ class FeatureTable:
         return values
 
 
-def _power_of_data(array: sp.Expr) -> tuple[str, int] | None:
-    """The key and the power, if the feature is a vector of data or its square."""
+def _power_of(array: sp.Expr) -> tuple[str, int] | None:
     indices, entry = open_array(array)
     base, power = entry.as_base_exp()
     whole = isinstance(base, Entry) and base.indices == indices and len(indices) == 1
@@ -135,6 +111,7 @@ def _power_of_data(array: sp.Expr) -> tuple[str, int] | None:
 
 
 def _outer_product_of(array: sp.Expr) -> str | None:
+    """The key of the vector x, if the feature is xx'."""
     if isinstance(array, Tensor) and len(array.bound) == 2:
         for vector in variables(array):
             if len(vector.axes) == 1 and array.shape == vector.axes * 2:

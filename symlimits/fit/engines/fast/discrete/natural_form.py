@@ -7,8 +7,7 @@ from which every expectation follows.
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
-from typing import Any, NamedTuple
+from functools import cached_property, lru_cache
 
 import numpy as np
 import sympy as sp
@@ -18,6 +17,7 @@ from .....expressions import (
     Dim,
     Entry,
     Expect,
+    Scope,
     Slot,
     Tensor,
     Total,
@@ -32,18 +32,20 @@ from .....expressions import (
 from .....lowering import Compiled, Values
 from .....lowering.runtime.for_fit import IMPOSSIBLE
 from .....lowering.statistics import indices_in
+from ....data.dataset import Chunk
 from ....data.encoding import has_many_states
-from ....data.summary import DataSummary
+from ....data.sequences import by_scope
 from ....expectations.posterior import ScopePosterior
-from ....kernels.long_rows import LongRows, block_length, padded
+from ....kernels.long_rows import block_length, combine, padded, products
 from ....kernels.state_weights import skipping_pays, weigh
+from ...base import Setting
 from .feature_table import FeatureTable, feature_slot
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e5
 _MOST_COEFFICIENTS = 2**24
 # Of logits and features at once. Smaller blocks suit the cache, but make threads wait for Python.
-_BLOCK_ENTRIES, _BLOCK_POINTS = 3 * 2**17, 11_000
+_BLOCK_ENTRIES, _BLOCK_POINTS = 3 * 2**17, 5500
 
 
 def _centre(variable: Variable) -> Slot:
@@ -77,15 +79,11 @@ class FeatureSumRule(ExpectationRule):
         return sp.Add(*(term for _, term in self.split(expr)))
 
 
-class _FeatureSplit(NamedTuple):
-    features: list[sp.Expr]
-    coefficients: Compiled
-
-
 @lru_cache(maxsize=128)
 def _split(
     log_density: sp.Expr, wanted: tuple[sp.Expr, ...], rule: FeatureSumRule
-) -> _FeatureSplit | None:
+) -> tuple[list[sp.Expr], Compiled] | None:
+    """The features that the density and the `wanted` means need, and the density's coefficients."""
     features = {sp.S.One: None}
 
     def note(expr: sp.Expr) -> sp.Expr:
@@ -100,9 +98,27 @@ def _split(
     if not all(v in allowed or isinstance(v, Dim) for f in features for v in variables(f)):
         return None
     pooled = rule.mean_of(log_density)
-    return _FeatureSplit(
-        list(features), Compiled([gradient(pooled, feature_slot(f)) for f in features])
-    )
+    return list(features), Compiled([gradient(pooled, feature_slot(f)) for f in features])
+
+
+def _sample_rows(setting: Setting) -> dict[str, np.ndarray]:
+    """A sample of the data, with a row for each step, or for each point if there are none."""
+    scope, sample = Scope.STEP if setting.graph.lengths else Scope.POINT, setting.summary.sample
+    arrays, _ = by_scope(setting.graph, sample.values, sample, [scope])[scope]
+    return {key: array[0] for key, array in arrays.items()}
+
+
+def plain_logits(
+    log_density: Compiled, values: Values, data: Values, shape: tuple[int, int], size: int
+) -> np.ndarray:
+    """The log density (states, rows) as it is written, for `size` rows of the data at a time.
+
+    It serves where there is no natural form, or where that would lose accuracy.
+    """
+    logits = np.empty(shape)
+    for rows in (slice(start, start + size) for start in range(0, shape[1], size)):
+        (logits[:, rows],) = log_density({**values, **{k: a[None, rows] for k, a in data.items()}})
+    return logits
 
 
 class NaturalForm:
@@ -110,51 +126,47 @@ class NaturalForm:
 
     def __init__(
         self,
-        split: _FeatureSplit,
+        split: tuple[list[sp.Expr], Compiled],
         rule: FeatureSumRule,
         states: int,
-        summary: DataSummary,
-        constants: Values,
+        setting: Setting,
     ) -> None:
-        self.rule, self._coefficients = rule, split.coefficients
+        self.rule, (features, self._coefficients), means = rule, split, setting.summary.means
         real = [variable for variable in rule.data if variable.domain == "real"]
-        self._constants = {**constants, **{_centre(v).key: summary.means[v.key] for v in real}}
+        self._constants = setting.constants | {_centre(v).key: means[v.key] for v in real}
         self._is_real = len(real) == len(rule.data)
-        centres = {v.key: summary.means[v.key] if v in real else 0.0 for v in rule.data}
-        self._table = FeatureTable(split.features, centres, self._constants)
+        centres = {v.key: means[v.key] if v in real else 0.0 for v in rule.data}
+        self._table = FeatureTable(features, centres, self._constants)
         self.width = self._table.width
-        self._typical, self._states = np.ones(self.width), states
         self.block = min(max(8, _BLOCK_ENTRIES // (states + self.width)), _BLOCK_POINTS)
+        self._states, self._sample = states, _sample_rows(setting)
 
     @classmethod
     def of(
         cls,
+        setting: Setting,
         log_density: sp.Expr,
         wanted: Iterable[sp.Expr],
         states: int,
-        summary: DataSummary,
-        sample: Values,
-        constants: Values,
         others: ExpectationRule | None = None,
     ) -> "NaturalForm | None":
-        """`wanted` holds the expectations to serve, and `sample` some data with points first."""
+        """`wanted` holds the expectations to serve, and `others` is as in `FeatureSumRule`."""
+        sample = _sample_rows(setting)
         data = frozenset(v for v in variables(log_density) if v.random and v.key in sample)
-        if any(has_many_states(variable, constants) for variable in data):
+        if not data or any(has_many_states(variable, setting.constants) for variable in data):
             return None
         rule = FeatureSumRule(data, others or ExpectationRule())
-        split = _split(log_density, tuple(wanted), rule) if data else None
-        if split is None:
+        if (split := _split(log_density, tuple(wanted), rule)) is None:
             return None
-        natural_form = cls(split, rule, states, summary, constants)
-        if natural_form.width * max(states, 256) > _MOST_COEFFICIENTS:
-            return None
-        stride = math.ceil(natural_form._table.count(sample) / 200)
-        some = {variable.key: sample[variable.key][::stride] for variable in data}
-        squares = [table**2 for _, table in natural_form._table.blocks(some, natural_form.block)]
-        natural_form._typical = np.sqrt(np.hstack(squares).mean(1))
-        # Nothing cancels in the constant, but what the others put there.
-        natural_form._typical[0] = 0
-        return natural_form
+        form = cls(split, rule, states, setting)
+        return form if form.width * max(states, 256) <= _MOST_COEFFICIENTS else None
+
+    @cached_property
+    def _typical(self) -> np.ndarray:
+        """The size of each feature. Nothing cancels in the constant, so that counts as 0."""
+        some = {key: array[:: math.ceil(len(array) / 200)] for key, array in self._sample.items()}
+        squares = [table[1:] ** 2 for _, table in self._table.blocks(some, self.block)]
+        return np.append(0, np.sqrt(np.hstack(squares).mean(1)))
 
     def coefficients(self, values: Values, states: int | None = None) -> np.ndarray | None:
         """(states, features), or None where the expanded form would lose accuracy."""
@@ -171,47 +183,41 @@ class NaturalForm:
             np.matmul(coefficients, features, out=logits[:, rows])
         return logits
 
-    def sums(self, probs: np.ndarray, data: Values) -> Any:
-        """Each state's sums of the features. They are faster made again than kept."""
-        sums = np.zeros((len(probs), self.width))
-        for rows, features in self._table.blocks(data, self.block):
-            LongRows(probs[:, rows], features).add_products(sums)
-        return sums
+    def sums(self, probs: np.ndarray, data: Values) -> np.ndarray:
+        """Each state's sums of the features, under `probs` (states, points).
+
+        The features are faster made again than kept.
+        """
+        blocks = self._table.blocks(data, self.block)
+        return np.sum([products(probs[:, rows], features) for rows, features in blocks], axis=0)
 
     def independent_sums(
-        self,
-        coefficients: np.ndarray,
-        data: Values,
-        frequencies: np.ndarray | None,
-        probes: np.ndarray | None = None,
-    ) -> tuple[Any, np.ndarray, np.ndarray]:
+        self, coefficients: np.ndarray, chunk: Chunk, probes: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`logits`, Bayes' rule and `sums` in one pass.
 
         Also gives each point's log evidence, and its posterior means of the rows of `probes`.
         """
-        count, ones = self._table.count(data), np.ones(len(coefficients))
-        factors = padded(coefficients)
-        sums, totals, shifts = np.zeros(factors.shape), np.empty(count), np.zeros(count)
-        means = np.empty((0 if probes is None else len(probes), count))
+        factors, ones = padded(coefficients), np.ones(len(coefficients))
+        sums, evidence = np.zeros(factors.shape), np.empty(chunk.count)
+        means = np.empty((0 if probes is None else len(probes), chunk.count))
         # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
-        skip = self._is_real and frequencies is None
-        room, pair = np.empty(len(factors) * block_length(count, self.block)), None
-        for rows, features in self._table.blocks(data, self.block):
-            if pair is None or pair.right is not features:
-                logits = room[: len(factors) * features.shape[1]].reshape(len(factors), -1)
-                pair, weights = LongRows(logits, features), logits[: len(ones)]
-            pair.combine(factors)
+        skip = self._is_real and chunk.weights is None
+        room = np.empty(len(factors) * block_length(chunk.count, self.block))
+        for rows, features in self._table.blocks(chunk.values, self.block):
+            logits = room[: len(factors) * features.shape[1]].reshape(len(factors), -1)
+            combine(factors, features, out=logits)
+            weights = logits[: len(ones)]
             if skip and not rows.start:
                 skip = skipping_pays(weights)
-            if (shift := weigh(weights, skip)) is not None:
-                shifts[rows] = shift
-            total = np.matmul(ones, weights, out=totals[rows])
+            shift, total = weigh(weights, skip), ones @ weights
+            evidence[rows] = np.log(total) if shift is None else np.log(total) + shift
             if probes is not None:
                 means[:, rows] = probes @ weights / total
             smaller = weights if len(weights) < len(features) else features
-            smaller *= (1 if frequencies is None else frequencies[rows]) / total
-            pair.add_products(sums)
-        return sums[: len(ones)], np.add(np.log(totals, out=totals), shifts, out=totals), means
+            smaller *= (1 if chunk.weights is None else chunk.weights[rows]) / total
+            sums += products(logits, features)
+        return sums[: len(ones)], evidence, means
 
     def scope_q(self, sums: np.ndarray, states: Values, count: float) -> ScopePosterior:
         """From each state's weighted sums of the features."""

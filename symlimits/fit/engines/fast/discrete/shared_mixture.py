@@ -22,17 +22,12 @@ from .....expressions import Expect, Scope, Tensor, open_array
 from .....lowering import Compiled, Values, compiled
 from ....data.dataset import Chunk, Dataset
 from ....expectations.posterior import SHARED_Q, Posterior, ScopePosterior, SharedQ
-from ...base import (
-    ChunkState,
-    Context,
-    Setting,
-    Unsuited,
-)
+from ...base import ChunkState, Context, Setting, Unsuited
 from ...general.frame import ENTROPY, Arrays, CompiledSum, with_axes
 from ...general.shared import NO_DATA, WithShared
 from ...stack import widest
 from ...states import normalise, state_table
-from .natural_form import NaturalForm
+from .natural_form import NaturalForm, plain_logits
 
 _CHUNK_ENTRIES, _PLAIN_ENTRIES = 2**20, 2**19
 
@@ -40,9 +35,9 @@ _CHUNK_ENTRIES, _PLAIN_ENTRIES = 2**20, 2**19
 class _SharedMeans(NamedTuple):
     """What all points need of the shared q in one E-step."""
 
-    slots: Arrays  # of the shared q, as a data point sees them
+    slots: Arrays  # of the shared q, as a data point sees them, and of the point's states
     coefficients: np.ndarray | None
-    shared: ScopePosterior
+    shared: Arrays  # of the shared q, as the shared scope sees them
     share: float  # of the shared latents' terms of F, for each point
 
 
@@ -55,68 +50,53 @@ class SharedMixture(WithShared[_SharedMeans]):
         graph, sizes, summary = setting.graph, setting.constants, setting.summary
         if graph.lengths or not graph.shared or summary.filled or summary.censored:
             raise Unsuited("the data is not complete points under shared latents")
-        local = [block for block in plan.blocks if block.level is not Scope.SHARED]
-        shared = [
-            b
-            for b in plan.blocks
-            if b not in local and isinstance(b, FreeFormBlock) and not b.states
-        ]
-        closed = len(shared) + 1 == len(plan.blocks) and not plan.unknowns.bounded_factors
-        if len(local) != 1 or plan.is_exact or not closed:
+        closed = [b for b in plan.blocks if isinstance(b, FreeFormBlock) and not b.states]
+        shared = [block for block in closed if block.level is Scope.SHARED]
+        local = [block for block in plan.blocks if block not in shared]
+        if len(local) != 1 or plan.is_exact or plan.unknowns.bounded_factors:
             raise Unsuited("q is not one block for each point, and closed forms for the rest")
-        if (
-            not isinstance(local[0], FreeFormBlock)
-            or local[0].unit
-            or local[0].finite != local[0].nodes
-        ):
+        (own,) = local
+        is_finite = isinstance(own, FreeFormBlock) and not own.unit and own.finite == own.nodes
+        if own.level is Scope.SHARED or not is_finite:
             raise Unsuited("the latents of a point are not enumerated together")
-        self._count, self._states = state_table(plan.unknowns, local[0].nodes, sizes)
+        self._count, self._states = state_table(plan.unknowns, own.nodes, sizes)
         program, rule = program_for(plan.unknowns, plan.blocks), ProductRule(tuple(shared))
         factors = [factor for factor in graph.factors if factor.scope is Scope.POINT]
         log_joint = sp.Add(*(plan.unknowns.log_density(factor).bound for factor in factors))
         sums = (statement for block in shared for statement in program.update(block).sums)
-        updates = [
-            list(map(_mean, own.arrays.values())) for own in sums if own.scope is Scope.POINT
-        ]
+        updates = [list(map(_mean, s.arrays.values())) for s in sums if s.scope is Scope.POINT]
         wanted = [*setting.plan.moments.definitions(Scope.POINT), *sum(updates, [])]
-        sample = summary.sample.values
-        form = NaturalForm.of(log_joint, wanted, self._count, summary, sample, sizes, rule)
-        if form is None:
+        if (form := NaturalForm.of(setting, log_joint, wanted, self._count, rule)) is None:
             raise Unsuited("the log joint has no natural form")
         super().__init__(setting, plan)
         self._form, self._log_joint = form, compiled(rule.mean_of(log_joint))
         # At the start the shared latents are single values.
         at_start = sp.Add(*(factor.log_density for factor in factors))
-        self._start_form = NaturalForm.of(at_start, (), self._count, summary, sample, sizes)
+        self._start_form = NaturalForm.of(setting, at_start, (), self._count)
         self._at_start = compiled(at_start)
         terms = [t for runner in self.shared for t in runner.sums if t.scope is Scope.POINT]
         self._updates = {
-            own: Compiled([resolved(array, form.rule) for array in arrays])
-            for own, arrays in zip(terms, updates, strict=True)
+            term: Compiled([resolved(array, form.rule) for array in arrays])
+            for term, arrays in zip(terms, updates, strict=True)
         }
         self._plain_size = max(1, _PLAIN_ENTRIES // (self._count * widest(graph, sizes)))
         self._general_size = self.chunk_size
         self.chunk_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
     def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> Any:
-        if shared.arrays is None:
-            points = {key: array[None] for key, array in shared.start.items()}
-            task = partial(self._begin, {**values, **points})
-        else:
-            task = partial(self._go_on, self.context({**values, SHARED_Q: shared}))
-        return dataset.fold(task, max, self.chunk_size)[1]
+        points = {key: array[None] for key, array in shared.start.items()}
+        context = self.context({**values, **({SHARED_Q: shared} if shared.arrays else points)})
+        return dataset.fold(partial(self._begin, context), max, self.chunk_size)[1]
 
-    def _begin(self, values: Values, chunk: Chunk, state: None) -> tuple[int, np.ndarray]:
-        form = self._start_form
-        coefficients = form.coefficients({**values, **self._states}) if form else None
-        if form is None or coefficients is None:
-            return 0, self._sums(self._logits(self._at_start, values, chunk), chunk)[0]
-        return 0, self._sums(form.logits(coefficients, chunk.values), chunk)[0]
-
-    def _go_on(
-        self, context: Context[_SharedMeans], chunk: Chunk, state: None
+    def _begin(
+        self, context: Context[_SharedMeans], chunk: Chunk, _: None
     ) -> tuple[int, np.ndarray]:
-        return 0, self.infer(chunk, context, None).state
+        if context.prepared:
+            return 0, self.infer(chunk, context, None).state
+        form, values = self._start_form, {**context.values, **self._states}
+        if form and (coefficients := form.coefficients(values)) is not None:
+            return 0, self._sums(form.logits(coefficients, chunk.values), chunk)[0]
+        return 0, self._sums(self._logits(self._at_start, values, chunk), chunk)[0]
 
     def summed(
         self, values: Values, terms: CompiledSum, own: Arrays, dataset: Dataset, states: Any
@@ -132,43 +112,32 @@ class SharedMixture(WithShared[_SharedMeans]):
         if context.detailed or SHARED_Q not in values:
             return replace(context, chunk_size=self._general_size)
         frame = self._frame(NO_DATA, context, None, local=False)
-        parts = [*(q[ENTROPY] for q in frame.q.values())]
+        parts = [q[ENTROPY] for q in frame.q.values()]
         parts += self._energies[Scope.SHARED](frame.seen_by(Scope.SHARED))
         share = sum(map(np.sum, parts)) / values[self.plan.unknowns.n_points]
-        slots, own = (
-            {**self.sizes, **frame.arrays(scope, self._extras)}
-            for scope in (Scope.POINT, Scope.SHARED)
-        )
-        means = _SharedMeans(
-            slots,
-            self._form.coefficients({**context.values, **slots, **self._states}),
-            ScopePosterior(np.ones((1, 1)), own, 1, self.program.rule, summed=True),
-            0.0 if values[SHARED_Q].held else share,
-        )
-        return replace(context, prepared=means, read_sums=partial(self._from_sums, means))
-
-    def _from_sums(
-        self, means: _SharedMeans, sums: np.ndarray, count: float
-    ) -> dict[Scope, ScopePosterior]:
-        return {
-            Scope.POINT: self._form.scope_q(sums, {**means.slots, **self._states}, count),
-            Scope.SHARED: replace(means.shared, weights=np.full((1, 1), count), count=count),
-        }
+        slots = {**self.sizes, **frame.arrays(Scope.POINT, self._extras), **self._states}
+        shared = {**self.sizes, **frame.arrays(Scope.SHARED, self._extras)}
+        coefficients = self._form.coefficients({**values, **slots})
+        share = 0.0 if values[SHARED_Q].held else share
+        return replace(context, prepared=_SharedMeans(slots, coefficients, shared, share))
 
     def infer(self, chunk: Chunk, context: Context[_SharedMeans], state: ChunkState) -> Posterior:
-        if (means := context.prepared) is None:
+        if context.prepared is None:
             return super().infer(chunk, context, None)
-        values, (slots, coefficients, _, share) = context.values, means
+        (slots, coefficients, shared, share), count = context.prepared, chunk.total_weight
         if coefficients is None:
-            logits = self._logits(self._log_joint, {**values, **slots}, chunk)
+            logits = self._logits(self._log_joint, {**context.values, **slots}, chunk)
             sums, evidence = self._sums(logits, chunk)
         else:
-            sums, evidence, _ = self._form.independent_sums(
-                coefficients, chunk.values, chunk.weights
-            )
-        q_by_scope = self._from_sums(means, sums, chunk.total_weight)
+            sums, evidence, _ = self._form.independent_sums(coefficients, chunk)
+        q_by_scope = {
+            Scope.POINT: self._form.scope_q(sums, slots, count),
+            Scope.SHARED: ScopePosterior(
+                np.full((1, 1), count), shared, count, self.program.rule, True
+            ),
+        }
         evidence += share
-        return Posterior(q_by_scope, evidence.sum(), sums, per_point=evidence, sums=sums)
+        return Posterior(q_by_scope, evidence.sum(), sums, per_point=evidence)
 
     def recall(self, chunk: Chunk, context: Context[_SharedMeans], state: ChunkState) -> Posterior:
         return self.infer(chunk, context, None)
@@ -179,13 +148,9 @@ class SharedMixture(WithShared[_SharedMeans]):
         return super().most_likely(chunk, context, self.infer(chunk, context, None).state)
 
     def _logits(self, log_joint: Compiled, values: Values, chunk: Chunk) -> np.ndarray:
-        """From the log joint as it is written, where its expanded form would lose accuracy."""
-        logits = np.empty((self._count, chunk.count))
-        for start in range(0, chunk.count, self._plain_size):
-            rows = slice(start, start + self._plain_size)
-            data = {key: array[None, rows] for key, array in chunk.values.items()}
-            (logits[:, rows],) = log_joint({**values, **self._states, **data})
-        return logits
+        return plain_logits(
+            log_joint, values, chunk.values, (self._count, chunk.count), self._plain_size
+        )
 
     def _sums(self, logits: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """Also gives each point's log evidence."""

@@ -20,11 +20,7 @@ from .....lowering.lowerer import switched
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior, ScopePosterior
 from ....kernels.bits.kept_states import Flips, first_states, flip_gains, search, unpacked
-from ...base import (
-    Context,
-    Engine,
-    Setting,
-)
+from ...base import Context, Engine, Setting
 from ...stack import Stack, latent_names, widest
 from ...states import normalise
 from .coupled_bits import CoupledBits

@@ -6,7 +6,7 @@ form, an E-step is two matrix products, and the M-step sees only each node's sum
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -20,12 +20,7 @@ from .....graph.gaussian_form import gaussian_form
 from .....lowering import Values, compiled
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior
-from ...base import (
-    ChunkState,
-    Context,
-    Setting,
-    Unsuited,
-)
+from ...base import ChunkState, Context, Setting, Unsuited
 from ...general.engine import GeneralEngine
 from ..discrete.natural_form import NaturalForm
 
@@ -64,10 +59,9 @@ class CommonNodes(GeneralEngine[_CommonGrid]):
 
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         graph, sizes, summary = setting.graph, setting.constants, setting.summary
-        if plan.name != "quadrature" or graph.lengths or graph.shared or summary.filled:
-            raise Unsuited("q is no quadrature for each data point")
-        if summary.censored:
-            raise Unsuited("the data has intervals")
+        is_plain = not (graph.lengths or graph.shared or summary.filled or summary.censored)
+        if plan.name != "quadrature" or not is_plain:
+            raise Unsuited("q is no quadrature for each complete data point")
         self._latent, block = graph.latents[0], plan.blocks[0]
         self._shape = sized(self._latent.axes, sizes)
         prior = gaussian_form(graph.factors_of(self._latent)[0])
@@ -79,22 +73,21 @@ class CommonNodes(GeneralEngine[_CommonGrid]):
             raise Unsuited("the log joint is not smooth")
         wanted, sample = setting.plan.moments.definitions(Scope.POINT), summary.sample
         log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
-        form = NaturalForm.of(
-            log_joint, wanted, _AFFORDABLE_NODES // 6, summary, sample.values, sizes
-        )
+        form = NaturalForm.of(setting, log_joint, wanted, _AFFORDABLE_NODES // 6)
         if form is None:
             raise Unsuited("the log joint has no natural form")
         super().__init__(setting, plan)
         self._form, self._prior = form, compiled(prior.mean, prior.spread)
         stride = math.ceil(sample.count / _SAMPLE_POINTS)
-        self._sample = {key: array[::stride] for key, array in sample.values.items()}
+        some = {key: array[::stride] for key, array in sample.values.items()}
+        self._sample = Chunk(some, len(range(0, sample.count, stride)))
         self._fast_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
     def prepare(self, context: Context[_CommonGrid]) -> Context[_CommonGrid]:
         """Prepares the nodes, if a sample of the data shows that they suffice."""
         if not context.detailed:
             first = _CommonGrid(context.values)
-            found = self._integrate(first, self._sample, None, _MARGIN, _AFFORDABLE_NODES)
+            found = self._integrate(first, self._sample, _MARGIN, _AFFORDABLE_NODES)
             if found and not found.error:
                 return replace(context, chunk_size=self._fast_size, prepared=found.nodes)
         return super().prepare(context)
@@ -102,7 +95,7 @@ class CommonNodes(GeneralEngine[_CommonGrid]):
     def infer(self, chunk: Chunk, context: Context[_CommonGrid], state: ChunkState) -> Posterior:
         if context.prepared is None:
             return super().infer(chunk, context, state)
-        found = self._integrate(context.prepared, chunk.values, chunk.weights, 1.0, _MOST_NODES)
+        found = self._integrate(context.prepared, chunk, 1.0, _MOST_NODES)
         assert found is not None, "`prepare` has evaluated these nodes"
         scope_q = self._form.scope_q(found.sums, found.states, chunk.count)
         total = found.evidence.sum()
@@ -113,7 +106,7 @@ class CommonNodes(GeneralEngine[_CommonGrid]):
         return recall(chunk, context, state)
 
     def _integrate(
-        self, nodes: _CommonGrid, data: Values, weights: Any, margin: float, most: int
+        self, nodes: _CommonGrid, chunk: Chunk, margin: float, most: int
     ) -> _Integrals | None:
         """From these nodes on, with more until every point passes. The last try, if any."""
         mean, variance = (float(np.sum(array)) for array in self._prior(nodes.values))
@@ -125,7 +118,7 @@ class CommonNodes(GeneralEngine[_CommonGrid]):
                 break
             probes = np.zeros((2, len(positions)))
             probes[0], probes[1, [0, -1]] = (-1.0) ** np.arange(len(positions)), 1.0
-            sums, evidence, means = self._form.independent_sums(coefficients, data, weights, probes)
+            sums, evidence, means = self._form.independent_sums(coefficients, chunk, probes)
             disagreement, edge_mass = np.abs(means)
             coarse = not disagreement.max() < margin * _AGREEMENT
             short = not edge_mass.max() < margin * _EDGE_MASS

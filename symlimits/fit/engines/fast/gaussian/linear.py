@@ -16,13 +16,7 @@ from .....lowering.contraction import contract
 from ....data.dataset import Chunk, Dataset, add_each
 from ....expectations.posterior import Posterior, ScopePosterior
 from ....kernels.linalg import inverse_cholesky, log_det_of_square
-from ...base import (
-    ChunkState,
-    Context,
-    Engine,
-    Setting,
-    needs_two_moments,
-)
+from ...base import ChunkState, Context, Engine, Setting, needs_two_moments
 from ...stack import Stack, widest
 from ...states import normalise, state_table
 from ..quadratic import quadratic

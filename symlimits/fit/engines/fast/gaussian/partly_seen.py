@@ -2,12 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 
-from .....derive.expectations.rules import in_canonical_order
 from .....expressions import Variable
 from .....graph import Node
 from .....lowering import Values
@@ -33,7 +30,7 @@ class PartlySeen:
         self.uncertain: frozenset[Variable] = own | frozenset(sources)
         self.block = LinearGaussianNodes(self.factors, Stack(sources, sizes), self.uncertain, sizes)
         self._joint = Stack([*sources, *self.block.stack.places], sizes)
-        self._pairs = list(combinations_with_replacement(in_canonical_order(*self.uncertain), 2))
+        self._pairs = Stack(list(self.uncertain), sizes).pairs
         # Missing entries that nothing depends on are no part of Q.
         self._dropped = np.zeros(self.block.stack.size, dtype=bool)
         for node in setting.summary.filled:
@@ -50,11 +47,11 @@ class PartlySeen:
                 data[:, self.block.stack.places[factor.node]] = own.reshape(count, -1)
         return Conditioned(self.block.at(values), data, self._dropped)
 
-    def slots(self, means: np.ndarray, joint_cov: np.ndarray) -> dict[str, Any]:
-        """The slots of q, from the block's means and the covariance of (sources, block)."""
-        keys = {node.key for node in self.uncertain}
-        own = {key: mean for key, mean in self.block.stack.split(means).items() if key in keys}
-        return {**own, **self._joint.blocks(joint_cov, self._pairs)}
+    def slots(self, given: "Conditioned", *sources: np.ndarray) -> dict[str, np.ndarray]:
+        """The slots of q. With sources, it needs their means and covariances."""
+        means = self.block.stack.split(given.mean(*sources[:1]))
+        own = {node.key: means[node.key] for node in self.uncertain if node.key in means}
+        return own | self._joint.blocks(given.joint_cov(*sources[1:]), self._pairs)
 
 
 class Conditioned:
@@ -68,7 +65,7 @@ class Conditioned:
             m if m.ndim == 4 else m[None, None] for m in (prior.matrix, prior.cov, prior.noise)
         )
         self._data, self._seen, self._offset = data, ~np.isnan(data), prior.offset
-        self._rows: Any = slice(None)
+        self._rows: np.ndarray | slice = slice(None)
         patterns = self._seen
         if matrix.shape[1] == cov.shape[1] == 1:  # steps that miss the same entries share the work
             packed = np.packbits(patterns, axis=1)
@@ -89,22 +86,26 @@ class Conditioned:
     def _by_step(self, array: np.ndarray) -> np.ndarray:
         return array[:, self._rows]
 
-    def _white_residual(self, mean: np.ndarray) -> np.ndarray:
-        return times(self._whiten, np.where(self._seen, self._data - mean, 0.0))
+    def _residual(self, sources: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The block's prior mean, and the seen entries' whitened distance from it."""
+        mean = self._offset if sources is None else self._offset + times(self._matrix, sources)
+        return mean, times(self._whiten, np.where(self._seen, self._data - mean, 0.0))
 
     def site(self) -> tuple[np.ndarray, np.ndarray]:
         """The precision and shift of the seen entries' likelihood, as a function of the sources."""
         matrix = self._white_matrix
-        shift = times(self._by_step(matrix).mT, self._white_residual(self._offset))
+        shift = times(self._by_step(matrix).mT, self._residual(None)[1])
         return self._by_step(matrix.mT @ matrix), shift
 
-    def at(self, sources: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """The log density of the seen entries and the block's mean, given the sources."""
-        mean = self._offset if sources is None else self._offset + times(self._matrix, sources)
-        white = self._white_residual(mean)
-        mean = mean + times(self._by_step(self._white_cov).mT, white)
-        log_density = self._log_height - np.vecdot(white, white) / 2
-        return log_density, np.where(self._seen, self._data, mean)
+    def log_density(self, sources: np.ndarray | None = None) -> np.ndarray:
+        """Of the seen entries."""
+        return self._log_height - np.sum(self._residual(sources)[1] ** 2, -1) / 2
+
+    def mean(self, sources: np.ndarray | None = None) -> np.ndarray:
+        mean, white = self._residual(sources)
+        return np.where(
+            self._seen, self._data, mean + times(self._by_step(self._white_cov).mT, white)
+        )
 
     def joint_cov(self, source_cov: np.ndarray | None = None) -> np.ndarray:
         """The covariance of (sources, block), from that of the sources."""

@@ -98,10 +98,9 @@ class Kalman(Engine[None]):
         ]
         if self.partly and conditioned:
             assert q.steps is not None
-            seen_density, means = conditioned.at(q.means[None])
             steps = q_by_scope[Scope.STEP]
-            steps.values.update(self.partly.slots(means, conditioned.joint_cov(q.steps[:1])))
+            steps.values.update(self.partly.slots(conditioned, q.means[None], q.steps[:1]))
             q_by_scope[Scope.STEP] = replace(steps, unseen_entropy=conditioned.unseen_entropy)
-            terms.append((seen_density, Scope.STEP))
+            terms.append((conditioned.log_density(q.means[None]), Scope.STEP))
         evidence = q.log_ratios + sum(chunk_sums(*term, chain.lengths) for term in terms)
         return Posterior(q_by_scope, evidence.sum(), per_point=evidence)

@@ -141,7 +141,7 @@ class TwoMoments:
         return ScopePosterior(np.full((1, 1), float(count)), values, count, rule)
 
 
-def _moments(columns: list[np.ndarray], skipped: np.ndarray = np.arange(0)) -> StepMoments:
+def _moments(columns: list[np.ndarray], skipped: np.ndarray | tuple[()] = ()) -> StepMoments:
     """Of arrays (steps, entries) side by side, over the steps that are not `skipped`."""
     rows = np.concatenate([own.T for own in columns])
     count = max(rows.shape[1] - len(skipped), 1)

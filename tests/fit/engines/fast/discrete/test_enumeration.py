@@ -3,14 +3,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 import symlimits as sl
-from symlimits.fit.engines.fast.discrete import feature_table, natural_form
+from symlimits.fit.engines.fast.discrete import natural_form
 
 pytestmark = pytest.mark.filterwarnings("ignore::symlimits.ConvergenceWarning")
 
 
 def assert_as_plain(net, data, start, monkeypatch, **tolerances):
     monkeypatch.setattr(natural_form, "_BLOCK_POINTS", 100)
-    monkeypatch.setattr(feature_table, "_TILE_ENTRIES", 1)
     fast = net.fit(data, init=start, max_iter=1, tol=0)
     monkeypatch.setattr(natural_form, "_LARGEST_TERM", 0)
     plain = net.fit(data, init=start, max_iter=1, tol=0)
