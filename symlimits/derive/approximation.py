@@ -1,20 +1,22 @@
 """What a proof about stationary points may assume of q, and of the objective that a fit ascends."""
 
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 from ..expressions import variables
 from ..expressions.special import softplus
 from ..graph import Factor, Graph, Node
 
-MOTIONS = ("scale", "shift")
+MOTIONS = ("scale", "shift", "power")
 
 
 class Approximation(NamedTuple):
     """How a fit departs from exact EM.
 
     `motions` has a pair (latent's name, motion) if the family of q is closed under that motion of
-    the whole node: z -> c z for "scale", and z -> z + c for "shift". A converged q is then
-    stationary along it. The prover checks by itself that the motion keeps the node's support.
+    each entry: z -> c z for "scale", z -> z + c for "shift", and z -> z^c for "power". A converged
+    q is then stationary along it. With the pair (its name, "given c"), the motion may also differ
+    between the states of the latent c. The prover checks that it keeps the node's support.
 
     `bounded` has the factors that F replaces by a bound. A fit does not ascend their part of Q, so
     neither the gradients in their parameters nor the motions of their latents need vanish.
@@ -25,7 +27,15 @@ class Approximation(NamedTuple):
 
     @classmethod
     def exact(cls, graph: Graph) -> Self:
-        return cls(frozenset((node.name, motion) for node in graph.latents for motion in MOTIONS))
+        return cls.of_blocks(graph, [graph.latents])
+
+    @classmethod
+    def of_blocks(cls, graph: Graph, joint: Iterable[Sequence[Node]]) -> Self:
+        """For a q that follows every motion, and is joint over each of these groups of nodes."""
+        motions = {(node.name, motion) for node in graph.latents for motion in MOTIONS}
+        for nodes in map(set, joint):
+            motions.update((n.name, f"given {p.key}") for n in nodes for p in nodes & {*n.parents})
+        return cls(frozenset(motions))
 
     @classmethod
     def named(cls, graph: Graph, posterior: "str | Approximation") -> "Approximation":

@@ -190,9 +190,13 @@ def _notation(condition: Any) -> sp.Expr:
     if condition.motion:
         whole = Timeless(variable)
         score = partial(Notation(r"\log p", "log p"), whole)
-        if condition.motion == "shift":
+        v = condition.change_of(variable).xreplace({variable: whole})
+        if v == 1 or condition.motion == "shift" and condition.multiplier == 1:
             return Expect(Dot(Notation(r"\mathbf{1}", "1"), score))
-        return InOrder(Expect(Dot(whole, score)), Applied(word("dim"), whole))
+        if v == whole:
+            return InOrder(Expect(Dot(whole, score)), Applied(word("dim"), whole))
+        v = condition.change_of(variable)
+        return Expect(InOrder(Dot(v, score), Applied(word("div"), v)))
     gradient = partial(F if condition.has_prior else Q, variable)
     if not variable.shape:
         return condition.multiplier * gradient

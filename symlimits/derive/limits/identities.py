@@ -1,9 +1,9 @@
 """How a log density answers to moving its arguments, found once for each family.
 
-The scores ∂log p/∂argument are the common currency of the stationary-point proof. Three things
-may be combinations of them: the gap log p + H, the response x ∂log p/∂x + 1 to scaling x, and the
-response ∂log p/∂x to shifting it. With a rest that is free of x, so may be a statistic of x, and
-the log density less its base measure.
+The scores ∂log p/∂argument are the common currency of the stationary-point proof. The gap log p + H
+may be a combination of them, and so may the response to a motion of x, such as x ∂log p/∂x + 1 to
+scaling it. With a rest that is free of x, so may be a statistic of x, and the log density less its
+base measure.
 """
 
 from collections.abc import Sequence
@@ -22,6 +22,7 @@ from ...expressions import (
     entry_at,
     multiply_out,
     open_array,
+    put_in,
     shape_of,
     split_logs,
     variables,
@@ -31,7 +32,7 @@ from ...expressions.powers import replaced
 from ...expressions.special import sigmoid
 from ...families import Family
 from ...families.finite import LOG_ZERO
-from ...families.templates import SWITCHES
+from .motions import response
 
 Combination = dict[str, sp.Expr]  # the coefficient of each argument's score
 
@@ -44,7 +45,7 @@ class Split(NamedTuple):
 
 
 def in_scores(family: Family, what: str, arguments: Sequence[sp.Expr]) -> Combination | None:
-    """The "gap", "scale" or "shift" at these arguments, or None if it is no such combination."""
+    """The "gap", or the response to a motion, at these arguments. None if it is no combination."""
     if family.ranks:
         return _stated(family, what, dict(zip(family.domains, arguments, strict=True)))
     found = _at(family, _identity(family, what), arguments)
@@ -105,11 +106,14 @@ def _towards(p: sp.Expr, table: sp.Expr) -> sp.Expr:
     return Tensor(entry * (value - Total(entry * value, k)), k)
 
 
-def score(family: Family, name: str, x: sp.Expr, arguments: Sequence[sp.Expr]) -> sp.Expr:
-    """∂log p/∂argument, for a scalar family."""
-    symbols, own = dict(zip(family.domains, _symbols(family), strict=True)), variable_for(family)
-    found = derivative(sp.S(family.log_density(own, *symbols.values())), symbols[name])
-    return replaced(found, {own: x, **dict(zip(symbols.values(), arguments, strict=True))})
+def score(
+    family: Family, name: str, x: sp.Expr, arguments: Sequence[sp.Expr], at: Sequence[sp.Expr] = ()
+) -> sp.Expr:
+    """∂log p/∂argument, for the argument's entry `at`."""
+    given = dict(zip(family.domains, arguments, strict=True))
+    own = Variable("the argument", shape_of(given[name]), family.domains[name])
+    found = derivative(sp.S(family.log_density(x, *(given | {name: own}).values())), own, at)
+    return put_in(found, {own: given[name]})
 
 
 def _at(family: Family, split: Split | None, arguments: Sequence[sp.Expr]) -> Split | None:
@@ -150,14 +154,9 @@ def variable_for(family: Family) -> Variable:
 @lru_cache(maxsize=1024)
 def _identity(family: Family, what: str) -> Split | None:
     x, arguments = variable_for(family), _symbols(family)
-    log_p = sp.S(family.log_density(x, *arguments))
     if what == "gap":
-        return _solved(family, log_p + family.entropy(*arguments))
-    if family.ends is not None or log_p.has(*SWITCHES):
-        return None  # integration by parts would leave a boundary term
-    return _solved(
-        family, x * derivative(log_p, x) + 1 if what == "scale" else derivative(log_p, x)
-    )
+        return _solved(family, family.log_density(x, *arguments) + family.entropy(*arguments))
+    return _solved(family, response(family, what, x, tuple(arguments)))
 
 
 @lru_cache(maxsize=1024)

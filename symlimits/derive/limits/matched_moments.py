@@ -17,11 +17,11 @@ from ...expressions import (
     Tensor,
     Term,
     Total,
-    choices,
     deltas,
     derivative,
     entries_of,
     entry_indices,
+    entry_of,
     free_indices,
     fresh,
     holds,
@@ -37,8 +37,8 @@ from ...expressions.budget import within_steps
 from ...expressions.powers import replaced
 from ...graph import Case, Factor
 from ..energy import averaged
-from .identities import Split, of_the_state, statistic, variable_for
-from .score_forms import Share
+from .identities import Split, of_the_state, score, statistic, variable_for
+from .score_forms import Share, in_case
 from .stationary import Prover
 
 _MOST_STEPS = 50_000
@@ -97,7 +97,7 @@ def _given_parents(
             means.append(term.total())
             continue
         for case in factor.cases:
-            within = term._replace(outer=_in_case(term.outer, case))
+            within = term._replace(outer=in_case(term.outer, case))
             if (split := _split(factor, case, within, Entry(weights, *at), at)) is None:
                 return None
             shares.append(Share(factor, case, split.combination))
@@ -105,16 +105,6 @@ def _given_parents(
     if (proof := prover.prove_zero(shares, widely=False)) is None:
         return None
     return sp.Add(*means, derivative(prover.left_by_priors(proof), weights, at) / factor.count)
-
-
-def _in_case(expr: sp.Expr, case: Case) -> sp.Expr:
-    """`expr`, where the discrete parents are in the states of this case."""
-    for part in sp.Mul.make_args(case.weight):
-        for choice in choices(part):
-            expr = choice.in_state(expr, part.indices[-1])
-        if is_random(part) and not choices(part):
-            expr = replaced(expr, {1 - part: sp.S.Zero} if part.is_Add else {part: sp.S.One})
-    return expr
 
 
 def _split(
@@ -129,12 +119,19 @@ def _split(
     def summed(*parts: sp.Expr) -> sp.Expr:
         return Total(sp.Mul(term.outer, deltas(at[: len(copy)], copy), *parts), *term.indices)
 
-    if node.states is not None and term.inner == entry:
-        state = fresh(node.states)
+    if family.rank == 1:
+        state = fresh(node.axes[-1])
         table = Tensor(Total(summed(weight, Delta(at[-1], state)), *apart), state)
-        log_p = family.log_density(case.x, *case.arguments)
-        log_p = replace_entries(log_p, node, lambda *own: Delta(own[-1], at[-1]))
-        return Split(of_the_state(family, table, case.arguments), summed(sp.exp(log_p)))
+        if node.states is not None and term.inner == entry:
+            log_p = family.log_density(case.x, *case.arguments)
+            log_p = replace_entries(log_p, node, lambda *own: Delta(own[-1], at[-1]))
+            return Split(of_the_state(family, table, case.arguments), summed(sp.exp(log_p)))
+        # Else it may be the score of the first argument, up to its mean, as a Dirichlet's log is.
+        if family.ranks.get(name := next(iter(family.domains))) != 1 or node.states is not None:
+            return None
+        own = replaced(term.inner, {entry: entry_of(case.x, at[-1:])})
+        mean = own - score(family, name, case.x, case.arguments, at[-1:])
+        return None if node in variables(mean) else Split({name: table}, summed(mean))
     function = replaced(term.inner, {entry: (x := variable_for(family))})
     if family.ranks or variables(function) != {x}:
         return None

@@ -1,6 +1,7 @@
 """Gaps and the changes of Q, as linear forms in the scores ∂log p/∂argument of the factors."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -17,20 +18,24 @@ from ...expressions import (
     Variable,
     algebra,
     canonical_order,
+    choices,
     derivative,
     differential,
     entry_at,
+    entry_of,
     free_indices,
     fresh_indices,
     is_random,
+    map_children,
     multiply_out,
     open_array,
     shape_of,
+    split_logs,
     substitute,
     variables,
 )
 from ...expressions.budget import spend, tree_size, within_steps
-from ...expressions.powers import merge_exponentials
+from ...expressions.powers import merge_exponentials, replaced
 from ...graph import Case, Factor
 from ..analogy import by_analogy
 from .identities import in_scores
@@ -40,7 +45,6 @@ Form = dict[Key, sp.Expr]  # the coefficient of each term
 _Terms = dict[sp.Expr, sp.Expr]  # a form within one factor
 
 _MOST_STEPS = 2_000  # for one direction
-_LARGEST_FACTORED = 100
 
 
 class Share(NamedTuple):
@@ -51,14 +55,31 @@ class Share(NamedTuple):
     combination: Mapping[str, sp.Expr]
 
 
-def _shares(factors: Sequence[Factor], what: str) -> list[Share] | None:
+def own_shares(
+    factors: Sequence[Factor], what: str, weight: sp.Expr = sp.S.One
+) -> list[Share] | None:
+    """The "gap" of these factors, or their response to a motion, if that is in their scores.
+
+    `weight` is an array with a number for each draw of the node.
+    """
     shares = []
     for factor in factors:
         for case in factor.cases:
             if (combination := in_scores(factor.family, what, case.arguments)) is None:
                 return None
-            shares.append(Share(factor, case, combination))
+            size = in_case(entry_of(weight, case.indices[: len(shape_of(weight))]), case)
+            shares.append(Share(factor, case, {n: c * size for n, c in combination.items()}))
     return shares
+
+
+def in_case(expr: sp.Expr, case: Case) -> sp.Expr:
+    """`expr`, where the discrete parents are in the states of this case."""
+    for part in sp.Mul.make_args(case.weight):
+        for choice in choices(part):
+            expr = choice.in_state(expr, part.indices[-1])
+        if is_random(part) and not choices(part):
+            expr = replaced(expr, {1 - part: sp.S.Zero} if part.is_Add else {part: sp.S.One})
+    return expr
 
 
 def form_of(shares: Iterable[Share]) -> Form:
@@ -68,11 +89,11 @@ def form_of(shares: Iterable[Share]) -> Form:
     return total
 
 
-def own_form(factors: Iterable[Factor], what: str) -> Form | None:
-    """The "gap", "scale" or "shift" of these factors, if it is a combination of their scores."""
+def own_form(factors: Iterable[Factor], what: str, weight: sp.Expr = sp.S.One) -> Form | None:
+    """The form of `own_shares`."""
     total: Form = {}
     for factor in factors:
-        if (terms := by_analogy(_own_terms, [factor], what)) is None:
+        if (terms := by_analogy(_own_terms, [factor], what, weight)) is None:
             return None
         total.update(_keyed(factor, terms))
     return total
@@ -90,20 +111,36 @@ def _keyed(factor: Factor, terms: _Terms) -> Form:
     return {(factor, term): coefficient for term, coefficient in terms.items()}
 
 
-def _own_terms(factors: Sequence[Factor], what: str) -> _Terms | None:
-    shares = _shares(factors, what)
+def _own_terms(factors: Sequence[Factor], what: str, weight: sp.Expr) -> _Terms | None:
+    shares = own_shares(factors, what, weight)
     return None if shares is None else _terms(shares)
 
 
 def _induced_terms(factors: Sequence[Factor], variable: Variable, change: sp.Expr) -> _Terms:
-    (factor,), moved, shares = factors, entries_at(change), []
-    for case in factor.cases:
-        changes = {}
-        for name, argument in zip(factor.arguments, case.arguments, strict=True):
-            at, body = open_array(argument)
-            changes[name] = Tensor(differential(body, variable, moved, through_calls=True), *at)
-        shares.append(Share(factor, case, changes))
-    return _terms(shares)
+    return _terms(induced(*factors, case, variable, change) for case in factors[0].cases)
+
+
+def induced(factor: Factor, case: Case, variable: Variable, change: sp.Expr) -> Share:
+    """How the arguments move in one case, when `variable` moves by the array `change`."""
+    changes, moved = {}, entries_at(change)
+    for name, argument in zip(factor.arguments, case.arguments, strict=True):
+        at, body = open_array(argument)
+        found = differential(body, variable, lambda use: in_case(moved(use), case), True)
+        changes[name] = Tensor(found, *at)
+    return Share(factor, case, changes)
+
+
+def _as_euler(expr: sp.Expr) -> sp.Expr:
+    """A homogeneous function as a sum of u·∂f/∂u, which is the form that its changes have."""
+    if isinstance(expr, sp.log):
+        return split_logs(expr)
+    if isinstance(expr, sp.Max) and len(expr.args) == 2:
+        return sp.Add(*(u * expr.fdiff(n + 1) for n, u in enumerate(expr.args)))
+    if isinstance(expr, sp.Abs):
+        return expr.args[0] * sp.sign(expr.args[0])
+    if expr.is_Pow and expr.exp == 2 and expr.base.is_Add:
+        return expr._eval_expand_multinomial()
+    return map_children(expr, _as_euler) if isinstance(expr, sp.Add | sp.Mul | Total) else expr
 
 
 def _terms(shares: Iterable[Share]) -> _Terms:
@@ -115,7 +152,7 @@ def _terms(shares: Iterable[Share]) -> _Terms:
             at = case.indices[: len(factor.whole.indices)] + own  # each copy has its own score
             domain = "spd" if factor.family.domains[name] == "spd" else "real"
             score = Entry(RandomSlot(f"score {name}", tuple(i.size for i in at), domain), *at)
-            terms = Total(multiply_out(case.weight * entry * score), *case.indices, *own)
+            terms = Total(multiply_out(case.weight * _as_euler(entry) * score), *case.indices, *own)
             for term in sp.Add.make_args(multiply_out(terms)):
                 parts = sp.Mul.make_args(term)
                 key = sp.Mul(*filter(is_random, parts))
@@ -163,50 +200,63 @@ def moves_for_gap(factor: Factor) -> Moves:
 
 
 def _moves_for_gap(factors: Sequence[Factor]) -> Moves:
-    return moves_for(_shares(factors, "gap") or ())
+    return moves_for(own_shares(factors, "gap") or ())
 
 
 def _direction(parameter: Param, argument: sp.Expr, wanted: sp.Expr) -> sp.Expr | None:
-    """The move of the parameter that moves an argument as wanted, if one entry drives each."""
+    """A move of the parameter that moves an argument as wanted, or does its own part of that.
+
+    It is only a guess, from the entry that drives each entry of the argument. The algebra tells.
+    """
     own, entry = open_array(argument)
-    target = entry_at(wanted, own)
     at = fresh_indices(parameter.axes)
     try:
-        factors = sp.Mul.make_args(derivative(entry, parameter, at))
+        slope = derivative(entry, parameter, at)
     except NotDifferentiable:
         return None
-    links = [
-        part
-        for part in factors
-        if isinstance(part, Delta) and not free_indices(part).isdisjoint(at)
-    ]
-    rest = sp.Mul(*(part for part in factors if part not in links))
-    if len(links) != len(at) or rest == 0:
+    for term in (slope, *sp.Add.make_args(slope)):
+        factors = sp.Mul.make_args(term)
+        links = [f for f in factors if isinstance(f, Delta) and not free_indices(f).isdisjoint(at)]
+        if len(links) == len(at) and term != 0:
+            break
+    else:
         return None
     linked = set().union(*map(free_indices, links)) - set(at)
-    direction = Total(merge_exponentials(sp.Mul(*links) * target / rest), *linked)
-    if is_random(direction) or not free_indices(direction) <= set(at) or not is_finite(direction):
+    target = (
+        sp.Mul(*links) * entry_at(wanted, own) / sp.Mul(*(f for f in factors if f not in links))
+    )
+    whole = Total(merge_exponentials(target), *linked)
+
+    def fits(move: sp.Expr) -> bool:
+        return not is_random(move) and free_indices(move) <= set(at)
+
+    parts = [whole] if fits(whole) else sp.Add.make_args(multiply_out(split_logs(whole)))
+    if (direction := sp.Add(*filter(fits, parts))) == 0 or not is_finite(direction):
         return None
     if parameter.domain == "simplex" and multiply_out(Total(multiply_out(direction), at[-1])) != 0:
         return None
     return Tensor(direction, *at)
 
 
+def weights_for(share: Share, motion: str) -> Iterator[sp.Expr]:
+    """Arrays by which a motion of the node may be weighted, so that it gives the share.
+
+    They go by the node's entry and its parents' states. A parameter may give a part of the share.
+    """
+    factor, case, wanted = share
+    copies = case.indices[: len(factor.whole.indices)]
+    own = in_scores(factor.family, motion, case.arguments) or {}
+    moved = (induced(factor, case, *move).combination for move in moves_for([share]))
+    for given, name in itertools.product([{}, *moved], own):
+        weight = algebra.cancel(
+            multiply_out(wanted.get(name, sp.S.Zero) - given.get(name, 0)) / own[name]
+        )
+        if weight != 0 and not is_random(weight) and is_finite(weight):
+            yield Tensor(Total(case.weight * weight, *case.indices[len(copies) :]), *copies)
+
+
 def is_finite(expr: sp.Expr) -> bool:
     """Whether no denominator can vanish. Var = 1 + s² is stationary at s = 0, with any gap."""
-    for power in expr.atoms(sp.Pow):
-        if not power.exp.is_nonnegative:
-            base = power.base
-            units = [
-                e for e in base.atoms(Entry, Variable) if not shape_of(e) and _domain(e) == "unit"
-            ]
-            odds = {entry: 1 / (1 + algebra.Unknown(positive=True)) for entry in units}
-            if odds and tree_size(base) <= _LARGEST_FACTORED:
-                base = algebra.factor(base.xreplace(odds))
-            if not (base.is_positive or base.is_negative):
-                return False
-    return not expr.has(sp.nan, sp.zoo)
-
-
-def _domain(entry: sp.Expr) -> str:
-    return (entry.base if isinstance(entry, Entry) else entry).domain
+    bases = (power.base for power in expr.atoms(sp.Pow) if not power.exp.is_nonnegative)
+    signed = all(algebra.is_positive(base) or algebra.is_positive(-base) for base in bases)
+    return signed and not expr.has(sp.nan, sp.zoo)

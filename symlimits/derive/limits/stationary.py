@@ -15,6 +15,7 @@ from typing import Any
 import sympy as sp
 
 from ...expressions import (
+    Input,
     NotDifferentiable,
     Param,
     Variable,
@@ -30,6 +31,7 @@ from ...graph import Factor, Graph, Node
 from ..analogy import by_analogy
 from ..approximation import Approximation
 from ..energy import inner_energy
+from .motions import motions_of, velocity
 from .score_forms import (
     Form,
     Key,
@@ -37,34 +39,38 @@ from .score_forms import (
     accumulate,
     entries_at,
     form_of,
+    induced,
     induced_form,
     is_finite,
     moves_for,
     moves_for_gap,
     own_form,
+    own_shares,
+    weights_for,
 )
 
 _STEPS, _STEPS_FOR_EACH = 60_000, 2_000  # for a proof or a stage, and for each factor in it
 _IN_TURN = threading.RLock()  # threads that share a network share its prover
-# Integration by parts leaves no boundary term only if the motion maps the support onto itself.
-_KEEPING_THE_SUPPORT = {
-    "real": ("scale", "shift"),
-    "positive": ("scale",),
-    "nonnegative": ("scale",),
-}
 
 
 @dataclass(frozen=True)
 class StationaryCondition:
-    """Σ multiplier · ∂Q/∂parameter = 0; or a node's borrowed "scale" or "shift" equation.
+    """Σ multiplier · ∂Q/∂parameter = 0; or the equation that a node borrows from a `motion`.
 
-    With `has_prior`, it is the gradient of F that vanishes: that of Q plus the log prior over N.
+    A motion's multiplier weights each draw of the node. With `has_prior`, it is the gradient of F
+    that vanishes: that of Q plus the log prior over N.
     """
 
     variable: Variable
-    multiplier: sp.Expr | None = None
+    multiplier: sp.Expr = sp.S.One
     motion: str | None = None
     has_prior: bool = False
+
+    def change_of(self, variable: Variable) -> sp.Expr:
+        """How the variable moves, or its value at the step before."""
+        if self.motion is None:
+            return self.multiplier
+        return velocity(variable.domain, self.motion, variable) * self.multiplier
 
 
 Proof = dict[StationaryCondition, sp.Expr]
@@ -76,8 +82,9 @@ class Prover:
     They come in stages, each only once a proof has failed without it. So a proof costs and borrows
     nothing that it can spare. An equation that takes too long to write is left out.
 
-    A prior keeps the gradient of Q from vanishing. Such a condition serves only `with_priors`, and
-    then `left_by_priors` has the value of what was proved.
+    A prior keeps the gradient of Q from vanishing. Such a condition serves only `for_a_limit`, and
+    then `left_by_priors` has the value of what was proved. So does a motion whose response is no
+    combination of scores.
     """
 
     def __init__(
@@ -85,9 +92,9 @@ class Prover:
         graph: Graph,
         learned: Collection[Param],
         approximation: Approximation,
-        with_priors: bool = False,
+        for_a_limit: bool = False,
     ) -> None:
-        self.graph, self._with_priors = graph, with_priors
+        self.graph, self._for_a_limit = graph, for_a_limit
         self._numbers = {factor: number for number, factor in enumerate(graph.factors)}
         self._rows: dict[Key, tuple[int, Form, Proof]] = {}
         # No equation holds for what moves an edge or a jump, or enters a bound.
@@ -101,11 +108,12 @@ class Prover:
         self._motions = approximation.motions
         self._stages = [Prover._wanted_by_gaps, Prover._scales_and_offsets, Prover._borrowed]
 
-    def prove(self, factors: Iterable[Factor]) -> Proof | None:
+    def prove(self, factors: Sequence[Factor]) -> Proof | None:
         """The combination of conditions that equals the gap of these factors."""
-        return self._prove(
-            within_steps(partial(own_form, factors, "gap"), self._steps), self._stages
-        )
+        form = within_steps(partial(own_form, factors, "gap"), self._steps)
+        if (proof := self._prove(form, self._stages)) is not None or form is None:
+            return proof
+        return self._prove(form, [partial(Prover._weighted, shares=own_shares(factors, "gap"))])
 
     def prove_zero(self, shares: Sequence[Share], widely: bool = True) -> Proof | None:
         """Likewise for any shares. Unless `widely`, only the moves that they ask for are used."""
@@ -118,7 +126,9 @@ class Prover:
         if (proof := alone._prove(form, [])) is not None or not widely:
             return proof
         self._add_all(wanted)
-        return self._prove(form, self._stages)
+        if (proof := self._prove(form, self._stages)) is not None:
+            return proof
+        return self._prove(form, [partial(Prover._weighted, shares=shares)])
 
     def _prove(self, form: Form | None, stages: list[Any]) -> Proof | None:
         if form is None:
@@ -153,12 +163,38 @@ class Prover:
             if parameter.domain not in ("simplex", "spd"):
                 yield StationaryCondition(parameter, sp.S.One)
 
+    def _motions_of(self, node: Node) -> list[str]:
+        if node.observed or not self._blocked.isdisjoint([node, node.previous]):
+            return []
+        first, *others = (motions_of(factor.family) for factor in self.graph.factors_of(node))
+        return [m for m in first if (node.name, m) in self._motions and all(m in o for o in others)]
+
     def _borrowed(self) -> Iterator[StationaryCondition]:
         for node in self.graph.latents:
-            if self._blocked.isdisjoint([node, node.previous]):
-                for motion in _KEEPING_THE_SUPPORT.get(node.domain, ()):
-                    if (node.name, motion) in self._motions:
-                        yield StationaryCondition(node, motion=motion)
+            yield from (StationaryCondition(node, motion=m) for m in self._motions_of(node))
+
+    def _weighted(self, shares: Sequence[Share]) -> Iterator[StationaryCondition]:
+        """Motions of the size that each entry and state asks for, and the moves that undo them."""
+        for share in shares:
+            node = share.factor.node
+            scalar = node.previous is None and not share.factor.family.ranks
+            for motion in self._motions_of(node) if scalar else ():
+                found = within_steps(
+                    partial(self._weighted_once, share, motion), _STEPS_FOR_EACH * 4
+                )
+                yield from found or ()
+
+    def _weighted_once(self, share: Share, motion: str) -> list[StationaryCondition]:
+        node, found = share.factor.node, []
+        for weight in dict.fromkeys(weights_for(share, motion)):
+            hidden = (v for v in variables(weight) if v.random and not is_data(v))
+            if all((node.name, f"given {parent.key}") in self._motions for parent in hidden):
+                found.append(condition := StationaryCondition(node, weight, motion))
+                change, children = condition.change_of(node), self.graph.using(node)
+                moved = [induced(f, case, node, change) for f in children for case in f.cases]
+                moved += own_shares([share.factor], motion, weight) or []
+                found += self._wanted(moves_for(moved))
+        return found
 
     def _change_of_priors(self, condition: StationaryCondition) -> sp.Expr:
         """It is not finite if it has no value at a kink, where a lasso's maximum may well lie."""
@@ -169,16 +205,16 @@ class Prover:
         return multiply_out(replace_parts(change, sp.sign, lambda s: abs(s.args[0]) / s.args[0]))
 
     def _equation(self, condition: StationaryCondition) -> Form | None:
-        variable, using = condition.variable, self.graph.using
-        if condition.multiplier is not None:
-            return induced_form(using(variable), variable, condition.multiplier)
-        assert isinstance(variable, Node) and condition.motion is not None
-        if (total := own_form(self.graph.factors_of(variable), condition.motion)) is None:
-            return None
-        for moved in (variable, variable.previous):
-            if moved is not None:
-                change = moved if condition.motion == "scale" else sp.S.One
-                accumulate(total, induced_form(using(moved), moved, change), sp.S.One)
+        """A response that is not in the node's scores is left out, and a limit makes up for it."""
+        variable, total = condition.variable, Form()
+        if condition.motion is not None:
+            own = own_form(self.graph.factors_of(variable), condition.motion, condition.multiplier)
+            if own is None and not self._for_a_limit:
+                return None
+            total = own or {}
+        for moved in filter(None, (variable, getattr(variable, "previous", None))):
+            form = induced_form(self.graph.using(moved), moved, condition.change_of(moved))
+            accumulate(total, form, sp.S.One)
         return total
 
     # Gaussian elimination on sparse rows
@@ -195,7 +231,7 @@ class Prover:
     def _add(self, condition: StationaryCondition) -> None:
         try:
             prior = self._change_of_priors(condition)
-            usable = prior == 0 or (self._with_priors and is_finite(prior))
+            usable = prior == 0 or (self._for_a_limit and is_finite(prior))
             form = self._equation(condition) if usable else None
         except NotDifferentiable:
             return
@@ -235,3 +271,7 @@ def _at_jumps(factors: Sequence[Factor]) -> tuple[Variable, ...]:
     (factor,) = factors
     jumps = sp.Tuple(*factor.arguments.values()).atoms(*SWITCHES, Winner)
     return tuple(factor.bounding.union(*(variables(jump.args[0]) for jump in jumps)))
+
+
+def is_data(variable: Variable) -> bool:
+    return isinstance(variable, Input) or getattr(variable, "observed", False)

@@ -12,7 +12,6 @@ import sympy as sp
 
 from ...errors import NoEntropyLimit
 from ...expressions import (
-    Input,
     Param,
     algebra,
     free_indices,
@@ -22,14 +21,15 @@ from ...expressions import (
     variables,
 )
 from ...expressions.budget import within_steps
-from ...graph import Factor, Graph
+from ...graph import Case, Factor, Graph
 from ..approximation import Approximation
 from ..energy import averaged, counted
 from ..results import listed
 from .identities import Split, base_measure, in_scores, score, without_base_measure
 from .matched_moments import mean_at_stationary_points
-from .score_forms import Share, accumulate
-from .stationary import Proof, Prover
+from .motions import response
+from .score_forms import Share, accumulate, own_shares
+from .stationary import Proof, Prover, is_data
 from .verdicts import judge
 from .witness import Worlds
 
@@ -61,15 +61,22 @@ class StationaryLimit(NamedTuple):
 def stationary_proof(
     graph: Graph, fixed: Collection[str] = (), posterior: str | Approximation = "exact"
 ) -> StationaryLimit | None:
-    found = _derived(graph, frozenset(fixed), Approximation.named(graph, posterior))
+    found = _derived(graph, frozenset(fixed), Approximation.named(graph, posterior), frozenset())
     return found if isinstance(found, StationaryLimit) else None
 
 
 def stationary_limit(
-    graph: Graph, fixed: Collection[str] = (), posterior: str | Approximation = "exact"
+    graph: Graph,
+    fixed: Collection[str] = (),
+    posterior: str | Approximation = "exact",
+    without: Collection[Factor] = (),
 ) -> sp.Expr:
-    """Minus the entropies or pseudo-entropies, plus what base measures and priors leave."""
-    found = _derived(graph, frozenset(fixed), Approximation.named(graph, posterior))
+    """Minus the entropies or pseudo-entropies, plus what base measures and priors leave.
+
+    The shares of the factors in `without` are left out of Q.
+    """
+    approximation = Approximation.named(graph, posterior)
+    found = _derived(graph, frozenset(fixed), approximation, frozenset(without))
     if isinstance(found, StationaryLimit):
         return found.value
     names = listed(repr(name) for name in found)
@@ -84,15 +91,15 @@ def stationary_limit(
 
 @lru_cache(maxsize=256)
 def _derived(
-    graph: Graph, fixed: frozenset[str], approximation: Approximation
+    graph: Graph, fixed: frozenset[str], approximation: Approximation, without: frozenset[Factor]
 ) -> StationaryLimit | list[str]:
     """The limit, or the names of the nodes that stand in its way."""
     learned = [parameter for name, parameter in graph.params.items() if name not in fixed]
-    prover = Prover(graph, learned, approximation, with_priors=True)
+    prover = Prover(graph, learned, approximation, for_a_limit=True)
     alone: list[_Proved] = []
-    tried: dict[Factor, list[Reading]] = {factor: [] for factor in graph.factors}
+    tried: dict[Factor, list[Reading]] = {f: [] for f in graph.factors if f not in without}
     unproved = []
-    for factor in graph.factors:
+    for factor in tried:
         for reading in _readings(factor, learned):
             tried[factor].append(reading)
             if (proof := prover.prove_zero(reading.shares)) is not None:
@@ -129,18 +136,29 @@ def _total(prover: Prover, parts: Sequence[_Proved]) -> StationaryLimit:
     proof: Proof = {}
     for _, own_proof in parts:
         accumulate(proof, own_proof, sp.S.One)
-    common, plain, matched = [prover.left_by_priors(proof)], [], []
+    common, rests = [prover.left_by_priors(proof)], list[tuple[Factor, Case, sp.Expr]]()
     for node in graph.nodes.values():
-        own = [readings[factor] for factor in graph.factors_of(node)]
-        if all(r.is_entropy for r in own) and (verdict := judge(graph, node, worlds)).independent:
+        own = [readings[factor] for factor in graph.factors_of(node) if factor in readings]
+        whole = len(own) == len(graph.factors_of(node)) and all(r.is_entropy for r in own)
+        if whole and (verdict := judge(graph, node, worlds)).independent:
             common.append(-verdict.entropy)
             continue
         for factor, splits, base, _ in own:
             common.append(counted(factor, base))
-            for case, (_, rest) in zip(factor.cases, splits, strict=True):
-                plain.append(counted(factor, averaged(factor, case, rest)))
-                mean = mean_at_stationary_points(prover, factor, case, rest)
-                matched.append(counted(factor, mean))
+            rests += [
+                (factor, c, split.rest) for c, split in zip(factor.cases, splits, strict=True)
+            ]
+    for condition, size in proof.items():
+        factors, motion = (
+            graph.factors_of(condition.variable) if condition.motion else [],
+            condition.motion,
+        )
+        if motion and own_shares(factors, motion) is None:  # the prover left the response out
+            for factor, case in ((factor, case) for factor in factors for case in factor.cases):
+                found = multiply_out(response(factor.family, motion, case.x, case.arguments))
+                rests.append((factor, case, -size * found))
+    plain = (counted(f, averaged(f, *rest)) for f, *rest in rests)
+    matched = (counted(f, mean_at_stationary_points(prover, f, *rest)) for f, *rest in rests)
     return StationaryLimit(sp.Add(*common, *matched), sp.Add(*common, *plain), proof)
 
 
@@ -206,8 +224,4 @@ def _cancelled(term: sp.Expr, own_score: sp.Expr) -> sp.Expr:
 
 
 def _is_constant_of_the_data(expr: sp.Expr, learned: Collection[Param]) -> bool:
-    return all(_is_data(v) if v.random else v not in learned for v in variables(expr))
-
-
-def _is_data(variable: sp.Expr) -> bool:
-    return isinstance(variable, Input) or getattr(variable, "observed", False)
+    return all(is_data(v) if v.random else v not in learned for v in variables(expr))

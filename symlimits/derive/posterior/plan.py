@@ -4,12 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
-import sympy as sp
-
-from ..approximation import MOTIONS, Approximation
+from ..approximation import Approximation
 from .blocks import LatentBlock
 from .free_form import FreeFormBlock
-from .gaussian import GaussianBlock
 from .unknowns import Unknowns
 
 Request = str | tuple[tuple[str, ...], ...]  # a value of `posterior=`: a name, or blocks of names
@@ -58,19 +55,12 @@ class PosteriorPlan:
 
     @cached_property
     def approximation(self) -> Approximation:
-        """A q of free form follows any motion. A Gaussian q does so in z itself, or in log z."""
+        """A q of free form follows any motion. So does a Gaussian, in its own coordinates."""
         if self.posterior != "structured":
             return Approximation.named(self.unknowns.graph, self.posterior)
-        gaussians = (block for block in self.blocks if isinstance(block, GaussianBlock))
-        transformed = {node for block in gaussians for node in block.transformed}
-        motions = frozenset(
-            (node.name, motion)
-            for node in self.unknowns.graph.latents
-            for motion in MOTIONS
-            if node not in transformed
-            or (motion == "scale" and self.unknowns.ends(node) == (0, sp.oo))
-        )
-        return Approximation(motions, frozenset(self.unknowns.bounded_factors))
+        joint = (b.nodes for b in self.blocks if isinstance(b, FreeFormBlock) and not b.unit)
+        found = Approximation.of_blocks(self.unknowns.graph, joint)
+        return found._replace(bounded=frozenset(self.unknowns.bounded_factors))
 
 
 def _are_exact(unknowns: Unknowns, blocks: Sequence[LatentBlock]) -> bool:
