@@ -10,7 +10,9 @@ import sympy as sp
 
 from . import derive
 from .derive.explicit.free_energy import FreeEnergy
+from .derive.free_energy_limit import free_energy_limit
 from .derive.posterior.requests import approximation_for, read_request
+from .derive.posterior.unknowns import DISCRETE
 from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
@@ -142,17 +144,32 @@ class Network(Displayed):
         names = self._graph.param_names(eliminate, "eliminate")
         return FreeEnergy(self._graph, posterior, names)
 
-    def free_energy_limit(self, *, posterior: str = "gaussian") -> sp.Expr:
-        """F̄ = Q̄ + the mean entropy of a Gaussian q: Eq. 32 of Lücke & Henniges (2012).
+    def free_energy_limit(
+        self, *, posterior: Any = "gaussian", stationary: bool = False, fixed: Any = ()
+    ) -> sp.Expr:
+        """F̄ = Q̄ + the mean entropy of q: for a Gaussian q, Eq. 32 of Lücke & Henniges (2012).
 
-        F reaches it only if `gap(posterior="gaussian").total.vanishes`. With a logistic prior it
-        does not.
+        F reaches it only if `gap(posterior=...).total.vanishes`. With `stationary`, it is what F
+        provably equals at every interior stationary point, with the parameters in `fixed` held.
         """
-        others = [node.name for node in self._graph.latents if node.domain != "real"]
-        if posterior != "gaussian" or others:
-            why = f", and node {others[0]!r} is not real-valued" if others else ""
-            raise SymlimitsError(f'The free energy has a limit for posterior="gaussian" only{why}.')
-        return self.limit(expected=True) + derive.Q_ENTROPY
+        graph, held = self._graph, self._graph.param_names(fixed, "fixed")
+        request = read_request(graph, posterior)
+        if held and not stationary:
+            raise SymlimitsError("fixed= matters only in free_energy_limit(stationary=True).")
+        if request == "gaussian" and (
+            discrete := [n for n in graph.latents if n.domain in DISCRETE]
+        ):
+            raise SymlimitsError(
+                f"Node {discrete[0].name!r} is discrete, so its q cannot be Gaussian. "
+                'Use posterior="auto".'
+            )
+        if (
+            request == "gaussian"
+            and not stationary
+            and {n.domain for n in graph.latents} <= {"real"}
+        ):
+            return self.limit(expected=True) + derive.Q_ENTROPY
+        return free_energy_limit(graph, request, stationary, held)
 
     def report(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None

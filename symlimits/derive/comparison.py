@@ -12,6 +12,7 @@ from ..errors import SymlimitsError
 from ..expressions import (
     Dim,
     Expect,
+    InArguments,
     Inverse,
     LogSumExp,
     Param,
@@ -75,6 +76,7 @@ class Comparison(Displayed):
 def compare(a: Any, b: Any) -> Comparison:
     """Whether two expressions or results are equal, for all sizes, parameters, data and q."""
     sides = [_expression(a), _expression(b)]
+    sides = [side.args[1] if isinstance(side, InArguments) else side for side in sides]
     indices, (left, right) = broadcast(sides)
     labels = [variable.label for variable in variables(left) | variables(right)]
     if twice := sorted(label for label in labels if labels.count(label) > 1):

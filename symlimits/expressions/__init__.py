@@ -5,7 +5,7 @@ from .arrays import Tensor, as_array, broadcast, elementwise, entry_at, open_arr
 from .calculus import NotDifferentiable, derivative, differential, gradient
 from .calls import Call, FunctionSymbol
 from .choices import Choice, choices
-from .expectation import Expect, Updated, is_random
+from .expectation import Expect, InArguments, Updated, is_random
 from .indices import (
     Binder,
     Delta,

@@ -78,6 +78,21 @@ def is_random(expr: sp.Basic) -> bool:
     return not isinstance(expr, Expect | Index) and any(map(is_random, expr.args))
 
 
+class InArguments(Formula):
+    """A formula in the arguments of q, with args (that formula, its value in a fit's statistics).
+
+    A fit keeps no q for each point, only its mean entropy. So an export takes the second form.
+    """
+
+    def doit(self, **hints: Any) -> sp.Expr:
+        return self.args[0].doit(**hints)
+
+    def _latex(self, printer: Any) -> str:
+        return printer._print(self.args[0])
+
+    _sympystr = _latex
+
+
 class Updated(Formula):
     """A parameter's update, with args (value, name, latex). It prints as θ_new."""
 

@@ -13,6 +13,7 @@ from ..expressions import (
     Dim,
     Entry,
     FunctionSymbol,
+    InArguments,
     Tensor,
     Total,
     Variable,
@@ -20,6 +21,7 @@ from ..expressions import (
     fresh,
     fresh_indices,
     open_array,
+    replace_parts,
     split_logs,
     variables,
 )
@@ -183,7 +185,8 @@ def _prepared(array: Any) -> sp.Expr:
     array = read_array(array)
     if has_kind(array, sp.Sum, sp.beta):
         array = split_logs(array.replace(sp.Sum, _total).replace(sp.beta, _beta))
-    return in_statistics(_declared(array), by_scales=False)
+    array = replace_parts(_declared(array), InArguments, lambda terms: terms.args[1])
+    return in_statistics(array, by_scales=False)
 
 
 def _total(body: sp.Expr, *limits: Any) -> sp.Expr:

@@ -149,12 +149,9 @@ def _total(prover: Prover, parts: Sequence[_Proved]) -> StationaryLimit:
                 (factor, c, split.rest) for c, split in zip(factor.cases, splits, strict=True)
             ]
     for condition, size in proof.items():
-        factors, motion = (
-            graph.factors_of(condition.variable) if condition.motion else [],
-            condition.motion,
-        )
+        factors = graph.factors_of(condition.variable) if (motion := condition.motion) else []
         if motion and own_shares(factors, motion) is None:  # the prover left the response out
-            for factor, case in ((factor, case) for factor in factors for case in factor.cases):
+            for factor, case in ((f, case) for f in factors for case in f.cases):
                 found = multiply_out(response(factor.family, motion, case.x, case.arguments))
                 rests.append((factor, case, -size * found))
     plain = (counted(f, averaged(f, *rest)) for f, *rest in rests)

@@ -60,7 +60,7 @@ def test_the_gap_is_proved_to_vanish_and_does(model):
     net, data = model()
     assert net.gap().total._proof is not None and str(net.gap().total.steps)
     fit = net.fit(data, rng=0)
-    assert fit.Q == pytest.approx(fit.Q_bar, abs=1e-4)
+    assert pytest.approx(fit.Q_bar, abs=1e-4) == fit.Q
 
 
 def test_a_product_q_cannot_scale_by_state():
