@@ -3,8 +3,6 @@
 LDA keeps the names of its own literature.
 """
 
-from typing import Any
-
 import symlimits as sl
 
 __all__ = [
@@ -22,12 +20,12 @@ __all__ = [
 ]
 
 
-def _choose(option: str, value: Any, choices: tuple[str, ...]) -> None:
+def _choose(option: str, value: str, choices: tuple[str, ...]) -> None:
     if value not in choices:
         raise sl.SymlimitsError(f"{option}={value!r} is unknown. Choose from {', '.join(choices)}.")
 
 
-def _noisy(mean: Any, noise: str, shape: Any = ()) -> "sl.Network":
+def _noisy(mean: object, noise: str, shape: object = ()) -> "sl.Network":
     """The network that observes `mean` with independent noise, whose size has this shape."""
     _choose("noise", noise, ("gaussian", "laplace"))
     if noise == "laplace":

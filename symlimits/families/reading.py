@@ -36,6 +36,7 @@ def signature_of(log_density: Callable) -> tuple[str, inspect.Signature]:
 
 
 def read_density(log_density: Callable, support: object, domains: Mapping | None) -> Density:
+    """Checks the arguments of `family`, and calls the log density on sympy symbols."""
     x_name, signature = signature_of(log_density)
     if not isinstance(domains, Mapping | None):
         raise SymlimitsError('domains must be a dict, such as {"scale": "positive"}.')
@@ -56,6 +57,7 @@ def read_density(log_density: Callable, support: object, domains: Mapping | None
 
 
 def read_support(support: object, params: tuple[sp.Symbol, ...]) -> Support:
+    """Reads a name, a range, two ends, or a function of the parameters that gives the ends."""
     if isinstance(support, str) and support in NAMED_SUPPORTS:
         return NAMED_SUPPORTS[support]
     if isinstance(support, range):

@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -39,7 +38,7 @@ class UserFamily(Family):
         """How the entropy is known: "derived", "given", "guessed" or "numeric"."""
         return self.analysis.status
 
-    def __call__(self, /, *positional: Any, **named: Any) -> Distribution:
+    def __call__(self, /, *positional: object, **named: object) -> Distribution:
         try:
             bound = self.__signature__.bind(*positional, **named)
         except TypeError as error:
@@ -58,11 +57,11 @@ class UserFamily(Family):
 
 def family(
     name: str,
-    log_density: Callable[..., Any],
-    support: Any = "real",
+    log_density: Callable,
+    support: str | range | tuple | Callable = "real",
     domains: Mapping[str, str] | None = None,
-    entropy: Callable[..., Any] | None = None,
-    sample: Callable[..., Any] | None = None,
+    entropy: Callable | None = None,
+    sample: Callable | None = None,
 ) -> UserFamily:
     """A new scalar family, from `lambda x, loc, scale: <sympy expression>`.
 

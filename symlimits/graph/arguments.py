@@ -1,7 +1,5 @@
 """Reading a distribution's arguments, and refusing those that can leave their domain."""
 
-from typing import Any
-
 import numpy as np
 import sympy as sp
 
@@ -43,7 +41,7 @@ _REMEDIES = {
 def read_arguments(
     distribution: Distribution, shape: Shape | None
 ) -> tuple[dict[str, sp.Expr], Shape]:
-    """The arguments as arrays, and the axes of the variable. Errors do not name the node yet."""
+    """Gives the arguments as arrays, and the variable's axes. Errors do not name the node yet."""
     family, arguments = distribution.family, {}
     for name, given in distribution.arguments.items():
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, sp.S)
@@ -67,7 +65,7 @@ def read_arguments(
 
 
 def _axes(family: Family, arguments: dict[str, sp.Expr], shape: Shape | None) -> Shape:
-    """Axes of independent copies, over which the arguments broadcast, and then those of one draw.
+    """Finds the axes of independent copies, over which arguments broadcast, and then one draw's.
 
     The shape of a categorical node leaves out its axis of states.
     """
@@ -85,7 +83,7 @@ def _axes(family: Family, arguments: dict[str, sp.Expr], shape: Shape | None) ->
 
 
 def _axes_of_one_draw(family: Family, arguments: dict[str, sp.Expr]) -> Shape:
-    """This also spreads a location, which may be one number, over those axes."""
+    """Finds the axes of one draw, and spreads a location that is one number over them."""
     if not family.ranks:
         return ()
     telling = next(name for name in family.ranks if name != family.location)
@@ -101,7 +99,7 @@ def _axes_of_one_draw(family: Family, arguments: dict[str, sp.Expr]) -> Shape:
 
 
 def _check_domain(array: sp.Expr, domain: str, what: str) -> None:
-    """What sympy cannot prove, random values get a chance to refute."""
+    """Refuses an argument outside its domain. What sympy cannot prove is tried at random values."""
     if foreign := [s for s in array.free_symbols if not isinstance(s, _DECLARED)]:
         raise SymlimitsError(f"{what} holds the symbol {foreign[0]}. Declare it with sl.param.")
     indices, entry = open_array(array)
@@ -114,6 +112,7 @@ def _check_domain(array: sp.Expr, domain: str, what: str) -> None:
 
 
 def _is_proven(array: sp.Expr, entry: sp.Expr, domain: str) -> bool:
+    """Whether the declared domains of its variables show that the array is in this domain."""
     if getattr(array, "domain", None) == domain:
         return True
     if domain == "real":
@@ -124,6 +123,7 @@ def _is_proven(array: sp.Expr, entry: sp.Expr, domain: str) -> bool:
 
 
 def _is_refuted(array: sp.Expr, domain: str) -> bool:
+    """Whether the array leaves the domain at some random value of its variables."""
     rng, sizes = np.random.default_rng(0), small_sizes(array)
     inputs = domain if domain in ("unit", "count", "simplex", "spd") else "positive"
     if any(map(declares_no_domain, variables(array))) and domain in ("simplex", "spd"):
@@ -138,7 +138,7 @@ def _is_refuted(array: sp.Expr, domain: str) -> bool:
     return False
 
 
-def _is_outside(value: Any, domain: str, mild: bool) -> bool:
+def _is_outside(value: np.ndarray, domain: str, mild: bool) -> bool:
     """Large values overflow and underflow, so there only a wrong sign counts."""
     value = np.asarray(value, dtype=float)
     if mild:

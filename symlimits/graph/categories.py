@@ -1,6 +1,7 @@
 """From the labels in categorical data, such as strings, to the numbers of states."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from numbers import Number
@@ -59,7 +60,7 @@ def with_tuples_as_labels(data: Data) -> Data:
 
 
 def factorised(data: Data, what: str) -> tuple[np.ndarray, list[Label]]:
-    """A code for each cell, or -1 if it is missing, and the labels in order of first appearance."""
+    """Codes each cell, with -1 for a missing one, and lists the labels as they first appear."""
     data = decoded(data)
     if getattr(getattr(data, "dtype", None), "kind", "O") in "iu":
         cells = np.asanyarray(data)
@@ -128,6 +129,7 @@ class Coder:
         return np.array([self.codes.setdefault(plain(x), len(self.codes)) for x in labels], int)
 
     def mixed(self, label: Label) -> Exception:
+        """The error for data that holds both labels and numbers."""
         return SymlimitsError(
             f"{self.what} mixes labels, such as {label!r}, with other values. Make them all "
             "strings, or all numbers of states, and mark missing ones by None."
@@ -151,6 +153,7 @@ class Coder:
         return states
 
     def recoded(self, codes: np.ndarray, states: Mapping[Label, int]) -> np.ndarray:
+        """Replaces codes by the states of their labels. NaN stays NaN."""
         table = np.array([*(states[label] for label in self.codes), np.nan])
         return table[np.nan_to_num(codes, nan=-1).astype(int)]
 
@@ -219,16 +222,18 @@ def as_states(
 
 
 def _labels(variable: Variable, coders: Mapping[Variable, Coder], graph: Graph) -> list[Label]:
-    """Variables that index one axis, as in skill[home] - skill[away], share their labels."""
+    """Orders a variable's labels. Those that index one axis share one list."""
     axis = variable.name, len(variable.shape)
     sharing = [c for v, c in coders.items() if linked_axes(graph, axis, (v.name, len(v.shape)))]
     declared = dict.fromkeys(label for coder in sharing for label in coder.declared)
     others = sorted({label for coder in sharing for label in coder.codes} - declared.keys())
+    alike: dict[str, str] = {}
     for label in others:
-        if label != label.strip() and label.strip() in coders[variable].codes:
+        first = alike.setdefault(unicodedata.normalize("NFKC", label).strip(), label)
+        if first != label and label in coders[variable].codes:
             warn(
-                f"{coders[variable].what} has the labels {label!r} and {label.strip()!r}, which "
-                "count as two states. If they are one, strip the spaces."
+                f"{coders[variable].what} has the labels {label!a} and {first!a}, which count as "
+                "two states. If they are one, strip the spaces and use one Unicode form."
             )
             break
     return [*declared, *others]

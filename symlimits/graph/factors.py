@@ -114,10 +114,8 @@ class Factor:
         """The binary entries that choose between arguments, and do not merely add to a mean."""
         found: set[sp.Expr] = set()
         for name, argument in zip(self.arguments, arguments, strict=True):
-            picked = any(
-                isinstance(entry.base, Param) and any(i.is_Integer for i in entry.indices)
-                for entry in argument.atoms(Entry)
-            )
+            of_params = (entry for entry in argument.atoms(Entry) if isinstance(entry.base, Param))
+            picked = any(index.is_Integer for entry in of_params for index in entry.indices)
             if name != self.family.location or picked:
                 bits = [v for v in variables(argument) if v.domain == "binary"]
                 uses = (use for bit in bits for use in entries_of(argument, bit))
@@ -148,7 +146,7 @@ def _copy(array: sp.Expr, at: tuple[Index, ...], rank: int) -> sp.Expr:
 
 
 def _jumps(log_p: sp.Expr, x: sp.Expr) -> Iterator[sp.Expr]:
-    """The tests in a density at whose zero it could not be shown to be continuous."""
+    """Finds the tests in a density at whose zero it could not be shown to be continuous."""
     for test in {switch.args[0] for switch in log_p.atoms(*SWITCHES)}:
         point, step = sp.Dummy(real=True), sp.Dummy(positive=True)
         linear = sp.expand(test.xreplace({x: point}))

@@ -23,7 +23,9 @@ from .factors import Factor
 
 
 class GaussianForm(NamedTuple):
-    """`mean` has the node's shape. So has `spread` if the entries are independent, and it then
+    """The mean and the spread of a Gaussian factor, as formulas.
+
+    `mean` has the node's shape. So has `spread` if the entries are independent, and it then
     holds their variances. Otherwise it is the covariance, with the node's shape twice.
     """
 
@@ -34,7 +36,7 @@ class GaussianForm(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def gaussian_form(factor: Factor) -> GaussianForm | None:
-    """None unless the log density is quadratic in the node, over the whole real line."""
+    """Gives None unless the log density is quadratic in the node, over the whole real line."""
     indices, _, _, arguments = factor.whole
     form = family_form(factor.family, arguments, factor.node.axes[len(indices) :])
     if form is None:

@@ -28,12 +28,15 @@ _BY_POSITION = "To read by position, pass plain arrays (.to_numpy())."
 
 
 class Relation(Enum):
+    """How two lists of labels compare."""
+
     SAME = auto()
     REORDERED = auto()
     DIFFERENT = auto()
 
 
 def is_frame(data: Data) -> bool:
+    """Whether it is a data frame, of pandas or polars. Neither is imported to find out."""
     return hasattr(type(data), "to_numpy") and hasattr(type(data), "columns")
 
 
@@ -61,6 +64,7 @@ def axis_labels(value: Data, what: str) -> list[Labels]:
 
 
 def relation(first: Labels, second: Labels) -> Relation:
+    """Compares the labels of two axes."""
     if len(first) != len(second):
         return Relation.DIFFERENT
     if hasattr(first, "equals") and hasattr(second, "equals"):  # quick for long indexes
@@ -109,7 +113,7 @@ def mismatch(first: str, known: Labels, second: str, labels: Labels, kind: str) 
 
 
 def warn(message: str) -> None:
-    """A warning at the line of the user's own call."""
+    """Warns at the line of the user's own call, however deep in the package this is."""
     frame: Any = sys._getframe()
     level = 1
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == _PACKAGE:
@@ -118,22 +122,23 @@ def warn(message: str) -> None:
 
 
 def lowered(what: str) -> str:
-    """A phrase that could start a sentence, for the middle of one."""
+    """Puts a phrase that could start a sentence in the form for the middle of one."""
     return what[0].lower() + what[1:] if what.startswith(("The ", "Input ")) else what
 
 
 def shown(labels: Labels) -> str:
-    first = [repr(x.item() if isinstance(x, np.generic) else x) for x in labels[:5]]
-    return f"[{', '.join(first + ['...'] * (len(labels) > 5))}]"
+    """The first few labels, for an error message."""
+    first = ", ".join(repr(_without_numpy(label)) for label in labels[:5])
+    return f"[{first}, ...]" if len(labels) > 5 else f"[{first}]"
 
 
-def plain(label: object) -> Any:
+def plain(label: object) -> object:
     """A label as a file can hold it. Another kind, such as a tuple, goes by its text."""
     label = _without_numpy(label)
     return label if type(label) in (str, int, float, bool) else str(label)
 
 
-def _without_numpy(label: object) -> Any:
+def _without_numpy(label: object) -> object:
     if isinstance(label, tuple):
         return tuple(map(_without_numpy, label))
     if isinstance(label, bytes):
@@ -142,6 +147,7 @@ def _without_numpy(label: object) -> Any:
 
 
 def texts(labels: Labels) -> list[str]:
+    """The labels as text, so that a column 1 is a column "1" as well."""
     return [str(plain(label)) for label in labels]
 
 
@@ -216,6 +222,7 @@ def linked_axes(graph: Graph, first: Axis, second: Axis) -> bool:
 
 @lru_cache(maxsize=64)
 def _links(graph: Graph) -> dict[Axis, set[Axis]]:
+    """Maps each axis to all that share an index with it, directly or by way of others."""
     met: dict[sp.Expr, set[Axis]] = {}
     for factor in (*graph.factors, *graph.priors):
         # The axes of one draw, and those of its arguments, are all alike: a covariance has two.

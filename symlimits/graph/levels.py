@@ -29,9 +29,7 @@ def _counts_levels(graph: Graph, size: sp.Expr) -> bool:
     def is_unchanged(expr: sp.Basic) -> bool:
         """Whether one more level leaves the expression's value as it is for the other levels."""
         if isinstance(expr, Entry):
-            along = [
-                i for i, axis in zip(expr.indices, expr.base.axes, strict=True) if axis == size
-            ]
+            along = [i for i, n in zip(expr.indices, expr.base.axes, strict=True) if n == size]
             may_grow = expr.base in effects or isinstance(expr.base, Input)
             return not along or (may_grow and all(isinstance(i, Index) for i in along))
         if isinstance(expr, Binder):

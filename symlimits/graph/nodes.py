@@ -2,14 +2,15 @@
 
 import inspect
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import sympy as sp
 
 from ..errors import SymlimitsError
 from ..expressions import (
+    Dim,
     Input,
     Previous,
     RandomVariable,
@@ -22,6 +23,9 @@ from ..expressions import (
 from ..expressions.symbols import checked_latex, checked_name, checked_shape, checked_size
 from ..families import Distribution, Family
 from .arguments import read_arguments
+
+Size = int | Dim  # an int, or a dim
+ShapeLike = Size | Sequence[Size]
 
 
 class Conditional(NamedTuple):
@@ -62,7 +66,7 @@ def naming(subject: str) -> Iterator[None]:
         raise SymlimitsError(f"{subject}: {error}") from None
 
 
-def read_conditional(distribution: object, shape: Any) -> tuple[Conditional, Shape]:
+def read_conditional(distribution: object, shape: object) -> tuple[Conditional, Shape]:
     """Checks a distribution against a stated shape, and also gives the axes of its variable."""
     if not isinstance(distribution, Distribution):
         raise SymlimitsError(
@@ -81,7 +85,7 @@ def _domain(conditional: Conditional) -> str:
     return "unit" if (1 - ends[1]).is_nonnegative else "positive"
 
 
-def _traits(conditional: Conditional, axes: Shape, latex: str | None) -> dict[str, Any]:
+def _traits(conditional: Conditional, axes: Shape, latex: str | None) -> dict:
     categorical = conditional.family.support == "categorical"
     return {
         "shape": axes[:-1] if categorical else axes,
@@ -133,10 +137,11 @@ def _check_shared(node: Node, shared: object) -> None:
         )
 
 
-def _check_parents(node: Node, parents: Any) -> None:
+def _check_parents(node: Node, parents: object) -> None:
     """Compares `parents=` with the true parents. Inputs may be listed or left out."""
-    several = isinstance(parents, Iterable) and not isinstance(parents, str)
-    stated = {str(getattr(p, "name", p)) for p in (parents if several else [parents])}
+    if isinstance(parents, str) or not isinstance(parents, Iterable):
+        parents = [parents]
+    stated = {str(getattr(parent, "name", parent)) for parent in parents}
     actual = {parent.name for parent in node.parents}
     if not {parent.name for parent in node.parents if isinstance(parent, Node)} <= stated <= actual:
         raise SymlimitsError(
@@ -148,10 +153,10 @@ def _check_parents(node: Node, parents: Any) -> None:
 def latent(
     name: str,
     dist: Distribution,
-    shape: Any = None,
-    parents: Any = None,
+    shape: ShapeLike | None = None,
+    parents: object = None,
     *,
-    repeat: Any = None,
+    repeat: Size | None = None,
     shared: bool = False,
     latex: str | None = None,
 ) -> Node:
@@ -175,10 +180,10 @@ def latent(
 def observed(
     name: str,
     dist: Distribution,
-    shape: Any = None,
-    parents: Any = None,
+    shape: ShapeLike | None = None,
+    parents: object = None,
     *,
-    repeat: Any = None,
+    repeat: Size | None = None,
     latex: str | None = None,
 ) -> Node:
     """A node that the data holds. Its shape, parents and `repeat` are as for `latent`."""
@@ -190,10 +195,10 @@ def observed(
 def chain(
     name: str,
     first: Distribution,
-    step: Callable[[Any], Distribution],
-    length: Any,
+    step: Callable[[sp.Expr], Distribution],
+    length: Size,
     *,
-    shape: Any = None,
+    shape: ShapeLike | None = None,
     latex: str | None = None,
 ) -> Node:
     """A latent Markov chain. It has one step's shape, and a node that uses it repeats each step."""

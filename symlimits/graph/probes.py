@@ -1,7 +1,7 @@
 """Small random values for the variables of an expression, to test claims about it."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ def declares_no_domain(variable: Variable) -> bool:
     return isinstance(variable, Input) and variable.states is None
 
 
-def small_sizes(*arrays: sp.Expr) -> dict[str, Any]:
+def small_sizes(*arrays: sp.Expr) -> dict[str, int]:
     """A size for each dim: small, mostly distinct, and large enough for every int index."""
     used = set().union(*map(variables, arrays))
     dims = {v for v in used if isinstance(v, Dim)}
@@ -39,7 +39,7 @@ def int_indices(*arrays: sp.Expr) -> Iterator[tuple[Variable, str, int]]:
                 yield entry.base, size.name, int(index.as_coeff_Add()[0])
 
 
-def sized(axes: Iterable[sp.Expr], sizes: Any) -> tuple[int, ...]:
+def sized(axes: Iterable[sp.Expr], sizes: Mapping) -> tuple[int, ...]:
     """The shape as ints, given the size of each dim by name."""
     return tuple(int(sizes[size.key] if isinstance(size, Dim) else size) for size in axes)
 
@@ -47,7 +47,7 @@ def sized(axes: Iterable[sp.Expr], sizes: Any) -> tuple[int, ...]:
 def random_values(
     rng: np.random.Generator,
     wanted: Iterable[Variable],
-    sizes: dict[str, Any],
+    sizes: Mapping,
     batch: tuple[int, ...],
     spread: float = 1.0,
     input_domain: str = "real",

@@ -14,7 +14,7 @@ from ..families.domains import inside
 from ..lowering import Values, compiled
 from ..lowering.one_hot import OneHot, states_of
 from .factors import Factor, copies
-from .labels import warn
+from .labels import Data, warn
 from .nodes import Node
 from .probes import sized
 from .structure import Graph
@@ -34,7 +34,7 @@ _BLOCK_ENTRIES = 2**20
 
 
 def sample(
-    graph: Graph, n: int, params: Any, dims: Any, inputs: Any, functions: Any, rng: Any
+    graph: Graph, n: int, params: Data, dims: Data, inputs: Data, functions: Data, rng: Any
 ) -> dict[str, np.ndarray]:
     """Draws every node n times, and a shared node once, from values as a user gives them."""
     if not isinstance(n, Integral) or n < 1:
@@ -65,7 +65,7 @@ def as_generator(rng: Any) -> np.random.Generator:
         raise SymlimitsError(f"rng is {rng!r}. Give a seed (0 or more) or a Generator.") from None
 
 
-def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[Input, np.ndarray]:
+def _read_inputs(graph: Graph, inputs: object, n: int, sizes: Sizes) -> dict[Input, np.ndarray]:
     """Reads each input as (n, steps, ...), with one step if it does not repeat."""
     given = by_symbol(graph.inputs, inputs, "inputs", "input")
     arrays, values = read_covariates(given, sizes), {}
@@ -83,7 +83,8 @@ def _read_inputs(graph: Graph, inputs: Any, n: int, sizes: Sizes) -> dict[Input,
     return values
 
 
-def _as_stored(variable: Input, array: np.ndarray, sizes: Sizes) -> Any:
+def _as_stored(variable: Input, array: np.ndarray, sizes: Sizes) -> np.ndarray | OneHot:
+    """Checks a categorical input's values, and holds them as one-hot states."""
     if variable.states is None:
         return array
     (count,) = sized([variable.states], sizes)
@@ -114,6 +115,7 @@ def _draw_compactly(
 
 
 def _warn_of_edges(graph: Graph, node: Node, values: Values) -> None:
+    """Warns of draws that floats cannot tell from an end of their support."""
     flags = [on_the_edge(f, as_seen_by(f, values)) for f in graph.factors_of(node)]
     if count := sum(map(np.count_nonzero, flags)):
         warn(
@@ -124,6 +126,7 @@ def _warn_of_edges(graph: Graph, node: Node, values: Values) -> None:
 
 
 def _as_users_hold_it(node: Node, values: Any) -> np.ndarray:
+    """Turns one-hot states into ints, and drops the leading axes that the node does not have."""
     if node.states is not None:
         values = states_of(values)
     return values if node.per_step else values[0, 0, ...] if node.shared else values[:, 0]
@@ -176,6 +179,7 @@ def as_seen_by(factor: Factor, values: Values) -> Any:
 def _draw_factor(
     factor: Factor, values: Values, batch: tuple[int, ...], rng: np.random.Generator
 ) -> np.ndarray:
+    """Draws a factor's node once for each entry of `batch`: (*batch, *the node's axes)."""
     family, node = factor.family, factor.node
     axes, arguments = sized(copies(node, family), values), []
     found = compiled(*factor.arguments.values())(values)

@@ -83,6 +83,7 @@ class Graph:
         return [f for f in self.priors if f.node in wanted or not f.variables.isdisjoint(wanted)]
 
     def factors_of(self, node: Variable) -> list[Factor]:
+        """The node's own density: one factor, or a chain's first step and its later ones."""
         return self._own[node]
 
     @cached_property
@@ -117,13 +118,12 @@ class Graph:
         return self.lengths[0] if length is None else length
 
     def _factors(self, node: Node) -> list[Factor]:
+        """Makes a factor of each of the node's conditionals, but of none that never occurs."""
         seen = None
         if node.name in self.masked:
             seen = Seen(node.name, copies(node, node.conditionals[0].family), "binary", node.latex)
-        scopes = [Scope.STEP if node.per_step else Scope.POINT]
-        if node.shared:
-            scopes = [Scope.SHARED]
-        elif node.previous is not None:
+        scopes = [Scope.SHARED if node.shared else Scope.STEP if node.per_step else Scope.POINT]
+        if node.previous is not None:
             scopes = [Scope.FIRST, Scope.NEXT]
         length = self.length_of(node) if node.per_step else sp.S.One
         return [
@@ -151,7 +151,7 @@ class Graph:
 
 
 def look_up(known: dict[str, Named], name: object, what: str, kind: str) -> Named:
-    """The entry for a name or a symbol."""
+    """Finds the entry for a name or a symbol. `what` and `kind` are the words for its error."""
     key = getattr(name, "name", name)
     if not (isinstance(key, str) and key in known):
         choices = f"The {kind}s are {', '.join(known)}." if known else f"There are no {kind}s."
@@ -166,6 +166,7 @@ class UnknownName(SymlimitsError, KeyError):
 
 
 def _in_order(given: Sequence[Node]) -> list[Node]:
+    """Checks the nodes of a network, and lists them with their ancestors, parents first."""
     for node in given:
         if not isinstance(node, Node):
             raise SymlimitsError(

@@ -26,7 +26,7 @@ _TIMES = (np.datetime64, np.timedelta64, datetime.date, datetime.time, datetime.
 class Sizes(dict[str, Any]):
     """The size of each dim by name, inferred from whatever shows it, and the labels of axes."""
 
-    def __init__(self, graph: Graph, dims: Any = None) -> None:
+    def __init__(self, graph: Graph, dims: object = None) -> None:
         super().__init__()
         self.labels = AxisLabels(graph)
         self.at_least: dict[str, int] = {}  # what the data shows of a size that it leaves open
@@ -61,6 +61,7 @@ class Sizes(dict[str, Any]):
                 self._sources.setdefault(axis.name, what)
 
     def require(self, graph: Graph) -> None:
+        """Refuses sizes that are still unknown, too large, or too small for an int that indexes."""
         if missing := [name for name in graph.dims if name not in self]:
             example = ", ".join(f"{name!r}: {self.at_least.get(name, '...')}" for name in missing)
             shown = [f"{name} >= {n}" for name, n in self.at_least.items() if name in missing]
@@ -86,7 +87,7 @@ class Sizes(dict[str, Any]):
                 f"{MAX_ENTRIES:,} entries (4 GiB). Use smaller dims."
             )
 
-    def __reduce__(self) -> Any:
+    def __reduce__(self) -> tuple:
         return dict, (dict(self),)
 
 
@@ -104,7 +105,7 @@ def as_mapping(given: object, what: str) -> Mapping:
     return given or {}
 
 
-def by_symbol(known: dict[str, Any], given: object, what: str, kind: str) -> dict[Any, Data]:
+def by_symbol(known: dict, given: object, what: str, kind: str) -> dict:
     """Reads a user's dict, whose keys are names or symbols of one kind, into one by symbol."""
     return {look_up(known, key, what, kind): x for key, x in as_mapping(given, what).items()}
 
@@ -163,6 +164,7 @@ def read_params(graph: Graph, given: Data, what: str, sizes: Sizes, masks: bool 
 
 
 def _may_be_inside(array: np.ndarray, free: np.ndarray, domain: str) -> bool:
+    """Whether some values of the `free` entries could put the array in the domain."""
     if not free.any():
         return bool(inside(array, domain).all())
     if domain == "spd":
@@ -226,12 +228,12 @@ def read_covariates(given: Mapping[Variable, Data], sizes: Sizes) -> dict[Variab
     return arrays
 
 
-def require_params(graph: Graph, values: Mapping[str, Any]) -> None:
+def require_params(graph: Graph, values: Mapping) -> None:
     if missing := [name for name in graph.params if name not in values]:
         raise SymlimitsError(f"params has no value for {', '.join(missing)}.")
 
 
-def read_functions(graph: Graph, given: Any, sizes: Sizes) -> dict[str, Callable]:
+def read_functions(graph: Graph, given: object, sizes: Sizes) -> dict[str, Callable]:
     """The user's callables, wrapped so that a wrong result is named."""
     functions = by_symbol(graph.functions, given, "functions", "function")
     if missing := [name for name, f in graph.functions.items() if not callable(functions.get(f))]:
@@ -243,6 +245,8 @@ def read_functions(graph: Graph, given: Any, sizes: Sizes) -> dict[str, Callable
 
 
 def _checked(symbol: FunctionSymbol, function: Callable, sizes: Sizes) -> Callable:
+    """Wraps a user's function, so that a result of the wrong shape or domain is refused."""
+
     def call(*stacks: np.ndarray) -> np.ndarray:
         what = f"The result of the function {symbol.name!r}"
         result = as_numbers(function(*(stack.copy() for stack in stacks)), what)
@@ -258,8 +262,8 @@ def _checked(symbol: FunctionSymbol, function: Callable, sizes: Sizes) -> Callab
     return call
 
 
-def one_hot(variable: Variable, values: np.ndarray, sizes: Mapping[str, Any]) -> np.ndarray:
-    """Values as they are stored: a categorical one is one-hot, and NaN is no state."""
+def one_hot(variable: Variable, values: np.ndarray, sizes: Mapping) -> np.ndarray:
+    """Gives values as they are stored: a categorical one is one-hot, and NaN is no state."""
     if variable.states is None:
         return values
     return 1.0 * (values[..., None] == np.arange(*sized([variable.states], sizes)))

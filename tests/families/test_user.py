@@ -128,6 +128,13 @@ def test_rebuilds_from_json_and_from_pickle(name):
         declare_family(stored | {"log_density": ["sympify", "x"]})
 
 
+def test_a_root_of_a_number_rebuilds():
+    rate = 2 ** sp.Rational(2469, 20000)
+    family = sl.family("root", lambda x: log(rate) - rate * x, "positive")
+    assert declare_family(describe_family(family)).entropy() == family.entropy()
+    assert float(family.entropy()) == pytest.approx(1 - 0.12345 * np.log(2))
+
+
 def test_a_name_is_text():
     family = sl.family("50% of {x} & 'y'", *OTHERS["rice"][:3])
     entropy = family.entropy(*params(family))

@@ -18,6 +18,7 @@ _DIGITS, _SEARCH_DIGITS = 36, 22
 
 
 def closed_forms(density: Density) -> Iterator[sp.Expr]:
+    """Gives the formula that each method finds within its budget, the simplest method first."""
     # A few checked points say nothing of a branch in the parameters that they did not visit.
     branches = density.log_p.atoms(sp.core.relational.Relational, sp.Abs, sp.Max, sp.Min, sp.sign)
     if any(part.free_symbols and not part.has(density.x) for part in branches):

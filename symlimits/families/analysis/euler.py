@@ -15,6 +15,7 @@ from .density import Density, Support
 
 
 def entropy_by_euler(density: Density) -> sp.Expr | None:
+    """Tries each change of variable, and gives None if none leads to one of Euler's integrals."""
     if density.support.discrete:
         return None
     t = sp.Dummy("t", positive=True)
@@ -34,7 +35,7 @@ def _product(arg: sp.Expr, t: sp.Symbol) -> sp.Expr:
 
 
 def _charts(density: Density, t: sp.Symbol) -> Iterator[tuple[sp.Expr, sp.Expr, int]]:
-    """x as a function of t, where t ends, and the power of t in dx/dt."""
+    """Lists substitutions: x as a function of t, the end of t, and the power of t in dx/dt."""
     low, high, x = density.support.low, density.support.high, density.x
     even = low == -high and density.log_p.xreplace({x: t}) == density.log_p.xreplace({x: -t})
     if even:

@@ -102,6 +102,7 @@ def in_mpmath(expr: sp.Expr, symbols: Sequence[sp.Symbol]) -> Callable:
 
 
 def _compiled(expr: sp.Basic, symbols: list[sp.Symbol], operations: Operations) -> Callable:
+    """Turns each node of the expression into a closure over those of its operands."""
     if expr in symbols:
         position = symbols.index(expr)
         return lambda *values: values[position]

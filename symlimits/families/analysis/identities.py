@@ -5,7 +5,7 @@ import sympy as sp
 from .density import Density
 
 # A sum of coefficient x statistic. The key is the statistic, with the branch that it lives on.
-Combination = dict[tuple[int, sp.Expr], sp.Expr]
+Coefficients = dict[tuple[int, sp.Expr], sp.Expr]
 
 
 def entropy_by_identities(density: Density) -> sp.Expr | None:
@@ -30,8 +30,9 @@ def entropy_by_identities(density: Density) -> sp.Expr | None:
     return None if mean is None else -mean
 
 
-def _form(branches: list[sp.Expr], t: sp.Symbol) -> Combination:
-    form: Combination = {}
+def _form(branches: list[sp.Expr], t: sp.Symbol) -> Coefficients:
+    """Writes an expression, given on each branch, as a sum of coefficient times statistic."""
+    form: Coefficients = {}
     for branch, expr in enumerate(branches):
         for term in sp.Add.make_args(sp.expand(expr, power_exp=False)):
             coefficient, statistic = term.as_independent(t, as_Add=False)
@@ -43,7 +44,7 @@ def _form(branches: list[sp.Expr], t: sp.Symbol) -> Combination:
     return form
 
 
-def _mean_of(target: Combination, known: list[tuple[Combination, int]]) -> sp.Expr | None:
+def _mean_of(target: Coefficients, known: list[tuple[Coefficients, int]]) -> sp.Expr | None:
     """The mean of `target`, if it is a linear combination of those whose means are known."""
     weights = sp.symbols(f"w:{len(known)}", cls=sp.Dummy)
     pairs = list(zip(weights, known, strict=True))

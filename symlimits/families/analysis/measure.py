@@ -106,6 +106,7 @@ def measure_precisely(density: Density, point: Sequence, digits: int) -> Measure
 
 
 def measure_within_budget(density: Density, point: Sequence, digits: int) -> Measure | None:
+    """Is `measure_precisely`, but gives None if that takes too long."""
     return within_budget(lambda: measure_precisely(density, point, digits), 2_000_000)
 
 

@@ -16,6 +16,7 @@ _LARGEST_EXPONENT = 10_000
 
 
 def prepared(density: Density) -> Density:
+    """Rewrites the log density, and refuses one that later steps could not handle."""
     log_p = _prepared(density.log_p, density, split=True)
     for power in log_p.atoms(sp.Pow):
         # Exact powers of numbers are taken in arithmetic that no budget can interrupt.
@@ -40,6 +41,8 @@ def prepared_entropy(entropy: sp.Expr, density: Density) -> sp.Expr:
 
 
 def _prepared(expr: sp.Expr, density: Density, split: bool) -> sp.Expr:
+    """Rewrites gamma and Bessel functions, and with `split` also logarithms of products."""
+
     def rewrite() -> sp.Expr:
         plain = expr.replace(lambda e: isinstance(e, _GAMMAS), partial(_by_loggamma, density))
         plain = plain.replace(sp.besseli, partial(_bessel, density))
@@ -56,6 +59,7 @@ def _prepared(expr: sp.Expr, density: Density, split: bool) -> sp.Expr:
 
 
 def _by_loggamma(density: Density, call: sp.Expr) -> sp.Expr:
+    """Writes a gamma or beta function, a factorial or a binomial as exp of log-gamma terms."""
     a, b = call.args[0], call.args[-1]
     if isinstance(call, sp.beta):
         above, below = [a, b], [a + b]

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...errors import SymlimitsError
 from ...lowering.runtime.quadrature import float_numbers, integrate_ray
@@ -14,10 +15,8 @@ from .measure import DISTANCE, distinct_rows, rays
 _ROWS, _DRAWS = 512, 16_384
 _MOST_COUNTS = 2**24
 
-Floats = np.ndarray
 
-
-def draws(analysis: Analysis, rng: np.random.Generator, size: tuple, *values: Floats) -> Floats:
+def draws(analysis: Analysis, rng: np.random.Generator, size: tuple, *values: NDArray) -> NDArray:
     """Takes the quantiles at uniform levels. The parameters' values broadcast against `size`."""
     (density, standard, *_), levels = analysis, np.asarray(rng.random(size))
     levels, *arrays = np.broadcast_arrays(levels, *(np.asarray(x, float) for x in values))
@@ -34,7 +33,7 @@ def draws(analysis: Analysis, rng: np.random.Generator, size: tuple, *values: Fl
     return (x + np.pi) % (2 * np.pi) - np.pi if density.support.periodic else x
 
 
-def _invert_integral(density: Density, points: Floats, rows: Floats, levels: Floats) -> Floats:
+def _invert_integral(density: Density, points: NDArray, rows: NDArray, levels: NDArray) -> NDArray:
     """Finds the quantile at each level, where `rows` says which row of `points` it is for.
 
     Quadrature cuts each ray into panels of known mass. A level passes them from left to right.
@@ -64,7 +63,7 @@ def _invert_integral(density: Density, points: Floats, rows: Floats, levels: Flo
     return x
 
 
-def _solve(log_p: Callable, points: Floats, *panels: Floats) -> Floats:
+def _solve(log_p: Callable, points: NDArray, *panels: NDArray) -> NDArray:
     """Finds the log distance in each panel with the mass `need` below it, by bracketed Newton."""
     start, stop, mass, need = panels
     nodes, weights = np.polynomial.legendre.leggauss(8)
@@ -88,7 +87,7 @@ def _solve(log_p: Callable, points: Floats, *panels: Floats) -> Floats:
     return u
 
 
-def _invert_sum(density: Density, points: Floats, rows: Floats, levels: Floats) -> Floats:
+def _invert_sum(density: Density, points: NDArray, rows: NDArray, levels: NDArray) -> NDArray:
     """Does the same for counts, by adding up ever longer blocks of their probabilities."""
     log_p = in_floats(density.log_p, [density.x, *density.params])
     low, high = int(density.support.low), float(density.support.high)
@@ -111,7 +110,7 @@ def _invert_sum(density: Density, points: Floats, rows: Floats, levels: Floats) 
     return x
 
 
-def _require(fine: Floats, density: Density, points: Floats) -> None:
+def _require(fine: NDArray, density: Density, points: NDArray) -> None:
     if not np.all(fine):
         point = points[np.argmin(fine)]
         at = ", ".join(f"{p.name} = {v:g}" for p, v in zip(density.params, point, strict=True))

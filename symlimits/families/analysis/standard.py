@@ -36,7 +36,7 @@ class _Claim(NamedTuple):
 
 
 def standardise(density: Density) -> Standard:
-    """Remove every parameter that provably only moves or stretches the density."""
+    """Removes every parameter that provably only moves or stretches the density."""
     found = Standard(_at(density, {}), sp.S.Zero, sp.S.One, {})
     while not density.support.discrete and (
         proved := within_budget(partial(_prove, found.density))
@@ -79,6 +79,7 @@ def _claims(density: Density) -> Iterator[_Claim]:
 
 
 def _holds(density: Density, claim: _Claim) -> bool:
+    """Whether sympy proves the claim: the ends of the support must match, and the densities."""
     x, support = density.x, density.support
     # The value 1 is outside the domain of a probability, and so is any proof that uses it.
     if any(density.domains[density.params.index(p)] == "unit" for p in claim.values):

@@ -13,7 +13,7 @@ from .tables import as_table
 
 
 def read_counts(table: Data, reader: RowReader) -> DataRows:
-    """Each point has its states in the order of the columns, each as often as it was counted."""
+    """Writes counts out as rows. A point has its states in the order of the columns."""
     from scipy import sparse  # most fits never need it, and it is slow to load
 
     _require_exchangeable(reader)
@@ -47,6 +47,7 @@ def read_counts(table: Data, reader: RowReader) -> DataRows:
 
 
 def _require_exchangeable(reader: RowReader) -> None:
+    """Refuses counts where the order of the rows matters, or the node is not categorical."""
     graph, variable = reader.graph, reader.variable
     others = [v for v in (*graph.observed, *graph.inputs.values()) if v != variable and repeats(v)]
     if variable.states is None or variable.shape or not repeats(variable):

@@ -27,13 +27,17 @@ def repeats(variable: Variable) -> bool:
 
 
 def add_each(first: Sequence, second: Sequence) -> list:
-    """The merge for tasks that give a list of sums."""
+    """Adds two lists entry by entry. It is the merge for tasks that give a list of sums."""
     return [a + b for a, b in zip(first, second, strict=True)]
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Float64 arrays by key, with points first. Sequences lie end to end, with their `lengths`."""
+    """The data points that are processed at once.
+
+    `values` has float64 arrays by key: (points, ...), or (steps, ...) for a variable that repeats.
+    Sequences lie end to end, and `lengths` is (points,).
+    """
 
     values: dict[str, np.ndarray]
     count: int
@@ -177,7 +181,7 @@ class Dataset:
     def _stretches(
         self, points: np.ndarray, skipped: np.ndarray | int, lengths: np.ndarray
     ) -> Chunk:
-        """These points without their weights, and of each sequence `lengths` steps."""
+        """Takes these points without their weights, and of each `lengths` steps after `skipped`."""
         steps = None
         if self.lengths is not None:
             firsts = (np.cumsum(self.lengths) - self.lengths)[points] + skipped
@@ -213,4 +217,5 @@ class Dataset:
         return rows.reshape(self.count, lengths[0], *rows.shape[1:])
 
     def encoded(self, encode: Encode) -> "Dataset":
+        """The same data, with another function to encode its chunks."""
         return replace(self, encode=encode)

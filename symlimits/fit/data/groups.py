@@ -57,7 +57,7 @@ class Groups:
         self.order = None if together else np.argsort(np.repeat(codes, runs), kind="stable")
 
     def gathered(self, rows: Data, what: str) -> Data:
-        """The rows group by group. They keep their order within a group."""
+        """Puts the rows group by group. They keep their order within a group."""
         if len(rows) != self.rows:
             raise SymlimitsError(
                 f"{what} has {len(rows)} rows, but groups has {self.rows} labels. "
@@ -66,7 +66,7 @@ class Groups:
         return rows if self.order is None else rows[self.order]
 
     def collapsed(self, rows: Data, what: str) -> np.ndarray:
-        """One row for each group, from long data that repeats it."""
+        """Keeps one row for each group, of long data that must be constant within each."""
         rows = np.asarray(self.gathered(rows, what))
         firsts = rows[np.cumsum(self.lengths) - self.lengths]
         spread = np.repeat(firsts, self.lengths, axis=0)
@@ -79,7 +79,7 @@ class Groups:
         return firsts
 
     def matched(self, rows: Data, labels: Labels, what: str) -> Data:
-        """One row for each group, from the same in the order of its own labels."""
+        """Puts data that has one row for each group in the order of the groups, by its labels."""
         if len(rows) != len(self.labels):
             raise SymlimitsError(
                 f"{what} has {len(rows)} rows, but groups has {self.rows} labels, of "

@@ -8,7 +8,7 @@ from ...errors import SymlimitsError
 from ...expressions import Variable
 from ...graph import Data, Graph
 from ...graph.categories import Coder, with_tuples_as_labels
-from ...graph.labels import Labels, axis_labels, is_frame, mismatch, positions, texts
+from ...graph.labels import Labels, axis_labels, is_frame, lowered, positions, texts
 from ...graph.values import Sizes
 from .dataset import repeats
 from .forms import Columns
@@ -75,7 +75,7 @@ class RowReader:
         return self.variable.name if axis == -1 else f"{self.variable.name}:{axis}"
 
     def _table(self, given: Data) -> tuple[Data, list[Labels]]:
-        """An array with its columns in order, and the labels of each of its axes."""
+        """Gives an array with its columns in the expected order, and the labels of its axes."""
         if type(given) is np.ndarray and given.dtype.kind == "f" and self.coder is None:
             return given, [None, None]  # a short cut, for lists of many sequences
         if self.coder is not None and not self.variable.shape:
@@ -97,21 +97,19 @@ class RowReader:
         expected = self.columns.setdefault(key, names)
         if sorted(names) == sorted(expected):
             return None if names == expected else positions(names, expected, self.what)
-        if self.strict:
-            than = "the fit had" if key in self._fitted else "its first sequence"
+        if self.strict or key in self._fitted or not set(expected).isdisjoint(names):
+            first = "its first sequence" if self.strict else "the other end"
             raise SymlimitsError(
-                f"{self.what} has other columns than {than}: it lacks "
+                f"The columns of {lowered(self.what)} differ from those of "
+                f"{'the fit' if key in self._fitted else first}: it lacks "
                 f"{[n for n in expected if n not in names]} and adds "
-                f"{[n for n in names if n not in expected]}."
+                f"{[n for n in names if n not in expected]}. Rename them, or pass .to_numpy()."
             )
-        if key in self._fitted or not set(expected).isdisjoint(names):
-            other = "the fit" if key in self._fitted else "the other end"
-            raise mismatch(other, expected, self.what, names, "columns")
         self.disputed.add(key)
         return None
 
     def _by_row(self, array: Data) -> Data:
-        """A flat vector and a single column are the same thing."""
+        """Checks for one leading axis of rows. A flat vector and a single column are the same."""
         rank = len(self.variable.shape)
         if array.ndim == rank == 1:
             return array[:, None]
@@ -126,6 +124,7 @@ class RowReader:
         return SymlimitsError(f"{self.what} has shape {array.shape}, but needs ({wanted}).")
 
     def _sequences(self, given: Data) -> DataRows:
+        """Reads a list of sequences, an array (N, T, ...) of them, or a single one."""
         rank = len(self.variable.shape)
         if self._is_list_of_sequences(given):
             tables = {n: self._table(sequence) for n, sequence in enumerate(given) if len(sequence)}
@@ -183,6 +182,7 @@ class RowReader:
         )
 
     def _grouped(self, rows: DataRows, groups: Groups) -> DataRows:
+        """Puts long data in the order of the groups, or reduces it to one row for each."""
         if repeats(self.variable):
             values = groups.gathered(rows.values, self.what)
             return replace(rows, values=values, lengths=groups.lengths, layout="long")

@@ -135,6 +135,7 @@ def _what(variable: Variable) -> str:
 
 
 def _by_variable(graph: Graph, data: Data, optional: bool) -> ByVariable:
+    """Splits the data by observed node and input, and refuses it if one is lacking."""
     wanted = [*graph.observed, *graph.inputs.values()]
     names = [variable.name for variable in wanted]
     if not graph.observed:
@@ -199,6 +200,7 @@ def _weights(given: Data, count: int, groups: Groups | None) -> DataRows:
 
 
 def _compare_row_labels(read: ByWords, groups: Groups | None) -> None:
+    """Refuses data, groups and weights whose indexes differ."""
     labelled = {what: rows.labels for what, rows in read.items()}
     if groups is not None:
         labelled["groups"] = {None: groups.row_labels}

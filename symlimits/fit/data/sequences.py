@@ -13,7 +13,7 @@ from .dataset import Chunk, repeats
 def by_scope(
     graph: Graph, values: Mapping[str, np.ndarray], chunk: Chunk, scopes: Iterable[Scope] = Scope
 ) -> dict[Scope, tuple[dict[str, Any], int]]:
-    """For each scope: what its factors use, with leading axes (1, occurrences), and their count.
+    """Gives each scope what its factors use, with leading axes (1, occurrences), and their count.
 
     `values` has one row for each point, or for each step. Variables that it lacks are left out.
     """
@@ -42,7 +42,10 @@ def by_scope(
 
 
 def _rows(scope: Scope, chunk: Chunk) -> tuple[np.ndarray | None, np.ndarray | None, int]:
-    """The steps of a scope (None for all), how many each sequence has (None for 1), and in all."""
+    """Finds a scope's steps, how many of them each sequence has, and their total.
+
+    The first is None for all steps, and the second for one in each sequence.
+    """
     if scope in (Scope.POINT, Scope.SHARED) or (lengths := chunk.lengths) is None:
         return None, None, chunk.count
     if scope is Scope.STEP:

@@ -120,6 +120,7 @@ def _is_filled(graph: Graph, node: Variable) -> bool:
 def _check_chunk(
     graph: Graph, intervals: tuple, columns: Columns, known: Values, chunk: Chunk, state: None
 ) -> tuple[_Findings, None]:
+    """Refuses the values of a chunk that have no density, and notes gaps and intervals."""
     unseen, censored = {}, set()
     known = {**known, **chunk.values, **censoring.exact_values(intervals, chunk.values)}
     for variable in (*graph.observed, *graph.inputs.values()):

@@ -44,9 +44,9 @@ class Audit(Figures):
     _tol: float
     _notes: tuple[str, ...]
 
-    def _blocks(self) -> list[Any]:
+    def _blocks(self) -> list[Paragraph | Table]:
         by = "with your posterior" if self.engine == "given" else f"by the {self.engine} engine"
-        blocks: list[Any] = [Paragraph(f"Audit {by}."), Table(self._rows())]
+        blocks: list = [Paragraph(f"Audit {by}."), Table(self._rows())]
         blocks += map(Paragraph, self._notes)
         if not self.moves:
             return [*blocks, Paragraph("There is no update by which to judge a parameter.")]
@@ -88,13 +88,14 @@ def _with_error(value: float | None, error: float | None, digits: int) -> str:
 def audit(
     network: FittedNetwork,
     data: Bundle,
-    params: Any,
-    dims: Any,
-    fixed: Any,
-    posterior: Any,
-    functions: Any,
+    params: Mapping,
+    dims: Mapping | None,
+    fixed: object,
+    posterior: object,
+    functions: Mapping | None,
     tol: float,
 ) -> Audit:
+    """Runs one E-step at `params`, or takes the user's q, and evaluates each update there."""
     graph = network._graph
     require("tol", tol, Real, 0)
     held = frozenset(graph.param_names(fixed, "fixed"))
@@ -178,6 +179,7 @@ def _maximiser(setting: Setting) -> Maximiser:
 
 
 def _updates(estimate: Estimate) -> dict[str, np.ndarray]:
+    """Finds each parameter's maximiser of Q with the others held, where an update is known."""
     setting, values = estimate.problem.setting, estimate.values
     maximise, updates = _maximiser(setting), {}
     for parameter in setting.plan.learned:

@@ -219,6 +219,7 @@ def _agree(gradient: Gradient, direction: np.ndarray, step: float, least: float)
 
 
 def _is_smooth(score: _Score, directions: np.ndarray) -> bool:
+    """Whether Q has a steady curvature along each direction, and so no kink."""
     return all(_agree(score.complete, direction, _STEP, _LEAST) for direction in directions)
 
 

@@ -12,6 +12,7 @@ from ...errors import SymlimitsError
 
 
 def plot_history(history: Mapping[str, np.ndarray], caveat: str | None, ax: Any) -> Any:
+    """Draws the history on `ax`, or on new axes, with any `caveat` as the title."""
     if ax is None:
         _, ax = plt.subplots(figsize=(6.4, 4), layout="constrained")
     if not hasattr(ax, "plot"):

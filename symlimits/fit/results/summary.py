@@ -97,6 +97,7 @@ def summarise(
     axes: dict[str, AxisNames],
     diagnostics: Sequence[Diagnostic],
 ) -> Summary:
+    """Makes the summary at an estimate. `held` has the fixed values, with NaN for free entries."""
     setting = estimate.problem.setting
     dataset = setting.summary.dataset
     count, task = dataset.total_weight, partial(_rows_seen, setting.graph.observed)

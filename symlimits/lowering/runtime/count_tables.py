@@ -4,10 +4,9 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import count_entropy as exact
-
-Floats = np.ndarray
 
 _ORDER = 14  # of the polynomials. On cells of width 1 their error is below 1e-12.
 _FEW_POINTS = 200  # so few are summed faster than a cell is filled
@@ -26,13 +25,13 @@ class _Interpolated:
         self._series, self._to_grid, self._from_grid = series, to_grid, from_grid
 
     @cache  # noqa: B019 - there are four instances, which last as long as the module
-    def _coefficients(self, x: float, y: float) -> Floats:
+    def _coefficients(self, x: float, y: float) -> NDArray:
         """Those of the falling powers of x and of y, both scaled to [-1, 1] in this square."""
         values = self._series(*self._from_grid(x + (_NODES[:, None] + 1) / 2, y + (_NODES + 1) / 2))
         values = np.broadcast_to(values, (_ORDER, _ORDER))
         return np.linalg.solve(_POWERS, np.linalg.solve(_POWERS, values.T).T)
 
-    def __call__(self, *arguments: Floats) -> Floats:
+    def __call__(self, *arguments: NDArray) -> NDArray:
         moderate = all(np.min(array) > 1e-300 and np.max(array) < 1e100 for array in arguments)
         if (whole := np.broadcast(*arguments)).size <= _FEW_POINTS or not moderate:
             return self._series(*arguments)
@@ -55,13 +54,13 @@ class _Interpolated:
         return result.reshape(whole.shape)
 
 
-def _from_trials(n: Floats, p: Floats) -> tuple[Floats, Floats]:
+def _from_trials(n: NDArray, p: NDArray) -> tuple[NDArray, NDArray]:
     """The coordinates are the logit of p, and n itself or, for many trials, its logarithm."""
     y = np.where(n < _FEW_TRIALS, n, _FEW_TRIALS + np.log(n / _FEW_TRIALS))
     return np.log(p) - np.log1p(-p), y
 
 
-def _to_trials(logit: Floats, y: Floats) -> tuple[Floats, Floats]:
+def _to_trials(logit: NDArray, y: NDArray) -> tuple[NDArray, NDArray]:
     n = np.floor(y[:1]) if y[0] < _FEW_TRIALS else _FEW_TRIALS * np.exp(y - _FEW_TRIALS)
     return n, np.minimum(1 / (1 + np.exp(-logit)), 1 - 2.0**-53)
 
@@ -73,17 +72,17 @@ _binomial = _Interpolated(exact.binomial_series, _from_trials, _to_trials)
 _multinomial = _Interpolated(exact.multinomial_series, _from_trials, _to_trials)
 
 
-def poisson_entropy(rate: Floats) -> Floats:
+def poisson_entropy(rate: NDArray) -> NDArray:
     return exact.of_mean(_poisson, rate, 1.0)
 
 
-def negative_binomial_entropy(mean: Floats, size: Floats) -> Floats:
+def negative_binomial_entropy(mean: NDArray, size: NDArray) -> NDArray:
     return exact.of_mean(_negative_binomial, mean, size)
 
 
-def binomial_entropy(n: Floats, p: Floats) -> Floats:
+def binomial_entropy(n: NDArray, p: NDArray) -> NDArray:
     return exact.of_trials(_binomial, n, np.minimum(p, 1 - p))
 
 
-def multinomial_share(n: Floats, p: Floats) -> Floats:
+def multinomial_share(n: NDArray, p: NDArray) -> NDArray:
     return exact.of_trials(_multinomial, n, p)

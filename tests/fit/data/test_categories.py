@@ -189,6 +189,8 @@ def test_bad_labels_are_named(data, dims, message):
 def test_labels_that_differ_in_spaces_alone_are_pointed_out():
     with pytest.warns(UserWarning, match="'no ' and 'no'"):
         assert DIE.fit(["no", "no ", "yes"]).dims == {"K": 3}
+    with pytest.warns(UserWarning, match="one Unicode form"):
+        assert DIE.fit(["caf\u00e9", "cafe\u0301"]).dims == {"K": 2}
 
 
 def test_inputs_take_labels():

@@ -195,6 +195,12 @@ def test_tobit():
     )
 
 
+def test_a_prior_takes_the_names_of_what_it_is_the_prior_of():
+    table = pytest.importorskip("pandas").DataFrame([[3, 1], [0, 2]], columns=["cat", "dog"])
+    fit = sl.models.lda().fit(sl.counts(table), dims={"K": 2}, max_iter=0, tol=0, rng=0)
+    assert "cat: " in next(line for line in repr(fit).splitlines() if line.startswith("eta"))
+
+
 def test_data_far_from_the_origin():
     _, frame = reference("faithful")
     net = sl.models.gmm(covariance="full")

@@ -60,7 +60,10 @@ class MomentsOrDrawsRule(ExpectationRule):
 
 
 class GivenPosterior(Engine[None]):
-    """In the place of F it gives the entropy of q, less that of any factors given by samples."""
+    """Hands over the user's q. In the place of F it gives the entropy of q.
+
+    Factors that are given by samples add nothing to that entropy.
+    """
 
     def __init__(self, setting: Setting, factors: list[QFactor]) -> None:
         plan = PosteriorPlan(Unknowns(setting.graph), "given", "given", "given", tuple)

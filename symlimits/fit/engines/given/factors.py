@@ -89,6 +89,7 @@ def read_factors(setting: Setting, posterior: Mapping, params: Values) -> tuple[
 
 
 def _arguments(setting: Setting, node: Node, q: Distribution, what: str) -> dict[str, np.ndarray]:
+    """Checks a distribution against its node, and gives each argument as (rows, ...)."""
     family, arrays = q.family, {}
     if family.support not in _SUPPORTS_WITHIN.get(node.domain, (node.domain,)):
         raise SymlimitsError(f"{what} is {family.name}, but the node is {node.domain}.")

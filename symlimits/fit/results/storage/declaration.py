@@ -42,6 +42,7 @@ def describe(graph: Graph) -> Json:
 
 
 def declare(data: Json) -> list[Node]:
+    """Undoes `describe`, and gives the nodes with parents first."""
     if max(len(data["nodes"]), len(data["families"]) / 2) > MAX_NODES:
         raise SymlimitsError(f"the network is past the limit of {MAX_NODES} nodes.")
     families: dict[object, Family] = dict(enumerate(map(declare_family, data["families"])))

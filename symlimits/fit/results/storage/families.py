@@ -10,6 +10,7 @@ import sympy as sp
 
 from ....errors import SymlimitsError
 from ....expressions import special
+from ....expressions.powers import Held
 from ....families import UserFamily, family
 from ....families.analysis.density import NAMED_SUPPORTS, Support
 from ....families.analysis.evaluate import FUNCTIONS
@@ -67,5 +68,7 @@ def _rebuilt(data: Json, symbols: dict[str, sp.Symbol]) -> sp.Basic:
         case ["Symbol" | "Constant" as kind, str(name)]:
             return (symbols if kind == "Symbol" else _CONSTANTS)[name]
         case [str(word), *parts] if word in _OPERATIONS:
-            return applied(_OPERATIONS[word], [_rebuilt(part, symbols) for part in parts])
+            result = applied(_OPERATIONS[word], [_rebuilt(part, symbols) for part in parts])
+            # A root such as 2**(2469/20000) was in the user's formula as it is.
+            return result.replace(Held, lambda power: power if power < 1 else Held(power))
     raise SymlimitsError(f"{str(data)[:60]} is no expression of this format.")

@@ -158,6 +158,7 @@ def size(data: Json) -> Json:
 
 
 def shape(data: Json) -> ex.Shape:
+    """Reads a stored shape, and refuses one that no memory holds."""
     sizes = checked_shape(list(map(size, data)), "an array")
     if math.prod(int(n) for n in sizes if n.is_Integer) > _MOST_ENTRIES:
         raise SymlimitsError(f"an array is past the limit of {_MOST_ENTRIES:,} entries.")
