@@ -218,6 +218,9 @@ def check_stationary_limit(pair, params, dims, samples, tally):
         fit = net.fit(data, dims=dims, init=params, max_iter=100, progress=False)
     if fit.Q_stationary is not None and fit.converged and fit._interior:
         assert fit.Q_stationary == pytest.approx(fit.Q, abs=1e-5)
+        whole = net.free_energy_limit(posterior=fit.engine, stationary=True)
+        found = sl.to_numpy(whole)(**fit.params, **fit.dims, **fit.statistics)
+        assert found == pytest.approx(fit.free_energy, abs=1e-5)
         tally["stationary limit reached"] += 1
         apart = abs(fit.history["Q_stationary"][0] - fit.history["Q"][0]) > 1e-4
         tally["stationary limit missed at the start"] += apart

@@ -100,6 +100,10 @@ class Template(sp.Atom):
         slots: dict[sp.Expr, Slot] = {}
 
         def visit(part: sp.Expr) -> sp.Expr:
+            if (part.is_Add or part.is_Mul) and x in variables(part):
+                own = [arg for arg in part.args if x in variables(arg) or arg.is_number]
+                rest = part.func(*(arg for arg in part.args if arg not in own))
+                return part.func(visit(rest), *map(visit, own))
             if x in variables(part) or part.is_number:
                 return build(part.func, *map(visit, part.args)) if part.args else part
             domain = "positive" if part.is_positive else "real"

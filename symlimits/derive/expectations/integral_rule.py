@@ -21,7 +21,8 @@ from ...expressions import (
     variables,
 )
 from ...expressions.special import sigmoid, softplus
-from .gaussian_integrals import KINKS, GaussianIntegral, Profile, U
+from ...families.templates import Template
+from .gaussian_integrals import KINKS, GaussianIntegral, U
 from .rules import (
     GaussianRule,
     MayBeUndefined,
@@ -84,10 +85,10 @@ class GaussianIntegralRule(GaussianRule):
         if isinstance(expr, sp.sin | sp.cos) and self.is_affine(u := expr.args[0]):
             return expr * sp.exp(-self.covariance_of(u, u) / 2)
         if isinstance(expr, sp.log) and (u := self._root_of_excess(expr.args[0] - 1)) is not None:
-            return self._integral(Profile(sp.log(1 + U**2)), u)
+            return self._integral(Template(sp.log(1 + U**2), [U]), u)
         return self._by_profile(expr)
 
-    def _integral(self, profile: Profile, u: sp.Expr, *extras: sp.Expr) -> sp.Expr:
+    def _integral(self, profile: Template, u: sp.Expr, *extras: sp.Expr) -> sp.Expr:
         return GaussianIntegral(profile, sp.S.Zero, u, self.covariance_of(u, u), *extras)
 
     def _is_certain(self, expr: sp.Expr) -> bool:
@@ -107,27 +108,23 @@ class GaussianIntegralRule(GaussianRule):
         u = min(breaks or forms, key=canonical_order)
         if not self.is_affine(u) or not all(self._line(b, u)[1] == 0 for b in breaks):
             raise NoClosedMean("has a function with kinks at more than one known place")
-        slots: dict[sp.Expr, Slot] = {}
 
-        def rewritten(part: sp.Expr) -> sp.Expr:
-            if not isinstance(part, sp.Expr) or part.is_number:
+        def in_u(part: sp.Expr) -> sp.Expr:
+            if not isinstance(part, sp.Expr) or self._is_certain(part):
                 return part
-            if self._is_certain(part):
-                domain = "positive" if part.is_positive else "real"
-                return slots.setdefault(part, Slot(f"extra {len(slots)}", (), domain))
             if self.is_affine(part):
                 slope, offset = self._line(part, u)
-                return rewritten(slope) * U + rewritten(offset)
-            return part.func(*map(rewritten, part.args))
+                return slope * U + offset
+            return part.func(*map(in_u, part.args))
 
-        g = rewritten(expr)
-        for part in g.atoms(sp.Pow, sp.log):
+        profile, extras = Template.of(in_u(expr), U)
+        for part in profile.expr.atoms(sp.Pow, sp.log):
             base = part.args[0]
             if U in variables(base) and not base.is_positive:
                 pole = part.is_Pow and part.exp.is_negative
                 if pole or (base.is_polynomial(U) and not (part.is_Pow and part.exp.is_integer)):
                     raise MayBeUndefined("has a function that may be undefined for some latents")
-        return self._integral(Profile(g, tuple(slots.values())), u, *slots)
+        return self._integral(profile, u, *extras)
 
     def _affine_parts(self, expr: sp.Expr) -> Iterator[sp.Expr]:
         if self._is_certain(expr):

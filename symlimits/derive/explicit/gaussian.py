@@ -84,8 +84,10 @@ def _closed(expr: sp.Expr) -> sp.Expr:
         return map_children(expr, _closed)
     profile, order, mean, variance, *extras = expr.args
     m, v = sp.Dummy("m", real=True), sp.Dummy("v", positive=True)
-    value = sp.expand(sp.diff(_piecewise_polynomial(profile.g, m, v), m, order), power_exp=False)
-    return value.xreplace({m: mean, v: variance, **dict(zip(profile.extras, extras, strict=True))})
+    value = sp.expand(sp.diff(_piecewise_polynomial(profile.expr, m, v), m, order), power_exp=False)
+    return value.xreplace(
+        {m: mean, v: variance, **dict(zip(profile.symbols[1:], extras, strict=True))}
+    )
 
 
 def _piecewise_polynomial(g: sp.Expr, m: sp.Expr, v: sp.Expr) -> sp.Expr:

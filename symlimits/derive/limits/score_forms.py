@@ -117,7 +117,7 @@ def _own_terms(factors: Sequence[Factor], what: str, weight: sp.Expr) -> _Terms 
 
 
 def _induced_terms(factors: Sequence[Factor], variable: Variable, change: sp.Expr) -> _Terms:
-    return _terms(induced(*factors, case, variable, change) for case in factors[0].cases)
+    return _terms(induced(f, case, variable, change) for f in factors for case in f.cases)
 
 
 def induced(factor: Factor, case: Case, variable: Variable, change: sp.Expr) -> Share:

@@ -113,7 +113,8 @@ class Prover:
         form = within_steps(partial(own_form, factors, "gap"), self._steps)
         if (proof := self._prove(form, self._stages)) is not None or form is None:
             return proof
-        return self._prove(form, [partial(Prover._weighted, shares=own_shares(factors, "gap"))])
+        shares = own_shares(factors, "gap") or ()
+        return self._prove(form, [partial(Prover._weighted, shares=shares)])
 
     def prove_zero(self, shares: Sequence[Share], widely: bool = True) -> Proof | None:
         """Likewise for any shares. Unless `widely`, only the moves that they ask for are used."""

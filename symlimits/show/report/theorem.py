@@ -165,7 +165,7 @@ def _statement(graph: Graph, proof: Proof, value: sp.Expr, label: str) -> Iterat
         )
         assumptions.append(prose(text, symbols(parameters)))
     if motions := [condition for condition in proof if condition.motion]:
-        verbs = {"scale": "rescale", "shift": "shift"}
+        verbs = {"scale": "rescale", "shift": "shift", "power": "temper"}
         text = (
             "$F$ is stationary under the changes of $q$ that #1. That holds for the posterior, "
             "and for a converged $q$ in a family that is closed under those changes"
