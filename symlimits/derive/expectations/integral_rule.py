@@ -12,7 +12,6 @@ from ...expressions import (
     Binder,
     Call,
     Entry,
-    Slot,
     Variable,
     canonical_order,
     multiply_out,
