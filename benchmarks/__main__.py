@@ -1,10 +1,12 @@
 """Times symlimits beside its peers, and prints a table with each row's goal."""
 
 import argparse
+import compileall
 import importlib
 import os
 import pkgutil
 import warnings
+from pathlib import Path
 
 # One thread for every library, set before any of them loads.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
@@ -25,6 +27,8 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="sklearn")  # it is held to a number of iterations
     harness.CLOCK = "process_time" if options.cpu else "perf_counter"
     harness.MOST_TURNS = options.turns or harness.MOST_TURNS
+    # An installed package has its bytecode, as sympy does. A checkout may not.
+    compileall.compile_dir(Path(__file__).parent.parent / "symlimits", quiet=1)
 
     workloads = {
         f"{module.name}.{name}": workload

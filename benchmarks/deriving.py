@@ -1,8 +1,6 @@
 """Importing and deriving, each in a fresh process, against the time of `import sympy`."""
 
-import compileall
 from collections.abc import Iterator
-from pathlib import Path
 
 from . import harness
 from .gallery import DECLARATIONS
@@ -65,8 +63,6 @@ def _against_sympy(workload: str, setup: str, code: str, times: float) -> Row:
 
 
 def _best(*programs: tuple[str, str]) -> list[float]:
-    # An installed package has its bytecode, as sympy does. A checkout may not.
-    compileall.compile_dir(Path(__file__).parent.parent / "symlimits", quiet=1)
     count = min(3, harness.MOST_TURNS)
     turns = [[harness.program_ms(*program) for program in programs] for _ in range(count)]
     return list(map(min, zip(*turns, strict=True)))

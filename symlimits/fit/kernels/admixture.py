@@ -1,79 +1,79 @@
-"""Rows whose q(state) is a[point, state] · b[symbol, state], normalised, and its sums."""
+"""Sums of q(state | point, symbol) ∝ a[point, state] · b[symbol, state] over a table of counts.
+
+There are N points, V symbols and K states, so a is (N, K) and b is (V, K). With the sparse table
+R = counts / (a b'), the sums of q are a * (R b) by point, and b * (R' a) by symbol.
+"""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
-_BLOCK_BYTES = 2**19  # of an array over rows and states
-_LONGEST_PIECE, _COST_OF_PIECE = 128, 16  # the call for a product costs as much as so many rows
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_BLOCK_BYTES = 2**19  # of an array over cells and states
+_SHORT_PIECE, _LONG_PIECE = 8, 32  # long pieces take fewer products, and short ones less padding
 
 
-class Rows:
-    """The symbols of all points, one point after another.
+class Cells:
+    """The nonzero cells of a table of counts (N, V), with each point's cut into equal pieces.
 
-    A point's rows are also cut into pieces of one length, so that one small product serves a whole
-    piece. Its last piece runs on into other rows, which are not `used`.
+    One small matrix product then serves a whole piece. `symbols` and `counts` are (pieces, length),
+    and are padded with counts of 0.
     """
 
-    def __init__(self, symbols: np.ndarray, lengths: np.ndarray) -> None:
-        self.symbols, self.ends = np.ascontiguousarray(symbols), np.append(0, np.cumsum(lengths))
-        size = _best_size(lengths)
-        counts = -(-lengths // size)
-        self.piece_ends = np.append(0, np.cumsum(counts))
-        self.owners = np.repeat(np.arange(len(lengths)), counts)
-        starts = size * np.arange(len(self.owners))
-        starts += (self.ends - size * self.piece_ends).take(self.owners)
-        self.pieces = sliding_window_view(np.append(symbols, [0] * size), size)[starts]
-        self.used = np.tri(size + 1, size, -1, bool).take(
-            self.ends.take(self.owners + 1) - starts, 0, mode="clip"
+    def __init__(self, table: "csr_array") -> None:
+        from scipy.sparse import csr_array
+
+        lengths, mean = np.diff(table.indptr), max(table.nnz / table.shape[0], 1)
+        size = math.ceil(np.clip(mean / 4, min(mean, _SHORT_PIECE), _LONG_PIECE))
+        self.table, pieces = table, -(-lengths // size)
+        self._ends = np.append(0, np.cumsum(pieces))
+        self._owners, total = np.repeat(np.arange(len(lengths)), pieces), self._ends[-1]
+        places = np.arange(table.nnz) + np.repeat(
+            size * self._ends[:-1] - table.indptr[:-1], lengths
+        )
+        self.symbols, self.counts = np.zeros((total, size), int), np.zeros((total, size))
+        self.symbols.ravel()[places], self.counts.ravel()[places] = table.indices, table.data
+        self._join = csr_array(
+            (np.ones(total, np.float32), np.arange(total), self._ends), shape=(len(lengths), total)
         )
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        """Each point's sum of a number that every row has. It is 0 for a point without rows."""
-        return np.add.reduceat(np.append(values, 0), self.ends[:-1]) * (np.diff(self.ends) > 0)
-
-    def ratios(self, a: np.ndarray, b: np.ndarray) -> Any:
-        """The sparse table of 1 / (a[point] · b[symbol]), with an entry for each row."""
+    def ratios(self, a: np.ndarray, b: np.ndarray) -> tuple["csr_array", np.ndarray]:
+        """R, and each point's sum of count · log(a[point] · b[symbol])."""
         from scipy.sparse import csr_array
 
-        totals = np.empty((*self.pieces.shape, 1))
-        step = max(1, _BLOCK_BYTES // (totals[0].nbytes * a.shape[1]))
+        totals = np.empty(self.counts.shape)
+        step = max(1, _BLOCK_BYTES // (totals.shape[1] * a[0].nbytes))
         for some in (slice(start, start + step) for start in range(0, len(totals), step)):
-            of_symbols = b.take(self.pieces[some], 0, mode="clip")
-            np.matmul(of_symbols, a.take(self.owners[some], 0)[..., None], out=totals[some])
-        ratios = 1 / totals.ravel()[self.used.ravel()]
-        return csr_array((ratios, self.symbols, self.ends), shape=(len(a), len(b)))
+            of_symbols = b.take(self.symbols[some], 0, mode="clip")
+            np.matmul(
+                of_symbols, a.take(self._owners[some], 0)[..., None], out=totals[some, :, None]
+            )
+        cells = (self.counts / totals).ravel(), self.symbols.ravel(), totals.shape[1] * self._ends
+        logs = self._join @ np.vecdot(self.counts, np.log(totals))
+        return csr_array(cells, shape=(len(a), len(b))), logs
+
+    def sums_by_point(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """The function a ↦ a * (R b), in the precision of b. It looks b up once, for many a."""
+        of_symbols, counts = (
+            b.take(self.symbols, 0, mode="clip"),
+            self.counts[..., None].astype(b.dtype),
+        )
+
+        def sums(a: np.ndarray) -> np.ndarray:
+            ratios = counts / (of_symbols @ a.take(self._owners, 0)[..., None])
+            return a * (self._join @ (ratios.mT @ of_symbols)[:, 0])
+
+        return sums
 
 
-def _best_size(lengths: np.ndarray) -> int:
-    """Long pieces take fewer products, and short ones waste fewer rows."""
-    mean = lengths.mean()
-    fewest = math.ceil(mean / _LONGEST_PIECE)  # of a point of the mean length
-    sizes = [math.ceil(mean / (fewest * parts)) for parts in (1, 2, 4)]
-    return min(sizes, key=lambda size: np.sum(-(-lengths // size)) * (size + _COST_OF_PIECE))
-
-
-class SumsByPoint:
-    """Each point's sum of q over its rows, for one b and many a. So b is looked up once."""
-
-    def __init__(self, rows: Rows, b: np.ndarray) -> None:
-        from scipy.sparse import csr_array
-
-        self._b, self._owners = b.take(rows.pieces, 0, mode="clip"), rows.owners
-        self._used, count = rows.used[..., None].astype(b.dtype), len(rows.owners)
-        self._join = csr_array((np.ones(count, b.dtype), np.arange(count), rows.piece_ends))
-
-    def __call__(self, a: np.ndarray) -> np.ndarray:
-        ratios = self._used / (self._b @ a.take(self._owners, 0)[..., None])
-        return a * (self._join @ (ratios.mT @ self._b)[:, 0])
-
-
-def factor(logits: np.ndarray, dtype: Any = float) -> tuple[np.ndarray, np.ndarray]:
+def factor(logits: np.ndarray, dtype: type = float) -> tuple[np.ndarray, np.ndarray]:
     """Each row's exponential over its largest, and the log of that.
 
-    Two factors at the floor still multiply to a normal number.
+    Two factors at the floor still multiply to a normal number, and a count may be divided by it.
     """
-    peak, floor = logits.max(1), 0.42 * np.log(np.finfo(dtype).tiny)
+    peak, floor = logits.max(1), 0.4 * np.log(np.finfo(dtype).tiny)
     return np.exp(np.maximum(logits - peak[:, None], floor), dtype=dtype), peak

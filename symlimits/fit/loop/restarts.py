@@ -6,6 +6,7 @@ of several kinds, of which the better half goes on after each heat (Biernacki, C
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -13,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from ...graph import sized
 from ..diagnostics import Breakdown, Diagnostic, Kind
 from ..engines.base import Setting
 from ..initialise.forms import has_several_optima
@@ -36,6 +38,8 @@ _INTEGRATED_HEATS = ((3, 3),)  # where an E-step takes numeric integrals
 _ENOUGH_ALIKE, _ALIKE = 3, 1e-5  # so many starts whose F agree so closely end the race
 _RACED_ROWS = 5000
 _MOST_FINISHES = 3  # of racers, while each ends in a collapse
+# With more unknowns no sample serves, and a race on all the data would cost several fits.
+_MOST_RACED_ENTRIES = 20_000
 
 Arrays = dict[str, np.ndarray]
 Heats = tuple[tuple[int, int], ...]
@@ -89,6 +93,7 @@ class Restarts:
     def _attempt(self, attempt: int, tick: Callable[[Run], None]) -> None:
         options, graph = self._options, self._problem.plan.graph
         races = not attempt and self._open and options.max_iter and options.tol != 0
+        races = races and _unknowns(self._problem.setting) <= _MOST_RACED_ENTRIES
         racers: Iterator[Run] = (
             self._race(tick) if races and has_several_optima(graph) else iter(())
         )
@@ -112,7 +117,10 @@ class Restarts:
         if sample is None:
             yield from self._racers(self._problem, self._runs, tick)
             return
-        problem = self._problem_of(sample, self._problem.engine.request)
+        # Only "auto" gets the fast forms for blocks, but on a sample it may choose another q.
+        problem, request = self._problem_of(sample), self._problem.engine.request
+        if problem.engine.request != request:
+            problem = self._problem_of(sample, request)
         for run in self._racers(problem, [], tick):
             with suppress(Breakdown):  # the sample may lack a kind of point
                 params, shared = run.estimate.params, run.estimate.shared
@@ -179,6 +187,12 @@ class Restarts:
             f"The fit could not start from the values that it chose for {', '.join(self._open)}. "
             f"Give others in init=, or try more starts with n_init=. {error}"
         )
+
+
+def _unknowns(setting: Setting) -> int:
+    """The entries of the learned parameters and of the shared latents."""
+    variables = (*setting.plan.learned, *setting.graph.shared)
+    return sum(math.prod(sized(v.axes, setting.constants)) for v in variables)
 
 
 def _heats(start: Estimate) -> Heats:

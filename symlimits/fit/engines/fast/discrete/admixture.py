@@ -7,8 +7,8 @@ sparse matrix products.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,9 +22,9 @@ from .....derive.program import EMProgram
 from .....expressions import Entry, RandomSlot, Scope, Tensor, Total, at_state, fresh, variables
 from .....graph import Node, sized
 from .....lowering import Compiled, compiled
-from .....lowering.one_hot import states_of
-from ....data.dataset import Chunk
-from ....expectations.posterior import Posterior
+from ....data.counted import CountedDataset, cells_of
+from ....data.dataset import Chunk, Dataset
+from ....expectations.posterior import SHARED_Q, Posterior
 from ....kernels import admixture as kernel
 from ...base import ChunkState, Context, Setting, Unsuited
 from ...general.by_point import ByPoint, program_by_point
@@ -32,7 +32,8 @@ from ...general.engine import SweepState
 from ...general.frame import ENTROPY, Arrays, Frame, with_axes
 from ...general.shared import WithShared
 
-_CHUNK_ENTRIES = 2**22  # of an array over rows and states
+_CHUNK_ENTRIES = 2**22  # of an array over cells and states
+_MOST_ROWS_OF_A_CELL = 32  # that a chunk's size allows for, since a detailed q has a row for each
 _ROUGH_SWEEPS = 8
 
 
@@ -102,35 +103,31 @@ class _Shares:
         return q
 
     def update(self, frame: Any, evidence: float) -> None:
-        rows, log_a, log_b = self._rows(frame), self._of_points(frame), self._of_symbols(frame)
-        log_b = log_b * evidence
+        cells = cells_of(frame.chunk, self._rule.symbol)
+        log_a, log_b = self._of_points(frame), evidence * self._of_symbols(frame)
         (a, peak_a), (b, peak_b) = kernel.factor(log_a), kernel.factor(log_b)
-        ratios, lengths = rows.ratios(a, b), np.maximum(frame.chunk.lengths, 1)
+        (ratios, logs), lengths = cells.ratios(a, b), np.maximum(frame.chunk.lengths, 1)
         by_point = a * (ratios @ b) / lengths[:, None]
         weights = frame.row_weights / lengths / max(frame.row_weights.sum(), 1e-300)
         by_symbol = b * (ratios.T @ (a * weights[:, None]))
 
         # The entropy is what the energy, as the rule gives it, lacks of the log normaliser.
-        logs = rows.sums(peak_b.take(rows.symbols) - np.log(ratios.data))
-        entropy = logs / lengths + peak_a - np.vecdot(by_point, log_a) - np.vdot(by_symbol, log_b)
+        log_normaliser = (logs + cells.table @ peak_b) / lengths + peak_a
+        entropy = log_normaliser - np.vecdot(by_point, log_a) - np.vdot(by_symbol, log_b)
         q = {
             self._rule.by_point.key: by_point[None],
             self._rule.by_symbol.key: by_symbol.T[None, None],
         }
         frame.set(self, {**q, ENTROPY: entropy[None]})
 
-    def rough_updates(self, frame: Any) -> Iterator[None]:
+    def rough_updates(self, frame: Frame) -> Iterator[None]:
         """Each one sets only the shares by point, and in single precision."""
         b = kernel.factor(self._of_symbols(frame), np.float32)[0]
-        sums = kernel.SumsByPoint(self._rows(frame), b)
+        sums = cells_of(frame.chunk, self._rule.symbol).sums_by_point(b)
         while True:
             a = kernel.factor(self._of_points(frame), np.float32)[0]
             by_point = sums(a) / np.maximum(frame.chunk.lengths, 1)[:, None]
             yield frame.set(self, {**frame.q[self], self._rule.by_point.key: by_point[None]})
-
-    def _rows(self, frame: Any) -> kernel.Rows:
-        symbols = states_of(frame.chunk.values[self._rule.symbol.key])
-        return kernel.Rows(symbols, frame.chunk.lengths)
 
     def _of_points(self, frame: Frame) -> np.ndarray:
         logits = np.maximum(with_axes(self._log_a(frame.seen_by(Scope.STEP))[0], 1)[0], -1e200)
@@ -189,13 +186,30 @@ class Admixture(WithShared[None], _OnShares):
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         _require_admixture(setting, plan)
         super().__init__(setting, plan)
-        self._by_row: WithShared[None] = WithShared(setting, plan)
         # Only predictions need other draws, and data with entries to predict does not come here.
-        self.everything = self._by_row.everything = self._by_row._extras
+        self._setting, self.everything = setting, self._extras
+
+    @cached_property
+    def _by_row(self) -> WithShared[None]:
+        engine: WithShared[None] = WithShared(self._setting, self.plan)
+        engine.everything = engine._extras
+        return engine
+
+    def condense(self, dataset: Dataset) -> Dataset:
+        """An iteration then costs the nonzero cells of the table, however large the counts are."""
+        if not dataset.is_local:
+            return dataset
+        counted = CountedDataset.of(dataset, self._rule.symbol)
+        self.chunk_size *= int(
+            np.clip(counted.table.sum() / max(counted.table.nnz, 1), 1, _MOST_ROWS_OF_A_CELL)
+        )
+        return counted
 
     def infer(self, chunk: Chunk, context: Context[None], state: SweepState | None) -> Posterior:
         if context.detailed:
             return self._by_row.infer(chunk, context, self._in_rows(chunk, context, state))
+        if not context.values[SHARED_Q].held:  # a second sweep gains less than a new shared q would
+            context = replace(context, hints=replace(context.hints, accuracy=np.inf))
         return super().infer(chunk, context, state)
 
     def most_likely(

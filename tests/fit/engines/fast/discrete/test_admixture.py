@@ -1,10 +1,14 @@
+import operator
+
 import numpy as np
 import pytest
 
 import symlimits as sl
+from symlimits.fit.data.counted import cells_of
 from symlimits.fit.engines.fast.discrete.admixture import Admixture, _OnShares
 from symlimits.fit.engines.general.engine import GeneralEngine
 from symlimits.fit.engines.registry import choose
+from symlimits.fit.problem import Problem
 from symlimits.fit.setup import for_fit
 
 pytestmark = pytest.mark.filterwarnings("ignore::symlimits.ConvergenceWarning")
@@ -34,3 +38,30 @@ def test_it_follows_the_derived_step(monkeypatch):
     q = found.posterior(sl.counts(np.eye(1, words) + 2 * np.eye(1, words, 5)))
     concentration = found.params["alpha"] + np.reshape(q["z"].probs, (3, 3)).sum(0)
     np.testing.assert_allclose(q["theta"].mean[0], concentration / concentration.sum(), atol=1e-4)
+
+
+def test_an_iteration_sees_cells_and_no_rows():
+    table = 1000 * np.random.default_rng(0).poisson(0.3, (6, 70))
+    setting = for_fit(NET._graph, sl.counts(table), {"K": 3}, {}, {})[0]
+    problem, (words,) = Problem(setting, "auto"), NET._graph.observed
+
+    def sizes(chunk, state):
+        return [(len(chunk.values[words.key]), cells_of(chunk, words).table.toarray())], None
+
+    ((rows, cells),), _ = problem.dataset.fold(sizes, operator.add, problem.engine.chunk_size)
+    assert rows == 0 and np.array_equal(cells, table)
+
+
+def test_the_starts_race_on_the_fast_form(monkeypatch):
+    monkeypatch.setattr("symlimits.fit.loop.restarts._RACED_ROWS", 1000)
+    monkeypatch.setattr(Admixture, "_by_row", None)
+    engines, e_step = set(), Problem.e_step
+
+    def noted(problem, *arguments):
+        engines.add((type(problem.engine), problem.dataset.lengths.sum() < 12_000))
+        return e_step(problem, *arguments)
+
+    monkeypatch.setattr(Problem, "e_step", noted)
+    words = np.random.default_rng(0).integers(8, size=(300, 40))
+    NET.fit(words, dims={"K": 2, "V": 8}, fixed={"alpha": 1, "eta": 1}, max_iter=1, rng=0)
+    assert engines == {(Admixture, True), (Admixture, False)}
