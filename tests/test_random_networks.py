@@ -81,9 +81,9 @@ def check_updates(pair, params, samples, values, rng, tally):
                 pair.objective({**params, name: new + step * direction}, samples)
                 for step in (-1e-5, 0, 1e-5)
             )
-            if np.isfinite([low, top, high]).all() and np.all(
-                new
-            ):  # a rare state leaves it on the edge
+            if np.isfinite([top, high]).all():
+                assert top >= high - 1e-11, name
+            if np.isfinite([low, top, high]).all() and np.all(new) and np.all(new != 1):  # no edge
                 assert abs(high - low) <= 0.05 * (2 * top - high - low) + 1e-11, name
 
 
@@ -218,7 +218,7 @@ def check_stationary_limit(pair, params, dims, samples, tally):
         fit = net.fit(data, dims=dims, init=params, max_iter=100, progress=False)
     if fit.Q_stationary is not None and fit.converged and fit._interior:
         assert fit.Q_stationary == pytest.approx(fit.Q, abs=1e-5)
-        whole = net.free_energy_limit(posterior=fit.engine, stationary=True)
+        whole = net.free_energy_limit(posterior="exact", stationary=True)
         found = sl.to_numpy(whole)(**fit.params, **fit.dims, **fit.statistics)
         assert found == pytest.approx(fit.free_energy, abs=1e-5)
         tally["stationary limit reached"] += 1

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_ITERATIONS, _GAP, _TO_BOUNDARY = 60, 1e-13, 0.9995
+_GAP = 1e-13
 
 
 def weighted_median(values: np.ndarray, weights: np.ndarray, near: float) -> float:
@@ -44,7 +44,7 @@ def _by_working_set(design: np.ndarray, residuals: np.ndarray, distances: np.nda
         chosen[np.argpartition(urgency, size)[:size]] = True
         for _ in range(3):
             pools = np.stack([above & ~chosen, ~above & ~chosen]).astype(float)
-            step = _interior_point(
+            step = _by_simplex(
                 np.vstack([design[chosen], pools @ design]),
                 np.concatenate([residuals[chosen], pools @ residuals]),
             )
@@ -56,41 +56,17 @@ def _by_working_set(design: np.ndarray, residuals: np.ndarray, distances: np.nda
                 break
             chosen |= crossed
         size *= 4
-    return _interior_point(design, residuals)
+    return _by_simplex(design, residuals)
 
 
-def _interior_point(design: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Mehrotra's method on the dual: max t·a, with X'a = X'1/2 and a in [0, 1]."""
+def _by_simplex(design: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The step is the multipliers of the dual program: max t·a, with Xᵀa = 0 and |a| ≤ 1."""
+    from scipy.optimize import linprog
+
     norms = np.linalg.norm(design, axis=0)
     norms[norms == 0] = 1
     basis, singular, directions = np.linalg.svd(design / norms, full_matrices=False)
-    rank = int(np.sum(singular > 1e-11 * singular[0]))
-    basis, scale = np.ascontiguousarray(basis[:, :rank].T), np.abs(target).mean()
-    step, ridge = np.zeros(rank), 1 + 1e-14 * np.eye(rank)
-    # Rows: a and 1 - a; and their multipliers, the negative and positive parts of the residuals.
-    primal, signs = np.full((2, len(target)), 0.5), np.array([[1.0], [-1.0]])
-    dual = np.maximum(-signs * target, 0) + scale
-    for _ in range(_ITERATIONS):
-        gap = np.vdot(primal, dual)
-        if gap <= _GAP * scale * len(target):
-            break
-        ratios = dual / primal
-        ease = 1 / (ratios[0] + ratios[1])
-        normal, pull = (basis * ease) @ basis.T * ridge, -dual
-        for corrected in (False, True):
-            force = pull[0] - pull[1]
-            move = np.linalg.solve(normal, basis @ (ease * force))
-            along = signs * (ease * (force - move @ basis))
-            against = pull - ratios * along
-            first, second = _reach(primal, along), _reach(dual, against)
-            if not corrected:
-                shrink = np.vdot(primal + first * along, dual + second * against) / gap
-                pull = (shrink**3 * gap / primal.size - along * against) / primal - dual
-        if not np.isfinite(move).all():
-            break
-        primal, dual, step = primal + first * along, dual + second * against, step + second * move
-    return step / singular[:rank] @ directions[:rank] / norms
-
-
-def _reach(point: np.ndarray, direction: np.ndarray) -> float:
-    return _TO_BOUNDARY / max(-(direction / point).min(), _TO_BOUNDARY)
+    rank, scale = int(np.sum(singular > 1e-11 * singular[0])), np.abs(target).mean()
+    balance = {"A_eq": basis[:, :rank].T, "b_eq": np.zeros(rank)}
+    found = linprog(-target / scale, **balance, bounds=(-1, 1), options={"presolve": False})
+    return -scale * found.eqlin.marginals / singular[:rank] @ directions[:rank] / norms
