@@ -1,33 +1,14 @@
 """Declare a Bayesian network; derive its entropy limit and EM updates; print, export, fit."""
 
+# ruff: noqa: F403, F405 - each of those modules lists its own public names
+
 from importlib import import_module as _import
 from typing import TYPE_CHECKING, Any
 
 from .errors import ConvergenceWarning, NoEntropyLimit, SymlimitsError
+from .expressions import functions as _functions
 from .expressions.calls import function
-from .expressions.functions import (
-    abs,
-    cos,
-    diag,
-    exp,
-    expect,
-    eye,
-    inv,
-    log,
-    logdet,
-    max,
-    maximum,
-    normal_cdf,
-    one_hot,
-    prod,
-    sigmoid,
-    sin,
-    softmax,
-    softplus,
-    sqrt,
-    sum,
-    tanh,
-)
+from .expressions.functions import *
 from .expressions.symbols import PRINTERS as _PRINTERS
 from .expressions.symbols import covariate as input
 from .expressions.symbols import dims
@@ -35,36 +16,7 @@ from .fit.data.forms import counts, interval
 
 if TYPE_CHECKING:
     from .derive import compare
-    from .families import (
-        Bernoulli,
-        Beta,
-        Binomial,
-        Categorical,
-        Cauchy,
-        Dirichlet,
-        Exponential,
-        Gamma,
-        GeneralizedNormal,
-        Geometric,
-        Gumbel,
-        InverseGamma,
-        InverseWishart,
-        Laplace,
-        Logistic,
-        LogNormal,
-        Multinomial,
-        MultivariateNormal,
-        MultivariateStudentT,
-        NegativeBinomial,
-        Normal,
-        Poisson,
-        StudentT,
-        Uniform,
-        VonMises,
-        Weibull,
-        Wishart,
-        family,
-    )
+    from .families import *
     from .graph import chain, latent, observed, param
     from .lowering import to_mpmath, to_numpy, to_source
     from .network import Network, load
@@ -105,14 +57,10 @@ __all__ = [
     "MultivariateStudentT",
     "Multinomial",
     "NegativeBinomial",
-    "abs",
     "chain",
-    "cos",
+    "compare",
     "counts",
-    "diag",
     "dims",
-    "exp",
-    "eye",
     "family",
     "function",
     "input",
@@ -120,30 +68,14 @@ __all__ = [
     "latent",
     "latex",
     "load",
-    "log",
-    "max",
-    "maximum",
-    "normal_cdf",
-    "one_hot",
     "models",
     "observed",
     "param",
-    "prod",
-    "sigmoid",
-    "sin",
-    "softmax",
-    "softplus",
-    "sqrt",
-    "sum",
-    "tanh",
     "to_mpmath",
     "to_numpy",
     "to_source",
-    "compare",
-    "expect",
-    "inv",
-    "logdet",
 ]
+__all__ += _functions.__all__
 
 
 def __getattr__(name: str) -> Any:

@@ -16,6 +16,30 @@ from .rewrite import multiply_out
 from .scope import Scope
 from .symbols import Previous, checked_shape, variables
 
+__all__ = [
+    "abs",
+    "cos",
+    "diag",
+    "exp",
+    "expect",
+    "eye",
+    "inv",
+    "log",
+    "logdet",
+    "max",
+    "maximum",
+    "normal_cdf",
+    "one_hot",
+    "prod",
+    "sigmoid",
+    "sin",
+    "softmax",
+    "softplus",
+    "sqrt",
+    "sum",
+    "tanh",
+]
+
 
 def exp(x: Any) -> sp.Expr:
     """eˣ, entry by entry."""
