@@ -29,7 +29,6 @@ from .objective import (
     rules_of,
 )
 from .plan import Plan
-from .pooling import pooled
 from .smoothing import Smoothing, kinks_in
 from .surface import Space, Surface
 
@@ -69,7 +68,7 @@ class NumericStep:
         self.group, self.on_rows, self._turns_off = group, False, 0
         self._plan, self._constraints, self._rough = plan, constraints, rough
         self._bound = posterior.surrogate(plan.graph.using(*group.params))
-        self._climber, self._may_pool = QuasiNewton(), not group.has_regressors
+        self._climber = QuasiNewton()
         self._moving: list[np.ndarray] = []  # the layouts, less what a softmax ignores
         self._dear: bool | None = None
         self._rules: set[tuple[Any, ExpectationRule]] | None = None
@@ -104,7 +103,7 @@ class NumericStep:
         if self._has_kinks(posterior):
             ascent = self._smoothing.ascend(surface, x, fully)
             return Found(self._space.params(ascent.x), ascent.distance, self._smoothing.noise)
-        ascent = self._by_newton(surface, x, fully or surface.posterior is not posterior)
+        ascent = self._by_newton(surface, x, fully)
         ill_conditioned = self._newton.cancellation > _ILL_CONDITIONED
         if (ill_conditioned or self._newton.is_singular) and self._take_rows(posterior):
             ascent = self._by_newton(self._surface(values, posterior), x, fully)
@@ -250,19 +249,11 @@ class NumericStep:
         return self.on_rows
 
     def _surface(self, values: Values, posterior: HeldPosterior) -> Surface:
-        energy, posterior = self._pooled(self._energy, values, posterior)
-        surface = Surface(self._space, energy, values, posterior)
+        surface = Surface(self._space, self._energy, values, posterior)
         if not self._moving:
             x = self._space.encode(values)
             self._moving = degeneracy.without_shifts(surface, x, self._layouts)
         return surface
-
-    def _pooled(
-        self, energy: Objective, values: Values, posterior: HeldPosterior
-    ) -> tuple[Objective, HeldPosterior]:
-        found = pooled(energy, values, posterior) if energy.open and self._may_pool else None
-        self._may_pool &= found is not None or not energy.open
-        return found or (energy, posterior)
 
     def _by_newton(self, surface: Surface, x: np.ndarray, fully: bool) -> Ascent:
         effort = Effort() if fully or not surface.energy.open else _PARTLY
@@ -291,7 +282,6 @@ class NumericStep:
         if not (params := self.group.params if jointly else self.group.numeric):
             return Found({})
         energy, brief = objective(self._plan.graph, params, self._bound), posterior.is_cheap
-        energy, posterior = self._pooled(energy, values, posterior)
         coordinates = Coordinates(constraints.bijectors, [parameter.name for parameter in params])
         function = constraints.in_coordinates(
             coordinates, lambda at: energy({**values, **at}, posterior)

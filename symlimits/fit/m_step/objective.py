@@ -54,7 +54,7 @@ class HeldPosterior(Protocol):
 
 @dataclass(frozen=True)
 class KeptPosterior:
-    """A q that no engine stands behind: a first guess, or sums over the points."""
+    """A q that no engine stands behind: a first guess."""
 
     q_by_scope: ScopePosteriors
     is_cheap = False

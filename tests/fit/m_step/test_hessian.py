@@ -7,7 +7,6 @@ from symlimits.fit.m_step.constraints import Constraints
 from symlimits.fit.m_step.floors import Floors
 from symlimits.fit.m_step.groups import groups
 from symlimits.fit.m_step.objective import objective
-from symlimits.fit.m_step.pooling import pooled
 from symlimits.fit.m_step.surface import Space, Surface
 from symlimits.fit.optimise.bijectors import Coordinates, bijector
 from symlimits.fit.optimise.newton import _nearest_within
@@ -63,14 +62,6 @@ def test_the_hessian_is_the_change_of_the_gradient_and_has_its_blocks(case, bloc
     assert [own.shape for own in layouts] == blocks
     differences[places[:, :, None], places[:, None]] = 0
     assert np.abs(differences).max() < 1e-8
-
-
-def test_expected_counts_give_the_same_function():
-    surface, x = items()
-    energy, posterior = pooled(surface.energy, surface.values, surface.posterior)
-    quick = Surface(surface.space, energy, surface.values, posterior)
-    np.testing.assert_allclose(np.hstack(quick(x + 1)), np.hstack(surface(x + 1)), 1e-12)
-    assert all(a.shape[1] == 1 for q in posterior.q_by_scope.values() for a in q.values.values())
 
 
 @pytest.mark.parametrize("domain", ["positive", "unit", "simplex", "spd"])
