@@ -48,7 +48,8 @@ from .posterior.plan import PosteriorPlan, Request
 from .posterior.requests import approximation_for, plan_for
 from .posterior.unknowns import NoPlan, Unknowns, level_of
 
-_LETTERS = {"concentration": "a", "rate": "b", "df": "nu", "scale": "S", "cov": "Sigma", "var": "v"}
+_LETTERS = {"mean": "m", "var": "v", "cov": "Sigma", "concentration": "a", "rate": "b"}
+_LETTERS |= {"df": "nu", "scale": "S"}
 
 
 def free_energy_limit(
@@ -59,7 +60,9 @@ def free_energy_limit(
     with suppress(NoPlan):
         plan = plan_for(graph, request, {})
         plan = plan_for(graph, "exact", {}) if plan.needs_one_sweep and plan.blocks else plan
-    blocks = plan.blocks if plan and plan.blocks else [LatentBlock(tuple(graph.latents))]
+    blocks = plan.blocks if plan else ()
+    if graph.latents and not blocks:
+        blocks = (LatentBlock(tuple(graph.latents)),)
     terms = {block: _entropy(graph, block) for block in blocks}
     energy, taken = None if stationary else limit(graph, check(graph), expected=True), []
     prover = Prover(graph, [p for n, p in graph.params.items() if n not in fixed], approximation)

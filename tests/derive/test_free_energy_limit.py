@@ -105,6 +105,20 @@ def test_the_bound_of_the_variational_mixture_is_bishops():
     assert as_written(limit, fit, p_z=r, z=r, **q) == pytest.approx(fit.free_energy, abs=1e-6)
 
 
+def test_normal_means_collapse():
+    means = sl.latent("mu", sl.Normal(1, var=9), shape=2, shared=True)
+    z, y = sl.latent("z", sl.Categorical(sl.param("lam", 2, "simplex"))), REAL[:, 0]
+    fit, limit = converged(sl.Network(sl.observed("y", sl.Normal(means[z], var=2))), y, "auto")
+    q = {"p_z": fit.posterior(y)["z"].probs, "m_mu": fit.shared["mu"].mean, "y": y}
+    found = as_written(limit, fit, v_mu=fit.shared["mu"].var, z=q["p_z"], **q)
+    assert found == pytest.approx(fit.free_energy, abs=1e-6)
+
+
+def test_without_latents_it_is_the_limit():
+    net = sl.Network(sl.observed("y", sl.Normal(0, var=sl.param("s", domain="positive"))))
+    assert net.free_energy_limit(posterior="auto", stationary=True) == net.limit()
+
+
 def test_a_q_without_named_arguments():
     _, limit = converged(sl.models.hmm(), REAL.reshape(8, 10, 4), "auto", K=2)
     assert r"\log q(z_{1:T})" in sl.latex(limit)

@@ -60,7 +60,10 @@ class PosteriorPlan:
             return Approximation.named(self.unknowns.graph, self.posterior)
         joint = (b.nodes for b in self.blocks if isinstance(b, FreeFormBlock) and not b.unit)
         found = Approximation.of_blocks(self.unknowns.graph, joint)
-        return found._replace(bounded=frozenset(self.unknowns.bounded_factors))
+        # A simplex has a spare coordinate, which a diagonal Gaussian cannot hold while it scales.
+        diagonal = (b.nodes for b in self.blocks if isinstance(b, GaussianBlock) and b.is_diagonal)
+        stiff = {(n.name, "power") for nodes in diagonal for n in nodes if n.domain == "simplex"}
+        return Approximation(found.motions - stiff, frozenset(self.unknowns.bounded_factors))
 
 
 def _are_exact(unknowns: Unknowns, blocks: Sequence[LatentBlock]) -> bool:
