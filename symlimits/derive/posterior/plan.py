@@ -7,6 +7,7 @@ from functools import cached_property, partial
 from ..approximation import Approximation
 from .blocks import LatentBlock
 from .free_form import FreeFormBlock
+from .gaussian import GaussianBlock
 from .unknowns import Unknowns
 
 Request = str | tuple[tuple[str, ...], ...]  # a value of `posterior=`: a name, or blocks of names
