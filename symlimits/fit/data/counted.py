@@ -1,9 +1,9 @@
-"""A plate of one categorical node, held as a sparse table of how often each point has each state."""
+"""A plate of one categorical node, held as a table of how often each point has each state."""
 
 import operator
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -39,12 +39,14 @@ class CountedDataset(Dataset):
         if (start, count) not in self._cells:
             self._cells[start, count] = Cells(self.table[points])
         chunk = super()._take(points, slice(0), count, lengths, start)
-        return replace(chunk, values={**chunk.values, _CELLS: self._cells[start, count]})
+        return replace(
+            chunk, values={**chunk.values, _CELLS: cast(np.ndarray, self._cells[start, count])}
+        )
 
 
 def cells_of(chunk: Chunk, node: Node) -> Cells:
     """For a chunk of either kind."""
-    return chunk.values.get(_CELLS) or Cells(*_tables(node, chunk, None)[0])
+    return cast(Cells, chunk.values.get(_CELLS)) or Cells(*_tables(node, chunk, None)[0])
 
 
 def _tables(node: Node, chunk: Chunk, state: None) -> tuple[list["csr_array"], None]:

@@ -28,7 +28,7 @@ class Cells:
         from scipy.sparse import csr_array
 
         lengths, mean = np.diff(table.indptr), max(table.nnz / table.shape[0], 1)
-        size = math.ceil(np.clip(mean / 4, min(mean, _SHORT_PIECE), _LONG_PIECE))
+        size = self._size = math.ceil(np.clip(mean / 4, min(mean, _SHORT_PIECE), _LONG_PIECE))
         self.table, pieces = table, -(-lengths // size)
         self._ends = np.append(0, np.cumsum(pieces))
         self._owners, total = np.repeat(np.arange(len(lengths)), pieces), self._ends[-1]
@@ -45,14 +45,14 @@ class Cells:
         """R, and each point's sum of count · log(a[point] · b[symbol])."""
         from scipy.sparse import csr_array
 
-        totals = np.empty(self.counts.shape)
-        step = max(1, _BLOCK_BYTES // (totals.shape[1] * a[0].nbytes))
+        totals, size = np.empty_like(self.counts), self._size
+        step = max(1, _BLOCK_BYTES // (size * a[0].nbytes))
         for some in (slice(start, start + step) for start in range(0, len(totals), step)):
             of_symbols = b.take(self.symbols[some], 0, mode="clip")
             np.matmul(
                 of_symbols, a.take(self._owners[some], 0)[..., None], out=totals[some, :, None]
             )
-        cells = (self.counts / totals).ravel(), self.symbols.ravel(), totals.shape[1] * self._ends
+        cells = (self.counts / totals).ravel(), self.symbols.ravel(), size * self._ends
         logs = self._join @ np.vecdot(self.counts, np.log(totals))
         return csr_array(cells, shape=(len(a), len(b))), logs
 

@@ -218,7 +218,7 @@ class AlignedBijector(CholeskyBijector):
         self._basis, self._inverse = root @ turn, turn.mT @ whiten
 
     def _factors(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        root = np.linalg.qr((self._inverse @ np.linalg.cholesky(value)).mT, "r").mT
+        root = np.linalg.qr((self._inverse @ np.linalg.cholesky(value)).mT).R.mT
         pivots = np.diagonal(root, axis1=-2, axis2=-1)[..., None, :]
         return root / pivots, np.abs(pivots)
 

@@ -120,7 +120,7 @@ class _Shares:
         }
         frame.set(self, {**q, ENTROPY: entropy[None]})
 
-    def rough_updates(self, frame: Frame) -> Iterator[None]:
+    def rough_updates(self, frame: Any) -> Iterator[None]:
         """Each one sets only the shares by point, and in single precision."""
         b = kernel.factor(self._of_symbols(frame), np.float32)[0]
         sums = cells_of(frame.chunk, self._rule.symbol).sums_by_point(b)
