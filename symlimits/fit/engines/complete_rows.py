@@ -7,16 +7,16 @@ share theirs, which is many times faster. The two parts' statistics then add up 
 import copy
 import operator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ...derive.posterior.unknowns import NoPlan
 from ...expressions import Seen, Tensor, entry_at, fresh_indices, replace_entries, variables
-from ...graph import Graph
+from ...graph import Data, Graph
 from ...lowering import Compiled, Statistic, Values, moment, statistics_in
 from ..data.dataset import Chunk, Dataset, repeats
 from ..data.encoding import encode
@@ -55,8 +55,7 @@ def split_by_gaps(setting: Setting, engine: Engine) -> GapSplit | None:
     if summary.censored or any(statistic.is_open for statistic in setting.plan.moments.statistics):
         return None
     found, _ = dataset.encoded(dict).fold(_gaps, operator.iadd, max(1, 2**18 // dataset.width))
-    gaps = np.concatenate(found)
-    gappy, complete = _part(dataset, gaps, True), _part(dataset, gaps, False)
+    gappy, complete = _part(dataset, has_gaps := np.concatenate(found)), _part(dataset, ~has_gaps)
     rows, others = (max(map(len, part.arrays.values())) for part in (complete, gappy))
     if rows * dataset.width < _LEAST_ENTRIES or others > _MOST_GAPPY * (rows + others):
         return None
@@ -74,55 +73,36 @@ def split_by_gaps(setting: Setting, engine: Engine) -> GapSplit | None:
 
 
 def _gaps(chunk: Chunk, state: None) -> tuple[list[np.ndarray], None]:
-    """The points that lack an entry."""
+    """Whether each point lacks an entry."""
     gappy = np.zeros(chunk.count, dtype=bool)
     for array in chunk.values.values():
         rows = np.isnan(array).reshape(len(array), -1).any(1)
         if chunk.lengths is not None and len(rows) > chunk.count:
             rows = np.logical_or.reduceat(rows, np.cumsum(chunk.lengths) - chunk.lengths)
         gappy |= rows
-    return [chunk.start + np.flatnonzero(gappy)], None
+    return [gappy], None
 
 
-def _part(dataset: Dataset, points: np.ndarray, chosen: bool) -> Dataset:
-    """These points, or all others. No data is copied."""
-    steps = points
-    if dataset.lengths is not None:
-        marked = np.isin(np.arange(dataset.count), points)
-        steps = np.flatnonzero(np.repeat(marked, dataset.lengths))
-    arrays = {
-        v: _MarkedRows(a, steps if repeats(v) else points, chosen)
-        for v, a in dataset.arrays.items()
-    }
-    lengths, weights = (
-        None if array is None else _MarkedRows(array, points, chosen)[:]
-        for array in (dataset.lengths, dataset.weights)
-    )
+def _part(dataset: Dataset, chosen: np.ndarray) -> Dataset:
+    """The points where a mask holds. No data is copied."""
+    points, lengths, weights = np.flatnonzero(chosen), dataset.lengths, dataset.weights
+    steps = points if lengths is None else np.flatnonzero(np.repeat(chosen, lengths))
+    arrays = {v: _SomeRows(a, steps if repeats(v) else points) for v, a in dataset.arrays.items()}
+    lengths, weights = (None if array is None else array[points] for array in (lengths, weights))
     return replace(dataset, arrays=arrays, lengths=lengths, weights=weights, order=None)
 
 
-@dataclass(frozen=True)
-class _MarkedRows:
-    """The `marked` rows of an array if they are `chosen`, and else the others."""
+class _SomeRows:
+    """A view of some rows of an array."""
 
-    array: Any
-    marked: np.ndarray
-    chosen: bool
+    def __init__(self, array: Data, rows: np.ndarray) -> None:
+        self._array, self._rows, self.shape = array, rows, (len(rows), *array.shape[1:])
 
     def __len__(self) -> int:
-        return len(self.marked) if self.chosen else len(self.array) - len(self.marked)
+        return len(self._rows)
 
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (len(self), *self.array.shape[1:])
-
-    def __getitem__(self, rows: Any) -> Any:
-        rows = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
-        if self.chosen:
-            return self.array[self.marked[rows]]
-        rows = rows + np.searchsorted(self.marked - np.arange(len(self.marked)), rows, "right")
-        is_plain = type(self.array) is np.ndarray and self.array.flags.c_contiguous
-        return self.array.take(rows, 0) if is_plain else self.array[rows]  # take is faster
+    def __getitem__(self, rows: slice | np.ndarray) -> Data:
+        return self._array[self._rows[rows]]
 
 
 @lru_cache(maxsize=64)

@@ -4,7 +4,7 @@ A state is packed into 64-bit words, so the states kept have the shape (points, 
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
@@ -64,15 +64,13 @@ def _proposals(
 
 
 def _repeats(states: np.ndarray) -> np.ndarray:
-    """Whether each state equals an earlier one of its point. A clash of hashes only loses one."""
-    keys = states[..., 0]
-    for word in range(1, states.shape[-1]):
-        keys = (keys ^ (keys >> np.uint64(29))) * np.uint64(0x9E3779B97F4A7C15)
-        keys = (keys ^ (keys >> np.uint64(32))) * np.uint64(0xD6E8FEB86659FD93) + states[..., word]
-    order = np.argsort(keys, axis=1, kind="stable") + keys.shape[1] * np.arange(len(keys))[:, None]
-    ordered, repeated = keys.take(order), np.zeros(keys.size, dtype=bool)
-    repeated[order[:, 1:]] = ordered[:, 1:] == ordered[:, :-1]
-    return repeated.reshape(keys.shape)
+    """Whether each state equals an earlier one of its point, as (points, states)."""
+    order = (
+        np.lexsort(states.transpose(2, 0, 1)) + states.shape[1] * np.arange(len(states))[:, None]
+    )
+    ordered, repeated = states.reshape(order.size, -1).T.take(order, 1), np.zeros(order.size, bool)
+    repeated[order[:, 1:]] = np.all(ordered[..., 1:] == ordered[..., :-1], axis=0)
+    return repeated.reshape(order.shape)
 
 
 def search(
@@ -113,54 +111,46 @@ def search(
 
 
 class Flips:
-    """The few bits in which each state differs from its point's first."""
+    """Each state as its point's `first` (points, bits), plus a few flips of ±1.
+
+    The flips are a sparse matrix, with a row for each point and state, and a column for each bit.
+    """
 
     def __init__(self, kept: np.ndarray, bits: int) -> None:
-        self.shape, self.first = kept.shape[:2], unpacked(kept[:, 0], bits).astype(float)
-        differing = unpacked(kept ^ kept[:, :1], bits).view(bool)
-        self.state, self.bit = np.divmod(np.flatnonzero(differing), bits)
-        self.place = self.state // kept.shape[1] * bits + self.bit  # in an array (points, bits)
-        self.sign = 1 - 2 * self.first.take(self.place)
+        from scipy.sparse import csr_array
 
-    def _pairs(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each two flips of a state: the state, their place in the coupling, and their sign."""
-        left, apart = np.flatnonzero(self.state[1:] == self.state[:-1]), 1
-        while len(left):
-            right = left + apart
-            places = self.bit[left] * self.first.shape[1] + self.bit[right]
-            yield self.state[left], places, self.sign[left] * self.sign[right]
-            left, apart = left[:-1][np.diff(left) == 1], apart + 1
+        self._shape, self.first = kept.shape[:2], unpacked(kept[:, 0], bits).astype(float)
+        differing = unpacked(kept ^ kept[:, :1], bits).view(bool)
+        self._row, self._bit = np.divmod(np.flatnonzero(differing), bits)
+        self._place = self._row // kept.shape[1] * bits + self._bit  # in an array (points, bits)
+        signs, rows = 1 - 2 * self.first.take(self._place), differing.size // bits
+        self._flips = csr_array((signs, (self._row, self._bit)), shape=(rows, bits))
 
     def gains(self, fields: np.ndarray, coupling: np.ndarray) -> np.ndarray:
-        """fields·z + z'Jz/2 of each state, less that of the first."""
-        single = flip_gains(self.first, fields, coupling).take(self.place)
-        gains = _sums(self.state, single, self.shape)
-        for state, places, sign in self._pairs():
-            gains += _sums(state, sign * coupling.take(places), self.shape)
-        return gains
+        """fields·z + z'Jz/2 of each state (points, states), less that of the first."""
+        slopes = (fields + self.first @ coupling).take(self._place)
+        slopes += (self._flips @ coupling)[self._row, self._bit] / 2
+        gains = np.bincount(self._row, self._flips.data * slopes, self._flips.shape[0])
+        return gains.reshape(self._shape)
 
     def moments(
         self, probs: np.ndarray, weights: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each point's means, and the sum of the points' covariances under `weights`."""
-        weighted = shift = _sums(self.place, probs.take(self.state) * self.sign, self.first.shape)
-        if weights is not None:
-            probs, weighted = probs * weights[:, None], shift * weights[:, None]
-        upper = np.zeros(2 * shift.shape[1:])
-        for state, places, sign in self._pairs():
-            upper += _sums(places, sign * probs.take(state), upper.shape)
-        second = upper + upper.T + np.diag(np.abs(weighted).sum(0))
-        return self.first + shift, second - weighted.T @ shift
+        shift = np.bincount(self._place, probs.take(self._row) * self._flips.data, self.first.size)
+        shift, scale = shift.reshape(self.first.shape), 1.0 if weights is None else weights[:, None]
+        second = self._flips.T @ self._flips.multiply((probs * scale).reshape(-1, 1))
+        return self.first + shift, second.toarray() - (shift * scale).T @ shift
 
 
-def _sums(places: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    return np.bincount(places, values, shape[0] * shape[1]).reshape(shape).astype(float, copy=False)
-
-
-def flip_gains(states: np.ndarray, fields: np.ndarray, coupling: np.ndarray) -> np.ndarray:
-    """The change in fields·z + z'Jz/2 from flipping each bit."""
-    gains = (states.reshape(-1, len(coupling)) @ coupling).reshape(states.shape)
-    gains += fields
-    np.negative(gains, out=gains, where=states > 0)
-    gains += np.diagonal(coupling) / 2
-    return gains
+def coupled_neighbours(
+    at_zero: np.ndarray, fields: np.ndarray, J: np.ndarray, points: np.ndarray, parents: np.ndarray
+) -> np.ndarray:
+    """The `Neighbours` of the log joint at_zero (N,) + fields (N, bits) · z + z'Jz/2."""
+    states, fields = parents.astype(float), fields[points]
+    slopes = (states.reshape(-1, len(J)) @ J).reshape(states.shape)
+    slopes += fields
+    heights = at_zero[points] + np.einsum("pnj,pnj->pn", states, fields + slopes) / 2
+    np.negative(slopes, out=slopes, where=states > 0)
+    slopes += np.diagonal(J) / 2
+    return np.add(slopes, heights[..., None], out=slopes)

@@ -6,7 +6,7 @@ import numpy as np
 import sympy as sp
 
 from .....derive.expectations.integral_rule import over_gaussians
-from .....derive.expectations.rules import ExpectationRule, in_canonical_order, mean_slot, resolved
+from .....derive.expectations.rules import ExpectationRule, mean_slot, resolved
 from .....derive.posterior.kinds import require_one_coupling
 from .....derive.posterior.unknowns import NoPlan
 from .....expressions import Expect, Scope, Variable, degree, variables
@@ -53,8 +53,6 @@ class CoupledBits:
         self._quadratic = quadratic(tuple(graph.factors), self.rule.bits)
         self.bits = Stack(graph.latents, sizes)
         self._means = Stack([mean_slot(node) for node in graph.latents], sizes)
-        slots = in_canonical_order(*self._means.places)
-        self._pairs = [(u, v) for position, u in enumerate(slots) for v in slots[position:]]
         self._typical = {key: array[:1] for key, array in setting.summary.sample.values.items()}
 
     @classmethod
@@ -89,5 +87,5 @@ class CoupledBits:
         arrays = {key: array[None] for key, array in chunk.values.items()}
         arrays.update(self._means.split(means[None]))
         mean_cov = spread[None, None] / (chunk.total_weight or 1.0)
-        arrays.update(self._means.blocks(mean_cov, self._pairs))
+        arrays.update(self._means.blocks(mean_cov))
         return ScopePosterior(np.ones((1, chunk.count)), arrays, chunk.count, self.rule)

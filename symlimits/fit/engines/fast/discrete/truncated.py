@@ -7,7 +7,6 @@ F never falls.
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -19,7 +18,14 @@ from .....lowering import Values, compiled
 from .....lowering.lowerer import switched
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior, ScopePosterior
-from ....kernels.bits.kept_states import Flips, first_states, flip_gains, search, unpacked
+from ....kernels.bits.kept_states import (
+    Flips,
+    Neighbours,
+    coupled_neighbours,
+    first_states,
+    search,
+    unpacked,
+)
 from ...base import Context, Engine, Setting
 from ...stack import Stack, latent_names, widest
 from ...states import normalise
@@ -57,16 +63,10 @@ class Truncated(Engine[np.ndarray]):
         return replace(context, prepared=self.form.coupling(context.values) if self.form else None)
 
     def infer(self, chunk: Chunk, context: Context[np.ndarray], state: State | None) -> Posterior:
-        values, coupling, size = context.values, context.prepared, self.bits.size
+        size = self.bits.size
         thorough = context.hints.accuracy <= self.tol  # then every point is searched
         kept, turn = state or (first_states(chunk.count, self.count, size), 0)
-        before, fields = self._scores(chunk, context, kept)
-        if coupling is None:
-            neighbours = partial(self._neighbours, chunk, values)
-        else:
-            first = unpacked(kept[:, 0], size).astype(float)
-            base = before[:, 0] - _energy(first, fields, coupling)
-            neighbours = partial(_coupled_neighbours, base, fields, coupling)
+        before, neighbours = self._scores(chunk, context, kept)
         scores = before
         if self.count < 2**size:
             due = (np.arange(chunk.count) + chunk.start + turn) % (_RESTART_EVERY if turn else 1)
@@ -87,15 +87,19 @@ class Truncated(Engine[np.ndarray]):
 
     def _scores(
         self, chunk: Chunk, context: Context[np.ndarray], kept: np.ndarray
-    ) -> tuple[np.ndarray, Any]:
-        """The log joint (points, states), and the fields of coupled bits."""
+    ) -> tuple[np.ndarray, Neighbours]:
+        """The log joint (points, states), and the function that gives it after single flips."""
         values, coupling, points = context.values, context.prepared, np.arange(chunk.count)
         if coupling is None or self.form is None:
             states = unpacked(kept.swapaxes(0, 1), self.bits.size)
-            return self._log_joint(chunk, values, points, states).T, None
+            return self._log_joint(chunk, values, points, states).T, partial(
+                self._neighbours, chunk, values
+            )
         flips, fields = Flips(kept, self.bits.size), self.form.fields(chunk, values)
         (first,) = self._log_joint(chunk, values, points, flips.first[None])
-        return first[:, None] + flips.gains(fields, coupling), fields
+        at_zero = first - np.vecdot(flips.first, fields + flips.first @ coupling / 2)
+        neighbours = partial(coupled_neighbours, at_zero, fields, coupling)
+        return first[:, None] + flips.gains(fields, coupling), neighbours
 
     def _log_joint(
         self, chunk: Chunk, values: Values, points: np.ndarray, states: np.ndarray
@@ -121,40 +125,16 @@ class Truncated(Engine[np.ndarray]):
     ) -> tuple[dict[Scope, ScopePosterior], np.ndarray]:
         weights, evidence = normalise(scores.T)
         if context.prepared is not None and self.form is not None and not context.detailed:
-            moments = Flips(kept, self.bits.size).moments(
-                np.ascontiguousarray(weights.T), chunk.weights
-            )
+            moments = Flips(kept, self.bits.size).moments(weights.T.copy(), chunk.weights)
             return {Scope.POINT: self.form.scope_q(chunk, *moments)}, evidence
         arrays = {key: array[None] for key, array in chunk.values.items()}
         arrays.update(self.bits.split(unpacked(kept.swapaxes(0, 1), self.bits.size).astype(float)))
         return {Scope.POINT: ScopePosterior(weights, arrays, chunk.count)}, evidence
 
 
-def _energy(states: np.ndarray, fields: np.ndarray, coupling: np.ndarray) -> np.ndarray:
-    return np.einsum("...j,...j->...", states, fields + states @ coupling / 2)
-
-
-def _coupled_neighbours(
-    base: np.ndarray,
-    fields: np.ndarray,
-    coupling: np.ndarray,
-    points: np.ndarray,
-    parents: np.ndarray,
-) -> np.ndarray:
-    states, fields = parents.astype(float), fields[points]
-    gains = flip_gains(states, fields, coupling)
-    # A parent's own energy follows from the gains, without another product.
-    twice = np.einsum("pnj,pnj->pn", states, fields + np.diagonal(coupling) / 2 - gains)
-    gains += (base[points] + twice / 2)[..., None]
-    return gains
-
-
 def _widest_reduction(expr: sp.Expr, sizes: Values) -> int:
     """The entries of the largest array that a maximum or product is taken over."""
-    whole = [
-        reduction
-        for reduction in expr.atoms(Maximum, Product, LogSumExp)
-        if not (isinstance(reduction, Maximum) and switched(reduction))
-    ]
+    reductions = expr.atoms(Maximum, Product, LogSumExp)
+    whole = [each for each in reductions if not (isinstance(each, Maximum) and switched(each))]
     shapes = ([index.size for index in free_indices(reduction.body)] for reduction in whole)
     return max((math.prod(sized(shape, sizes)) for shape in shapes), default=1)

@@ -3,23 +3,22 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from .....derive.expectations.rules import GaussianRule
 from .....derive.posterior.plan import PosteriorPlan
-from .....expressions import Scope
+from .....expressions import Scope, Variable
 from .....lowering import compiled
-from .....lowering.contraction import contract
 from ....data.dataset import Chunk, Dataset, add_each
 from ....expectations.posterior import Posterior, ScopePosterior
-from ....kernels.linalg import inverse_cholesky, log_det_of_square
+from ....kernels.linalg import inverse_cholesky, log_det_of_square, semidefinite_root
 from ...base import ChunkState, Context, Engine, Setting, needs_two_moments
 from ...stack import Stack, widest
 from ...states import normalise, state_table
 from ..quadratic import quadratic
+from .linear_nodes import times
 
 _CHUNK_ENTRIES = 2**18
 _FARTHEST = 1e4  # of a column's mean from 0, in standard deviations, for data to be condensed
@@ -40,39 +39,33 @@ class LinearGaussian(Engine[np.ndarray]):
         self.count, self.states = state_table(plan.unknowns, discrete, sizes)
         self.stack = Stack(unknowns, sizes)
         self.filled = {node: summary.means[node.key] for node in summary.filled}
-        log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
-        self.log_joint = compiled(log_joint)
+        self.log_joint = compiled(sp.Add(*(factor.log_density for factor in graph.factors)))
         self.pointwise = bool(self.filled or self.quadratic.varying - set(discrete))
         width = widest(graph, sizes) + self.stack.size ** (2 if self.pointwise else 1)
         self.chunk_size = max(1, _CHUNK_ENTRIES // (self.count * width))
         random = frozenset([*graph.nodes.values(), *graph.inputs.values()])
-        self._condensable = not (discrete or self.filled or graph.masked) and needs_two_moments(
-            setting, random, _FARTHEST
-        )
-        self._means, self._variances = summary.means, summary.variances
+        is_plain = not (discrete or self.filled or graph.masked)
+        self._condensable = is_plain and needs_two_moments(setting, random, _FARTHEST)
+        # Where the means lie within a standard deviation of 0, nothing cancels without centring.
+        self._centres = {
+            k: m * np.any(m**2 > summary.variances[k]) for k, m in summary.means.items()
+        }
 
     def condense(self, dataset: Dataset) -> Dataset:
         """D + 1 points with the mean and covariance of D columns of data serve just as well."""
         if not (self._condensable and dataset.count > 4 * dataset.width and dataset.total_weight):
             return dataset
-        shapes = {variable: array.shape[1:] for variable, array in dataset.arrays.items()}
-        # Where the means lie within a standard deviation of 0, nothing cancels without centring.
-        centres = {
-            key: self._means[key] * np.any(self._means[key] ** 2 > self._variances[key])
-            for key in (variable.key for variable in shapes)
+        centres = {v: self._centres[v.key] for v in dataset.arrays}
+        size, count = max(512, _CHUNK_ENTRIES // dataset.width), dataset.total_weight
+        (first, second), _ = dataset.fold(partial(_raw_moments, centres), add_each, size)
+        root = semidefinite_root(second / count - np.outer(first, first) / count**2)
+        points = first / count + _simplex(len(root)) @ root.T
+        parts = np.split(points, np.cumsum([centre.size for centre in centres.values()]), axis=1)
+        arrays = {
+            v: p.reshape(-1, *c.shape) + c
+            for (v, c), p in zip(centres.items(), parts, strict=False)
         }
-        task = partial(_raw_moments, centres)
-        (first, second), _ = dataset.fold(task, add_each, max(512, _CHUNK_ENTRIES // dataset.width))
-        shift = first / dataset.total_weight
-        cov = second / dataset.total_weight - np.outer(shift, shift)
-        scale = np.sqrt(np.where(np.diag(cov) > 0, np.diag(cov), 1.0))
-        spreads, directions = np.linalg.eigh(cov / np.outer(scale, scale))
-        root = (directions * np.sqrt(np.maximum(spreads, 0))).T * scale
-        points, arrays, start = shift + _simplex(len(root)) @ root, {}, 0
-        for variable, shape in shapes.items():
-            own = points[:, start : (start := start + math.prod(shape))]
-            arrays[variable] = own.reshape(-1, *shape) + centres[variable.key]
-        return Dataset(arrays, weights=np.full(len(points), dataset.total_weight / len(points)))
+        return Dataset(arrays, weights=np.full(len(points), count / len(points)))
 
     def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
         """Prepares the root of each state's covariance, if all points have the same."""
@@ -96,9 +89,7 @@ class LinearGaussian(Engine[np.ndarray]):
                 gradient, unseen = gradient * free, self._unseen_entropy(precision, free)
             root = inverse_cholesky(precision)
         cov, log_det = root.mT @ root, log_det_of_square(root)
-        means = start + contract(
-            "...ji,...j->...i", root, contract("...ij,...j->...i", root, gradient)
-        )
+        means = start + times(root.mT, times(root, gradient))
         dimension = self.stack.size if free is None else free.sum(-1)
         data.update(self.stack.split(means))
         # p(y) = p(y, z) / q(z) for any z. At the mean, nothing large cancels.
@@ -121,7 +112,7 @@ class LinearGaussian(Engine[np.ndarray]):
             start[0, :, place] = np.where(np.isnan(data), mean, data).reshape(chunk.count, -1)
         return start, free
 
-    def _unseen_entropy(self, precision: np.ndarray, free: np.ndarray) -> Any:
+    def _unseen_entropy(self, precision: np.ndarray, free: np.ndarray) -> np.ndarray | int:
         """H(missing | seen, parents) of childless nodes. Q and Q̄ leave it out."""
         places = [self.stack.places[node] for node in self.filled if not self.graph.using(node)]
         return sum(
@@ -136,11 +127,12 @@ def _simplex(dimension: int) -> np.ndarray:
     return np.vstack([side * np.eye(dimension) - 1 / (side + 1), np.full(dimension, -1.0)])
 
 
-def _raw_moments(centres: dict[str, np.ndarray], chunk: Chunk, state: None) -> tuple[Any, None]:
-    blocks = [
-        (chunk.values[key] - centre if centre.any() else chunk.values[key]).reshape(chunk.count, -1)
-        for key, centre in centres.items()
-    ]
+def _raw_moments(centres: dict[Variable, np.ndarray], chunk: Chunk, _: None) -> tuple[list, None]:
+    """The weighted sums of the centred rows, and of their outer products."""
+    arrays = (
+        chunk.values[v.key] - c if c.any() else chunk.values[v.key] for v, c in centres.items()
+    )
+    blocks = [array.reshape(chunk.count, -1) for array in arrays]
     centred = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
     weighted = centred if chunk.weights is None else centred * chunk.weights[:, None]
-    return (np.ones(chunk.count).dot(weighted), weighted.T.dot(centred)), None
+    return [np.ones(chunk.count).dot(weighted), weighted.T.dot(centred)], None
