@@ -5,11 +5,10 @@ that the last one whitened, so curvatures that differ by many decades are resolv
 """
 
 from collections.abc import Iterator
-from functools import partial
 
 import numpy as np
 
-from .quasi_newton import Function, Memory, line_search
+from .quasi_newton import MEMORY, Function, Memory, line_search
 
 _DIFFERENCE = 1e-3  # in whitened units
 _RESOLVED = 1e-3  # the least curvature that one measurement can tell from 0
@@ -36,9 +35,9 @@ class DifferenceNewton:
         """Each better point, until the gain that is promised or found is `negligible`."""
         value, gradient = self._function(x)
         while np.isfinite(value) and self._whiten(x, gradient):
-            memory, before = Memory(), value
+            memory, before = Memory(maxlen=MEMORY), value
             for _ in range(max(_LEAST_STEPS, len(x))):
-                step = memory.direction(gradient, partial(_solved, self._basis))
+                step = memory.direction(gradient, lambda slope: self._basis @ (slope @ self._basis))
                 self.decrement = float(np.sqrt(abs(step @ gradient)))
                 step /= max(1.0, self._sizes(step[:, None])[0])
                 found = line_search(self._function, x, value, gradient, step, backtracks=6)
@@ -47,10 +46,8 @@ class DifferenceNewton:
                 step, value, new_gradient = found
                 memory.add(step, gradient, new_gradient)
                 x, gradient = x + step, new_gradient
-                self._reach = max(
-                    self._reach,
-                    4 * np.abs(step * self._scales[:, 0])[~self._logarithmic].max(initial=0),
-                )
+                lengths = np.abs(step * self._scales[:, 0])[~self._logarithmic]
+                self._reach = max(self._reach, 4 * lengths.max(initial=0))
                 yield x
                 if self.decrement**2 < 1e-2 * negligible:
                     return
@@ -79,7 +76,3 @@ class DifferenceNewton:
         directions, sizes, _ = np.linalg.svd(basis * self._scales)
         self._basis = directions * np.minimum(sizes, _FLATTEST) / self._scales
         return True
-
-
-def _solved(basis: np.ndarray, gradient: np.ndarray) -> np.ndarray:
-    return basis @ (gradient @ basis)

@@ -2,7 +2,7 @@
 
 No linear map of the coordinates changes its steps, or its measure of the distance to the top: the
 Newton decrement, which is the length of the whitened gradient. A Hessian costs many gradients, so
-one is kept, also from call to call, for as long as its steps do well. L-BFGS updates correct it.
+one is kept, also from call to call, for as long as its steps do well.
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from .quasi_newton import LONGEST_STEP, Memory, line_search
+from .quasi_newton import LONGEST_STEP, line_search
 from .whitening import HessianProducts, Whitening, whiten
 
 _EPSILON = float(np.finfo(float).eps)
@@ -58,14 +58,13 @@ class Ascent(NamedTuple):
 class _Step(NamedTuple):
     move: np.ndarray
     decrement: float  # the largest of any block
-    bounded: bool
 
 
 class Newton:
     """`layouts` has the coordinates of each stack of diagonal blocks, as `Whitening.places`."""
 
     def __init__(self, box: Box, layouts: Sequence[np.ndarray], always_fresh: bool = False) -> None:
-        self._box, self._layouts, self._memory = box, layouts, Memory()
+        self._box, self._layouts = box, layouts
         width = sum(places.shape[1] for places in layouts)
         self._price = 0 if always_fresh else width / _PRODUCTS_PER_GRADIENT
         self._parts: list[Whitening] = []
@@ -107,7 +106,7 @@ class Newton:
             distance = max(distance, step.decrement)
             if step.decrement <= self.noise + effort.absolute + effort.relative * distance:
                 break
-            move = self._limited(self._corrected(x, gradient, step), reach)
+            move = self._limited(step.move, reach)
             found = line_search(surface, x, value, gradient, move, 4 * self.noise)
             following = None
             if found is not None:
@@ -123,10 +122,9 @@ class Newton:
                     return Ascent(x, distance, True)
                 distance *= moved  # rounding is all that is left, or a top at infinity
                 break
-            move, value, new_gradient = found
-            self._memory.add(move, gradient, new_gradient)
+            move, value, gradient = found
             reach = max(LONGEST_STEP, 4 * np.abs(move * self._box.logarithmic).max())
-            x, gradient, moved, self._age = there, new_gradient, True, self._age + 1
+            x, moved, self._age = there, True, self._age + 1
             step = None if (slow or not self._price) and self._age >= self._price else following
         flat = (np.abs(part.gather(gradient)[:, None] @ part.null).max() for part in self._parts)
         return Ascent(x, max(distance - 4 * self.noise, 0), max(flat) > _NEAR + 30 * self.noise)
@@ -138,7 +136,6 @@ class Newton:
         self._held = self._at_bounds(x, gradient) & self._indefinite
         layouts = (np.where(np.append(self._held, False)[p], -1, p) for p in self._layouts)
         self._parts = [whiten(places, len(x), times, usual) for places in layouts]
-        self._memory.clear()
         self.cancellation = max(part.cancellation(x) for part in self._parts)
         step = self._step(x, gradient)
         self._age, self._measured_at = 0, step.decrement
@@ -150,7 +147,7 @@ class Newton:
         return np.where(gradient < 0, x - self._box.low, self._box.high - x) <= reach
 
     def _step(self, x: np.ndarray, gradient: np.ndarray) -> _Step:
-        move, decrement, bounded = np.zeros_like(x), 0.0, False
+        move, decrement = np.zeros_like(x), 0.0
         for part in self._parts:
             whitened = part.whitened(gradient)
             moves = (part.basis @ whitened[..., None])[..., 0]
@@ -163,27 +160,10 @@ class Newton:
                 target = np.append(whitened[n], np.zeros(basis.shape[1] - whitened.shape[1]))
                 nearest = _nearest_within(target, basis, below[n], above[n])
                 whitened[n] = nearest[: whitened.shape[1]]
-                moves[n], bounded = np.clip(basis @ nearest, below[n], above[n]), True
+                moves[n] = np.clip(basis @ nearest, below[n], above[n])
             part.add_to(move, moves)
             decrement = max(decrement, float(np.linalg.norm(whitened, axis=1).max()))
-        return _Step(move, decrement, bounded)
-
-    def _corrected(self, x: np.ndarray, gradient: np.ndarray, step: _Step) -> np.ndarray:
-        """The step, with what the steps since the Hessian have shown of the curvature."""
-        if step.bounded or not self._memory:
-            return step.move
-        move = self._memory.direction(gradient, self._solve)
-        return (
-            move
-            if np.all((self._box.low <= x + move) & (x + move <= self._box.high))
-            else step.move
-        )
-
-    def _solve(self, gradient: np.ndarray) -> np.ndarray:
-        move = np.zeros_like(gradient)
-        for part in self._parts:
-            part.add_to(move, (part.basis @ part.whitened(gradient)[..., None])[..., 0])
-        return move
+        return _Step(move, decrement)
 
     def _limited(self, move: np.ndarray, reach: float) -> np.ndarray:
         limited = np.zeros_like(move)

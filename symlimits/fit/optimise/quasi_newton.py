@@ -13,42 +13,33 @@ Function = Callable[[np.ndarray], tuple[float, np.ndarray]]
 
 LONGEST_STEP = 4.0
 _STEEPEST = 1e6
-_MEMORY, _BACKTRACKS = 20, 25
+MEMORY, _BACKTRACKS = 20, 25
 
 
-class Memory:
+class Memory(deque[tuple[np.ndarray, np.ndarray, float]]):
     """The last steps, each with the fall of the gradient over it, and their product."""
-
-    def __init__(self) -> None:
-        self.pairs: deque[tuple[np.ndarray, np.ndarray, float]] = deque(maxlen=_MEMORY)
-
-    def __bool__(self) -> bool:
-        return bool(self.pairs)
-
-    def clear(self) -> None:
-        self.pairs.clear()
 
     def add(self, step: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
         if (curvature := step @ (before - after)) > 1e-10 * (step @ before):
-            self.pairs.append((step, before - after, curvature))
+            self.append((step, before - after, curvature))
 
     def direction(
         self, gradient: np.ndarray, solve: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
         """The two-loop recursion. `solve` applies the first guess at the inverse curvature."""
         direction, weights = gradient.copy(), []
-        for step, change, curvature in reversed(self.pairs):
+        for step, change, curvature in reversed(self):
             weights.append(step @ direction / curvature)
             direction -= weights[-1] * change
         direction = solve(direction)
-        for (step, change, curvature), weight in zip(self.pairs, reversed(weights), strict=True):
+        for (step, change, curvature), weight in zip(self, reversed(weights), strict=True):
             direction += (weight - change @ direction / curvature) * step
         return direction
 
 
 class QuasiNewton:
     def __init__(self) -> None:
-        self._memory = Memory()
+        self._memory = Memory(maxlen=MEMORY)
 
     def ascend(
         self, function: Function, x: np.ndarray, scales: np.ndarray
@@ -78,7 +69,7 @@ class QuasiNewton:
     def _direction(self, gradient: np.ndarray, scales: np.ndarray) -> np.ndarray:
         size = 1.0
         if self._memory:
-            _, change, curvature = self._memory.pairs[-1]
+            _, change, curvature = self._memory[-1]
             size = curvature / np.sum((change / scales) ** 2)
         return self._memory.direction(gradient, lambda vector: vector / scales**2 * size)
 

@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ..time_blocks import first_steps
+
 # (points, their states (parents, points, bits)) -> the log joint after each single flip
 Neighbours = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -113,34 +115,46 @@ def search(
 class Flips:
     """Each state as its point's `first` (points, bits), plus a few flips of ±1.
 
-    The flips are a sparse matrix, with a row for each point and state, and a column for each bit.
+    A quadratic form then needs only a state's flips, and the pairs of them.
     """
 
     def __init__(self, kept: np.ndarray, bits: int) -> None:
-        from scipy.sparse import csr_array
-
         self._shape, self.first = kept.shape[:2], unpacked(kept[:, 0], bits).astype(float)
         differing = unpacked(kept ^ kept[:, :1], bits).view(bool)
-        self._row, self._bit = np.divmod(np.flatnonzero(differing), bits)
-        self._place = self._row // kept.shape[1] * bits + self._bit  # in an array (points, bits)
-        signs, rows = 1 - 2 * self.first.take(self._place), differing.size // bits
-        self._flips = csr_array((signs, (self._row, self._bit)), shape=(rows, bits))
+        self._state, bit = np.divmod(np.flatnonzero(differing), bits)
+        self._place = self._state // kept.shape[1] * bits + bit  # in an array (points, bits)
+        self._sign = 1 - 2 * self.first.take(self._place)
+        # Each flip is paired with those that follow it in its state.
+        flips = np.arange(len(bit))
+        later = np.bincount(self._state).cumsum()[self._state] - flips - 1
+        left = np.repeat(flips, later)
+        right = np.arange(len(left)) + (flips + 1 - first_steps(later))[left]
+        self._pairs = (
+            self._state[left],
+            bit[left] * bits + bit[right],
+            self._sign[left] * self._sign[right],
+        )
 
     def gains(self, fields: np.ndarray, coupling: np.ndarray) -> np.ndarray:
         """fields·z + z'Jz/2 of each state (points, states), less that of the first."""
-        slopes = (fields + self.first @ coupling).take(self._place)
-        slopes += (self._flips @ coupling)[self._row, self._bit] / 2
-        gains = np.bincount(self._row, self._flips.data * slopes, self._flips.shape[0])
-        return gains.reshape(self._shape)
+        slopes, (state, entry, sign) = fields + self.first @ coupling, self._pairs
+        single = ((1 - 2 * self.first) * slopes + np.diagonal(coupling) / 2).take(self._place)
+        paired = _sums(state, sign * coupling.take(entry), self._shape)
+        return _sums(self._state, single, self._shape) + paired
 
     def moments(
         self, probs: np.ndarray, weights: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each point's means, and the sum of the points' covariances under `weights`."""
-        shift = np.bincount(self._place, probs.take(self._row) * self._flips.data, self.first.size)
-        shift, scale = shift.reshape(self.first.shape), 1.0 if weights is None else weights[:, None]
-        second = self._flips.T @ self._flips.multiply((probs * scale).reshape(-1, 1))
-        return self.first + shift, second.toarray() - (shift * scale).T @ shift
+        scale, (state, entry, sign) = 1.0 if weights is None else weights[:, None], self._pairs
+        shift = _sums(self._place, probs.take(self._state) * self._sign, self.first.shape)
+        upper = _sums(entry, sign * (probs * scale).take(state), 2 * shift.shape[1:])
+        second = upper + upper.T + np.diag(np.abs(shift * scale).sum(0))
+        return self.first + shift, second - (shift * scale).T @ shift
+
+
+def _sums(places: np.ndarray, values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return np.bincount(places, values, shape[0] * shape[1]).reshape(shape).astype(float, copy=False)
 
 
 def coupled_neighbours(

@@ -1,15 +1,12 @@
 """A log joint that is quadratic in binary latents, with one coupling for all points."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import sympy as sp
 
-from .....derive.expectations.integral_rule import over_gaussians
-from .....derive.expectations.rules import ExpectationRule, mean_slot, resolved
+from .....derive.expectations.rules import GaussianRule, resolved
 from .....derive.posterior.kinds import require_one_coupling
 from .....derive.posterior.unknowns import NoPlan
-from .....expressions import Expect, Scope, Variable, degree, variables
+from .....expressions import Expect, Scope, degree, variables
 from .....lowering import Values
 from ....data.dataset import Chunk
 from ....expectations.posterior import ScopePosterior
@@ -21,19 +18,9 @@ from ..quadratic import quadratic
 _LARGEST_TERM = 1e6
 
 
-@dataclass(frozen=True)
-class BitMomentRule(ExpectationRule):
-    """Writes a mean that is quadratic in the bits in their means and covariances."""
-
-    bits: frozenset[Variable]
-
-    def mean_of(self, expr: sp.Expr) -> sp.Expr:
-        return over_gaussians(expr, [self.bits])
-
-
-def _is_in_moments(definition: sp.Expr, rule: BitMomentRule) -> bool:
+def _is_in_moments(definition: sp.Expr, rule: GaussianRule) -> bool:
     """The covariance is known only as a mean over the points, so no data may weigh it."""
-    if any(degree(expect.body, rule.bits) > 2 for expect in definition.atoms(Expect)):
+    if any(degree(expect.body, rule.uncertain) > 2 for expect in definition.atoms(Expect)):
         return False
     for expect in resolved(definition, rule).atoms(Expect):
         for term in sp.Add.make_args(expect.body):
@@ -45,14 +32,16 @@ def _is_in_moments(definition: sp.Expr, rule: BitMomentRule) -> bool:
 
 
 class CoupledBits:
-    """log p(y, z) = log p(y, 0) + fields(y)·z + z'Jz/2, where J's diagonal need not be 0."""
+    """log p(y, z) = log p(y, 0) + fields(y)·z + z'Jz/2, where J's diagonal need not be 0.
+
+    q is handed over as the bits' means and covariance, which give any quadratic mean.
+    """
 
     def __init__(self, setting: Setting) -> None:
         graph, sizes = setting.graph, setting.constants
-        self.rule = BitMomentRule(frozenset(graph.latents))
-        self._quadratic = quadratic(tuple(graph.factors), self.rule.bits)
+        self.rule = GaussianRule(frozenset(graph.latents))
+        self._quadratic = quadratic(tuple(graph.factors), self.rule.uncertain)
         self.bits = Stack(graph.latents, sizes)
-        self._means = Stack([mean_slot(node) for node in graph.latents], sizes)
         self._typical = {key: array[:1] for key, array in setting.summary.sample.values.items()}
 
     @classmethod
@@ -62,7 +51,7 @@ class CoupledBits:
             require_one_coupling(setting.graph)
         except NoPlan:
             return None
-        rule = BitMomentRule(frozenset(setting.graph.latents))
+        rule = GaussianRule(frozenset(setting.graph.latents))
         definitions = setting.plan.moments.definitions(Scope.POINT)
         return cls(setting) if all(_is_in_moments(each, rule) for each in definitions) else None
 
@@ -85,7 +74,7 @@ class CoupledBits:
     def scope_q(self, chunk: Chunk, means: np.ndarray, spread: np.ndarray) -> ScopePosterior:
         """From each point's means, and the weighted sum of the points' covariances."""
         arrays = {key: array[None] for key, array in chunk.values.items()}
-        arrays.update(self._means.split(means[None]))
+        arrays.update(self.bits.split(means[None]))
         mean_cov = spread[None, None] / (chunk.total_weight or 1.0)
-        arrays.update(self._means.blocks(mean_cov))
+        arrays.update(self.bits.blocks(mean_cov))
         return ScopePosterior(np.ones((1, chunk.count)), arrays, chunk.count, self.rule)
