@@ -60,7 +60,9 @@ def free_energy_limit(
     with suppress(NoPlan):
         plan = plan_for(graph, request, {})
         plan = plan_for(graph, "exact", {}) if plan.needs_one_sweep and plan.blocks else plan
-    blocks = plan.blocks if plan else ()
+    own_blocks = plan.blocks if plan and not plan.outer else ()
+    whole = (b if b.together == b.nodes else LatentBlock(b.together) for b in own_blocks)
+    blocks = tuple(dict.fromkeys(whole))
     if graph.latents and not blocks:
         blocks = (LatentBlock(tuple(graph.latents)),)
     terms = {block: _entropy(graph, block) for block in blocks}

@@ -48,6 +48,8 @@ class Family:
     # for some arguments only, it is infinite there.
     mean: Callable[..., sp.Expr] | None = None
     variance: Callable[..., sp.Expr] | None = None
+    # (x, *arguments) -> log P(X < x) and log P(X > x), where those have a closed form.
+    log_tails: Callable[..., tuple[sp.Expr, sp.Expr]] | None = None
     # How a textbook writes it, if not by its name and arguments: (LaTeX of the name, *arguments).
     written: Callable[..., tuple[Any, ...]] | None = None
     requires: Callable[..., Condition] | None = None  # of the arguments

@@ -1,6 +1,7 @@
 """Domains and supports as sets of numbers: what is in them, and random points of them."""
 
 import numpy as np
+import sympy as sp
 
 _SLACK = 1e-6  # single precision is enough to sum to 1, or to be symmetric
 
@@ -77,3 +78,12 @@ def into_domain(normal: np.ndarray, domain: str, spread: float = 1.0) -> np.ndar
             size, scale = normal.shape[-1], np.exp(reach * normal[..., :1, -1:])
             return scale * (normal @ normal.mT / size + np.eye(size) / 2)
     return spread * normal
+
+
+def natural_ends(domain: str) -> tuple[sp.Expr, sp.Expr]:
+    """The least and the greatest value of one entry."""
+    from_zero = dict.fromkeys(("positive", "nonnegative", "count"), (0, sp.oo))
+    low, high = {**from_zero, "unit": (0, 1), "circle": (-sp.pi, sp.pi)}.get(
+        domain, (-sp.oo, sp.oo)
+    )
+    return sp.S(low), sp.S(high)

@@ -8,6 +8,7 @@ import sympy as sp
 from ..expressions.functions import diag
 from .base import Distribution, Family, Spelled, built_in, one_of
 from .matrices import gaussian_noise, inverse, log_det, mahalanobis
+from .tails import normal_tails
 
 NORMAL = built_in(
     Family(
@@ -21,6 +22,7 @@ NORMAL = built_in(
         spread=("var", 2),
         mean=lambda mean, var: mean,
         variance=lambda mean, var: var,
+        log_tails=normal_tails,
         written=lambda mean, var: (r"\mathcal{N}", mean, var),
     )
 )

@@ -1,5 +1,6 @@
 """Laplace, Cauchy, and Student-t for numbers and for vectors."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,17 @@ from ..expressions.functions import diag
 from ..expressions.special import digamma, logbeta, loggamma, reciprocal_or_infinity
 from .base import Distribution, Family, built_in
 from .matrices import gaussian_noise, log_det, mahalanobis
+from .tails import symmetric_tails
+from .templates import where
+
+
+def _laplace_below(z: sp.Expr) -> sp.Expr:
+    return where(z, sp.log(1 - sp.exp(-sp.Abs(z)) / 2), z - sp.log(2))
+
+
+def _cauchy_below(z: sp.Expr) -> sp.Expr:
+    return sp.log(sp.atan2(1, -z) / sp.pi)
+
 
 LAPLACE = built_in(
     Family(
@@ -23,6 +35,7 @@ LAPLACE = built_in(
         spread=("scale", 1),
         mean=lambda loc, scale: loc,
         variance=lambda loc, scale: 2 * scale**2,
+        log_tails=partial(symmetric_tails, _laplace_below),
     )
 )
 
@@ -40,6 +53,7 @@ CAUCHY = built_in(
         lambda x, loc, scale: -sp.log(sp.pi * scale) - sp.log(1 + (x - loc) ** 2 / scale**2),
         lambda loc, scale: sp.log(4 * sp.pi * scale),
         lambda rng, size, loc, scale: loc + scale * rng.standard_cauchy(size),
+        log_tails=partial(symmetric_tails, _cauchy_below),
         location="loc",
         spread=("scale", 1),
     )

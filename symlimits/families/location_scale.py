@@ -1,5 +1,6 @@
 """Logistic, Gumbel and generalised normal."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import sympy as sp
 from ..expressions import powers
 from ..expressions.special import loggamma, softplus
 from .base import Distribution, Family, built_in
+from .tails import by_hazard, symmetric_tails
 
 LOGISTIC = built_in(
     Family(
@@ -21,6 +23,7 @@ LOGISTIC = built_in(
         spread=("scale", 1),
         mean=lambda loc, scale: loc,
         variance=lambda loc, scale: (sp.pi * scale) ** 2 / 3,
+        log_tails=partial(symmetric_tails, lambda z: -softplus(-z)),
     )
 )
 
@@ -42,6 +45,7 @@ GUMBEL = built_in(
         spread=("scale", 1),
         mean=lambda loc, scale: loc + sp.EulerGamma * scale,
         variance=lambda loc, scale: (sp.pi * scale) ** 2 / 6,
+        log_tails=lambda x, loc, scale: by_hazard(sp.exp((loc - x) / scale))[::-1],
     )
 )
 

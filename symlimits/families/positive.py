@@ -8,6 +8,7 @@ import sympy as sp
 from ..expressions import powers
 from ..expressions.special import digamma, loggamma, reciprocal_or_infinity
 from .base import Distribution, Family, Spelled, built_in, one_of
+from .tails import by_hazard, normal_tails
 
 
 def _representable(draws: np.ndarray) -> np.ndarray:
@@ -30,6 +31,7 @@ def _exponential(spelling: str, power: int) -> Family:
             spread=(spelling, power),
             mean=lambda spread: spread**power,
             variance=lambda spread: spread ** (2 * power),
+            log_tails=lambda x, spread: by_hazard(x / spread**power),
         )
     )
 
@@ -112,6 +114,7 @@ LOG_NORMAL = built_in(
         lambda rng, size, mean, var: _representable(rng.lognormal(mean, np.sqrt(var), size)),
         mean=lambda mean, var: sp.exp(mean + var / 2),
         variance=lambda mean, var: 2 * sp.sinh(var / 2) * sp.exp(2 * mean + 3 * var / 2),
+        log_tails=lambda x, mean, var: normal_tails(sp.log(x), mean, var),
     )
 )
 
@@ -140,6 +143,7 @@ WEIBULL = built_in(
         variance=lambda k, scale: (
             scale**2 * (sp.exp(loggamma(1 + 2 / k)) - sp.exp(2 * loggamma(1 + 1 / k)))
         ),
+        log_tails=lambda x, k, scale: by_hazard(powers.power(x / scale, k)),
     )
 )
 

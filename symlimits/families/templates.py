@@ -104,7 +104,7 @@ class Template(sp.Atom):
                 own = [arg for arg in part.args if x in variables(arg) or arg.is_number]
                 rest = part.func(*(arg for arg in part.args if arg not in own))
                 return part.func(visit(rest), *map(visit, own))
-            if x in variables(part) or part.is_number:
+            if x in variables(part) or part.is_number or not isinstance(part, sp.Expr):
                 return build(part.func, *map(visit, part.args)) if part.args else part
             domain = "positive" if part.is_positive else "real"
             return slots.setdefault(part, Slot(f"extra {len(slots)}", (), domain))

@@ -41,6 +41,7 @@ def fit(
     with computing():
         best = optimise(network._graph, data, dims, init, fixed, options, rng)
         estimate, history = best.run.estimate, best.run.history
+        history[-1] = best.run.record(estimate, True)
         interior = not best.found(Kind.VARIANCE_FLOOR, Kind.NO_FINITE_MAXIMUM)
         stationary = history[-1].get("Q_stationary")
         if not interior or (stationary is not None and _differs(best, options, stationary)):
@@ -50,7 +51,9 @@ def fit(
             **figures_of(estimate),
             converged=best.converged,
             n_iter=best.run.n_iter,
-            history={key: np.array([row[key] for row in history]) for key in history[0]},
+            history={
+                key: np.array([row.get(key, np.nan) for row in history]) for key in history[-1]
+            },
             Q_stationary=stationary,
             _fixed=best.held,
             _interior=interior and not _stopped_at_edge(network, best, options),

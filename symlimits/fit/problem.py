@@ -1,7 +1,7 @@
 """A network with its data: what engines are chosen for, and the E-step over all chunks."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 from ..derive import energy
 from ..expressions import Scope
 from ..graph import Node
-from ..lowering import compiled
+from ..lowering import Statistic, Values, compiled
 from ..lowering.runtime.for_fit import inverse
 from .data.dataset import Chunk, Dataset
 from .diagnostics import Breakdown
@@ -51,6 +51,9 @@ class Problem:
         self._log_priors = compiled(*map(energy, self.plan.graph.priors))
         # Posteriors are worth keeping only if an M-step will ask for more than the statistics.
         self._keep = any(statistic.is_open for statistic in self.plan.moments.statistics)
+        self._keep |= self.engine.has_open_terms
+        deferred, every = self.engine.deferred, self.plan.moments
+        self.moments = Moments(set(every.statistics) - deferred) if deferred else every
         self._split = split = split_by_gaps(setting, self.engine)
         self._complete = Problem(split.setting, posterior, split.engine) if split else None
 
@@ -66,7 +69,7 @@ class Problem:
         A network with shared latents needs their q, or its start, in `shared`.
         """
         values = {**self.setting.constants, **params}
-        moments, engine = self.plan.moments, self.engine
+        moments, engine = self.moments, self.engine
         moved = 0.0
         try:
             if shared is not None and engine.shared_latents is not None:
@@ -94,7 +97,7 @@ class Problem:
 
     def _pass(self, values: Any, context: Context, states: Any) -> tuple[Pass, Any]:
         """Over all chunks. Where entries are missing, the complete points may go their own way."""
-        moments, engine, split = self.plan.moments, self.engine, self._split
+        moments, engine, split = self.moments, self.engine, self._split
         dataset, merge = split.gappy if split else self.dataset, partial(_merge, moments)
         measure = partial(_measure, moments, values, self._keep and dataset.is_local)
         task = partial(_infer, engine, context, measure)
@@ -222,8 +225,20 @@ class Estimate:
         return self.total.measured.counts
 
     @cached_property
+    def in_full(self) -> dict[str, Any]:
+        """The values, with the statistics that the engine defers."""
+        return self.with_statistics(self.problem.engine.deferred, self.values)
+
+    def with_statistics(self, wanted: Iterable[Statistic], known: Values) -> dict[str, Any]:
+        """Those that are not known take one more pass, since a fast form holds only the plan's."""
+        if lacking := [statistic for statistic in wanted if statistic.key not in known]:
+            more = Moments(lacking)
+            return {**self.ask(partial(_in_detail, more, known), more.merge).values, **known}
+        return dict(known)
+
+    @cached_property
     def figures(self) -> dict[str, float]:
-        Q, Q_bar = (float(x + self.unseen_entropy) for x in self.problem.plan.figures(self.values))
+        Q, Q_bar = (float(x + self.unseen_entropy) for x in self.problem.plan.figures(self.in_full))
         return {"Q": Q, "Q_bar": Q_bar, "free_energy": self.free_energy}
 
     @property
@@ -259,6 +274,13 @@ class Estimate:
         context = engine.context(self.values, detailed=True)
         task = partial(_answer, question, engine, context)
         return dataset.fold(task, merge, context.chunk_size, self.states)[0]
+
+
+def _in_detail(
+    moments: Moments, values: Values, engine: Engine, context: Context, chunk: Chunk, state: Any
+) -> SufficientStatistics:
+    q = engine.recall(chunk, replace(context, statistics=moments.statistics), state)
+    return moments.measure(q.weighted(chunk).q_by_scope, values)
 
 
 def _answer(

@@ -20,6 +20,7 @@ from ..graph.values import (
     require_params,
 )
 from .data.dataset import Dataset
+from .data.encoding import has_many_states
 from .data.reading import read_data
 from .data.summary import DataSummary, summarise
 from .engines.base import Setting
@@ -93,9 +94,13 @@ def at_params(
 
 
 def on_a_sample(setting: Setting, rows: int) -> Setting | None:
-    """The same for about so many rows of the data, or None if it has less than twice as many."""
+    """The same for about so many rows of the data, or None if it has less than twice as many.
+
+    Nor does a sample stand for data with an input of many levels, as each has its own few rows.
+    """
     whole, graph = setting.summary.dataset, setting.graph
-    if max(map(len, whole.arrays.values())) < 2 * rows:
+    has_levels = any(has_many_states(v, setting.constants) for v in graph.inputs.values())
+    if has_levels or max(map(len, whole.arrays.values())) < 2 * rows:
         return None
     raw = whole.encoded(dict).sample(rows)
     dataset = Dataset(

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
-from ..expressions import Variable, canonical_order, variables
+from ..expressions import Input, Variable, canonical_order, variables
 from .backends import FIT, namespace
 from .block import Block
 from .gathering import gathered, is_categorical_data
@@ -24,43 +25,53 @@ class Compiled:
     its variable, and the later ones see it.
     """
 
-    def __init__(
-        self, arrays: Sequence[sp.Expr], targets: Sequence[Variable] = (), may_gather: bool = True
-    ) -> None:
-        needed = sorted(set().union(*map(variables, arrays)), key=canonical_order)
-        arguments = {v: f"values[{v.key!r}]" for v in (*needed, WEIGHTS, COUNT) if v not in targets}
-        block = Block(["values"])
-        lowerer = Lowerer(FIT, block, arguments, lambda variable: variable.random)
-        results = []
-        for position, array in enumerate(arrays):
-            results.append(lowerer.array(array))
-            if targets:
-                lowerer.assign(targets[position], results[-1])
-        lines = block.write(f"[{', '.join(results)}]")
-        self.source = "def run(values):\n    " + "\n    ".join(lines)
-        self._bound = lowerer.bound
-        # Data with many states comes as indices, and some expressions need another form for it.
-        self._categorical = [v.key for v in needed if is_categorical_data(v)]
-        by_index = list(map(gathered, arrays)) if self._categorical and may_gather else list(arrays)
-        self._by_index = None if by_index == list(arrays) else Compiled(by_index, targets, False)
-        self._define()
+    def __init__(self, arrays: Sequence[sp.Expr], targets: Sequence[Variable] = ()) -> None:
+        self._arrays, self._targets = arrays, targets
+        self._needed = sorted(
+            set().union(*map(variables, arrays)) - {*targets}, key=canonical_order
+        )
+        # Data with levels gets other code, which depends on what varies from row to row.
+        self._categorical = list(filter(is_categorical_data, self._needed))
+        self._random = [v for v in self._needed if v.random and v not in self._categorical]
+        self._codes: dict[frozenset[Variable] | None, _Code] = {}
+        if not any(isinstance(variable, Input) for variable in self._categorical):
+            self._code(None)
 
-    def _define(self) -> None:
-        names = {**namespace(FIT), **self._bound}
-        exec(self.source, names)  # our own code: a user's name is only ever a quoted key in it
-        self._run = names["run"]
+    def _code(self, common: frozenset[Variable] | None) -> "_Code":
+        if common not in self._codes:
+            known = {v: f"values[{v.key!r}]" for v in (*self._needed, WEIGHTS, COUNT)}
+            block, results = Block(["values"]), []
+            lowerer = Lowerer(FIT, block, known, lambda variable: variable.random)
+            for position, array in enumerate(self._arrays):
+                results.append(lowerer.array(array if common is None else gathered(array, common)))
+                if self._targets:
+                    lowerer.assign(self._targets[position], results[-1])
+            lines = block.write(f"[{', '.join(results)}]")
+            self._codes[common] = _Code(
+                "def run(values):\n    " + "\n    ".join(lines), lowerer.bound
+            )
+        return self._codes[common]
 
     def __call__(self, values: Values) -> list[Any]:
-        if self._by_index and any(isinstance(values[key], OneHot) for key in self._categorical):
-            return self._by_index(values)
-        return self._run(values)
+        if any(
+            isinstance(v, Input) or isinstance(values[v.key], OneHot) for v in self._categorical
+        ):
+            rows = {v: np.shape(values[v.key])[: -len(v.axes) or None][-1:] for v in self._random}
+            common = frozenset(v for v in rows if v.axes and rows[v] in ((), (1,)))
+            return self._code(common).run(values)
+        return self._code(None).run(values)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_run"}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._define()
+class _Code:
+    """A function, which pickles as its source and the values that this refers to."""
+
+    def __init__(self, source: str, bound: dict[str, Any]) -> None:
+        self.source, self.bound, names = source, bound, {**namespace(FIT), **bound}
+        exec(source, names)  # our own code: a user's name is only ever a quoted key in it
+        self.run = names["run"]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Code, (self.source, self.bound)
 
 
 @lru_cache(maxsize=4096)

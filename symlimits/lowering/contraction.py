@@ -14,6 +14,7 @@ _LONG_BATCH, _FEW = 200, 12  # of many small products, and the multiplications i
 _BATCH_LETTERS = "VWXYZ"
 
 Shapes = tuple[tuple[int, ...], ...]
+Operand = tuple[str, np.ndarray]  # with its subscripts
 Step = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
@@ -63,34 +64,88 @@ def _by_index(terms: list[str], output: str, sizes: dict[str, int], operands: An
             at[c] if c in rows and size > 1 else 0
             for c, size in zip(terms[n], states.shape, strict=True)
         )
-        found = states[tuple(own)] + np.zeros([1] * len(rows), dtype=np.intp)
+        is_plain = len(rows) == 1 and states.size == sizes[rows] and rows in terms[n]
+        found = (
+            states.ravel() if is_plain else states[tuple(own)] + np.zeros([1] * len(rows), np.intp)
+        )
         if letter in at:
-            pairs.append((rows, 1.0 * (found == at[letter])))
+            if not (agree := found == at[letter]).any():  # as where no vertex links to itself
+                return np.zeros([sizes[c] for c in output])
+            pairs.append((rows, 1.0 * agree))
         at.setdefault(letter, found)
+    tables: list[Operand] = []
     for n, (term, operand) in enumerate(zip(terms, operands, strict=True)):
         if n in hot:
             pairs.append((term.replace(hot[n], ""), operand.values.squeeze(operand.axis)))
-        elif set(term).isdisjoint(hot.values()):
-            pairs.append((term, operand))
         else:
-            order = sorted(term, key=lambda c: c not in at)
-            operand = operand.transpose([term.index(c) for c in order])
-            key = [
-                at[c] * (size > 1) for c, size in zip(order, operand.shape, strict=True) if c in at
-            ]
-            pairs.append((rows + "".join(order[len(key) :]), operand[tuple(key)]))
-    inputs, arrays = ",".join(term for term, _ in pairs), [array for _, array in pairs]
+            (pairs if set(term).isdisjoint(hot.values()) else tables).append((term, operand))
+    if len(hot) == len({*hot.values()}) == 2 and len(rows) == 1 and rows not in output:
+        found = _by_sparse_table([*hot.values()], rows, at, pairs, tables, output, sizes)
+        if found is not None:
+            return found
+    for term, operand in tables:
+        order = sorted(term, key=lambda c: c not in at)
+        operand = operand.transpose([term.index(c) for c in order])
+        key = [at[c] * (size > 1) for c, size in zip(order, operand.shape, strict=True) if c in at]
+        places = np.ravel_multi_index(tuple(key), operand.shape[: len(key)]) if key[1:] else key[0]
+        flat = np.ascontiguousarray(operand).reshape(-1, *operand.shape[len(key) :])
+        pairs.append((rows + "".join(order[len(key) :]), flat.take(places, 0)))
     if set(output).isdisjoint(hot.values()):
-        return contract(f"{inputs}->{output}", *arrays)
+        return _product(pairs, output)
 
     binned, free = ([c for c in output if (c in at) == wanted] for wanted in (True, False))
     bins = [sizes[c] for c in binned]
-    by_row = contract(f"{inputs}->{rows}{''.join(free)}", *arrays)
+    by_row = _product(pairs, rows + "".join(free))
     places = np.ravel_multi_index(tuple(at[c] for c in binned), bins)
     places = np.broadcast_to(places, by_row.shape[: len(rows)]).ravel()
     sums = _sums_by_place(places, by_row.reshape(len(places), -1), math.prod(bins))
     axes = [[*binned, *free].index(c) for c in output]
     return sums.reshape(*bins, *by_row.shape[len(rows) :]).transpose(axes)
+
+
+def _by_sparse_table(
+    levels: list[str],
+    row: str,
+    at: dict[str, np.ndarray],
+    others: list[Operand],
+    tables: list[Operand],
+    output: str,
+    sizes: dict[str, int],
+) -> np.ndarray | None:
+    """Where rows only weigh pairs of levels, they are one sparse matrix. Nothing is gathered.
+
+    `tables` are the operands that have an axis of levels. None if the product has another form.
+    """
+    from scipy.sparse import coo_array
+
+    kept, gone = sorted(levels, key=lambda letter: letter not in output)
+
+    def long(term: str, array: np.ndarray) -> set[str]:
+        return {letter for letter, size in zip(term, array.shape, strict=True) if size > 1}
+
+    weights = [pair for pair in others if row in long(*pair)]
+    inner = [pair for pair in tables if gone in pair[0]]
+    if gone in output or not inner or any(long(*pair) - {row} for pair in weights):
+        return None
+    if any(row in long(*pair) for pair in tables) or any(kept in term for term, _ in inner):
+        return None
+    rest = [pair for pair in (*others, *tables) if row not in long(*pair) and gone not in pair[0]]
+    used = output + "".join(term for term, _ in rest)
+    free = "".join(dict.fromkeys(c for term, _ in inner for c in term if c in used and c != row))
+    table, each = (
+        _product(inner, gone + free),
+        math.prod(a.ravel() for _, a in weights if any(a.strides) or a.flat[0] != 1),
+    )
+    each, places = np.broadcast_to(each, sizes[row]), (at[kept].ravel(), at[gone].ravel())
+    matrix = coo_array((each.astype(float), places), shape=(sizes[kept], sizes[gone]))
+    summed = (matrix @ table.reshape(len(table), -1)).reshape(-1, *table.shape[1:])
+    return _product([*rest, (kept + free, summed)], output)
+
+
+def _product(operands: list[Operand], output: str) -> np.ndarray:
+    return contract(
+        f"{','.join(term for term, _ in operands)}->{output}", *(a for _, a in operands)
+    )
 
 
 def _sums_by_place(places: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:

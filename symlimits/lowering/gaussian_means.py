@@ -15,6 +15,12 @@ _LOG_STEP, _LAST_LOG, _LINEAR_BELOW = 0.5, 3.5, 1e-7
 _REACHES = 8.5, 37.0  # in standard deviations; the second is for a g that grows exponentially
 _AGREEMENT = 1e-8  # between successive rules. The finer one's error is about its square
 
+(_FEW, _OF_FEW), (_MORE, _OF_MORE) = map(np.polynomial.hermite_e.hermegauss, (9, 12))
+_HERMITE_NODES = np.append(_FEW, _MORE)
+_HERMITE_WEIGHTS = np.block([[_OF_FEW, 0 * _OF_MORE], [0 * _OF_FEW, _OF_MORE]]) / math.sqrt(
+    math.tau
+)
+
 
 def smooth_abs(top: int, mean: Any, var: Any) -> list[np.ndarray]:
     """For g = |u|: the derivatives of order 0 to `top`, which is at least 2."""
@@ -67,7 +73,15 @@ def smooth_by_quadrature(
     arrays = np.broadcast_arrays(mean, np.sqrt(np.maximum(var, 1e-300)), *extras)
     m, s, *others = (array.ravel() for array in arrays)
     result = np.full(len(m), np.nan)
-    for reach in _REACHES:
+    # Most q are narrow, and then two short Gauss-Hermite rules agree.
+    narrow = np.flatnonzero((s < 1) & ((np.abs(m) > _REACHES[0] * s) | (kinked is None)))
+    for rows in (narrow[block] for block in _blocks(len(narrow), len(_HERMITE_NODES))):
+        u = m[rows] + s[rows] * _HERMITE_NODES[:, None]
+        terms = np.broadcast_to(derivative(u, *(array[rows] for array in others)), u.shape)
+        rough, fine = _HERMITE_WEIGHTS @ terms
+        agree = np.abs(fine - rough) <= _AGREEMENT * (_HERMITE_WEIGHTS[1] @ np.abs(terms))
+        result[rows] = np.where(agree & terms.any(0), fine, np.nan)
+    for reach in _REACHES if np.isnan(result).any() else ():
         broken = (np.abs(m) < reach * s) & (kinked is not None)
         # Even nodes could step over what happens near 0, unless they are less than 1 apart.
         attempts: list[tuple[Any, Rule, int, Any, int]] = [
@@ -78,8 +92,8 @@ def smooth_by_quadrature(
         for suited, rule, levels, g, degree in attempts:
             left = np.flatnonzero(suited & np.isnan(result) & np.isfinite(m + s))
             for rows in (left[block] for block in _blocks(len(left), 32)):
-                terms = partial(_terms, rule, reach, g, degree)
-                result[rows] = _refined(terms, levels, [a[rows, None] for a in (m, s, *others)])
+                summands = partial(_terms, rule, reach, g, degree)
+                result[rows] = _refined(summands, levels, [a[rows, None] for a in (m, s, *others)])
     return result.reshape(arrays[0].shape)
 
 

@@ -26,6 +26,7 @@ from ..expressions import (
     Variable,
     Winner,
     as_array,
+    free_indices,
     fresh_indices,
     variables,
 )
@@ -35,6 +36,7 @@ from ..expressions.precision import working_digits
 from ..expressions.special import log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
+from .gathering import is_state_of_data
 from .stable import allow_infinite_logits, by_gammas, stabilise
 from .statistics import Statistic
 
@@ -349,10 +351,14 @@ class Lowerer:
         for factor in factors:
             weight = [other for other in factors if other is not factor]
             if _is_log_of_maybe_zero(factor) and not all(other.is_number for other in weight):
-                if (excess := self._excess_over_one(factor)) is not None:
-                    return self.apply(self.helper("xlog1py"), sp.Mul(*weight), excess)
-                return self.apply(self.helper("xlogy"), sp.Mul(*weight), factor.args[0])
+                return self._times_log(self.lower(sp.Mul(*weight)), factor)
         return None
+
+    def _times_log(self, weight: Value, log: sp.log) -> Value:
+        excess = self._excess_over_one(log)
+        name, inside = ("xlogy", log.args[0]) if excess is None else ("xlog1py", excess)
+        hole = self.floats("{}") if self.like and inside.is_number else "{}"
+        return self.combine(f"{self.helper(name)}({{}}, {hole})", weight, self.lower(inside))
 
     def _excess_over_one(self, log: sp.log) -> sp.Expr | None:
         """y, in a log(1 + y) whose sum would round a small y away."""
@@ -425,8 +431,28 @@ class Lowerer:
     def _lower_Total(self, total: Total) -> Value:
         if solved := self._solve(total):
             return solved
-        values = self._factors(total.body)
-        return self.contract(values, _kept(values, total.bound))
+        factors = sp.Mul.make_args(total.body)
+        for log in filter(_is_log_of_maybe_zero, factors) if self.backend is FIT else ():
+            if summed := [index for index in total.bound if index not in free_indices(log)]:
+                weights = self._product([f for f in factors if f is not log], summed)
+                value = self._times_log(weights, log)  # on no more entries than it has to be
+                return self.contract([value], _kept([value], total.bound))
+        return self._product(factors, total.bound)
+
+    def _product(self, factors: Sequence[sp.Expr], summed: Sequence[Index]) -> Value:
+        means = [factor for factor in factors if isinstance(factor, Expect)]
+        levels = [f for mean in means for f in sp.Mul.make_args(mean.body) if is_state_of_data(f)]
+        if (
+            self.backend is FIT
+            and len(means) == 1
+            and len(levels) > 1
+            and not any(map(_is_log_of_maybe_zero, factors))
+        ):
+            # One contraction makes no table over the pairs of their levels.
+            others = (self.lower(factor) for factor in factors if factor is not means[0])
+            return self._mean([*self._factors(means[0].body), *others], summed)
+        values = self._factors(sp.Mul(*factors))
+        return self.contract(values, _kept(values, summed))
 
     def _solve(self, total: Total) -> Value | None:
         """Σ_b (M⁻¹)_ab x_b… as a linear solve, where x has one more axis at most."""
@@ -505,8 +531,10 @@ class Lowerer:
         return self.backend is not FIT and _holds_statistics(node)
 
     def _lower_Expect(self, expect: Expect) -> Value:
-        values = [Value(self._read(WEIGHTS), (), True), *self._factors(expect.body)]
-        axes = _kept(values, ())
+        return self._mean(self._factors(expect.body), ())
+
+    def _mean(self, factors: list[Value], summed: Sequence[Index]) -> Value:
+        values, axes = [Value(self._read(WEIGHTS), (), True), *factors], _kept(factors, summed)
         return self.emit(f"{self._einsum(values, axes, False)} / {self._read(COUNT)}", axes)
 
     def _lower_Call(self, call: Call) -> Value:

@@ -12,6 +12,7 @@ from ..expressions import (
     Expect,
     FunctionSymbol,
     Index,
+    Input,
     Param,
     Scope,
     Seen,
@@ -22,11 +23,11 @@ from ..expressions import (
     free_indices,
     is_random,
     map_children,
-    replace_parts,
     separate,
     variable_of,
     variables,
 )
+from .gathering import is_state_of_data
 
 
 class Statistic(Slot):
@@ -68,8 +69,48 @@ def in_statistics(expr: sp.Expr, by_scales: bool = True) -> sp.Expr:
     """
     if any(map(is_random_matrix, variables(expr))):
         expr = _with_whole_traces(expr)
-    expr = replace_parts(expr, Expect, partial(_centred, by_scales))
+    expr = _written(by_scales, expr)
     return in_statistics(expr, by_scales) if expr.has(Expect) else expr  # as in ⟨(x - ⟨x⟩)²⟩
+
+
+def _written(by_scales: bool, expr: sp.Expr) -> sp.Expr:
+    if isinstance(expr, Expect):
+        return _centred(by_scales, expr, [])
+    if not expr.has(Expect):
+        return expr
+    if isinstance(expr, Total) and any(isinstance(v, Input) for v in variables(expr)):
+        indices, body = expr.open()
+        means = [factor for factor in sp.Mul.make_args(body) if isinstance(factor, Expect)]
+        if len(means) == 1 and (pooled := _pooled(body, means[0], indices, by_scales)):
+            kept = (index for index in indices if all(index != e.indices[-1] for e in pooled))
+            at = {entry.indices[-1] for entry in pooled}
+            outer = sp.Mul.make_args(body / means[0])
+            inner = [factor for factor in outer if not at.isdisjoint(free_indices(factor))]
+            if any(free_indices(e) & at and not is_random(e) for e in body.atoms(Entry)):
+                whole = Total(sp.Mul(means[0].body, *inner), *at)
+                mean = moment(sp.S.One, [whole], means[0].scope)
+            else:
+                mean = _centred(by_scales, means[0], pooled)
+            rest = sp.Mul(*(factor for factor in outer if factor not in inner))
+            return Total(_written(by_scales, rest) * mean, *kept)
+    return map_children(expr, partial(_written, by_scales))
+
+
+def _pooled(body: sp.Expr, mean: Expect, summed: Sequence[Index], opens: bool) -> list[Entry]:
+    """The indicators of inputs that get no axis of a statistic, where it would have several such.
+
+    It would then have as many entries as there are pairs of levels. An input that picks from a
+    parameter is pooled only if it `opens` statistics, and the parameter has no other such axis.
+    """
+    levels = [factor for factor in sp.Mul.make_args(mean.body) if is_state_of_data(factor)]
+    inputs = {e.indices[-1]: e for e in levels if isinstance(e.base, Input)}
+    of_levels = {entry.indices[-1] for entry in levels}
+    used = [free_indices(entry) & of_levels for entry in body.atoms(Entry) if not is_random(entry)]
+    taken = set().union(*(indices for indices in used if len(indices) > 1 or not opens))
+    taken.update(*(free_indices(f) for f in sp.Mul.make_args(body / mean) if f.has(Expect)))
+    if len(inputs) < 2:
+        return []
+    return [entry for index, entry in inputs.items() if index in summed and index not in taken]
 
 
 def is_random_matrix(variable: Variable) -> bool:
@@ -90,20 +131,29 @@ def _with_whole_traces(expr: sp.Expr) -> sp.Expr:
     return expr
 
 
-def _centred(by_scales: bool, expect: Expect) -> sp.Expr:
+def _centred(by_scales: bool, expect: Expect, pooled: Sequence[Entry]) -> sp.Expr:
     """⟨w a b⟩ = ⟨w⟩ (mean a · mean b + cov(a, b)), where a and b are linear in features."""
-    weight, factors = _weight_and_factors(expect.body, by_scales)
+
+    def picked(part: sp.Expr) -> sp.Expr:
+        """At the levels that a row's inputs have."""
+        for entry in pooled:
+            part = Total(entry * part, entry.indices[-1])
+        return part
+
+    body = expect.body / sp.Mul(*pooled)
+    weight, factors = _weight_and_factors(body, by_scales)
+    weight = sp.Mul(*map(picked, sp.Mul.make_args(weight)))
     linear = [separate(factor, is_random) for factor in factors]
     if any(_is_open(term.inner) for terms in linear for term in terms):
-        return moment(sp.S.One, [expect.body], expect.scope)
+        return moment(sp.S.One, [picked(body)], expect.scope)
 
     def mean_of(feature: sp.Expr) -> sp.Expr:
-        return sp.S.One if feature == 1 else moment(weight, [feature], expect.scope)
+        return sp.S.One if feature == 1 else moment(weight, [picked(feature)], expect.scope)
 
     means = [sp.Add(*(Total(t.outer * mean_of(t.inner), *t.indices) for t in ts)) for ts in linear]
     covariances = [
         Total(
-            a.outer * b.outer * moment(weight, [a.inner, b.inner], expect.scope),
+            a.outer * b.outer * moment(weight, [picked(a.inner), picked(b.inner)], expect.scope),
             *a.indices,
             *b.indices,
         )

@@ -30,6 +30,11 @@ class LatentBlock:
         return level_of(self.nodes[0])
 
     @property
+    def together(self) -> tuple[Node, ...]:
+        """The nodes of its factor of q. That of a Gaussian across levels has several blocks."""
+        return self.nodes
+
+    @property
     def is_chain(self) -> bool:
         return any(node.previous is not None for node in self.nodes)
 

@@ -14,10 +14,10 @@ from .gaussian import GaussianBlock
 from .kinds import KINDS, why_no_named_kind
 from .kinks import kinks
 from .plan import PosteriorPlan, Request
-from .search import EXACT_REQUESTS, MOST_DIMENSIONS, BlockSearch, search_plan
+from .search import EXACT_REQUESTS, BlockSearch, Budget, Effort, search_plan
 from .unknowns import DISCRETE, NoPlan, PlanSizes, Unknowns
 
-SEARCHED = ("auto", *EXACT_REQUESTS, "structured", "mean_field", "gaussian")
+SEARCHED = ("auto", *EXACT_REQUESTS, "joint", "structured", "mean_field", "gaussian")
 FIRST_NODES = {2: 317, 3: 2109}  # of a quadrature before it is refined, by its dimension
 _AFFORDABLE = 2**24  # those nodes times the entries of the data
 _SKEWED = 64  # times as many nodes are needed in the logarithm or logit of a latent
@@ -35,26 +35,30 @@ def choose_plan(
     shapes = {
         name: dims[name] for name, d in graph.dims.items() if name in dims and d not in counts
     }
-    dimensions = _affordable_dimensions(unknowns, dims) if request == "auto" else MOST_DIMENSIONS
-    return _choose(unknowns, PlanSizes.of(shapes), request, dimensions, named)
+    budget = _budget(unknowns, dims) if request == "auto" else Budget()
+    return _choose(unknowns, PlanSizes.of(shapes), request, budget, named)
 
 
-def _affordable_dimensions(unknowns: Unknowns, dims: Mapping[str, Any]) -> int:
-    """The most dimensions of a quadrature on so much data. One is always affordable."""
+def _budget(unknowns: Unknowns, dims: Mapping[str, Any]) -> Budget:
+    """For so much data. A quadrature in one dimension is always affordable."""
     graph, sizes = unknowns.graph, PlanSizes.of(dims)
     if graph.points_name not in dims:
-        return MOST_DIMENSIONS
+        return Budget()
     steps = math.prod(map(sizes.number, graph.lengths[:1]))
     given = (*graph.observed, *graph.inputs.values())
     entries = dims[graph.points_name] * sum(sizes.entries(v) * steps**v.per_step for v in given)
     if any(node.domain not in ("real", *DISCRETE) for node in unknowns.nodes):
         entries *= _SKEWED
-    return max((d for d, nodes in FIRST_NODES.items() if nodes * entries <= _AFFORDABLE), default=1)
+    affordable = (d for d, nodes in FIRST_NODES.items() if nodes * entries <= _AFFORDABLE)
+    rows = dims[graph.points_name] * max(steps, 1)
+    return Budget(
+        max(affordable, default=1), 2 ** round(math.log2(rows))
+    )  # rounded, as it is a key
 
 
 @lru_cache(maxsize=256)
 def _choose(
-    unknowns: Unknowns, sizes: PlanSizes, request: Request, dimensions: int, named: bool
+    unknowns: Unknowns, sizes: PlanSizes, request: Request, budget: Budget, named: bool
 ) -> PosteriorPlan:
     reasons: list[str] = []
     if named and (name := _first_kind(unknowns, sizes, request, reasons)):
@@ -69,7 +73,7 @@ def _choose(
         raise NoPlan(*reasons)
     try:
         _require_inferable(unknowns)
-        return search_plan(unknowns, sizes, request, dimensions)
+        return search_plan(unknowns, sizes, request, budget)
     except NoPlan as reason:  # why each kind fails helps only a user who asked for its sort of q
         raise NoPlan(*reason.args, *(reasons if request != "auto" else ())) from None
 
@@ -100,7 +104,7 @@ def _one_number(unknowns: Unknowns, sizes: PlanSizes) -> LatentBlock | None:
     """The exact block of one smooth dimension. It costs about what a Gaussian q does."""
     if sum(map(sizes.entries, unknowns.nodes)) != 1:
         return None
-    block = BlockSearch(unknowns, sizes).exact(unknowns.nodes, 0, 1)
+    block = BlockSearch(unknowns, sizes).exact(unknowns.nodes, Effort(0, 1))
     return block if isinstance(block, FreeFormBlock) and not kinks(block) else None
 
 
@@ -126,7 +130,9 @@ def _blocks_of_kind(unknowns: Unknowns, sizes: PlanSizes, name: str) -> tuple[La
         case "mean_field":
             return (BeliefNetBlock(tuple(latents), None if name == "mean_field" else sp.S.Zero),)
     with suppress(NoPlan):
-        if (plan := search_plan(unknowns, sizes, "exact", 0)).name == "elimination":
+        if (
+            plan := search_plan(unknowns, sizes, "exact", Budget())
+        ).name == "elimination" and not plan.outer:
             return plan.blocks
     # The search keeps to one level and a few closed nodes. These kinds have no such limits.
     block = derive_block(unknowns, tuple(sorted(unknowns.nodes, key=lambda n: not n.per_step)))

@@ -9,9 +9,16 @@ from .plan import PosteriorPlan
 
 def describe(plan: PosteriorPlan) -> str:
     blocks = "; ".join(map(_in_words, plan.blocks))
+    if plan.outer is not None:
+        blocks = f"{_in_words(plan.outer)}; and given that, {blocks}"
+    for node, factor in plan.unknowns.integrated.items():
+        how = "its distribution function" if factor.family.log_tails else "quadrature"
+        blocks += f"{'; ' if blocks else ''}the intervals of {node.name} by {how}"
     if plan.needs_one_sweep:
         return f"q is the exact posterior: {blocks}."
-    factors = " ".join(f"q({', '.join(n.name for n in block.nodes)})" for block in plan.blocks)
+    factors = " ".join(
+        dict.fromkeys(f"q({', '.join(n.name for n in b.together)})" for b in plan.blocks)
+    )
     sentences = [f"q = {factors} is an approximation: {blocks}."]
     if plan.unknowns.bounded_factors:
         names = listed(dict.fromkeys(factor.node.name for factor in plan.unknowns.bounded_factors))
@@ -24,6 +31,7 @@ def _in_words(block: LatentBlock) -> str:
     if isinstance(block, GaussianBlock):
         words = f"a Gaussian{' chain' if block.is_chain else ''} for {names}"
         words += " with independent entries" if block.is_diagonal else ""
+        words += f" given {listed(node.name for node in block.given)}" if block.given else ""
         transformed = [node.name for node in block.transformed]
         return words + (
             f", in unconstrained coordinates of {listed(transformed)}" if transformed else ""

@@ -28,6 +28,7 @@ from ...expressions import (
     variables,
 )
 from ...families import BUILT_IN, Family
+from ...families.domains import natural_ends
 from ...families.half_line import GENERALIZED_INVERSE_GAUSSIAN, TRUNCATED_NORMAL
 from ...graph import Node
 from ...lowering.statistics import is_random_matrix
@@ -37,7 +38,7 @@ from .blocks import LatentBlock, TermSource
 from .conditional import ConditionalQ, Match, eliminate, recognise
 from .exponential_form import X
 from .monomials import by_monomial, tidy, with_named_coefficients
-from .unknowns import Unknowns, natural_ends, with_previous
+from .unknowns import Unknowns, with_previous
 
 DRAWS = Dim("number of draws")
 own = partial(stand_in, "own")  # the value of a node whose q is being updated
@@ -242,6 +243,19 @@ def derive_block(
         tuple(work.conditionals),
         log_weight,
         work.entropies,
+    )
+
+
+def outer_block(unknowns: Unknowns, nodes: tuple[Node, ...]) -> FreeFormBlock:
+    """The states of a point's latents, given which the other blocks are exact.
+
+    It has no terms: the F of those blocks in a state is that state's log weight.
+    """
+    finite = tuple(node for node in nodes if unknowns.levels(node) is not None)
+    numeric = tuple(node for node in nodes if node not in finite)
+    log_densities, constant = log_densities_of(unknowns, nodes, ()), RandomSlot("log weight")
+    return FreeFormBlock(
+        nodes, (), finite, numeric, (), log_densities, {}, constant, {}, (), constant, {}
     )
 
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 
+from ...expressions import Scope
 from ..approximation import Approximation
 from .blocks import LatentBlock
 from .free_form import FreeFormBlock
@@ -20,6 +21,8 @@ class PosteriorPlan:
     `name` is its kind, which a fit reports as its engine. `posterior` is "exact", "gaussian",
     "mean_field", "truncated" or "structured", and `request` is a `posterior=` that gives this q
     again. The blocks are derived when they are first asked for, since a fast form needs none.
+
+    With an `outer` block, q is that block's times the others' given its nodes.
     """
 
     unknowns: Unknowns
@@ -27,18 +30,32 @@ class PosteriorPlan:
     posterior: str
     request: Request
     find_blocks: Callable[[], tuple[LatentBlock, ...]]
+    outer: FreeFormBlock | None = None
 
     @classmethod
     def of_blocks(
-        cls, unknowns: Unknowns, blocks: Sequence[LatentBlock], request: Request
+        cls,
+        unknowns: Unknowns,
+        blocks: Sequence[LatentBlock],
+        request: Request,
+        outer: FreeFormBlock | None = None,
     ) -> "PosteriorPlan":
         """The plan with these blocks. They tell whether it is exact."""
-        numeric = any(isinstance(block, FreeFormBlock) and block.numeric for block in blocks)
+        numeric = any(
+            isinstance(block, FreeFormBlock) and block.numeric for block in (*blocks, outer)
+        )
         name = posterior = "structured"
-        if _are_exact(unknowns, blocks):
-            name, posterior = "quadrature" if numeric else "elimination", "exact"
-        request = posterior if request == "auto" else request
-        return cls(unknowns, name, posterior, request, partial(tuple, blocks))
+        if is_exact := _are_exact(unknowns, blocks):
+            name, posterior = (
+                "quadrature" if numeric or unknowns.integrated else "elimination",
+                "exact",
+            )
+        if request == "auto":
+            # The other requests give closed formulas for several shared nodes, or cut the levels.
+            joins = (b for b in blocks if isinstance(b, GaussianBlock) and len(b.together) > 1)
+            is_joint = any(b.joint and not is_exact or b.level is Scope.SHARED for b in joins)
+            request = "joint" if is_joint else posterior
+        return cls(unknowns, name, posterior, request, partial(tuple, blocks), outer)
 
     @cached_property
     def blocks(self) -> tuple[LatentBlock, ...]:
@@ -73,4 +90,4 @@ def _are_exact(unknowns: Unknowns, blocks: Sequence[LatentBlock]) -> bool:
 
 def is_alone(unknowns: Unknowns, block: LatentBlock) -> bool:
     """Whether no unknown of another block meets this one's in a factor."""
-    return unknowns.neighbours(block.nodes) == set(block.nodes)
+    return unknowns.neighbours(block.together) == set(block.together)

@@ -2,18 +2,20 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy as sp
 
-from ...expressions import holds, separate
+from ...expressions import Scope, holds, separate
 from ...graph import Node
 from ..expectations.products import Entries
 from ..expectations.rules import NoClosedMean
 from .blocks import LatentBlock
-from .free_form import FreeFormBlock, derive_block
+from .free_form import FreeFormBlock, derive_block, outer_block
 from .gaussian import GaussianBlock
+from .joining import MANY_LEVELS, fits_in_memory, has_more_levels, is_affordable, joined
 from .kinks import is_smooth
 from .plan import PosteriorPlan, Request
 from .unknowns import DISCRETE, NoPlan, PlanSizes, Unknowns, level_of
@@ -23,47 +25,96 @@ MOST_DIMENSIONS = 3  # of a quadrature
 # log₂ of the most joint states: when asked to be exact, by default, of a chain, and of one block.
 EXACT_BITS, AUTO_BITS, CHAIN_BITS, _BLOCK_BITS = 20, 14, 10, 6
 _NODE_BITS = (0, 6, 9, 12)  # about the nodes of a quadrature, by its dimension
+_TOO_MANY_LEVELS = 2000  # for closed formulas, which hold a dense covariance of all entries
 _MOST_ELIMINATED = 4  # nodes in one block: each one multiplies the size of its formulas
 
 
+class Effort(NamedTuple):
+    """The limits on an exact q: log₂ of its joint states, and the dimensions of its quadrature.
+
+    `rough` allows a quadrature across kinks, which converges slowly.
+    """
+
+    bits: float
+    dimensions: int
+    numeric_first: bool = False
+    rough: bool = False
+
+
+class Budget(NamedTuple):
+    """What "auto" can afford: the dimensions of a quadrature, on data with about so many rows."""
+
+    dimensions: int = MOST_DIMENSIONS
+    rows: float = 0
+
+
 def search_plan(
-    unknowns: Unknowns, sizes: PlanSizes, request: Request, dimensions: int
+    unknowns: Unknowns, sizes: PlanSizes, request: Request, budget: Budget
 ) -> PosteriorPlan:
-    """Raises `NoPlan`. "auto" uses quadrature in up to `dimensions` dimensions."""
+    """Raises `NoPlan`."""
     _require_fixed_supports(unknowns)
-    search = BlockSearch(unknowns, sizes)
+    many = MANY_LEVELS if request in ("auto", "joint") else _TOO_MANY_LEVELS
+    search = BlockSearch(unknowns, sizes, many)
     if request in EXACT_REQUESTS:
-        blocks = [search.exact_or_refuse(part, request == "quadrature") for part in search.parts()]
-        return PosteriorPlan.of_blocks(unknowns, blocks, request)
-    if request == "gaussian":
-        return PosteriorPlan.of_blocks(unknowns, search.gaussian(), request)
+        effort = Effort(EXACT_BITS, MOST_DIMENSIONS, request == "quadrature", rough=True)
+        return _exact_plan(search, effort, request)
     if request == "auto":
-        found = [search.exact(nodes, AUTO_BITS, dimensions) for nodes in search.parts()]
-        if all(found):
-            return PosteriorPlan.of_blocks(unknowns, list(filter(None, found)), request)
+        with suppress(NoPlan):
+            plan = _exact_plan(search, Effort(AUTO_BITS, budget.dimensions), request)
+            if is_affordable(plan.blocks, sizes, budget.rows):
+                return plan
     wanted = search.parts()
     if isinstance(request, tuple):
         wanted = [[node for node in unknowns.nodes if node.name in names] for names in request]
         wanted += [[node] for node in unknowns.nodes if node.observed]
-    return _product(search, wanted, request)
+    if request == "gaussian":
+        blocks = search.gaussian()
+    else:
+        search, blocks = _product(search, wanted, request == "mean_field")
+    if request in ("auto", "joint", "gaussian"):
+        together = joined(search.unknowns, sizes, blocks)
+        blocks = together if is_affordable(together, sizes, budget.rows) else blocks
+    order = {node: position for position, node in enumerate(unknowns.nodes)}
+    blocks.sort(key=lambda block: min(map(order.__getitem__, block.together)))
+    return PosteriorPlan.of_blocks(search.unknowns, blocks, request)
 
 
-def _product(search: "BlockSearch", wanted: list[list[Node]], request: Request) -> PosteriorPlan:
-    """Each group stays whole where that takes one dimension of quadrature at most."""
+def _exact_plan(search: "BlockSearch", effort: Effort, request: Request) -> PosteriorPlan:
+    """If need be, the inner latents are exact given some of a point's own. Raises `NoPlan`."""
+    unknowns, parts = search.unknowns, search.parts()
+    found = [search.exact_levels(nodes, effort) for nodes in parts]
+    if all(found):
+        return PosteriorPlan.of_blocks(unknowns, sum(found, []), request)
+    stuck = [node for nodes, own in zip(parts, found, strict=True) for node in nodes if not own]
+    names = ", ".join(repr(node.name) for node in stuck)
+    if any(node.shared for node in unknowns.nodes) and len(set(map(level_of, stuck))) > 1:
+        raise NoPlan(f"{names} are not drawn equally often, and are not all linear and Gaussian")
+    for outer, left in search.outer_blocks(stuck, effort):
+        inner = replace(search, unknowns=replace(unknowns, given=frozenset(outer.nodes)))
+        if all(found := [inner.exact_levels(nodes, left) for nodes in inner.parts()]):
+            return PosteriorPlan.of_blocks(inner.unknowns, sum(found, []), request, outer)
+    raise NoPlan(
+        f"what has no closed form in the posterior of {names} has too many states, is a "
+        f"continuous chain, or has more than {MOST_DIMENSIONS} dimensions"
+    )
+
+
+def _product(
+    search: "BlockSearch", wanted: list[list[Node]], fully: bool
+) -> tuple["BlockSearch", list[LatentBlock]]:
+    """Each group stays whole where that takes one dimension of quadrature at most.
+
+    Also gives the search for the unknowns with their local bounds.
+    """
     unknowns, blocks, groups = search.unknowns, [], []
-    fully = request == "mean_field"
     for nodes in wanted:
-        whole = None if fully else search.exact(nodes, AUTO_BITS, 1)
+        whole = None if fully else search.exact(nodes, Effort(AUTO_BITS, 1))
         blocks += [whole] if whole else []
         groups += [] if whole else [nodes]
     search = search.with_bounds([node for nodes in groups for node in nodes])
     if search.unknowns != unknowns:  # a bound changes the terms of its neighbours too
         blocks = [search.again(block) for block in blocks]
-    for nodes in groups:
-        blocks += search.factorised(nodes, fully)
-    order = {node: position for position, node in enumerate(unknowns.nodes)}
-    blocks.sort(key=lambda block: min(order[node] for node in block.nodes))
-    return PosteriorPlan.of_blocks(search.unknowns, blocks, request)
+    return search, blocks + [b for nodes in groups for b in search.factorised(nodes, fully)]
 
 
 def _require_fixed_supports(unknowns: Unknowns) -> None:
@@ -89,6 +140,7 @@ class BlockSearch:
 
     unknowns: Unknowns
     sizes: PlanSizes
+    many_levels: float = MANY_LEVELS
 
     def parts(self) -> list[list[Node]]:
         """The groups of unknowns that are independent of each other, given the data."""
@@ -104,38 +156,58 @@ class BlockSearch:
 
     # One block for all of some nodes
 
-    def exact_or_refuse(self, nodes: list[Node], numeric_first: bool) -> LatentBlock:
-        block = self.exact(nodes, EXACT_BITS, MOST_DIMENSIONS, numeric_first, rough=True)
-        if block is not None:
-            return block
-        names = ", ".join(repr(node.name) for node in nodes)
-        if len({level_of(node) for node in nodes}) > 1:
-            raise NoPlan(f"{names} depend on each other, but are not drawn equally often")
-        raise NoPlan(
-            f"what has no closed form in the posterior of {names} has too many states, is a "
-            f"continuous chain, or has more than {MOST_DIMENSIONS} dimensions"
-        )
+    def exact_levels(self, nodes: list[Node], effort: Effort) -> list[LatentBlock]:
+        """One block, or those of one Gaussian across levels. Empty if neither is exact."""
+        if len(set(map(level_of, nodes))) == 1:
+            return list(filter(None, [self.exact(nodes, effort)]))
+        gaussian = GaussianBlock.of(self.unknowns, nodes)
+        is_exact = gaussian.is_quadratic and fits_in_memory(self.sizes, nodes)
+        return [*gaussian.by_level()] if is_exact else []
 
-    def exact(
-        self,
-        nodes: list[Node],
-        bits: int,
-        dimensions: int,
-        numeric_first: bool = False,
-        rough: bool = False,
-    ) -> LatentBlock | None:
-        """`rough` allows a quadrature across kinks, which converges slowly."""
-        if len({level_of(node) for node in nodes}) > 1:
+    def outer_blocks(
+        self, nodes: list[Node], effort: Effort
+    ) -> Iterator[tuple[FreeFormBlock, Effort]]:
+        """Sets of a point's own latents, the cheapest first, and what each leaves to the rows."""
+        unknowns, sizes, options = self.unknowns, self.sizes, []
+        own = [
+            n for n in nodes if level_of(n) is Scope.POINT and not n.observed and n.domain != "spd"
+        ]
+        if any(n.shared for n in unknowns.nodes) or not any(node.per_step for node in nodes):
+            return
+        for count in range(1, _MOST_ELIMINATED + 1):
+            for chosen in itertools.combinations(own, count):
+                dimension = sum(sizes.entries(n) for n in chosen if unknowns.levels(n) is None)
+                options.append(((int(dimension), sizes.bits(unknowns, chosen)), chosen))
+        for (dimension, states), chosen in sorted(options, key=lambda option: option[0]):
+            if dimension > effort.dimensions or states > CHAIN_BITS:
+                continue
+            block, bits = (
+                outer_block(unknowns, chosen),
+                effort.bits - states - _NODE_BITS[dimension],
+            )
+            # A grid within a grid has the nodes of one more dimension, as neither is cut to a ball.
+            left = effort.dimensions - dimension - bool(dimension)
+            if bits >= 0 and (effort.rough or is_smooth(block, dimension)):
+                yield (
+                    block,
+                    effort._replace(bits=bits, dimensions=max(left, 0), numeric_first=False),
+                )
+
+    def exact(self, nodes: list[Node], effort: Effort) -> LatentBlock | None:
+        if len(set(map(level_of, nodes))) > 1 or not fits_in_memory(self.sizes, nodes):
             return None
+        bits, dimensions, numeric_first, rough = effort
         chain = any(node.previous is not None for node in nodes)
         gaussian = GaussianBlock.of(self.unknowns, nodes)
+        if gaussian.is_quadratic and has_more_levels(self.sizes, nodes, self.many_levels):
+            return gaussian
         options = sorted(self._options(nodes, dimensions), key=lambda option: option[0])
         if numeric_first and not all(map(self.unknowns.levels, nodes)):
             options = [option for option in options[::-1] if option[0][0]]
         for (dimension, states), rank, numeric in options:
             if dimension and gaussian.is_quadratic and not numeric_first:
                 break
-            if states > (CHAIN_BITS if chain else bits) + 1e-9:
+            if states > (min(CHAIN_BITS, bits) if chain else bits) + 1e-9:
                 continue
             if dimension and states + _NODE_BITS[dimension] > max(bits, AUTO_BITS) + 2:
                 continue
@@ -185,7 +257,8 @@ class BlockSearch:
                 )
         groups: dict[Any, list[Node]] = {}
         for node in nodes:
-            groups.setdefault(node if diagonal else level_of(node), []).append(node)
+            apart = diagonal or (node.shared and not fits_in_memory(self.sizes, nodes))
+            groups.setdefault(node if apart else level_of(node), []).append(node)
         return [GaussianBlock.of(self.unknowns, own, diagonal) for own in groups.values()]
 
     def _closed(
@@ -195,7 +268,11 @@ class BlockSearch:
         unknowns, nodes = self.unknowns, [n for n in self.unknowns.nodes if n in nodes]
         others = [node for node in nodes if unknowns.levels(node) is None]
         numeric = tuple(n for n in others if n.domain == "count" or n in unknowns.censored)
-        if len(others) > _MOST_ELIMINATED or rank not in _ranks(nodes):
+        if (
+            len(others) > _MOST_ELIMINATED
+            or rank not in _ranks(nodes)
+            or not fits_in_memory(self.sizes, others)
+        ):
             return None
         if sum(self.sizes.entries(node, rank) for node in numeric) > 1:
             return None

@@ -8,16 +8,19 @@ from typing import Any
 
 import sympy as sp
 
-from ...expressions import Dim, Scope, Total, Variable, variables
+from ...expressions import Dim, Entry, Scope, Total, Variable, variables
+from ...families.domains import natural_ends
 from ...families.finite import LOG_ZERO
 from ...families.templates import where
 from ...graph import Factor, Graph, Node
+from ...graph.intervals import interval_slots
+from ..expectations.intervals import log_mass
 from .local_bounds import Bounded, bounded
 from .monomials import tidy
 
 LARGE, FEW_STATES = 1000, 4  # the sizes that a plan assumes for dims that are not given
+LEVELS = (Scope.SHARED, Scope.POINT, Scope.STEP)  # from the outside in
 DISCRETE = ("binary", "categorical", "count")
-_RANGES = {"positive": (0, sp.oo), "nonnegative": (0, sp.oo), "unit": (0, 1), "count": (0, sp.oo)}
 
 
 class NoPlan(Exception):
@@ -29,12 +32,6 @@ def level_of(node: Variable) -> Scope:
     return Scope.SHARED if node.shared else Scope.STEP if node.per_step else Scope.POINT
 
 
-def natural_ends(domain: str) -> tuple[sp.Expr, sp.Expr]:
-    whole = (-sp.pi, sp.pi) if domain == "circle" else (-sp.oo, sp.oo)
-    low, high = _RANGES.get(domain, whole)
-    return sp.S(low), sp.S(high)
-
-
 def with_previous(nodes: Iterable[Node]) -> list[Variable]:
     return [v for node in nodes for v in (node, node.previous) if v is not None]
 
@@ -44,16 +41,26 @@ class Unknowns:
     """The nodes in `missing` have missing entries to infer, and those in `censored` intervals.
 
     In the factors of the nodes in `bounded`, local bounds replace the terms without a closed mean.
+    The latents in `given` count as known, so that q is that of the others given their values.
     """
 
     graph: Graph
     missing: frozenset[Node] = frozenset()
     censored: frozenset[Node] = frozenset()
     bounded: frozenset[Node] = frozenset()
+    given: frozenset[Node] = frozenset()
+
+    @cached_property
+    def integrated(self) -> dict[Node, Factor]:
+        """The censored nodes that are integrated out at once, and so are in no block of q."""
+        graph = self.graph
+        own = {node: graph.factors_of(node)[0] for node in graph.observed if node in self.censored}
+        return {node: f for node, f in own.items() if not graph.using(node) and not f.bounding}
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return [n for n in self.graph.nodes.values() if not n.observed or self.is_partly_seen(n)]
+        hidden = (n for n in self.graph.nodes.values() if not n.observed or self.is_partly_seen(n))
+        return [node for node in hidden if node not in self.given and node not in self.integrated]
 
     @cached_property
     def variables(self) -> frozenset[Variable]:
@@ -78,7 +85,7 @@ class Unknowns:
         return {node for node in met & self.variables if isinstance(node, Node)}
 
     def log_density(self, factor: Factor) -> Bounded:
-        return _log_density(factor, self.variables, self.bounded)
+        return _log_density(factor, self.variables, self.bounded, factor.node in self.integrated)
 
     @cached_property
     def bounded_factors(self) -> list[Factor]:
@@ -140,10 +147,17 @@ class PlanSizes:
 
 
 @lru_cache(maxsize=8192)
-def _log_density(factor: Factor, hidden: frozenset[Variable], stuck: frozenset[Node]) -> Bounded:
+def _log_density(
+    factor: Factor, hidden: frozenset[Variable], stuck: frozenset[Node], integrated: bool
+) -> Bounded:
     """By cases, in which a state's own arguments meet the other nodes, and log 0 is finite."""
-    terms = []
+    terms = [log_mass(factor)] if integrated else []
     for indices, weight, x, arguments in factor.cases:
+        if integrated:
+            _, _, is_exact, x = (
+                Entry(s, *factor.whole.indices) for s in interval_slots(factor.node)
+            )
+            weight *= is_exact
         log_p = tidy(sp.S(factor.family.log_density(x, *arguments)))
         if factor.family.ends is not None and not hidden.isdisjoint(factor.bounding):
             low, high = map(sp.S, factor.family.ends(*arguments))

@@ -8,12 +8,13 @@ import sympy as sp
 
 from ...expressions import Tensor, Variable, open_array, variables
 from ...graph import Factor
+from ..expectations.intervals import IntervalRule
 from ..expectations.products import ProductRule
 from ..expectations.rules import ExpectationRule
 from ..posterior.blocks import LatentBlock
 from ..posterior.exponential_form import put_in
 from ..posterior.free_form import DRAWS, FreeFormBlock
-from ..posterior.gaussian import GaussianBlock, GaussiansRule
+from ..posterior.gaussian import GaussianBlock, GaussiansRule, SlopesRule
 from ..posterior.unknowns import Unknowns
 from .statements import BlockUpdate
 from .updates import update_of
@@ -39,6 +40,8 @@ class EMProgram:
         """Writes a mean under q in the arrays that hold q."""
         free = self.rules or tuple(b for b in self.blocks if isinstance(b, FreeFormBlock))
         gaussians = tuple(block for block in self.blocks if isinstance(block, GaussianBlock))
+        slopes = [SlopesRule(gaussians)] if any(block.given for block in gaussians) else []
+        free = (*map(IntervalRule, self.unknowns.integrated.values()), *slopes, *free)
         if not gaussians:
             return ProductRule(free)
         closed = ProductRule((*free, GaussiansRule(gaussians, all_closed=True)))

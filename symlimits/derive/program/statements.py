@@ -5,7 +5,7 @@ nodes of other blocks stands for its mean under them, which `EMProgram.mean` wri
 """
 
 from dataclasses import dataclass
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product, starmap
 from typing import NamedTuple
 
 import sympy as sp
@@ -16,6 +16,7 @@ from ..expectations.rules import covariance, in_canonical_order, mean_slot
 from ..posterior.blocks import LatentBlock, TermSource
 from ..posterior.derivatives import Derivatives
 from ..posterior.free_form import draws_of
+from ..posterior.gaussian import slope, within_units
 
 
 class SumOver(NamedTuple):
@@ -54,7 +55,8 @@ class SolveGaussian(NamedTuple):
     """The kernel that gives the moments of q(x) ∝ exp(bᵀx - xᵀPx / 2), by smoothing in a chain.
 
     `parts` has the slot of b's entries for u under (u,), and that of P's for u and v under (u, v).
-    Pairs are in the order of `GaussianBlock.stacked`, and a part that is left out is 0.
+    Pairs are in the order of `GaussianBlock.stacked`, and a part that is left out is 0. For a node
+    w that the block is given, (u, w) has what joins the two in P. The slopes are -P⁻¹ times that.
     """
 
     parts: dict[tuple[Variable, ...], Variable]
@@ -67,23 +69,31 @@ class AscendGaussian(NamedTuple):
     """
 
     stacked: tuple[Variable, ...]
+    given: tuple[Node, ...] = ()
 
     def slopes(self, mean: sp.Expr) -> Derivatives:
         """The mean gradient and negative Hessian of log p, from its mean in the moments of q.
 
         By Price's theorem, the mean Hessian is twice the gradient in the covariance. Where the mean
-        is taken over draws of u, the gradient in those is under (draws_of(u),).
+        is taken over draws of u, the gradient in those is under (draws_of(u),), and that in a
+        slope is under its slot too. The Hessian's part within units is under (u, v, its slot).
         """
         held, means = variables(mean), in_canonical_order(*map(mean_slot, self.stacked))
-        firsts = (*means, *map(draws_of, self.stacked))
+        firsts = (
+            *means,
+            *map(draws_of, self.stacked),
+            *starmap(slope, product(self.stacked, self.given)),
+        )
         found: Derivatives = {(slot,): gradient(mean, slot) for slot in firsts if slot in held}
         for u, v in combinations_with_replacement(means, 2):
-            if (slot := covariance(u, v)) in held:
-                i, j = fresh_indices(u.axes), fresh_indices(v.axes)
-                orders = [(*i, *j), (*j, *i)] if u == v else [(*i, *j)]
-                found[u, v] = Tensor(
-                    -sp.Add(*(derivative(mean, slot, at) for at in orders)), *i, *j
-                )
+            for slot, shared in (covariance(u, v), 0), (within_units(u, v), 1):
+                if slot in held:
+                    k, i, j = map(
+                        fresh_indices, (u.axes[:shared], u.axes[shared:], v.axes[shared:])
+                    )
+                    orders = [(*k, *i, *j), (*k, *j, *i)] if u == v else [(*k, *i, *j)]
+                    hessian = sp.Add(*(derivative(mean, slot, at) for at in orders))
+                    found[(u, v, slot) if shared else (u, v)] = Tensor(-hessian, *k, *i, *j)
         return found
 
 

@@ -44,6 +44,9 @@ class _SharedLayout(NamedTuple):
         for block, key, shape, positive in self.places:
             part, vector = np.split(vector, [math.prod(shape)])
             blocks[block][key] = (np.exp(part) if positive else part).reshape(shape)
+            blocks[block]["entropy"] = (
+                like.arrays[block]["entropy"] - np.inf
+            )  # so none of it is kept
         return SharedQ(blocks)
 
 

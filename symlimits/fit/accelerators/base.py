@@ -82,7 +82,10 @@ class Step:
             if shared is not None:
                 problem, states = self.current.problem, self.current.states
                 hints = StepHints(self.plain.motions)
-                states = problem.e_step(params, states, hints, replace(shared, held=True)).states
+                if states:  # the points' q follows first
+                    states = problem.e_step(
+                        params, states, hints, replace(shared, held=True)
+                    ).states
                 return problem.e_step(params, states, StepHints(), shared)
             return self.e_step(refit(params, self.current) if refit else params)
         except (Breakdown, np.linalg.LinAlgError):

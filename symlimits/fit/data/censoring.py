@@ -1,4 +1,4 @@
-"""Nodes whose data is intervals: the slots of their ends, and a value to stand for each."""
+"""Nodes whose data is intervals: their ends, and a value to stand for each."""
 
 from dataclasses import replace
 
@@ -6,33 +6,16 @@ import numpy as np
 
 from ...errors import SymlimitsError
 from ...expressions import Variable
-from ...expressions.symbols import DISCRETE_DOMAINS, RandomSlot
+from ...expressions.symbols import DISCRETE_DOMAINS
 from ...graph import Data, Graph
+from ...graph.intervals import interval_ends, interval_slots
 from ...graph.labels import require_one_order_of_dims
 from ...graph.support import Refuse, in_rows_of, support_ends
 from ...graph.values import as_numbers
 from ...lowering import Values
-from .dataset import ChunkArrays, repeats
+from .dataset import ChunkArrays
 from .forms import Interval
 from .layouts import DataRows, RowReader
-
-
-class IntervalEnd(RandomSlot):
-    """The low or the high end of each entry of a node. It repeats as the node does."""
-
-    per_step = False
-
-    @property
-    def key(self) -> str:
-        return f"<end {self.name}>"
-
-
-def interval_ends(node: Variable) -> tuple[IntervalEnd, IntervalEnd]:
-    """The slots under whose keys a chunk holds the low and the high ends of a censored node."""
-    names = f"{node.name}_low", f"{node.name}_high"
-    low, high = (IntervalEnd(name, node.shape, identity=str(repeats(node))) for name in names)
-    low.per_step = high.per_step = repeats(node)
-    return low, high
 
 
 def as_interval(given: Data) -> Interval | None:
@@ -133,7 +116,7 @@ def represent(graph: Graph, typical: dict, known: Values, values: ChunkArrays) -
     """
     known = {**known, **values, **exact_values(tuple(typical), values)}
     for node, (location, scale) in typical.items():
-        low_slot, high_slot = interval_ends(node)
+        low_slot, high_slot, is_exact, value = interval_slots(node)
         low = values[low_slot.key] = np.fmax(values[low_slot.key], -np.inf)
         high = values[high_slot.key] = np.fmin(values[high_slot.key], np.inf)
         factor = graph.factors_of(node)[0]
@@ -143,4 +126,5 @@ def represent(graph: Graph, typical: dict, known: Values, values: ChunkArrays) -
             middle = (start + stop) / 2
         beyond = np.clip(location, start + scale, stop - scale)
         values[node.key] = np.where(low == high, low, np.where(np.isfinite(middle), middle, beyond))
+        values[is_exact.key], values[value.key] = 1.0 * (low == high), values[node.key]
     return values

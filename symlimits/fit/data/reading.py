@@ -11,9 +11,10 @@ from ...expressions import Input, Variable
 from ...families.domains import inside
 from ...graph import Data, Graph, sized
 from ...graph.categories import Coder, as_states
+from ...graph.intervals import interval_ends
 from ...graph.labels import axis_labels, common_labels, is_frame, lowered, require_one_order_of_dims
 from ...graph.values import Sizes, as_numbers, by_symbol
-from .censoring import as_interval, interval_ends, read_ends
+from .censoring import as_interval, read_ends
 from .count_tables import read_counts
 from .dataset import Dataset, repeats
 from .forms import Bundle, Counts

@@ -7,6 +7,7 @@ import numpy as np
 
 from ...expressions import Previous, Scope, Variable
 from ...graph import Graph
+from ...graph.intervals import interval_slots
 from .dataset import Chunk, repeats
 
 
@@ -25,7 +26,10 @@ def by_scope(
         steps, shares, count = rows[factor.scope]
         own, node = scoped.setdefault(factor.scope, ({}, count))[0], factor.node
         used: list[tuple[Variable | None, Variable]] = [(v, v) for v in (node, *factor.variables)]
-        for variable, timing in [*used, (factor.seen, node)]:
+        for variable, timing in [
+            *used,
+            *((slot, node) for slot in (factor.seen, *interval_slots(node))),
+        ]:
             if variable is None or not variable.random or variable.key in own:
                 continue
             if isinstance(variable, Previous) and node.key in values:
@@ -52,3 +56,17 @@ def _rows(scope: Scope, chunk: Chunk) -> tuple[np.ndarray | None, np.ndarray | N
         return None, lengths, int(lengths.sum())
     rows = scope.rows(lengths)
     return rows, None if scope is Scope.FIRST else scope.occurrences(lengths), len(rows)
+
+
+def points_of(graph: Graph, chunk: Chunk, points: np.ndarray) -> Chunk:
+    """These points of the chunk, each as often as it is listed, and without their weights."""
+    rows, lengths = dict.fromkeys(chunk.values, points), None
+    if chunk.lengths is not None:
+        lengths = chunk.lengths[points]
+        shifts = (np.cumsum(chunk.lengths) - chunk.lengths)[points] - (np.cumsum(lengths) - lengths)
+        steps = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        for given in filter(repeats, (*graph.observed, *graph.inputs.values())):
+            masks = [f.seen for f in graph.factors if f.node == given and f.seen is not None]
+            rows |= {slot.key: steps for slot in (given, *interval_slots(given), *masks)}
+    values = {key: array.take(rows[key], 0) for key, array in chunk.values.items()}
+    return Chunk(values, len(points), lengths, chunk.start)

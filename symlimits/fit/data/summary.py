@@ -8,10 +8,10 @@ import numpy as np
 from ...errors import SymlimitsError
 from ...expressions import Input, Variable
 from ...graph import Graph, sized
+from ...graph.intervals import interval_ends
 from ...graph.support import check_support
 from ...lowering import Values
 from . import censoring
-from .censoring import interval_ends
 from .dataset import Chunk, ChunkArrays, Dataset, Encode
 from .encoding import encode
 from .forms import Columns

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -13,7 +13,7 @@ from ...derive.posterior.plan import PosteriorPlan
 from ...derive.posterior.unknowns import level_of
 from ...expressions import Entry, Index, RandomSlot, Scope, Tensor, Variable, degree, fresh_indices
 from ...graph import Factor, Graph, Node, sized
-from ...lowering import Values, evaluate
+from ...lowering import Statistic, Values, evaluate
 from ..data.dataset import Chunk, Dataset
 from ..data.summary import DataSummary
 from ..expectations.posterior import Marginal, Posterior, ScopePosterior, SharedQ
@@ -21,7 +21,7 @@ from ..m_step.expansion import Motion
 from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce
 
-_MOST_ENTRIES_OF_COV = 2**12
+MOST_ENTRIES_OF_COV = 2**12
 
 
 @dataclass(frozen=True)
@@ -92,6 +92,7 @@ class Context(Generic[Prepared]):
     hints: StepHints
     detailed: bool
     prepared: Prepared | None = None
+    statistics: Sequence[Statistic] = ()  # if a detailed q is wanted for these alone
 
 
 class Engine(SentOnce, ABC, Generic[Prepared]):
@@ -108,6 +109,8 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
     most_axes_of_cov = math.inf  # a latent with more has no covariance in its marginal
     smoother: ChainSmoother | None = None  # with one, a run gets the accelerators for chains
     shared_latents: SharedLatents | None = None
+    has_open_terms = False  # if so, its `surrogate` is a function of q, not of statistics
+    deferred: frozenset[Statistic] = frozenset()  # too costly to measure in each E-step
 
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         self.graph, self.approximation = setting.graph, plan.approximation
@@ -165,7 +168,7 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
             return marginal_of(node, mean, None)
         values[centre.key] = mean[None]
         left, right = (Entry(node, *at) - Entry(centre, *at) for at in (i, j))
-        small = math.prod(mean.shape[1:]) <= _MOST_ENTRIES_OF_COV and node.domain != "spd"
+        small = math.prod(mean.shape[1:]) <= MOST_ENTRIES_OF_COV and node.domain != "spd"
         cov = mean_of(left * right, *i, *j) if small and len(i) <= self.most_axes_of_cov else None
         return marginal_of(node, mean, np.maximum(mean_of(left**2, *i), 0), cov)
 

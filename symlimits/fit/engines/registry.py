@@ -20,6 +20,7 @@ from .fast.gaussian.linear import LinearGaussian
 from .fast.gaussian.row_moments import RowMoments
 from .fast.hidden_markov import HiddenMarkov
 from .fast.kalman.engine import Kalman
+from .general.conditioned import Conditioned
 from .general.engine import GeneralEngine
 from .general.one_gaussian import OneGaussian
 from .general.shared import WithShared
@@ -68,6 +69,8 @@ def choose(setting: Setting, posterior: Any) -> Engine:
         ) from None
     if plan.name in ENGINES:
         return ENGINES[plan.name](setting, plan)
+    if plan.outer is not None:
+        return Conditioned(setting, plan)
     for shortcut in SHORTCUTS if request == "auto" else ():
         with suppress(Unsuited):
             return shortcut(setting, plan)

@@ -21,6 +21,7 @@ from ...expressions import (
     variables,
 )
 from ...lowering import Compiled, Statistic, Values, moment
+from ...lowering.gathering import by_levels
 from ..parallel.sent_once import SentOnce
 from .posterior import ScopePosterior
 
@@ -58,7 +59,7 @@ def recipe(statistic: Statistic) -> Recipe:
     at, scope = fresh_indices(statistic.axes), statistic.scope
     weight, *features = (entry_at(array, at) for array in (statistic.weight, *statistic.features))
     if not features:
-        return Recipe(Tensor(Expect(weight, scope), *at), None, (), ())
+        return Recipe(Tensor(Expect(by_levels(weight), scope), *at), None, (), ())
     mass = moment(weight, [], scope)
     means = [moment(weight, [feature], scope) for feature in features] * (len(features) - 1)
     centres = [_centre(weight, f, mean, scope) for f, mean in zip(features, means, strict=False)]
@@ -66,7 +67,7 @@ def recipe(statistic: Statistic) -> Recipe:
         [f - centre for f, centre in zip(features, centres, strict=True)] if means else features
     )
     divisor = 1 if mass == 1 else mass + _TINY
-    definition = Expect(sp.Mul(weight, *centred), scope) / divisor
+    definition = Expect(by_levels(sp.Mul(weight, *centred)), scope) / divisor
     if means:
         definition -= (means[0] - centres[0]) * (means[1] - centres[1]) * mass / divisor
 

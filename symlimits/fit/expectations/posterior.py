@@ -40,13 +40,13 @@ SHARED_Q = "<shared q>"  # its key among the values of an E-step
 class SharedQ:
     """The q of the shared latents, as its engine holds it. If it is `held`, no E-step changes it,
     and F leaves out its terms. Before there are `arrays`, `start` has one value of each latent.
-    `sizes` has the numbers of levels that the arrays are for, where later data may have more.
+    Arrays from a finished fit come with `sizes`: its numbers of levels. Later data may have more.
     """
 
     arrays: list[dict[str, np.ndarray]] | None = None
     start: Mapping[str, np.ndarray] = field(default_factory=dict)
     held: bool = False
-    sizes: Mapping[str, int] = field(default_factory=dict)
+    sizes: Mapping[str, int] | None = None
 
 
 ScopePosteriors = Mapping[Scope, ScopePosterior]

@@ -4,6 +4,7 @@
 |---|---|
 | EM contracts at a rate near 1 | a leap along its steps |
 | a variance is near 0, or a function has saturated | a scan of each idle entry over decades |
+| a mode has grown up beyond a quadrature's grid | an E-step that looks for all modes anew |
 | such a variance holds other parameters still | Newton's method on F |
 | the run sits on a saddle | a random step, followed for some iterations |
 """
@@ -51,6 +52,10 @@ def _better_point(
 ) -> Estimate | None:
     around = Surroundings(step, takeover)
     rng, run.ends = np.random.default_rng(0), Ends()
+    if (current := step.current).is_exact and current.error:  # its grids may have missed a mode
+        fresh = current.problem.e_step(current.params, None, None, current.shared)
+        if fresh.free_energy > around.level + around.noise + 10 * (fresh.error + current.error):
+            return fresh
     if (better := leap(around)) is not None:
         return better
     if follow is None and step.maximise.checks_itself(step.current):

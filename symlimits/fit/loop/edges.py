@@ -109,7 +109,8 @@ def scan(around: Surroundings, idle: np.ndarray, ends: Ends) -> Estimate | None:
         around.noise += around.rounding_at(1e-13 * idle / around.units, around.level)
     for logs in (True, False):
         chosen = np.flatnonzero(idle & (around.coordinates.logarithmic == logs))
-        for part in np.array_split(chosen, min(len(chosen), _MOST_SCANS)) if chosen.size else ():
+        most = _MOST_SCANS if around.step.current.is_exact else _MOST_SCANS // 4
+        for part in np.array_split(chosen, min(len(chosen), most)) if chosen.size else ():
             out = np.zeros(len(idle))
             out[part] = np.where(logs | (around.centre[part] >= 0), 1, -1) / around.units[part]
             size = np.abs(around.centre * around.units)[part].max()

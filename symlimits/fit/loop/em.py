@@ -5,6 +5,8 @@ from dataclasses import replace
 from enum import IntEnum, auto
 from functools import partial
 
+import numpy as np
+
 from ..accelerators.anderson import Anderson
 from ..accelerators.base import Accelerator, Step, negligible, too_small_to_matter
 from ..accelerators.initial_state import InitialState
@@ -17,7 +19,7 @@ from .confirm import better_point, onto_floors
 from .rounding import rounding_error
 from .run import Fall, Run, Stop
 
-_STANDSTILL, _AFTER_NEWTON = 50, 4  # iterations
+_STANDSTILL, _OF_A_BOUND, _AFTER_NEWTON = 50, 20, 4  # iterations
 _DOUBT = 10  # a grid can err by so many times its own estimate, where the integrand is steep
 _SLIGHT = 1e-6  # a fall of F by rounding that leaves it as good as at its maximum
 _TRIAL_STEPS, _TRIAL_TOL = 30, 3e-4  # from a random step, to see whether it leaves a saddle
@@ -97,7 +99,7 @@ def em(
 
 def _follow(maximiser: Callable[[], Maximiser], options: Options, start: Estimate) -> Estimate:
     """Where a few iterations lead from a point."""
-    trial = Run(start, lambda estimate: {}, [{}])
+    trial = Run(start, lambda estimate, fully: {})
     tol = max(options.tol or 0, _TRIAL_TOL)
     options = replace(options, method="em", max_iter=_TRIAL_STEPS, tol=tol, accelerate=True)
     for _ in em(trial, maximiser, options, Care.TRIAL):
@@ -116,10 +118,17 @@ def _is_stuck(step: Step) -> bool:
 
 def _stands_still(run: Run, iterations: int) -> bool:
     """As F does at the edge of a domain. The default tolerance then gives way."""
+    small = too_small_to_matter(run.estimate)
+    if not run.estimate.is_exact:  # of many entries, some always creep. F is only a bound anyway
+        count = sum(map(np.size, run.estimate.params.values()))
+        small, iterations = (
+            small + min(1e-10 * count**2, 1e-7 * count),
+            min(iterations, _OF_A_BOUND),
+        )
     if run.n_iter < iterations:
         return False
     now, before = (run.history[n]["free_energy"] for n in (-1, -1 - iterations))
-    return now - before < too_small_to_matter(run.estimate)
+    return now - before < small
 
 
 def _accelerated(step: Step, helpers: Sequence[Accelerator]) -> Estimate | None:

@@ -1,58 +1,42 @@
 """The figures that a fit records at each iteration."""
 
-from collections.abc import Callable, Collection
-from functools import partial
-from typing import Any
+from collections.abc import Collection
+from contextlib import suppress
+
+import numpy as np
 
 from ...derive import stationary_limit
-from ...errors import NoEntropyLimit, SymlimitsError
-from ...lowering import Compiled, Values, compiled, in_statistics, statistics_in
-from ..data.dataset import Chunk
-from ..engines.base import Engine
-from ..expectations.moments import Moments, SufficientStatistics
-from ..problem import Estimate
+from ...errors import SymlimitsError
+from ...lowering import evaluate, in_statistics, statistics_in
+from ..problem import Estimate, Problem
 
-Recorder = Callable[[Estimate], dict[str, float]]
+Figures = dict[str, float]
 
 
-def plain_figures(estimate: Estimate) -> dict[str, float]:
-    return estimate.figures
+class Recorder:
+    """Gives F, Q and Q̄, and Q_stationary if that is proved for a fit with these `fixed` names."""
 
+    def __init__(self, fixed: Collection[str], problem: Problem) -> None:
+        self._limit, self._is_Q_bar = None, False
+        with suppress(SymlimitsError):
+            limit = stationary_limit(problem.plan.graph, fixed, problem.engine.approximation)
+            self._limit = in_statistics(limit)
+            self._is_Q_bar = self._limit == problem.plan.Q_bar
+        self._needs = [] if self._limit is None else statistics_in(self._limit)
 
-def recorder(fixed: Collection[str], start: Estimate) -> tuple[Recorder, list[dict[str, float]]]:
-    """A recorder, and the history that it begins at `start`.
-
-    It adds Q_stationary, if that is proved for such a fit and q gives its statistics.
-    """
-    problem = start.problem
-    try:
-        limit = stationary_limit(problem.plan.graph, fixed, problem.engine.approximation)
-    except NoEntropyLimit:
-        return plain_figures, [start.figures]
-    limit = in_statistics(limit)
-    if limit == problem.plan.Q_bar:
-        return _with_Q_bar, [_with_Q_bar(start)]
-    lacking = [statistic for statistic in statistics_in(limit) if statistic.key not in start.values]
-    record = partial(_with_limit, compiled(limit), Moments(lacking) if lacking else None)
-    try:
-        return record, [record(start)]
-    except (SymlimitsError, KeyError):  # q's rule has no such mean, or q lacks an array for it
-        return plain_figures, [start.figures]
-
-
-def _with_Q_bar(estimate: Estimate) -> dict[str, float]:
-    return {**estimate.figures, "Q_stationary": estimate.figures["Q_bar"]}
-
-
-def _with_limit(limit: Compiled, more: Moments | None, estimate: Estimate) -> dict[str, float]:
-    values = estimate.values
-    if more is not None:
-        values = {**estimate.ask(partial(_measure, more, values), more.merge).values, **values}
-    return {**estimate.figures, "Q_stationary": float(limit(values)[0] + estimate.unseen_entropy)}
-
-
-def _measure(
-    moments: Moments, values: Values, engine: Engine, context: Any, chunk: Chunk, state: Any
-) -> SufficientStatistics:
-    """An engine's fast form holds only the plan's statistics, so this needs a detailed q."""
-    return moments.measure(engine.recall(chunk, context, state).weighted(chunk).q_by_scope, values)
+    def __call__(self, estimate: Estimate, fully: bool) -> Figures:
+        """Unless it records `fully`, a figure that takes another pass over the data is left out."""
+        if estimate.problem.engine.deferred and not fully:
+            return {"Q": np.nan, "Q_bar": np.nan, "free_energy": estimate.free_energy}
+        figures = dict(estimate.figures)
+        if self._is_Q_bar:
+            figures["Q_stationary"] = figures["Q_bar"]
+        elif self._limit is not None and (
+            fully or all(s.key in estimate.values for s in self._needs)
+        ):
+            with suppress(SymlimitsError, KeyError):  # q's rule has no such mean, or lacks an array
+                values = estimate.with_statistics(self._needs, estimate.in_full)
+                figures["Q_stationary"] = float(
+                    evaluate(self._limit, values) + estimate.unseen_entropy
+                )
+        return figures

@@ -116,7 +116,7 @@ def _empty_states(estimate: Estimate) -> Iterator[Diagnostic]:
     graph = estimate.problem.plan.graph
     occupied: dict[Any, Any] = {}
     names: dict[Any, dict[str, None]] = {}
-    for statistic in estimate.problem.plan.moments.statistics:
+    for statistic in estimate.problem.moments.statistics:
         chosen, *others = [v for v in statistic.weight.free_symbols if v.random] or [None]
         if chosen is None or others or statistic.features or chosen.states is None:
             continue

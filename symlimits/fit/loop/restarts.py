@@ -27,7 +27,7 @@ from ..setup import on_a_sample
 from . import outcome
 from .edges import collapsed
 from .em import Care, em
-from .history import recorder
+from .history import Recorder
 from .progress import progress_bar
 from .run import Run, Stop
 
@@ -36,7 +36,8 @@ _HEATS = ((8, 8), (4, 12), (2, 20))
 _ITERATED_HEATS = ((4, 5), (2, 8))  # where q is found by sweeps
 _INTEGRATED_HEATS = ((3, 3),)  # where an E-step takes numeric integrals
 _ENOUGH_ALIKE, _ALIKE = 3, 1e-5  # so many starts whose F agree so closely end the race
-_RACED_ROWS = 5000
+_RACED_ROWS = 5000  # or a tenth as many, where q is found by sweeps
+_SEEN = 30  # entries of a sample, at least, for each entry that is learned from it
 _MOST_FINISHES = 3  # of racers, while each ends in a collapse
 # With more unknowns no sample serves, and a race on all the data would cost several fits.
 _MOST_RACED_ENTRIES = 20_000
@@ -107,13 +108,18 @@ class Restarts:
 
     def _finish(self, run: Run, tick: Callable[[Run], None]) -> None:
         self._runs.append(run)
+        run.record_fully()
         care = self._care if self._attempts == 1 else Care.NEWTON  # the best is confirmed later
         for _ in em(run, self.maximiser, self._options, care):
             tick(run)
 
     def _race(self, tick: Callable[[Run], None]) -> Iterator[Run]:
         """The best racers in their order, as runs on all the data."""
-        sample = on_a_sample(self._problem.setting, _RACED_ROWS)
+        setting = self._problem.setting
+        rows = _RACED_ROWS if self._problem.engine.posterior == "exact" else _RACED_ROWS // 10
+        sample = on_a_sample(
+            setting, max(rows, _SEEN * _unknowns(setting) // setting.summary.dataset.width)
+        )
         if sample is None:
             yield from self._racers(self._problem, self._runs, tick)
             return
@@ -169,7 +175,7 @@ class Restarts:
         return self._run(problem.e_step(params, None, None, shared))
 
     def _run(self, start: Estimate) -> Run:
-        return Run(start, *recorder(self._held, start))
+        return Run(start, Recorder(self._held, start.problem))
 
     def _ranked(self, runs: list[Run]) -> list[Run]:
         """By F. A collapse onto the variance floor can give any F, so it counts first."""

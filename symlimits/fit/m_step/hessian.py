@@ -32,6 +32,7 @@ from ...expressions import (
     variables,
 )
 from ...lowering import Compiled
+from ...lowering.gathering import gathered
 from ...lowering.statistics import indices_in
 
 DIRECTIONS = Dim("<directions>")
@@ -102,7 +103,7 @@ def with_hessian_products(gradients: Sequence[sp.Expr], params: Sequence[Param])
             moving.add(slot)
         return Entry(names[array], *indices)
 
-    opened = [(at, shortened(body)) for at, body in map(open_array, gradients)]
+    opened = [(at, shortened(body)) for at, body in map(open_array, map(gathered, gradients))]
     results = [Tensor(body, *at) for at, body in opened]
     results += [Tensor(change(body), along, *at) for at, body in opened]
     lines.update({Slot(f"result {n}"): array for n, array in enumerate(results)})

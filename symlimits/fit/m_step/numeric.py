@@ -35,11 +35,11 @@ from .surface import Space, Surface
 # The widest block of a Hessian. Between latents alone no data can make it ill-conditioned, so it
 # must pay for itself in saved passes.
 _WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
-_WIDEST_DESIGN, _FAR_FROM_ZERO = 2500, 30
+_WIDEST_DESIGN, _WIDEST_FOR_A_START, _FAR_FROM_ZERO = 2500, 64, 30
 _LONGEST_GRADIENT = 10_000  # nodes: that of a deeper nest takes too long to differentiate
 _MOST_ENTRIES = 10_000  # of q for one point, for a Hessian between latents
 _PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
-_MOST_CLIMBS, _MOST_BLOCKS = 200, 6
+_MOST_CLIMBS, _ROUGH_CLIMBS, _MOST_BLOCKS = 200, 20, 6
 _TURNS_OFF = 10  # M-steps that a closed form takes over, once Newton's method finds it accurate
 _ILL_CONDITIONED = 300  # a cancellation whose square shows in results that come from statistics
 _OUT_OF_REACH = 1e-3  # a decrement below this, where no step gains, comes from rounding
@@ -152,6 +152,8 @@ class NumericStep:
 
     @cached_property
     def _widest(self) -> int:
+        if self._rough:
+            return _WIDEST_FOR_A_START
         if self.group.has_regressors and not self._latents:
             return _WIDEST_DESIGN
         cheap = not self._latents or not self._energy.open
@@ -294,7 +296,7 @@ class NumericStep:
         steps = self._climber.ascend(lambda at: first if at is start else function(at), x, scales)
         travelled, partly = 0.0, bool(energy.open) and not fully
         most = (_PARTLY.steps // 2 if self._dear else _PARTLY.steps) if partly else _MOST_CLIMBS
-        most = 1 if partly and brief else most
+        most = 1 if partly and brief else min(most, _ROUGH_CLIMBS) if self._rough else most
         for x, step in itertools.islice(steps, most):  # noqa: B007
             travelled += step
             if step < (_PARTLY.relative * travelled if partly else 1e-12):

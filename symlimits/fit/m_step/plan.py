@@ -68,6 +68,13 @@ class Plan:
         return statistics_in(*(in_statistics(expr, by_scales=False) for expr in self._exported))
 
     @cached_property
+    def for_steps(self) -> Moments:
+        """What an M-step reads. It takes the open terms of Q from q itself."""
+        energies = (in_statistics(derive.energy(f)) for f in self.graph.using(*self.learned))
+        closed = (statistic for statistic in statistics_in(*energies) if not statistic.is_open)
+        return Moments([*statistics_in(*self._for_steps), *closed])
+
+    @cached_property
     def steps_alone(self) -> "Plan":
         """For a start, which measures no statistic that only Q, Q̄ or an export needs."""
         lean, factors = copy(self), self.graph.using(*self.learned)

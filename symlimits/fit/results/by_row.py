@@ -11,6 +11,8 @@ from ...errors import SymlimitsError
 from ...graph import Node
 from ..data.dataset import Chunk
 from ..engines.base import ChunkState, Context, Engine, is_discrete
+from ..engines.general.predictive import Predictive
+from ..engines.general.shared import WithShared
 from ..expectations.posterior import Marginal
 from ..problem import Estimate, Question
 
@@ -43,7 +45,9 @@ def _marginals(engine: Engine, context: Context, chunk: Chunk, state: ChunkState
 
 
 def scores(estimate: Estimate) -> np.ndarray:
-    """F of each data point: (N,)."""
+    """F of each data point, or with shared latents its log predictive density: (N,)."""
+    if isinstance(engine := estimate.problem.engine, WithShared):
+        return Predictive(estimate.problem.setting, engine.plan).scores(estimate.values)
     return np.concatenate(estimate.ask(_scores, operator.iadd))
 
 

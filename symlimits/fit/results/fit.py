@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -22,9 +22,7 @@ from .. import setup
 from ..data.forms import Bundle, Columns, StateLabels
 from ..data.reading import FixedSize
 from ..diagnostics import Diagnostic, Kind
-from ..expectations.moments import Moments
 from ..expectations.posterior import Marginal, SharedQ
-from ..loop.history import _measure
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
 from . import by_row, storage
@@ -147,7 +145,9 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "statistics": {name: value for name, value in statistics.items() if name not in named},
         **figures,
         "log_likelihood": estimate.evidence if engine.posterior == "exact" else None,
-        "gaps": dict(zip(graph.nodes, map(float, problem.plan.gaps(estimate.values)), strict=True)),
+        "gaps": dict(
+            zip(graph.nodes, map(float, problem.plan.gaps(estimate.in_full)), strict=True)
+        ),
         "engine": engine.name,
         "_posterior": engine.posterior,
         "_request": engine.request,
@@ -169,11 +169,8 @@ def _of_the_stationary_limit(estimate: Estimate) -> dict[str, Any]:
 
 
 def _measured(estimate: Estimate, statistics: list[Statistic]) -> dict[str, Any]:
-    """The values of statistics by name. Those that the fit has not needed take one more pass."""
-    values = estimate.values
-    if lacking := [statistic for statistic in statistics if statistic.key not in values]:
-        more = Moments(lacking)
-        values = estimate.ask(partial(_measure, more, values), more.merge).values | values
+    """By name. Those that no step of the fit has needed take one more pass."""
+    values = estimate.with_statistics(statistics, estimate.in_full)
     return {statistic.name: _plain(values[statistic.key]) for statistic in statistics}
 
 
@@ -288,11 +285,16 @@ class Fit(Figures):
     ) -> Any:
         """The mean log-likelihood of the data, or its bound F if the posterior is approximate.
 
+        Shared latents are averaged over the fit's q, which gives the log predictive density.
         With `per_point`, an array with that of each data point. A sequence is one point.
         """
         with computing():
             estimate = self._at(Bundle(data, groups, weights))
-            return by_row.scores(estimate) if per_point else estimate.evidence
+            if not (per_point or self.shared):
+                return estimate.evidence
+            scores, weights = by_row.scores(estimate), estimate.problem.dataset.weights
+        counted = scores if weights is None else np.where(weights > 0, scores, 0.0)
+        return scores if per_point else float(np.average(counted, weights=weights))
 
     def posterior(
         self, data: Data, *, groups: Data = None, weights: Data = None

@@ -18,11 +18,13 @@ def plot_history(history: Mapping[str, np.ndarray], caveat: str | None, ax: Any)
     if not hasattr(ax, "plot"):
         raise SymlimitsError(f"ax= takes one matplotlib Axes, not a {type(ax).__name__}.")
     marker = "o" if len(history["Q"]) < 3 else None
-    (line,) = ax.plot(history["Q"], marker=marker, label="$Q$")
-    ax.plot(history["Q_bar"], "--", marker=marker, color=line.get_color(), label=r"$\bar{Q}$")
-    if not np.allclose(history.get("Q_stationary", history["Q_bar"]), history["Q_bar"], 1e-12, 0):
-        label = r"$Q_\mathrm{stationary}$"
-        ax.plot(history["Q_stationary"], "-.", marker=marker, color=line.get_color(), label=label)
+    at = np.flatnonzero(~np.isnan(history["Q"]))  # a costly Q is not taken at each iteration
+    Q_bar, limit = history["Q_bar"][at], history.get("Q_stationary", history["Q_bar"])[at]
+    (line,) = ax.plot(at, history["Q"][at], marker=marker, label="$Q$")
+    style = {"marker": marker, "color": line.get_color()}
+    ax.plot(at, Q_bar, "--", **style, label=r"$\bar{Q}$")
+    if not np.allclose(limit, Q_bar, 1e-12, 0):
+        ax.plot(at, limit, "-.", **style, label=r"$Q_\mathrm{stationary}$")
     ax.plot(history["free_energy"], ":", marker=marker, color="0.3", label="$F$")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.set(xlabel="iteration", ylabel="nats per data point")

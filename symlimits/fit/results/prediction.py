@@ -9,26 +9,21 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from ...derive.expectations.rules import ExpectationRule
-from ...derive.posterior.free_form import DRAWS
 from ...errors import SymlimitsError
 from ...expressions import (
     Entry,
     RandomSlot,
     Scope,
     Tensor,
-    Total,
     entry_at,
-    fresh,
     fresh_indices,
     open_array,
     variables,
 )
-from ...expressions.choices import choices
 from ...graph import Factor, sized
+from ...graph.intervals import interval_ends
 from ...lowering import Values, evaluate
-from ...lowering.gathering import is_categorical_data
-from ..data.censoring import interval_ends
+from ...lowering.gathering import by_levels
 from ..data.dataset import Chunk
 from ..engines.base import ChunkState, Context, Engine, marginal_of
 from ..expectations.posterior import Marginal, ScopePosterior
@@ -90,21 +85,10 @@ def _moments(
     return means, _mean_by_row(spread, at, scope_q, {**values, centre.key: means[None]})
 
 
-def _mean_of(entry: sp.Expr, rule: ExpectationRule) -> sp.Expr:
-    """The mean under q. Draws are avoided where f(u[g]) has an exact mean for each category g."""
-    mean = rule.mean_of(entry)
-    if DRAWS not in variables(mean):
-        return mean
-    for choice in (choice for choice in choices(entry) if is_categorical_data(choice.variable)):
-        state = fresh(choice.variable.states)
-        entry = Total(choice.indicator(state) * choice.in_state(entry, state), state)
-    return mean if DRAWS in variables(exact := rule.mean_of(entry)) else exact
-
-
 def _mean_by_row(entry: sp.Expr, at: tuple, scope_q: ScopePosterior, values: Values) -> np.ndarray:
     known = scope_q.within(values)
     try:
-        array = Tensor(_mean_of(sp.S(entry), scope_q.rule), *at)
+        array = Tensor(scope_q.rule.mean_of(by_levels(sp.S(entry))), *at)
     except SymlimitsError:
         array = None
     if array is None or any(variable.key not in known for variable in variables(array)):

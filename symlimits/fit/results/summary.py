@@ -12,8 +12,8 @@ import numpy as np
 from ...errors import SymlimitsError
 from ...expressions import Scope
 from ...graph import Node
+from ...graph.intervals import interval_ends
 from ...printing import Displayed, Paragraph, Table
-from ..data.censoring import interval_ends
 from ..data.dataset import Chunk
 from ..diagnostics import Diagnostic, Kind, entries
 from ..expectations.posterior import chunk_sums

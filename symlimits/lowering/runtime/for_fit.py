@@ -84,7 +84,8 @@ def inverse(matrix: Array) -> Array:
         return matrix[..., ::-1, ::-1].mT * [[1, -1], [-1, 1]] / determinants[..., None, None]
     try:
         found = np.linalg.inv(matrix)
-        return found if found.ndim > 2 else (found + found.T) / 2
+        is_symmetric = found.ndim == 2 and np.abs(matrix - matrix.T).max() <= 1e-13 * matrix.max()
+        return (found + found.T) / 2 if is_symmetric else found
     except np.linalg.LinAlgError:
         return np.linalg.pinv(np.nan_to_num(matrix), hermitian=True)
 

@@ -9,7 +9,7 @@ import pytest
 import symlimits as sl
 from symlimits.derive.posterior.choice import FIRST_NODES
 from symlimits.derive.posterior.description import describe
-from symlimits.fit.kernels.quadrature import first_nodes
+from symlimits.quadrature.grids import first_nodes
 from tests.show.e_step.test_against_twins import drawn
 from tests.twins import SIZES, network
 

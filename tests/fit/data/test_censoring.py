@@ -6,9 +6,9 @@ import polars as pl
 import pytest
 
 import symlimits as sl
-from symlimits.fit.data.censoring import interval_ends
 from symlimits.fit.data.reading import read_data
 from symlimits.fit.data.summary import summarise
+from symlimits.graph.intervals import interval_ends
 from symlimits.graph.values import Sizes
 
 inf, nan = np.inf, np.nan

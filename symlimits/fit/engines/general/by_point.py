@@ -14,7 +14,6 @@ from ....derive.posterior.free_form import FreeFormBlock
 from ....derive.posterior.unknowns import Unknowns
 from ....derive.program import EMProgram, program_for
 from ....expressions import Scope
-from ....lowering import COUNT, WEIGHTS
 from ...expectations.posterior import ScopePosterior
 from ..base import Context
 from .engine import GeneralEngine
@@ -49,9 +48,7 @@ class FrameByPoint(Frame):
     def summed(self, terms: CompiledSum, level: Scope, states: Arrays) -> list[np.ndarray]:
         if (terms.scope, level) != (Scope.STEP, Scope.SHARED):
             return super().summed(terms, level, states)
-        total = max(self.row_weights.sum(), 1e-300)
-        values = {**self.seen_by(Scope.STEP), WEIGHTS.key: self.row_weights[None], COUNT.key: total}
-        return [total * array for array in terms(values)]
+        return terms.total({**self.seen_by(Scope.STEP), **states}, self.row_weights)
 
 
 class ByPoint(GeneralEngine[None]):

@@ -1,7 +1,7 @@
 """Runs the EM program's E-step: once if it is exact, and else by sweeps over its blocks."""
 
 import math
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
@@ -9,34 +9,38 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
+from ....derive.expectations.gaussian_integrals import GaussianIntegral
 from ....derive.expectations.rules import resolved
 from ....derive.posterior.blocks import LatentBlock
 from ....derive.posterior.description import describe
 from ....derive.posterior.free_form import DRAWS, FreeFormBlock
 from ....derive.posterior.gaussian import GaussianBlock
 from ....derive.posterior.plan import PosteriorPlan
-from ....derive.program import EMProgram, program_for
-from ....expressions import Expect, Scope, variables
+from ....derive.program import EMProgram, SumOver, program_for
+from ....expressions import Expect, Scope, degree, variables
 from ....graph import Factor
-from ....lowering import Compiled, compiled
+from ....lowering import Compiled, Statistic, compiled
+from ....quadrature.grids import TOLERANCES
 from ...data.dataset import Chunk
+from ...expectations.moments import recipe as recipe_of
 from ...expectations.posterior import SHARED_Q, Posterior, ScopePosterior
-from ...kernels.quadrature import TOLERANCES
+from ...m_step.plan import Plan
 from ..base import ChunkState, Context, Engine, Prepared, Setting
 from ..stack import widest
-from .frame import ENTROPY, Arrays, Frame, with_axes
+from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
 from .free_form import FreeFormRunner
 from .gaussian import SHIFT, GaussianRunner
 from .modes import modes
+from .states import BlockStates
 
 _CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
-_STATES_IN_ALL, _STATES_OF_A_ROW = 2**18, 2500
 _LEAST_DRAWS, _DRAWS_FOR_FIGURES = 64, 16
 _LINE_SEARCH_ERROR = 1e-8  # a smaller change in F is judged by the slopes at both ends of a step
 _ANNEALING = (0.03, 0.1, 0.3)  # the powers of the evidence in the first sweeps of a fresh q
-_FIRST_ACCURACY, _MOST_SWEEPS = 0.1, 12
+_FIRST_ACCURACY, _FIRST_SWEEPS, _MOST_SWEEPS = 0.1, 4, 8
 # A q that was fitted to the first, poor parameters is a trap, so these E-steps try a fresh one too.
 _FRESH_TURNS = (1, 3, 7, 15, 31)
+_SCANNING_TURNS = 16  # a quadrature looks for modes that it has missed once in so many E-steps
 
 
 class SweepState(NamedTuple):
@@ -45,6 +49,7 @@ class SweepState(NamedTuple):
     q: list[Arrays] | None
     memory: dict[Any, Any]
     turn: int = 0
+    sweeps: int = _FIRST_SWEEPS
 
 
 class _Everything(Container):
@@ -65,6 +70,7 @@ class GeneralEngine(Engine[Prepared]):
     def __init__(self, setting: Setting, plan: PosteriorPlan, alone: bool = False) -> None:
         super().__init__(setting, plan)
         blocks = tuple(b for b in plan.blocks if not (alone and b.level is Scope.SHARED))
+        blocks = tuple(_by_unit(program_for(plan.unknowns, blocks), block) for block in blocks)
         self.plan, self.program, sizes = plan, self._program(plan, blocks), setting.constants
         self.description, program = describe(plan), self.program
         self.movable = frozenset(n for n in self.graph.latents if plan.is_exact and not n.shared)
@@ -83,20 +89,64 @@ class GeneralEngine(Engine[Prepared]):
         self.shared = [runner for runner in self.runners if runner.level is Scope.SHARED]
         self.runners = [runner for runner in self.runners if runner.level is not Scope.SHARED]
         least = _LEAST_DRAWS if columns else _DRAWS_FOR_FIGURES
-        self.sizes = {**sizes, DRAWS.key: max(least, 2 ** math.ceil(math.log2(4 * columns + 1)))}
+        drawn = (
+            columns
+            if any(getattr(r, "with_draws", False) for r in (*self.shared, *self.runners))
+            else 0
+        )
+        self.sizes = {**sizes, DRAWS.key: max(least, 2 ** math.ceil(math.log2(4 * drawn + 1)))}
         scopes = [factor.scope for factor in self.graph.factors] + [r.level for r in self.runners]
         self._scopes = [s for s in dict.fromkeys(scopes) if not (alone and s is Scope.SHARED)]
-        wanted = (recipe.definition for _, recipe in setting.plan.moments.recipes if not alone)
-        self._extras = {v.key for array in wanted for v in variables(resolved(array, program.rule))}
+        self.has_open_terms = bool(plan.unknowns.integrated or plan.unknowns.bounded)
+        self._is_all_shared = not (
+            alone or self.runners or self.graph.lengths or program.uses_draws
+        )
+        self._extras = set() if alone else self._defer(setting.plan)
         states = max((own.least for own in free), default=1)
         draws = self.sizes[DRAWS.key] if DRAWS.key in self._extras else 1
-        self.chunk_size = max(1, _CHUNK_ENTRIES // (max(states, draws) * width + columns**2))
-        dimension = max((own.dimension for own in free), default=0)
-        smooth = all(own.is_smooth for own in free)
-        self.integration_error = 100 * TOLERANCES[dimension] if smooth else 1e-3
+        self.entries_of_a_row = max(states, draws) * width + sum(r.entries for r in self.runners)
+        self.chunk_size = max(1, _CHUNK_ENTRIES // self.entries_of_a_row)
         if any(isinstance(block, GaussianBlock) and not block.is_quadratic for block in blocks):
-            self.integration_error += _LINE_SEARCH_ERROR
-        self.tol = max(self.tol, self.integration_error / 10) if plan.is_exact else 1e-5
+            self.integration_error = _LINE_SEARCH_ERROR
+        self.tol = self.tol if plan.is_exact else 1e-5
+        for own in free:
+            self.add_tolerance_of(own)
+
+    def add_tolerance_of(self, states: BlockStates) -> None:
+        error = 100 * TOLERANCES[states.dimension] if states.is_smooth else 1e-3
+        self.integration_error = max(self.integration_error, error)
+        self.tol = max(self.tol, error / 10 if self.plan.is_exact else 0.0)
+
+    def _defer(self, derived: Plan) -> set[str]:
+        """Sets aside the statistics that take numeric integrals, and that no M-step needs.
+
+        Gives the keys of the arrays that the others are measured on.
+        """
+        needed, keys = set(derived.for_steps.statistics), set[str]()
+        blocks = (*self.program.blocks, self.plan.outer)
+        has_grid = any(isinstance(block, FreeFormBlock) and block.numeric for block in blocks)
+        for statistic, recipe in derived.moments.recipes:
+            is_costly = not self.plan.unknowns.integrated.keys().isdisjoint(
+                variables(recipe.definition)
+            )
+            if not is_costly and statistic not in needed:
+                mean = resolved(recipe.definition, self.program.rule)
+                is_costly = mean.has(GaussianIntegral) or (has_grid and statistic.is_open)
+                is_costly |= not self._keys_of([statistic]).isdisjoint(self._on_demand)
+            self.deferred |= {statistic} if is_costly else set()
+            keys |= set() if is_costly else self._keys_of([statistic])
+        return keys
+
+    def _keys_of(self, statistics: Iterable[Statistic]) -> set[str]:
+        means = (resolved(recipe_of(s).definition, self.program.rule) for s in statistics)
+        return {variable.key for mean in means for variable in variables(mean)}
+
+    @cached_property
+    def _on_demand(self) -> set[str]:
+        """The keys of the draws and the nodes that a closed q is given for means that are not."""
+        blocks = (block for block in self.program.blocks if isinstance(block, FreeFormBlock))
+        nodes = (b.slots[c.quadrature[0]] for b in blocks for c in b.conditionals if c.numeric)
+        return {DRAWS.key, *(slot.key for slot in nodes)}
 
     def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
         return program_for(plan.unknowns, blocks)
@@ -108,10 +158,9 @@ class GeneralEngine(Engine[Prepared]):
         return {scope: compiled(self.program.energy(own)) for scope, own in factors.items()}
 
     def economise(self, rows: int) -> None:
-        """In several dimensions, a finer grid costs many times the last."""
         for runner in self.runners:
             if isinstance(runner, FreeFormRunner):
-                runner.states.most = max(_STATES_IN_ALL / rows, _STATES_OF_A_ROW)
+                runner.states.economise(rows)
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
         return _mean_bound(self.program, tuple(factors))
@@ -120,19 +169,19 @@ class GeneralEngine(Engine[Prepared]):
         return replace(context, values={**context.values, DRAWS.key: self.sizes[DRAWS.key]})
 
     def infer(self, chunk: Chunk, context: Context[Prepared], state: ChunkState) -> Posterior:
-        frame, turn = self._frame(chunk, context, state), state.turn + 1 if state else 0
+        frame = self._next_frame(chunk, context, state)
+        if self._is_all_shared and not context.detailed and chunk.weights is None:
+            return Posterior(self._q_by_scope(frame, context), self._total(frame))
         if self.plan.is_exact or not self.runners:
             self._sweep(frame)
             by_point, unsettled = self._free_energy(frame), 0.0
         elif state is None:
             by_point, unsettled = self._from_prior(frame, context.hints.accuracy)
         else:
-            by_point, unsettled = self._settle(
-                frame, context.hints.accuracy, self._free_energy(frame)
-            )
-            if turn in _FRESH_TURNS:
+            by_point, unsettled = self._settle(frame, context.hints.accuracy)
+            if frame.turn in _FRESH_TURNS:
                 by_point, unsettled = self._or_restarted(frame, context, by_point, unsettled)
-        return self._posterior(frame, context, by_point, unsettled, turn)
+        return self._posterior(frame, context, by_point, unsettled)
 
     def _posterior(
         self,
@@ -140,15 +189,12 @@ class GeneralEngine(Engine[Prepared]):
         context: Context[Prepared],
         by_point: np.ndarray,
         unsettled: float,
-        turn: int,
     ) -> Posterior:
         q = None if self.plan.is_exact else [frame.q[runner] for runner in self.runners]
         return Posterior(
             self._q_by_scope(frame, context),
             float(by_point.sum()),
-            SweepState(q, frame.memory, turn)
-            if q or any(g for _, g in frame.memory.values())
-            else None,
+            SweepState(q, frame.memory, frame.turn, frame.sweeps) if q or frame.memory else None,
             unsettled,
             by_point,
             frame.error + self._error_of_draws(frame, by_point),
@@ -176,17 +222,27 @@ class GeneralEngine(Engine[Prepared]):
         frame = self.frame_type(
             self.plan.unknowns, chunk, context.values, state.memory if state else {}
         )
+        frame.scans = self.plan.is_exact and state is None
+        frame.sweeps = state.sweeps if state else _FIRST_SWEEPS
         for position, runner in enumerate(self.shared):
             frame.set(runner, context.values[SHARED_Q].arrays[position])
         for position, runner in enumerate(self.runners if local else ()):
             frame.set(runner, state.q[position] if state and state.q else runner.placeholder(frame))
         return frame
 
-    def _sweep(self, frame: Frame, evidence: float = 1.0) -> None:
+    def _next_frame(
+        self, chunk: Chunk, context: Context[Prepared], state: SweepState | None
+    ) -> Frame:
+        frame = self._frame(chunk, context, state)
+        frame.turn = state.turn + 1 if state else 0
+        frame.scans = self.plan.is_exact and not frame.turn % _SCANNING_TURNS
+        return frame
+
+    def _sweep(self, frame: Frame, evidence: float = 1.0, rough: bool = False) -> None:
         frame.error = 0.0
         for runner in self.runners:
             if frame.count(runner.level):
-                runner.update(frame, evidence)
+                runner.update(frame, evidence, rough)
 
     def _free_energy(self, frame: Frame) -> np.ndarray:
         parts = [(q[ENTROPY], runner.level) for runner, q in frame.q.items()]
@@ -199,18 +255,35 @@ class GeneralEngine(Engine[Prepared]):
             parts = [part for part in parts if part[1] is not Scope.SHARED]
         return sum((frame.by_point(*part) for part in parts), np.zeros(frame.chunk.count))
 
-    def _settle(
-        self, frame: Frame, accuracy: float, before: np.ndarray
-    ) -> tuple[np.ndarray, float]:
-        """Sweep until q hardly moves. A gain of d²/2 in F is a move of d standard deviations."""
-        for _ in range(_MOST_SWEEPS):
-            self._sweep(frame)
-            after = self._free_energy(frame)
-            gains = np.maximum(after - before - 1e-13 * np.abs(after), 0)
-            before, distance = after, math.sqrt(2 * np.nan_to_num(gains, posinf=1e100).mean())
-            if distance <= accuracy:
-                break
-        return before, distance
+    def _total(self, frame: Frame) -> float:
+        """F where no point has a latent. A sum over all rows at once spares most gathers."""
+        (energy,) = self._energy_of_points.total(
+            frame.seen_by(Scope.POINT), np.ones(frame.chunk.count)
+        )
+        frame.energies[Scope.POINT] = np.zeros((1, 1))
+        return float(energy.sum() + self._free_energy(frame).sum())
+
+    @cached_property
+    def _energy_of_points(self) -> CompiledSum:
+        energy = self.program.energy([f for f in self.graph.factors if f.scope is Scope.POINT])
+        return CompiledSum(SumOver(Scope.POINT, True, {}), {(): energy}, contracted=True)
+
+    def _settle(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
+        """F after some sweeps, and how far the last one moved q.
+
+        A gain of d²/2 in F is a move of d standard deviations. F costs more than a sweep, so it is
+        taken around the last one alone, and the next E-step adapts their number.
+        """
+        for _ in range(frame.sweeps - 1 if accuracy < np.inf else 0):
+            self._sweep(frame, rough=_ < frame.sweeps - 2)
+        before = self._free_energy(frame)
+        self._sweep(frame)
+        after = self._free_energy(frame)
+        gains = np.maximum(after - before - 1e-13 * np.abs(after), 0)
+        distance = math.sqrt(2 * np.nan_to_num(gains, posinf=1e100).mean())
+        sweeps = frame.sweeps + 2 if distance > accuracy else frame.sweeps - 1
+        frame.sweeps = min(max(sweeps, 1), _MOST_SWEEPS)
+        return after, distance
 
     def _from_prior(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
         """From the prior, and then with more and more of the evidence."""
@@ -219,9 +292,8 @@ class GeneralEngine(Engine[Prepared]):
                 runner.update(frame, 0.0)
                 frame.set(runner, runner.jittered(frame.q[runner]))
         for evidence in _ANNEALING:
-            self._sweep(frame, evidence)
-        start = np.full(frame.chunk.count, -np.inf)
-        return self._settle(frame, min(accuracy, _FIRST_ACCURACY), start)
+            self._sweep(frame, evidence, rough=True)
+        return self._settle(frame, min(accuracy, _FIRST_ACCURACY))
 
     def _or_restarted(
         self, frame: Frame, context: Context[Prepared], kept: np.ndarray, unsettled: float
@@ -253,6 +325,7 @@ class GeneralEngine(Engine[Prepared]):
 
     def _q_by_scope(self, frame: Frame, context: Context[Prepared]) -> dict[Scope, ScopePosterior]:
         extras, found = self.everything if context.detailed else self._extras, {}
+        extras = self._keys_of(context.statistics) if context.statistics else extras
         for scope in self._scopes:
             count = frame.count(Scope.POINT if scope is Scope.SHARED else scope)
             own = (runner for runner in self.runners if runner.level is scope)
@@ -274,9 +347,20 @@ class GeneralEngine(Engine[Prepared]):
         return {node.name: found[node] for node in found if not node.observed}
 
 
+def _by_unit(program: EMProgram, block: LatentBlock) -> LatentBlock:
+    """A shared Gaussian is stored by units, unless F needs its draws or other levels' slopes."""
+    if not (isinstance(block, GaussianBlock) and block.level is Scope.SHARED):
+        return block
+    priors = (f for node in block.nodes for f in program.unknowns.graph.factors_of(node))
+    plain = all(degree(factor.log_density, block.variables) <= 2 for factor in priors)
+    plain &= not (block.joint or block.transformed or block.is_diagonal)
+    return replace(block, by_unit=True) if plain and not program.uses_draws else block
+
+
 @lru_cache(maxsize=256)
 def _mean_bound(program: EMProgram, factors: tuple[Factor, ...]) -> sp.Expr | None:
-    if set(factors).isdisjoint(program.unknowns.bounded_factors):
+    unknowns = program.unknowns
+    if set(factors).isdisjoint([*unknowns.bounded_factors, *unknowns.integrated.values()]):
         return None
     return sp.Add(
         *(factor.count * Expect(program.energy([factor]), factor.scope) for factor in factors)

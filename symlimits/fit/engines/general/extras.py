@@ -10,11 +10,11 @@ import sympy as sp
 from ....derive.expectations.rules import stand_in
 from ....derive.posterior.conditional import ConditionalQ
 from ....derive.posterior.free_form import DRAWS, FreeFormBlock, draws_of, own
-from ....derive.posterior.unknowns import natural_ends
 from ....expressions import Entry, Scope, Tensor, open_array, shape_of
+from ....families.domains import natural_ends
 from ....lowering import Values, evaluate
-from ...kernels.quadrature import Grid, integrate
-from .coordinates import IntervalMap
+from ....quadrature.coordinates import IntervalMap
+from ....quadrature.grids import Grid, integrate
 from .frame import Arrays, Frame, with_axes
 
 _MOST_NODES = 200

@@ -2,25 +2,40 @@
 
 import copy
 from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 import sympy as sp
 
+from ....derive.posterior.blocks import LatentBlock
 from ....derive.posterior.unknowns import Unknowns, level_of
 from ....derive.program import EMProgram, SumOver
-from ....expressions import Expect, Scope, Tensor, Variable, open_array, shape_of
+from ....expressions import (
+    Dim,
+    Entry,
+    Expect,
+    Scope,
+    Slot,
+    Tensor,
+    Variable,
+    fresh,
+    open_array,
+    replace_entries,
+    shape_of,
+)
 from ....graph import Node, sized
+from ....graph.intervals import interval_slots
 from ....lowering import COUNT, WEIGHTS, Values, compiled, evaluate
-from ...data.censoring import interval_ends
+from ....quadrature.coordinates import IntervalMap, SimplexMap
 from ...data.dataset import Chunk
 from ...data.sequences import by_scope
 from ...expectations.posterior import row_weights
-from .coordinates import IntervalMap, SimplexMap
 
 # Every array has two leading axes, of states and of rows. Either may be 1, and broadcast.
 Arrays = dict[str, np.ndarray]
 ENTROPY = "entropy"  # the key of each block's own, with the axes (1, rows, *unit)
+_STATES = Dim("states of a shared block")
 _DEPTHS = {Scope.SHARED: 0, Scope.POINT: 1}  # a scope sees the nodes of its own depth, or less
 
 
@@ -29,14 +44,20 @@ class Runner(Protocol):
 
     level: Scope
 
+    @property
+    def block(self) -> LatentBlock: ...
+
     def like(self, program: EMProgram, sizes: Values) -> "Runner":
         """The runner of the same block in another program, or at other sizes."""
 
     def placeholder(self, frame: "Frame") -> Arrays:
         """Any valid q, for the blocks that are updated before this one."""
 
-    def update(self, frame: "Frame", evidence: float) -> None:
-        """Raise F, with the factors of other nodes raised to the power `evidence`."""
+    def update(self, frame: "Frame", evidence: float, rough: bool = False) -> None:
+        """Raise F, with the factors of other nodes raised to the power `evidence`.
+
+        A `rough` update may leave the entropy as it was.
+        """
 
     def jittered(self, q: Arrays) -> Arrays:
         """q off any symmetry, such as a mean of 0 in a product of latents."""
@@ -58,18 +79,36 @@ class CompiledSum:
     """The code of a `SumOver`: for each of its `keys`, an array of one occurrence of its scope.
 
     If the sum is `contracted`, the code itself adds up the rows under weights, which spares memory.
+    It then takes the values of the `states` for all states at once, on an axis of their own.
     """
 
     def __init__(
-        self, statement: SumOver, means: Mapping[Any, sp.Expr], contracted: bool = False
+        self,
+        statement: SumOver,
+        means: Mapping[Any, sp.Expr],
+        contracted: bool = False,
+        states: Sequence[Variable] = (),
     ) -> None:
         """`means` has the statement's arrays, or their derivatives, in the slots of q."""
         self.scope, self.is_prior, self.contracted = statement.scope, statement.is_prior, contracted
         self.keys, arrays = list(means), list(means.values())
         self.ranks = [len(shape_of(array)) for array in arrays]
-        if contracted:
-            arrays = [Tensor(Expect(entry), *indices) for indices, entry in map(open_array, arrays)]
-        self.code = compiled(*arrays)
+        self._states = {v: Slot(f"all {v.key}", (_STATES, *v.axes), v.domain) for v in states}
+        self.code = compiled(*(map(self._over_rows, arrays) if contracted else arrays))
+
+    def _over_rows(self, array: sp.Expr) -> sp.Expr:
+        (indices, entry), state = open_array(array), fresh(_STATES)
+        for variable, slot in self._states.items():
+            entry = replace_entries(entry, variable, partial(Entry, slot, state))
+        return Tensor(Expect(entry), state, *indices)
+
+    def total(self, values: Values, weights: np.ndarray) -> list[np.ndarray]:
+        """Of a contracted sum, with the axes (states, 1, ...)."""
+        states = {slot.key: values[variable.key][:, 0] for variable, slot in self._states.items()}
+        total = max(weights.sum(), 1e-300)
+        sizes = {_STATES.key: max(map(len, states.values()), default=1), COUNT.key: total}
+        arrays = self.code({**values, **states, **sizes, WEIGHTS.key: weights[None]})
+        return [total * array[:, None] for array in arrays]
 
     def __call__(self, values: Values) -> list[np.ndarray]:
         return [with_axes(a, rank) for a, rank in zip(self.code(values), self.ranks, strict=True)]
@@ -84,6 +123,9 @@ class Frame:
         scoped = by_scope(unknowns.graph, chunk.values, chunk) if chunk.values else {}
         self.data = {scope: arrays for scope, (arrays, _) in scoped.items()}
         self.q: dict[Runner, Arrays] = {}
+        self.turn, self.scans = 0, False  # the E-step's number, and whether it looks for modes
+        self.is_hasty = False  # while it does, the integrals within need only be rough
+        self.sweeps = 1  # how many this E-step makes, and then how many the next one should
         self.error = 0.0  # of quadratures, summed over the rows
         self.energies: dict[Scope, np.ndarray] = {}  # each is kept until its q changes
         self._slots: dict[Runner, dict[Scope, Arrays]] = {}
@@ -138,12 +180,7 @@ class Frame:
             return [self.scatter(array, scope, level) for array in terms(values)]
         weights = row_weights(scope, self.chunk)
         weights = np.ones(self.count(scope)) if weights is None else weights
-        if terms.contracted:
-            total = max(weights.sum(), 1e-300)
-            values.update({WEIGHTS.key: weights[None], COUNT.key: total})
-            return [total * array for array in terms(values)]
-        rows = (np.broadcast_to(a, (len(a), len(weights), *a.shape[2:])) for a in terms(values))
-        return [np.tensordot(weights, array, (0, 1))[:, None] for array in rows]
+        return terms.total(values, weights)
 
     def count(self, scope: Scope) -> int:
         if scope is Scope.SHARED:
@@ -206,7 +243,7 @@ class Frame:
                 ends.append(with_axes(float(end), len(node.shape)))
         low, high = ends
         if node in self.unknowns.censored:
-            start, stop = map(self.given, interval_ends(node))
+            start, stop = map(self.given, interval_slots(node)[:2])
             as_given = (start == stop) | ((node.domain == "circle") & np.isfinite(stop - start))
             low = np.where(as_given, start, np.maximum(low, start))
             high = np.where(as_given, stop, np.minimum(high, stop))

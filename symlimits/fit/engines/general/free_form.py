@@ -1,17 +1,20 @@
 """Runs the update of a block of free form: its sums, its definitions, and then its states."""
 
 from collections.abc import Container
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from ....derive.expectations.rules import stand_in
+from ....derive.expectations.rules import NoClosedMean, stand_in
 from ....derive.posterior.free_form import FreeFormBlock, own
 from ....derive.program import EMProgram, SumOver, WeighStates
 from ....expressions import Scope, Tensor, Variable, variables
 from ....lowering import Values, compiled, evaluate
 from ...kernels.discrete_chain.forward_backward import forward_backward
+from .entry_sweep import EntrySweep
 from .extras import draws, quadrature_nodes
 from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
 from .states import BlockStates
@@ -24,19 +27,27 @@ _JITTER, _ROUNDING = 0.3, 16 * np.finfo(float).eps
 class FreeFormRunner:
     """Its q has the block's slots, and the entropy of each unit."""
 
+    entries = 0  # of its q in one row, beyond those of its states
+
     def __init__(self, program: EMProgram, block: FreeFormBlock, sizes: Values, width: int) -> None:
         self.block, self.level, update = block, block.level, program.update(block)
         self.states = BlockStates(program.unknowns, block, sizes, width)
 
+        states = [own(node) for node in (*block.finite, *block.numeric)]
+
         def code(statement: SumOver) -> CompiledSum:
             means = {slot.key: program.mean(array) for slot, array in statement.arrays.items()}
             over_points = self.level is Scope.SHARED is not statement.scope
-            return CompiledSum(statement, means, over_points and update.kernel is None)
+            return CompiledSum(statement, means, over_points, states if over_points else ())
 
         self.sums, self._entry_by_entry = list(map(code, update.sums)), update.entry_by_entry
         self._summed = {block.constant, *(slot for own in update.sums for slot in own.arrays)}
         self._lets = [(slot, compiled(array)) for slot, array in update.lets]
-        kernel = update.kernel if isinstance(update.kernel, WeighStates) else WeighStates(sp.S.Zero)
+        kernel = (
+            update.kernel
+            if isinstance(update.kernel, WeighStates)
+            else WeighStates(block.log_weight)
+        )
         self._log_weight = Tensor(kernel.log_weight, *block.unit)
         self._moves = list(map(code, kernel.moves or ()))
         childless = [node for node in block.padded if not program.unknowns.graph.using(node)]
@@ -46,6 +57,20 @@ class FreeFormRunner:
         )
         on_demand = {slot for c in block.conditionals for slot in c.quadrature}
         self._held = [slot for slot in block.slots if slot not in on_demand]
+        self._sweep: EntrySweep | None = None
+        if update.entry_by_entry and self.level is Scope.SHARED:
+            factors = program.unknowns.factors_holding(block.nodes)
+            scopes = {
+                f.scope: program.energy([g for g in factors if g.scope is f.scope]) for f in factors
+            }
+            self._energies = [
+                CompiledSum(SumOver(scope, True, {}), {(): energy}, scope is not Scope.SHARED)
+                for scope, energy in scopes.items()
+            ]
+        elif update.entry_by_entry and not (block.is_chain or block.numeric):
+            with suppress(NoClosedMean):
+                self._sweep = EntrySweep(program, block, sizes)
+                self.entries = self._sweep.entries
 
     def like(self, program: EMProgram, sizes: Values) -> "FreeFormRunner":
         return FreeFormRunner(program, self.block, sizes, self.states.width)
@@ -73,24 +98,66 @@ class FreeFormRunner:
         return q
 
     def update(self, frame: Frame, evidence: float, rough: bool = False) -> None:
-        """A `rough` one may leave the entropy as it was."""
-        if self.block.states is None and not self._entry_by_entry:
-            q = self._closed(frame, evidence, self._seen_entries(frame))
-            del q[self.block.constant.key]
-            q[self.block.weights.key] = np.ones((1, 1, *self.states.unit))
-            entropy = frame.q[self][ENTROPY] if rough else self._entropy_of_conditionals(frame, q)
-            frame.set(self, {**q, ENTROPY: entropy})
-            return
-        if not self._entry_by_entry:
-            frame.set(self, self._solved(frame, evidence, list(np.ndindex(self.states.unit))))
-            return
-        q = {}
-        for place in np.ndindex(self.states.unit):  # one at a time, so that F cannot fall
+        places, sums = list(np.ndindex(self.states.unit)) if self.block.is_chain else [], None
+        if self._sweep is not None and not any(node.observed for node in self.block.finite):
+            states = self._seen_entries(frame) | self.states.table
+            old, solve = self._lifted(frame.q[self]), partial(self._of_sums, frame)
+            sums = self._sweep(frame, old, states, evidence, solve)
+        elif self._entry_by_entry and self.level is Scope.SHARED:
+            return self._several_at_once(frame, evidence)
+        elif self._entry_by_entry:
+            return self._in_turn(frame, evidence)
+        if self.block.states is not None:
+            return frame.set(self, self._solved(frame, evidence, places, sums, rough))
+        q = self._closed(frame, evidence, self._seen_entries(frame), sums)
+        del q[self.block.constant.key]
+        q[self.block.weights.key] = np.ones((1, 1, *self.states.unit))
+        entropy = frame.q[self][ENTROPY] if rough else self._entropy_of_conditionals(frame, q)
+        return frame.set(self, {**q, ENTROPY: entropy})
+
+    def _of_sums(self, frame: Frame, given: Arrays) -> Values:
+        """The q of some units with finitely many states, from their states and their sums."""
+        q, weights = self.defined(frame, given), np.ones((1, 1))
+        if self.block.states is not None:
+            found = evaluate(self._log_weight, {**frame.values, **q})
+            weights = _normalised(np.where(found < np.inf, found, -np.inf), 0)[0]
+        return self._lifted({**q, self.block.weights.key: weights})
+
+    def _in_turn(self, frame: Frame, evidence: float) -> None:
+        """One unit at a time, so that F cannot fall. Each evaluates the formulas of all."""
+        q: Arrays = {}
+        for place in np.ndindex(self.states.unit):
             new, at = self._solved(frame, evidence, [place]), (slice(None), slice(None), *place)
             q = self._to_hold(q or frame.q[self], new, copy=not q)
             for key, array in new.items():
                 q[key][at] = array[at]
             frame.set(self, q)
+
+    def _several_at_once(self, frame: Frame, evidence: float) -> None:
+        """For shared units, whose turns are passes over the data. All move at once if F rises.
+
+        Otherwise the half that would move most does, and so on. One alone cannot lower F.
+        """
+
+        def free_energy() -> float:
+            terms = (frame.sums(terms, self.level, {}, 1.0)[()] for terms in self._energies)
+            return float(sum(map(np.sum, (frame.q[self][ENTROPY], *terms))))
+
+        before, new = free_energy() if evidence else -np.inf, self._solved(frame, evidence, [])
+        old, unit = self._to_hold(frame.q[self], new, copy=False), self.states.unit
+        moves = [
+            np.abs(a - old[key]).sum((0, 1)).reshape(*unit, -1).sum(-1) for key, a in new.items()
+        ]
+        ranks = np.argsort(np.argsort(-np.sum(moves, 0), None)).reshape(unit)
+        for halvings in range(ranks.size.bit_length()):
+            moving = ranks < ranks.size >> halvings
+            masks = {
+                key: moving.reshape(unit + (1,) * (a.ndim - 2 - len(unit)))
+                for key, a in new.items()
+            }
+            frame.set(self, {key: np.where(masks[key], a, old[key]) for key, a in new.items()})
+            if not free_energy() < before - _ROUNDING * abs(before):
+                break
 
     def _to_hold(self, old: Arrays, new: Arrays, copy: bool) -> Arrays:
         """The old arrays with room for the new ones. States that are added have no weight."""
@@ -104,12 +171,19 @@ class FreeFormRunner:
             room[key] = np.broadcast_to(kept, shape).copy() if copy or shape != kept.shape else kept
         return room
 
-    def _solved(self, frame: Frame, evidence: float, places: list[Any]) -> Arrays:
-        """The best q of each unit, given the present q of all else. It is right at `places`."""
+    def _solved(
+        self,
+        frame: Frame,
+        evidence: float,
+        places: list[Any],
+        sums: Arrays | None = None,
+        rough: bool = False,
+    ) -> Arrays:
+        """The best q of each unit, given all else. That of a chain is right at `places`."""
         block, q, seen = self.block, {}, self._seen_entries(frame)
 
         def log_weight(states: Arrays) -> np.ndarray:
-            q.update(self._closed(frame, evidence, seen | states))
+            q.update(self._closed(frame, evidence, seen | states, sums))
             found = with_axes(evaluate(self._log_weight, {**frame.values, **q}), len(block.unit))
             if block.conditionals and block.numeric:  # far out, what cancels must not gain weight
                 found = found - _ROUNDING * np.abs(q[block.constant.key])
@@ -127,8 +201,9 @@ class FreeFormRunner:
             probs = _normalised(log_sums, 0)[0]
             entropy = _entropy(probs)
         weights = probs[:, None] * within
-        entropy = entropy + np.sum(probs * _entropy(within, 1), 0)
-        entropy = entropy + np.sum(weights * np.where(weights > 0, log_widths, 0.0), (0, 1))
+        if block.numeric:
+            entropy = entropy + np.sum(probs * _entropy(within, 1), 0)
+            entropy = entropy + np.sum(weights * np.where(weights > 0, log_widths, 0.0), (0, 1))
         weights = weights.reshape(-1, *weights.shape[2:])
         impossible = np.isinf(log_weights).reshape(-1, *log_weights.shape[2:])
         unfit = impossible | (weights < _NEGLIGIBLE * bool(block.numeric))
@@ -140,13 +215,13 @@ class FreeFormRunner:
         if unfit.any():
             q.update(_without(q, unfit, mass.argmax(0)))
         q[block.weights.key] = weights
-        if block.conditionals:
+        if block.conditionals and not rough:
             entropy = entropy + self._entropy_of_conditionals(frame, q)[0]
         return {**q, ENTROPY: entropy[None]}
 
-    def _closed(self, frame: Frame, evidence: float, given: Arrays) -> Arrays:
+    def _closed(self, frame: Frame, evidence: float, given: Arrays, sums: Arrays | None) -> Arrays:
         """The arrays of the conditionals, for each of the states that are given."""
-        return self.defined(frame, given | self.potentials(frame, given, evidence))
+        return self.defined(frame, given | (sums or self.potentials(frame, given, evidence)))
 
     def defined(self, frame: Frame, q: Arrays) -> Arrays:
         """Add to the states and the natural parameters in `q` all that follows from them."""
@@ -157,6 +232,17 @@ class FreeFormRunner:
     def _entropy_of_conditionals(self, frame: Frame, q: Arrays) -> np.ndarray:
         found = self._entropy({**frame.values, **self._lifted(q)})[0]
         return with_axes(found, len(self.block.unit))
+
+    def tilted(self, frame: Frame, q: Arrays) -> tuple[Arrays, float]:
+        """q times exp t for the frame's terms t, and log E[exp t]: a ratio of their normalisers."""
+        block = self.block
+        states = {own(node).key: q[own(node).key] for node in (*block.finite, *block.numeric)}
+        sums = self.potentials(frame, states, 1.0)
+        old = {**q, block.constant.key: np.zeros(self.states.unit)}
+        new = self.defined(frame, old | {key: old[key] + array for key, array in sums.items()})
+        after, before = (evaluate(self._log_weight, {**frame.values, **own}) for own in (new, old))
+        weights, log_means = _normalised(np.log(q[block.weights.key]) + after - before, 0)
+        return {**new, block.weights.key: weights}, float(log_means.sum())
 
     def _seen_entries(self, frame: Frame) -> Arrays:
         found = {}
@@ -257,6 +343,8 @@ class FreeFormRunner:
 
 def _normalised(logs: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities along an axis, and the logarithm of their sum. 0 / 0 is uniform."""
+    if logs.shape[axis] == 1:
+        return np.ones(logs.shape), logs.squeeze(axis)
     top = logs.max(axis, keepdims=True)
     weights = np.exp(np.where(top > -np.inf, logs - top, 0.0))
     total = weights.sum(axis, keepdims=True)

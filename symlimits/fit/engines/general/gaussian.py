@@ -1,25 +1,29 @@
 """Runs the update of a Gaussian block: one linear solve, or a natural-gradient ascent."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Set
 from functools import lru_cache, reduce
-from itertools import combinations_with_replacement
+from itertools import combinations_with_replacement, product
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
-from ....derive.expectations.rules import in_canonical_order, mean_slot
+from ....derive.expectations.rules import covariance, in_canonical_order, mean_slot
 from ....derive.posterior.free_form import DRAWS, draws_of
-from ....derive.posterior.gaussian import GaussianBlock
+from ....derive.posterior.gaussian import GaussianBlock, slope
 from ....derive.program import AscendGaussian, EMProgram, SolveGaussian, SumOver
-from ....expressions import Scope, Variable
+from ....expressions import Scope, Tensor, Variable, open_array, substitute, variables
 from ....lowering import Values
 from ...kernels.linalg import inverse_cholesky
 from ...kernels.natural_gradient import Energy, Gaussians, ascend
+from ..base import MOST_ENTRIES_OF_COV
 from ..stack import Stack
+from .arrow import Arrow
 from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
 from .gaussian_layouts import LOG_2PI_E, Chains, Points
 
 _TRIALS, _JITTER = 4, 0.3
+Key = tuple[Variable, ...]  # of a derivative: the slots that it is taken in
 SHIFT = "draws in use"  # in a frame's values: 0, or 1 for a second set that shows their error
 
 
@@ -29,6 +33,9 @@ def standard_draws(count: int, size: int, seed: int) -> np.ndarray:
     from scipy.special import ndtri
     from scipy.stats import qmc
 
+    if 4 * size > count:  # too few to be whitened. F never rests on such draws
+        half = np.random.default_rng(seed).standard_normal((count // 2, size))
+        return np.vstack([half, -half])
     half = ndtri(qmc.Sobol(size, seed=seed).random(count // 2))
     both = np.vstack([half, -half])
     return both @ inverse_cholesky(both.T @ both / count).T
@@ -37,17 +44,25 @@ def standard_draws(count: int, size: int, seed: int) -> np.ndarray:
 class GaussianRunner:
     """Its q has, for each row, a mean (H), a covariance and a precision (H, H), and a step size.
 
-    For a chain it also has the blocks of both matrices that join each step to the one before.
-    `columns` are its own among the `total` columns of the standard draws of all blocks.
+    For a chain it also has the blocks of both matrices that join each step to the one before, and
+    below outer levels the slopes (H, W) in their W entries. A block `by_unit` has its matrices in
+    the form of an `Arrow`. `columns` are its own among the `total` columns of the standard draws
+    of all blocks.
     """
 
     def __init__(self, program: EMProgram, block: GaussianBlock, sizes: Values, first: int) -> None:
         self.block, self.level, update = block, block.level, program.update(block)
-        self.stack = Stack([mean_slot(node) for node in block.nodes], sizes)
+        means = [mean_slot(node) for node in block.nodes]
+        self.stack, self.arrow = Stack(means, sizes), None
+        if block.by_unit:
+            energy = program.energy(program.unknowns.graph.factors)
+            self.stack = self.arrow = Arrow(means, sizes, variables(energy))
         self.pair = Stack([mean_slot(variable) for variable in block.stacked], sizes)
+        self.outer = Stack(block.given, sizes)
         self.columns, self.total = slice(first, first + self.pair.size), 0
+        self.entries = self.pair.size * (self.pair.size + self.outer.size)  # of q, in one row
         self.with_draws = program.uses_draws or bool(block.transformed)
-        self._is_solved = isinstance(kernel := update.kernel, SolveGaussian)
+        self.is_solved = isinstance(kernel := update.kernel, SolveGaussian)
 
         def code(statement: SumOver) -> CompiledSum:
             """The value is under (), and each derivative under the slots that it is taken in."""
@@ -58,13 +73,24 @@ class GaussianRunner:
             else:
                 assert isinstance(kernel, SolveGaussian)
                 parts = ((key, slot) for key, slot in kernel.parts.items() if slot in means)
-                arrays = {tuple(map(mean_slot, key)): means[slot] for key, slot in parts}
+                arrays = dict(self._keyed(key, means[slot]) for key, slot in parts)
             return CompiledSum(statement, arrays, self.level is Scope.SHARED is not statement.scope)
 
         self._sums = list(map(code, update.sums))
         # If so, some rows can be evaluated without the others.
         at_own_level = all(statement.scope is self.level for statement in update.sums)
         self.is_by_row = at_own_level and len(program.blocks) == 1 and not self.with_draws
+
+    def _keyed(self, nodes: tuple[Variable, ...], array: sp.Expr) -> tuple[Key, sp.Expr]:
+        """A part of a linear term or of a precision, as the ascent would give it."""
+        at, entry = open_array(array)
+        if nodes[-1] in self.block.given:
+            return (slope(*nodes),), Tensor(-entry, *at)
+        key = tuple(map(mean_slot, nodes))
+        if self.arrow and tuple(in_canonical_order(*key)) in self.arrow.by_unit:
+            second = at[len(nodes[0].axes)]
+            array = Tensor(substitute(entry, {second: at[0]}), *(i for i in at if i != second))
+        return key, array
 
     def like(self, program: EMProgram, sizes: Values) -> "GaussianRunner":
         other = GaussianRunner(program, self.block, sizes, self.columns.start)
@@ -73,13 +99,21 @@ class GaussianRunner:
 
     def placeholder(self, frame: Frame) -> Arrays:
         rows, size = frame.count(self.level), self.stack.size
-        identity = np.tile(np.eye(size), (1, rows, 1, 1))
+        one = self.arrow.identity() if self.arrow else np.eye(size)
+        identity = np.tile(one, (1, rows, *[1] * one.ndim))
         q = {"mean": np.zeros((1, rows, size)), "cov": identity, "precision": identity}
         for node in self.block.nodes:
             if node.key in frame.values and node not in self.block.transformed:  # it has a start
                 q["mean"][..., self.stack.places[mean_slot(node)]] = frame.values[node.key].ravel()
         q.update({"step": np.ones((1, rows)), ENTROPY: np.full((1, rows), size * LOG_2PI_E / 2)})
+        q |= {"slopes": np.zeros((1, rows, size, self.outer.size))} if self.block.given else {}
         return {**q, "cross": 0 * identity, "coupling": 0 * identity} if self.block.is_chain else q
+
+    def adopted(self, q: Arrays) -> Arrays:
+        """A q that a file of format 2 holds with dense matrices, as this runner holds it."""
+        if self.arrow is None or q["cov"].ndim < 4:
+            return q
+        return q | {key: self.arrow.from_dense(q[key]) for key in ("cov", "precision")}
 
     def jittered(self, q: Arrays) -> Arrays:
         noise = np.random.default_rng(self.columns.start).standard_normal(self.stack.size)
@@ -93,25 +127,49 @@ class GaussianRunner:
             **marginal.stack.split(marginal.mean),
             **marginal.stack.blocks(marginal.cov, pairs),
         }
+        for slot, rows, columns, shape in marginal.slope_places():
+            part = marginal.slopes[..., rows, columns]
+            arrays[slot.key] = part.reshape(part.shape[:2] + shape)
+        if self.arrow:
+            return arrays | self._between_units(frame, q, extras)
         if self.with_draws or any(draws_of(v).key in extras for v in self.block.stacked):
             arrays.update({draws_of(v).key: values for v, (values, _) in marginal.drawn().items()})
         return arrays
 
+    def _between_units(self, frame: Frame, q: Arrays, extras: Container[str]) -> Arrays:
+        """The covariances and the draws that F does without."""
+        assert self.arrow is not None
+        arrow, found = self.arrow, {}
+        for u, v in arrow.by_unit:
+            # Where all is asked for, the whole covariance is for the marginal of a short vector.
+            is_short = u == v and len(u.axes) == 1 and arrow.shapes[u][0] <= MOST_ENTRIES_OF_COV
+            is_wanted = isinstance(extras, Set) or (is_short and not frame.chunk.values)
+            if is_wanted and covariance(u, v).key in extras:
+                found[covariance(u, v).key] = arrow.whole(q["precision"], u, v)
+        if any(draws_of(node).key in extras for node in self.block.nodes):
+            noise = standard_draws(frame.values[DRAWS.key], self.total, 0)[:, self.columns]
+            draws = arrow.split(q["mean"][:, :, None] + arrow.coloured(q["precision"], noise))
+            found |= {draws_of(node).key: draws[mean_slot(node).key] for node in self.block.nodes}
+        return found
+
     def target(self, frame: Frame, evidence: float = 1.0) -> "_OfRows | _OfChains":
         """The mean log joint as a function of this block's q."""
-        return (_OfChains if self.block.is_chain else _OfRows)(self, frame, evidence)
+        kind = _OfChains if self.block.is_chain else _OfUnits if self.arrow else _OfRows
+        return kind(self, frame, evidence)
 
-    def update(self, frame: Frame, evidence: float) -> None:
-        target = self.target(frame, evidence)
-        q = target.packed(frame.q[self])
-        if self._is_solved:
-            _, linear, precision = target.energy(q.mean, q.cov, slice(None))
+    def update(self, frame: Frame, evidence: float, rough: bool = False) -> None:
+        target, old = self.target(frame, evidence), frame.q[self]
+        if self.is_solved:
+            linear, precision = target.at(old)[1:]
             mean, cov, log_det = target.solve(precision, linear)
-            q = Gaussians(mean, cov, precision, log_det, q.step)
+            q = Gaussians(mean, cov, precision, log_det, np.ones(len(mean)))
         else:
-            q = ascend(target, q, np.inf, _TRIALS)[0]
+            q = ascend(target, target.packed(old), np.inf, _TRIALS)[0]
         new = target.unpacked(q)
-        frame.set(self, {**new, ENTROPY: self.entropy(frame, new)})
+        if self.block.is_chain or self.block.transformed:
+            frame.set(self, {**new, ENTROPY: self.entropy(frame, new)})
+        else:
+            frame.set(self, {**new, ENTROPY: (q.log_det[None] + self.stack.size * LOG_2PI_E) / 2})
 
     def entropy(self, frame: Frame, q: Arrays) -> np.ndarray:
         """Of each row given the one before it, in the nodes' own values."""
@@ -144,6 +202,7 @@ class _SeenGaussian:
         self.runner, self.frame, self.scope, self.stack = runner, frame, scope, runner.stack
         self.mean, self.cov = (frame.gather(q[key], runner.level, scope) for key in ("mean", "cov"))
         self.variables: tuple[Variable, ...] = runner.block.nodes
+        self.slopes = frame.gather(q.get("slopes", np.zeros((1, 1))), runner.level, scope)
         if runner.block.is_chain and scope is Scope.NEXT:
             self.stack, self.variables = runner.pair, runner.block.stacked
             head = runner.pair.size - runner.stack.size
@@ -151,6 +210,21 @@ class _SeenGaussian:
             cross = frame.gather(q["cross"], runner.level, scope)[..., :head]
             self.mean = np.concatenate([self.mean, mean[..., :head]], -1)
             self.cov = np.block([[self.cov, cross], [cross.mT, cov[..., :head, :head]]])
+            if runner.block.given:
+                earlier = frame.gather(q["slopes"], runner.level, scope, 1)[:, :, :head]
+                self.slopes = np.concatenate([self.slopes, earlier], 2)
+
+    def slope_places(self) -> Iterator[tuple[Variable, slice, slice, tuple[int, ...]]]:
+        """Each slope's slot, its rows and columns in the matrix of slopes, and its shape."""
+        stack, outer = self.stack, self.runner.outer
+        for variable, node in product(self.variables, outer.places):
+            shape = stack.shapes[mean_slot(variable)] + outer.shapes[node]
+            yield (
+                slope(variable, node),
+                stack.places[mean_slot(variable)],
+                outer.places[node],
+                shape,
+            )
 
     def _coordinates(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[Variable, np.ndarray]]:
         """The standard draws, the covariance's root and its inverse, and each variable's draws."""
@@ -187,18 +261,20 @@ class _SeenGaussian:
         firsts = {
             key[0]: a for key, a in arrays.items() if len(key) == 1 and key[0] in stack.places
         }
-        seconds = {key: array for key, array in arrays.items() if len(key) == 2}
+        seconds = {key: array for key, array in arrays.items() if len(key) > 1}
         of_mean = stack.vector(list(firsts), list(firsts.values()))
         precision = stack.matrix(list(seconds), list(seconds.values()))
         if jacobian or any((draws_of(variable),) in arrays for variable in self.variables):
-            rows = self.frame.count(self.scope)
+            count = self.frame.count(self.scope)
             noise, root, inverse, coordinates = self._coordinates()
             parts = []
             for variable, x in coordinates.items():
                 array = with_axes(arrays.get((draws_of(variable),), 0.0), x.ndim - 2)
                 array = self._map(variable).pull_back(x, array, jacobian / len(noise))
                 parts.append(
-                    np.broadcast_to(array, (1, rows, *x.shape[2:])).reshape(1, rows, len(noise), -1)
+                    np.broadcast_to(array, (1, count, *x.shape[2:])).reshape(
+                        1, count, len(noise), -1
+                    )
                 )
             of_draws = np.concatenate(parts, -1)
             of_mean = of_mean + of_draws.sum(2)
@@ -206,42 +282,122 @@ class _SeenGaussian:
             inner = np.tril(root.mT @ np.tril(of_draws.mT @ noise)) * (1 - np.eye(stack.size) / 2)
             of_cov = inverse.mT @ inner @ inverse
             precision = precision - of_cov - of_cov.mT
+        if self.runner.block.given:
+            whole = np.zeros(
+                (1, self.frame.count(self.scope), stack.size, 1 + self.runner.outer.size)
+            )
+            for slot, rows, columns, _ in self.slope_places():
+                if (slot,) in arrays:
+                    array = arrays[slot,]
+                    whole[..., 1:][..., rows, columns] = array.reshape(
+                        *array.shape[:2], rows.stop - rows.start, -1
+                    )
+            whole[..., 0], of_mean = of_mean, whole
         return Energy(with_axes(arrays.get((), 0.0), 0), of_mean, precision)
 
 
-class _OfRows(Points):
-    """Each row is a Gaussian of its own."""
+class _Target:
+    """The mean log joint of a block's Gaussians, in the coordinates of the ascent.
+
+    Below outer levels, a mean gains a last axis (1 + W). It has the mean itself, and then the
+    slopes in the outer entries once those are whitened. A step treats all those columns alike.
+    """
 
     def __init__(self, runner: GaussianRunner, frame: Frame, evidence: float) -> None:
-        self.runner, self.frame, self.evidence, self.q = (
-            runner,
-            frame,
-            evidence,
-            frame.q.get(runner, {}),
-        )
+        self.runner, self.frame, self.evidence = runner, frame, evidence
+        self.q = frame.q.get(runner, {})
+        self._forth: np.ndarray = np.eye(1 + runner.outer.size)
+        self._back = self._forth
+        if runner.block.given and not runner.is_solved:
+            self._forth = self._whitening()
+            self._back = np.linalg.inv(self._forth)
+
+    def _whitening(self) -> np.ndarray:
+        """[[1, 0], [m, L]], for the outer mean m and the root L of its covariance."""
+        outer, frame, level = self.runner.outer, self.frame, self.runner.level
+        rows = 1 if all(node.shared for node in self.runner.block.given) else frame.count(level)
+        matrix = np.tile(np.eye(1 + outer.size), (1, rows, 1, 1))
+        for node in (node for node in outer.places if node.key in frame.values):  # it is at a start
+            matrix[..., 1:, 0][..., outer.places[node]] = frame.values[node.key].ravel()
+        for other, q in frame.q.items():
+            if (nodes := other.block.nodes)[0] in outer.places:
+                at = 1 + np.r_[tuple(outer.places[node] for node in nodes)]
+                root = q["cov"] @ inverse_cholesky(q["cov"], strict=False).mT
+                matrix[..., at, 0] = frame.gather(q["mean"], other.level, level)
+                matrix[..., at[:, None], at] = frame.gather(root, other.level, level)
+        return matrix
+
+    def _joined(self, q: Arrays) -> np.ndarray:
+        if "slopes" not in q:
+            return q["mean"]
+        return _times(np.concatenate([q["mean"][..., None], q["slopes"]], -1), self._forth)
+
+    def _apart(self, mean: np.ndarray) -> Arrays:
+        if not self.runner.block.given:
+            return {"mean": mean}
+        both = _times(mean, self._back)
+        return {"mean": both[..., 0], "slopes": both[..., 1:]}
+
+    def _pulled(self, gradient: np.ndarray) -> np.ndarray:
+        return _times(gradient, self._back.mT) if self.runner.block.given else gradient
+
+
+def _times(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    if matrices.size > matrices.shape[-1] ** 2:
+        return rows @ matrices
+    return (
+        rows.reshape(-1, rows.shape[-1])
+        .dot(matrices.reshape(matrices.shape[-2:]))
+        .reshape(rows.shape)
+    )
+
+
+class _OfRows(Points, _Target):
+    """Each row is a Gaussian of its own."""
 
     def packed(self, q: Arrays) -> Gaussians:
-        mean, cov, precision, step = (q[key][0] for key in ("mean", "cov", "precision", "step"))
-        return Gaussians(mean, cov, precision, np.linalg.slogdet(cov)[1], step)
+        cov, precision, step = (q[key][0] for key in ("cov", "precision", "step"))
+        return Gaussians(self._joined(q)[0], cov, precision, np.linalg.slogdet(cov)[1], step)
 
     def unpacked(self, q: Gaussians) -> Arrays:
-        return {key: getattr(q, key)[None] for key in ("mean", "cov", "precision", "step")}
+        arrays = {key: getattr(q, key)[None] for key in ("cov", "precision", "step")}
+        return self._apart(q.mean[None]) | arrays
+
+    def at(self, q: Arrays) -> Energy:
+        return self.energy(self._joined(q)[0], q["cov"][0], slice(None))
 
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
-        runner, frame, q = self.runner, self.frame, {"mean": mean[None], "cov": cov[None]}
+        runner, frame, means, covs = self.runner, self.frame, mean[None], cov[None]
         if runner.is_by_row:
             frame, rows = frame.at_rows(runner.level, rows), slice(None)
         elif not isinstance(rows, slice):
-            q = {key: self.q[key].copy() for key in q}
-            q["mean"][0, rows], q["cov"][0, rows] = mean, cov
+            means, covs = self._joined(self.q).copy(), self.q["cov"].copy()
+            means[0, rows], covs[0, rows] = mean, cov
+        q = {**self._apart(means), "cov": covs}
         parts = zip(*(part for _, part in runner.energies(frame, q, self.evidence)), strict=True)
-        value, gradient, precision = (reduce(np.add, arrays)[0] for arrays in parts)
+        value, gradient, precision = (reduce(np.add, arrays) for arrays in parts)
         if runner.block.is_diagonal:
             precision = precision * np.eye(mean.shape[-1])
-        pairs = zip(
-            (value, gradient, precision), (mean.shape[:1], mean.shape, cov.shape), strict=True
-        )
+        arrays = (value[0], self._pulled(gradient)[0], precision[0])
+        pairs = zip(arrays, (mean.shape[:1], mean.shape, cov.shape), strict=True)
         return Energy(*(_writable(a if len(a) == 1 else a[rows], shape) for a, shape in pairs))
+
+
+class _OfUnits(_OfRows):
+    """One Gaussian, whose matrices are arrows."""
+
+    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
+        assert self.runner.arrow is not None
+        return self.runner.arrow.solve(precision, gradient)
+
+    def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        assert self.runner.arrow is not None
+        return self.runner.arrow.trace(first, second)
+
+    def packed(self, q: Arrays) -> Gaussians:
+        mean, precision, step = (q[key][0] for key in ("mean", "precision", "step"))
+        _, cov, log_det = self.solve(precision, mean)
+        return Gaussians(mean, cov, precision, log_det, step)
 
 
 def _writable(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -250,11 +406,11 @@ def _writable(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return array if is_new else np.broadcast_to(array, shape).astype(float)
 
 
-class _OfChains(Chains):
+class _OfChains(Chains, _Target):
     """The whole chunk is one Gaussian."""
 
     def __init__(self, runner: GaussianRunner, frame: Frame, evidence: float) -> None:
-        self.runner, self.frame, self.evidence = runner, frame, evidence
+        _Target.__init__(self, runner, frame, evidence)
         self.weights = self.step_weights(frame.chunk)
 
     def packed(self, q: Arrays) -> Gaussians:
@@ -262,18 +418,21 @@ class _OfChains(Chains):
             np.stack([q[a], q[b]], 1) for a, b in (("cov", "cross"), ("precision", "coupling"))
         )
         log_det = self.solve(precision, q["mean"])[2]
-        return Gaussians(q["mean"], cov, precision, log_det, q["step"].min(1))
+        return Gaussians(self._joined(q), cov, precision, log_det, q["step"].min(1))
 
     def unpacked(self, q: Gaussians) -> Arrays:
         matrices = {"cov": q.cov[:, 0], "cross": q.cov[:, 1]}
         matrices.update(precision=q.precision[:, 0], coupling=q.precision[:, 1])
-        return {"mean": q.mean, **matrices, "step": np.full(q.mean.shape[:2], q.step[0])}
+        return {**self._apart(q.mean), **matrices, "step": np.full(q.mean.shape[:2], q.step[0])}
+
+    def at(self, q: Arrays) -> Energy:
+        return self.energy(self._joined(q), np.stack([q["cov"], q["cross"]], 1), slice(None))
 
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
-        q, frame = {"mean": mean, "cov": cov[:, 0], "cross": cov[:, 1]}, self.frame
+        q, frame = {**self._apart(mean), "cov": cov[:, 0], "cross": cov[:, 1]}, self.frame
         total = Energy(np.zeros(1), np.zeros(mean.shape), np.zeros(cov.shape))
-        for scope, (value, slope, precision) in self.runner.energies(frame, q, self.evidence):
+        for scope, (value, gradient, precision) in self.runner.energies(frame, q, self.evidence):
             value = np.broadcast_to(value[0], frame.count(scope))
             steps = slice(None) if scope is Scope.STEP else frame.rows(scope)
-            self.add(total, Energy(value, slope[0], precision[0]), steps)
-        return total
+            self.add(total, Energy(value, gradient[0], precision[0]), steps)
+        return total._replace(gradient=self._pulled(total.gradient))

@@ -25,7 +25,8 @@ class Points:
     def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
         root = inverse_cholesky(precision, strict=False)
         cov = root.mT @ root
-        return (cov @ gradient[..., None])[..., 0], cov, log_det_of_square(root)
+        columns = gradient.reshape(*gradient.shape[:2], -1)
+        return (cov @ columns).reshape(gradient.shape), cov, log_det_of_square(root)
 
     def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.vecdot(first.reshape(len(first), -1), second.reshape(len(first), -1))
@@ -67,13 +68,14 @@ class Chains:
             cross[steps, :, :head] += part.precision[:, :size, size:]
 
     def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
-        cov = np.zeros(precision.shape)
+        cov, columns = np.zeros(precision.shape), gradient.reshape(*gradient.shape[1:3], -1).T
         try:
-            found = reduce_chain(precision[0, 0], -precision[0, 1, 1:], gradient[0])
+            each = [reduce_chain(precision[0, 0], -precision[0, 1, 1:], own.T) for own in columns]
         except np.linalg.LinAlgError:
             return gradient * np.nan, cov, np.full(1, np.nan)
-        cov[0, 0], cov[0, 1, 1:] = found.covs, found.cross
-        return found.means[None], cov, np.full(1, self.weights.dot(found.log_dets))
+        cov[0, 0], cov[0, 1, 1:] = each[0].covs, each[0].cross
+        means = np.stack([found.means for found in each], -1).reshape(gradient.shape)
+        return means, cov, np.full(1, self.weights.dot(each[0].log_dets))
 
     def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.vecdot(first.reshape(1, 2, -1), second.reshape(1, 2, -1)) @ [1.0, 2.0]

@@ -24,11 +24,11 @@ _SWEEPS = 3  # new levels of one effect may depend on those of another
 _ACCURACY = 1e-8
 
 
-def with_new_levels(
+def at_new_sizes(
     program: EMProgram, runners: list[Any], values: Values, fitted: SharedQ
 ) -> SharedQ:
-    """`runners` and `values` are for the larger sizes, and `fitted` is for its own."""
-    assert fitted.arrays is not None
+    """`runners` and `values` are for the same or larger sizes, and `fitted` is for its own."""
+    assert fitted.arrays is not None and fitted.sizes is not None
     before = Frame(program.unknowns, Chunk({}, 1), {**values, **fitted.sizes}, {})
     after = Frame(program.unknowns, Chunk({}, 1), values, {})
     grown = []
@@ -36,17 +36,19 @@ def with_new_levels(
         raise _too_entangled(runners)
     for runner, q in zip(runners, fitted.arrays, strict=True):
         small = runner.like(program, before.values)
-        before.set(small, q)
+        before.set(small, q := small.adopted(q) if isinstance(small, GaussianRunner) else q)
         if any(before.shape(node.axes) != after.shape(node.axes) for node in runner.block.nodes):
             grown.append((runner, small, q))
             q = runner.placeholder(after)
         after.set(runner, q)
     for runner, small, q in grown * _SWEEPS:
-        if isinstance(runner, GaussianRunner):
+        if isinstance(runner, GaussianRunner) and runner.arrow:
+            after.set(runner, _new_units(runner, small, before, after, q))
+        elif isinstance(runner, GaussianRunner):
             after.set(runner, _NewEntries(runner, small, after, q).joined())
         else:
             after.set(runner, _free_form(runner, before, after, q))
-    return SharedQ(list(after.q.values()), held=True)
+    return SharedQ(list(after.q.values()), held=fitted.held)
 
 
 def _is_q_of(runner: Any, q: Arrays) -> bool:
@@ -90,14 +92,41 @@ def _free_form(runner: FreeFormRunner, before: Frame, after: Frame, old: Arrays)
     q, smaller = (runner.potentials(frame, states, 0.0) for frame in (after, before))
     for key, array in q.items():
         of_data = old.get(key, 0.0) - smaller[key]  # q keeps no constant term, and needs none
-        ends = [(0, n - m) for n, m in zip(array.shape[2:], of_data.shape[2:], strict=True)]
-        q[key] = array + np.pad(of_data, [(0, 0), (0, 0), *ends])
+        q[key] = array + _padded(of_data, of_data.shape[:2] + array.shape[2:])
     weights = old[block.weights.key] if listed else np.ones((1, 1, *runner.states.unit))
     return {**old, **runner.defined(after, states | q), block.weights.key: weights}
 
 
 def _with_states(array: np.ndarray, count: int, repeat: bool) -> np.ndarray:
     return np.concatenate([array, np.repeat(array[:1] * repeat, count - len(array), 0)])
+
+
+def _new_units(
+    runner: GaussianRunner, small: GaussianRunner, before: Frame, after: Frame, old: Arrays
+) -> Arrays:
+    """The prior is Gaussian, so q keeps what the data gave it and gets the larger one's share."""
+    assert runner.arrow and small.arrow
+    large, less, q = runner.arrow, small.arrow, runner.placeholder(after)
+    places = large.split(np.arange(large.size))
+    kept = np.concatenate(
+        [places[v.key][(*map(slice, s),)].ravel() for v, s in less.shapes.items()]
+    )
+    q["mean"][..., kept] = old["mean"]
+    _, smaller_pull, smaller = small.target(before, 0.0).at(old)
+    _, pull, precision = runner.target(after, 0.0).at(q)
+    shapes = (array.shape for array in large.arrays(precision[None]))
+    of_data = map(_padded, less.arrays(old["precision"] - smaller), shapes)
+    whole = precision + large.matrix(large.pairs, list(of_data))[0]
+    if runner.is_solved:  # its linear terms are gradients at 0, and not at the mean
+        pull = pull - large.times(precision, q["mean"][0])
+        smaller_pull = smaller_pull - less.times(smaller, old["mean"][0])
+    pull[:, kept] -= smaller_pull
+    shift, cov, _ = large.solve(whole, pull)
+    return {**q, "mean": q["mean"] + shift, "cov": cov[None], "precision": whole[None]}
+
+
+def _padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
 
 class _NewEntries(Points):

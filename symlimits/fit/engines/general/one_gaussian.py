@@ -37,7 +37,6 @@ class OneGaussian(GeneralEngine[None]):
         super().__init__(setting, plan)
         graph, names = self.graph, latent_names(self.graph)
         self._runner: GaussianRunner = self.runners[0]
-        self.everything = self._extras  # all means are closed, so a detailed q needs no draws
         self.tol, self.integration_error = 1e-6, 0.0
         self.movable = frozenset(() if self._runner.block.is_chain else graph.latents)
         others = set(graph.factors).difference(plan.unknowns.factors_holding(graph.latents))

@@ -14,11 +14,13 @@ from ...expectations.posterior import SHARED_Q, Marginal, ScopePosterior, Shared
 from ..base import ChunkState, Context, Prepared, Setting, StepHints
 from .engine import GeneralEngine, SweepState
 from .frame import ENTROPY, Arrays, CompiledSum, Frame
-from .new_levels import with_new_levels
+from .gaussian import GaussianRunner
+from .new_levels import at_new_sizes
 
 NO_DATA = Chunk({}, 1)
 _NOT_Q = (ENTROPY, "step")
 _FIRST_SWEEPS = 3  # the shared blocks start from placeholders, and must find each other
+_COUPLED_SWEEPS = 6  # so must entries that depend on each other, or an M-step would undo the start
 
 
 class WithShared(GeneralEngine[Prepared]):
@@ -36,10 +38,11 @@ class WithShared(GeneralEngine[Prepared]):
     def update_shared(
         self, values: Values, dataset: Dataset, shared: SharedQ, states: Any
     ) -> tuple[SharedQ, Any, float]:
+        if shared.sizes is not None:
+            shared = at_new_sizes(
+                self.program, self.shared, self._plain_context(values).values, shared
+            )
         if shared.held:
-            if any(values[name] != size for name, size in shared.sizes.items()):
-                values = self._plain_context(values).values
-                shared = with_new_levels(self.program, self.shared, values, shared)
             return shared, states, 0.0
         if states is None and self._beginner is not None:
             states = self.first_states(values, dataset, shared)
@@ -48,7 +51,8 @@ class WithShared(GeneralEngine[Prepared]):
         if shared.arrays is None:
             shared = self._first_sweep(values, dataset, shared, states)
         frame = _AllData(self, self.shared, dataset, values, shared, states)
-        for _ in range(_FIRST_SWEEPS if several else 1):
+        coupled = old is None and any(getattr(r.block, "is_coupled", False) for r in self.shared)
+        for _ in range(_COUPLED_SWEEPS if coupled else _FIRST_SWEEPS if several else 1):
             for runner in self.shared[len(self.shared) - 1 if several and not _ else 0 :]:
                 runner.update(frame, 1.0)
         new = SharedQ(list(frame.q.values()))
@@ -94,6 +98,13 @@ class WithShared(GeneralEngine[Prepared]):
         self, context: Context, terms: CompiledSum, own: Arrays, chunk: Chunk, state: ChunkState
     ) -> tuple[list[np.ndarray], None]:
         frame = self._frame(chunk, context, state)
+        for runner in self.runners if self.plan.is_exact else ():
+            if (
+                isinstance(runner, GaussianRunner)
+                and runner.block.given
+                and frame.count(runner.level)
+            ):
+                runner.update(frame, 1.0)  # an exact plan keeps no q, and this one needs no other
         if not frame.count(terms.scope):
             return [np.zeros((1,) * (rank + 2)) for rank in terms.ranks], None
         return frame.summed(terms, Scope.SHARED, own), None
@@ -143,6 +154,7 @@ class _AllData(Frame):
     ) -> None:
         super().__init__(engine.plan.unknowns, NO_DATA, values, {})
         self.engine, self.dataset, self.states = engine, dataset, states
+        self.scans = engine.plan.is_exact
         for position, runner in enumerate(runners):
             self.set(runner, shared.arrays[position] if shared.arrays else runner.placeholder(self))
 

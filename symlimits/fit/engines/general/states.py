@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +13,19 @@ from ....derive.posterior.unknowns import Unknowns
 from ....expressions import holds, separate, variables
 from ....graph import sized
 from ....lowering import Values, compiled
-from ...kernels.quadrature import TOLERANCES, Grid, first_nodes, integrate
+from ....quadrature.coordinates import IntervalMap
+from ....quadrature.grids import POSSIBLE, TOLERANCES, Grid, first_nodes, integrate
+from ....quadrature.modes import around_all_modes
 from ..states import joint_values, state_table
-from .coordinates import IntervalMap
 from .frame import Arrays, Frame, with_axes
 
 # From the nodes' values, with the axes (states, rows, ...), to an array (states, rows, *unit).
 LogWeight = Callable[[Arrays], np.ndarray]
 
 _FIRST_WINDOW, _MOST_COUNTS = 24, 2**15  # of the joint values of counts that are summed over
+_FROM_LOWEST, _MOST_STRIDES = 100, 40  # a window with more values is centred on the mode
 _MOST_COMMON_NODES = 300
+_STATES_IN_ALL, _STATES_OF_A_ROW = 2**18, 2500
 _IF_ROUGH = 8  # times the usual budget of states, where that leaves a large error
 _NEGLIGIBLE = 1e-15
 _MOST_ENTRIES = 2**25  # of one array over states, rows and columns
@@ -33,6 +37,14 @@ class Weighed(NamedTuple):
     log_weights: np.ndarray
     log_widths: np.ndarray
     error: np.ndarray | float = 0.0
+
+
+class Layout(NamedTuple):
+    """Where a block's states lay in the last E-step: the windows of counts, and the grid."""
+
+    window: int = _FIRST_WINDOW
+    centres: Arrays = {}
+    grid: Grid | None = None
 
 
 class BlockStates:
@@ -48,6 +60,7 @@ class BlockStates:
         self.continuous = [node for node in block.numeric if node not in self.counts]
         self.shapes = {node: sized(node.shape[self.rank :], sizes) for node in block.nodes}
         self.dimension = sum(math.prod(self.shapes[node]) for node in self.continuous)
+        self._n_counts = sum(math.prod(self.shapes[node]) for node in self.counts)
         self.sizes = sizes
         self.size, table = state_table(unknowns, block.finite, sizes, self.rank)
         self.table: Arrays = {
@@ -56,6 +69,7 @@ class BlockStates:
             )
             for node in block.finite
         }
+        self.stride = 1  # of the search for modes
         self.most = math.inf  # states of one row, beyond which only a rough grid is refined
         self.is_smooth = is_smooth(block, self.dimension)
         splits = kinks(block) if self.is_smooth and self.continuous else None
@@ -65,48 +79,79 @@ class BlockStates:
     @property
     def least(self) -> int:
         """The number of states before any refinement."""
-        counts = sum(math.prod(self.shapes[node]) for node in self.counts)
-        return self.size * _FIRST_WINDOW**counts * first_nodes(self.dimension)
+        return self.size * _FIRST_WINDOW**self._n_counts * first_nodes(self.dimension)
+
+    def economise(self, rows: int) -> None:
+        """In several dimensions, a finer grid costs many times the last."""
+        self.most = max(_STATES_IN_ALL / rows, _STATES_OF_A_ROW)
 
     def weigh(self, frame: Frame, log_weight: LogWeight) -> Weighed:
         """The last call of `log_weight` is with the states that the result is for."""
-        window, grid = frame.memory.get(self.block.states, (_FIRST_WINDOW, None))
+        window, centres, grid = frame.memory.get(self.block.states) or Layout()
+        is_centred = False
         while True:
-            values, possible, last = self._discrete(frame, window)
-            found, grid = self._integrated(frame, log_weight, values, possible, grid)
+            values, possible, at_ends = self._discrete(frame, window, centres)
+            found, grid = self._integrated(frame, log_weight, values, possible, grid, frame.scans)
             if not self.counts:
                 break
-            # By finite state, the share of the states at the end of a window.
+            # By finite state, the share of the states at the ends of a window.
             log_weights = found.log_weights.reshape(self.size, -1, *found.log_weights.shape[1:])
-            shares = np.exp(
-                log_weights - np.maximum(log_weights.max((1, 2), keepdims=True), -1e100)
-            )
-            shares, last = shares.sum(2), last.reshape(self.size, -1, *last.shape[1:])
-            total = shares.sum(1)
-            tail = (shares * last).sum(1) / np.maximum(total, 1e-300)
-            tail = np.where(total.sum(0) > 0, tail, 1.0 * last.any()).max(0)
-            if tail.max() < _NEGLIGIBLE or len(possible) // self.size * 2 > _MOST_COUNTS:
+            top = np.maximum(log_weights.max((1, 2), keepdims=True), POSSIBLE)
+            shares = np.exp(log_weights - top).sum(2)
+            total, at_ends = shares.sum(1), at_ends.reshape(self.size, -1, *at_ends.shape[1:])
+            tail = (shares * at_ends).sum(1) / np.maximum(total, 1e-300)
+            tail = np.where(total.sum(0) > 0, tail, 1.0 * at_ends.any()).max(0)
+            must_move = len(possible) > self.size * _FROM_LOWEST and not is_centred
+            too_many = len(possible) // self.size * 2**self._n_counts > _MOST_COUNTS
+            if tail.max() < _NEGLIGIBLE or (too_many and not must_move):
                 found = found._replace(error=found.error + tail)
                 break
-            window, grid = 2 * window, None
-        frame.memory[self.block.states] = window, grid
+            if must_move:
+                centres, is_centred = self._likeliest_counts(frame, log_weight, centres), True
+            window, grid = window * (1 if must_move else 2), None
+        if self.block.numeric:
+            frame.memory[self.block.states] = Layout(window, centres, grid)
         arrays = (np.broadcast_to(array, found.log_weights.shape) for array in found[:2])
         log_weights, log_widths = (a.reshape(self.size, -1, *a.shape[2:]) for a in arrays)
         return Weighed(log_weights, log_widths, found.error)
 
-    def _discrete(self, frame: Frame, window: int) -> tuple[Arrays, np.ndarray, np.ndarray]:
-        """The values, which states the data allows, and which end a count's window."""
+    def _likeliest_counts(self, frame: Frame, log_weight: LogWeight, centres: Arrays) -> Arrays:
+        """A window takes longer strides until the mode is inside it, and then shorter ones."""
+        strides = np.ones((self.size, 1, *self.unit))
+        for _ in range(_MOST_STRIDES):
+            values, possible, at_ends = self._discrete(frame, _FIRST_WINDOW, centres, strides)
+            found = self._integrated(frame, log_weight, values, possible, None, False)[0]
+            by_state = (self.size, len(possible) // self.size, -1, *found.log_weights.shape[2:])
+            heights = found.log_weights.reshape(by_state).max(2)
+            at_best = partial(_in_states, heights.argmax(1))
+            centres = {own(node).key: at_best(values[own(node).key]) for node in self.counts}
+            outside = at_best(at_ends) | (heights.max(1) < POSSIBLE)
+            if not (outside | (strides > 1)).any():
+                break
+            strides = np.where(outside, 4 * strides, np.ceil(strides / 4))
+        return centres
+
+    def _discrete(
+        self, frame: Frame, window: int, centres: Arrays, strides: np.ndarray | None = None
+    ) -> tuple[Arrays, np.ndarray, np.ndarray]:
+        """The values, which states the data allows, and which end a count's window.
+
+        Windows lie about the `centres`, which have the axes (finite states, rows, ...).
+        """
         size, digits = joint_values(self.counts, [window] * len(self.counts), self.sizes, self.rank)
         values = {key: np.repeat(array, size, 0) for key, array in self.table.items()}
         possible = np.ones((self.size * size, 1, *self.unit), dtype=bool)
-        last, spare = ~possible, 2 + self.rank
+        at_ends, spare = ~possible, 2 + self.rank
         for node, offsets in zip(self.counts, digits, strict=True):
             (low, high), offsets = frame.ends(node), np.concatenate([offsets] * self.size)
-            counts = low + offsets + np.zeros(frame.shape(node.axes))
-            own_axes = tuple(range(spare, counts.ndim))
+            own_axes = tuple(range(spare, offsets.ndim))
+            stride = 1 if strides is None else np.expand_dims(np.repeat(strides, size, 0), own_axes)
+            centre = np.repeat(centres[own(node).key], size, 0) if centres else low
+            counts = np.maximum(low, centre - window // 2 * stride) + offsets * stride
+            counts = counts + np.zeros(frame.shape(node.axes))
             possible = possible & (counts <= high).all(own_axes)
-            last = last | ((offsets == window - 1) & (counts < high)).any(own_axes)
-            values[own(node).key] = counts
+            ends = ((offsets == window - 1) & (counts < high)) | ((offsets == 0) & (counts > low))
+            at_ends, values[own(node).key] = at_ends | ends.any(own_axes), counts
         for node in self.block.finite:
             if node.observed:
                 data, states = frame.given(node), values[own(node).key]
@@ -115,7 +160,7 @@ class BlockStates:
                 )
                 agrees = missing | (data == states)
                 possible = possible & agrees.all(tuple(range(spare, agrees.ndim)))
-        return values, possible, last
+        return values, possible, at_ends
 
     def _integrated(
         self,
@@ -124,6 +169,7 @@ class BlockStates:
         values: Arrays,
         possible: np.ndarray,
         grid: Grid | None,
+        scans: bool,
     ) -> tuple[Weighed, Grid | None]:
         """With the axes (discrete states and segments, nodes, rows, *unit)."""
         if not self.continuous:
@@ -134,7 +180,7 @@ class BlockStates:
             maps, values, possible = self._in_segments(frame, maps[0], values, possible)
         batch = (len(possible), frame.count(self.block.level), *self.unit)
         common = (batch[0], 1, *self.unit)
-        if grid is None or grid.centre.shape[:-1] not in (batch, common):
+        if grid is None or grid.centre.shape[1:-1] not in (batch, common):
             grid = Grid.standard(common if self._may_share else batch, self.dimension)
         log_jacobian = np.zeros(())
 
@@ -154,17 +200,22 @@ class BlockStates:
             found = found.reshape(batch[0], len(x), *found.shape[1:]).swapaxes(0, 1)
             return np.where(possible, found + log_jacobian, -np.inf)
 
-        room = _MOST_ENTRIES / (batch[0] * batch[1] * self.width)
+        room = 0 if frame.is_hasty else _MOST_ENTRIES / (batch[0] * batch[1] * self.width)
         cheap = self.most / batch[0] if self.dimension + len(self.counts) > 1 else room
         on_one_grid = None
-        if grid.centre.shape[:-1] != batch:
+        if grid.centre.shape[1:-1] != batch:
             on_one_grid = integrate(log_integrand, grid, True, min(room, _MOST_COMMON_NODES))
             if on_one_grid.error.max() > TOLERANCES[1]:  # the posteriors lie too far apart
                 on_one_grid, grid = None, Grid.standard(batch, 1)
-        log_terms, log_widths, grid, error = on_one_grid or integrate(
-            log_integrand, grid, self.is_smooth, min(room, _IF_ROUGH * cheap), cheap
-        )
-        shares = np.exp(log_terms.max(0) - np.maximum(log_terms.max((0, 1)), -1e100))
+        limits = self.is_smooth, min(room, _IF_ROUGH * cheap), cheap
+        log_terms, log_widths, grid, error = on_one_grid or integrate(log_integrand, grid, *limits)
+        if scans:
+            frame.is_hasty = True
+            wider, lost = around_all_modes(log_integrand, grid, self.stride)
+            frame.is_hasty = False
+            log_terms, log_widths, grid, error = integrate(log_integrand, wider or grid, *limits)
+            error = error + lost
+        shares = np.exp(log_terms.max(0) - np.maximum(log_terms.max((0, 1)), POSSIBLE))
         log_widths = log_widths + log_jacobian
         error = np.max(error * shares, 0)
         return Weighed(log_terms.swapaxes(0, 1), log_widths.swapaxes(0, 1), error), grid
@@ -195,6 +246,13 @@ class BlockStates:
         return [IntervalMap(starts, stops)], values, np.repeat(possible, pieces, 0) & exists
 
 
+def _in_states(chosen: np.ndarray, array: np.ndarray) -> np.ndarray:
+    """From an array over all states, the `chosen` one for each finite state, row and unit."""
+    array = array.reshape(len(chosen), -1, *array.shape[1:])
+    at = np.expand_dims(chosen, (1, *range(chosen.ndim + 1, array.ndim)))
+    return np.take_along_axis(array, at, 1)[:, 0]
+
+
 def _is_free_of_data(unknowns: Unknowns, block: FreeFormBlock) -> bool:
     """Whether the functions of the block's nodes, and their ends, are the same for all rows.
 
@@ -203,5 +261,6 @@ def _is_free_of_data(unknowns: Unknowns, block: FreeFormBlock) -> bool:
     values = frozenset(map(own, block.variables))
     terms = (t for e in block.log_densities.values() for t in separate(e, holds(*values)))
     parts = [term.inner for term in terms] + [e for n in block.numeric for e in unknowns.ends(n)]
-    plain = not block.conditionals and not any(node.observed for node in block.nodes)
+    plain = bool(block.terms) and not block.conditionals
+    plain &= not any(node.observed for node in block.nodes)
     return plain and not any(v.random for part in parts for v in variables(part) - values)

@@ -234,7 +234,7 @@ def test_expansion_carries_q_along_and_raises_f(name, options, others):
         after.append(problem.e_step(new, held, StepHints(motions)))
     assert estimate.free_energy < after[0].free_energy < after[1].free_energy - 0.05
     # The children cannot tell: only the prior's share changes.
-    plain, expanded = (problem.plan.gaps(e.values)[1] for e in after)
+    plain, expanded = (problem.plan.gaps(e.in_full)[1] for e in after)
     assert expanded == pytest.approx(plain, abs=1e-8)
 
 

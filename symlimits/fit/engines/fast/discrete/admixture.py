@@ -102,7 +102,7 @@ class _Shares:
     def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Any) -> Arrays:
         return q
 
-    def update(self, frame: Any, evidence: float) -> None:
+    def update(self, frame: Any, evidence: float, rough: bool = False) -> None:
         cells = cells_of(frame.chunk, self._rule.symbol)
         log_a, log_b = self._of_points(frame), evidence * self._of_symbols(frame)
         (a, peak_a), (b, peak_b) = kernel.factor(log_a), kernel.factor(log_b)
@@ -159,7 +159,7 @@ class _OnShares(ByPoint):
             for runner in others:
                 runner.update(frame, 1.0, rough=True)
             next(updates)
-        return self._settle(frame, accuracy, np.full(frame.chunk.count, -np.inf))
+        return self._settle(frame, accuracy)
 
     def _or_restarted(
         self, frame: Frame, context: Context[None], kept: np.ndarray, unsettled: float

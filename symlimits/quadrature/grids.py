@@ -6,38 +6,39 @@ integrand and reaches far into heavy tails. Every other node alone gives the err
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from .linalg import inverse_cholesky
+LogIntegrand = Callable[[np.ndarray], np.ndarray]  # from nodes (J, ..., d) to values (J, ...)
 
 # By dimension: the first step, the first reach, and the relative error that is aimed at.
 _STEPS, _REACHES = (0.0, 0.5, 0.6, 0.7), (0.0, 8.0, 6.0, 5.3)
 TOLERANCES = (0.0, 1e-11, 1e-8, 1e-6)
 _CORE = 3.0  # standard deviations within which the nodes are about evenly spaced
-_FINER, _FARTHER, _FARTHEST = 1.5, 1.5, 30.0
+_FINER, _FARTHER, _FARTHEST = 1.5, 1.2, 90.0
 _MOST_MOVES, _MOST_NODES = 60, (0, 2**12, 2**15, 2**16)
-_ROUGH = 1e-4
-_POSSIBLE = -1e100
+_ROUGH, _HASTY_MOVES = 1e-4, 5
+POSSIBLE = -1e100  # a logarithm below this stands for an impossible value
 
 
 class Grid(NamedTuple):
     """The nodes of each integral are centre + root · u, for the rule's standard nodes u.
 
-    Along an axis of size 1, integrals have one grid in common.
+    A grid has one such part for each mode. Along an axis of size 1, integrals have one grid in
+    common.
     """
 
-    centre: np.ndarray  # (..., d)
-    root: np.ndarray  # (..., d, d)
+    centre: np.ndarray  # (parts, ..., d)
+    root: np.ndarray  # (parts, ..., d, d)
     step: float
     reach: float
 
     @classmethod
     def standard(cls, batch: tuple[int, ...], d: int) -> "Grid":
-        root = np.broadcast_to(np.eye(d), (*batch, d, d))
-        return cls(np.zeros((*batch, d)), root, _STEPS[d], _REACHES[d])
+        root = np.broadcast_to(np.eye(d), (1, *batch, d, d))
+        return cls(np.zeros((1, *batch, d)), root, _STEPS[d], _REACHES[d])
 
 
 class Rule(NamedTuple):
@@ -78,48 +79,73 @@ def first_nodes(d: int) -> int:
     return len(_rule(d, _STEPS[d], _REACHES[d]).nodes) if d else 1
 
 
+def spacing_at(places: np.ndarray, grid: Grid) -> np.ndarray:
+    """Between the nodes along each axis, at places in standard units. Infinite beyond them."""
+    inside = np.linalg.norm(np.arcsinh(places / _CORE), axis=-1) * _CORE < grid.reach - 1
+    return np.where(inside[..., None], grid.step * np.hypot(1, places / _CORE), np.inf)
+
+
+def _log_shares_of_parts(grid: Grid, nodes: np.ndarray) -> np.ndarray | float:
+    """A smooth partition of unity: each part integrates the share of the integrand near it."""
+    if len(grid.centre) == 1:
+        return 0.0
+
+    def log_claim(centre: np.ndarray, root: np.ndarray) -> np.ndarray:
+        standard = np.einsum("...ij,...j->...i", np.linalg.inv(root), nodes - centre)
+        return -6 * np.log1p(np.sum(standard**2, -1) / _CORE**2) - 2 * np.linalg.slogdet(root)[1]
+
+    claims = map(log_claim, grid.centre, grid.root)
+    return log_claim(grid.centre, grid.root) - reduce(np.logaddexp, claims)
+
+
 def integrate(
-    log_integrand: Callable[[np.ndarray], np.ndarray],
+    log_integrand: LogIntegrand,
     grid: Grid,
     smooth: bool,
     room: float,
     cheap: float = math.inf,
 ) -> Integrals:
-    """`log_integrand` maps nodes (J, ..., d) to (J, ...). Its last call is with the final nodes.
+    """The last call of `log_integrand` is with the final nodes.
 
     The grids get finer until each error is within the tolerance, or they have `room` nodes. They
-    pass `cheap` nodes only while the mean error is rough.
+    pass `cheap` nodes only while the mean error is rough. With no `room` at all, they only
+    move a few times.
     """
     d = grid.centre.shape[-1]
-    for move in range(_MOST_MOVES + 1):
+    most_moves = _MOST_MOVES if room else _HASTY_MOVES
+    for move in range(most_moves + 1):
         rule = _rule(d, grid.step, grid.reach)
         nodes = grid.centre + np.moveaxis(grid.root @ rule.nodes.T, -1, 0)
         volume = np.log(np.diagonal(grid.root, axis1=-2, axis2=-1)).sum(-1)
         log_widths = rule.log_widths.reshape(-1, *[1] * volume.ndim) + volume
-        log_terms = log_integrand(nodes) + log_widths
+        log_widths = log_widths + _log_shares_of_parts(grid, nodes)
+        found = log_integrand(nodes.reshape(-1, *nodes.shape[2:]))
+        log_terms = found.reshape(*nodes.shape[:2], *found.shape[1:]) + log_widths
         top = log_terms.max(0)
-        possible = top > _POSSIBLE
+        possible = top > POSSIBLE
+        weights = possible * np.exp(top - np.maximum(top.max(0), POSSIBLE))  # of the parts
         shares = np.exp(np.where(possible, log_terms - top, 0.0))
         shares /= shares.sum(0)
-        change = np.abs(np.tensordot(rule.coarse, shares, 1) - 1) * possible
-        tail = np.tensordot(rule.rim, shares, 1) * possible
-        error = (change**2 if smooth else change) + tail
+        change = np.abs(np.tensordot(rule.coarse, shares, 1) - 1)
+        tail = np.tensordot(rule.rim, shares, 1) * weights
+        error = (change**2 if smooth else change) * weights + tail
         # A grid that is good enough stays, so that F does not jitter as a fit converges.
         poor = error > TOLERANCES[d]
-        if not poor.any() or move == _MOST_MOVES:
+        if not poor.any() or move == most_moves:
             break
         if (moved := _recentred(grid, rule, shares, poor)) is None:
             coarse = (error - tail).max() > TOLERANCES[d] / 2
             short = tail.max() > TOLERANCES[d] / 2 and grid.reach < _FARTHEST
             moved = grid._replace(
-                step=grid.step / _FINER**coarse, reach=grid.reach + _FARTHER * short
+                step=grid.step / _FINER**coarse, reach=grid.reach * _FARTHER**short
             )
-            count = len(rule.nodes) * (moved.reach / grid.reach * grid.step / moved.step) ** d
+            count = len(found) * (moved.reach / grid.reach * grid.step / moved.step) ** d
             most = min(room, _MOST_NODES[d], cheap if error.mean() < _ROUGH else math.inf)
             if not (coarse or short) or count > most:
                 break
         grid = moved
-    return Integrals(log_terms, log_widths, grid, error)
+    flat = (a.reshape(len(found), *a.shape[2:]) for a in (log_terms, log_widths))
+    return Integrals(next(flat), next(flat), grid, error.sum(0))
 
 
 def _recentred(grid: Grid, rule: Rule, shares: np.ndarray, poor: np.ndarray) -> Grid | None:
@@ -141,9 +167,9 @@ def _recentred(grid: Grid, rule: Rule, shares: np.ndarray, poor: np.ndarray) -> 
     off = (np.abs(mean).max(-1) > 0.5) | (spreads[..., 0] < 0.5) | (spreads[..., -1] > 2)
     if not (off & poor).any():
         return None
-    root = cov @ inverse_cholesky(cov).mT
+    root = np.linalg.cholesky(cov)
     centre = grid.centre + (grid.root @ (mean * off[..., None])[..., None])[..., 0]
-    root = np.where(off[..., None, None], grid.root @ np.tril(root), grid.root)
+    root = np.where(off[..., None, None], grid.root @ root, grid.root)
     return grid._replace(centre=centre, root=root)
 
 

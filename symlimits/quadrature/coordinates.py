@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...kernels.quadrature import log_normal_density
+from .grids import log_normal_density
 
 _LARGEST = 300.0  # of a logarithm, so that squares stay finite
 
@@ -45,7 +45,8 @@ class IntervalMap(NamedTuple):
 
         if (above != below).any():
             distance = np.exp(np.clip(x, -_LARGEST, _LARGEST)) * np.where(above, 1.0, -1.0)
-            put(above != below, np.where(above, low, high) + distance, x, distance, 1.0)
+            log_jacobian = np.minimum(x, 2 * _LARGEST - x)  # what is clipped must gain no mass
+            put(above != below, np.where(above, low, high) + distance, log_jacobian, distance, 1.0)
         if (between := above & below & ~known).any():
             width, near = high - low, np.exp(-np.minimum(np.abs(x), _LARGEST))
             share = near / (1 + near)  # of the width, from the nearer end

@@ -1,0 +1,132 @@
+"""A sweep over the units of a block that depend on each other, in which each costs only itself.
+
+A unit's sums are polynomials in the moments of the other units. Their coefficients, such as WᵀW
+and Wᵀy, hold no unit's q and are computed before the sweep. A unit's turn then reads its own slice
+of them, and renews its own slice of the moments.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import sympy as sp
+
+from ....derive.expectations.products import Entries
+from ....derive.expectations.rules import NoClosedMean, stand_in
+from ....derive.posterior.free_form import FreeFormBlock, in_own_values, own
+from ....derive.posterior.monomials import by_monomial
+from ....derive.program import EMProgram
+from ....expressions import (
+    Dim,
+    Entry,
+    RandomSlot,
+    Tensor,
+    Total,
+    Variable,
+    entry_at,
+    open_array,
+    shape_of,
+    variables,
+)
+from ....graph import sized
+from ....lowering import Values, compiled
+from ....lowering.statistics import indices_in
+from .frame import Arrays, CompiledSum, Frame, with_axes
+
+# From the sums of some units to their q, under the keys that the block's rule for means reads.
+Solver = Callable[[Arrays], Values]
+
+
+class EntrySweep:
+    """Raises `NoClosedMean` if a unit meets the others through more than their own moments.
+
+    `entries` is the size of the coefficients that each row has for itself.
+    """
+
+    def __init__(self, program: EMProgram, block: FreeFormBlock, sizes: Values) -> None:
+        self._block, self._moments = block, dict[sp.Expr, Variable]()
+        self._coefficients, sums, self.entries = list[CompiledSum](), dict[Variable, sp.Expr](), 0
+        self._entries = Entries(block.variables, len(block.unit))
+        for statement in program.update(block).sums:
+            arrays: dict[str, sp.Expr] = {}
+            for slot, array in statement.arrays.items():
+                at = (*block.unit, *open_array(slot)[0][len(block.unit) :])
+                in_moments = self._entries.mean(entry_at(array, at), self._moment)
+                slots = [s for m in self._moments.values() for s in (m, stand_in("here", m))]
+                total = entry_at(sums[slot], at) if slot in sums else sp.S.Zero
+                for indices, value, coefficient in by_monomial(in_moments, slots).values():
+                    axes = (*at, *indices)
+                    name = f"coefficient {len(self._coefficients)} {len(arrays)}"
+                    named = RandomSlot(name, tuple(index.size for index in axes))
+                    arrays[named.key] = program.mean(Tensor(coefficient, *axes))
+                    total += Total(Entry(named, *axes) * value, *indices)
+                    by_row = {v for v in variables(coefficient) if v.random} - {
+                        *map(own, block.nodes)
+                    }
+                    self.entries += math.prod(sized(named.axes, sizes)) if by_row else 0
+                sums[slot] = Tensor(total, *at)
+            self._coefficients.append(CompiledSum(statement, arrays))
+        self._slots, self._sums = list(sums), compiled(*sums.values())
+        opened = map(open_array, self._moments)
+        rank = len(block.unit)
+        self._means = compiled(*(Tensor(block.mean_of_own(e, at[:rank]), *at) for at, e in opened))
+
+    def _moment(self, part: sp.Expr) -> sp.Expr:
+        """The entry of the slot for a mean at one unit. That of the unit in turn is "here"."""
+        block, place = self._block, self._entries.place_of(part)
+        if place is None or any(not isinstance(v, Dim) for v in variables(part) - block.variables):
+            raise NoClosedMean("has a function of an entry and of other arrays")
+        spare = [index for index in indices_in(part) if index not in place]
+        unit, _ = open_array(block.weights)
+        value = in_own_values(self._entries.moved(part, unit), block.variables, block.padded)
+        array = Tensor(value, *unit, *spare)
+        slot = self._moments.setdefault(
+            array, RandomSlot(f"moment {len(self._moments)}", shape_of(array))
+        )
+        return Entry(stand_in("here", slot) if place == block.unit else slot, *place, *spare)
+
+    def __call__(
+        self, frame: Frame, q: Values, states: Arrays, evidence: float, solve: Solver
+    ) -> Arrays:
+        """Each unit's sums as they were at its turn, in a sweep that begins with `q`."""
+        block, rank, rows = self._block, len(self._block.unit), frame.count(self._block.level)
+        coefficients: Arrays = {}
+        for terms in self._coefficients:
+            found = frame.sums(terms, block.level, states, evidence)
+            for key, own_rank in zip(terms.keys, terms.ranks, strict=True):
+                coefficients[key] = _by_unit(found.get(key, with_axes(0.0, own_rank)), rank)
+        moments = {
+            slot: _by_unit(np.broadcast_to(array, (1, rows, *frame.shape(slot.axes))), rank)
+            for slot, array in zip(
+                self._moments.values(), self._means({**frame.values, **q}), strict=True
+            )
+        }
+        values = {**frame.values, **{slot.key: array for slot, array in moments.items()}}
+        here = {stand_in("here", slot).key: array for slot, array in moments.items()}
+        sums: Arrays = {}
+        for place in np.ndindex(unit := frame.shape(block.weights.axes)):
+            at = (slice(None), slice(None), *(slice(n, n + 1) for n in place))
+            sliced = {
+                k: a[at] if a.shape[2 : 2 + rank] == unit else a
+                for k, a in (coefficients | here).items()
+            }
+            found = {
+                s.key: with_axes(a, len(s.axes))
+                for s, a in zip(self._slots, self._sums(values | sliced), strict=True)
+            }
+            for key, array in found.items():
+                if key not in sums:
+                    shape = (*array.shape[:2], *unit, *array.shape[2 + rank :])
+                    sums[key] = _by_unit(np.empty(shape), rank)
+                sums[key][at] = array
+            given = {key: array[at] for key, array in states.items()}
+            means = self._means({**frame.values, **solve(given | found)})
+            for array, mean in zip(moments.values(), means, strict=True):
+                array[at] = mean
+        return sums
+
+
+def _by_unit(array: np.ndarray, rank: int) -> np.ndarray:
+    """A copy in which each unit's slice lies together in memory."""
+    units, front = range(2, 2 + rank), range(rank)
+    return np.moveaxis(np.moveaxis(array, units, front).copy(), front, units)
