@@ -6,9 +6,8 @@ those, laid afresh at whichever parameters it tries, and derives only the rest o
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,6 +19,7 @@ from .....lowering import Values
 from ....expectations.posterior import ScopePosterior
 from ....kernels.bits import mean_field as kernel
 from ....m_step.hessian import Whole
+from ...stack import Stack
 
 Arrays = dict[str, np.ndarray]
 
@@ -43,13 +43,16 @@ def tangent(factor: Factor) -> sp.Expr:
 
 
 def slots_of_tangent(
-    units: kernel.Units, phi: np.ndarray, xi: np.ndarray, shares: np.ndarray, stacks: tuple
+    units: kernel.Units,
+    phi: np.ndarray,
+    xi: np.ndarray,
+    shares: np.ndarray,
+    children: Stack,
+    parents: Stack,
 ) -> Arrays:
-    """`shares` has the weight of each point in the mean. The stacks are of units and of bits."""
+    """`shares` has each point's weight in the mean. The stacks are of the units and the bits."""
     terms, of_offsets, of_slopes = kernel.bound_and_gradients(units, phi, xi, shares)
-    rest = terms - of_offsets * units.offsets[0]
-    rest -= np.sum(of_slopes * units.slopes[:, 0], 0)
-    children, parents = stacks
+    rest = terms - of_offsets * units.offsets[0] - np.sum(of_slopes * units.slopes[:, 0], 0)
     arrays = {}
     for node, place in children.places.items():
         shape = children.shapes[node]
@@ -65,9 +68,9 @@ def slots_of_tangent(
 class WithTangent(ScopePosterior):
     """`lay` gives the tangent's slots from the parameters and the points' shares."""
 
-    lay: Any = None
+    lay: Callable[[Values, np.ndarray], Values] = field(kw_only=True)
 
-    def within(self, values: Values) -> dict[str, Any]:
+    def within(self, values: Values) -> Arrays:
         shares = self.weights[0] / (self.count or 1.0)
         return _OnDemand(super().within(values), lambda: self.lay(values, shares))
 
@@ -75,11 +78,11 @@ class WithTangent(ScopePosterior):
 class _OnDemand(dict):
     """The statistics are measured without a tangent, so it waits until code reads a slot."""
 
-    def __init__(self, known: Values, more: Callable[[], Arrays]) -> None:
+    def __init__(self, known: Values, more: Callable[[], Values]) -> None:
         super().__init__(known)
         self._more = more
 
-    def __missing__(self, key: str) -> Any:
+    def __missing__(self, key: str) -> np.ndarray:
         more = self._more()
         self.update(more)
         return more[key]

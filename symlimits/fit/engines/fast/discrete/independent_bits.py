@@ -1,8 +1,8 @@
 """Expectations under independent bits, those of softplus and σ of affine logits among them."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import lru_cache
 
 import numpy as np
 import sympy as sp
@@ -26,8 +26,9 @@ from .....expressions import (
 )
 from .....expressions.special import sigmoid, softplus
 from .....graph import sized
-from .....lowering import Compiled, Values
+from .....lowering import Statistic, Values, compiled
 from .....lowering.statistics import indices_in, spelling
+from ....expectations.moments import recipe
 from ....kernels.bits.logistic_means import logistic_means
 from ...stack import Stack
 
@@ -42,7 +43,7 @@ class AffineInBits:
         self.shape = sized([index.size for index in indices], sizes)
         self.size, self.stack, self.nodes = int(np.prod(self.shape)), stack, latents_in(body)
         slopes = [gradient(Tensor(body, *indices), node) for node in self.nodes]
-        self._arrays = Compiled([Tensor(at_zero(body), *indices), *slopes])
+        self._arrays = compiled(Tensor(at_zero(body), *indices), *slopes)
 
     def __call__(self, values: Values) -> tuple[np.ndarray, np.ndarray]:
         """Offsets (points or 1, entries) and slopes (bits, points or 1, entries)."""
@@ -64,7 +65,7 @@ def _mean(kind: str, logits: sp.Expr) -> RandomSlot:
 
 @dataclass(frozen=True)
 class IndependentBitsRule(ExpectationRule):
-    """The arrays are each latent's φ, and the means that `LogisticMeans` gives."""
+    """The arrays are each latent's φ, and the means that `logistic_slots` gives."""
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         return self.read(expr, {})
@@ -101,34 +102,29 @@ class IndependentBitsRule(ExpectationRule):
             yield Total(self.read(body * rest, needed), *indices)
 
 
-def _switched_on(expr: sp.Expr, node: Variable, at: Sequence[Any]) -> sp.Expr:
-    def value(*indices: Any) -> sp.Expr:
+def _switched_on(expr: sp.Expr, node: Variable, at: Sequence[sp.Expr]) -> sp.Expr:
+    def value(*indices: sp.Expr) -> sp.Expr:
         here = deltas(indices, at)
         return here + (1 - here) * Entry(node, *indices)
 
     return replace_entries(expr, node, value)
 
 
-class LogisticMeans:
-    """Computes the arrays that a `IndependentBitsRule` of these expectations reads."""
+def logistic_slots(
+    statistics: Sequence[Statistic], bits: Stack, values: Values, phi: np.ndarray
+) -> dict[str, np.ndarray]:
+    """The means of softplus and σ that an `IndependentBitsRule` reads for these statistics."""
+    arrays: dict[str, np.ndarray] = {}
+    for array in _logits_in(tuple(statistics)):
+        logits = AffineInBits(array, bits, values)
+        means = logistic_means(*logits(values), phi).reshape(3, 1, len(phi), *logits.shape)
+        arrays.update(zip((_mean(kind, array).key for kind in _KINDS), means, strict=True))
+    return arrays
 
-    def __init__(self, wanted: Iterable[sp.Expr], stack: Stack, sizes: Values) -> None:
-        needed: dict[sp.Expr, None] = {}
 
-        def note(expect: sp.Expr) -> sp.Expr:
-            IndependentBitsRule().read(expect.body, needed)
-            return expect
-
-        for definition in wanted:
-            replace_parts(definition, Expect, note)
-        self._logits = [
-            (AffineInBits(array, stack, sizes), [_mean(kind, array).key for kind in _KINDS])
-            for array in needed
-        ]
-
-    def __call__(self, values: Values, phi: np.ndarray) -> dict[str, np.ndarray]:
-        arrays: dict[str, np.ndarray] = {}
-        for logits, keys in self._logits:
-            means = logistic_means(*logits(values), phi).reshape(3, 1, len(phi), *logits.shape)
-            arrays.update(zip(keys, means, strict=True))
-        return arrays
+@lru_cache(maxsize=128)
+def _logits_in(statistics: tuple[Statistic, ...]) -> list[sp.Expr]:
+    needed, rule = dict[sp.Expr, None](), IndependentBitsRule()
+    for definition in (recipe(statistic).definition for statistic in statistics):
+        replace_parts(definition, Expect, lambda mean: rule.read(mean.body, needed))
+    return list(needed)

@@ -1,6 +1,6 @@
 """Independent bits for networks of sigmoid units, fitted on the lower bound of `derive.bounds`."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import numpy as np
 import sympy as sp
@@ -13,14 +13,14 @@ from .....expressions import Expect, Scope, Tensor
 from .....graph import Factor
 from .....lowering import Values, compiled
 from ....data.dataset import Chunk
-from ....expectations.posterior import Posterior, ScopePosterior
+from ....expectations.posterior import Posterior
 from ....kernels.bits import mean_field as kernel
 from ....kernels.bits.logistic_means import mean_logits
 from ....m_step.groups import regressors
 from ...base import ChunkState, Context, Engine, Setting
 from ...stack import Stack, latent_names
 from .bound_tangent import WithTangent, slots_of_tangent, tangent
-from .independent_bits import AffineInBits, IndependentBitsRule, LogisticMeans
+from .independent_bits import AffineInBits, IndependentBitsRule, logistic_slots
 
 _CHUNK_ENTRIES, _FEWEST_POINTS = 2**16, 128  # of one array over points and units
 _DERIVED_ENTRIES = 2**19  # of one over bits too, where the derived bound serves the M-step
@@ -52,7 +52,8 @@ class MeanField(Engine[None]):
         self.prior = AffineInBits(sp.Add(*roots), self.bits, sizes)
         self._of_roots = compiled(bounds.at_means(sp.Add(*roots)))
         self._same_logits = not any(regressors(graph, factor) for factor in self.bounded)
-        self.means = LogisticMeans(setting.plan.moments.definitions(Scope.POINT), self.bits, sizes)
+        # The M-step raises the bound, so only Q and Q̄ need the means of softplus and σ.
+        self.deferred = frozenset(s for s in setting.plan.moments.statistics if s.is_open)
         xi = "a free ξ for each unit" if self.xi is None else f"ξ = {self.xi}"
         self.description = (
             f"q is a product over the bits of {latent_names(graph)}, and F a lower bound with {xi}."
@@ -86,15 +87,24 @@ class MeanField(Engine[None]):
             enough = enough or moves.max() / 10 + self.tol / 10
             if not len(points := points[moves[points] > enough]):
                 break
-        arrays = self._arrays(chunk, (phi, xi))
-        values = {**values, **arrays}
-        scope_q = self._scope_q(chunk, (phi, xi), {**arrays, **self.means(values, phi)})
-        bound += kernel.binary_entropy(phi).sum(1) + np.ravel(self._of_roots(values)[0])
-        return Posterior(scope_q, bound.sum(), (phi, xi), moves.max(), bound)
+        q_by_scope = self.recall(chunk, context, (phi, xi)).q_by_scope
+        (of_roots,) = self._of_roots({**values, **q_by_scope[Scope.POINT].values})
+        bound += kernel.binary_entropy(phi).sum(1) + np.ravel(of_roots)
+        return Posterior(q_by_scope, bound.sum(), (phi, xi), moves.max(), bound)
 
     def recall(self, chunk: Chunk, context: Context[None], state: State) -> Posterior:
-        """Enough for the surrogate and the marginals, which are all that ask."""
-        return Posterior(self._scope_q(chunk, state, self._arrays(chunk, state)), np.nan, state)
+        (phi, xi), arrays = state, {key: array[None] for key, array in chunk.values.items()}
+        arrays |= slots("phi", self.bits, phi[None]) | slots("xi", self.units, xi[None])
+        values = {**context.values, **arrays}
+        arrays |= logistic_slots(context.statistics, self.bits, values, phi)
+
+        def tangent_at(values: Values, shares: np.ndarray) -> Values:
+            units = self.numbers(chunk, values)[0]
+            return slots_of_tangent(units, phi, xi, shares, self.units, self.bits)
+
+        weights, rule = np.ones((1, chunk.count)), IndependentBitsRule()
+        scope_q = WithTangent(weights, arrays, chunk.count, rule, lay=tangent_at)
+        return Posterior({Scope.POINT: scope_q}, np.nan, state)
 
     def most_likely(
         self, chunk: Chunk, context: Context[None], state: ChunkState
@@ -127,20 +137,6 @@ class MeanField(Engine[None]):
         if self.xi is None:
             return phi, kernel.sigmoid(mean_logits(units.offsets, units.slopes, phi))
         return phi, np.full(units.offsets.shape, float(self.xi))
-
-    def _arrays(self, chunk: Chunk, state: State) -> dict[str, np.ndarray]:
-        arrays = {key: array[None] for key, array in chunk.values.items()}
-        arrays.update(slots("phi", self.bits, state[0][None]))
-        return {**arrays, **slots("xi", self.units, state[1][None])}
-
-    def _scope_q(self, chunk: Chunk, state: State, arrays: Values) -> dict[Scope, ScopePosterior]:
-        weights, lay = np.ones((1, chunk.count)), partial(self._tangent, chunk, state)
-        rule = IndependentBitsRule()
-        return {Scope.POINT: WithTangent(weights, dict(arrays), chunk.count, rule, lay=lay)}
-
-    def _tangent(self, chunk: Chunk, state: State, values: Values, shares: np.ndarray) -> Values:
-        units = self.numbers(chunk, values)[0]
-        return slots_of_tangent(units, *state, shares, (self.units, self.bits))
 
 
 def slots(letter: str, stack: Stack, vector: np.ndarray) -> dict[str, np.ndarray]:
