@@ -41,11 +41,6 @@ def logistic_means(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray) -> 
             lost, weights = 1 - waves.real, step / np.sinh(np.pi * t)
             of_product = lost @ (weights * np.pi / np.tanh(np.pi * t))
             means[..., unit] += lost @ (weights / t), waves.imag @ weights, of_product
-    means[::2] += mean_logits(offsets, slopes, phi) / 2
+    means[::2] += (offsets + np.einsum("nj,jnu->nu", phi, slopes)) / 2
     means[:2] += [[[np.log(2)]], [[0.5]]]
     return means
-
-
-def mean_logits(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
-    shift = phi @ slopes[:, 0] if slopes.shape[1] == 1 else np.einsum("nj,jnu->nu", phi, slopes)
-    return offsets + shift

@@ -1,20 +1,25 @@
 """Coordinate ascent on the mean-field bound of sigmoid units with logits η = c + Bz.
 
-Arrays are laid out as (points, units), (points, bits) and, for B, (bits, points or 1, units).
-The loops run fastest along the points, so the functions turn their arrays round first.
+The bound is E softplus(η) ≤ ξ E η + log(E exp(-ξη) + E exp((1 - ξ)η)), where both means are
+products over the bits. There are U units, H bits and N points, and the points come last, along
+memory. φ (H, N) has each q(bit = 1), and ξ is (U, N). A leading axis of 2 is for the two means.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from .tilt import LARGEST_EXPONENT, SIGNS, Tilt, tilt
+from ....lowering.runtime.for_fit import softplus
 
-_RIDGE, _HALVINGS = 1e-9, 8
+_RIDGE, _HALVINGS, _LARGEST_EXPONENT = 1e-9, 8, 600.0
 
 
 class Units(NamedTuple):
-    """The sigmoid units. `bit` is the bit that a unit is, or -1 if `observed` has its value."""
+    """The sigmoid units: c (U, N), B (H, U, N or 1), and `weights` (U, N), 0 for a missing entry.
+
+    `bit` (U,) is the bit that each unit is, or -1 if `observed` (U, N) has its value.
+    """
 
     offsets: np.ndarray
     slopes: np.ndarray
@@ -23,9 +28,37 @@ class Units(NamedTuple):
     bit: np.ndarray
 
     def at(self, points: np.ndarray) -> "Units":
-        slopes = self.slopes if self.slopes.shape[1] == 1 else self.slopes[:, points]
-        own = self.offsets[points], slopes, self.weights[points], self.observed[points]
-        return Units(*own, self.bit)
+        own = (a if a.shape[-1] == 1 else a.take(points, -1) for a in self[:4])
+        return Units._make([*own, self.bit])
+
+    def means(self, phi: np.ndarray) -> np.ndarray:
+        return np.where(self.bit[:, None] < 0, self.observed, phi[self.bit])
+
+    def terms(self, phi: np.ndarray, xi: np.ndarray, rest: np.ndarray) -> np.ndarray:
+        """Each unit's term (U, N) of the bound, given its `_Tilt.rest`."""
+        shift = mean_shift(self.slopes, phi)
+        return self.weights * (self.means(phi) * (self.offsets + shift) - xi * shift - rest)
+
+
+class _Tilt(NamedTuple):
+    """Each of the two means tilts q, by its `powers` (H, 2, U, N): exp(-ξB) and exp((1 - ξ)B).
+
+    `odds` (U, N) is the log ratio of the second mean to the first, and `rest` is the log of their
+    sum, plus ξc.
+    """
+
+    powers: np.ndarray
+    odds: np.ndarray
+    rest: np.ndarray
+
+    def shares(self) -> np.ndarray:
+        """(2, U, N): of the two means in their sum."""
+        return sigmoid(np.array([-self.odds, self.odds]))
+
+    def probs(self, phi: np.ndarray) -> Iterator[np.ndarray]:
+        """For each bit, the tilted q(bit = 1) as (2, U, N)."""
+        for powers, on in zip(self.powers, phi, strict=True):
+            yield np.divide(parts := powers * on, parts + (1 - on), out=parts)
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -36,49 +69,40 @@ def binary_entropy(p: np.ndarray) -> np.ndarray:
     return -p * np.log(np.maximum(p, 1e-300)) - (1 - p) * np.log(np.maximum(1 - p, 1e-300))
 
 
-def _turned(units: Units) -> Units:
-    """With points last: (units, points), and for the slopes (units, bits, points or 1)."""
-    offsets, weights, observed = (
-        np.ascontiguousarray(array.T) for array in (units.offsets, units.weights, units.observed)
-    )
-    return Units(offsets, units.slopes.transpose(2, 0, 1).copy(), weights, observed, units.bit)
+def mean_shift(slopes: np.ndarray, phi: np.ndarray) -> np.ndarray:
+    """E Bz, as (U, N)."""
+    return slopes[..., 0].T @ phi if slopes.shape[2] == 1 else np.einsum("jun,jn->un", slopes, phi)
 
 
-def _turned_shift(slopes: np.ndarray, on: np.ndarray) -> np.ndarray:
-    return slopes[..., 0] @ on if slopes.shape[2] == 1 else np.einsum("ujn,jn->un", slopes, on)
-
-
-def _means(units: Units, on: np.ndarray) -> np.ndarray:
-    if not len(own := np.flatnonzero(units.bit >= 0)):
-        return units.observed
-    means = units.observed.copy()
-    means[own] = on[units.bit[own]]
-    return means
-
-
-def _terms(units: Units, on: np.ndarray, xi: np.ndarray, rest: np.ndarray) -> np.ndarray:
-    shift = _turned_shift(units.slopes, on)
-    return units.weights * (_means(units, on) * (units.offsets + shift) - xi * shift - rest)
+def _tilt(offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np.ndarray) -> _Tilt:
+    """It takes one exponential for each bit, unit and point, unless a product could overflow."""
+    powers, on = np.empty((len(slopes), 2, *xi.shape)), phi[:, None, None]
+    if np.abs(slopes).sum(0).max() < _LARGEST_EXPONENT:
+        product, factor = np.ones((2, 2, *xi.shape))
+        for own, slope, p in zip(powers, slopes, phi, strict=True):
+            np.exp(np.multiply(xi, -slope, out=own[0]), out=own[0])
+            np.multiply(own[0], np.exp(slope), out=own[1])
+            product *= np.add(np.multiply(own, p, out=factor), 1 - p, out=factor)
+        low, high = np.log(product)
+    else:
+        exponents = slopes[:, None] * np.array([-xi, 1 - xi])
+        np.exp(np.clip(exponents, -_LARGEST_EXPONENT, _LARGEST_EXPONENT), out=powers)
+        low, high = np.logaddexp(np.log1p(-on), np.log(on) + exponents).sum(0)
+    return _Tilt(powers, offsets + high - low, low + softplus(offsets + high - low))
 
 
 def bound_and_gradients(
     units: Units, phi: np.ndarray, xi: np.ndarray, shares: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The bound's term for each unit, and its gradients in the offsets and the slopes.
+    """The bound's term for each unit (U,), and its gradients in c (U,) and in B (H, U).
 
-    All are means over the points, in which each has its share.
+    All are means over the points, in which each has its share (N,).
     """
-    units, on, xi = _turned(units), np.ascontiguousarray(phi.T), np.ascontiguousarray(xi.T)
-    weights, means = units.weights * shares, _means(units, on)
-    of_slopes, factors = (weights * (means - xi)) @ phi, np.stack([xi, xi - 1]) * weights
-
-    def read(some: slice, logs: np.ndarray, probs: np.ndarray) -> None:
-        own = factors[:, some] * sigmoid(SIGNS * (units.offsets[some] + logs[1] - logs[0]))
-        of_slopes[some] += np.add(*(probs @ own[..., None]))[..., 0]
-
-    found = tilt(units.offsets, units.slopes, on, xi, read)
-    of_offsets = np.vecdot(weights, means - sigmoid(found.odds))
-    return _terms(units, on, xi, found.rest) @ shares, of_offsets, of_slopes.T
+    tilt = _tilt(units.offsets, units.slopes, phi, xi)
+    weights, means, parts = units.weights * shares, units.means(phi), tilt.shares()
+    pulls, of_slopes = np.array([xi, xi - 1]) * weights * parts, phi @ (weights * (means - xi)).T
+    of_slopes += [np.vecdot(probs, pulls).sum(0) for probs in tilt.probs(phi)]
+    return units.terms(phi, xi, tilt.rest) @ shares, np.vecdot(weights, means - parts[1]), of_slopes
 
 
 def sweep(
@@ -86,116 +110,85 @@ def sweep(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """New φ and ξ with a bound no lower, and each point's sum of its units' terms of that bound.
 
-    `fields` has the log odds that the priors give.
+    `fields` (H, N) has the log odds that the priors give. Unless it may `tune` ξ, that stays.
     """
-    units, on, xi = _turned(units), phi.T.copy(), np.ascontiguousarray(xi.T)
-    # The sweeps only choose φ and ξ, so they may clip the slopes.
-    slopes = np.clip(units.slopes, -LARGEST_EXPONENT, LARGEST_EXPONENT)
+    offsets, slopes, weights, _, bit = units
+    tilt, phi = _tilt(offsets, slopes, phi, xi), phi.copy()
     if tune:
-        xi, start = _better_xi(units.offsets, slopes, on, xi)
-    else:
-        start = tilt(units.offsets, slopes, on, xi)
-    weights = None if units.weights.all() else units.weights
-    residual, own = (_means(units, on) - xi) * units.weights, np.flatnonzero(units.bit >= 0)
-    # The arrays are written in place, since the loop's time goes into moving them.
-    shares, growth = sigmoid(SIGNS * start.odds), np.ones(xi.shape)
-    (powers, mean), (off_sum, on_sum) = np.empty((2, *shares.shape)), np.empty(shares.shape)
-    for j, slope in enumerate(slopes.swapaxes(0, 1)):
-        old, itself = on[j].copy(), own[units.bit[own] == j]
-        linear = fields[:, j] + _turned_shift(units.slopes[None, :, j], residual)[0]
-        for unit in itself:
-            linear += units.offsets[unit] + np.sum(on * units.slopes[unit], 0)
-        np.exp(np.multiply(xi, -slope, out=powers[0]), out=powers[0])
-        np.multiply(powers[0], np.exp(slope), out=powers[1])
-        # What the two parts of each unit's log would be multiplied by, with this bit off or on.
-        shares /= np.add(np.multiply(powers, old, out=mean), 1 - old, out=mean)
+        xi, tilt = _better_xi(offsets, slopes, phi, xi, tilt)
+    residual, shares, growth = (units.means(phi) - xi) * weights, tilt.shares(), np.ones(xi.shape)
+    for j, powers in enumerate(tilt.powers):
+        old, linear = phi[j].copy(), fields[j] + np.einsum("un,un->n", slopes[j], residual)
+        for unit in (itself := np.flatnonzero(bit == j)):
+            linear += offsets[unit] + np.sum(slopes[:, unit] * phi, axis=0)
+        # `shares` becomes what they would be with this bit off, and `powers` with it on.
+        shares /= powers * old + (1 - old)
         powers *= shares
-        np.add(shares[0], shares[1], out=off_sum)
-        np.add(powers[0], powers[1], out=on_sum)
-        on[j] = _better_phi(old, linear, weights, off_sum, on_sum)
-        shares *= 1 - on[j]
-        shares += np.multiply(powers, on[j], out=powers)
-        shares /= (total := np.add(shares[0], shares[1], out=off_sum))
+        phi[j] = _better_phi(old, linear, weights, np.add(*shares), np.add(*powers))
+        shares *= 1 - phi[j]
+        shares += np.multiply(powers, phi[j], out=powers)
+        shares /= (total := np.add(*shares))
         growth *= total
-        residual[itself] += on[j] - old
-    if np.abs(slopes).sum(1).max() < LARGEST_EXPONENT / 2:  # no share was lost to underflow
-        rest = start.rest + np.log(growth)
-    else:
-        rest = tilt(units.offsets, units.slopes, on, xi).rest
-    return on.T, xi.T, _terms(units, on, xi, rest).sum(0)
+        residual[itself] += phi[j] - old
+    in_range = np.abs(slopes).sum(0).max() < _LARGEST_EXPONENT / 2  # so no share has underflowed
+    rest = tilt.rest + np.log(growth) if in_range else _tilt(offsets, slopes, phi, xi).rest
+    return phi, xi, units.terms(phi, xi, rest).sum(0)
 
 
 def _better_phi(
-    phi: np.ndarray, linear: np.ndarray, weights: np.ndarray | None, off: np.ndarray, on: np.ndarray
+    phi: np.ndarray, linear: np.ndarray, weights: np.ndarray, off: np.ndarray, on: np.ndarray
 ) -> np.ndarray:
-    """The maximiser under a tangent to -log, taken at the best of φ, 0 and 1."""
+    """Raises φ · linear + H(φ) - Σ_u weights · log((1 - φ) off + φ on), for one bit.
+
+    That sum is 0 at the old φ. It takes the maximiser under a tangent to -log, which is laid at the
+    best of φ, 0 and 1.
+    """
     at_off, at_on = -_sum_of_logs(off, weights), linear - _sum_of_logs(on, weights)
-    change = _over_units(on, weights) - _over_units(off, weights)
     jumping = np.flatnonzero(np.maximum(at_off, at_on) > phi * linear + binary_entropy(phi))
-    off, on = off[:, jumping], on[:, jumping]
-    ratios = (on - off) / np.where((at_on > at_off)[jumping], on, off)
-    change[jumping] = _over_units(ratios, None if weights is None else weights[:, jumping])
-    return sigmoid(linear - change)
+    ratios = on - off
+    ratios[:, jumping] /= np.where((at_on > at_off)[jumping], on[:, jumping], off[:, jumping])
+    return sigmoid(linear - np.einsum("un,un->n", weights, ratios))
 
 
-def _sum_of_logs(factors: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+def _sum_of_logs(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """By one logarithm for each point, where no entry is missing and the product stays in range."""
-    if weights is None and 1e-100 < (products := factors.prod(0)).min() <= products.max() < 1e100:
+    if weights.min() > 0 and 1e-100 < (products := factors.prod(0)).min() <= products.max() < 1e100:
         return np.log(products)
-    return _over_units(np.log(factors), weights)
-
-
-def _over_units(terms: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
-    return (
-        np.ones(len(terms)).dot(terms) if weights is None else np.einsum("un,un->n", terms, weights)
-    )
+    return np.einsum("un,un->n", weights, np.log(factors))
 
 
 def _better_xi(
-    offsets: np.ndarray, slopes: np.ndarray, on: np.ndarray, xi: np.ndarray
-) -> tuple[np.ndarray, Tilt]:
+    offsets: np.ndarray, slopes: np.ndarray, phi: np.ndarray, xi: np.ndarray, old: _Tilt
+) -> tuple[np.ndarray, _Tilt]:
     """A Newton step on each unit's convex bound, and the tilt there."""
-    means, variances = np.empty((2, 2, *xi.shape))
-
-    def read(some: slice, logs: np.ndarray, probs: np.ndarray) -> None:
-        means[:, some] = _over_bits(slopes[some], probs)
-        variances[:, some] = _over_bits(slopes[some] ** 2, probs)
-        variances[:, some] -= _over_bits(slopes[some] ** 2, np.square(probs, out=probs))
-
-    old, shift = tilt(offsets, slopes, on, xi, read), _turned_shift(slopes, on)
-    share, apart = sigmoid(old.odds), means[1] - means[0]
+    means, variances = np.zeros((2, 2, *xi.shape))  # of Bz under the two tilts
+    for slope, probs in zip(slopes, old.probs(phi), strict=True):
+        means += np.multiply(probs, slope, out=probs)
+        variances += probs * (slope - probs)
+    shift, share, apart = mean_shift(slopes, phi), sigmoid(old.odds), means[1] - means[0]
     gradient = shift - means[0] - share * apart
     hessian = (1 - share) * (variances[0] + share * apart**2) + share * variances[1]
     # Where η is certain any ξ will do. The ridge then leads to the limit for a small variance.
     step = -(gradient + _RIDGE * (xi - sigmoid(offsets + shift))) / (np.abs(hessian) + _RIDGE)
     ceiling = xi * shift + old.rest
     ceiling += 1e-13 * (1 + np.abs(ceiling))
-    found = tilt(offsets, slopes, on, new := np.clip(xi + step, 0, 1))
-    u, n = np.divmod(np.flatnonzero(~(new * shift + found.rest <= ceiling)), xi.shape[1])
-    for halving in range(_HALVINGS + 1):
+    found = _tilt(offsets, slopes, phi, new := np.clip(xi + step, 0, 1))
+    for shrink in (*[0.5] * _HALVINGS, 0.0):
+        u, n = np.nonzero(~(new * shift + found.rest <= ceiling))
         if not len(n):
             break
-        new[u, n] = xi[u, n] + (new[u, n] - xi[u, n]) * (0.5 if halving < _HALVINGS else 0.0)
-        own = slopes[u, :, n * (slopes.shape[2] > 1)].T  # as one unit, with a point for each pair
-        again = tilt(offsets[u, n][None], own[None], on[:, n], new[u, n][None])
-        found.odds[u, n], found.rest[u, n] = again.odds[0], again.rest[0]
-        worse = ~(new[u, n] * shift[u, n] + again.rest[0] <= ceiling[u, n])
-        u, n = u[worse], n[worse]
+        new[u, n] = xi[u, n] + shrink * (new[u, n] - xi[u, n])
+        own = slopes[:, None, u, n * (slopes.shape[2] > 1)]  # one unit, with a point for each pair
+        again = _tilt(offsets[None, u, n], own, phi[:, n], new[None, u, n])
+        for whole, part in zip(found, again, strict=True):
+            whole[..., u, n] = part[..., 0, :]
     return new, found
 
 
-def _over_bits(slopes: np.ndarray, probs: np.ndarray) -> np.ndarray:
-    if slopes.shape[2] == 1:
-        return (slopes.mT @ probs)[:, :, 0]
-    return np.einsum("ujn,kujn->kun", slopes, probs)
-
-
 def best_epsilon(units: Units, fields: np.ndarray) -> np.ndarray:
-    """The ε of the least upper bound, which is convex in it, by Newton's method in logits."""
-    signs, weights = 2 * units.observed - 1, units.weights
-    signed = np.moveaxis(units.slopes, 0, -1) * signs[..., None]
-    offsets = signs * units.offsets
-    fields = np.clip(fields, -1e4, 1e4)
+    """The ε (N, U) of the least upper bound, which is convex in it. It takes Newton steps."""
+    signs, weights, fields = 2 * units.observed.T - 1, units.weights.T, np.clip(fields.T, -1e4, 1e4)
+    signed, offsets = units.slopes.T * signs[..., None], signs * units.offsets.T
 
     def bound(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         epsilon = sigmoid(logits)

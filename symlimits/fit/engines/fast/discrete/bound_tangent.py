@@ -52,7 +52,7 @@ def slots_of_tangent(
 ) -> Arrays:
     """`shares` has each point's weight in the mean. The stacks are of the units and the bits."""
     terms, of_offsets, of_slopes = kernel.bound_and_gradients(units, phi, xi, shares)
-    rest = terms - of_offsets * units.offsets[0] - np.sum(of_slopes * units.slopes[:, 0], 0)
+    rest = terms - of_offsets * units.offsets[:, 0] - np.sum(of_slopes * units.slopes[..., 0], 0)
     arrays = {}
     for node, place in children.places.items():
         shape = children.shapes[node]

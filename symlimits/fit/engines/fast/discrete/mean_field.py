@@ -15,18 +15,17 @@ from .....lowering import Values, compiled
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior
 from ....kernels.bits import mean_field as kernel
-from ....kernels.bits.logistic_means import mean_logits
 from ....m_step.groups import regressors
 from ...base import ChunkState, Context, Engine, Setting
 from ...stack import Stack, latent_names
 from .bound_tangent import WithTangent, slots_of_tangent, tangent
 from .independent_bits import AffineInBits, IndependentBitsRule, logistic_slots
 
-_CHUNK_ENTRIES, _FEWEST_POINTS = 2**16, 128  # of one array over points and units
-_DERIVED_ENTRIES = 2**19  # of one over bits too, where the derived bound serves the M-step
+# Of one array over bits, units and points. The derived bound holds more of them.
+_CHUNK_ENTRIES, _DERIVED_ENTRIES = 3 * 2**19, 2**19
 _SWEEPS, _MOST_SWEEPS, _FIRST_ACCURACY = 4, 60, 1e-2
 
-State = tuple[np.ndarray, np.ndarray]  # φ and ξ
+State = tuple[np.ndarray, np.ndarray]  # φ (bits, points) and ξ (units, points)
 
 
 class MeanField(Engine[None]):
@@ -58,11 +57,8 @@ class MeanField(Engine[None]):
         self.description = (
             f"q is a product over the bits of {latent_names(graph)}, and F a lower bound with {xi}."
         )
-        bits, units = self.bits.size, self.units.size
-        if self._same_logits:
-            self.chunk_size = max(_FEWEST_POINTS, _CHUNK_ENTRIES // max(bits, units))
-        else:
-            self.chunk_size = max(16, _DERIVED_ENTRIES // (bits * units))
+        entries = _CHUNK_ENTRIES if self._same_logits else _DERIVED_ENTRIES
+        self.chunk_size = max(16, entries // (self.bits.size * self.units.size))
 
     def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
         if not (bounded := [factor for factor in factors if factor in self.bounded]):
@@ -79,24 +75,23 @@ class MeanField(Engine[None]):
         points, (moves, bound) = np.arange(chunk.count), np.zeros((2, chunk.count))
         enough = self.tol / 10 if accuracy <= self.tol else None if state else _FIRST_ACCURACY
         for _ in range(_MOST_SWEEPS if enough else _SWEEPS if accuracy < np.inf else 1):
-            before = phi[points]
-            phi[points], xi[points], bound[points] = kernel.sweep(
-                units.at(points), fields[points], before, xi[points], self.xi is None
-            )
-            moves[points] = np.abs(phi[points] - before).max(1)
+            odds, old_phi, old_xi = (array.take(points, 1) for array in (fields, phi, xi))
+            found = kernel.sweep(units.at(points), odds, old_phi, old_xi, self.xi is None)
+            phi[:, points], xi[:, points], bound[points] = found
+            moves[points] = np.abs(found[0] - old_phi).max(0)
             enough = enough or moves.max() / 10 + self.tol / 10
             if not len(points := points[moves[points] > enough]):
                 break
         q_by_scope = self.recall(chunk, context, (phi, xi)).q_by_scope
         (of_roots,) = self._of_roots({**values, **q_by_scope[Scope.POINT].values})
-        bound += kernel.binary_entropy(phi).sum(1) + np.ravel(of_roots)
+        bound += kernel.binary_entropy(phi).sum(0) + np.ravel(of_roots)
         return Posterior(q_by_scope, bound.sum(), (phi, xi), moves.max(), bound)
 
     def recall(self, chunk: Chunk, context: Context[None], state: State) -> Posterior:
         (phi, xi), arrays = state, {key: array[None] for key, array in chunk.values.items()}
-        arrays |= slots("phi", self.bits, phi[None]) | slots("xi", self.units, xi[None])
+        arrays |= slots("phi", self.bits, phi.T[None]) | slots("xi", self.units, xi.T[None])
         values = {**context.values, **arrays}
-        arrays |= logistic_slots(context.statistics, self.bits, values, phi)
+        arrays |= logistic_slots(context.statistics, self.bits, values, phi.T)
 
         def tangent_at(values: Values, shares: np.ndarray) -> Values:
             units = self.numbers(chunk, values)[0]
@@ -114,28 +109,28 @@ class MeanField(Engine[None]):
 
     def numbers(self, chunk: Chunk, values: Values) -> tuple[kernel.Units, np.ndarray]:
         """The units, and the log odds of the bits that have no latent parents."""
-        values, shape = {**values, **chunk.values}, (chunk.count, self.units.size)
+        values, shape = {**values, **chunk.values}, (self.units.size, chunk.count)
         pairs = [logits(values) for logits in self.logits]
-        slopes = np.empty((self.bits.size, max(s.shape[1] for _, s in pairs), self.units.size))
+        slopes = np.empty((self.bits.size, self.units.size, max(s.shape[1] for _, s in pairs)))
         offsets, weights, observed = np.empty(shape), np.ones(shape), np.zeros(shape)
         bit = np.full(self.units.size, -1)
         for factor, pair in zip(self.bounded, pairs, strict=True):
             node, place = factor.node, self.units.places[factor.node]
-            offsets[:, place], slopes[:, :, place] = pair
+            offsets[place], slopes[:, place] = (array.mT for array in pair)
             if factor.seen is not None:
-                weights[:, place] = values[factor.seen.key].reshape(chunk.count, -1)
+                weights[place] = values[factor.seen.key].reshape(chunk.count, -1).T
             if node.observed:
-                observed[:, place] = values[node.key].reshape(chunk.count, -1)
+                observed[place] = values[node.key].reshape(chunk.count, -1).T
             else:
                 bit[place] = np.arange(self.bits.size)[self.bits.places[node]]
-        fields = np.clip(self.prior(values)[1][..., 0].T, -1e200, 1e200)
-        fields = np.broadcast_to(fields, (chunk.count, self.bits.size))
+        fields = np.clip(self.prior(values)[1][..., 0], -1e200, 1e200)
+        fields = np.broadcast_to(fields, (self.bits.size, chunk.count))
         return kernel.Units(offsets, slopes, weights, observed, bit), fields
 
     def _start(self, units: kernel.Units, fields: np.ndarray) -> State:
         phi = kernel.sigmoid(fields)
         if self.xi is None:
-            return phi, kernel.sigmoid(mean_logits(units.offsets, units.slopes, phi))
+            return phi, kernel.sigmoid(units.offsets + kernel.mean_shift(units.slopes, phi))
         return phi, np.full(units.offsets.shape, float(self.xi))
 
 

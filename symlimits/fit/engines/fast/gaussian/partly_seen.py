@@ -28,8 +28,7 @@ class PartlySeen:
         own = frozenset([*hidden, *setting.summary.filled])
         self.factors = [f for f in graph.factors if f.node in own or own & f.variables]
         self.uncertain: frozenset[Variable] = own | frozenset(sources)
-        self.block = LinearGaussianNodes(self.factors, Stack(sources, sizes), self.uncertain, sizes)
-        self._joint = Stack([*sources, *self.block.stack.places], sizes)
+        self.block = LinearGaussianNodes(self.factors, sources, self.uncertain, sizes)
         self._pairs = Stack(list(self.uncertain), sizes).pairs
         # Missing entries that nothing depends on are no part of Q.
         self._dropped = np.zeros(self.block.stack.size, dtype=bool)
@@ -51,7 +50,7 @@ class PartlySeen:
         """The slots of q. With sources, it needs their means and covariances."""
         means = self.block.stack.split(given.mean(*sources[:1]))
         own = {node.key: means[node.key] for node in self.uncertain if node.key in means}
-        return own | self._joint.blocks(given.joint_cov(*sources[1:]), self._pairs)
+        return own | self.block.joint.blocks(given.joint_cov(*sources[1:]), self._pairs)
 
 
 class Conditioned:
@@ -61,10 +60,8 @@ class Conditioned:
     """
 
     def __init__(self, prior: LinearGaussianLaw, data: np.ndarray, dropped: np.ndarray) -> None:
-        matrix, cov, noise = (
-            m if m.ndim == 4 else m[None, None] for m in (prior.matrix, prior.cov, prior.noise)
-        )
-        self._data, self._seen, self._offset = data, ~np.isnan(data), prior.offset
+        matrix, self._offset, cov, noise = prior
+        self._data, self._seen = data, ~np.isnan(data)
         self._rows: np.ndarray | slice = slice(None)
         patterns = self._seen
         if matrix.shape[1] == cov.shape[1] == 1:  # steps that miss the same entries share the work

@@ -1,6 +1,6 @@
 """The prior of Gaussian latents that repeat along a sequence, as one linear-Gaussian chain."""
 
-from typing import NamedTuple
+from itertools import product
 
 import numpy as np
 
@@ -8,19 +8,9 @@ from .....expressions import Scope, Variable
 from .....graph import Graph
 from .....lowering import Values
 from ....data.dataset import Chunk, repeats
-from ....kernels.gaussian_chain.chain import GaussianPosterior
+from ....kernels.gaussian_chain.chain import GaussianChain, GaussianPosterior
 from ...stack import Stack
 from ..gaussian.linear_nodes import LinearGaussianNodes
-
-
-class Dynamics(NamedTuple):
-    """The first five fields of a `GaussianChain`."""
-
-    first_mean: np.ndarray
-    first_cov: np.ndarray
-    transition: np.ndarray
-    drift: np.ndarray
-    step_cov: np.ndarray
 
 
 class ChainPrior:
@@ -39,29 +29,34 @@ class ChainPrior:
         self.carried = np.r_[:0, *(stack.places[node] for node in earlier.values())]
         own = [graph.factors_of(node) for node in graph.latents]
         self._first, self._later = (
-            LinearGaussianNodes([f[n] for f in own], stack, self.unknowns, sizes, earlier)
+            LinearGaussianNodes([f[n] for f in own], list(earlier), self.unknowns, sizes)
             for n in (0, -1)
         )
         self.given = self._first.given | self._later.given
         self.varies = self._first.varies or self._later.varies
 
-    def dynamics(self, values: Values, chunk: Chunk) -> Dynamics:
-        """`values` has the sizes and parameters. The chunk gives any inputs."""
-        if not self.given:
-            return Dynamics(*self._first.at(values)[1:3], *self._later.at(values)[:3])
+    def chain(
+        self, values: Values, chunk: Chunk, site: np.ndarray, shift: np.ndarray
+    ) -> GaussianChain:
+        """With sites of precision (1, steps or 1, H, H) and shift (steps, H).
+
+        `values` has the sizes and the parameters, and the chunk any inputs.
+        """
         assert chunk.lengths is not None
-        first, later = Scope.FIRST.rows(chunk.lengths), Scope.NEXT.rows(chunk.lengths)
-        owners = np.repeat(np.arange(chunk.count), chunk.lengths)
-
-        def at(steps: np.ndarray) -> Values:
-            rows = {v.key: steps if repeats(v) else owners[steps] for v in self.given}
-            return {**values, **{key: chunk.values[key][own] for key, own in rows.items()}}
-
-        # No move leads into a first step, and its inputs may be outside their domain.
-        steps = np.arange(len(owners))
-        steps[first] = later[0] if len(later) else first
-        onward = self._later if len(later) else self._first
-        return Dynamics(*self._first.at(at(first))[1:3], *onward.at(at(steps))[:3])
+        at_first, at_later, onward = dict(values), dict(values), self._later
+        if self.given:
+            first, later = Scope.FIRST.rows(chunk.lengths), Scope.NEXT.rows(chunk.lengths)
+            owners, steps = np.repeat(np.arange(chunk.count), chunk.lengths), np.arange(len(shift))
+            # No move leads into a first step, and its inputs may be outside their domain.
+            steps[first], onward = (later[0], onward) if len(later) else (first, self._first)
+            for v, (known, rows) in product(self.given, [(at_first, first), (at_later, steps)]):
+                known[v.key] = chunk.values[v.key][rows if repeats(v) else owners[rows]][None]
+        start, move = self._first.at(at_first), onward.at(at_later)
+        transition = np.zeros((*move.matrix.shape[:-1], self.stack.size))
+        transition[..., self.carried] = move.matrix
+        arrays = start.offset, start.cov, transition, move.offset, move.cov, site
+        constant_or_by_row = (a[0, 0] if a.shape[1] == 1 else a[0] for a in arrays)
+        return GaussianChain._make([*constant_or_by_row, shift, chunk.lengths])
 
     def covariance(self, scope: Scope, lengths: np.ndarray, q: GaussianPosterior) -> np.ndarray:
         """Of the scope's stack, for each of its rows, or one mean for all if q has only sums."""

@@ -59,12 +59,8 @@ class Kalman(Engine[None]):
             conditioned = self.partly.given(at_zero, steps)
             more_precision, more_shift = conditioned.site()
             precision, shift = precision + more_precision, shift + more_shift
-        site = precision[0, 0] if precision.shape[1] == 1 else precision[0]
-        shift, dynamics = (
-            np.broadcast_to(shift[0], (steps, stack.size)),
-            self.prior.dynamics(values, chunk),
-        )
-        return GaussianChain(*dynamics, site, shift, chunk.lengths), conditioned
+        shift = np.broadcast_to(shift[0], (steps, stack.size))
+        return self.prior.chain(values, chunk, precision, shift), conditioned
 
     def initial_state(
         self, chunk: Chunk, values: Values, node: Node
@@ -76,7 +72,7 @@ class Kalman(Engine[None]):
 
     def step_noise(self, chunk: Chunk, values: Values, node: Node) -> np.ndarray:
         place = self.prior.stack.places[node]
-        noise = self.prior.dynamics(values, chunk).step_cov[..., place, place]
+        noise = self._chain(chunk, values)[0].step_cov[..., place, place]
         return noise.reshape(-1, *noise.shape[-2:]).mean(0)
 
     def infer(self, chunk: Chunk, context: Context[None], state: ChunkState) -> Posterior:

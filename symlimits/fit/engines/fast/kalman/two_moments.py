@@ -15,7 +15,7 @@ from .....expressions import Scope, Slot, variables
 from .....lowering import Values, compiled
 from ....data.dataset import Chunk, repeats
 from ....expectations.posterior import Posterior, ScopePosterior
-from ....kernels.gaussian_chain.chain import GaussianChain, GaussianPosterior
+from ....kernels.gaussian_chain.chain import GaussianPosterior
 from ....kernels.gaussian_chain.kalman import smooth
 from ...base import Setting, needs_two_moments
 from ...stack import Stack
@@ -86,9 +86,7 @@ class TwoMoments:
         site, coupling = precision[:size, :size], precision[:size, size:]
         shift = -coupling @ data.T
         shift += (gradient + coupling @ known.mean)[:, None]
-        q = smooth(
-            GaussianChain(*self._prior.dynamics(values, chunk), site, shift.T, chunk.lengths)
-        )
+        q = smooth(self._prior.chain(values, chunk, site[None, None], shift.T))
 
         mean, joint = q.means.mean(0), np.empty_like(precision)
         centred = np.subtract(q.means.T, mean[:, None], out=shift)
@@ -112,7 +110,7 @@ class TwoMoments:
             Scope.NEXT: _moments(of_moves, skipped=first[1:] - 1),
             Scope.STEP: StepMoments(np.concatenate([mean, known.mean]), joint),
         }
-        q_by_scope = {s: self._scope_q(s, *own, chunk.lengths, q) for s, own in moments.items()}
+        q_by_scope = {s: self._scope_q(s, own, chunk.lengths, q) for s, own in moments.items()}
         return Posterior(q_by_scope, q.log_ratios.sum() + log_density, known)
 
     def _columns(self, scope: Scope, chunk: Chunk) -> list[np.ndarray]:
@@ -123,21 +121,14 @@ class TwoMoments:
         return [array.reshape(len(array), -1) for array in by_step]
 
     def _scope_q(
-        self,
-        scope: Scope,
-        mean: np.ndarray,
-        cov: np.ndarray,
-        lengths: np.ndarray,
-        q: GaussianPosterior,
+        self, scope: Scope, moments: StepMoments, lengths: np.ndarray, q: GaussianPosterior
     ) -> ScopePosterior:
         """From the moments of the posterior means, to which q's own covariance is added."""
-        stack, latents = self._stacks[scope], slice(self._prior.stacks[scope].size)
+        (mean, cov), latents = moments, slice(self._prior.stacks[scope].size)
+        stack, count = self._stacks[scope], scope.occurrences(lengths).sum()
         cov[latents, latents] += self._prior.covariance(scope, lengths, q)[0]
         values = {f"<{k}>": a for k, a in (stack.split(mean) | stack.blocks(cov)).items()}
-        count, rule = (
-            scope.occurrences(lengths).sum(),
-            _OnePointRule(GaussianRule(frozenset(stack.places))),
-        )
+        rule = _OnePointRule(GaussianRule(frozenset(stack.places)))
         return ScopePosterior(np.full((1, 1), float(count)), values, count, rule)
 
 

@@ -121,8 +121,7 @@ def test_auto_takes_it_for_many_bits():
 
 @pytest.mark.parametrize("make", [plain, entrywise, deep])
 @pytest.mark.parametrize("scale", [1.0, 1000.0])
-def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, scale, monkeypatch):
-    monkeypatch.setattr("symlimits.fit.kernels.bits.tilt._BLOCK_ENTRIES", 250)
+def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, scale):
     net, params, data, _ = example(make)
     data["y"][::4, 0] = np.nan
     setting = for_fit(net._graph, data, {}, params, {})[0]
@@ -143,16 +142,18 @@ def test_the_tangent_has_the_value_and_the_gradients_of_the_derived_bound(make, 
 @pytest.mark.parametrize("varying", [1, 30])
 @pytest.mark.parametrize("scale", [0.1, 5.0, 35.0, 500.0])
 @pytest.mark.parametrize("offset", [1.0, 900.0])
-def test_a_sweep_gives_the_bound_at_the_q_that_it_found(varying, scale, offset, monkeypatch):
-    monkeypatch.setattr("symlimits.fit.kernels.bits.tilt._BLOCK_ENTRIES", 3 * 5 * 30)
+def test_a_sweep_gives_the_bound_at_the_q_that_it_found(varying, scale, offset):
     rng = np.random.default_rng(0)
     offsets, slopes = rng.normal(0, offset, (30, 4)), rng.normal(0, scale, (5, varying, 4))
     seen, y = 1.0 * (rng.random((2, 30, 4)) < [[[0.8]], [[0.5]]])
-    units, fields = kernel.Units(offsets, slopes, seen, y, np.full(4, -1)), rng.normal(size=(30, 5))
+    units, fields = (
+        kernel.Units(offsets.T, slopes.mT, seen.T, y.T, np.full(4, -1)),
+        rng.normal(size=(5, 30)),
+    )
     logits = offsets + np.einsum("sj,jnu->snu", states(5)[:, 0], slopes)
     with np.errstate(all="ignore"):
-        phi, xi, found = kernel.sweep(units, fields, rng.beta(0.2, 0.2, (30, 5)), y / 2, True)
-        z = states(5)
+        phi, xi, found = kernel.sweep(units, fields, rng.beta(0.2, 0.2, (5, 30)), y.T / 2, True)
+        z, phi, xi = states(5), phi.T, xi.T
         log_q = np.log(z * phi + (1 - z) * (1 - phi)).sum(-1)[..., None]
     softplus = logsumexp(log_q - xi * logits + np.logaddexp(0, logits), 0)
     terms = (y - xi) * np.sum(np.exp(log_q) * logits, 0) - softplus
