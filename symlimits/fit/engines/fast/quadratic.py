@@ -3,13 +3,14 @@
 from functools import lru_cache
 
 import numpy as np
+import sympy as sp
 
 from ....derive.expectations.rules import in_canonical_order
 from ....derive.posterior.derivatives import Derivatives, derivatives
 from ....derive.posterior.kinds import varying_in_hessian
 from ....expressions import Variable
 from ....graph import Factor
-from ....lowering import Compiled, Values
+from ....lowering import Values, compiled
 from ..stack import Stack
 
 
@@ -27,17 +28,23 @@ class Quadratic:
             sums.update({key: sums[key] + a if key in sums else a for key, a in found.items()})
         self._nodes = [key[0] for key in sums if len(key) == 1]
         self.pairs = [key for key in sums if len(key) == 2]
-        self._first = Compiled([sums[node,] for node in self._nodes])
-        self._second = Compiled([sums[pair] for pair in self.pairs])
+        self._value = sp.Add(*(factor.log_density for factor in factors))
+        self._first, self._second = [sums[v,] for v in self._nodes], [sums[p] for p in self.pairs]
         self.varying = varying_in_hessian(factors, unknowns)
 
     def gradient(self, stack: Stack, values: Values) -> np.ndarray:
         """(states, points, H), at the values of the unknowns. At 0 it is the linear term."""
-        return stack.vector(self._nodes, self._first(values))
+        return stack.vector(self._nodes, compiled(*self._first)(values))
 
     def precision(self, stack: Stack, values: Values) -> np.ndarray:
         """(states, points, H, H). The leading axes of both may have the length 1."""
-        return stack.matrix(self.pairs, self._second(values))
+        return stack.matrix(self.pairs, compiled(*self._second)(values))
+
+    def expansion(self, stack: Stack, values: Values) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The log density, the gradient and the precision, in less time than one by one."""
+        value, *arrays = compiled(self._value, *self._first, *self._second)(values)
+        first, second = arrays[: len(self._nodes)], arrays[len(self._nodes) :]
+        return value, stack.vector(self._nodes, first), stack.matrix(self.pairs, second)
 
 
 quadratic = lru_cache(maxsize=128)(Quadratic)

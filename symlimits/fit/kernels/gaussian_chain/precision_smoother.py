@@ -29,7 +29,7 @@ def smooth_by_precision(chain: GaussianChain, per_step: bool) -> GaussianPosteri
     shift[:-1] -= chain.vectors(times(coupling.mT, drift), 0.0)[1:]
 
     is_invariant = first.ndim == coupling.ndim == site.ndim == 2
-    invariant_cost = (len(np.unique(lengths)) - 1) * _STEPS_PER_INVARIANT_REDUCTION
+    invariant_cost = (len(set(lengths.tolist())) - 1) * _STEPS_PER_INVARIANT_REDUCTION
     if is_invariant and not per_step and invariant_cost < len(shift):
         precision = InvariantPrecision(first + site, arriving + site, leaving, 0 * site, coupling)
         means, log_dets, sums, steps = _solve_invariant(chain, precision, shift)
@@ -71,7 +71,7 @@ def _solve_invariant(
     """Sequences of one length share their covariances. The means overwrite `shift`."""
     lengths, starts, size = chain.lengths, chain.starts, shift.shape[1]
     log_dets, sums = np.empty(len(lengths)), np.zeros((4, size, size))
-    for length in np.unique(lengths):
+    for length in sorted(set(lengths.tolist())):
         alike = lengths == length
         steps = slice(None) if alike.all() else np.repeat(alike, lengths)
         nodes = shift.T[:, steps].reshape(size, -1, length)

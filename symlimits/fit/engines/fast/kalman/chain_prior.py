@@ -72,4 +72,6 @@ class ChainPrior:
         if scope is not Scope.NEXT:
             return now
         cross, before = cross[..., self.carried], before[:, self.carried[:, None], self.carried]
-        return np.hstack([np.dstack([now, cross]), np.dstack([cross.mT, before])])
+        return np.concatenate(
+            [np.concatenate(row, 2) for row in ([now, cross], [cross.mT, before])], 1
+        )

@@ -24,6 +24,7 @@ from .chain_prior import ChainPrior
 
 _FARTHEST = 1e3  # of a column's mean from 0, in standard deviations: the data is not centred
 _LARGEST_TERM = 1e3  # of those that cancel in one step's log density
+_LEAST_LEFT = 0.25  # of a sum of squares that another is taken from
 
 
 class StepMoments(NamedTuple):
@@ -80,10 +81,8 @@ class TwoMoments:
 
         # The observed factors, expanded about a state of 0 and the mean of the data.
         at_centre = {**values, **stack.split(np.concatenate([np.zeros(size), known.mean]))}
-        (height,) = self._log_density(at_centre)
-        gradient = self._quadratic.gradient(stack, at_centre)[0, 0, :size]
-        precision = self._quadratic.precision(stack, at_centre)[0, 0]
-        site, coupling = precision[:size, :size], precision[:size, size:]
+        height, ((gradient,),), ((precision,),) = self._quadratic.expansion(stack, at_centre)
+        gradient, (site, coupling) = gradient[:size], np.hsplit(precision[:size], [size])
         shift = -coupling @ data.T
         shift += (gradient + coupling @ known.mean)[:, None]
         q = smooth(self._prior.chain(values, chunk, site[None, None], shift.T))
@@ -91,7 +90,8 @@ class TwoMoments:
         mean, joint = q.means.mean(0), np.empty_like(precision)
         centred = np.subtract(q.means.T, mean[:, None], out=shift)
         cross = (centred @ data - centred.sum(1)[:, None] * known.mean) / steps
-        joint[:size, :size], joint[:size, size:] = centred @ centred.T / steps, cross
+        of_steps = StepMoments(mean, centred @ centred.T / steps)
+        joint[:size, :size], joint[:size, size:] = of_steps.cov, cross
         joint[size:, :size], joint[size:, size:] = cross.T, known.cov
         terms = precision * joint
         terms[:size, :size] += site * mean * mean[:, None]
@@ -102,16 +102,39 @@ class TwoMoments:
             log_density = self._log_density({**values, **points})[0].sum()
 
         of_first = [own[first] for own in (q.means, *self._columns(Scope.FIRST, chunk))]
-        inputs = [own[1:] for own in self._columns(Scope.NEXT, chunk)]
-        before = q.means if len(self._prior.carried) == size else q.means[:, self._prior.carried]
-        of_moves = [q.means[1:], before[:-1], *inputs]
         moments = {
             Scope.FIRST: _moments(of_first),
-            Scope.NEXT: _moments(of_moves, skipped=first[1:] - 1),
+            Scope.NEXT: self._of_moves(chunk, q.means, of_steps, centred),
             Scope.STEP: StepMoments(np.concatenate([mean, known.mean]), joint),
         }
         q_by_scope = {s: self._scope_q(s, own, chunk.lengths, q) for s, own in moments.items()}
         return Posterior(q_by_scope, q.log_ratios.sum() + log_density, known)
+
+    def _of_moves(
+        self, chunk: Chunk, means: np.ndarray, step: StepMoments, centred: np.ndarray
+    ) -> StepMoments:
+        """Of each later step's mean, the carried entries of the step before, and any inputs.
+
+        Without inputs, moves are all neighbours on a ring less those that join two sequences. That
+        takes one more product, unless the difference would cancel.
+        """
+        assert chunk.lengths is not None
+        first, carried = Scope.FIRST.rows(chunk.lengths), self._prior.carried
+        inputs = [own[1:] for own in self._columns(Scope.NEXT, chunk)]
+        if not inputs and (count := centred.shape[1] - chunk.count):
+            mean, squares = step.mean, len(means) * step.cov
+            lagged = (centred[:, 1:] @ centred[:, :-1].T + centred[:, :1] * centred[:, -1])[
+                :, carried
+            ]
+            ring = np.vstack(
+                [np.hstack([squares, lagged]), np.hstack([lagged.T, squares[carried][:, carried]])]
+            )
+            joins = np.vstack([centred[:, first], centred[:, first - 1][carried]])
+            excess = joins.sum(1) / count
+            cov = (ring - joins @ joins.T) / count - excess[:, None] * excess
+            if np.all(count * cov.diagonal() >= _LEAST_LEFT * ring.diagonal()):
+                return StepMoments(np.concatenate([mean, mean[carried]]) - excess, cov)
+        return _moments([means[1:], means[:-1, carried], *inputs], skipped=first[1:] - 1)
 
     def _columns(self, scope: Scope, chunk: Chunk) -> list[np.ndarray]:
         """Each variable of the scope's data, as (steps, entries)."""
