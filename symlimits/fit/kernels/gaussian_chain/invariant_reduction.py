@@ -151,7 +151,9 @@ class _Stretches:
         """
         length, size, _, repeats = self._nodes.shape
         self._columns[-2], self._columns[-1] = self._kept[..., :-1], self._kept[..., 1:]
-        means = np.hstack([self._cov, self._gains]) @ self._columns.reshape((length + 2) * size, -1)
+        means = np.concatenate([self._cov, self._gains], 1) @ self._columns.reshape(
+            (length + 2) * size, -1
+        )
         self._nodes[:] = means.reshape(self._nodes.shape)
         with_sides = self._gains.dot(np.swapaxes(sides, 1, 2).reshape(2 * size, -1))
         sums = _sums(repeats * self._cov + with_sides.dot(self._gains.T), size)

@@ -20,10 +20,10 @@ def smooth_by_precision(chain: GaussianChain, per_step: bool) -> GaussianPosteri
     """Raises LinAlgError where rounding could leave fewer than about nine digits."""
     first_mean, first_cov, transition, drift, step_cov, site, site_shift, lengths = chain
     whiten_first, whiten = inverse_cholesky(first_cov), inverse_cholesky(step_cov)
-    first, arriving = transposed(whiten_first) @ whiten_first, transposed(whiten) @ whiten
+    first, arriving = whiten_first.mT @ whiten_first, (whiten_t := transposed(whiten)) @ whiten
     white_transition = whiten @ transition
     leaving = transposed(white_transition) @ white_transition
-    coupling = transposed(whiten) @ white_transition
+    coupling = whiten_t @ white_transition
     shift = chain.vectors(times(arriving, drift), times(first, first_mean))
     shift += site_shift
     shift[:-1] -= chain.vectors(times(coupling.mT, drift), 0.0)[1:]

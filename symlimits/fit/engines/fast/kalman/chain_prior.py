@@ -61,17 +61,24 @@ class ChainPrior:
     def covariance(self, scope: Scope, lengths: np.ndarray, q: GaussianPosterior) -> np.ndarray:
         """Of the scope's stack, for each of its rows, or one mean for all if q has only sums."""
         if q.steps is None:
-            first, last, total, cross = q.sums[:, None] / max(scope.occurrences(lengths).sum(), 1)
-            now = {Scope.FIRST: first, Scope.NEXT: total - first, Scope.STEP: total}[scope]
-            before = total - last
-        elif scope is Scope.STEP:
-            return q.steps[0]
-        else:
-            rows = scope.rows(lengths)
-            (now, cross), before = q.steps[:, rows], q.steps[0, rows - 1]
+            return self.of_sums(scope, q.sums)[None] / max(scope.occurrences(lengths).sum(), 1)
+        (covs, cross), rows = q.steps, slice(None) if scope is Scope.STEP else scope.rows(lengths)
         if scope is not Scope.NEXT:
-            return now
-        cross, before = cross[..., self.carried], before[:, self.carried[:, None], self.carried]
-        return np.concatenate(
-            [np.concatenate(row, 2) for row in ([now, cross], [cross.mT, before])], 1
+            return covs[rows]
+        return self.of_move(covs[rows], cross[rows], covs[scope.rows(lengths) - 1])
+
+    def of_sums(self, scope: Scope, sums: np.ndarray) -> np.ndarray:
+        """The covariance of the scope's stack, summed over its rows."""
+        first, last, total, cross = sums
+        if scope is Scope.NEXT:
+            return self.of_move(total - first, cross, total - last)
+        return first if scope is Scope.FIRST else total
+
+    def of_move(self, now: np.ndarray, cross: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """The matrix over a move's stack, from its blocks (..., H, H) over two whole steps."""
+        cross, before = (
+            cross.take(self.carried, -1),
+            before.take(self.carried, -1).take(self.carried, -2),
         )
+        rows = np.concatenate([now, cross], -1), np.concatenate([cross.mT, before], -1)
+        return np.concatenate(rows, -2)

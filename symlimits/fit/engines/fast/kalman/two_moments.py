@@ -55,6 +55,7 @@ class TwoMoments:
             used = {v for f in factors for v in (f.node, *f.variables) if v.random}
             self._data[scope] = in_canonical_order(*used - prior.unknowns)
             self._stacks[scope] = Stack([*latents.places, *self._data[scope]], setting.constants)
+        self._slots = {scope: _slots_of(stack) for scope, stack in self._stacks.items()}
         observed = tuple(f for f in graph.factors if f.node.observed and f.scope == Scope.STEP)
         self._log_density = compiled(sp.Add(*(factor.log_density for factor in observed)))
         self._quadratic = quadratic(observed, frozenset(self._stacks[Scope.STEP].places))
@@ -82,7 +83,7 @@ class TwoMoments:
         # The observed factors, expanded about a state of 0 and the mean of the data.
         at_centre = {**values, **stack.split(np.concatenate([np.zeros(size), known.mean]))}
         height, ((gradient,),), ((precision,),) = self._quadratic.expansion(stack, at_centre)
-        gradient, (site, coupling) = gradient[:size], np.hsplit(precision[:size], [size])
+        gradient, site, coupling = gradient[:size], precision[:size, :size], precision[:size, size:]
         shift = -coupling @ data.T
         shift += (gradient + coupling @ known.mean)[:, None]
         q = smooth(self._prior.chain(values, chunk, site[None, None], shift.T))
@@ -107,7 +108,8 @@ class TwoMoments:
             Scope.NEXT: self._of_moves(chunk, q.means, of_steps, centred),
             Scope.STEP: StepMoments(np.concatenate([mean, known.mean]), joint),
         }
-        q_by_scope = {s: self._scope_q(s, own, chunk.lengths, q) for s, own in moments.items()}
+        counts = {Scope.FIRST: chunk.count, Scope.NEXT: steps - chunk.count, Scope.STEP: steps}
+        q_by_scope = {s: self._scope_q(s, own, counts[s], q) for s, own in moments.items()}
         return Posterior(q_by_scope, q.log_ratios.sum() + log_density, known)
 
     def _of_moves(
@@ -122,18 +124,13 @@ class TwoMoments:
         first, carried = Scope.FIRST.rows(chunk.lengths), self._prior.carried
         inputs = [own[1:] for own in self._columns(Scope.NEXT, chunk)]
         if not inputs and (count := centred.shape[1] - chunk.count):
-            mean, squares = step.mean, len(means) * step.cov
-            lagged = (centred[:, 1:] @ centred[:, :-1].T + centred[:, :1] * centred[:, -1])[
-                :, carried
-            ]
-            ring = np.vstack(
-                [np.hstack([squares, lagged]), np.hstack([lagged.T, squares[carried][:, carried]])]
-            )
-            joins = np.vstack([centred[:, first], centred[:, first - 1][carried]])
+            lagged = centred[:, 1:] @ centred[:, :-1].T + centred[:, :1] * centred[:, -1]
+            ring = self._prior.of_move(squares := len(means) * step.cov, lagged, squares)
+            joins = np.concatenate([centred[:, first], centred[:, first - 1][carried]])
             excess = joins.sum(1) / count
             cov = (ring - joins @ joins.T) / count - excess[:, None] * excess
             if np.all(count * cov.diagonal() >= _LEAST_LEFT * ring.diagonal()):
-                return StepMoments(np.concatenate([mean, mean[carried]]) - excess, cov)
+                return StepMoments(np.concatenate([step.mean, step.mean[carried]]) - excess, cov)
         return _moments([means[1:], means[:-1, carried], *inputs], skipped=first[1:] - 1)
 
     def _columns(self, scope: Scope, chunk: Chunk) -> list[np.ndarray]:
@@ -144,15 +141,22 @@ class TwoMoments:
         return [array.reshape(len(array), -1) for array in by_step]
 
     def _scope_q(
-        self, scope: Scope, moments: StepMoments, lengths: np.ndarray, q: GaussianPosterior
+        self, scope: Scope, moments: StepMoments, count: int, q: GaussianPosterior
     ) -> ScopePosterior:
         """From the moments of the posterior means, to which q's own covariance is added."""
         (mean, cov), latents = moments, slice(self._prior.stacks[scope].size)
-        stack, count = self._stacks[scope], scope.occurrences(lengths).sum()
-        cov[latents, latents] += self._prior.covariance(scope, lengths, q)[0]
-        values = {f"<{k}>": a for k, a in (stack.split(mean) | stack.blocks(cov)).items()}
-        rule = _OnePointRule(GaussianRule(frozenset(stack.places)))
+        cov[latents, latents] += self._prior.of_sums(scope, q.sums) / max(count, 1)
+        entries, (rule, places) = np.concatenate([mean, cov.ravel()]), self._slots[scope]
+        values = {key: entries[place] for key, place in places.items()}
         return ScopePosterior(np.full((1, 1), float(count)), values, count, rule)
+
+
+def _slots_of(stack: Stack) -> tuple[_OnePointRule, dict[str, np.ndarray]]:
+    """The rule, and where each of its slots lies in the mean followed by the covariance."""
+    places = np.arange(stack.size * (stack.size + 1)).reshape(-1, stack.size)
+    arrays = stack.split(places[0]) | stack.blocks(places[1:])
+    rule = _OnePointRule(GaussianRule(frozenset(stack.places)))
+    return rule, {Slot(key, ()).key: array for key, array in arrays.items()}
 
 
 def _moments(columns: list[np.ndarray], skipped: np.ndarray | tuple[()] = ()) -> StepMoments:
