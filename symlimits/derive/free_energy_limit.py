@@ -111,10 +111,13 @@ def _entropy(graph: Graph, block: LatentBlock) -> sp.Expr:
     for node, (family, place) in named.items():
         arguments = (_symbol(node, family, n, place, len(block.nodes) > 1) for n in family.domains)
         terms.append(_mean(graph, node, family.entropy(*arguments), place))
-    if left := [node for node in left if node not in named]:
-        if len(set(map(level_of, left))) > 1 or block.is_chain:
-            return sp.Add(*terms) - Expect(sp.log(density("q", list(map(AllSteps, left)))))
-        terms.append(-_mean(graph, left[0], sp.log(density("q", left))))
+    shared, rest = ([n for n in left if n not in named and n.shared == s] for s in (True, False))
+    if shared:
+        terms.append(-_mean(graph, shared[0], sp.log(density("q", shared))))
+    if len(set(map(level_of, rest))) > 1 or (rest and block.is_chain):
+        terms.append(-Expect(sp.log(density("q", list(map(AllSteps, rest)), shared))))
+    elif rest:
+        terms.append(-_mean(graph, rest[0], sp.log(density("q", rest, shared))))
     return sp.Add(*terms)
 
 
