@@ -16,21 +16,19 @@ from .document import (
     Steps,
     Table,
     blocks_of,
+    joined,
     prose,
 )
-from .formulas import equation, latex, text
+from .formulas import latex, text
 from .hooks import latex_hook, text_hook, texts_hook
 from .notation import (
     About,
     AllSteps,
     Applied,
-    AtStep,
     Dot,
     Draw,
     InOrder,
-    Moment,
     Notation,
-    Summed,
     Timeless,
     density,
     law,
@@ -41,5 +39,6 @@ from .notation import (
 )
 from .passages import Algorithm, Items, passage
 from .picture import Picture, Vertex
+from .sums import RowSum, UnderQ
 
 PRINTERS.update(latex=latex_hook, text=text_hook, texts=texts_hook)

@@ -11,20 +11,8 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..expressions import (
-    Binder,
-    Entry,
-    Formula,
-    Index,
-    Previous,
-    RandomSlot,
-    Slot,
-    Tensor,
-    Total,
-    Updated,
-    is_random,
-    variables,
-)
+from ..expressions import Binder, Entry, Formula, Index, RandomSlot, Slot, Tensor, Total, Updated
+from .sums import depth
 
 _LONG = 80  # symbols in a formula, above which its repeats count
 _REPEATS = 3  # how many times longer than its distinct parts a long formula may be
@@ -68,9 +56,9 @@ class Abbreviations:
         return made
 
     def _is_unwieldy(self, expr: sp.Basic) -> bool:
-        size, depth = _extent(expr)
-        if depth > _DEEP or size <= _LONG:
-            return depth > _DEEP
+        size, levels = _extent(expr)
+        if levels > _DEEP or size <= _LONG:
+            return levels > _DEEP
         distinct = self._reached(self._form(expr).number)
         return size > _REPEATS * sum(max(len(self._children[n]) - 1, 0) for n in distinct)
 
@@ -115,8 +103,8 @@ class Abbreviations:
         number, free = self._form(part)
         if number not in self._names:
             short = _rebuilt(part, list(map(self._shortened, part.args)))
-            size, depth = _extent(short)
-            wanted = depth >= _MOST_LEVELS or (self._uses[number] > 1 and size >= _LEAST_SIZE)
+            size, levels = _extent(short)
+            wanted = levels >= _MOST_LEVELS or (self._uses[number] > 1 and size >= _LEAST_SIZE)
             if not (wanted and _can_be_named(part)) or part in self._unwieldy:
                 return short
             self._names[number] = _stand_in(len(self._names) + 1, part, free)
@@ -160,10 +148,7 @@ def _rebuilt(part: sp.Basic, args: list[sp.Basic]) -> sp.Basic:
 
 
 def _stand_in(count: int, part: sp.Basic, free: tuple[Index, ...]) -> sp.Expr:
-    random = is_random(part)
-    steps = (isinstance(v, Previous) or getattr(v, "per_step", False) for v in variables(part))
-    per_step = random and any(steps)
-    shape = tuple(index.size for index in free)
-    name = (RandomSlot if random else Slot)(f"u_{count}", shape, identity=f"short {per_step}")
-    name.per_step = per_step
+    shape, own = tuple(index.size for index in free), depth(part)
+    name = (RandomSlot if own else Slot)(f"u_{count}", shape, identity=f"short {own}")
+    name.per_step = own == 2
     return name

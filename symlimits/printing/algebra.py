@@ -3,6 +3,7 @@
 import sympy as sp
 
 from .notation import New, Partial
+from .sums import MEANS
 
 
 class Written(sp.Expr):
@@ -61,12 +62,8 @@ class Listed(Array):
     """An array by its entries, with args (entry, *indices)."""
 
 
-class Moments(Array):
-    """A `Moment` of vectors or of a matrix, with the same args."""
-
-
-class Mean(Written):
-    """⟨body⟩, with args (body, scope)."""
+class Cells(Array):
+    """A small vector or matrix with its entries written out, with args (columns, *entries)."""
 
 
 class Over(Written):
@@ -90,7 +87,7 @@ class Norm(Written):
 
 
 def is_array(expr: sp.Expr) -> bool:
-    if isinstance(expr, Mean | Over | Picked):
+    if isinstance(expr, (*MEANS, Over, Picked)):
         return is_array(expr.args[0])
     if expr.is_Add or expr.is_Mul or isinstance(expr, sp.Function | New | Partial):
         return any(map(is_array, expr.args))

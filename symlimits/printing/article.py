@@ -10,13 +10,15 @@ from .lines import broken, width_of
 from .names import Names
 from .portable import portable
 
-# Points beside an equation's number: on our own page, and in the narrow text of the class article.
-_OWN_ROOM, _GUEST_ROOM = 355.0, 315.0
-_WIDEST_LEFT = 100.0  # of a left side that equations are aligned after
+# The width of the text in points at 10 pt: on our own page, and in the class article.
+_OWN_WIDTH, _GUEST_WIDTH = 385.0, 345.0
+_NUMBER = 30.0  # the room for an equation's number
+_WIDEST_LEFT = 0.3  # the share of a line that a left side may take, to be aligned after
 
 _PREAMBLE = r"""\documentclass[11pt]{article}
-\usepackage[a4paper,hmargin=30mm,vmargin=28mm]{geometry}
+\usepackage[a4paper,MARGINS,vmargin=28mm]{geometry}
 \usepackage{amsmath,amssymb,amsthm,tikz}
+\usetikzlibrary{babel}
 \newtheorem{theorem}{Theorem}
 \theoremstyle{remark}
 \newtheorem{remark}{Remark}
@@ -25,40 +27,44 @@ _SETTINGS = r"""\allowdisplaybreaks
 \setlength{\emergencystretch}{3em}
 """
 _FOR_INPUT = r"""% For \input. It needs \usepackage{amsmath,amssymb,tikz}.
-% Every label starts with "em:". Change that if a paper has two such files.
-\ifcsname theorem\endcsname\else\newtheorem{theorem}{Theorem}\fi
-\ifcsname remark\endcsname\else\newtheorem{remark}{Remark}\fi
+\usetikzlibrary{babel}
 \begingroup
+% Where the paper lacks these, they go without numbers, which might repeat its own.
+\ifcsname theorem\endcsname\else
+  \newenvironment{theorem}{\par\medskip\noindent\textbf{Theorem.}\itshape}{\par\medskip}\fi
+\ifcsname remark\endcsname\else
+  \newenvironment{remark}{\par\medskip\noindent\textit{Remark.}}{\par\medskip}\fi
 \ifcsname proof\endcsname\else
   \newenvironment{proof}{\par\noindent\textit{Proof.}}{\hfill$\square$\par}\fi
 """
 
 
-def as_article(*parts: Sequence[Block]) -> str:
+def as_article(*parts: Sequence[Block], prefix: str = "em", width: float | None = None) -> str:
     """A whole document. Each part starts a new page."""
-    prefixes = (f"em{n + 1 if parts[1:] else ''}:" for n in range(len(parts)))
-    sources = map(_source, parts, prefixes, itertools.repeat(_OWN_ROOM))
-    body = portable("\n\n\\clearpage\n".join(sources))
-    return f"{_PREAMBLE}{_SETTINGS}\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
+    own = _OWN_WIDTH if width is None else width / 1.095  # the letters are 11 pt
+    names = (f"{prefix}{n + 1 if parts[1:] else ''}" for n in range(len(parts)))
+    body = portable("\n\n\\clearpage\n".join(map(_source, parts, names, itertools.repeat(own))))
+    head = _PREAMBLE.replace("MARGINS", "hmargin=30mm" if width is None else f"width={width}pt")
+    return f"{head}{_SETTINGS}\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n"
 
 
-def as_sections(blocks: Sequence[Block]) -> str:
+def as_sections(blocks: Sequence[Block], prefix: str = "em", width: float | None = None) -> str:
     """The same without a preamble or a title, for \\input."""
     untitled = [b for b in blocks if not (isinstance(b, Heading) and b.level == 1)]
-    body = portable(_source(untitled, "em:", _GUEST_ROOM))
+    body = portable(_source(untitled, prefix, width or _GUEST_WIDTH))
     return f"{_FOR_INPUT}{_SETTINGS}\n{body}\n\n\\endgroup\n"
 
 
-def _source(given: Sequence[Block], prefix: str, room: float) -> str:
+def _source(given: Sequence[Block], prefix: str, width: float) -> str:
     blocks, names = prepared(given, numbered=True)
-    names.label_prefix = prefix
+    names.label_prefix, names.width = f"{prefix}:", width
     runs = [list(run) for _, run in itertools.groupby(blocks, _run_of)]
     source, before = "", None
     for run, after in itertools.zip_longest(runs, (run[0] for run in runs[1:])):
         block = run[0]
         if isinstance(block, Equation):
             equations = [b for b in run if isinstance(b, Equation)]
-            written = _display(equations, _ending(after), names, room)
+            written = _display(equations, _ending(after), names, width - _NUMBER)
         else:
             written = block.latex(names)
         if isinstance(block, Paragraph):
@@ -88,7 +94,7 @@ def _display(equations: list[Equation], ending: str, names: Names, room: float) 
     indent = max(width_of(sides.start) for sides in laid_out)
     rows = []
     for equation, sides in zip(equations, laid_out, strict=True):
-        lines = list(_lines(sides, indent if indent <= _WIDEST_LEFT else None, room))
+        lines = list(_lines(sides, indent if indent <= _WIDEST_LEFT * room else None, room))
         mark = ending if equation is equations[-1] else ","
         label = f"\\label{{{names.label_prefix}{equation.label}}}"
         rows.append(" \\notag \\\\\n    ".join(lines) + f"{mark}\n    {label}")

@@ -65,9 +65,8 @@ class Latex(Renderer):
         shown, gap = "", "" if is_short(total) else " "
         for negative, term in self.terms(total):
             sign = "-" if negative else "+"
-            shown += (self.between_terms(f"{gap}{sign}{gap}") if shown else "-" * negative) + self(
-                term
-            )
+            shown += self.between_terms(f"{gap}{sign}{gap}") if shown else "-" * negative
+            shown += self(term)
         return shown
 
     def between_terms(self, sign: str) -> str:
@@ -122,16 +121,15 @@ class Latex(Renderer):
         return self(call.name) + self.fenced(call.fence, inside, *call.arguments)
 
     def _Big(self, big: Big) -> str:
-        letters = ",".join(map(self, big.indices))
-        body = self.bracketed(big.body, is_sum(big.body))
-        return join(big.sign.latex + f"_{self._group(letters)}" * bool(letters), body)
+        sign = big.sign.latex + "_" + self._group(",".join(map(self._small, big.indices)))
+        sign += "" if big.top is None else "^" + self._group(self._small(big.top))
+        return join(sign, self.bracketed(big.body, is_sum(big.body)))
 
     def _Infix(self, infix: Infix) -> str:
         return f" {infix.sign.latex} ".join(map(self, self.operands(infix)))
 
     def _Grid(self, grid: tree.Grid) -> str:
-        power = r"\1\\cdot 10^{\2\3}"
-        lines = (re.sub(r"(\d)e\+?(-?)0*(\d+)", power, " & ".join(cells)) for cells in grid.rows)
+        lines = (" & ".join(map(LATEX, cells)) for cells in grid.rows())
         return r"\begin{pmatrix}" + r" \\ ".join(lines) + r"\end{pmatrix}"
 
 

@@ -93,20 +93,17 @@ class Text(Renderer):
         return self(call.name) + call.fence + inside + _CLOSING[call.fence]
 
     def _Big(self, big: Big) -> str:
-        letters = ",".join(map(self, big.indices))
-        letters = letters if len(big.indices) == 1 else f"{{{letters}}}"
-        # The sign for sums, since a covariance Σ_k is the letter.
-        sign = "∑" if big.sign == tree.SUM else "∏"
-        sign = f"{sign}_{letters}" if big.indices else big.sign.text
+        letters = ",".join(map(self, big.indices)).replace(" ", "")
+        sign = f"{big.sign.text}_" + (letters if re.fullmatch(r"\w'*", letters) else f"{{{letters}}}")
+        sign += "" if big.top is None else f"^{{{self(big.top)}}}"
         return f"{sign} {self.bracketed(big.body, is_sum(big.body))}"
 
     def _Infix(self, infix: Infix) -> str:
         return f" {infix.sign.text} ".join(map(self, self.operands(infix)))
 
     def _Grid(self, grid: tree.Grid) -> str:
-        if len(grid.rows[0]) == 1:
-            return f"[{', '.join(cells[0] for cells in grid.rows)}]"
-        return "[" + ", ".join(f"[{', '.join(cells)}]" for cells in grid.rows) + "]"
+        lines = [", ".join(map(self, cells)) for cells in grid.rows()]
+        return f"[{', '.join(lines if grid.columns == 1 else (f'[{line}]' for line in lines))}]"
 
 
 class Typed(Text):

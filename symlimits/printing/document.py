@@ -88,7 +88,8 @@ def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Bloc
 class Equation(Block):
     """`left` may be None. Between arrays, both sides show the same indices.
 
-    `ranges` follow it, such as d = 1, …, D. A `Reference` finds it by its `label`.
+    `ranges` follow it, such as d = 1, …, D. A `Reference` finds it by its `label`. With
+    `at_first`, it shows the nodes at their first step.
     """
 
     joins_previous = True
@@ -100,11 +101,12 @@ class Equation(Block):
         relation: str = "=",
         label: str = "",
         ranges: Sequence[sp.Expr] = (),
+        at_first: bool = False,
     ) -> None:
         self.left = None if left is None else readable(left)
         self.right = readable(right)
         self.relation = _RELATIONS.get(relation, relation)
-        self.label, self.ranges = _as_label(label), ranges
+        self.label, self.ranges, self.at_first = _as_label(label), ranges, at_first
 
     def labelled(self, label: str) -> "Equation":
         changed = copy.copy(self)
@@ -121,6 +123,7 @@ class Equation(Block):
 
     def laid_out(self, names: Names) -> "Sides":
         layout = Layout(names)
+        layout.shift = None if self.at_first else 0
         *left, right = sides(layout, *(s for s in (self.left, self.right) if s is not None))
         sign = f"\\{SIGNS[self.relation]}" if self.relation in SIGNS else self.relation
         ranges = list(map(layout, self.ranges))
@@ -147,7 +150,7 @@ class Equation(Block):
         body = r" \\ &\quad ".join(lines) + rf", \quad {shown.end}" * bool(shown.ranges)
         body = rf"\begin{{aligned}}{start}{{}}&{body}\end{{aligned}}" if lines[1:] else start + body
         number = names.numbers.get(self.label)
-        return f"$${body}" + rf" \tag{{{number}}}" * bool(number) + "$$"
+        return f"$${_inert(body)}" + rf" \tag{{{number}}}" * bool(number) + "$$"
 
 
 class Sides(NamedTuple):
@@ -189,10 +192,10 @@ class Paragraph(Block):
         for part in parts:
             if isinstance(part, Paragraph):
                 self.parts += part.parts
+            elif isinstance(part, Equation | Reference):
+                self.parts.append(part)
             else:
-                self.parts.append(
-                    part if isinstance(part, str | Equation | Reference) else Equation(None, part)
-                )
+                self.parts.append(str(part) if isinstance(part, str) else Equation(None, part))
 
     def expressions(self) -> Iterator[sp.Basic]:
         for part in self.parts:
@@ -201,32 +204,35 @@ class Paragraph(Block):
     def rewritten(self, rule: Rule) -> "Paragraph":
         return Paragraph(*(p.rewritten(rule) if isinstance(p, Equation) else p for p in self.parts))
 
-    def _joined(
-        self,
-        words: Callable[[str], str],
-        maths: Callable[[Equation], str],
-        number: Callable[[Reference], str],
-    ) -> str:
-        return "".join(
-            words(p) if isinstance(p, str) else maths(p) if isinstance(p, Equation) else number(p)
-            for p in self.parts
-        )
+    def _joined(self, words: Callable[[str], str], maths: Callable[[Any], str], names: Names) -> str:
+        shown = {str: words, Equation: maths, Reference: lambda part: part.text(names)}
+        return "".join(shown[type(part)](part) for part in self.parts)
 
     def text(self, names: Names) -> str:
-        shown = self._joined(str, lambda part: part.inline(names), lambda part: part.text(names))
-        return shown.lstrip(" ")
+        return self._joined(str, lambda part: part.inline(names), names).lstrip(" ")
 
     def markdown(self, names: Names) -> str:
-        return self._joined(
-            markdown_text, lambda part: f"${part.formula(names)}$", lambda part: part.text(names)
-        )
+        return self._joined(markdown_text, lambda part: f"${_inert(part.formula(names))}$", names)
 
     def latex(self, names: Names) -> str:
-        return self._joined(
-            latex_text,
-            lambda part: f"${part.formula(names)}$",
-            lambda part: rf"\eqref{{{names.label_prefix}{part.label}}}",
-        )
+        shown = {
+            str: latex_text,
+            Equation: lambda part: f"${part.formula(names)}$",
+            Reference: lambda part: rf"\eqref{{{names.label_prefix}{part.label}}}",
+        }
+        return "".join(shown[type(part)](part) for part in self.parts)
+
+
+def _inert(formula: str) -> str:
+    """For Markdown. A user's own LaTeX can then neither open a tag nor end the maths."""
+    return re.sub(r"(?<!\\)\$", r"\\$", re.sub(r"<(?=[A-Za-z/!?])", "< ", formula))
+
+
+def joined(items: Iterable[Any], last: str = " and ") -> Paragraph:
+    """a, b and c."""
+    parts = list(items)
+    joints = ["", *[", "] * (len(parts) - 2), last]
+    return Paragraph(*(p for pair in zip(joints, parts, strict=False) for p in pair if p != ""))
 
 
 def prose(template: str, *parts: Any) -> Paragraph:
@@ -334,8 +340,11 @@ class Displayed(_Shown):
         raise NotImplementedError
 
     def _repr_latex_(self) -> str | None:
-        shown = formula_of(self)
-        return None if shown is None else rf"$\displaystyle {shown}$"
+        """None if it has words too: some notebooks prefer this form, and would lose them."""
+        blocks = blocks_of(self)
+        if not blocks or not all(isinstance(block, Equation) for block in blocks):
+            return None
+        return rf"$\displaystyle {_inert(formula_of(self) or '')}$"
 
 
 def as_text(shown: _Shown) -> str:
@@ -380,20 +389,14 @@ def aligned(given: Sequence[Equation]) -> str:
     return f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
 
 
-class Paper(Displayed):
-    """Blocks with numbered equations."""
-
-    _numbered = True
-
-    def __init__(self, blocks: Sequence[Any]) -> None:
-        self._given = blocks
-
-    def _blocks(self) -> Sequence[Any]:
-        return self._given
-
-
 class Steps(Displayed, tuple[Any, ...]):
     """The blocks of a derivation, in order."""
 
     def _blocks(self) -> Sequence[Any]:
         return tuple(self)
+
+
+class Paper(Steps):
+    """Blocks with numbered equations."""
+
+    _numbered = True

@@ -62,8 +62,11 @@ def latex_word(word: str, font: str = "mathrm") -> str:
     MathJax and KaTeX take any letter inside \\text, but no command for one.
     """
     pieces, signs = [], re.escape("".join(_MATHS))
-    for run in re.findall(f"[_{signs}]|[^_{signs}]+", word):
-        if run == "_":
+    accented = f"[A-Za-z{''.join(GREEK)}][{''.join(MATHS_ACCENTS)}]"
+    for run in re.findall(f"{accented}|[_{signs}]|(?:(?!{accented})[^_{signs}])+", word):
+        if re.fullmatch(accented, run):
+            pieces.append(f"{{{_cluster(run).strip('$')}}}")
+        elif run == "_":
             pieces.append(r"\_")
         elif run in _MATHS:
             pieces.append(f"{{{_MATHS[run]}}}")

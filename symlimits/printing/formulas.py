@@ -18,8 +18,3 @@ def latex(x: Any) -> str:
 def text(x: Any) -> str:
     """An expression or a result, for a terminal."""
     return as_text(x if isinstance(x, Displayed | Block) else Equation(None, x))
-
-
-def equation(left: Any, right: Any) -> Equation:
-    """`W = …` where matrix notation serves, and else with the same indices on both sides."""
-    return Equation(left, right)

@@ -17,14 +17,15 @@ from .as_latex import LATEX, join
 from .as_text import TEXT
 from .escape import latex_word
 from .foreign import foreign, prints_itself
-from .matrix import MatrixPass
+from .matrix import LARGEST_GRID, MatrixPass
 from .names import Names
-from .notation import Notation
+from .notation import Notation, phrase
 from .render import is_closed
+from .sums import RowSum, depth, is_lagged
 from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, operator, row
 
 _WIDEST_FRACTION = 45  # wider ones are written as products, which can break across lines
-_LARGEST_GRID = 6
+_LOG_ZERO = 10**199  # numbers from here on stand for an impossible outcome
 _OVER_E = sp.exp(-1)
 _NAMESAKES = sp.MatrixExpr, sp.Trace, sp.Product, AppliedUndef  # they may be named as ours are
 _PLAIN_FUNCTIONS = frozenset(
@@ -37,11 +38,11 @@ class Layout:
         self.names = names
         self.matrices = MatrixPass(names.stacks)
         self.letters: dict[ex.Index, Node] = {}
-        self.step: Node | None = None  # the step that nodes are shown at, if it is not t
+        self.shift: int | None = 0  # nodes are shown at the step t + shift, or if None at the first
 
     def __call__(self, expr: sp.Basic) -> Node:
-        if _is_written_out(expr):
-            return Fence("(", self(expr.definition()))
+        if hasattr(expr, "orders") and expr.source.guess is None:
+            return self._entropy(expr)
         if prints_itself(expr) or isinstance(expr, _NAMESAKES):
             return foreign(expr, self)
         for kind in type(expr).__mro__:
@@ -69,10 +70,7 @@ class Layout:
         self.letters = outside
 
     def _Delta(self, delta: ex.Delta) -> Node:
-        at = tuple(map(self, delta.args))
-        if "δ" in self.names.letters:
-            return Fence("[", tree.Infix(tree.EQUALS, at))
-        return Script(Atom(r"\delta", "δ"), at)
+        return _test(tree.EQUALS, *map(self, sorted(delta.args, key=lambda i: i.is_Integer)))
 
     # Names
 
@@ -82,25 +80,29 @@ class Layout:
     def _named(self, base: sp.Expr, at: Sequence[Node]) -> Node:
         if not isinstance(base, sp.Symbol):
             return Script(self(base), tuple(at)) if at else self(base)
-        name = below(self.names.of(base), *self._time_of(base), *at)
+        name = below(self.names.of(base), *self._place_of(base), *at)
         if isinstance(base, ex.Seen):
             return Apply(operator("seen"), (name,))
         return name
 
-    def _time_of(self, symbol: sp.Symbol) -> tuple[Node, ...]:
-        if isinstance(symbol, ex.Previous):
-            return (tree.Sum((self.step or self._time(), tree.ONE), (False, True)),)
-        if getattr(symbol, "per_step", False):
-            return (self.step or self._time(),)
-        return ()
+    def _place_of(self, symbol: sp.Symbol) -> tuple[Node, ...]:
+        """The data point, if the document counts them, and the step."""
+        point = self.names.point if depth(symbol) else ()
+        if depth(symbol) < 2 or self.shift is None:
+            return point + (tree.ONE,) * (depth(symbol) == 2)
+        shift, time = self.shift - is_lagged(symbol), self._time()
+        return (*point, tree.Sum((time, tree.ONE), (False, shift < 0)) if shift else time)
 
     def _time(self) -> Node:
         return Atom(self.names.time, self.names.time)
 
+    def _last_step(self, length: sp.Expr) -> Node:
+        return self(length) if length.is_Integer else below(self(length), *self.names.point)
+
     def _Entry(self, entry: ex.Entry) -> Node:
         at = [self(index) for index in entry.indices]
         if entry.base.states is not None:
-            return Fence("[", tree.Infix(tree.EQUALS, (self._named(entry.base, at[:-1]), at[-1])))
+            return _test(tree.EQUALS, self._named(entry.base, at[:-1]), at[-1])
         return self._named(entry.base, at)
 
     def _Whole(self, whole: al.Whole) -> Node:
@@ -127,17 +129,12 @@ class Layout:
     def _Notation(self, notation: Notation) -> Node:
         return self.names.notation(notation)
 
-    def _Phrase(self, phrase: sp.Expr) -> Node:
-        frame, parts = self.names.notation(phrase.args[0]), list(map(self, phrase.args[1:]))
+    def _Phrase(self, filled: sp.Expr) -> Node:
+        frame, parts = self.names.notation(filled.args[0]), list(map(self, filled.args[1:]))
         pieces = re.split(r"#([0-9]+)", frame.latex)
         pieces[1::2] = [LATEX(parts[int(n) - 1]) for n in pieces[1::2]]
         text = re.sub(r"#([0-9]+)", lambda place: TEXT(parts[int(place[1]) - 1]), frame.text)
         return Atom(join(*pieces), re.sub(r"(?<=[_^])\{(\w)\}", r"\1", text), frame.kind)
-
-    def _Summed(self, summed: sp.Expr) -> Node:
-        sign = self(summed.args[0])
-        assert isinstance(sign, Atom)
-        return tree.Big(sign, (), self(summed.args[1]))
 
     def _Partial(self, partial: sp.Expr) -> Node:
         return tree.Fraction(*(Row((tree.PARTIAL, self(part))) for part in partial.args))
@@ -160,25 +157,23 @@ class Layout:
 
     def _AllSteps(self, wrapper: sp.Expr) -> Node:
         node = wrapper.args[0]
-        if not getattr(node, "per_step", False):
+        if depth(node) < 2:
             return self(node)
+        name = below(self.names.of(node), *self.names.point)
         if (length := getattr(node, "length", None)) is None:
-            return self.names.of(node)
-        last = self(length)
-        return below(self.names.of(node), Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word"))
+            return name
+        last = self._last_step(length)
+        return below(name, Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word"))
 
     def _About(self, quantity: sp.Expr) -> Node:
         notation, node = quantity.args
         label = self.names.notation(notation)
         return Row((Atom(label.latex, label.text), Fence("[", self.names.of(node))))
 
-    def _AtStep(self, wrapper: sp.Expr) -> Node:
-        return self._at(self(wrapper.args[1]), wrapper.args[0])
-
-    def _at(self, step: Node | None, expr: sp.Expr) -> Node:
-        outer, self.step = self.step, step
+    def _at(self, shift: int | None, expr: sp.Expr) -> Node:
+        outer, self.shift = self.shift, shift
         shown = self(expr)
-        self.step = outer
+        self.shift = outer
         return shown
 
     # Numbers
@@ -204,11 +199,13 @@ class Layout:
 
     def _Constant(self, constant: ex.Constant) -> Node:
         value = constant.value
-        if value.ndim > 2 or max(value.shape) > _LARGEST_GRID:
+        if value.ndim > 2 or max(value.shape) > LARGEST_GRID:
             label = f"const_{constant.digest[:4]}"
             return Atom(latex_word(label, "mathtt"), label, "word")
-        cells = value.reshape(len(value), -1)
-        return tree.Grid(tuple(tuple(f"{cell:.12g}" for cell in line) for line in cells))
+        return tree.Grid(value.size // len(value), tuple(self(sp.Float(x)) for x in value.flat))
+
+    def _Cells(self, cells: al.Cells) -> Node:
+        return tree.Grid(int(cells.args[0]), tuple(map(self, cells.args[1:])))
 
     # Arithmetic
 
@@ -235,6 +232,8 @@ class Layout:
         ]
         coefficient, factors = terms.split_product(*parts)
         top, bottom = _digits(abs(coefficient))
+        if self.names.point and abs(coefficient) >= _LOG_ZERO:
+            top, bottom = [self(sp.oo)], []
         outside: list[Node] = []
         lower = [f for f in factors if f.is_Pow and f.exp.as_coeff_Mul()[0].is_negative]
         bottom += [self._power(factor.base, -factor.exp) for factor in lower]
@@ -250,7 +249,7 @@ class Layout:
             if isinstance(factor, al.Inner) and (beside_array or len(upper) > 1):
                 shown = Fence("(", shown)
             raised = terms.place(factor) <= terms.FENCED or (
-                isinstance(factor, al.Mean) and any(f.has(ex.Expect) for f in lower)
+                isinstance(factor, ex.Expect) and any(f.has(ex.Expect) for f in lower)
             )
             raised |= over_function and terms.place(factor) == terms.FUNCTION  # I₁(κ)/I₀(κ)
             raised |= stacked and factor.is_Add and not beside_array
@@ -294,6 +293,10 @@ class Layout:
 
     def _log(self, call: sp.Expr) -> Node:
         return _log_of(self(call.args[0])) if len(call.args) == 1 else foreign(call, self)
+
+    def _where(self, call: sp.Expr) -> Node:
+        test, then, otherwise = call.args
+        return self(otherwise + (then - otherwise) * phrase("[#1 > 0]", test))
 
     def _Abs(self, call: sp.Expr) -> Node:
         return Fence("|", self(call.args[0]))
@@ -353,32 +356,40 @@ class Layout:
 
     # Expectations and reductions
 
-    def _Expect(self, mean: sp.Expr) -> Node:
-        scope = mean.args[1].name
-        return below(Fence("⟨", self._in_scope(scope, mean.args[0])), *self._steps_of(scope))
+    def _entropy(self, call: Any) -> Node:
+        """One that is a series or an integral goes by the name of its family."""
+        name = call.source.name
+        head = Script(Atom(r"\mathcal{H}", "H"), (Atom(latex_word(name), name, "word"),))
+        head = Atom(name, f"entropy[{name}]", "word") if self.names.typed else head
+        if any(call.orders):
+            head = above(head, Fence("(", number(",".join(map(str, call.orders)))))
+        return self._apply(head, *call.args) if call.args else head
 
-    _Mean = _Expect
+    def _Expect(self, mean: ex.Expect) -> Node:
+        time = self._time()
+        steps = {Scope.STEP: [time], Scope.NEXT: [tree.Infix(tree.GREATER, (time, tree.ONE))]}
+        body = self._at(None if mean.scope is Scope.FIRST else 0, mean.body)
+        return below(Fence("⟨", body), *steps.get(mean.scope, ()))
 
-    def _Moment(self, moment: sp.Expr) -> Node:
-        scope, weight, *features = moment.args
-        *first, last = (self._in_scope(scope.name, part) for part in dict.fromkeys(features))
-        if weight != 1:
-            last = tree.Infix(tree.GIVEN, (last, self._in_scope(scope.name, weight)))
-        if len(features) == 1:
-            return below(Fence("⟨", last), *self._steps_of(scope.name))
-        name = operator("Cov" if first or isinstance(moment, al.Moments) else "Var")
-        return Apply(below(name, *self._steps_of(scope.name)), (*first, last))
+    def _UnderQ(self, mean: sp.Expr) -> Node:
+        return Fence("⟨", self(mean.args[0]))
 
-    _Moments = _Moment
-
-    def _in_scope(self, scope: str, body: sp.Expr) -> Node:
-        return self._at(tree.ONE if scope == Scope.FIRST else None, body)
-
-    def _steps_of(self, scope: str) -> tuple[Node, ...]:
-        """The subscript that says which steps a mean runs over."""
-        if scope == Scope.NEXT:
-            return (tree.Infix(Atom(">", ">"), (self._time(), tree.ONE)),)
-        return (self._time(),) if scope == Scope.STEP else ()
+    def _RowSum(self, total: RowSum) -> Node:
+        time, last, is_later = self._time(), self._last_step(total.length), total.scope is Scope.NEXT
+        once = total.scope in (Scope.FIRST, Scope.POINT)
+        body = self._at(None if once else int(total.how == "after"), total.body)
+        if total.level is Scope.STEP:
+            test = _test(tree.EQUALS if once else tree.GREATER, time, tree.ONE)
+            test = _test(Atom("<", "<"), time, last) if total.how == "after" else test
+            return test if total.body == 1 else row(test, body)
+        if total.level is Scope.SHARED:
+            steps = [] if once else [tree.Infix(tree.GREATER, (time, tree.ONE)) if is_later else time]
+            sign = tree.SUM if total.how == "sum" else operator(total.how)
+            return tree.Big(sign, (*self.names.point, *steps), body)
+        if total.body == 1 and not once:
+            return tree.Sum((last, tree.ONE), (False, True)) if is_later else last
+        start = tree.Infix(tree.EQUALS, (time, number(1 + is_later)))
+        return body if once else tree.Big(tree.SUM, (start,), body, last)
 
     def _Total(self, total: ex.Total) -> Node:
         return self(self.matrices.total(total))
@@ -412,7 +423,7 @@ class Layout:
     def _Winner(self, winner: ex.Winner) -> Node:
         letters, body = self._reduced(winner)
         best = Apply(Script(operator("argmax"), letters), (body,))
-        return Fence("[", tree.Infix(tree.EQUALS, (self(winner.outer[0]), best)))
+        return _test(tree.EQUALS, self(winner.outer[0]), best)
 
     # Arrays
 
@@ -479,10 +490,8 @@ class Layout:
         return Script(bars, () if kind == 2 else (Atom(r"\mathrm{F}", "F"),), tree.TWO)
 
 
-def _is_written_out(expr: sp.Basic) -> bool:
-    """Whether it is an entropy that shows as its series. Laid out here, that can span lines."""
-    source: Any = getattr(expr, "source", None)
-    return getattr(source, "written_out", False) and source.guess is None and not any(expr.orders)
+def _test(sign: Atom, left: Node, right: Node) -> Node:
+    return Fence("[", tree.Infix(sign, (left, right)))
 
 
 def _has_fraction(node: Node) -> bool:

@@ -11,7 +11,6 @@ import sympy as sp
 from ..expressions import (
     Delta,
     Entry,
-    Expect,
     Index,
     Inverse,
     LogSumExp,
@@ -19,13 +18,16 @@ from ..expressions import (
     Total,
     canonical_order,
     free_indices,
+    substitute,
 )
 from . import algebra as al
-from .notation import Moment, New, Partial
+from .notation import New, Partial
+from .sums import MEANS, around
 
 Axes = tuple[Index, ...]
 Factors = list[sp.Expr]
 
+LARGEST_GRID = 6
 _MOST_INDICES = 8  # the search over which sums keep their Σ is exponential
 
 
@@ -59,6 +61,10 @@ class MatrixPass:
     def _view(self, expr: sp.Expr, axes: Axes) -> sp.Expr:
         if not axes or expr is sp.S.Zero:
             return expr
+        if _picks_entries(expr, axes):
+            places = itertools.product(*(map(sp.Integer, range(axis.size)) for axis in axes))
+            cells = (substitute(expr, dict(zip(axes, at, strict=True))) for at in places)
+            return al.Cells(axes[1].size if axes[1:] else 1, *cells)
         if expr.is_Add:
             return sp.Add(*(self._view(term, axes) for term in expr.args))
         if expr.is_Mul or not free_indices(expr).issuperset(axes):
@@ -67,10 +73,8 @@ class MatrixPass:
             return self._entry(expr, axes)
         if isinstance(expr, Total):
             return self.total(expr, axes)
-        if isinstance(expr, Expect):
-            return al.Mean(self._view(expr.body, axes), expr.args[1])
-        if isinstance(expr, Moment):
-            return self._moments(expr, axes)
+        if isinstance(expr, MEANS):
+            return around(expr, self._view(expr.args[0], axes))
         if isinstance(expr, Delta) and len(axes) == 2:
             return al.Identity(axes[0].size)
         if isinstance(expr, Inverse) and free_indices(expr.body).isdisjoint(axes):
@@ -97,16 +101,6 @@ class MatrixPass:
         if at[-len(axes) :] == axes[::-1]:
             return al.Transposed(whole)
         raise NoMatrixForm
-
-    def _moments(self, moment: Moment, axes: Axes) -> sp.Expr:
-        scope, weight, *features = moment.args
-        own = [tuple(i for i in axes if i in free_indices(feature)) for feature in features]
-        if not free_indices(weight).isdisjoint(axes) or sum(map(len, own)) > len(axes):
-            raise NoMatrixForm
-        if len(features) == 2 and max(map(len, own)) == 2:
-            raise NoMatrixForm
-        views = [self._view(feature, at) for feature, at in zip(features, own, strict=True)]
-        return al.Moments(scope, weight, *(views if axes[0] in own[0] else views[::-1]))
 
     def _slice(self, base: sp.Expr, leading: Sequence[sp.Expr], axes: Axes) -> sp.Expr:
         # The rows of a stack are things of their own. The row W_d of a linear map would be misread.
@@ -155,9 +149,8 @@ class MatrixPass:
                     picked = al.Picked(inside, state, factor.base, *at)
                     return al.Over(picked, *kept) if kept else picked
             own = tuple(i for i in bound if i not in shared and i in free_indices(factor))
-            if isinstance(factor, Expect) and own:
-                # Built directly: the constructors would take the sum back out.
-                inner = sp.Expr.__new__(Expect, Total.close(factor.body, own), factor.args[1])
+            if isinstance(factor, MEANS) and own:
+                inner = around(factor, Total.close(factor.args[0], own))
                 return self._sum([*rest, inner], _without(bound, own), axes)
         # A sum over the things in a stack is the first to keep its Σ.
         order = sorted(bound, key=lambda index: index.size not in self.stacks)
@@ -314,6 +307,14 @@ class _Walk:
 
     def _edges(self, index: Index) -> Factors:
         return [factor for factor in self.left if self._indices(factor) > {index}]
+
+
+def _picks_entries(expr: sp.Expr, axes: Axes) -> bool:
+    """Whether it is a small array whose entries have a formula each, as for b[0] + b[1] x."""
+    if not all(axis.size.is_Integer and axis.size <= LARGEST_GRID for axis in axes):
+        return False
+    deltas = (set(delta.args) for delta in expr.atoms(Delta))
+    return any(any(i.is_Integer for i in pair) and pair & set(axes) for pair in deltas)
 
 
 def _is_indicator(factor: sp.Expr) -> bool:

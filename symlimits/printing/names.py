@@ -1,7 +1,7 @@
 """The names in one formula or document: no two things share one.
 
 The user's symbols are spelled first. Ours, which are the letters of every `Notation` and of every
-plain `Variable` or `Slot`, then give way to them. Only π and e cannot, so there the user's does.
+plain `Variable` or `Slot`, then give way to them. Only π and e cannot, so the user's gain a tilde.
 """
 
 import itertools
@@ -11,10 +11,11 @@ from string import ascii_uppercase
 
 import sympy as sp
 
-from ..expressions import Expect, Index, Previous, Scope, Seen, Slot, Updated, Variable
+from ..expressions import Dim, Expect, Index, Previous, Scope, Seen, Slot, Updated, Variable
 from .glyphs import in_unicode, letters_in, with_letters, words_in
 from .notation import Notation
 from .spelling import is_loose, spell, spell_override, verbatim
+from .sums import RowSum, UnderQ, depth
 from .tree import BESSEL, Atom, Node, Script, operator
 
 # What stands in for a standard symbol when a user's variable has its letter.
@@ -56,18 +57,21 @@ class Names:
         self.ours: dict[str, str] = {}  # each of our letters, and what it is shown as
         self._our_sources = ""
         self.time = "t"
+        self.point: tuple[Atom, ...] = ()  # the index n, in a document that counts the data points
         self.numbers: dict[str, int] = {}  # of the equations, by label, if they are numbered
-        self.label_prefix = ""
+        self.label_prefix, self.width = "", 0.0  # in LaTeX; the text's width is in points
         self.include(*expressions)
 
     def include(self, *expressions: sp.Basic) -> None:
         parts = parts_of(expressions)
-        symbols = [part for part in parts if isinstance(part, sp.Symbol)]
+        symbols = [getattr(part, "now", part) for part in parts if isinstance(part, sp.Symbol)]
         symbols += [_updated(part) for part in parts if isinstance(part, Updated)]
         symbols.sort(key=_priority)
         helpers = [symbol for symbol in symbols if _is_ours(symbol) and not self.typed]
         written = [part.latex for part in parts if isinstance(part, Notation)]
         written += [helper.latex for helper in helpers if helper.latex]
+        counted = any(isinstance(part, RowSum | UnderQ) or hasattr(part, "now") for part in parts)
+        written += ["n"] if counted else []
         letters = {letter for latex in written for letter in letters_in(latex)}
         self.words.update(word for latex in written for word in words_in(latex))
         self.constants.update(_NUMBERS[letter] for letter in letters & _NUMBERS.keys())
@@ -80,14 +84,15 @@ class Names:
         self._our_sources += " ".join(["", *written])
         letters = set(letters_in(" ".join(written))) - _NUMBERS.keys() - {"I"}
         self.letters.update(letter for letter in letters - {"t"} if len(letter) == 1)
-        over_steps = any(isinstance(p, Expect) and p.scope in _OVER_STEPS for p in parts)
+        over_steps = any(isinstance(p, Expect | RowSum) and p.scope in _OVER_STEPS for p in parts)
         if "t" not in self.ours and ("t" in letters or over_steps or any(map(_in_time, symbols))):
-            self.time = self._unused(
-                itertools.chain(_row_letter(symbols), "tsn", _primed("t")), ()
-            ).text
+            choices = itertools.chain(_row_letter(symbols), "tsn", _primed("t"))
+            self.time = self._unused(choices, ()).text
             self._choose("t", self.time)
         for letter in sorted(letters - self.ours.keys()):
             self._choose(letter, next(filter(self._is_free(letter), _choices(letter))))
+        if counted:
+            self.point = (Atom(self.ours["n"], in_unicode(self.ours["n"]), "index"),)
         for helper in helpers:
             if helper not in self.spelled:
                 self._register(helper, names)
@@ -138,7 +143,9 @@ class Names:
         else:
             name = spell(helper.name, helper.name.startswith("sigma2"))
         above = name.above and self._script(name.above)
-        return Script(self._script(name.base, False), tuple(map(self._script, name.below)), above)
+        owners = (self.of(owner) for owner in getattr(helper, "owners", ()))
+        below = (*owners, *map(self._script, name.below))
+        return Script(self._script(name.base, False), below, above)
 
     def _script(self, atom: Node, may_be_node: bool = True) -> Node:
         assert isinstance(atom, Atom)
@@ -152,7 +159,7 @@ class Names:
     def _register(self, symbol: sp.Symbol, names: set[str]) -> None:
         if getattr(symbol, "states", None) is not None:
             self.stacks.add(symbol.states)
-        self.stacks.update(getattr(symbol, "axes", ())[:-2])
+        self.stacks.update(getattr(symbol, "axes", ())[:-2], getattr(symbol, "stacks", ()))
         twin = self.variable(symbol.name)
         if twin is not None and not _is_ours(symbol) and (_is_echo(symbol) or _is_echo(twin)):
             self.spelled[symbol] = self.spelled[twin]
@@ -183,7 +190,7 @@ class Names:
         usual = spell(name, bool(squared))
         base = usual.base
         assert isinstance(base, Atom)
-        if base.text in self.constants and not usual.below:
+        if base.text in _NUMBERS.values() and not usual.below:
             yield Script(Atom(rf"\tilde{{{base.latex}}}", base.text + "\u0303"))
         if base.kind != "word" or base.text not in self.words:
             yield usual
@@ -217,7 +224,7 @@ class Names:
 
     def of(self, symbol: sp.Expr) -> Script:
         """The name of a symbol, or of the parameter that an `Updated` stands for."""
-        symbol = _updated(symbol) if isinstance(symbol, Updated) else symbol
+        symbol = _updated(symbol) if isinstance(symbol, Updated) else getattr(symbol, "now", symbol)
         if symbol not in self.spelled:
             self.include(symbol)
         return self.spelled[symbol]
@@ -260,6 +267,8 @@ def _updated(update: Updated) -> Variable:
 
 def _is_ours(symbol: sp.Symbol) -> bool:
     """Whether a derivation made it up."""
+    if isinstance(symbol, Dim):
+        return not symbol.name.isidentifier()
     return type(symbol) is Variable or (isinstance(symbol, Slot) and not isinstance(symbol, Seen))
 
 
@@ -283,7 +292,7 @@ def _is_echo(symbol: sp.Symbol) -> bool:
 
 
 def _in_time(symbol: sp.Symbol) -> bool:
-    return isinstance(symbol, Previous) or getattr(symbol, "per_step", False)
+    return depth(symbol) == 2
 
 
 def _row_letter(symbols: list[sp.Symbol]) -> str:
@@ -314,7 +323,7 @@ def parts_of(expressions: Iterable[sp.Basic]) -> set[sp.Basic]:
             found.add(part)
             waiting += part.args
             if isinstance(part, Variable):
-                waiting += part.axes
+                waiting += [*part.axes, *getattr(part, "owners", ())]
             # What a node shows beside its arguments: a chain's length, or a guessed entropy.
             extra = getattr(part, "length", None), getattr(getattr(part, "source", 0), "guess", 0)
             waiting += [shown for shown in extra if isinstance(shown, sp.Basic)]

@@ -65,10 +65,6 @@ class About(Formula):
     """A quantity that belongs to a node, such as H[z], with args (notation, node)."""
 
 
-class AtStep(Formula):
-    """Its first argument, with the nodes in it at the step that the second names."""
-
-
 class AllSteps(Formula):
     """A node with all its steps, z_{1:T}, if it has any."""
 
@@ -77,16 +73,8 @@ class Draw(Formula):
     """One of a node's independent copies, with args (node, *indices)."""
 
 
-class Moment(Formula):
-    """The mean of one feature or the covariance of two, with args (scope, weight, *features)."""
-
-
 class Phrase(Formula):
     """Notation with places #1, #2 and so on, with args (notation, *parts)."""
-
-
-class Summed(Formula):
-    """A big operator with its own limits, with args (operator, body)."""
 
 
 def phrase(latex: str, *parts: Any) -> sp.Expr:
@@ -119,11 +107,4 @@ class InOrder(Formula):
     """A sum whose terms keep their order."""
 
 
-def new(variable: sp.Expr) -> sp.Expr:
-    """θ_new, for a variable or one of its entries."""
-    return New(variable)
-
-
-def partial(notation: sp.Expr, variable: sp.Expr) -> sp.Expr:
-    """∂notation/∂variable, for a variable or one of its entries."""
-    return Partial(notation, variable)
+new, partial = New, Partial

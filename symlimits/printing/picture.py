@@ -19,7 +19,7 @@ from .placement import Box, Edge, Item, Point, around, bend, box_of, covers, cur
 from .render import bare, subscripts
 
 _RADIUS = 14.0
-_LARGEST = 330.0, 400.0
+_TALLEST = 400.0
 _SVG_STYLES = {
     "latent": 'fill="white" rx="14"',
     "previous": 'fill="white" rx="14" stroke-dasharray="3 2"',
@@ -115,7 +115,7 @@ class Picture(Block):
 
     def latex(self, names: Names) -> str:
         labels, vertices, plates, bends, (left, top, right, bottom) = self._draw(names)
-        scale = min(_LARGEST[0] / (right - left), _LARGEST[1] / (bottom - top))
+        scale = min(0.92 * names.width / (right - left), _TALLEST / (bottom - top))
         options = ["x=1pt, y=-1pt, >=latex, inner sep=2pt"]
         options += [f"scale={scale:.2f}, transform shape"] * (scale < 1)
         kinds = dict.fromkeys(vertex.kind for vertex in self.vertices)

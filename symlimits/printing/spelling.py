@@ -2,7 +2,7 @@
 
 import re
 
-from .escape import GREEK, latex_word
+from .escape import GREEK, MATHS_ACCENTS, latex_word
 from .glyphs import in_unicode
 from .tree import TWO, Atom, Node, Script, number
 
@@ -36,6 +36,8 @@ def verbatim(name: str) -> Script:
 
 
 def _piece(word: str) -> Atom:
+    if word[1:] in MATHS_ACCENTS and (letter := _piece(word[0])).kind == "letter":
+        return Atom(f"\\{MATHS_ACCENTS[word[1:]]}{{{letter.latex}}}", word)
     command = GREEK.get(word) or _ALIASES.get(word, word)
     if command in _LETTER_OF:
         return Atom(f"\\{command}", _LETTER_OF[command])

@@ -24,6 +24,7 @@ from ..expressions import (
 from ..expressions.special import logbeta, loggamma
 from . import algebra as al
 from .notation import Dot, InOrder, New, Notation, Partial
+from .sums import RowSum, UnderQ
 
 NUMBER, CONSTANT, SIZE, INDICATOR, NAME, SHORT_SUM = range(6)
 FENCED, BRACKET, FUNCTION, ARRAY, BIG, DERIVATIVE = range(6, 12)
@@ -42,7 +43,9 @@ def place(factor: sp.Expr) -> int:
         return SIZE
     if isinstance(factor, Partial | Dot):  # it would seem to act on what follows
         return DERIVATIVE
-    if isinstance(factor, Total | Product | al.Over):
+    if isinstance(factor, RowSum) and factor.body == 1:
+        return SIZE
+    if isinstance(factor, Total | Product | al.Over | RowSum):
         return BIG
     if al.is_array(factor):
         return ARRAY
@@ -56,7 +59,7 @@ def place(factor: sp.Expr) -> int:
         return DERIVATIVE if factor.has(Partial) else BRACKET
     if factor.is_Add:
         return SHORT_SUM if _is_short(factor) else BRACKET
-    if isinstance(factor, Expect | sp.Abs | al.Norm | al.Inner | Maximum):
+    if isinstance(factor, Expect | UnderQ | sp.Abs | al.Norm | al.Inner | Maximum):
         return FENCED
     return FUNCTION
 
@@ -125,9 +128,8 @@ def ordered_terms(total: sp.Expr) -> list[sp.Expr]:
     groups: dict[tuple[sp.Expr, ...], list[sp.Expr]] = {}
     for term in total.args:
         rest = tuple(f for f in sp.Mul.make_args(term) if not _is_size(f))
-        groups.setdefault(
-            rest if not rest or term.has(*_LOGS, Expect, al.Mean) else (term,), []
-        ).append(term)
+        key = rest if not rest or term.has(*_LOGS, Expect) else (term,)
+        groups.setdefault(key, []).append(term)
     if () in groups and sp.expand(sp.Add(*groups[()])).is_Add:
         groups.update({(term,): [term] for term in groups.pop(())})
     terms = []

@@ -81,11 +81,12 @@ class Apply(Node):
 
 @dataclass(frozen=True)
 class Big(Node):
-    """Σ or Π. It reaches to the end of its term. Without indices, the sign has its own limits."""
+    """Σ or Π, with `indices` below it and perhaps a limit on `top`. It ends with its term."""
 
     sign: Atom
     indices: tuple[Node, ...]
     body: Node
+    top: Node | None = None
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,11 @@ class Infix(Node):
 
 @dataclass(frozen=True)
 class Grid(Node):
-    rows: tuple[tuple[str, ...], ...]
+    columns: int
+    cells: tuple[Node, ...]
+
+    def rows(self) -> list[tuple[Node, ...]]:
+        return [self.cells[n : n + self.columns] for n in range(0, len(self.cells), self.columns)]
 
 
 def number(value: object) -> Atom:
@@ -140,7 +145,7 @@ def _width(node: Node) -> float:
     if isinstance(node, Atom):
         return len(node.text)
     if isinstance(node, Grid):
-        return max(sum(len(cell) + 2 for cell in cells) for cells in node.rows)
+        return max(sum(width(cell) + 2 for cell in cells) for cells in node.rows())
     widths = [width(child) for child in node.children()]
     if isinstance(node, Fraction):
         return max(widths) + 0.5
@@ -154,12 +159,12 @@ ONE = number(1)
 TWO = number(2)
 MINUS_ONE = Sum((ONE,), (True,))
 TRANSPOSE = Atom(r"\top", "T")
-SUM = Atom(r"\sum", "Σ")
-PRODUCT = Atom(r"\prod", "Π")
+SUM = Atom(r"\sum", "∑")  # not the letter, which may be a covariance
+PRODUCT = Atom(r"\prod", "∏")
 PARTIAL = Atom(r"\partial", "∂")
 DOT = Atom(r"\cdot", "·")
 EQUALS = Atom("=", "=")
-GIVEN = Atom(r"\mid", "|")
+GREATER = Atom(">", ">")
 ENTRYWISE = Atom(r"\odot", "⊙")
 BESSEL = Atom("I", "I")
 NEW = Atom(r"\mathrm{new}", "new", "word")
