@@ -15,7 +15,7 @@ from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
-from .printing import Displayed
+from .printing import Displayed, Steps
 from .show.algorithm import EMAlgorithm
 from .show.e_step import EStep, e_step
 from .show.report import Report
@@ -241,6 +241,9 @@ class Network(Displayed):
 
     def _blocks(self) -> list[Any]:
         return outline(self._graph)
+
+    def _repr_markdown_(self) -> str:
+        return Steps(outline(self._graph, with_picture=True))._repr_markdown_()
 
 
 def _search(graph: Graph, fixed: tuple[str, ...], posterior: Any) -> Any:

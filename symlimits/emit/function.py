@@ -1,47 +1,64 @@
-"""One function of an exported algorithm, with the lines that unpack what it uses."""
+"""One function of an exported algorithm: the lines that unpack its inputs, and its statements."""
 
 import itertools
 import keyword
+import re
 import textwrap
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sympy as sp
 
 from ..derive.posterior.unknowns import level_of
-from ..expressions import Dim, Scope, Variable
+from ..expressions import Delta, Dim, Entry, Inverse, Scope, Total, Variable, variable_of, variables
 from ..expressions.budget import tree_size
+from ..expressions.symbols import PRINTERS
 from ..graph import Graph
+from ..listing import BEFORE, Define, Listing, Local, Named, Part, Statement
 from ..lowering.backends import ALGORITHM, global_names
 from ..lowering.block import Block, tidy
+from ..lowering.lowerer import Value, opened
 from ..lowering.rows import Held, Rows
-from ..printing import text
 from ..printing.plain import in_ascii
+from ..printing.sums import RowSum
 
-_OURS = ("data", "params", "q", "groups", "dims", "new", *keyword.kwlist)
+_OURS = ("data", "params", "q", "groups", "dims", *keyword.kwlist)
 _BUILT_IN = ("len", "range", "dict", "float")
-_WIDTH, _LONGEST_SHOWN = 96, 250
+_WIDTH, _LONGEST_SHOWN = 96, 160
+_WORDS = {sp.Mul: "", Total: "", Entry: "picked", RowSum: "total", Inverse: "inv", -1: "inv"}
+_WORDS |= {2: "squared", sp.S.Half: "sqrt"}
 
 
 def given(graph: Graph) -> list[Variable]:
     return [*graph.observed, *graph.inputs.values()]
 
 
+def has_rows(graph: Graph) -> bool:
+    """Whether some data repeats along a chain or a plate, and so shows its length."""
+    return any(variable.per_step for variable in given(graph))
+
+
 def formula(name: str, array: sp.Expr) -> str:
     """For a comment. One that is too long to help is left out."""
-    return in_ascii(f"{name} = {text(array)}") if tree_size(array) < _LONGEST_SHOWN else ""
+    if tree_size(array) >= _LONGEST_SHOWN:
+        return ""
+    at, entry = opened(array)
+    if (shown := str(array)).startswith("[") and at:  # it has no matrix form
+        *letters, shown = PRINTERS["texts"](*at, entry)
+        name += f"[{', '.join(letters)}]"
+    return in_ascii(f"{name} = {shown}")
 
 
 class AlgorithmFunction(Rows):
-    """Every name is unpacked here. The block drops the lines that nothing uses."""
+    """It unpacks every name, and the q of the parts that it `reads`. Unused lines are dropped."""
 
-    def __init__(self, graph: Graph, dims: Mapping[str, Any]) -> None:
+    def __init__(self, listing: Listing, dims: Mapping[str, int], reads: Iterable[Part]) -> None:
         super().__init__(Block([*_OURS, *_BUILT_IN, *global_names(ALGORITHM)]))
-        self.graph, name = graph, self.block.name
+        self.graph, graph, name = listing.graph, listing.graph, self.block.name
+        self.solves_normal_equations = False
         for parameter in graph.params.values():
             code = name(self.floats(f"params[{parameter.name!r}]"), parameter.name)
             self.held[parameter] = Held(code)
-        counted = (*graph.lengths, graph.n_points)
+        counted = (*(graph.lengths if has_rows(graph) else ()), graph.n_points)
         for dim in (dim for dim in graph.dims.values() if dim not in counted):
             self.dims[dim] = name(self._size_of(dim, dims), dim.name)
         for variable in given(graph):
@@ -50,9 +67,16 @@ class AlgorithmFunction(Rows):
             source += f", {1 + len(variable.shape)}"
             code = f"labels({source}, {count})" if count else f"complete({source})"
             self.held[variable] = Held(name(code, variable.name), level_of(variable), states=count)
-        self._count()
+        self._count(listing.points)
+        for size, value in listing.sizes.items():
+            codes = {dim: sp.Symbol(code) for dim, code in self.dims.items()}
+            words = size.name.partition(": ")[2].replace(" of ", " ").replace(" ", "_")
+            self.dims[size] = name(sp.sstr(value.xreplace(codes)), f"n_{words}")
+        self.run([listing.normal_rule, *(call for part in listing.parts for call in part.tables)])
+        for array in (array for part in reads for array in part.stored):
+            self.hold(array, name(f"q[{array.name!r}]", array.name))
 
-    def _size_of(self, dim: Dim, known: Mapping[str, Any]) -> str:
+    def _size_of(self, dim: Dim, known: Mapping[str, int]) -> str:
         for variable in (*self.graph.params.values(), *given(self.graph)):
             if dim in variable.shape:
                 axis = variable.shape.index(dim) - len(variable.shape)
@@ -63,39 +87,141 @@ class AlgorithmFunction(Rows):
             return f"(dims or {{}}).get({dim.name!r}, {int(known[dim.name])})"
         return f"dims[{dim.name!r}]"
 
-    def _count(self) -> None:
+    def _count(self, points: Dim) -> None:
         graph, name = self.graph, self.block.name
-        points = graph.n_points.name if graph.n_points is not None else "N"
-        if not graph.lengths:
-            self.counts[Scope.POINT] = name(f"len({self.held[given(graph)[0]].code})", points)
-        else:
+        if has_rows(graph):
             self.point = name("data['<point>']", "point")
             self.before = name("data['<before>']", "before")
+            count = name(f"{self.point}.max() + 1", graph.points_name)
+        else:
+            count = name(f"len({self.held[given(graph)[0]].code})", graph.points_name)
+        self.dims[points] = self.counts[Scope.POINT] = self.counts[Scope.FIRST] = count
+        for length in graph.lengths:
+            if not has_rows(graph):
+                self.point = name(f"np.repeat(np.arange({count}), {self.size(length)})", "point")
+                self.before = name(f"rows_before({self.point})", "before")
             self.rows[Scope.FIRST] = name(f"np.flatnonzero({self.before} < 0)", "first")
             self.rows[Scope.POINT] = self.rows[Scope.FIRST]
             self.rows[Scope.NEXT] = name(f"np.flatnonzero({self.before} >= 0)", "later")
-            count = name(f"{self.point}.max() + 1", points)
-            self.counts = {Scope.POINT: count, Scope.FIRST: count}
             self.counts[Scope.STEP] = name(f"len({self.point})", "n_rows")
             self.counts[Scope.NEXT] = name(f"len({self.rows[Scope.NEXT]})", "n_moves")
-            if isinstance(length := graph.lengths[0], Dim):
-                self.dims[length] = name(f"{self.counts[Scope.STEP]} / {count}", length.name)
-        if graph.n_points is not None:
-            self.dims[graph.n_points] = self.counts[Scope.POINT]
+            if isinstance(length, Dim) and length not in self.dims:
+                self.dims[length] = name(
+                    f"{self.counts[Scope.STEP]} / {count}", f"mean_{length.name}"
+                )
+
+    # Statements
+
+    def hold(self, variable: Variable, code: str) -> None:
+        self.held[variable] = Held(code, getattr(variable, "level", Scope.SHARED))
+        if isinstance(variable, Named):
+            self.held[variable.earlier] = self.held[variable]._replace(lag=True)
+        self._memo.clear()
+
+    def _new_name(self, variable: Variable, ending: str = "new") -> str:
+        return f"{variable.name}_{ending}" if variable in self.held else variable.name
+
+    def run(self, statements: Iterable[Statement]) -> None:
+        for statement in statements:
+            since = self.block.mark()
+            if isinstance(statement, Define):
+                variable, array = statement
+                code = self.in_full(array, getattr(variable, "level", Scope.SHARED))
+                name, meaning = self._new_name(variable), getattr(variable, "meaning", "")
+                comment = formula(variable.name, array) or (meaning and f"The {meaning}")
+                self.block.hint(since, f"{variable.name}_term")
+                self.hold(variable, self.block.name(code, name, comment, since))
+                continue
+            local = [self._local(statement.local)] if statement.local else []
+            call = (
+                f"{statement.kernel}({', '.join([*local, *map(self.code, statement.arguments)])})"
+            )
+            names = [self.block.unused_name(self._new_name(v)) for v in statement.outputs]
+            for variable, code in zip(
+                statement.outputs, self.block.unpack(call, names), strict=True
+            ):
+                self.hold(variable, code)
+
+    def _local(self, local: Local) -> str:
+        outer, start = dict(self.held), self.block.mark()
+        names = [self.block.unused_name(self._new_name(v, "trial")) for v in local.parameters]
+        for variable, name in zip(local.parameters, names, strict=True):
+            self.hold(variable, name)
+        self.run(local.body)
+        lines = self.block.take(f"({', '.join(map(self.code, local.results))},)", start)
+        lines = lines[1:] if not lines[0] else lines
+        self.held, self.block.taken = outer, self.block.taken - set(names)
+        self._memo.clear()
+        return self.block.emit(
+            "\n    ".join([f"def({', '.join(names)}):", *lines]) + "\n", local.name
+        )
+
+    def code(self, value: object) -> str:
+        """For an argument of a `Call`."""
+        if isinstance(value, Mapping):
+            return f"{{{', '.join(f'{key!r}: {self.code(own)}' for key, own in value.items())}}}"
+        if isinstance(value, list | tuple):
+            kept = (item for item in value if item is not Scope.SHARED)
+            return f"[{', '.join(map(self.code, kept))}]"
+        if isinstance(value, Scope):
+            return self.counts[value]
+        if isinstance(value, Variable) and not isinstance(value, Dim):
+            return self.before if value == BEFORE else self.held[value].code
+        return self.size(value) if isinstance(value, sp.Expr) else repr(value)
 
     def body(self, result: str) -> list[str]:
-        return [part for line in self.block.write(result) for part in _wrapped(tidy(line))]
+        text = re.sub(r"(?m)^(\w+) = def\(", r"\ndef \1(", "\n".join(self.block.write(result)))
+        return [part for line in text.split("\n") for part in _wrapped(line)]
+
+    # Expressions
+
+    def _dispatch(self, expr: sp.Expr) -> Value:
+        since = self.block.mark()
+        if isinstance(expr, sp.Function) and len(expr.args) == 1:
+            self.lower(expr.args[0])
+            self.block.hint(since, f"{type(expr).__name__.lower()}_argument")
+        value = super()._dispatch(expr)
+        if (name := _name_for(expr)) is not None:
+            self.block.hint(since, name)
+        return value
+
+    def _may_be_singular(self, node: Inverse) -> bool:
+        return self.solves_normal_equations
+
+    def _lower_RowSum(self, total: RowSum) -> Value:
+        return self.total(total.body, total.scope, total.level, total.how)
 
 
-def _wrapped(line: str) -> list[str]:
-    if len(line) <= _WIDTH:
-        return [line]
-    if line.startswith("#"):
-        return textwrap.wrap(line, _WIDTH, subsequent_indent="#     ", break_on_hyphens=False)
-    split = len("return ") if line.startswith("return ") else line.index(" = ") + 3
-    head, value = line[:split], line[split:]
-    opening, value, closing = ("{", value[1:-1], "}") if value[0] == "{" else ("(", value, ")")
-    return [head + opening, *(f"    {part}" for part in _pieces(value, _WIDTH - 4)), closing]
+def _name_for(expr: sp.Expr) -> str | None:
+    """Such as log_sigma2, y_residual or total_z_probs. It is "" for what needs no name."""
+    if all(isinstance(variable, Dim) for variable in variables(expr)):
+        return "identity" if isinstance(expr, Delta) else ""
+    names = sorted({v.name for v in variables(expr) if not isinstance(v, Dim)})
+    if isinstance(expr, Variable):
+        return f"{expr.name}_one_hot"
+    if expr.is_Add:
+        lead = [variable_of(term) for term in expr.args if not term.could_extract_minus_sign()]
+        if len(lead) == 1 < len(expr.args) and lead[0] is not None:
+            return f"{lead[0].name}_residual"
+        return "_plus_".join(names) if len(names) == len(lead) == 2 else None
+    word = _WORDS.get(expr.exp if expr.is_Pow else type(expr), type(expr).__name__.lower())
+    if len(names) > 2:
+        return f"{word}_term" if word and not isinstance(expr, RowSum) else None
+    return "_".join([word, *names]) if word else "_times_".join(names * (3 - len(names)))
+
+
+def _wrapped(line: str) -> Sequence[str]:
+    indent, line = line[: len(line) - len(line.lstrip())], line.strip()
+    line, width = line if not line or line.startswith("def ") else tidy(line), _WIDTH - len(indent)
+    lines = [line]
+    if len(line) > width and line.startswith("#"):
+        lines = textwrap.wrap(line, width, subsequent_indent="#     ", break_on_hyphens=False)
+    elif len(line) > width and not line.startswith("def "):
+        split = len("return ") if line.startswith("return ") else line.index(" = ") + 3
+        head, value = line[:split], line[split:]
+        opening, value, closing = ("{", value[1:-1], "}") if value[0] == "{" else ("(", value, ")")
+        lines = [head + opening, *(f"    {part}" for part in _pieces(value, width - 4)), closing]
+    return [indent + part if part else "" for part in lines]
 
 
 def _pieces(code: str, width: int) -> Iterator[str]:

@@ -60,7 +60,9 @@ def _unannotated(function: ast.FunctionDef, text: str) -> str:
     for argument in (node for node in ast.walk(function.args) if isinstance(node, ast.arg)):
         argument.annotation = None
     body = text.splitlines()[function.body[0].lineno - function.lineno :]
-    return "\n".join([f"def {function.name}({ast.unparse(function.args)}):", *body])
+    marks = [f"@{ast.unparse(decorator)}" for decorator in function.decorator_list]
+    text = "\n".join([*marks, f"def {function.name}({ast.unparse(function.args)}):", *body])
+    return re.sub(r": Array(?=[,)])| -> [^:\n]+(?=:\n)", "", text)
 
 
 def global_names(backend: Backend) -> list[str]:
@@ -77,8 +79,8 @@ def preamble(backend: Backend, wanted: set[str]) -> str:
             tree = ast.parse(texts[name])
             pending += [node.id for node in ast.walk(tree) if isinstance(node, ast.Name)]
     chosen = list(dict.fromkeys(text for name, text in texts.items() if name in needed))
-    imports = [text for text in chosen if text.startswith(("import ", "from "))]
-    helpers = [text for text in chosen if text.startswith("def ")]
+    imports = sorted(text for text in chosen if text.startswith(("import ", "from ")))
+    helpers = [text for text in chosen if text.startswith(("def ", "@"))]
     values = [text for text in chosen if text not in imports + helpers]
     head = "\n\n".join("\n".join(lines) for lines in (imports, values) if lines)
     return "\n\n\n".join([head, *helpers])

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Constant, Dim, Expect, Index, Scope, Total, Variable, fresh, variables
+from ..expressions import Constant, Dim, Entry, Index, Scope, Total, Variable, fresh, variables
 from .backends import ALGORITHM
 from .block import Block
 from .lowerer import Lowerer, Value, opened
@@ -50,39 +50,7 @@ class Rows(Lowerer):
         self._axis = {s: fresh(Dim(f"{letter} {s}")) for s, letter in _LETTERS.items()}
         self._scope = Scope.SHARED
         self._ints: dict[str, str] = {}  # by the code of its one-hot form
-
-    # Statements
-
-    def define(self, variable: Variable, array: sp.Expr, scope: Scope, comment: str = "") -> str:
-        """Give the variable a line. It has rows only if the array varies over them."""
-        since = self.block.mark()
-        with self._within(scope):
-            indices, body = opened(array)
-            value = self.lower(body)
-            varies = not set(value.axes) <= set(indices)
-            code = self.spread(value, [self._axis[scope], *indices] if varies else indices)
-        self.hold(variable, self.block.name(code, variable.name, comment, since), scope, varies)
-        return self.held[variable].code
-
-    def define_sum(
-        self,
-        variable: Variable,
-        array: sp.Expr,
-        scope: Scope,
-        level: Scope,
-        lag: bool,
-        comment: str,
-    ) -> None:
-        """For each row of `level`, the sum over the occurrences of `scope` that see it."""
-        since, rows = self.block.mark(), self.rows.get(scope)
-        if level is Scope.POINT or lag:
-            rows = f"{self.before if lag else self.point}{f'[{rows}]' * bool(rows)}"
-        code = f"sum_by({rows}, {self.in_full(array, scope)}, {self.counts[level]})"
-        self.hold(variable, self.block.name(code, variable.name, comment, since), level)
-
-    def hold(self, variable: Variable, code: str, level: Scope, varies: bool = True) -> None:
-        self.held[variable] = Held(code, level if varies else Scope.SHARED)
-        self._memo.clear()
+        self._picked: dict[Index, Value] = {}  # the ints that stand in the place of an index
 
     def in_full(self, array: sp.Expr, scope: Scope) -> str:
         """Code for the array, with a row for each occurrence of the scope."""
@@ -126,22 +94,74 @@ class Rows(Lowerer):
             return Value(self.dims[variable])
         code, level, lag, states = self.held[variable]
         if level is Scope.STEP and self._scope is not level:
-            rows, level = self.rows[self._scope], self._scope
+            rows, level, since = self.rows[self._scope], self._scope, self.block.mark()
             code = self.block.emit(f"{code}[{f'{self.before}[{rows}]' if lag else rows}]")
+            word = "before" if lag else "later" if level is Scope.NEXT else "first"
+            self.block.hint(since, f"{variable.name}_{word}")
         if states is not None:
             ints, code = code, self.block.emit(f"1.0 * ({code}[..., None] == np.arange({states}))")
             self._ints[code] = ints
         return Value(code, () if level is Scope.SHARED else (self._axis[level],))
 
-    def _lower_Expect(self, expect: Expect) -> Value:
-        with self._within(expect.scope):
-            values = self._factors(expect.body)
-            axes = [axis for value in values for axis in value.axes]
-            kept = [axis for axis in dict.fromkeys(axes) if axis not in self._axis.values()]
-            if set(kept) == set(axes):
+    def total(self, body: sp.Expr, scope: Scope, level: Scope, how: str) -> Value:
+        """For each row of `level`, the sum over the occurrences of `scope` that see it.
+
+        `how` may instead be "max" or "min" over all the data, or "after" for the next step's value.
+        """
+        row, rows = self._axis[scope], self.rows.get(scope)
+        with self._within(scope):
+            values, bound = self._terms(body)
+            values = self._by_step(values, always=True)
+            axes = list(dict.fromkeys(axis for value in values for axis in value.axes))
+            kept = [axis for axis in axes if axis not in (*self._axis.values(), *bound)]
+            if level is Scope.SHARED and how == "sum" and row in axes:
                 return self.contract(values, kept)
-            total = self.contract(self._by_step(values, always=True), kept)
-        return self.emit(f"{total.code} / {self.counts[expect.scope]}", total.axes)
+            each = self.spread(self.contract(values, [row, *kept]), [row, *kept])
+        if level is Scope.SHARED:
+            return self.emit(f"np.{how}({each}, 0)", kept)
+        if level is Scope.POINT or how == "after":
+            rows = (self.before if how == "after" else self.point) + (f"[{rows}]" if rows else "")
+        return self.emit(
+            f"sum_by({rows}, {each}, {self.counts[level]})", [self._axis[level], *kept]
+        )
+
+    def _terms(self, expr: sp.Expr) -> tuple[list[Value], tuple[Index, ...]]:
+        """The factors of a sum, and its indices. Categorical data picks its state: C[a, :, y]."""
+        bound, body = expr.open() if isinstance(expr, Total) else ((), expr)
+        factors = []
+        for factor in sp.Mul.make_args(body):
+            held = self.held.get(factor.base) if isinstance(factor, Entry) else None
+            state = factor.args[1] if held and held.states and len(factor.args) == 2 else None
+            if state in bound and state not in self._picked:
+                hot = self.lower(factor.base)
+                self._picked[state] = Value(self._ints[hot.code], hot.axes)
+            else:
+                factors.append(factor)
+        return self._factors(sp.Mul(*factors)), bound
+
+    def _lower_Total(self, total: Total) -> Value:
+        if solved := self._solve(total):
+            return solved
+        values, bound = self._terms(total)
+        axes = dict.fromkeys(
+            a for value in self._by_step(values) for a in value.axes if a not in bound
+        )
+        return self.contract(values, sorted(axes, key=lambda a: a not in self._axis.values()))
+
+    def _dispatch(self, expr: sp.Expr) -> Value:
+        """numpy puts the rows where the index arrays stand if they are adjacent, and else first."""
+        value = super()._dispatch(expr)
+        if not (states := [axis for axis in value.axes if axis in self._picked]):
+            return value
+        value, *ints = self._by_step([value, *map(self._picked.get, states)])
+        (row,) = ints[0].axes
+        keys = {row: f"np.arange({self.size(row.size)})"}
+        keys |= {state: own.code for state, own in zip(states, ints, strict=True)}
+        places = [n for n, axis in enumerate(value.axes) if axis in keys]
+        axes = [axis for axis in value.axes if axis not in keys]
+        axes.insert(places[0] if places[-1] - places[0] < len(places) else 0, row)
+        key = ", ".join(keys.get(axis, ":") for axis in value.axes[: places[-1] + 1])
+        return self.emit(f"{value.code}[{key}]", axes)
 
     # A point's values reach its steps as late as possible, so that they are computed once.
 
@@ -174,33 +194,35 @@ class Rows(Lowerer):
     def contract(self, values: Sequence[Value], axes: Sequence[Index]) -> Value:
         values = self._by_step(values)
         axes = [axis for axis in axes if any(axis in value.axes for value in values)]
-        for hot in values if len(values) > 1 else ():
-            rest = [value for value in values if value is not hot]
-            is_labels = hot.code in self._ints and len(hot.axes) == 2
-            if is_labels and (found := self._by_labels(hot, rest, axes)):
-                return found
+        arrays, since = [value for value in values if value.axes], self.block.mark()
+        if 0 < len(arrays) < len(values):
+            factors = [*(value for value in values if not value.axes), self.contract(arrays, axes)]
+            return self.emit(" * ".join(value.code for value in factors), axes)
+        if len(values) > 1:
+            return self._by_labels(values, axes) or super().contract(values, axes)
         own = values[0].axes
-        if (
-            len(values) == 1
-            and len(set(own)) == len(own) > len(axes)
-            and tuple(axes) in ((), own[1:])
-        ):
-            return self.emit(f"np.sum({values[0].code}{', 0' * bool(axes)})", axes)
-        return super().contract(values, axes)
+        if len(set(own)) == len(own) > len(axes) and tuple(axes) in ((), own[1:]):
+            return self.emit(f"np.sum({values[0].code}{', 0' if axes else ''})", axes)
+        value = super().contract(values, axes)
+        if len(own) == len(axes) == 2:
+            self.block.hint(since, "")  # a transpose needs no name
+        return value
 
-    def _by_labels(self, hot: Value, rest: list[Value], axes: list[Index]) -> Value | None:
-        """A product with one-hot data, with no array of rows by states."""
-        (row, state), ints = hot.axes, self._ints[hot.code]
-        users = [value for value in rest if state in value.axes]
-        if state not in axes and users and not any(row in value.axes for value in users):
-            taken = [self._taken(v, state, ints, row) if v in users else v for v in rest]
-            return self.contract(taken, axes)
-        if state in axes and row not in axes and not users and any(row in v.axes for v in rest):
-            others = [axis for axis in axes if axis != state]
-            each = self.contract(rest, [row, *others])
-            code = f"sum_by({ints}, {each.code}, {self.size(state.size)})"
-            return self.contract([self.emit(code, [state, *others])], axes)
-        return None
+    def _by_labels(self, values: list[Value], axes: list[Index]) -> Value | None:
+        """A sum of products with one-hot data, with no array of rows by states."""
+        hot = [value for value in values if value.code in self._ints and len(value.axes) == 2]
+        rest = [value for value in values if value not in hot]
+        ints = {value.axes[1]: self._ints[value.code] for value in hot}
+        used = {axis for value in rest for axis in value.axes}
+        if not hot or len(ints) < len(hot) or not ints.keys() <= set(axes) - used:
+            return None
+        if (row := hot[0].axes[0]) in axes:
+            return None
+        others = [axis for axis in axes if axis not in ints]
+        each = self.spread(self.contract(rest or [Value("1.0")], [row, *others]), [row, *others])
+        sizes = ", ".join(self.size(state.size) for state in ints)
+        code = f"sum_by(({', '.join(ints.values())}), {each}, {sizes})"
+        return self.contract([self.emit(code, [*ints, *others])], axes)
 
     def _solve(self, total: Total) -> Value | None:
         levels = {self.held[v].level for v in variables(total) if v in self.held}

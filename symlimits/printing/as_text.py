@@ -94,7 +94,9 @@ class Text(Renderer):
 
     def _Big(self, big: Big) -> str:
         letters = ",".join(map(self, big.indices)).replace(" ", "")
-        sign = f"{big.sign.text}_" + (letters if re.fullmatch(r"\w'*", letters) else f"{{{letters}}}")
+        sign = f"{big.sign.text}_" + (
+            letters if re.fullmatch(r"\w'*", letters) else f"{{{letters}}}"
+        )
         sign += "" if big.top is None else f"^{{{self(big.top)}}}"
         return f"{sign} {self.bracketed(big.body, is_sum(big.body))}"
 

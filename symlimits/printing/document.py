@@ -204,7 +204,9 @@ class Paragraph(Block):
     def rewritten(self, rule: Rule) -> "Paragraph":
         return Paragraph(*(p.rewritten(rule) if isinstance(p, Equation) else p for p in self.parts))
 
-    def _joined(self, words: Callable[[str], str], maths: Callable[[Any], str], names: Names) -> str:
+    def _joined(
+        self, words: Callable[[str], str], maths: Callable[[Any], str], names: Names
+    ) -> str:
         shown = {str: words, Equation: maths, Reference: lambda part: part.text(names)}
         return "".join(shown[type(part)](part) for part in self.parts)
 

@@ -42,6 +42,8 @@ def sides(layout: Layout, *given: sp.Basic) -> list[Node]:
     at = fresh_indices(shape)
     entries = [_entry(side, at) for side in given]
     for count in range(len(at)):
+        if set(shape[:count]) & set(shape[count:]):  # a row could pass for a column
+            continue
         arrays = [layout.matrices.array(entry, at[count:]) for entry in entries]
         if all(array is not None for array in arrays):
             with layout.binding(at[:count]):

@@ -75,6 +75,9 @@ class Layout:
     # Names
 
     def _Symbol(self, symbol: sp.Symbol) -> Node:
+        if symbol in self.names.lengths:  # each point has its own, so this is their mean
+            name = self.names.of(symbol)
+            return Atom(rf"\bar{{{LATEX(name)}}}", TEXT(name) + "\u0304", name.base.kind)
         return self._named(symbol, ())
 
     def _named(self, base: sp.Expr, at: Sequence[Node]) -> Node:
@@ -94,10 +97,12 @@ class Layout:
         return (*point, tree.Sum((time, tree.ONE), (False, shift < 0)) if shift else time)
 
     def _time(self) -> Node:
-        return Atom(self.names.time, self.names.time)
+        return Atom(self.names.time, self.names.time, "index" if self.names.point else "letter")
 
     def _last_step(self, length: sp.Expr) -> Node:
-        return self(length) if length.is_Integer else below(self(length), *self.names.point)
+        return (
+            self(length) if length.is_Integer else below(self.names.of(length), *self.names.point)
+        )
 
     def _Entry(self, entry: ex.Entry) -> Node:
         at = [self(index) for index in entry.indices]
@@ -156,14 +161,14 @@ class Layout:
         return self._named(draw.args[0], list(map(self, draw.args[1:])))
 
     def _AllSteps(self, wrapper: sp.Expr) -> Node:
-        node = wrapper.args[0]
+        node, *at = wrapper.args
         if depth(node) < 2:
-            return self(node)
-        name = below(self.names.of(node), *self.names.point)
-        if (length := getattr(node, "length", None)) is None:
-            return name
-        last = self._last_step(length)
-        return below(name, Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word"))
+            return self._Draw(wrapper)
+        steps = Atom(":", ":", "word")
+        if (length := getattr(node, "length", None)) is not None:
+            last = self._last_step(length)
+            steps = Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word")
+        return below(self.names.of(node), *self.names.point, steps, *map(self, at))
 
     def _About(self, quantity: sp.Expr) -> Node:
         notation, node = quantity.args
@@ -375,7 +380,11 @@ class Layout:
         return Fence("⟨", self(mean.args[0]))
 
     def _RowSum(self, total: RowSum) -> Node:
-        time, last, is_later = self._time(), self._last_step(total.length), total.scope is Scope.NEXT
+        time, last, is_later = (
+            self._time(),
+            self._last_step(total.length),
+            total.scope is Scope.NEXT,
+        )
         once = total.scope in (Scope.FIRST, Scope.POINT)
         body = self._at(None if once else int(total.how == "after"), total.body)
         if total.level is Scope.STEP:
@@ -383,7 +392,9 @@ class Layout:
             test = _test(Atom("<", "<"), time, last) if total.how == "after" else test
             return test if total.body == 1 else row(test, body)
         if total.level is Scope.SHARED:
-            steps = [] if once else [tree.Infix(tree.GREATER, (time, tree.ONE)) if is_later else time]
+            steps = (
+                [] if once else [tree.Infix(tree.GREATER, (time, tree.ONE)) if is_later else time]
+            )
             sign = tree.SUM if total.how == "sum" else operator(total.how)
             return tree.Big(sign, (*self.names.point, *steps), body)
         if total.body == 1 and not once:

@@ -34,6 +34,7 @@ _STANDARD = {
 _SECOND_CHOICES = {
     **{letter: [rf"\mathcal{{{letter}}}"] for letter in "FQ"},
     **{letter: list("ijlmnr") for letter in "ijkln"},
+    "m": [r"\mu"],
     "p": ["P"],
     r"\theta": [r"\Theta"],
     r"\mathrm{E}": [r"\mathbb{E}"],
@@ -58,6 +59,7 @@ class Names:
         self._our_sources = ""
         self.time = "t"
         self.point: tuple[Atom, ...] = ()  # the index n, in a document that counts the data points
+        self.lengths: set[sp.Expr] = set()  # the dims that each of those has its own value of
         self.numbers: dict[str, int] = {}  # of the equations, by label, if they are numbered
         self.label_prefix, self.width = "", 0.0  # in LaTeX; the text's width is in points
         self.include(*expressions)
@@ -72,6 +74,7 @@ class Names:
         written += [helper.latex for helper in helpers if helper.latex]
         counted = any(isinstance(part, RowSum | UnderQ) or hasattr(part, "now") for part in parts)
         written += ["n"] if counted else []
+        self.lengths.update(part.length for part in parts if isinstance(part, RowSum))
         letters = {letter for latex in written for letter in letters_in(latex)}
         self.words.update(word for latex in written for word in words_in(latex))
         self.constants.update(_NUMBERS[letter] for letter in letters & _NUMBERS.keys())
@@ -177,7 +180,7 @@ class Names:
     def _options(self, symbol: sp.Symbol, names: set[str]) -> Iterator[Script]:
         name = symbol.name
         if self.typed:
-            yield Script(Atom(name, name, "word"))
+            yield Script(Atom(name.replace("_", r"\_"), name, "word"))
         if _is_ours(symbol):
             yield (usual := self._our_name(symbol))
             yield from _starred(usual)

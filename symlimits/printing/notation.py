@@ -66,7 +66,7 @@ class About(Formula):
 
 
 class AllSteps(Formula):
-    """A node with all its steps, z_{1:T}, if it has any."""
+    """A node with all its steps, z_{1:T}, if it has any, with args (node, *indices)."""
 
 
 class Draw(Formula):

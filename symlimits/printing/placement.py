@@ -41,9 +41,11 @@ def place(
     rows = _rows(items, edges)
     at: dict[int, Point] = {}
     start = 0.0
-    for plates in sorted(dict.fromkeys(i.plates for i in items if i.plates), key=len):
+    bands = dict.fromkeys(item.plates for item in items if item.plates)
+    outer = [plates[0] for plates in bands]
+    for plates in sorted(bands, key=lambda plates: (outer.index(plates[0]), len(plates))):
         band = [n for n, item in enumerate(items) if item.plates == plates]
-        start = _fill_band(band, start, items, edges, rows, at) + _GAP + _PADDING
+        start = _fill_band(band, start, items, edges, rows, at) + _GAP + 2 * _PADDING
     boxes: dict[tuple[Hashable, ...], Box] = {}
     nested = {item.plates[: n + 1]: 0 for item in items for n in range(len(item.plates))}
     for plates in sorted(nested, key=len, reverse=True):

@@ -1,43 +1,45 @@
 """The whole of EM for a network: shown as an algorithm box, and exported as one module."""
 
 from collections.abc import Collection
-from typing import Any
+from functools import cached_property
 
 from ..derive.m_step.sequence import MStep
-from ..derive.posterior.plan import PosteriorPlan
 from ..derive.posterior.unknowns import NoPlan
-from ..emit.module import module_text
+from ..emit.module import Module
 from ..errors import SymlimitsError
-from ..printing import Displayed, blocks_of
+from ..printing import Block, Displayed
 from .e_step import EStep
+from .report import model
 from .report.algorithm import sections
 
 
 class EMAlgorithm(Displayed):
-    """The ELBO, both steps and their loop. `sl.to_source` gives them as a numpy module."""
+    """The model, the ELBO, both steps and their loop. `sl.to_source` gives a numpy module."""
 
     _numbered = True
 
     def __init__(self, e_step: EStep, fixed: Collection[str]) -> None:
-        graph, request, plan = e_step._graph, e_step._request, e_step._plan
-        # The kernels of these two kinds have no source, and the box must show what is exported.
-        unexported = isinstance(plan, PosteriorPlan) and plan.posterior in (
-            "truncated",
-            "mean_field",
-        )
-        if unexported and request in ("auto", "mean_field"):
-            searched = "structured" if request == "auto" else request
-            e_step = EStep(graph, searched, e_step._dims, named=False)
+        graph, request = e_step._graph, e_step._request
+        # The search for a point's best states has no source, and the box must show what is exported.
+        if getattr(e_step._plan, "posterior", None) == "truncated" and request == "auto":
+            structured = EStep(graph, "structured", e_step._dims, named=False)
+            e_step = e_step if isinstance(structured._plan, NoPlan) else structured
         if isinstance(plan := e_step._plan, NoPlan):
             raise SymlimitsError(f"No q of the kind {request!r} serves: {plan.args[0]}.")
         self._plan, self._e_step, self._m_step = plan, e_step, MStep(graph, fixed)
 
-    def _repr_latex_(self) -> None:
-        return None  # its equations alone would say too little
+    @cached_property
+    def _document(self) -> list[Block]:
+        graph = self._plan.unknowns.graph
+        body = list(sections(graph, self._e_step, self._m_step))
+        return [*model.section(graph, self._m_step, body), *body]
 
-    def _blocks(self) -> list[Any]:
-        graph, approximation = self._plan.unknowns.graph, self._plan.approximation
-        return blocks_of(*sections(graph, self._e_step, self._m_step, approximation))
+    def _blocks(self) -> list[Block]:
+        return self._document
 
     def _module(self) -> str:
-        return module_text(self._plan, self._m_step, self._e_step._dims)
+        if self._plan.posterior == "truncated":
+            raise SymlimitsError("A truncated q does not export. Choose another posterior=.")
+        if isinstance(listing := self._e_step._listing, str):
+            raise SymlimitsError(f"{listing} Choose another posterior=, or export free_energy().")
+        return Module(listing, self._m_step, self._e_step._dims).text()

@@ -2,32 +2,19 @@
 
 import ast
 import pickle
+import re
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
 
 import symlimits as sl
-from symlimits.families.domains import random_point
-from symlimits.graph import sized
+from tests import declarations as own
+from tests.declarations import D, H, K, P, T, markov, observing, positive
 
-D, H, K, T = sl.dims("D H K T")
-P, models = sl.param, sl.models
-SIZES = {"D": 3, "H": 2, "K": 2, "T": 5, "M": 4, "V": 5}
-
-
-def positive(name, shape=()):
-    return P(name, shape, "positive")
-
-
-def observing(distribution):
-    return sl.Network(sl.observed("y", distribution))
-
-
-def markov(name, shape=None):
-    first, moves = P("first", K, "simplex"), P("moves", (K, K), "simplex")
-    return sl.chain(name, sl.Categorical(first), lambda z: sl.Categorical(moves[z]), T, shape=shape)
+models = sl.models
 
 
 def random_effects():
@@ -47,37 +34,10 @@ def crossed_effects():
     )
 
 
-def robust_pca():
-    u = sl.latent("u", sl.Gamma(2, rate=2))
-    z = sl.latent("z", sl.Normal(0, var=1 / u), shape=H)
-    return observing(sl.Normal(P("W", (D, H)) @ z + P("mu", D), var=positive("s") / u))
-
-
-def scalar_chain():
-    z = sl.chain("z", sl.Normal(0, var=1), lambda z: sl.Normal(P("a") * z, var=positive("v")), T)
-    u = sl.latent("u", sl.Normal(z, var=positive("w")), shape=H)
-    return observing(sl.Normal(P("C", (D, H)) @ u, var=positive("s")))
-
-
-def spike_and_slab():
-    b = sl.latent("b", sl.Bernoulli(P("p", (), "unit")), shape=H)
-    slab = sl.latent("s", sl.Normal(P("m"), var=1), shape=H)
-    return observing(sl.Normal(P("W", (D, H)) @ (b * slab), var=positive("v")))
-
-
 def switching_chain():
     s, moves = markov("s"), P("A", (K, H, H))
     x = sl.chain("x", sl.Normal(0, var=1), lambda x: sl.Normal(moves[s] @ x, var=0.3), T, shape=H)
     return observing(sl.Normal(P("C", (D, H)) @ x, var=positive("r")))
-
-
-def mixture_of_hmms():
-    c, moves = sl.latent("c", sl.Categorical(P("w", H, "simplex"))), P("A", (H, K, K), "simplex")
-    z = sl.chain(
-        "z", sl.Categorical(P("lam", K, "simplex")), lambda z: sl.Categorical(moves[c][z]), T
-    )
-    y = sl.observed("y", sl.Normal(P("mu", (K, D))[z], var=positive("s")))
-    return sl.Network(y, sl.observed("age", sl.Normal(P("m", H)[c], var=1)))
 
 
 def classes_of_groups_with_a_factor_in_each_row():
@@ -99,21 +59,9 @@ def a_fair_coin_that_nothing_uses():
 
 def problem(net, n=20):
     """Data, parameters to start from, and the dims for a fit."""
-    rng, graph = np.random.default_rng(1), net._graph
-    dims = {name: SIZES[name] for name in net.dims if name in SIZES}
-    truth, start = (
-        {k: random_point(rng, p.domain, sized(p.shape, dims)) for k, p in net.params.items()}
-        for _ in range(2)
-    )
-    inputs = {
-        name: rng.integers(*sized(v.axes, dims), size=n)
-        if v.states
-        else rng.normal(size=(n, *[5] * v.per_step, *sized(v.shape, dims)))
-        for name, v in graph.inputs.items()
-    }
-    drawn = net.sample(n, truth, dims=dims, inputs=inputs, rng=rng)
-    data = inputs | {node.name: drawn[node.name] for node in graph.observed}
-    return data, start, {name: size for name, size in dims.items() if name not in "TM"}
+    _, dims, samples = own.drawn(net, n, T=5, V=5)
+    start = own.random_params(net, dims, np.random.default_rng(2))
+    return own.data_of(net, samples), start, {k: v for k, v in dims.items() if k not in "TM"}
 
 
 def assert_follows(net, data, start, dims, **options):
@@ -135,9 +83,10 @@ def assert_follows(net, data, start, dims, **options):
         models.binary_sparse_coding,
         models.lds,
         crossed_effects,
-        robust_pca,
-        scalar_chain,
-        mixture_of_hmms,
+        own.robust_pca,
+        own.scalar_chain,
+        own.mixture_of_hmms,
+        own.dawid_skene,
         classes_of_groups_with_a_factor_in_each_row,
         awkward_names,
         a_fair_coin_that_nothing_uses,
@@ -183,7 +132,7 @@ def test_long_data_whose_groups_are_interleaved(declare):
     ("declare", "posterior", "learned"),
     [
         (models.lda, "auto", []),
-        (spike_and_slab, "mean_field", ["v"]),
+        (own.spike_and_slab, "mean_field", ["v"]),
         (switching_chain, "auto", []),
     ],
 )
@@ -210,15 +159,94 @@ def test_the_mixture_is_short_and_shows_its_box():
         sl.to_source(algorithm, backend="jax")
 
 
+def ten_percent_off(net, params, rng):
+    moved = {}
+    for name, value in params.items():
+        domain = net.params[name].domain
+        signs = {"spd": 1, "unit": -1}.get(domain, rng.choice([-1, 1], np.shape(value)))
+        moved[name] = value * (1 + signs / 10)
+        moved[name] /= np.sum(moved[name], -1, keepdims=True) if domain == "simplex" else 1
+    return moved
+
+
+TOPICS = {"alpha": np.array([0.3, 0.5]), "eta": np.full(8, 0.3)}
+
+
+@pytest.mark.parametrize(
+    ("declare", "n", "options", "posterior"),
+    [
+        (own.mixture_of_experts, 150, {}, "auto"),
+        (own.student_t_mixture, 150, {}, "auto"),
+        (own.item_response, 200, {"D": 6, "params": {"a": np.full(6, 1.2)}}, "auto"),
+        (own.gamma_poisson, 100, {"D": 8, "H": 4, "params": {"a": 0.4}}, "auto"),
+        (models.sparse_coding, 150, {"D": 4}, "auto"),
+        (models.lda, 30, {"M": 30, "V": 8, "params": TOPICS}, "auto"),
+        (own.poisson_lds, 6, {"D": 4, "H": 1, "T": 20, "params": {"A": [[0.8]], "v": 0.3}}, "auto"),
+        (own.factorial_hmm, 6, {"T": 20}, "auto"),
+        (own.matrix_factorisation, 150, {"U": 6, "J": 5}, "auto"),
+        (
+            models.sigmoid_belief_net,
+            60,
+            {"D": 6, "H": 1, "params": {"B": np.full((6, 1), 2.0)}},
+            "mean_field",
+        ),
+    ],
+)
+def test_from_ten_percent_off_it_climbs_to_the_fit(declare, n, options, posterior):
+    truth, dims, samples = own.drawn(net := declare(), n, **options)
+    data, dims = own.data_of(net, samples), {k: v for k, v in dims.items() if k not in "TM"}
+    with warnings.catch_warnings(action="ignore", category=sl.ConvergenceWarning):
+        fit = net.fit(
+            data,
+            dims=dims,
+            init=truth,
+            posterior=posterior,
+            rng=0,
+            tol=1e-4,
+            max_iter=150,
+            progress=False,
+        )
+    source = sl.to_source(net.algorithm(posterior=posterior, dims=dims | {"N": n}))
+    assert not re.search(r"import sym|from sym|\bt[0-9]+ =", source)
+    exec(source, module := {})
+    with warnings.catch_warnings(action="error"):
+        start = ten_percent_off(net, fit.params, np.random.default_rng(0))
+        _, history = module["fit"](data, start, n_iter=30)
+    assert history[0] < fit.free_energy - 1e-3 and np.diff(history).min() > -1e-6
+    assert history[-1] == pytest.approx(fit.free_energy, abs=1e-3)
+
+
+def test_the_algorithm_comes_first_and_data_picks_its_entries():
+    source = sl.to_source(own.dawid_skene().algorithm())
+    assert re.findall(r"(?m)^def (\w+)", source)[:4] == ["fit", "e_step", "m_step", "free_energy"]
+    assert "C[a, :, y]" in source and "one_hot" not in source
+
+
+def test_the_ends_of_a_uniform_move_to_the_data():
+    y = np.random.default_rng(0).uniform(1, 3, (20, 2))
+    net = observing(sl.Uniform(P("low", D), P("high", D)))
+    params, history = sl.to_numpy(net.algorithm())({"y": y}, {"low": [0, 0], "high": [5, 5]}, 1)
+    assert np.array_equal([params["low"], params["high"]], [y.min(0), y.max(0)])
+    assert history[-1] == pytest.approx(-np.log(np.ptp(y, axis=0)).sum())
+    tied = sl.to_numpy(observing(sl.Uniform(-positive("s"), positive("s"))).algorithm())
+    assert tied({"y": y[:, 0]}, {"s": 5.0}, 1)[0]["s"] == pytest.approx(y[:, 0].max())
+
+
+def test_a_chain_along_which_no_data_repeats():
+    net = sl.Network(markov("z"), sl.observed("y", sl.Poisson(positive("r"))))
+    data, start, dims = problem(net)
+    assert_follows(net, data, start, dims | {"T": 3})
+
+
 @pytest.mark.parametrize(
     ("net", "message"),
     [
-        (models.lda, r"fixed=\['(alpha|eta)', '(alpha|eta)'\]"),
-        (models.sparse_coding, "q of 'z' has no closed form"),
+        (models.mca, "truncated q does not export"),
         (lambda: observing(sl.Normal(sl.function("f")(P("a")), var=1)), "'f' is unspecified"),
     ],
 )
-def test_what_has_no_closed_form_is_refused_at_export(net, message):
+def test_what_cannot_run_alone_is_refused_at_export(net, message):
     algorithm = net().algorithm()
+    assert "Algorithm" in str(algorithm)
     with pytest.raises(sl.SymlimitsError, match=message):
         sl.to_source(algorithm)

@@ -2,7 +2,7 @@ import pytest
 import sympy as sp
 
 import symlimits as sl
-from symlimits.printing import Equation, Paragraph, Steps, Table, as_article, equation, text
+from symlimits.printing import Equation, Paragraph, Steps, Table, as_article, text
 
 D, H = sl.dims("D H")
 GAUSSIAN = r"-\frac{D}{2}\log(2\pi e\sigma^2)"
@@ -60,7 +60,7 @@ def test_names_are_told_from_constants_indices_and_each_other():
     assert sl.latex(sp.pi * sl.param("pi")) == r"\pi\tilde{\pi}"
     assert sl.latex(sl.sum(sl.exp(sl.param("v", D) * sl.param("d")))) == r"\sum_i\exp(dv_i)"
     cube = sl.param("R", (D, H, D))
-    assert sl.latex(equation(cube, sl.exp(cube))) == r"R_{dhd'} = \exp(R_{dhd'})"
+    assert sl.latex(Equation(cube, sl.exp(cube))) == r"R_{dhd'} = \exp(R_{dhd'})"
     for show in (sl.latex, text):
         terms = show(sp.Add(sp.pi, sp.E, *map(sl.param, NAMES))).split(" + ")
         assert len(set(terms)) == len(NAMES) + 2

@@ -10,11 +10,9 @@ import symlimits as sl
 from symlimits.expressions import Entry, Total, Variable, fresh
 from symlimits.printing import (
     AllSteps,
-    AtStep,
     Equation,
     Notation,
     Steps,
-    Summed,
     density,
     phrase,
     prose,

@@ -8,11 +8,10 @@ import sympy as sp
 
 import symlimits as sl
 from symlimits.__main__ import main
-from symlimits.printing import Equation, as_article, blocks_of, text
+from symlimits.printing import Equation, Picture, as_article, blocks_of, text
 from symlimits.printing.as_text import TEXT
 from symlimits.printing.document import names_in
 from symlimits.printing.lines import broken
-from symlimits.show.report.model import _picture
 from symlimits.show.report.scales import free_scale
 
 NOISY = [sl.models.ppca, sl.models.factor_analysis, sl.models.binary_sparse_coding, sl.models.mca]
@@ -141,7 +140,9 @@ def test_no_scale_is_free_if_a_prior_or_a_fixed_parameter_sets_it():
 
 
 def test_a_plate_holds_its_own_nodes_and_no_other():
-    picture = _picture(sl.models.lda()._graph)
+    picture = next(
+        block for block in blocks_of(sl.models.lda().report()) if isinstance(block, Picture)
+    )
     drawing = picture._draw(names_in([picture]))
     held = {
         TEXT(size): {
@@ -151,7 +152,7 @@ def test_a_plate_holds_its_own_nodes_and_no_other():
         }
         for box, size in drawing.plates
     }
-    assert held == {"M": {"z", "w"}, "N": {"theta", "z", "w"}}
+    assert held == {"K": {"topics"}, "M_n": {"z", "w"}, "N": {"theta", "z", "w"}}
 
 
 def test_markdown_holds_the_picture_and_the_limit():

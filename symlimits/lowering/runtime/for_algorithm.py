@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from .for_numpy import Array
-from .shared import logdet, logsumexp
+from .shared import logsumexp
 
 
 def complete(values: Array, ndim: int) -> Array:
@@ -42,24 +42,35 @@ def in_rows(data: Array, groups: Array, ranks: dict[str, int]) -> dict[str, Arra
     for name in rows.keys() - ranks.keys():
         if len(rows[name]) == len(point) > len(first):  # a value of a point, given in each row
             rows[name] = np.asarray(rows[name])[np.sort(first)]
+    return {**rows, "<point>": point, "<before>": rows_before(point)}
+
+
+def rows_before(point: Array) -> Array:
+    """For each row, the one before it in the same data point, or -1."""
     order, before = np.argsort(point, kind="stable"), np.full(len(point), -1)
     before[order[1:]] = np.where(np.diff(point[order]) == 0, order[:-1], -1)
-    return {**rows, "<point>": point, "<before>": before}
+    return before
 
 
-def sum_by(index: Array, values: Array, size: int) -> Array:
+def sum_by(index: Array, values: Array, *sizes: int) -> Array:
     """Entry i is the sum of the rows whose index is i."""
-    total = np.zeros((size, *np.shape(values)[1:]))
+    total = np.zeros((*sizes, *np.shape(values)[1:]))
     np.add.at(total, index, values)
     return total
 
 
-def joint_states(*nodes: tuple[int, tuple[int, ...]]) -> list[Array]:
-    """All joint values of some nodes, each given as (values of one entry, shape)."""
-    ranges = [range(count) for count, shape in nodes for _ in range(math.prod(shape))]
-    table = np.array(list(itertools.product(*ranges)))
-    parts = np.split(table, np.cumsum([math.prod(shape) for _, shape in nodes])[:-1], axis=1)
-    return [part.reshape(-1, *shape) for part, (_, shape) in zip(parts, nodes, strict=True)]
+def joint_states(*nodes: tuple[int, int, list[int], bool]) -> Array:
+    """All joint values of some nodes, with a first axis for the states.
+
+    A node is given as (first value, number of values, shape, whether it is held one-hot).
+    """
+    ranges = [range(count) for _, count, shape, _ in nodes for _ in range(math.prod(shape))]
+    table, found = np.array(list(itertools.product(*ranges))), []
+    for first, count, shape, one_hot in nodes:
+        part, table = np.split(table, [math.prod(shape)], axis=1)
+        part = part.reshape(-1, *shape)
+        found.append(np.eye(count)[part] if one_hot else part + float(first))
+    return found if found[1:] else found[0]
 
 
 def xlogy(x: Array, y: Array) -> Array:
@@ -90,12 +101,6 @@ def forward_backward(log_weights: Array, log_moves: Array, before: Array) -> tup
     return softmax(forward + ahead), softmax(flat).reshape(pairs.shape)
 
 
-def staying(*tables: Array) -> Array:
-    """0 for the pairs of states in which each table has one value, and else -inf."""
-    rows = np.hstack([table.reshape(len(table), -1) for table in tables])
-    return np.where((rows[:, None] == rows).all(-1), 0.0, -np.inf)
-
-
 def gaussian_moments(linear: Array, precision: Array) -> tuple[Array, Array]:
     """The mean and covariance of q(x) ~ exp(linear x - x precision x / 2)."""
     cov = np.linalg.inv(precision)
@@ -121,15 +126,182 @@ def smooth(linear: Array, precision: Array, coupling: Array, before: Array) -> t
     return mean, cov, cov[later] @ gains.mT
 
 
-def gaussian_entropy(cov: Array) -> Array:
-    return np.sum(logdet(2 * math.pi * math.e * cov)) / 2
+def from_blocks(blocks: dict[Array, Array], shapes: Array, rows: Array, symmetric: bool) -> Array:
+    """A vector or matrix over all entries of arrays with these shapes. Other blocks are 0."""
+    ends = np.cumsum([0, *map(math.prod, shapes)])
+    whole = np.zeros([*rows, *(ends[-1] for _ in next(iter(blocks)))])
+    for key, block in blocks.items():
+        place = (..., *(slice(ends[i], ends[i + 1]) for i in key))
+        whole[place] = np.reshape(block, whole[place].shape)
+    return np.triu(whole) + np.triu(whole, 1).mT if symmetric else whole
 
 
-def chain_entropy(cov: Array, cross: Array, before: Array) -> Array:
-    """Of the first steps, and of each later one given the step before."""
-    later = before >= 0
-    explained = cross @ np.linalg.solve(cov[before[later]], cross.mT)
-    return gaussian_entropy(cov[~later]) + gaussian_entropy(cov[later] - explained)
+def block_of(whole: Array, key: tuple[int, ...], shapes: Array) -> Array:
+    """The block of a vector or matrix that belongs to the arrays at the positions in `key`."""
+    ends = np.cumsum([0, *map(math.prod, shapes)])
+    block = whole[(..., *(slice(ends[i], ends[i + 1]) for i in key))]
+    return block.reshape([*whole.shape[: -len(key)], *(size for i in key for size in shapes[i])])
+
+
+def normal_rule(size: int) -> tuple[Array, Array]:
+    """Nodes and weights for means under a standard normal. Even steps serve kinks as well."""
+    nodes = np.linspace(-8, 8, size)
+    return nodes, softmax(-(nodes**2) / 2)
+
+
+def draw(count: int, seed: int, mean: Array, cov: Array, *chain: Array) -> tuple[Array, Array]:
+    """Fixed draws x of a Gaussian, with the axes (rows, count, entries), and their -grad log q(x).
+
+    For a chain, `chain` is Cov(x, previous x) and the row before each row.
+    """
+    from scipy.stats import norm, qmc
+
+    half = norm.ppf(qmc.Sobol(mean.shape[-1], seed=0).random(count // 2))
+    table = np.vstack([half, -half])
+    table = table @ np.linalg.inv(np.linalg.cholesky(table.T @ table / count)).T
+    noise = table[np.random.default_rng(seed).random((*mean.shape[:-1], count)).argsort()]
+    cov, later = np.array(cov), np.flatnonzero(chain[1] >= 0) if chain else []
+    if chain:  # each step is drawn given the one before it
+        cross, before = chain
+        gains = np.linalg.solve(cov[before[later]], cross.mT)
+        cov[later] -= cross @ gains
+    root = np.linalg.cholesky(cov)
+    offsets, scores = noise @ root.mT, noise @ np.linalg.inv(root)
+    for n, t in enumerate(later):
+        offsets[t] += offsets[before[t]] @ gains[n]
+        scores[before[t]] -= scores[t] @ gains[n].T
+    return mean[..., None, :] + offsets, scores
+
+
+def ascend(objective: Array, mean: Array, precisions: list[Array], before: Array = None) -> Array:
+    """One natural-gradient step towards the best Gaussian. Gives its moments and its precisions.
+
+    `objective` maps the moments to a value for each independent row, the gradient in the mean, and
+    the precisions to move towards. A row's step is halved until its value does not fall.
+    """
+
+    def moved(step: Array, gradient: Array, *targets: Array) -> tuple[Array, ...]:
+        new = [
+            p + step[..., None, None] * (t - p) for p, t in zip(precisions, targets, strict=True)
+        ]
+        linear = step[..., None] * gradient
+        shift, *covs = smooth(linear, *new, before) if new[1:] else gaussian_moments(linear, *new)
+        return mean + shift, *covs, *new
+
+    count = 1 + len(precisions)
+    start, *slopes = objective(*moved(np.zeros(()), mean, *precisions)[:count])
+    step = np.full(np.shape(start), 0.5)
+    for _ in range(12):
+        try:
+            with np.errstate(all="ignore"):
+                trial = moved(step, *slopes)
+                fell = ~(objective(*trial[:count])[0] >= start - 1e-12 * np.abs(start))
+        except np.linalg.LinAlgError:  # some precision is not positive definite
+            fell = True
+        if not np.any(fell):
+            return trial
+        step = np.where(fell, step / 2, step)
+    return moved(np.where(fell, 0.0, step), *slopes)
+
+
+def n_nodes(dimension: int) -> int:
+    """The number of nodes of `quadrature`."""
+    return (0, 201, 41, 19)[dimension] ** dimension
+
+
+def quadrature(log_density: Array, batch: Array, shapes: Array, are_counts: Array) -> Array:
+    """For each entry of a batch, nodes and widths such that a sum gives the density's integrals.
+
+    It is the trapezoid rule in t, for x = centre + root sinh(t), moved to the density's own mean
+    and covariance until those settle. A count takes the whole numbers in each cell together. The
+    nodes come as one array (*batch, nodes, *shape) for each of the `shapes`. Last come the
+    arrays that `log_density` gives at them, whose last is the logarithm itself.
+    """
+    is_count = np.repeat(are_counts, [math.prod(shape) for shape in shapes])
+    size = len(is_count)
+    t, step = np.linspace(-3.5, 3.5, round(n_nodes(size) ** (1 / size)), retstep=True)
+    grid = np.array(list(itertools.product(t, repeat=size)))
+    centre, root = np.zeros((*batch, 1, size)), np.tile(np.eye(size), (*batch, 1, 1))
+    for _ in range(40):
+        x, spread = centre + np.sinh(grid) @ root.mT, np.diagonal(root, 0, -2, -1)[..., None, :]
+        cells = step * np.cosh(grid) * spread
+        edges = (centre + np.sinh(grid + side) * spread for side in (-step / 2, step / 2))
+        low, high = (np.ceil(np.maximum(edge, 0)) for edge in edges)
+        x = np.where(is_count, np.maximum(low + high - 1, 0) / 2, x)
+        widths = np.prod(np.where(is_count, high - low, cells), -1)
+        with np.errstate(all="ignore"):
+            logs = log_density(*(block_of(x, (i,), shapes) for i in range(len(shapes))))[-1]
+            weights = softmax(np.where(np.isfinite(logs), logs + np.log(widths), -np.inf))
+        shares = weights[..., None]
+        cov = (shares * (x - centre)).mT @ (x - centre)  # about the old centre, so a far move grows
+        cov += np.eye(size) * (np.sum(shares * cells**2, -2, keepdims=True) + is_count / 10)
+        new_root = np.linalg.cholesky(cov * np.eye(size) if is_count.any() else cov)
+        if np.abs(np.linalg.solve(root, new_root) - np.eye(size)).max() < 0.1:
+            break
+        centre, root = np.sum(shares * x, -2, keepdims=True), new_root
+    best = np.take_along_axis(x, np.argmax(weights, -1)[..., None, None], -2)
+    x = np.where(shares > 1e-40, x, best)  # far out, the density may have no value in floats
+    nodes = [block_of(x, (i,), shapes) for i in range(len(shapes))]
+    return *nodes, widths * (weights > 1e-40), *log_density(*nodes)
+
+
+def unconstrained(value: Array, domain: str) -> Array:
+    """Coordinates for a value in this domain, which `constrained` maps back."""
+    if domain in ("real", "spd"):
+        return np.linalg.cholesky(value) if domain == "spd" else value
+    return np.log(
+        np.maximum(value / np.maximum(1 - value, 1e-15) if domain == "unit" else value, 1e-300)
+    )
+
+
+def constrained(x: Array, domain: str) -> tuple[Array, Array]:
+    """The value at these coordinates, and the map from a gradient in it to one in them."""
+    if domain == "positive":
+        return np.exp(x), lambda slope: slope * np.exp(x)
+    if domain == "unit":
+        p = 1 / (1 + np.exp(-np.clip(x, -30, 30)))
+        return p, lambda slope: slope * p * (1 - p)
+    if domain == "simplex":
+        p = softmax(x)
+        return p, lambda slope: p * (slope - np.sum(p * slope, -1, keepdims=True))
+    return (x @ x.mT, lambda slope: (slope + slope.mT) @ x) if domain == "spd" else (x, np.asarray)
+
+
+@np.errstate(all="ignore")  # a trial step may overflow, and is then rejected
+def maximise(objective: Array, values: list[Array], domains: list[str]) -> Array:
+    """Climbs from `values`. `objective` gives a number, and if it can the gradient in each."""
+    from scipy.optimize import minimize
+
+    shapes, has_gradient = list(map(np.shape, values)), len(objective(*values)) > 1
+
+    def mapped(x: Array) -> list[tuple[Array, Array]]:
+        return [constrained(block_of(x, (i,), shapes), own) for i, own in enumerate(domains)]
+
+    def loss(x: Array) -> Array:
+        trial, backs = zip(*mapped(x), strict=True)
+        if not has_gradient:
+            return -np.nan_to_num(objective(*trial)[0], nan=-1e300)
+        value, *slopes = objective(*trial)
+        slope = np.concatenate([np.ravel(back(s)) for back, s in zip(backs, slopes, strict=True)])
+        return (-value, -slope) if np.isfinite(value + slope.sum()) else (1e10, 0 * x)
+
+    start = np.concatenate([np.ravel(x) for x in map(unconstrained, values, domains)])
+    method = "L-BFGS-B" if has_gradient else "Nelder-Mead"
+    found = minimize(
+        loss, start, jac=has_gradient, method=method, tol=1e-12, options={"maxiter": 200}
+    )
+    best = [value for value, _ in mapped(found.x)]
+    return best if best[1:] else best[0]
+
+
+def one_at_a_time(update: Array, q: dict[str, Array], name: str, first: int, rank: int) -> Array:
+    """Takes one entry from each call of `update`. The entries lie along `rank` axes from `first`."""
+    q = {key: np.array(array) for key, array in q.items()}
+    for at in np.ndindex(q[name].shape[first : first + rank]):
+        place = (slice(None),) * first + at
+        for key, array in update(q).items():
+            q[key][place] = array[place]
+    return q
 
 
 def starting_values(layout: dict[str, Array], given: Array) -> tuple[dict[str, Array], set[str]]:
@@ -151,12 +323,13 @@ def starting_values(layout: dict[str, Array], given: Array) -> tuple[dict[str, A
     for name, (domain, shape) in layout.items():
         if name in found:
             q[name] = np.array(found[name], dtype=float).reshape(shape)
-        elif domain in ("simplex", "pairs"):
-            weights = rng.exponential(size=shape)
-            q[name] = weights / weights.sum(-1 if domain == "simplex" else (-2, -1), keepdims=True)
-        elif domain in ("unit", "real"):
+        elif domain == "simplex":
+            q[name] = rng.dirichlet(np.ones(shape[-1]), shape[:-1])
+        elif domain == "unit" or (
+            domain == "real" and not name.endswith(("cross", "coupling", "cov"))
+        ):
             q[name] = rng.random(shape) if domain == "unit" else rng.normal(size=shape)
         else:
-            value = np.eye(shape[-1]) if domain == "spd" else domain == "positive"
+            value = np.eye(shape[-1]) if domain == "spd" else domain != "real"
             q[name] = np.zeros(shape) + value
     return q, found.keys() & layout.keys()

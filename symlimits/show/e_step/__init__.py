@@ -2,26 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import sympy as sp
 
+from ...derive.expectations.rules import NoClosedMean
 from ...derive.posterior.choice import choose_plan
 from ...derive.posterior.plan import PosteriorPlan, Request
 from ...derive.posterior.requests import read_dims, read_request
 from ...derive.posterior.unknowns import DISCRETE, NoPlan, Unknowns
-from ...derive.program import EMProgram, program_for
+from ...derive.program import program_for
 from ...errors import SymlimitsError
+from ...expressions import NotDifferentiable, Variable
 from ...expressions.budget import within_steps
-from ...graph import Graph, Node, look_up
+from ...graph import Graph, look_up
+from ...listing import Listing
 from ...lowering import Output, Program
-from ...printing import Displayed, Equation, Heading, Paragraph, Steps, Summed, prose
-from .derivation import STEPS, PrintedBlock, about_product, parts
-from .divergence import ElboGap
-from .glossary import listing, whole_q
-from .overview import about_quadrature, about_sizes, summary
+from ...printing import Block, Displayed, Equation, Heading, Paragraph, RowSum, Steps
+from .arguments import family_of
+from .divergence import ElboGap, Words
+from .steps import about_product, q_of, steps_of, summary
 from .views import WholeStep, log_joint_steps, whole_step
+
+STEPS = 400_000  # for one search or derivation: some tens of seconds
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,12 +69,13 @@ class EStep(Displayed):
 
     def __getitem__(self, name: Any) -> NodePosterior:
         node = look_up({n.name: n for n in self._graph.latents}, name, "The key", "latent")
-        part = next(part for part in self._parts if node in part.nodes)
-        family, arguments = within_steps(lambda: part.update.result(node), STEPS) or (None, {})
-        opening = log_joint_steps(self._graph) if part.opening is None else part.opening
-        about = about_product(self._em)
-        steps = Steps([*self._head, *about, *opening, *part.update.steps])
-        return NodePosterior(family, arguments, steps)
+        plan, found, steps = self._plan, None, self._opening
+        for number, block in enumerate(() if isinstance(plan, NoPlan) else plan.blocks):
+            if node in block.nodes:
+                program = program_for(plan.unknowns, plan.blocks)
+                found = within_steps(partial(family_of, program, block, node), STEPS)
+                steps = [*steps, *self._steps_of(number, set())]
+        return NodePosterior(*(found or (None, {})), Steps(steps))
 
     def __iter__(self) -> Iterator[str]:
         return (node.name for node in self._graph.latents)
@@ -80,12 +85,8 @@ class EStep(Displayed):
 
     @cached_property
     def steps(self) -> Steps:
-        steps = [*self._head, *log_joint_steps(self._graph), *about_product(self._em)]
-        for part in self._parts:
-            if len(self._parts) > 1:
-                steps.append(Heading(("The update of ", whole_q(part.nodes)), 3))
-            steps += [*(part.opening or ()), *part.update.steps]
-        return Steps(steps)
+        head, *rest = self._derivation
+        return Steps([head, *log_joint_steps(self._graph), *rest])
 
     @property
     def expr(self) -> sp.Expr:
@@ -125,41 +126,62 @@ class EStep(Displayed):
         except NoPlan as refusal:
             return refusal
 
-    @property
-    def _em(self) -> EMProgram | None:
-        plan = self._plan
-        return None if isinstance(plan, NoPlan) else program_for(plan.unknowns, plan.blocks)
+    @cached_property
+    def _listing(self) -> Listing | str:
+        """With the statements of each block derived, or else why there are none."""
+        if isinstance(plan := self._plan, NoPlan):
+            return f"No E-step of this kind serves the network: {plan.args[0]}."
+
+        def derived() -> Listing:
+            listing = Listing(plan)
+            _ = [part.statements for part in listing.parts], listing.free_energy
+            return listing
+
+        names = ", ".join(repr(node.name) for node in self._graph.latents)
+        try:
+            return (
+                within_steps(derived, 4 * STEPS)
+                or f"The update of {names} is too long to write out."
+            )
+        except (NoClosedMean, NotDifferentiable) as error:
+            return f"The update of {names} cannot be written out: {error}"
 
     @cached_property
-    def _parts(self) -> list[PrintedBlock]:
-        return parts(self._graph, self._em) if self._graph.latents else []
+    def _opening(self) -> list[Block]:
+        plan, listing = self._plan, self._listing
+        head = Paragraph(listing) if isinstance(plan, NoPlan) else summary(plan, self._dims)
+        if not isinstance(listing, str):
+            return [head, *about_product(listing)]
+        is_exact = isinstance(plan, NoPlan) or plan.is_exact
+        return [head, *(Words(self._graph).bayes_rule() if is_exact else [Paragraph(listing)])]
+
+    def _steps_of(self, number: int, known: set[Variable]) -> list[Block]:
+        listing = self._listing
+        return [] if isinstance(listing, str) else steps_of(listing, listing.parts[number], known)
+
+    @cached_property
+    def _derivation(self) -> list[Block]:
+        """With a heading for each block, if there are several."""
+        steps, known = list(self._opening), set[Variable]()
+        parts = [] if isinstance(self._listing, str) else self._listing.parts
+        for number, part in enumerate(parts):
+            steps += [Heading(("The update of ", q_of(part.block)), 3)] if parts[1:] else []
+            steps += self._steps_of(number, known)
+        return steps
 
     @property
     def _resolved(self) -> Request:
         """The `posterior=` that asks for this q. Where none serves, that is the posterior."""
         return "exact" if isinstance(self._plan, NoPlan) else self._plan.request
 
-    @cached_property
-    def _head(self) -> list[Paragraph]:
-        graph, plan, sizes = self._graph, self._plan, about_sizes(self._graph, self._dims)
-        if isinstance(plan, NoPlan):
-            return [
-                Paragraph(f"No E-step of this kind serves the network: {plan.args[0]}.", *sizes)
-            ]
-        undecided = self._request == "auto" and graph.points_name not in self._dims
-        quadrature = about_quadrature(plan, self._dims) if undecided else ()
-        return [Paragraph(summary(plan), *sizes, *quadrature)]
-
     def _formula(self) -> Equation | None:
-        if self.meaning == "log joint" and all(part.opening is not None for part in self._parts):
-            return None  # all its equations
-        return self._whole.equation
+        return None if self.meaning == "log joint" else self._whole.equation  # or all equations
 
     def _blocks(self) -> list[Any]:
         return [*self.gap._argument, *self.steps]
 
     def _program(self) -> Program:
-        if self.expr.has(Summed):
+        if self.expr.has(RowSum):
             raise SymlimitsError(
                 "The E-step of a chain, a plate or a shared node runs over many rows, and does not "
                 "export as a whole. Export the .arguments of e_step()[node]."

@@ -15,7 +15,9 @@ from ...printing import (
     Equation,
     InOrder,
     Notation,
+    Paragraph,
     Steps,
+    Timeless,
     density,
     phrase,
     prose,
@@ -27,10 +29,18 @@ class Words:
 
     def __init__(self, graph: Graph) -> None:
         groups = graph.observed, graph.latents, graph.inputs.values()
-        y, z, x = ([AllSteps(variable) for variable in group] for group in groups)
+        whole = Timeless if graph.shared else AllSteps  # all the data, or one point of it
+        y, z, x = (list(map(whole, group)) for group in groups)
         self.joint, self.evidence = density("p", [*y, *z], x), density("p", y, x)
         self.posterior, self.q = density("p", z, [*y, *x]), density("q", z)
         self.divergence = phrase(r"\mathrm{KL}(#1 \,\|\, #2)", self.q, self.posterior)
+
+    def bayes_rule(self) -> list[Any]:
+        posterior = InOrder(self.log(self.joint), -self.log(self.evidence))
+        return [
+            Paragraph("Bayes' rule gives the posterior:"),
+            Equation(self.log(self.q), posterior),
+        ]
 
     @staticmethod
     def log(notation: sp.Expr) -> sp.Expr:
@@ -38,7 +48,7 @@ class Words:
 
     @staticmethod
     def mean_log(notation: sp.Expr) -> sp.Expr:
-        return phrase(r"\mathrm{E}_q[\log #1]", notation)
+        return phrase(r"\langle\log #1\rangle", notation)
 
 
 Q_OWN_ENTROPY = Notation(r"\mathcal{H}[q]", "H[q]")
@@ -73,7 +83,7 @@ def elbo_gap(words: Words, written_out: sp.Expr | None = None, about_q: Any = No
     """`written_out` is the divergence for the q that the paragraph `about_q` introduces."""
     left = InOrder(words.log(words.evidence), -F)
     steps = [
-        prose("For one data point and any $q$, the free energy (ELBO) is"),
+        prose("Angle brackets are means under $q$. For one data point, the free energy (ELBO) is"),
         Equation(F, InOrder(words.mean_log(words.joint), Q_OWN_ENTROPY)),
         prose("The joint is the evidence times the posterior, and $q$ has mass 1, so"),
         Equation(left, InOrder(-words.mean_log(words.posterior), -Q_OWN_ENTROPY)),

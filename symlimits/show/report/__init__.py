@@ -1,17 +1,19 @@
 """The whole derivation of a network, as the appendix of a paper."""
 
+import re
 from collections.abc import Callable
 from functools import cached_property
+from numbers import Real
 from typing import Any
 
 from ...derive.limits.gap import Gaps
 from ...derive.limits.verdicts import Verdicts
 from ...derive.m_step.sequence import MStep
+from ...errors import SymlimitsError
 from ...graph import Graph
 from ...printing import Displayed, Heading, as_article, as_sections, blocks_of
 from ..e_step import EStep
 from . import algorithm, model, references, theorem
-from .functions import special_functions
 
 
 class Report(Displayed):
@@ -36,12 +38,20 @@ class Report(Displayed):
         """For Jupyter. The picture of the graph is part of the text."""
         return self._repr_markdown_()
 
-    def to_latex(self, *, standalone: bool = True) -> str:
-        """A document for pdflatex or LuaLaTeX, or without `standalone` its sections to \\input."""
-        return (as_article if standalone else as_sections)(self._blocks())
+    def to_latex(
+        self, *, standalone: bool = True, prefix: str = "em", width: float | None = None
+    ) -> str:
+        """A document for pdflatex or LuaLaTeX, or without `standalone` its sections to \\input.
 
-    def _repr_latex_(self) -> None:
-        return None  # its equations alone would say too little
+        Each label starts with `prefix`. Equations are broken for a text of `width` points.
+        """
+        if not (isinstance(prefix, str) and re.fullmatch(r"[A-Za-z0-9_.:-]+", prefix)):
+            raise SymlimitsError(f"prefix={prefix!r} must be ASCII letters, digits or _ . : -.")
+        if width is not None and not (isinstance(width, Real) and 150 <= float(width) <= 1500):
+            raise SymlimitsError(f"width={width!r} must be a number of points, from 150 to 1500.")
+        return (as_article if standalone else as_sections)(
+            self._blocks(), prefix=prefix, width=width
+        )
 
     def _blocks(self) -> list[Any]:
         return self._document
@@ -50,12 +60,12 @@ class Report(Displayed):
     def _document(self) -> list[Any]:
         graph, learned = self._graph, [self._graph.params[name] for name in self._m_step]
         body = blocks_of(
-            *algorithm.sections(graph, self._e_step, self._m_step, self._gaps._approximation),
+            *algorithm.sections(graph, self._e_step, self._m_step),
             *theorem.section(graph, self._verdicts, self._gaps, learned, self._gaussian_gaps),
         )
         return blocks_of(
             Heading("Entropy limit and EM updates", 1),
-            *model.section(graph, learned, special_functions(body)),
+            *model.section(graph, self._m_step, body),
             *body,
             *references.section(),
         )

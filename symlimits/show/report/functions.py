@@ -10,6 +10,8 @@ _A = Variable("a")
 
 # By the name of the function's class: its leading arguments, and its meaning. The rest stay.
 _MEANINGS = {
+    "erf": ((_A,), "#1 is the error function"),
+    "loggamma": ((_A,), "#1 is the logarithm of the gamma function"),
     "sigmoid": ((_A,), r"$#1 = 1/(1 + \exp(-#2))$"),
     "softplus": ((_A,), r"$#1 = \log(1 + \exp #2)$"),
     "polygamma": ((0, _A), "#1 is the digamma function"),
@@ -32,4 +34,8 @@ def special_functions(blocks: Iterable[Block]) -> list[Paragraph]:
         if rests:
             function, rest = min(rests, key=str)
             sentences.append(prose(meaning, function(*leading, *rest, evaluate=False), _A))
-    return sentences
+    sources = {
+        part.source.name for part in parts if hasattr(part, "orders") and part.source.guess is None
+    }
+    entropy = r"$\mathcal{H}$ with the subscript #1 is the entropy of that distribution"
+    return sentences + [prose(entropy, name) for name in sorted(sources)]

@@ -1,15 +1,17 @@
 """The model: its distributions, its graph and its symbols."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy as sp
 
-from ...expressions import Binder, Delta, Entry, Index, Param, Scope, Variable
+from ...derive.posterior.unknowns import Unknowns
+from ...expressions import Binder, Delta, Entry, Index, Scope, Variable
 from ...families.base import BUILT_IN, Family
 from ...graph import Factor, Graph
+from ...listing import Workspace
 from ...printing import (
-    AtStep,
+    Block,
     Draw,
     Equation,
     Heading,
@@ -18,13 +20,15 @@ from ...printing import (
     Picture,
     Reference,
     Table,
+    Timeless,
     Vertex,
+    joined,
     law,
     phrase,
     prose,
     word,
 )
-from .words import joined, points, symbols
+from .functions import special_functions
 
 _MOST_VERTICES = 80
 _DOMAINS = {"unit": "between 0 and 1", "spd": "positive definite", "count": "counts"}
@@ -44,45 +48,51 @@ _ARGUMENTS = {
 _STEP = Notation("t")
 
 
-def section(graph: Graph, learned: Collection[Param], functions: list[Paragraph]) -> Iterator[Any]:
+def symbols(variables: Iterable[Variable]) -> Paragraph:
+    return joined(map(Timeless, variables))
+
+
+def section(graph: Graph, learned: Collection[str], body: Sequence[Block]) -> Iterator[Block]:
+    """It also defines the notation that the `body` of the report uses."""
     yield Heading("The model")
-    factors = [*graph.priors, *graph.factors]
-    from_zero = any(_names_a_position(a) for f in factors for a in f.arguments.values())
-    yield Paragraph(*_introduction(graph))
-    yield from (_distribution(graph, factor, from_zero) for factor in factors)
+    factors, space = [*graph.priors, *graph.factors], Workspace(Unknowns(graph))
+    yield Paragraph(*_introduction(space))
+    yield from (equations := distributions(space, by_point=True))
     several = any(factor.whole.indices or factor.scope == Scope.STEP for factor in factors)
-    notes = [prose("Given its parents, a node's draws are independent.")] * several
-    notes += [prose(" Indices and states count from 0.")] * from_zero
+    notes = [prose("Given its parents, a node's draws are independent.")] if several else []
+    if _counts_from_zero(graph):
+        notes.append(prose(" Indices and states count from 0."))
     notes += _conventions(factors)
-    if any(v.states is not None for v in (*graph.nodes.values(), *graph.inputs.values())):
-        notes.append(prose(" An equation in square brackets is 1 where it holds, and else 0."))
-    if functions:
+    notes.append(prose(" A statement in square brackets is 1 where it holds, and else 0."))
+    if functions := special_functions([*equations, *body]):
         notes.append(prose(" Throughout, #1.", joined(functions)))
     yield Paragraph(*notes, " The symbols are:")
     yield Table([["Symbol", "Role", "Shape", "Values"], *_rows(graph, learned)])
-    yield _picture(graph) or "The graph is too large to draw."
+    yield picture(space, by_point=True)
 
 
-def outline(graph: Graph) -> list[Paragraph]:
-    """The nodes, and how often each is drawn."""
-    groups: dict[tuple[str, sp.Expr], list[Variable]] = {}
-    for node in graph.nodes.values():
-        often = "#2 times in each data point" if node.per_step else "once in each data point"
-        often = "once for all the data" if node.shared else often
-        count = graph.length_of(node) if node.per_step else sp.S.One
-        groups.setdefault((often, count), []).append(node)
-    return [
-        Paragraph(f"A network of the nodes {', '.join(graph.nodes)}."),
-        *(
-            prose(f"#1: drawn {often}.", ", ".join(node.name for node in nodes), count)
-            for (often, count), nodes in groups.items()
-        ),
-    ]
+def outline(graph: Graph, with_picture: bool = False) -> list[Block]:
+    """A network's own display: the distribution of each node, and which are observed."""
+    space, own = Workspace(Unknowns(graph)), [node for node in graph.latents if not node.shared]
+    roles = {
+        "Observed": graph.observed,
+        "Latent": own,
+        "Latent, and shared by all data points": graph.shared,
+        "Inputs": [*graph.inputs.values()],
+    }
+    words = Paragraph(*(prose(f" {role}: #1.", symbols(v)) for role, v in roles.items() if v))
+    return [*distributions(space), words, *([picture(space)] if with_picture else [])]
 
 
-def _introduction(graph: Graph) -> Iterator[Paragraph]:
+def _length(space: Workspace, length: sp.Expr, by_point: bool) -> sp.Expr:
+    """T_n, in a document that counts the data points."""
+    return space.summed(sp.S.One, Scope.STEP, Scope.POINT, length=length) if by_point else length
+
+
+def _introduction(space: Workspace) -> Iterator[Paragraph]:
+    graph = space.graph
     own = [node for node in graph.latents if not node.shared]
-    yield prose("There are #1 data points.", points(graph))
+    yield prose(r"The data points are $n = 1, \dots, #1$.", space.points)
     if graph.observed:
         given = prose(", given #1", symbols(graph.inputs.values())) if graph.inputs else ""
         yield prose(" In each, we observe #1#2.", symbols(graph.observed), given)
@@ -90,9 +100,12 @@ def _introduction(graph: Graph) -> Iterator[Paragraph]:
         yield prose(" Each has its own latent #1.", symbols(own))
     if graph.shared:
         yield prose(" All of them share the latent #1.", symbols(graph.shared))
-    if graph.lengths:
+    for length in graph.lengths:
         kind = "is a sequence of #1 steps" if graph.chains else "has #1 rows"
-        yield prose(f" A data point {kind}.", joined(graph.lengths, " or "))
+        mean = "" if length.is_Integer else ", and #2 is the mean of that number"
+        yield prose(
+            f" Point $n$ {kind}, which $t$ counts{mean}.", _length(space, length, True), length
+        )
     if graph.priors:
         yield prose(" A prior is placed on #1.", symbols(prior.node for prior in graph.priors))
     yield prose(" The model is")
@@ -102,16 +115,24 @@ def _label(factor: Factor) -> str:
     return f"model-{factor.node.name}" + "-first" * (factor.scope == Scope.FIRST)
 
 
-def _distribution(graph: Graph, factor: Factor, from_zero: bool) -> Equation:
-    indices, _, _, arguments = factor.whole
-    sides = [Draw(factor.node, *indices), law(factor.family, *arguments)]
-    ends = [(i, 0, i.size - 1) if from_zero else (i, 1, i.size) for i in indices]
-    if factor.scope == Scope.FIRST:
-        sides = [AtStep(side, sp.S.One) for side in sides]
-    elif factor.scope in (Scope.NEXT, Scope.STEP):
-        ends.append((_STEP, 1 + (factor.scope == Scope.NEXT), graph.length_of(factor.node)))
-    ranges = [phrase(r"#1 = #2, \dots, #3", *end) for end in ends]
-    return Equation(sides[0], sides[1], "~", _label(factor), ranges)
+def distributions(space: Workspace, by_point: bool = False) -> list[Equation]:
+    graph, equations = space.graph, []
+    from_zero = _counts_from_zero(graph)
+    for factor in (*graph.priors, *graph.factors):
+        indices, _, _, arguments = factor.whole
+        sides = Draw(factor.node, *indices), law(factor.family, *arguments)
+        ends = [(i, 0, i.size - 1) if from_zero else (i, 1, i.size) for i in indices]
+        if factor.scope in (Scope.NEXT, Scope.STEP):
+            last = _length(space, graph.length_of(factor.node), by_point)
+            ends.append((_STEP, 1 + (factor.scope == Scope.NEXT), last))
+        ranges = [phrase(r"#1 = #2, \dots, #3", *end) for end in ends]
+        equations.append(Equation(*sides, "~", _label(factor), ranges, factor.scope == Scope.FIRST))
+    return equations
+
+
+def _counts_from_zero(graph: Graph) -> bool:
+    factors = (*graph.priors, *graph.factors)
+    return any(_names_a_position(a) for factor in factors for a in factor.arguments.values())
 
 
 def _names_a_position(expr: sp.Basic) -> bool:
@@ -158,13 +179,13 @@ def _is_standard(family: Family) -> bool:
     return family.written is not None and len(family.domains) < 3
 
 
-def _rows(graph: Graph, learned: Collection[Param]) -> Iterator[list[Any]]:
+def _rows(graph: Graph, learned: Collection[str]) -> Iterator[list[Any]]:
     for node in graph.nodes.values():
         yield _row(node, "observed" if node.observed else "shared " * node.shared + "latent")
     yield from (_row(variable, "input") for variable in graph.inputs.values())
     yield from (_row(variable, "function") for variable in graph.functions.values())
     for parameter in graph.params.values():
-        yield _row(parameter, "parameter" if parameter in learned else "fixed parameter")
+        yield _row(parameter, "parameter" if parameter.name in learned else "fixed parameter")
 
 
 def _row(variable: Variable, role: str) -> list[Any]:
@@ -174,11 +195,17 @@ def _row(variable: Variable, role: str) -> list[Any]:
         values = prose("one of #1 states", variable.states)
     elif variable.domain == "simplex":
         values = "probabilities" + ", by row" * (len(variable.shape) > 1)
-    return [variable, role, phrase(places, *variable.shape) if places else "scalar", values]
+    return [
+        Timeless(variable),
+        role,
+        phrase(places, *variable.shape) if places else "scalar",
+        values,
+    ]
 
 
-def _picture(graph: Graph) -> Picture | None:
+def picture(space: Workspace, by_point: bool = False) -> Block:
     """Parameters with the same children share one vertex."""
+    graph = space.graph
     groups: dict[tuple[Variable, ...], list[Variable]] = {}
     for parameter in graph.params.values():
         factors = [*graph.using(parameter), *graph.priors_on(parameter)]
@@ -187,8 +214,10 @@ def _picture(graph: Graph) -> Picture | None:
     position = {p: n for n, group in enumerate(groups.values()) for p in group}
 
     def add(variable: Variable, kind: str, like: Any, beside: int | None = None) -> None:
-        plates = [] if like in graph.shared else [points(graph)]
-        plates += [graph.length_of(like)] if like.per_step else []
+        plates = [space.points]
+        if like in graph.shared:  # its independent draws
+            plates = [index.size for index in graph.factors_of(like)[0].whole.indices[:1]]
+        plates += [_length(space, graph.length_of(like), by_point)] if like.per_step else []
         position[variable] = len(vertices)
         vertices.append(Vertex((variable,), kind, tuple(plates), beside))
 
@@ -208,4 +237,9 @@ def _picture(graph: Graph) -> Picture | None:
         " Squares are inputs." * ("input" in kinds),
         " A dashed node is its chain one step earlier." * ("previous" in kinds),
     )
-    return Picture(vertices, edges, caption) if len(vertices) <= _MOST_VERTICES else None
+    is_small = len(vertices) <= _MOST_VERTICES
+    return (
+        Picture(vertices, edges, caption)
+        if is_small
+        else Paragraph("The graph is too large to draw.")
+    )

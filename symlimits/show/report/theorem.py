@@ -5,11 +5,12 @@ from typing import Any
 
 import sympy as sp
 
-from ...derive.energy import expected_entropy
-from ...derive.limits.gap import Gaps, _notation
-from ...derive.limits.stationary import Proof
+from ...derive.energy import counted, energy, expected_entropy
+from ...derive.limits.gap import Gaps, _notation, factor_gap
+from ...derive.limits.stationary import Proof, StationaryCondition
 from ...derive.limits.stationary_limit import StationaryLimit, stationary_proof
 from ...derive.limits.verdicts import Verdicts, limit
+from ...derive.posterior.unknowns import Unknowns
 from ...derive.results import Q_BAR, F, Q
 from ...expressions import (
     Entry,
@@ -19,11 +20,13 @@ from ...expressions import (
     Total,
     Variable,
     degree,
+    differential,
     fresh_indices,
     open_array,
     variables,
 )
 from ...graph import Graph
+from ...listing import Workspace
 from ...printing import (
     About,
     Equation,
@@ -33,15 +36,16 @@ from ...printing import (
     Notation,
     Paragraph,
     Reference,
+    Timeless,
+    joined,
     partial,
     passage,
-    phrase,
     prose,
 )
 from . import references
 from .algorithm import beyond_energy
+from .model import symbols
 from .scales import free_scale
-from .words import joined, points, symbols
 
 _MOST_NODES_TO_FIT = 3
 _ENTROPY = Notation(r"\mathcal{H}")
@@ -57,25 +61,28 @@ def section(
     gaussian_gaps: Callable[[], Gaps],
 ) -> Iterator[Any]:
     yield Heading("The entropy limit")
-    yield from _entropies(graph, verdicts)
+    space = Workspace(Unknowns(graph))
+    yield from _entropies(space, verdicts)
     proof, reached = gaps.total._proof, None
     if proof is None or not all(verdict.independent for verdict in verdicts.values()):
         reached = stationary_proof(graph, gaps._fixed, gaps._approximation)
     if proof is not None:
         yield prose(f"As in {references.STATIONARY}, it is reached at stationary points.")
-        yield from passage("theorem", _statement(graph, proof, Q_BAR, "limit"), "theorem")
-        yield from passage("proof", [*_shares(graph, gaps), *_from_conditions(proof, Q_BAR)])
+        yield from passage("theorem", _statement(space, proof, Q_BAR, "limit"), "theorem")
+        yield from passage("proof", [*_shares(space, gaps), *_from_conditions(space, proof, Q_BAR)])
     elif reached is not None:
-        yield from _other_limit(graph, reached)
+        yield from _other_limit(space, reached)
     elif not graph.shared:
         yield from _at_the_truth(graph)
     if reached is not None and _has_latents(reached.averaged) and not _has_latents(reached.value):
-        yield from passage("remark", _in_parameters(reached))
-    if proof is None and (reached is None or _has_free_energy_limit(graph)):
-        yield from passage("remark", _not_reached(graph, gaps, gaussian_gaps))
+        yield from passage("remark", _in_parameters(space, reached))
+    if proof is None and reached is None:
+        yield from passage("remark", _not_reached(space, gaps, gaussian_gaps))
     if (scale := free_scale(graph, learned)) is not None:
         c = Variable("c", domain="positive")
-        moves = (Equation(v, v * c**power, "↦") for v, power in scale.powers.items())
+        moves = (
+            Equation(Timeless(v), Timeless(v) * c**power, "↦") for v, power in scale.powers.items()
+        )
         text = prose(
             r"The scale of #1 is not identified. For any $c > 0$, the change #2 leaves the "
             r"likelihood as it is, but adds #3 to $\bar{Q}$. So compare fits by $F$, or fix the "
@@ -87,18 +94,17 @@ def section(
         yield from passage("remark", [text])
 
 
-def _entropies(graph: Graph, verdicts: Verdicts) -> Iterator[Any]:
-    summed = " and summed over the " + ("steps" if graph.chains else "rows")
+def _entropies(space: Workspace, verdicts: Verdicts) -> Iterator[Any]:
+    graph = space.graph
     failing = [name for name, verdict in verdicts.items() if not verdict.independent]
-    shared = prose("A shared node counts once, so its entropy is divided by #1. ", points(graph))
-    text = f"#1Given their parents{summed * bool(graph.lengths)}, the nodes have the entropies"
-    yield prose(text, shared if graph.shared else "")
+    yield prose(
+        "Given their parents, averaged, and for each data point, the nodes have the entropies"
+    )
     for name, node in graph.nodes.items():
-        left, entropy = About(_ENTROPY, node), verdicts[name].entropy
+        entropy = verdicts[name].entropy
         if name in failing:
-            left = phrase(r"\langle #1\rangle", left)
-            entropy = sp.Add(*map(expected_entropy, graph.factors_of(node)))
-        yield Equation(left, entropy, label=f"entropy-{name}")
+            entropy = space.explicit(sp.Add(*map(expected_entropy, graph.factors_of(node))))
+        yield Equation(About(_ENTROPY, node), entropy, label=f"entropy-{name}")
     if failing:
         refuted = all(verdicts[name].independent is False for name in failing)
         yield prose(
@@ -114,7 +120,7 @@ def _entropies(graph: Graph, verdicts: Verdicts) -> Iterator[Any]:
             f"{references.LIMIT}, which is minus their sum, needs no data:"
         )
     total = limit(graph, verdicts, expected=True)
-    yield Equation(Q_BAR, total, label="limit")
+    yield Equation(Q_BAR, space.explicit(total), label="limit")
     sources = (getattr(part, "source", None) for part in total.atoms(sp.Function))
     if any(getattr(source, "guess", None) is not None for source in sources):
         yield "A form that is marked as guessed agrees with quadrature, but is not proved."
@@ -124,7 +130,8 @@ def _stationary(proof: Proof) -> list[Variable]:
     return list(dict.fromkeys(c.variable for c in proof if c.motion is None))
 
 
-def _other_limit(graph: Graph, reached: StationaryLimit) -> Iterator[Any]:
+def _other_limit(space: Workspace, reached: StationaryLimit) -> Iterator[Any]:
+    graph = space.graph
     measures = (
         f" As in {references.STATIONARY}, a node may instead enter by its pseudo-entropy, which "
         "leaves out its base measure, and by the mean logarithm of that measure."
@@ -132,15 +139,13 @@ def _other_limit(graph: Graph, reached: StationaryLimit) -> Iterator[Any]:
     if graph.priors and not reached.averaged.has(Expect):
         measures = f" The argument of {references.STATIONARY} still applies."
     priors = " A prior adds a term of its own." * bool(graph.priors)
-    yield prose(
-        rf"Stationary points are not proved to reach $\bar{{Q}}$.{measures}{priors} That gives"
-    )
-    yield Equation(_Q_STAR, reached.averaged, label="stationary")
+    yield prose(f"For stationary points we derive another limit.{measures}{priors} That gives")
+    yield Equation(_Q_STAR, space.explicit(reached.averaged), label="stationary")
     yield from passage(
-        "theorem", _statement(graph, reached.proof, _Q_STAR, "stationary"), "theorem"
+        "theorem", _statement(space, reached.proof, _Q_STAR, "stationary"), "theorem"
     )
     start = prose("Subtract #1 from #2.", Reference("stationary"), Reference("energy"))
-    first, *rest = _from_conditions(reached.proof, _Q_STAR)
+    first, *rest = _from_conditions(space, reached.proof, _Q_STAR)
     yield from passage("proof", [Paragraph(start, " ", first), *rest])
 
 
@@ -148,15 +153,15 @@ def _has_latents(expr: sp.Expr) -> bool:
     return any(isinstance(v, Previous) or not getattr(v, "observed", True) for v in variables(expr))
 
 
-def _in_parameters(reached: StationaryLimit) -> Iterator[Any]:
+def _in_parameters(space: Workspace, reached: StationaryLimit) -> Iterator[Any]:
     yield prose(
         "Where $F$ is stationary in all the learned parameters, those equations also tie averages "
         "in the limit to the parameters. That leaves"
     )
-    yield Equation(Q, reached.value, label="in-parameters")
+    yield Equation(Q, space.explicit(reached.value), label="in-parameters")
 
 
-def _statement(graph: Graph, proof: Proof, value: sp.Expr, label: str) -> Iterator[Any]:
+def _statement(space: Workspace, proof: Proof, value: sp.Expr, label: str) -> Iterator[Any]:
     assumptions = []
     if parameters := _stationary(proof):
         text = (
@@ -176,14 +181,15 @@ def _statement(graph: Graph, proof: Proof, value: sp.Expr, label: str) -> Iterat
         yield prose("Suppose that")
         yield Items([Paragraph(assumptions[0], ";"), Paragraph(assumptions[1], ".")])
     start = "At all parameters and" if not assumptions else "Then,"
-    claim = prose(f"{start} for any data, $Q = #1$ as given in #2", value, Reference(label))
-    if beyond_energy(graph):
-        claim = prose("#1, and so $F = #2$", claim, InOrder(value, *beyond_energy(graph)))
+    data = "for any data to which the model gives a positive density"
+    claim = prose(f"{start} {data}, $Q = #1$ as given in #2", value, Reference(label))
+    if beyond_energy(space):
+        claim = prose("#1, and so the ELBO is $#2$", claim, InOrder(value, *beyond_energy(space)))
     supposed = prose("Suppose that #1. ", assumptions[0]) if len(assumptions) == 1 else ""
     yield Paragraph(supposed, claim, ".")
 
 
-def _shares(graph: Graph, gaps: Gaps) -> Iterator[Any]:
+def _shares(space: Workspace, gaps: Gaps) -> Iterator[Any]:
     yield prose(
         r"By #1 and #2, #3 is a sum over the nodes. The share $\Delta$ of a node is its mean log "
         "density plus its mean entropy:",
@@ -191,11 +197,23 @@ def _shares(graph: Graph, gaps: Gaps) -> Iterator[Any]:
         Reference("limit"),
         _GAP,
     )
-    for name in graph.nodes:
-        yield Equation(gaps[name]._name, gaps[name].expr, label=f"gap-{name}")
+    for name, node in space.graph.nodes.items():
+        share = sp.Add(*map(factor_gap, space.graph.factors_of(node)))
+        yield Equation(gaps[name]._name, space.explicit(share), label=f"gap-{name}")
 
 
-def _from_conditions(proof: Proof, value: sp.Expr) -> Iterator[Any]:
+def _along(space: Workspace, condition: StationaryCondition) -> tuple[sp.Expr, sp.Expr]:
+    """The name and the value of the derivative of F, as q scales or shifts a node."""
+    graph, node, scales = space.graph, condition.variable, condition.motion == "scale"
+    total = sp.Add(*map(energy, space.unknowns.factors_holding([node])))
+    moved = (variable for variable in (node, node.previous) if variable is not None)
+    terms = [differential(total, v, lambda entry: entry if scales else sp.S.One) for v in moved]
+    if scales:  # each entry adds log c to the entropy
+        terms += [counted(factor, sp.Mul(*node.shape)) for factor in graph.factors_of(node)]
+    return About(Notation(rf"\mathrm{{{condition.motion}}}"), node), space.explicit(sp.Add(*terms))
+
+
+def _from_conditions(space: Workspace, proof: Proof, value: sp.Expr) -> Iterator[Any]:
     if not proof:
         yield "Nothing is left."
         return
@@ -221,22 +239,18 @@ def _from_conditions(proof: Proof, value: sp.Expr) -> Iterator[Any]:
     if free := [parameter for parameter in parameters if parameter not in constrained]:
         text = "No constraint binds #1, so the gradient there is zero. "
         sentences.append(prose(text, symbols(free)))
-    if motions := [condition for condition in proof if condition.motion]:
-        yield prose(
-            r"#1Differentiate $F$ along each assumed change of $q$. With $p$ the joint density, "
-            r"and $\mathrm{dim}$ the number of a node's entries, that gives",
-            Paragraph(*sentences),
-        )
+    if along := {condition: _along(space, condition) for condition in proof if condition.motion}:
+        text = "#1Along each assumed change of $q$, $F$ has a derivative that is zero too. It is"
+        yield prose(text, Paragraph(*sentences))
         yield from (
-            Equation(_notation(c), 0, label=f"{c.motion}-{c.variable.name}") for c in motions
+            Equation(*sides, label=f"{c.motion}-{c.variable.name}") for c, sides in along.items()
         )
         sentences = []
-    labels = [f"gradient-{parameter.name}" for parameter in parameters]
-    gradients = prose(" with #1", joined(map(Reference, labels))) if labels else ""
+    gradients = " with the gradients of the M-step" if parameters else ""
     yield prose("#1Comparing the difference#2 shows that", Paragraph(*sentences), gradients)
-    terms = (coefficient * _notation(condition) for condition, coefficient in proof.items())
-    yield Equation(InOrder(Q, -value), sp.Add(*terms), label="combination")
-    dotted = bool(motions) or any(parameter.shape for parameter in parameters)
+    terms = (c * (along[own][0] if own.motion else _notation(own)) for own, c in proof.items())
+    yield Equation(InOrder(Q, -value), space.explicit(sp.Add(*terms)), label="combination")
+    dotted = any(parameter.shape for parameter in parameters)
     end = [prose("A dot multiplies entry by entry, and sums. ")] * dotted
     if constrained:
         end.append(
@@ -280,10 +294,10 @@ def _fits_quickly(graph: Graph) -> bool:
     )
 
 
-def _not_reached(graph: Graph, gaps: Gaps, gaussian_gaps: Callable[[], Gaps]) -> Iterator[Any]:
-    introduction, *shares = _shares(graph, gaps)
+def _not_reached(space: Workspace, gaps: Gaps, gaussian_gaps: Callable[[], Gaps]) -> Iterator[Any]:
+    graph, (introduction, *shares) = space.graph, _shares(space, gaps)
     yield prose(
-        rf"$Q = \bar{{Q}}$ is not proved at stationary points; compare {references.STATIONARY}. #1",
+        rf"For a finite sample we do not claim $Q = \bar{{Q}}$; compare {references.STATIONARY}. #1",
         introduction,
     )
     yield from shares
@@ -293,12 +307,12 @@ def _not_reached(graph: Graph, gaps: Gaps, gaussian_gaps: Callable[[], Gaps]) ->
         sentences.append(prose(text, symbols(proved)))
     offered = _has_free_energy_limit(graph)
     gap = gaussian_gaps().total._counterexample.gap if offered and _fits_quickly(graph) else None
-    if gap is None:
-        sentences.append(prose("No proof was found that the whole sum vanishes."))
-    else:
-        sentences.append(prose(f"A converged fit to simulated data left a sum of {gap:.2g} nats."))
+    if gap is not None:
+        sentences.append(
+            prose(f"At a stationary point for simulated data, the sum was {gap:.2g} nats.")
+        )
     if offered:
         text = r" The same gap lies between $F$ and $\bar{F} = \bar{Q} + #1$, so $F$ #2 reach it."
-        modal = "is not proved to" if gap is None else "does not in general"
-        sentences.append(prose(text, InOrder(*beyond_energy(graph)), modal))
-    yield Paragraph(*sentences)
+        modal = "need not" if gap is None else "does not in general"
+        sentences.append(prose(text, InOrder(*beyond_energy(space)), modal))
+    yield from [Paragraph(*sentences)] if sentences else []

@@ -1,0 +1,220 @@
+"""The family and the arguments of one node's q, with means ⟨·⟩ that an export takes as keywords."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+
+import sympy as sp
+
+from ...derive.expectations.products import by_linearity
+from ...derive.explicit.bounds import energy_bound, variational
+from ...derive.posterior.blocks import BeliefNetBlock, LatentBlock
+from ...derive.posterior.exponential_form import entry_of, put_in
+from ...derive.posterior.free_form import FreeFormBlock, own
+from ...derive.posterior.gaussian import GaussianBlock
+from ...derive.posterior.monomials import tidy
+from ...derive.program import EMProgram, WeighStates
+from ...expressions import (
+    Delta,
+    Entry,
+    Expect,
+    LogSumExp,
+    RandomSlot,
+    Scope,
+    Tensor,
+    Total,
+    Variable,
+    derivative,
+    fresh,
+    fresh_indices,
+    holds,
+    map_children,
+    replace_entries,
+    separate,
+    variables,
+)
+from ...expressions.special import sigmoid
+from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
+from ...graph import Node
+from ...lowering.lowerer import opened
+from ...printing.sums import depth, depth_of_scope
+from .recognised import Recognised, in_families, recognised
+
+_ROWS = "the rows that are summed"
+
+
+class Averages:
+    """The terms of the log joint as one block sees them. Of a block of steps, at a later step.
+
+    A mean under another block is an `Expect` around that block's nodes alone. A sum over rows or
+    data points is their number times one `Expect`, around all that changes from row to row.
+    """
+
+    def __init__(self, program: EMProgram, block: LatentBlock) -> None:
+        self.program, self.block, self.update = program, block, program.update(block)
+        self.owners: dict[Variable, object] = {v: b for b in program.blocks for v in b.variables}
+        self._held: dict[Variable, Variable] = {}  # what a local bound holds, under a plain name
+        for number, (slot, array) in enumerate(program.held_means.items(), 1):
+            name = f"xi{number}" if len(program.held_means) > 1 else "xi"
+            symbol = self._held[slot] = RandomSlot(name, slot.axes, identity=slot.name)
+            symbol.shared, symbol.per_step = depth(array) == 0, depth(array) == 2
+
+    def total(self, parts: Iterable[tuple[Scope, sp.Expr]]) -> sp.Expr:
+        """The sum of the means of scalars, each as often as its scope occurs."""
+        level, graph, terms = self.block.level, self.program.unknowns.graph, []
+        for scope, expr in parts:
+            if level is Scope.STEP and scope in (Scope.FIRST, Scope.POINT):
+                continue
+            expr, top = put_in(expr, self._held), depth_of_scope(level)
+            count = scope.occurrences(graph.lengths[0] if graph.lengths else 1) if top < 2 else 1
+            count *= graph.n_points if level is Scope.SHARED and scope is not level else 1
+            rows = {
+                v: _ROWS
+                for v in variables(expr)
+                if depth(v) > top and v not in map(own, self.block.variables)
+            }
+            mean = partial(_expectation, scope)
+            terms.append(count * bracketed(expr, self.owners | rows, mean))
+        return sp.Add(*terms)
+
+    def resolved(self, expr: sp.Expr) -> sp.Expr:
+        """With the block's definitions and sums in the place of its slots."""
+        expr, sums = put_in(expr, dict(reversed(self.update.lets))), self.update.sums
+        for slot in variables(expr) & {slot for statement in sums for slot in statement.arrays}:
+            at = fresh_indices(slot.axes)
+            parts = ((s.scope, entry_of(s.arrays[slot], at)) for s in sums if slot in s.arrays)
+            expr = put_in(expr, {slot: Tensor(self.total(parts), *at)})
+        return expr
+
+    def with_held_means(self, expr: sp.Expr) -> sp.Expr:
+        """In the place of their symbols. One for each row of a sum stays a symbol."""
+        if isinstance(expr, Expect) or variables(expr).isdisjoint(self._held.values()):
+            return expr
+        if expr.has(Expect):
+            return map_children(expr, self.with_held_means)
+        for slot, symbol in self._held.items():
+            at, body = opened(self.program.held_means[slot])
+            mean = bracketed(body, self.owners, partial(_expectation, Scope.POINT))
+            expr = put_in(expr, {symbol: Tensor(mean, *at)})
+        return expr
+
+
+def _expectation(scope: Scope, product: sp.Expr, owners: frozenset[object]) -> sp.Expr:
+    return Expect(product, scope if _ROWS in owners else Scope.POINT)
+
+
+def bracketed(
+    expr: sp.Expr,
+    owners: Mapping[Variable, object],
+    mean: Callable[[sp.Expr, frozenset[object]], sp.Expr],
+) -> sp.Expr:
+    """Variables with different owners are independent, so each owner gets its own `mean`."""
+    averaged = frozenset(owners)
+
+    def owners_of(part: sp.Expr) -> frozenset[object]:
+        return frozenset(owners.get(v) for v in variables(part) if v.random)
+
+    def apart(product: sp.Expr) -> sp.Expr:
+        groups: dict[frozenset[object], sp.Expr] = {}
+        for factor in sp.Mul.make_args(product) if product != 1 else ():
+            key = owners_of(factor) - {None}
+            for other in [other for other in groups if other & key]:
+                key, factor = key | other, factor * groups.pop(other)
+            groups[key] = factor
+        return sp.Mul(*(mean(group, key) for key, group in groups.items()))
+
+    def of_product(product: sp.Expr) -> sp.Expr:
+        if all(len(owners_of(factor)) == 1 for factor in sp.Mul.make_args(product)):
+            return apart(product)
+        terms = separate(product, holds(*averaged))
+        return sp.Add(*(Total(t.outer * apart(t.inner), *t.indices) for t in terms))
+
+    return by_linearity(expr, averaged, of_product)
+
+
+def family_of(
+    program: EMProgram, block: LatentBlock, node: Node
+) -> tuple[str | None, dict[str, sp.Expr]]:
+    """The family's name, or None, and its arguments in the shape of the node."""
+    if isinstance(block, BeliefNetBlock):
+        at, energy = (
+            fresh_indices(node.axes),
+            energy_bound(program.unknowns.graph.factors, block.xi),
+        )
+        p = sigmoid(derivative(energy, variational("phi", node), at))
+        for bit in block.nodes:
+            p = replace_entries(p, variational("phi", bit), lambda *i, z=bit: Expect(Entry(z, *i)))
+        return "Bernoulli", {"p": Tensor(p, *at)}
+    found = None
+    if isinstance(block, FreeFormBlock):
+        found = _of_free_form(averages := Averages(program, block), block, node)
+    elif isinstance(block, GaussianBlock) and block.is_optimal:
+        terms = (averages := Averages(program, block)).update.log_densities.items()
+        if not block.is_chain:
+            log_density = averages.total(
+                (s.scope, e) for s, e in terms if own(node) in variables(e)
+            )
+            found = in_families(log_density, node, (), [NORMAL, MULTIVARIATE_NORMAL])
+        found = found or Recognised((MULTIVARIATE_NORMAL if node.shape else NORMAL).name, (), {})
+    if found is None:
+        return None, {}
+    arguments = {}
+    for name, array in found.arguments.items():
+        at, body = opened(array)
+        body = in_nodes(averages.with_held_means(body), block)
+        arguments[name] = Tensor(body, *found.place, *at)
+    return found.family, arguments
+
+
+def _of_free_form(averages: Averages, block: FreeFormBlock, node: Node) -> Recognised | None:
+    if node in block.closed:
+        conditional = block.conditionals[block.closed.index(node)]
+        family = conditional.form.family
+        arguments = {name: averages.resolved(a) for name, a in conditional.arguments.items()}
+        return Recognised(
+            family.name, conditional.place, arguments | getattr(family, "constants", {})
+        )
+    if block.numeric == (node,):
+        log_weight = tidy(averages.resolved(block.log_weight))
+        return recognised(averages.program.unknowns, log_weight, node, block.unit)
+    if block.numeric or any(
+        n.shape[len(block.unit) :] or n.domain == "count" for n in block.finite
+    ):
+        return None
+    family, kernel = "Bernoulli" if node.states is None else "Categorical", averages.update.kernel
+    if isinstance(kernel, WeighStates) and kernel.moves is not None:
+        return Recognised(family, (), {})
+    # It is given the finite nodes before it in the block, and those after it are summed out.
+    log_weight = averages.resolved(block.log_weight)
+    for other in block.finite[block.finite.index(node) + 1 :]:
+        log_weight = _log_sum(log_weight, other)
+    if node.states is None:
+        on, off = (by_state(log_weight, node, sp.S(state)) for state in (1, 0))
+        return Recognised(family, block.unit, {"p": sigmoid(on - off)})
+    return Recognised(family, block.unit, {"p": responsibilities(log_weight, node)})
+
+
+def in_nodes(expr: sp.Expr, block: LatentBlock) -> sp.Expr:
+    """With the nodes in the place of the block's `own` values."""
+    for variable in block.variables:
+        expr = replace_entries(expr, own(variable), partial(Entry, variable))
+    return expr
+
+
+def by_state(expr: sp.Expr, node: Node, k: sp.Expr) -> sp.Expr:
+    """`expr` in the state k of a bit or a category."""
+    if node.states is not None:
+        return replace_entries(expr, own(node), lambda *at: Delta(at[-1], k))
+    values = (replace_entries(expr, own(node), lambda *at, n=n: n) for n in (0, 1))
+    return sp.Add(*(Delta(k, n) * value for n, value in enumerate(values)))
+
+
+def responsibilities(log_weight: sp.Expr, node: Node) -> sp.Expr:
+    """It is left unevaluated, or a weight of 0 would stand outside and meet an overflow."""
+    k = fresh(node.states or sp.Integer(2))
+    log_share = by_state(log_weight, node, k) - _log_sum(log_weight, node)
+    return Tensor(sp.exp(log_share, evaluate=False), k)
+
+
+def _log_sum(expr: sp.Expr, node: Node) -> sp.Expr:
+    j = fresh(node.states or sp.Integer(2))
+    return LogSumExp(by_state(expr, node, j), j)
