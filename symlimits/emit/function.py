@@ -9,20 +9,32 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import sympy as sp
 
 from ..derive.posterior.unknowns import level_of
-from ..expressions import Delta, Dim, Entry, Inverse, Scope, Total, Variable, variable_of, variables
+from ..expressions import (
+    Delta,
+    Dim,
+    Entry,
+    Inverse,
+    Scope,
+    Total,
+    Variable,
+    opened,
+    variable_of,
+    variables,
+)
 from ..expressions.budget import tree_size
 from ..expressions.symbols import PRINTERS
 from ..graph import Graph
-from ..listing import BEFORE, Define, Listing, Local, Named, Part, Statement
+from ..listing import BEFORE, Call, Define, Listing, Named, Part, Statement
 from ..lowering.backends import ALGORITHM, global_names
 from ..lowering.block import Block, tidy
-from ..lowering.lowerer import Value, opened
+from ..lowering.lowerer import Value
 from ..lowering.rows import Held, Rows
-from ..printing.plain import in_ascii
 from ..printing.sums import RowSum
 
 _OURS = ("data", "params", "q", "groups", "dims", *keyword.kwlist)
 _BUILT_IN = ("len", "range", "dict", "float")
+_IN_ASCII = str.maketrans({"∑": "sum", "∏": "prod", "‖": "||", "²": "^2", "₁": "_1", "∞": "inf"})
+_IN_ASCII |= str.maketrans({"⊙": "*", "𝟏": "ones"})
 _WIDTH, _LONGEST_SHOWN = 96, 160
 _WORDS = {sp.Mul: "", Total: "", Entry: "picked", RowSum: "total", Inverse: "inv", -1: "inv"}
 _WORDS |= {2: "squared", sp.S.Half: "sqrt"}
@@ -45,7 +57,7 @@ def formula(name: str, array: sp.Expr) -> str:
     if (shown := str(array)).startswith("[") and at:  # it has no matrix form
         *letters, shown = PRINTERS["texts"](*at, entry)
         name += f"[{', '.join(letters)}]"
-    return in_ascii(f"{name} = {shown}")
+    return f"{name} = {shown}".translate(_IN_ASCII)
 
 
 class AlgorithmFunction(Rows):
@@ -132,7 +144,7 @@ class AlgorithmFunction(Rows):
                 self.block.hint(since, f"{variable.name}_term")
                 self.hold(variable, self.block.name(code, name, comment, since))
                 continue
-            local = [self._local(statement.local)] if statement.local else []
+            local = [self._local(statement)] if statement.body else []
             call = (
                 f"{statement.kernel}({', '.join([*local, *map(self.code, statement.arguments)])})"
             )
@@ -142,7 +154,7 @@ class AlgorithmFunction(Rows):
             ):
                 self.hold(variable, code)
 
-    def _local(self, local: Local) -> str:
+    def _local(self, local: Call) -> str:
         outer, start = dict(self.held), self.block.mark()
         names = [self.block.unused_name(self._new_name(v, "trial")) for v in local.parameters]
         for variable, name in zip(local.parameters, names, strict=True):
@@ -153,7 +165,8 @@ class AlgorithmFunction(Rows):
         self.held, self.block.taken = outer, self.block.taken - set(names)
         self._memo.clear()
         return self.block.emit(
-            "\n    ".join([f"def({', '.join(names)}):", *lines]) + "\n", local.name
+            "\n    ".join([f"def({', '.join(names)}):", *lines]) + "\n",
+            "log_density" if local.kernel == "quadrature" else "objective_at",
         )
 
     def code(self, value: object) -> str:

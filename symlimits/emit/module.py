@@ -5,14 +5,12 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 
 from ..derive.m_step.sequence import MStep
-from ..derive.posterior.description import describe
 from ..derive.results import listed
 from ..errors import SymlimitsError
 from ..expressions import Scope, Variable
 from ..listing import Listing, Part
 from ..lowering.backends import ALGORITHM, preamble
 from ..lowering.block import ascii_name
-from ..printing.plain import in_ascii
 from .function import AlgorithmFunction, formula, given, has_rows
 
 _SCOPES = {
@@ -26,9 +24,12 @@ _READ_ROWS = "data = in_rows(data, groups, REPEATED)"
 
 
 class Module:
-    def __init__(self, listing: Listing, m_step: MStep, dims: Mapping[str, int]) -> None:
+    def __init__(
+        self, listing: Listing, m_step: MStep, dims: Mapping[str, int], about_q: str
+    ) -> None:
         self.listing, self.m_step, self.dims, self.graph = listing, m_step, dims, listing.graph
-        graph, self._is_exact = listing.graph, listing.plan.needs_one_sweep
+        graph, self._is_exact = listing.graph, not listing.is_iterative
+        self._about_q = about_q
         if graph.functions:
             raise SymlimitsError(
                 f"The function {next(iter(graph.functions))!r} is unspecified, so no algorithm can "
@@ -65,12 +66,7 @@ class Module:
             scope = f"  [{_SCOPES[factor.scope]}]" if factor.scope in _SCOPES else ""
             lines.append(f"    {factor.node.name} ~ {factor.family.name}({arguments}){scope}")
         if self.parts:
-            about = (
-                describe(self.listing.plan)
-                if not self.listing.bounds
-                else "q has independent bits."
-            )
-            lines += ["", *textwrap.wrap(f"{about} It is a dict of these arrays:", 96)]
+            lines += ["", *textwrap.wrap(f"{self._about_q} It is a dict of these arrays:", 96)]
         for array in (array for part in self.parts for array in part.stored):
             sizes = [getattr(size, "name", str(size)).split(": ")[-1] for size in array.axes]
             shape = ", ".join([_ROWS[array.level], *sizes] if array.level in _ROWS else sizes)
@@ -81,7 +77,7 @@ class Module:
             "",
             "In the comments, n counts the data points. A length without [n] is the mean length.",
         ]
-        return '"""' + in_ascii("\n".join(lines)).replace("\\", "\\\\").replace('"', "'") + '\n"""'
+        return '"""' + "\n".join(lines).replace("\\", "\\\\").replace('"', "'") + '\n"""'
 
     def _define(
         self, name: str, arguments: str, doc: str, body: list[str], public: bool = True
@@ -130,7 +126,7 @@ class Module:
         reads = [other for other in self.parts if other is not part or not starts_anew]
         function = AlgorithmFunction(self.listing, self.dims, reads)
         function.run(part.statements)
-        nodes = in_ascii(listed(node.name for node in part.nodes))
+        nodes = listed(node.name for node in part.nodes)
         if part.coupled_axes:
             update = f"lambda q: {name}_entries(data, params, q{self._passed})"
             place = f"{part.stored[0].name!r}, {int(part.level is not Scope.SHARED)}, {part.coupled_axes}"

@@ -4,5 +4,5 @@ An appendix prints this listing, and an exported module is its source.
 """
 
 from .listing import Listing
-from .statements import BEFORE, Call, Define, Local, Named, Statement
+from .statements import BEFORE, Call, Define, Named, Statement
 from .workspace import Part, Workspace

@@ -1,313 +1,192 @@
 """A block of free form in a listing: closed families, enumerated states and quadrature."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
 
 import sympy as sp
 
+from .. import expressions as ex
 from ..derive.expectations.products import by_linearity
-from ..derive.posterior.conditional import ConditionalQ
-from ..derive.posterior.exponential_form import entry_of, put_in
 from ..derive.posterior.free_form import FreeFormBlock, own
-from ..derive.program import SumOver, WeighStates, update_of
-from ..expressions import (
-    Delta,
-    Dim,
-    Entry,
-    Index,
-    LogSumExp,
-    Scope,
-    Slot,
-    Tensor,
-    Total,
-    Variable,
-    free_indices,
-    fresh,
-    fresh_indices,
-    multiply_out,
-    replace_entries,
-    variables,
-)
+from ..derive.program import WeighStates, update_of
+from ..expressions import Entry, Scope, Tensor, Total, Variable, fresh_indices, opened, variables
 from ..expressions.special import sigmoid
 from ..families.finite import LOG_ZERO
 from ..graph import Node
-from ..lowering.lowerer import opened
 from ..printing.sums import LEVELS, depth, depth_of_scope
-from .statements import BEFORE, Call, Define, Local, Named, Statement
-from .workspace import Part, Workspace, softmax
+from .statements import BEFORE, Call, Define, Named, Statement
+from .workspace import Part, Term, Workspace, softmax
 
+At = Sequence[sp.Expr]
 State = Mapping[sp.Expr, sp.Expr]  # the index of a state, and that of a node, by their sizes
-
-_N_NODES = sp.Function("n_nodes")  # of a quadrature in so many dimensions
-_LETTERS = {
-    "mean": "m",
-    "var": "v",
-    "cov": "S",
-    "precision": "P",
-    "concentration": "a",
-    "rate": "b",
-}
-_LETTERS |= {"linear": "b", "natural": r"\eta", "df": r"\nu", "kappa": r"\kappa", "term": "c"}
-_MEANINGS = {"var": "variance", "cov": "covariance", "df": "degrees of freedom"}
-_MEANINGS |= {"linear": "linear coefficient", "natural": "natural parameter", "term": "coefficient"}
-
-
-class _View(NamedTuple):
-    """A slot is (array - offset) / factor. So the array can be an argument of q's family where the
-    slot is a natural parameter."""
-
-    array: Named
-    factor: sp.Expr = sp.S.One
-    offset: sp.Expr = sp.S.Zero
 
 
 class FreeFormPart(Part):
     """An array's axes are those of the unit, the state, the quadrature's node, and then its own.
 
-    `states` and `grid` each hold one size or none. If `is_truncated`, each point has its own states.
+    `states` and `grid` each hold one size or none. If `is_truncated`, each point has its own
+    states. `views` has for each slot an array, a factor and an offset, such that the array is factor
+    times slot plus offset. So it can be an argument of q where the slot is a natural parameter.
     """
 
     block: FreeFormBlock
 
     def __init__(self, space: Workspace, block: FreeFormBlock, is_truncated: bool = False) -> None:
         super().__init__(space, block)
-        self.program = update_of(space.unknowns, block)
-        kernel, finite = self.program.kernel, block.finite
+        self.update, finite = update_of(space.unknowns, block), block.finite
+        kernel, self.rank, self.has_states = self.update.kernel, len(block.unit), bool(finite)
         self.kernel = kernel if isinstance(kernel, WeighStates) else WeighStates(sp.S.Zero)
-        self.rank, self.has_states = len(block.unit), bool(finite)
-        self.coupled_axes = self.rank if self.program.entry_by_entry else 0
+        self.coupled_axes = self.rank if self.update.entry_by_entry else 0
         self.is_single = len(finite) == 1 and len(finite[0].shape) == self.rank and not is_truncated
         self.is_bit = self.is_single and finite[0].domain == "binary"
-        self.states: tuple[sp.Expr, ...] = ()
-        self.grid: tuple[sp.Expr, ...] = ()
-        self.views: dict[Variable, _View] = {}
-        self.listed: dict[Node, Named] = {}  # the value of each finite node in each state
-        self.search: list[Statement] = []
-        if finite:
-            self._name_states(is_truncated)
-        if block.numeric:
-            self._name_nodes()
+        self.views: dict[Variable, tuple[Named, sp.Expr, sp.Expr]] = {}
+        self.states = (self._name_states(is_truncated),) if finite else ()
+        self.grid = (self._name_nodes(),) if block.numeric else ()
         self._name_definitions()
 
     # Names
 
     def _array(
-        self,
-        word: str,
-        letter: str,
-        owners: Sequence[Node],
-        stacks: Sequence[sp.Expr],
-        axes: Sequence[sp.Expr] = (),
-        domain: str = "real",
-        meaning: str = "",
-        level: Scope | None = None,
+        self, word: str, of: Sequence[Node], stacks: At, axes: At = (), **more: object
     ) -> Named:
         axes = (*(index.size for index in self.block.unit), *stacks, *axes)
-        level = level or self.level
-        return self.space.named(word, letter, axes, level, owners, domain, meaning, stacks)
+        return self.space.named(
+            word, axes, owners=of, stacks=stacks, **{"level": self.level, **more}
+        )
 
-    def _levels(self, node: Node) -> tuple[int, sp.Expr]:
-        levels = self.space.unknowns.levels(node)
-        assert levels is not None
-        return levels[0], sp.S(levels[1])
-
-    def _name_states(self, is_truncated: bool) -> None:
+    def _name_states(self, is_truncated: bool) -> sp.Expr:
         finite, space = self.block.finite, self.space
-        size = self._levels(finite[0])[1]
+        self.levels = {node: tuple(map(sp.S, space.unknowns.levels(node) or ())) for node in finite}
+        size, level = self.levels[finite[0]][1], self.level if is_truncated else Scope.SHARED
         if not self.is_single:
-            kinds = [(*self._levels(n), n.shape[self.rank :], n.states is not None) for n in finite]
+            kinds = [(*self.levels[n], n.shape[self.rank :], n.states is not None) for n in finite]
             count = sp.Mul(*(levels ** sp.Mul(*shape) for _, levels, shape, _ in kinds))
             size = space.size(f"s: states of {finite[0].name}", "S", count)
-            level = self.level if is_truncated else Scope.SHARED
-            for node in finite:
-                axes, domain = (size, *node.axes[self.rank :]), node.domain
-                self.listed[node] = space.named(
-                    "states", "x", axes, level, [node], domain, stacks=[size]
-                )
-            call = Call(
-                "best_states" if is_truncated else "joint_states", [*self.listed.values()], kinds
-            )
-            (self.search if is_truncated else self.tables).append(call)
-        self.states = (size,)
-        word, meaning = "probs" if self.is_single else "weights", "probability of each state"
-        if self.is_bit:
-            self.probs = self._array(word, "r", finite, (), (), "unit", "probability of a 1")
-        else:
-            self.probs = self._array(word, "r", finite, self.states, (), "simplex", meaning)
-        self.stored.append(self.probs)
-        if self.kernel.moves is not None:
-            meaning = "probability of a state and the one before it"
-            axes = self.states * 2
-            self.pairs = self._array(
-                "pairs", r"\rho", finite, (), axes, "unit", meaning, Scope.NEXT
-            )
-            self.stored.append(self.pairs)
+            axes = ((node, (size, *node.axes[self.rank :])) for node in finite)
+            tables = [
+                space.named("values", a, level, [n], n.domain, stacks=[size]) for n, a in axes
+            ]
+            self.tables = [Call("best_states" if is_truncated else "joint_states", tables, kinds)]
+        stacks, domain = ((), "unit") if self.is_bit else ([size], "")
+        self.probs = self._array("probs", finite, stacks, domain=domain)
+        self.pairs = self._array("pairs", finite, (), [size, size])
+        self.stored += [self.probs] if self.kernel.moves is None else [self.probs, self.pairs]
+        return size
 
-    def _name_nodes(self) -> None:
-        numeric = self.block.numeric
-        count = _N_NODES(sp.Add(*(sp.Mul(*node.axes[self.rank :]) for node in numeric)))
-        self.grid = (self.space.size(f"j: nodes of {numeric[0].name}", "J", count),)
-        stacks, self.coordinates = (*self.states, *self.grid), {}
+    def _name_nodes(self) -> sp.Expr:
+        numeric, self.free = self.block.numeric, {}
+        count = sp.Function("n_nodes")(sum(sp.Mul(*node.axes[self.rank :]) for node in numeric))
+        stacks = (*self.states, self.space.size(f"j: nodes of {numeric[0].name}", "J", count))
         for node in numeric:
-            axes = node.axes[self.rank :]
             values = self._array(
-                "nodes", "x", [node], stacks, axes, node.domain, "value at each node"
+                "values", [node], stacks, node.axes[self.rank :], domain=node.domain
             )
-            plain = self.space.unknowns.is_unconstrained(node) and not self.block.is_coupled
-            free = self._array("free", "u", [node], stacks, axes)
-            self.views[own(node)], self.coordinates[node] = _View(values), values if plain else free
-            self.stored += dict.fromkeys([values, self.coordinates[node]])
-        self.widths = self._array("widths", r"\Delta", numeric, stacks, (), "nonnegative")
-        meaning = "probability of each node"
-        self.weights = self._array("node_weights", "w", numeric, stacks, (), "simplex", meaning)
+            self.views[own(node)], self.free[node] = (values, 1, 0), values
+            if self.block.is_coupled or not self.space.unknowns.is_unconstrained(node):
+                self.free[node] = self._array("free", [node], stacks, node.axes[self.rank :])
+            self.stored += dict.fromkeys([values, self.free[node]])
+        self.widths, self.weights = (self._array(w, numeric, stacks) for w in ("widths", "weights"))
         self.stored += [self.widths, self.weights]
+        return stacks[-1]
 
     def _wishes(self) -> dict[Variable, tuple[Node, str, str, sp.Expr, sp.Expr]]:
         """For the slots of each conditional: its node, a word, a domain, a factor and an offset."""
-        wishes, plain = {}, (sp.S.One, sp.S.Zero)
+        wishes = {}
         for node, conditional in zip(self.block.closed, self.block.conditionals, strict=True):
-            form = conditional.form
             for parameter, array in conditional.natural.items():
                 word = "linear" if parameter.domain == "real" else "precision"
-                word = word if form.is_gaussian else "natural"
-                wishes |= {old: (node, word, old.domain, *plain) for old in variables(array)}
+                word = word if conditional.form.is_gaussian else "term"
+                wishes |= {old: (node, word, old.domain, 1, 0) for old in variables(array)}
             for word, array in conditional.arguments.items():
                 at, entry = opened(array)
                 for old in variables(entry):
                     offset, varying = entry.as_independent(old, as_Add=True)
                     factor, bare = varying.as_coeff_Mul()
-                    alone = all(isinstance(v, Dim) for v in variables(offset))
+                    alone = all(isinstance(v, ex.Dim) for v in variables(offset))
                     if alone and bare == Entry(old, *conditional.place, *at):
-                        wishes[old] = node, word, form.family.domains[word], factor, offset
-                    wishes.setdefault(old, (node, "term", old.domain, *plain))
+                        wishes[old] = (
+                            node,
+                            word,
+                            conditional.form.family.domains[word],
+                            factor,
+                            offset,
+                        )
+                    wishes.setdefault(old, (node, "term", old.domain, 1, 0))
         return wishes
 
     def _name_definitions(self) -> None:
         """An array gets only the rows and the states in which it can vary."""
         block, wishes, top = self.block, self._wishes(), depth_of_scope(self.level)
         sources: dict[Variable, set[Variable]] = {}  # the variables that each slot comes from
-        for scope, _, arrays in self.program.sums:
+        for scope, _, arrays in self.update.sums:
             for slot, array in arrays.items():
-                varies = [block.nodes[0]] if scope is not self.level or block.is_coupled else []
-                sources.setdefault(slot, set()).update(variables(array), varies)
+                rows = self.nodes[:1] if scope is not self.level else ()
+                sources.setdefault(slot, set()).update(variables(array), rows)
         numeric, finite = ({*map(own, nodes)} for nodes in (block.numeric, block.finite))
-        needed = {v for c in block.conditionals for a in c.arguments.values() for v in variables(a)}
-        needed |= {v for e in block.entropies.values() for v in variables(e)}
-        needed |= {v for c in block.conditionals for a in c.natural.values() for v in variables(a)}
-        taken: list[tuple[Node, str]] = []
-        for old, array in self.program.lets:
+        for old, array in self.update.lets:
             held = sources[old] = {w for v in variables(array) for w in sources.get(v, [v])}
-            stacks = (
-                (*self.states, *self.grid)
-                if held & numeric
-                else self.states
-                if held & finite
-                else ()
+            stacks = (*self.states, *(self.grid if held & numeric else ()))
+            depths = [top if isinstance(v, ex.Slot) else min(top, depth(v)) for v in held - finite]
+            level = self.level if block.is_coupled else LEVELS[max(depths, default=0)]
+            node, word, domain, *line = wishes.get(old, (self.nodes[0], "term", old.domain, 1, 0))
+            place = stacks if held & (numeric | finite) else (), old.axes[self.rank :]
+            self.views[old] = (
+                self._array(word, [node], *place, level=level, domain=domain, key=old),
+                *line,
             )
-            depths = (top if isinstance(v, Slot) else depth(v) for v in held - finite)
-            level = self.level if block.is_coupled else LEVELS[min(top, max(depths, default=0))]
-            node, word, domain, *line = wishes.get(old, (self.nodes[0], "term", old.domain))
-            letter, meaning = _LETTERS.get(word, word[0]), _MEANINGS.get(word, word)
-            taken.append((node, word))
-            if (count := taken.count((node, word))) > 1:
-                word, letter = f"{word}{count}", f"{letter}_{count}"
-            axes = old.axes[self.rank :]
-            named = self._array(word, letter, [node], stacks, axes, domain, meaning, level)
-            self.views[old] = _View(named, *line)
-            self.stored += [named] if old in needed else []
-
-    def add_rules(self) -> None:
-        """Gives a closed family a quadrature, if F holds a mean that it has no formula for."""
-        space, self.rules = self.space, {}
-        assert space.program is not None
-        for node, conditional in zip(self.block.closed, self.block.conditionals, strict=True):
-            bounds = [
-                space.unknowns.log_density(f).bound for f in space.unknowns.factors_holding([node])
-            ]
-            means = (
-                self.mean_of(opened(a)[1]) for a in (*bounds, *space.program.held_means.values())
-            )
-            if conditional.numeric and any(
-                conditional.quadrature[0] in variables(m) for m in means
-            ):
-                size, stacks = conditional.quadrature[0].axes[-1], (*self.states, *self.grid)
-                axes = (
-                    *node.axes[self.rank :],
-                    space.size(f"j: nodes of {node.name}", "J", _N_NODES(1)),
-                )
-                space.resized[size] = axes[-1]
-                self.rules[node] = (
-                    self._array(
-                        "nodes", "x", [node], stacks, axes, node.domain, "value at each node"
-                    ),
-                    self._array(
-                        "node_weights",
-                        "w",
-                        [node],
-                        stacks,
-                        axes,
-                        "simplex",
-                        "probability of each node",
-                    ),
-                )
-                self.views |= zip(conditional.quadrature, map(_View, self.rules[node]), strict=True)
-                self.stored += self.rules[node]
+            self.stored += [self.views[old][0]] if old in wishes else []
 
     # Means
 
     def _entry(self, array: Named, state: State, *at: sp.Expr) -> sp.Expr:
         return Entry(array, *at[: self.rank], *map(state.get, array.stacks), *at[self.rank :])
 
+    def _viewed(self, slot: Variable, state: State, *at: sp.Expr) -> sp.Expr:
+        array, factor, offset = self.views[slot]
+        return (self._entry(array, state, *at) - offset) / factor
+
     def _value(self, node: Node, k: sp.Expr, *at: sp.Expr) -> sp.Expr:
         """An entry of a finite node in the state k."""
         if not self.is_single:
-            return Entry(self.listed[node], k, *at[self.rank :])
+            return Entry(self.tables[0].outputs[self.block.finite.index(node)], k, *at[self.rank :])
         if node.states is not None or self.is_bit:
-            return Delta(k, 1 if self.is_bit else at[-1])
-        return self._levels(node)[0] + k
+            return ex.Delta(k, 1 if self.is_bit else at[-1])
+        return self.levels[node][0] + k
 
-    def in_state(self, expr: sp.Expr, state: State, before: sp.Expr | None = None) -> sp.Expr:
-        """In the named arrays. `before` is the state at the step before."""
+    def in_state(self, expr: sp.Expr, state: State, before: At = ()) -> sp.Expr:
+        """In the named arrays. `before` may hold the state at the step before."""
         for node in self.block.finite:
-            expr = replace_entries(
-                expr, own(node), partial(self._value, node, state[self.states[0]])
-            )
-            if before is not None and node.previous is not None:
-                expr = replace_entries(expr, own(node.previous), partial(self._value, node, before))
-        for old, (array, factor, offset) in self.views.items():
-            entry = partial(self._entry, array, state)
-            expr = replace_entries(
-                expr, old, lambda *at, e=entry, f=factor, o=offset: (e(*at) - o) / f
-            )
+            for v, k in zip((node, node.previous), (state[self.states[0]], *before), strict=False):
+                if v is not None:
+                    expr = ex.replace_entries(expr, own(v), partial(self._value, node, k))
+        for slot in self.views:
+            expr = ex.replace_entries(expr, slot, partial(self._viewed, slot, state))
         return expr
 
-    def fresh_state(self) -> dict[sp.Expr, Index]:
-        return {size: fresh(size) for size in (*self.states, *self.grid)}
+    def fresh_state(self) -> State:
+        return {size: ex.fresh(size) for size in (*self.states, *self.grid)}
 
-    def _probability(self, place: Sequence[sp.Expr], k: sp.Expr) -> sp.Expr:
+    def _over_k(self, value: sp.Expr, place: At, k: sp.Expr) -> sp.Expr:
         if not self.is_bit:
-            return Entry(self.probs, *place, k)
-        return Delta(k, 1) * Entry(self.probs, *place) + Delta(k, 0) * (
-            1 - Entry(self.probs, *place)
-        )
+            return Total(Entry(self.probs, *place, k) * value, k)
+        on, off = (ex.substitute(value, {k: sp.S(n)}) for n in (1, 0))
+        return Entry(self.probs, *place) * on + (1 - Entry(self.probs, *place)) * off
 
-    def _over_states(self, expr: sp.Expr, place: Sequence[sp.Expr]) -> sp.Expr:
-        earlier = {own(node.previous) for node in self.block.finite if node.previous is not None}
+    def _averaged(self, value: sp.Expr, place: At, state: State, before: At = ()) -> sp.Expr:
+        """Over the nodes of the quadrature and over the states, as far as it varies in them."""
+        free, k = ex.free_indices(value), [state[size] for size in self.states]
+        for j in free & {state[size] for size in self.grid}:
+            value = Total(self._entry(self.weights, state, *place) * value, j)
+        if not free.isdisjoint(before):
+            return Total(Entry(self.pairs, *place, *before, *k) * value, *before, *k)
+        return value if ex.free_indices(value).isdisjoint(k) else self._over_k(value, place, *k)
 
+    def _over_states(self, expr: sp.Expr, place: At) -> sp.Expr:
         def of_product(product: sp.Expr) -> sp.Expr:
             state, before = self.fresh_state(), fresh_indices(self.states)
-            value = self.in_state(product, state, *before)
-            for j in (state[size] for size in self.grid if state[size] in free_indices(value)):
-                value = Total(self._entry(self.weights, state, *place) * value, j)
-            for k in (state[size] for size in self.states):
-                if not earlier.isdisjoint(variables(product)):
-                    value = Total(Entry(self.pairs, *place, *before, k) * value, *before, k)
-                elif k in free_indices(value):
-                    value = Total(self._probability(place, k) * value, k)
-            return value
+            return self._averaged(self.in_state(product, state, before), place, state, before)
 
-        held = {*earlier, *map(own, self.block.finite), *self.views}
+        held = {*map(own, self.block.variables), *self.views}
         return by_linearity(expr, frozenset(held), of_product)
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
@@ -315,206 +194,136 @@ class FreeFormPart(Part):
 
     # Statements
 
-    def _mapped(self, node: Node, state: State, *at: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-        return self.space.constrained(node, partial(self._entry, self.coordinates[node], state), at)
+    def _mapped(self, node: Node, state: State, *at: sp.Expr) -> sp.Expr:
+        return self.space.constrained(node, partial(self._entry, self.free[node], state), at)[0]
 
-    def _log_jacobian(self, state: State) -> sp.Expr:
-        rests = {node: fresh_indices(node.axes[self.rank :]) for node in self.block.numeric}
-        unit = self.block.unit
-        return sp.Add(
-            *(Total(self._mapped(n, state, *unit, *at)[1], *at) for n, at in rests.items())
-        )
+    def _log_jacobians(self, state: State) -> Iterator[sp.Expr]:
+        for node, free in self.free.items():
+            at, x = fresh_indices(node.axes[self.rank :]), partial(self._entry, free, state)
+            yield Total(self.space.constrained(node, x, (*self.block.unit, *at))[1], *at)
 
-    def _define(self, array: Named, state: State, body: sp.Expr, at: Sequence[Index]) -> Define:
+    def _define(self, array: Named, state: State, body: sp.Expr, at: At) -> Define:
         return Define(array, Tensor(body, *self._entry(array, state, *at).args[1:]))
 
-    def _sum(
-        self,
-        sums: Iterable[SumOver],
-        slot: Variable,
-        at: Sequence[Index],
-        state: State,
-        before: sp.Expr | None = None,
-    ) -> sp.Expr:
-        """What the statements add to an entry of a slot, or with `before` to a chain's move."""
-        terms, level = [], self.level if before is None else Scope.NEXT
+    def _sum(self, slot: Variable, at: At, state: State, before: At = ()) -> sp.Expr:
+        """What the program adds to an entry of a slot, or with `before` to a chain's move."""
+        terms, sums = [], (self.kernel.moves or ()) if before else self.update.sums
         for scope, _, arrays in (statement for statement in sums if slot in statement.arrays):
-            entry = entry_of(arrays[slot], at)
+            entry = ex.entry_of(arrays[slot], at)
+            # The other entries are still at their last nodes, so this one reads its coordinates.
             for node in self.block.numeric if self.block.is_coupled else ():
-                # The other entries are still at the last nodes, so this one reads the new ones.
-                entry = replace_entries(
-                    entry, own(node), lambda *i, n=node: self._mapped(n, state, *i)[0]
-                )
-            mean = self.space.mean_of(self.in_state(entry, state, before))
-            if slot == self.block.constant:  # what is the same in all states drops out
-                mean = _varying(mean, [*state.values(), before])
-            terms.append(self.space.summed(mean, scope, level))
-        return sp.Add(*terms)
-
-    def update(self) -> list[Statement]:
-        block, state, unit = self.block, self.fresh_state(), self.block.unit
-        values = []
-        for node in block.numeric:
-            if (array := self.views[own(node)].array) != self.coordinates[node]:
-                at = fresh_indices(node.axes)
-                values.append(self._define(array, state, self._mapped(node, state, *at)[0], at))
-        body, sums = [] if block.is_coupled else values, {}
-        for slot in dict.fromkeys(
-            [block.constant, *(s for own in self.program.sums for s in own.arrays)]
-        ):
-            at = fresh_indices(slot.axes)
+                entry = ex.replace_entries(entry, own(node), partial(self._mapped, node, state))
+            entry = self.in_state(entry, state, before)
             entry = (
-                self._sum(self.program.sums, slot, at, state)
-                if state or slot != block.constant
-                else sp.S.Zero
+                _varying(entry, [*state.values(), *before])
+                if slot == self.block.constant
+                else entry
             )
+            terms.append((scope, self.space.mean_of(entry)))
+        return self.space.summed(terms, Scope.NEXT if before else self.level)
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        block, state, values, body, sums = self.block, self.fresh_state(), [], [], {}
+        for node in block.numeric:
+            if (array := self.views[own(node)][0]) != self.free[node]:
+                at = fresh_indices(node.axes)
+                values.append(self._define(array, state, self._mapped(node, state, *at), at))
+        slots = (slot for statement in self.update.sums for slot in statement.arrays)
+        for slot in dict.fromkeys([block.constant, *slots]):
+            entry = self._sum(slot, at := fresh_indices(slot.axes), state)
             if not variables(entry).isdisjoint(self.stored) and block.is_coupled:
                 # It reads the last q, which the statements after it overwrite.
-                stacks = [size for size, index in state.items() if index in free_indices(entry)]
-                word, letter = f"field{len(body) + 1}", f"f_{len(body) + 1}"
-                field = self._array(word, letter, self.nodes[:1], stacks, slot.axes[self.rank :])
+                stacks = [size for size, index in state.items() if index in ex.free_indices(entry)]
+                field = self._array("term", self.nodes, stacks, slot.axes[self.rank :], key=slot)
                 body.append(self._define(field, state, entry, at))
                 entry = self._entry(field, state, *at)
             sums[slot] = Tensor(entry, *at)
-        for old, definition in self.program.lets:
+        for old, definition in self.update.lets:
             (array, factor, offset), (at, entry) = self.views[old], opened(definition)
-            entry = put_in(self.in_state(entry, state), sums)
+            entry = ex.put_in(self.in_state(entry, state), sums)
             body.append(self._define(array, state, factor * entry + offset, at))
-        logit = _varying(put_in(self.in_state(self.kernel.log_weight, state), sums), state.values())
-        statements: list[Statement] = [*self.search, *body]
+        logit = ex.put_in(self.in_state(self.kernel.log_weight, state), sums)
+        logit, statements = _varying(logit, state.values()), list[Statement](body)
         if block.numeric:
-            logit += self._log_jacobian(state)
-            shapes = [node.axes[self.rank :] for node in block.numeric]
-            free = list(self.coordinates.values())
-            *statements, logit = self._integrate(
-                block.numeric,
-                free,
-                shapes,
-                self.widths,
-                self.weights,
-                body,
-                Tensor(logit, *unit, *state.values()),
-            )
-            logit = entry_of(logit, (*unit, *(state[size] for size in self.states)))
-            statements += values if block.is_coupled else []
-        if self.states:
-            statements += self._weigh(logit, state)
-        for node, conditional in zip(block.closed, block.conditionals, strict=True):
-            statements += self._rule(node, conditional) if node in self.rules else []
-        return self.space.with_held(statements)
+            first, last = ([], values) if block.is_coupled else (values, [])
+            logit, statements = self._integrate([*first, *body], logit, state)
+            statements += last
+        return self.space.with_held(
+            [*statements, *(self._weigh(logit, state) if self.states else ())]
+        )
 
     def _integrate(
-        self,
-        nodes: Sequence[Node],
-        free: Sequence[Named],
-        shapes: Sequence[Sequence[sp.Expr]],
-        widths: Named,
-        weights: Named,
-        body: Sequence[Define],
-        log_density: sp.Expr,
-    ) -> list:
-        """The statements that place a rule and weigh its nodes, and last the log integral."""
-        meaning = "log density at each node"
-        logs = self.space.named(
-            "log_density", r"\ell", widths.axes, self.level, nodes, "real", meaning
+        self, body: list[Define], logit: sp.Expr, state: State
+    ) -> tuple[sp.Expr, list[Statement]]:
+        """The logarithm of the integral in each state, and the statements that lead to it."""
+        numeric, free, (*at, j) = (
+            self.block.numeric,
+            [*self.free.values()],
+            (*self.block.unit, *state.values()),
         )
-        body, (*at, j) = [*body, Define(logs, log_density)], fresh_indices(widths.axes)
-        arguments = [
-            (self.level, *widths.axes[:-1]),
-            shapes,
-            [node.domain == "count" for node in nodes],
+        logs = self._array("log_density", numeric, self.widths.stacks)
+        body.append(Define(logs, Tensor(logit + sp.Add(*self._log_jacobians(state)), *at, j)))
+        shapes, counts = (
+            [n.axes[self.rank :] for n in numeric],
+            [n.domain == "count" for n in numeric],
+        )
+        results = [array for array, _ in body if array in (*self.stored, logs)]
+        arguments = (self.level, *logs.axes[:-1]), shapes, counts
+        call = Call("quadrature", [*free, self.widths, *results], arguments, free, body, results)
+        mass = Tensor(Entry(logs, *at, j) + sp.log(Entry(self.widths, *at, j)), j).at
+        return ex.LogSumExp(mass(j), j), [
+            call,
+            Define(self.weights, Tensor(softmax(mass, j), *at, j)),
         ]
-        results = [*(line.variable for line in body if line.variable in self.stored), logs]
-        call = Call(
-            "quadrature",
-            [*free, widths, *results],
-            arguments,
-            Local("log_density", free, body, results),
-        )
-
-        def log_mass(j: sp.Expr) -> sp.Expr:
-            return Entry(logs, *at, j) + sp.log(Entry(widths, *at, j))
-
-        normalised = Define(weights, Tensor(softmax(log_mass, j), *at, j))
-        return [call, normalised, Tensor(LogSumExp(log_mass(j), j), *at)]
-
-    def _rule(self, node: Node, conditional: ConditionalQ) -> list[Statement]:
-        """A quadrature for each entry of a closed node."""
-        (nodes, weights), state, place = self.rules[node], self.fresh_state(), conditional.place
-        like = partial(
-            self.space.named, axes=nodes.axes, level=self.level, owners=[node], stacks=nodes.stacks
-        )
-        free, widths = like("free", "u"), like("widths", r"\Delta", domain="nonnegative")
-        j = fresh(nodes.axes[-1])
-        value, log_jacobian = self.space.constrained(
-            node, lambda *at: self._entry(free, state, *at, j), place
-        )
-        arguments = (self.in_state(array, state) for array in conditional.arguments.values())
-        log_density = conditional.form.family.log_density(
-            self._entry(nodes, state, *place, j), *arguments
-        )
-        body = [self._define(nodes, state, value, (*place, j))]
-        logs = self._define(nodes, state, log_density + log_jacobian, (*place, j)).array
-        return self._integrate([node], [free], [()], widths, weights, body, logs)[:-1]
 
     def _weigh(self, logit: sp.Expr, state: State) -> Iterator[Statement]:
         """From the log weight of a state to its probability."""
         finite, unit, k = self.block.finite, self.block.unit, state[self.states[0]]
         if self.is_bit and self.kernel.moves is None:
-            on, off = (entry_of(Tensor(logit, k), [sp.S(n)]) for n in (1, 0))
-            odds = min(on - off, multiply_out(on - off), key=sp.count_ops)
+            odds = ex.substitute(logit, {k: sp.S.One}) - ex.substitute(logit, {k: sp.S.Zero})
+            odds = min(odds, ex.multiply_out(odds), key=sp.count_ops)
             yield Define(self.probs, Tensor(sigmoid(odds), *unit))
             return
-        logits = self._array(
-            "logits", r"\Lambda", finite, self.states, meaning="log weight of each state"
-        )
-        yield Define(logits, Tensor(logit, *unit, k))
+        yield Define(logits := self._array("logits", finite, self.states), Tensor(logit, *unit, k))
         if self.kernel.moves is None:
             yield Define(self.probs, Tensor(softmax(partial(Entry, logits, *unit), k), *unit, k))
             return
-        j, meaning = fresh(k.size), "log weight of a move"
-        move = self._sum(self.kernel.moves, self.block.constant, unit, state, j)
+        j, moves = ex.fresh(k.size), self._array("log_moves", finite, (), self.states * 2)
+        move = self._sum(self.block.constant, unit, state, [j])
         for node in self.kernel.static:  # no move changes it
             at = (*unit, *fresh_indices(node.axes[self.rank :]))
             change = (self._value(node, j, *at) - self._value(node, k, *at)) ** 2
             move += LOG_ZERO * Total(change, *at[self.rank :])
-        moves = self._array(
-            "log_moves", r"\omega", finite, (), self.states * 2, "real", meaning, Scope.NEXT
+        both = self._array(
+            "probs", finite, self.states, key="of both values" if self.is_bit else None
         )
         yield Define(moves, Tensor(move, *unit, j, k))
-        both = (
-            self._array("marginals", r"\gamma", finite, self.states) if self.is_bit else self.probs
-        )
         yield Call("forward_backward", [both, self.pairs], [logits, moves, BEFORE])
-        if self.is_bit:
-            yield Define(self.probs, Tensor(Entry(both, *unit, 1), *unit))
+        yield from [Define(self.probs, Tensor(Entry(both, *unit, 1), *unit))] if self.is_bit else ()
 
-    def entropy(self) -> sp.Expr:
-        block, unit, level, state = self.block, self.block.unit, self.level, self.fresh_state()
-        closed = (block.entropies[node] for node in block.closed)
-        parts = [(level, block.mean_of_own(entropy, unit, self._over_states)) for entropy in closed]
-        probability, is_chain = sp.S.One, self.kernel.moves is not None
-        for k in map(state.get, self.states):
-            probability = self._probability(unit, k)
-            terms = [self._probability(unit, n) for n in (0, 1)] if self.is_bit else [probability]
-            entropy = sp.Add(*(-Total(p * sp.log(p), *([] if self.is_bit else [k])) for p in terms))
-            parts.append((Scope.FIRST if is_chain else level, entropy))
-        if is_chain:
-            j, k = fresh_indices(self.states * 2)
-            pair = Entry(self.pairs, *unit, j, k)
-            margin = Total(pair, k)
-            given = Total(margin * sp.log(margin), j) - Total(pair * sp.log(pair), j, k)
-            parts.append((Scope.NEXT, given))
+    def entropies(self) -> list[Term]:
+        block, unit, state = self.block, self.block.unit, self.fresh_state()
+        parts = [
+            block.mean_of_own(block.entropies[n], unit, self._over_states) for n in block.closed
+        ]
         if self.grid:
-            weight, width = (
-                self._entry(array, state, *unit) for array in (self.weights, self.widths)
-            )
-            logs = -sp.log(weight), sp.log(width), self._log_jacobian(state)
-            parts += [(level, Total(probability * weight * log, *state.values())) for log in logs]
-        return sp.Add(*(self.space.summed(Total(part, *unit), scope) for scope, part in parts))
+            weight, width = (self._entry(a, state, *unit) for a in (self.weights, self.widths))
+            logs = -sp.log(weight), sp.log(width), *self._log_jacobians(state)
+            parts += [self._averaged(log, unit, state) for log in logs]
+        terms = [(self.level, part) for part in parts]
+        for j, k in [fresh_indices(self.states * 2)] if self.states else ():
+            p = self._over_k(ex.Delta(j, k), unit, j)  # the probability of the state k
+            scope = self.level if self.kernel.moves is None else Scope.FIRST
+            terms.append((scope, -self._over_k(sp.log(p), unit, k)))
+            if self.kernel.moves is not None:  # each later state counts given the one before it
+                pair = Entry(self.pairs, *unit, j, k)
+                logs = sp.log(Total(pair, k)), -sp.log(pair)
+                terms += [(Scope.NEXT, Total(pair * log, j, k)) for log in logs]
+        return [(scope, Total(term, *unit)) for scope, term in terms]
 
 
-def _varying(expr: sp.Expr, indices: Iterable[sp.Expr | None]) -> sp.Expr:
-    """The terms that hold some of the indices."""
+def _varying(expr: sp.Expr, indices: Iterable[sp.Expr]) -> sp.Expr:
+    """The terms that hold some of the indices. The others are the same in all states."""
     chosen = set(indices)
-    return sp.Add(*(term for term in sp.Add.make_args(expr) if chosen & free_indices(term)))
+    return sp.Add(*(term for term in sp.Add.make_args(expr) if chosen & ex.free_indices(term)))

@@ -9,12 +9,51 @@ from ..expressions import Scope, Slot, Variable
 
 BEFORE = Slot("before")  # for each step, the row of the step before it, or -1
 
+# By the word that ends an array's name in code: its letter in print, its domain and its meaning.
+# Any other word is an argument of a family, and means itself.
+ROLES = {
+    "probs": ("r", "simplex", "probability"),
+    "pairs": (r"\rho", "unit", "probability of a state and the one before it"),
+    "logits": (r"\Lambda", "real", "log weight of a state"),
+    "log_moves": (r"\omega", "real", "log weight of a move"),
+    "forward": (r"\alpha", "real", "logarithm of the forward message"),
+    "backward": (r"\beta", "real", "logarithm of the backward message"),
+    "values": ("x", "real", "value of the latent"),
+    "free": ("u", "real", "unconstrained coordinate"),
+    "widths": (r"\Delta", "nonnegative", ""),
+    "weights": ("w", "simplex", "probability of a node of the quadrature"),
+    "log_density": (r"\ell", "real", "log density at a node of the quadrature"),
+    "mean": ("m", "real", "mean"),
+    "var": ("v", "positive", "variance"),
+    "cov": ("S", "spd", "covariance"),
+    "cross": ("C", "real", "covariance with the step before"),
+    "linear": ("b", "real", "linear coefficient"),
+    "precision": ("P", "spd", "precision"),
+    "coupling": ("O", "real", "block of the precision between a step and the one before"),
+    "filtered": ("V", "spd", "covariance of a step given the next one"),
+    "gradient": ("g", "real", "gradient of the objective"),
+    "curvature": ("G", "spd", "mean negative Hessian"),
+    "cross_curvature": ("B", "real", "same between a step and the one before"),
+    "score": (r"\zeta", "real", ""),
+    "objective": ("f", "real", "part of the free energy that changes"),
+    "concentration": ("a", "positive", "concentration"),
+    "rate": ("b", "positive", "rate"),
+    "df": (r"\nu", "positive", "degrees of freedom"),
+    "xi": (r"\xi", "real", "quantity that a bound holds"),
+    "term": ("c", "real", ""),
+    "mass": (r"\bar{r}", "real", ""),
+    "average": (r"\bar{m}", "real", ""),
+    "scatter": (r"\bar{C}", "real", ""),
+    "log_p": ("L", "real", "mean log density, or its bound"),
+    "entropy": ("E", "real", "entropy of q"),
+}
+
 
 class Named(Slot):
     """An array with a row for each occurrence of `level`. `Workspace.named` makes one.
 
-    In print it is its `latex` with the nodes in `owners` below it. `stacks` are its axes for states
-    and for the nodes of a quadrature. `now` is the array itself, unless it is read one step earlier.
+    In print it is its `latex` with the nodes in `owners` below it. `stacks` are its axes for states,
+    draws and the nodes of a quadrature. `now` is the array itself, unless it is read a step earlier.
     """
 
     level: Scope
@@ -37,26 +76,20 @@ class Define(NamedTuple):
     array: sp.Expr
 
 
-class Local(NamedTuple):
-    """A function that a kernel calls with trial values of `parameters`."""
-
-    name: str
-    parameters: Sequence[Variable]
-    body: Sequence["Statement"]
-    results: Sequence[Variable]
-
-
 class Call(NamedTuple):
     """Runs the function of this name in `lowering/runtime/for_algorithm.py`.
 
-    The `arguments` follow the `local` function, if there is one. They are arrays, sizes, plain
-    values, or containers of these. A scope stands for the number of its rows.
+    The `arguments` are arrays, sizes, plain values, or containers of these. A scope stands for the
+    number of its rows. With a `body`, they follow a function that runs it at trial values of the
+    `parameters`, and gives the `results`.
     """
 
     kernel: str
     outputs: Sequence[Variable]
     arguments: Sequence[object]
-    local: Local | None = None
+    parameters: Sequence[Variable] = ()
+    body: Sequence["Statement"] = ()
+    results: Sequence[Variable] = ()
 
 
 Statement = Define | Call

@@ -1,53 +1,41 @@
 """What the parts of a listing share: names, sums over the data, and means under q."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
 from functools import cached_property, partial
 
 import sympy as sp
 from sympy.core.symbol import Str
 
+from .. import expressions as ex
 from ..derive.expectations.gaussian_integrals import GaussianIntegral, U
 from ..derive.expectations.products import by_linearity
 from ..derive.expectations.rules import ExpectationRule, NoClosedMean, resolved
 from ..derive.posterior.blocks import LatentBlock
-from ..derive.posterior.exponential_form import put_in
 from ..derive.posterior.free_form import DRAWS
 from ..derive.posterior.unknowns import Unknowns
 from ..derive.program import EMProgram
-from ..expressions import (
-    Dim,
-    Entry,
-    Expect,
-    LogSumExp,
-    Scope,
-    Slot,
-    Tensor,
-    Total,
-    Variable,
-    derivative,
-    fresh,
-    map_children,
-    replace_entries,
-    replace_parts,
-    substitute,
-    variables,
-)
+from ..expressions import Dim, Entry, Scope, Slot, Tensor, Total, Variable, opened, variables
 from ..expressions.special import sigmoid, softplus
 from ..families.finite import LOG_ZERO
 from ..families.templates import where
 from ..graph import Factor, Node
-from ..lowering.lowerer import opened
+from ..printing.escape import GREEK
 from ..printing.sums import LEVELS, RowSum, UnderQ, around, depth, depth_of_scope, is_lagged
-from .statements import Call, Define, Named, Statement
+from .statements import ROLES, Call, Define, Named, Statement
 
 Entries = Callable[..., sp.Expr]  # an array, as a function of its indices
+Term = tuple[Scope, sp.Expr]  # a part of F, for one occurrence of the scope
 
 # A made-up size has a name that no user can give. Its first letter is that of its index.
 N_DRAWS = Dim("r: draws", latex="R")
+_RULE_SIZE = Dim("j: normal nodes", latex="J")
+_BETWEEN_STEPS = "pairs", "log_moves", "cross", "coupling", "cross_curvature"
+_ALWAYS_OWNED = "mass", "average", "scatter", "log_p", "entropy"
 
 
 class Part(ExpectationRule):
-    """One block of q in a listing. q holds its `stored` arrays, and `tables` are constants."""
+    """One block of q in a listing. q holds its `stored` arrays, and `tables` list its states."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
     has_states = False
@@ -58,41 +46,39 @@ class Part(ExpectationRule):
         self.stored: list[Named] = []
         self.tables: list[Call] = []
 
-    def update(self) -> list[Statement]:
-        raise NotImplementedError
-
-    def entropy(self) -> sp.Expr:
-        """For all the data."""
-        raise NotImplementedError
-
     @cached_property
     def statements(self) -> list[Statement]:
-        return self.update()
+        """Those of its update."""
+        raise NotImplementedError
+
+    def entropies(self) -> list[Term]:
+        raise NotImplementedError
 
 
 class Workspace(ExpectationRule):
-    """It is the rule for means under all of q. Without `program`, they stay in brackets.
+    """It is the rule for means under all of q. Without a `program`, they stay in brackets.
 
-    `slots` has the named entries for each slot of the derivation, and `sizes` each made-up size.
+    `slots` has the named entries for each slot of the derivation, and `sizes` the value of each
+    made-up size. `through` defines the arrays that a derivative must look into, among them the means
+    that local bounds have `held`. `bounds` has each factor's term of F, if a part has its own.
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
     def __init__(self, unknowns: Unknowns) -> None:
-        self.unknowns, self.graph = unknowns, unknowns.graph
-        name = self.graph.points_name
+        self.unknowns, self.graph, name = unknowns, unknowns.graph, unknowns.graph.points_name
         self.points = self.graph.n_points or Dim(
-            name, latex=None if name == "N" else r"N_\mathrm{data}"
+            name, latex=None if name == "N" else r"N_{\mathrm{all}}"
         )
         self.program: EMProgram | None = None
         self.slots: dict[Variable, Entries] = {}
-        self.sizes: dict[Dim, sp.Expr] = {N_DRAWS: sp.Integer(256)}
-        self.resized = {DRAWS: N_DRAWS}  # the derivation's own sizes, as they are shown
-        self.bounds: dict[Factor, sp.Expr] = {}  # where a part has its own term of F for a factor
-        size = self.size("j: normal rule", "J", sp.Integer(161))
-        nodes = self.named("normal_nodes", r"\epsilon", [size])
-        weights = self.named("normal_weights", r"\omega", [size])
-        self.normal_rule = Call("normal_rule", (nodes, weights), [size])
+        self.sizes: dict[Dim, sp.Expr] = {N_DRAWS: sp.Integer(256), _RULE_SIZE: sp.Integer(161)}
+        self.through: dict[Variable, sp.Expr] = {}
+        self.held: dict[Variable, sp.Expr] = {}
+        self.bounds: dict[Factor, sp.Expr] = {}
+        self._keys: dict[str, list[Hashable]] = {}
+        rule = [self.named(word, [_RULE_SIZE]) for word in ("epsilon", "omega")]
+        self.normal_rule = Call("normal_rule", rule, [_RULE_SIZE])
 
     def size(self, name: str, letter: str, value: sp.Expr) -> Dim:
         self.sizes[size := Dim(name, latex=letter)] = value
@@ -100,26 +86,34 @@ class Workspace(ExpectationRule):
 
     def named(
         self,
-        name: str,
-        letter: str,
-        axes: Sequence[sp.Expr],
+        word: str,
+        axes: Sequence[sp.Expr] = (),
         level: Scope = Scope.SHARED,
         owners: Sequence[Variable] = (),
-        domain: str = "real",
-        meaning: str = "",
+        domain: str = "",
+        key: Hashable = None,
         stacks: Sequence[sp.Expr] = (),
-        shown: Sequence[Variable] = (),
     ) -> Named:
-        """The name in code starts with those of the `owners`. In print, a sole latent is left out."""
-        name = "_".join([*dict.fromkeys(owner.label for owner in owners), name])
-        is_sole = len(self.graph.latents) == 1 and set(owners) == set(self.graph.latents)
-        shown = tuple(dict.fromkeys(shown or (() if is_sole else owners)))
-        identity = f"{level} {meaning} {[(owner.name, owner._signature) for owner in shown]}"
-        array = Named(name, tuple(axes), domain, letter, identity=identity)
-        array.level, array.owners, array.now = level, shown, array
+        """Arrays of one word and the same owners are told apart by their `key`, and numbered."""
+        role = word.removeprefix("joint_")  # of an array over the entries of several nodes
+        own = f"\\{role}" if role in GREEK.values() else role[0]
+        letter, usual, meaning = ROLES.get(role, (own, "real", role if role[1:] else ""))
+        letter = letter if role == word else rf"\mathbf{{{letter}}}"
+        owners, level = (
+            tuple(dict.fromkeys(owners)),
+            Scope.NEXT if role in _BETWEEN_STEPS else level,
+        )
+        name = "_".join([*(owner.label for owner in owners), word])
+        keys = self._keys[name] = list(dict.fromkeys([*self._keys.get(name, ()), key]))
+        if number := keys.index(key):
+            name, letter = f"{name}{number + 1}", f"{letter}^{{({number + 1})}}"
+        is_plain = [*owners] == self.graph.latents and not owners[1:] and word not in _ALWAYS_OWNED
+        identity = f"{level} {is_plain} {[*stacks]} {[owner._signature for owner in owners]}"
+        array = Named(name, tuple(axes), domain or usual, letter, identity=identity)
+        array.level, array.owners, array.now = level, () if is_plain else owners, array
         array.meaning, array.stacks = meaning, tuple(stacks)
         array.random, array.per_step = level is not Scope.SHARED, depth_of_scope(level) == 2
-        array.length = next((getattr(owner, "length", None) for owner in owners), None)
+        array.length = getattr(owners[0], "length", None) if owners else None
         return array
 
     # Sums
@@ -134,54 +128,50 @@ class Workspace(ExpectationRule):
         """The occurrences in all the data. Outside a `RowSum`, a length is the mean length."""
         return sp.S.One if scope is Scope.SHARED else self.points * scope.occurrences(length)
 
-    def summed(
-        self,
-        body: sp.Expr,
-        scope: Scope,
-        level: Scope = Scope.SHARED,
-        how: str = "sum",
-        length: sp.Expr | None = None,
+    def row_sum(
+        self, body: sp.Expr, scope: Scope, level: Scope, how: str = "sum", along: sp.Expr = sp.S.One
     ) -> sp.Expr:
-        """A `RowSum`, with the factors that are the same in all its terms taken out."""
-        if body == 0 or scope is level:
-            return body
-        length = self.length(body) if length is None else length
+        """It runs along the same chain or plate as the body, or as the expression `along`."""
+        length = self.length(sp.Tuple(body, along))
+        return RowSum(body, Str(scope.value), Str(level.value), length, Str(how))
 
-        def total(inner: sp.Expr) -> sp.Expr:
-            if inner == 1 and level is Scope.SHARED:
-                return self.count(scope, length)
-            return RowSum(inner, Str(scope.value), Str(level.value), length, Str(how))
+    def summed(self, terms: Iterable[Term], level: Scope = Scope.SHARED) -> sp.Expr:
+        """For one row of `level`. The factors that are the same in all rows of a sum stand outside."""
+        total = sp.S.Zero
+        for scope, body in terms:
+            if scope is level or body == 0:
+                total += body
+                continue
+            groups: dict[sp.Expr, sp.Expr] = {}
+            for term in [body] if level is Scope.STEP else sp.Add.make_args(body):
+                factors, most = sp.Mul.make_args(term), min(depth_of_scope(level), 1)
+                outside = sp.Mul(*(factor for factor in factors if depth(factor) <= most))
+                inner = sp.Mul(*(factor for factor in factors if depth(factor) > most))
+                groups[outside] = groups.get(outside, sp.S.Zero) + inner
+            for outside, inner in groups.items():
+                if inner == 1 and level is Scope.SHARED:
+                    total += outside * self.count(scope, self.length(body))
+                else:
+                    total += outside * self.row_sum(inner, scope, level, along=body)
+        return total
 
-        if level is Scope.STEP or how != "sum":
-            number, rest = body.as_coeff_Mul() if level is Scope.STEP else (1, body)
-            return number * total(rest)
-        groups: dict[sp.Expr, sp.Expr] = {}
-        for term in sp.Add.make_args(body):
-            factors = sp.Mul.make_args(term)
-            outside = [f for f in factors if depth(f) <= depth_of_scope(level)]
-            inner = sp.Mul(*(f for f in factors if f not in outside))
-            key = sp.Mul(*outside)
-            groups[key] = groups.get(key, sp.S.Zero) + inner
-        return sp.Add(*(outside * total(inner) for outside, inner in groups.items()))
-
-    def over_points(self, total: sp.Expr) -> sp.Expr:
-        """Divided by the number of data points, term by term, so that it can cancel."""
-        terms = [term / self.points for term in sp.Add.make_args(total)]
-        # The derivation splits log 2π in two.
-        halves = (term / sp.log(sp.pi) for term in terms if sp.log(sp.pi) in term.args)
-        for c in [c for c in halves if c * sp.log(2) in terms]:
-            terms += [c * sp.log(2 * sp.pi), -c * sp.log(2), -c * sp.log(sp.pi)]
-        return _without_common_counts(sp.Add(*terms))
+    def per_point(self, terms: Iterable[Term], level: Scope = Scope.SHARED) -> sp.Expr:
+        """Their sum over the number of points, with log 2π whole, which the derivation splits."""
+        parts = [part / self.points for part in sp.Add.make_args(self.summed(terms, level))]
+        halves = (part / sp.log(sp.pi) for part in parts if sp.log(sp.pi) in part.args)
+        for c in [c for c in halves if c * sp.log(2) in parts]:
+            parts += [c * sp.log(2 * sp.pi), -c * sp.log(2), -c * sp.log(sp.pi)]
+        return _without_common_counts(sp.Add(*parts))
 
     def explicit(self, expr: sp.Expr) -> sp.Expr:
         """With a sum over the data, of a mean under q, in the place of each `Expect`."""
 
-        def written(mean: Expect) -> sp.Expr:
-            length = self.length(mean.body)
-            return self.summed(mean.body, mean.scope) / self.count(mean.scope, length)
+        def written(mean: ex.Expect) -> sp.Expr:
+            count = self.count(mean.scope, self.length(mean.body))
+            return self.summed([(mean.scope, mean.body)]) / count
 
-        expr = replace_parts(resolved(expr, self), Expect, written)
-        return _without_common_counts(replace_parts(expr, Total, _inside_the_sum))
+        expr = ex.replace_parts(resolved(self.renamed(expr), self), ex.Expect, written)
+        return _without_common_counts(ex.replace_parts(expr, Total, _inside_the_sum))
 
     # Means
 
@@ -190,94 +180,93 @@ class Workspace(ExpectationRule):
         if self.program is None:
             return by_linearity(expr, self.unknowns.variables, UnderQ)
         mean = self.renamed(self.program.rule.mean_of(expr))
-        mean = replace_parts(mean, GaussianIntegral, self._by_rule).xreplace(self.resized)
+        mean = ex.replace_parts(mean, GaussianIntegral, self._by_rule).xreplace({DRAWS: N_DRAWS})
         if any(isinstance(v, Slot) and not isinstance(v, Named) for v in variables(mean)):
-            raise NoClosedMean("has no mean in the arguments of q")
+            raise NoClosedMean("a mean has no formula in the arguments of q.")
         return mean
 
     def renamed(self, expr: sp.Expr) -> sp.Expr:
         for slot in sorted(self.slots.keys() & variables(expr), key=lambda slot: slot.name):
-            expr = replace_entries(expr, slot, self.slots[slot])
+            expr = ex.replace_entries(expr, slot, self.slots[slot])
         return expr
 
     def _by_rule(self, integral: GaussianIntegral) -> sp.Expr:
         """The mean of |u| is closed. For any other, Hermite weights give the derivatives."""
-        profile, order, mean, variance, *extras = integral.args
+        (profile, order, mean, variance, *extras), j = integral.args, ex.fresh(_RULE_SIZE)
         if profile.g == abs(U):
-            spread, value = sp.sqrt(2 * variance), Slot("mean")
-            closed = spread * sp.exp(-(value**2) / 2 / variance) / sp.sqrt(sp.pi)
-            closed += value * sp.erf(value / spread)
-            return closed.diff(value, order).xreplace({value: mean})
-        j = fresh(self.normal_rule.outputs[0].axes[0])
+            spread = sp.sqrt(2 * variance)
+            closed = spread * sp.exp(-(U**2) / 2 / variance) / sp.sqrt(sp.pi) + U * sp.erf(
+                U / spread
+            )
+            return closed.diff(U, order).xreplace({U: mean})
         x, weight = (Entry(array, j) for array in self.normal_rule.outputs)
         values = {U: mean + sp.sqrt(variance) * x, **dict(zip(profile.extras, extras, strict=True))}
         hermite = sp.hermite_prob(order, U).xreplace({U: x}) / variance ** (order / 2)
-        return Total(weight * hermite * put_in(profile.g, values), j)
+        return Total(weight * hermite * ex.put_in(profile.g, values), j)
 
-    def energy(self, factor: Factor) -> sp.Expr:
-        """What one occurrence of a factor gives to F."""
-        return self.bounds.get(factor) or self.mean_of(self.unknowns.log_density(factor).bound)
+    def energy(self, factor: Factor) -> Term:
+        bound = self.unknowns.log_density(factor).bound
+        return factor.scope, self.bounds[factor] if self.bounds else self.mean_of(bound)
 
     # Local bounds
 
-    def name_held_means(self, program: EMProgram) -> None:
-        for number, (slot, array) in enumerate(program.held_means.items(), 1):
-            mark = number if len(program.held_means) > 1 else ""
-            level = Scope.NEXT if any(map(is_lagged, variables(array))) else LEVELS[depth(array)]
-            domain = "nonnegative" if opened(array)[1].is_nonnegative else "real"
-            letter, meaning = rf"\xi_{{{mark}}}" if mark else r"\xi", "mean that a bound holds"
-            xi = self.named(f"xi{mark}", letter, slot.axes, level, (), domain, meaning)
-            self.slots[slot] = partial(Entry, xi)
-
-    @cached_property
-    def held(self) -> dict[Variable, sp.Expr]:
-        """The means that the local bounds hold, by their named arrays."""
-        found = {}
-        for slot, array in self.program.held_means.items() if self.program else ():
+    def hold_means(self, program: EMProgram) -> None:
+        for slot, array in program.held_means.items():
             at, body = opened(array)
-            found[self.slots[slot].args[0]] = Tensor(self.mean_of(body), *at)
-        return found
+            level = Scope.NEXT if any(map(is_lagged, variables(array))) else LEVELS[depth(array)]
+            domain = "nonnegative" if body.is_nonnegative else "real"
+            xi = self.named("xi", slot.axes, level, (), domain, slot)
+            self.slots[slot], self.held[xi] = partial(Entry, xi), Tensor(self.mean_of(body), *at)
+        self.through |= self.held
 
     def with_held(self, statements: Iterable[Statement]) -> list[Statement]:
         """The statements, after the definitions of the held means that they use."""
         statements = list(statements)
-        inner = (
-            line for own in statements if getattr(own, "local", None) for line in own.local.body
-        )
-        used = {
-            v for own in (*statements, *inner) for v in variables(getattr(own, "array", sp.S.One))
-        }
+        lines = (line for own in statements for line in getattr(own, "body", [own]))
+        used = {v for line in lines if isinstance(line, Define) for v in variables(line.array)}
         return [*(Define(*pair) for pair in self.held.items() if pair[0] in used), *statements]
 
-    def slope(
-        self,
-        expr: sp.Expr,
-        variable: Variable,
-        at: Sequence[sp.Expr],
-        through: Mapping[Variable, sp.Expr] | None = None,
-    ) -> sp.Expr:
-        """The derivative, also through the held means and the arrays that `through` defines."""
-        terms = [derivative(expr, variable, at)]
-        for inner, array in {**self.held, **(through or {})}.items():
-            if inner in variables(expr) and inner != variable:
-                own, body = opened(array)
-                if (change := self.slope(body, variable, at, through)) != 0:
-                    terms.append(Total(derivative(expr, inner, own) * change, *own))
+    def slope(self, expr: sp.Expr, variable: Variable, at: Sequence[sp.Expr]) -> sp.Expr:
+        """The derivative, by the chain rule where the expression holds arrays of `through`."""
+        if expr.has(UnderQ):
+            return self.mean_of(self.slope(expr.replace(UnderQ, lambda x: x), variable, at))
+        terms = [ex.derivative(expr, variable, at)]
+        for inner in variables(expr) & self.through.keys() - {variable}:
+            own, body = opened(self.through[inner])
+            if (change := self.slope(body, variable, at)) != 0:
+                terms.append(Total(ex.derivative(expr, inner, own) * change, *own))
         return sp.Add(*terms)
+
+    # Numeric steps
+
+    def maximum(
+        self, unknowns: Sequence[Variable], terms: Iterable[Term], smooth: bool = True
+    ) -> Call:
+        """A search for the maximum of F, of whose terms only those that move are kept."""
+        moves = ex.holds(*unknowns, *(xi for xi, a in self.held.items() if ex.holds(*unknowns)(a)))
+        terms = [(scope, sp.Add(*filter(moves, sp.Add.make_args(term)))) for scope, term in terms]
+        body, slopes = [Define(self.named("objective", key=unknowns[0]), self.per_point(terms))], []
+        with suppress(ex.NotDifferentiable):
+            for unknown in unknowns if smooth else ():
+                at, level = ex.fresh_indices(unknown.axes), getattr(unknown, "level", Scope.SHARED)
+                slope = self.per_point([(s, self.slope(e, unknown, at)) for s, e in terms], level)
+                array = self.named("gradient", unknown.axes, level, [unknown])
+                slopes.append(Define(array, Tensor(slope, *at)))
+            body += slopes
+        arguments, results = [unknowns, [v.domain for v in unknowns]], [v for v, _ in body]
+        return Call("maximise", unknowns, arguments, unknowns, self.with_held(body), results)
 
     def constrained(self, node: Node, x: Entries, at: Sequence[sp.Expr]) -> tuple[sp.Expr, sp.Expr]:
         """An entry of a node and its share of the log Jacobian, from unconstrained coordinates."""
         if node.domain == "simplex":  # the mean of x is spare, and gets a standard normal density
-            k = fresh(size := node.axes[-1])
-            log = x(*at) - LogSumExp(x(*at[:-1], k), k)
+            share, k = softmax(partial(x, *at[:-1]), at[-1]), ex.fresh(size := node.axes[-1])
             spare = (Total(x(*at[:-1], k), k) / size) ** 2 + sp.log(2 * sp.pi)
-            return sp.exp(log, evaluate=False), log - spare / (2 * size)
+            return share, share.args[0] - spare / (2 * size)
         moves = dict(zip(self.graph.factors_of(node)[-1].whole.indices, at, strict=False))
-        (low, high), free = (substitute(end, moves) for end in self.unknowns.ends(node)), x(*at)
+        (low, high), free = (ex.substitute(end, moves) for end in self.unknowns.ends(node)), x(*at)
         if node.domain == "count":
-            if high is sp.oo:
-                return low + free, sp.S.Zero
-            return sp.Min(low + free, high), LOG_ZERO * where(low + free - high, 1, 0)
+            beyond = 0 if high is sp.oo else where(low + free - high, 1, 0)
+            return sp.Min(low + free, high), LOG_ZERO * sp.S(beyond)
         if low is -sp.oo:
             return (free, sp.S.Zero) if high is sp.oo else (high - sp.exp(free), free)
         if high is sp.oo:
@@ -288,8 +277,8 @@ class Workspace(ExpectationRule):
 
 def softmax(logits: Entries, index: sp.Expr) -> sp.Expr:
     """It is left unevaluated, or a weight of 0 would stand outside and meet an overflow."""
-    other = fresh(index.size)
-    return sp.exp(logits(index) - LogSumExp(logits(other), other), evaluate=False)
+    other = ex.fresh(index.size)
+    return sp.exp(logits(index) - ex.LogSumExp(logits(other), other), evaluate=False)
 
 
 def _inside_the_sum(total: sp.Expr) -> sp.Expr:
@@ -297,10 +286,8 @@ def _inside_the_sum(total: sp.Expr) -> sp.Expr:
     bound, body = total.open()
     sums = [factor for factor in sp.Mul.make_args(body) if isinstance(factor, RowSum)]
     if len(sums) == 1 and not (rest := body / sums[0]).has(RowSum):
-        labels = (
-            f for f in sp.Mul.make_args(sums[0].body) if isinstance(f, Entry) and f.base.states
-        )
-        if rest == 1 or any(label.indices[-1] in bound for label in labels):
+        entries = (f for f in sp.Mul.make_args(sums[0].body) if isinstance(f, Entry))
+        if rest == 1 or any(f.base.states and f.indices[-1] in bound for f in entries):
             return around(sums[0], Total(rest * sums[0].body, *bound))
     return total
 
@@ -309,8 +296,8 @@ def _without_common_counts(expr: sp.Expr) -> sp.Expr:
     """Takes a factor such as 1/N out of each sum whose terms all have it. In a ratio it cancels."""
     if isinstance(expr, RowSum) or not expr.has(RowSum):
         return expr
-    expr = map_children(expr, _without_common_counts)
-    factors = [set(sp.Mul.make_args(term)) for term in sp.Add.make_args(expr)]
-    sizes = (f for f in set.intersection(*factors) if f.is_Pow and f.exp == -1)
-    common = sp.Mul(*(f for f in sizes if all(isinstance(v, Dim) for v in variables(f))))
-    return common * sp.Add(*(term / common for term in sp.Add.make_args(expr)))
+    terms = sp.Add.make_args(ex.map_children(expr, _without_common_counts))
+    shared = set.intersection(*(set(sp.Mul.make_args(term)) for term in terms))
+    sizes = (f for f in shared if all(isinstance(v, Dim) for v in variables(f)))
+    common = sp.Mul(*(f for f in sizes if f.is_Pow and f.exp == -1))
+    return common * sp.Add(*(term / common for term in terms))

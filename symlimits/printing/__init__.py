@@ -17,9 +17,10 @@ from .document import (
     Table,
     blocks_of,
     joined,
+    latex,
     prose,
+    text,
 )
-from .formulas import latex, text
 from .hooks import latex_hook, text_hook, texts_hook
 from .notation import (
     About,
@@ -37,7 +38,7 @@ from .notation import (
     phrase,
     word,
 )
-from .passages import Algorithm, Items, passage
+from .passages import algorithm, items, passage
 from .picture import Picture, Vertex
 from .sums import RowSum, UnderQ
 

@@ -66,13 +66,14 @@ def _source(given: Sequence[Block], prefix: str, width: float) -> str:
             equations = [b for b in run if isinstance(b, Equation)]
             written = _display(equations, _ending(after), names, width - _NUMBER)
         else:
-            written = block.latex(names)
+            written = block.shown("latex", names)
         if isinstance(block, Paragraph):
             written = textwrap.fill(
                 written.strip(), 100, break_long_words=False, break_on_hyphens=False
             )
-        # A blank line would start a paragraph, which a display is in the middle of.
+        # A blank line would start a paragraph. Sentences run on, also after a display.
         after_display = isinstance(before, Equation) and isinstance(block, Paragraph)
+        after_display |= isinstance(before, Paragraph) and isinstance(block, Paragraph)
         joined = after_display or block.joins_previous or (before and before.joins_next)
         source += ("\n" if joined else "\n\n") + written
         before = block

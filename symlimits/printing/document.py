@@ -4,10 +4,11 @@ import copy
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sympy as sp
 
+from ..errors import SymlimitsError
 from . import tree
 from .abbreviation import Abbreviations
 from .as_latex import LATEX
@@ -24,6 +25,7 @@ _ROOM = 420.0  # points of maths that fit a notebook cell
 _LONG_CELL = 24  # characters, above which the cells of a column wrap
 _MOST_ROWS = 30
 
+Form = Literal["text", "markdown", "latex"]
 Rule = Callable[[sp.Basic], sp.Basic]
 
 
@@ -37,7 +39,7 @@ class _Shown:
 
     def _repr_markdown_(self) -> str:
         blocks, names = prepared(blocks_of(self), self._numbered)
-        return "\n\n".join(filter(None, (block.markdown(names) for block in blocks)))
+        return "\n\n".join(filter(None, (block.shown("markdown", names) for block in blocks)))
 
 
 class Block(_Shown):
@@ -49,14 +51,9 @@ class Block(_Shown):
     def expressions(self) -> Iterable[sp.Basic]:
         return ()
 
-    def text(self, names: Names) -> str:
-        raise NotImplementedError
-
-    def markdown(self, names: Names) -> str:
-        raise NotImplementedError
-
-    def latex(self, names: Names) -> str:
-        raise NotImplementedError
+    def shown(self, form: Form, names: Names) -> str:
+        """By default, through the method that has the name of the form."""
+        return getattr(self, form)(names)
 
     def rewritten(self, rule: Rule) -> "Block":
         """With the rule applied to each of its formulas."""
@@ -180,9 +177,6 @@ class Reference:
     def __init__(self, label: str) -> None:
         self.label = _as_label(label)
 
-    def text(self, names: Names) -> str:
-        return f"({names.numbers.get(self.label, self.label)})"
-
 
 class Paragraph(Block):
     """Strings stay text in every format. Expressions and equations are inline maths."""
@@ -204,25 +198,18 @@ class Paragraph(Block):
     def rewritten(self, rule: Rule) -> "Paragraph":
         return Paragraph(*(p.rewritten(rule) if isinstance(p, Equation) else p for p in self.parts))
 
-    def _joined(
-        self, words: Callable[[str], str], maths: Callable[[Any], str], names: Names
-    ) -> str:
-        shown = {str: words, Equation: maths, Reference: lambda part: part.text(names)}
-        return "".join(shown[type(part)](part) for part in self.parts)
+    def shown(self, form: Form, names: Names) -> str:
+        def piece(part: str | Equation | Reference) -> str:
+            if isinstance(part, str):
+                return {"text": str, "markdown": markdown_text, "latex": latex_text}[form](part)
+            if isinstance(part, Equation):
+                safe = _inert if form == "markdown" else str
+                return part.inline(names) if form == "text" else f"${safe(part.formula(names))}$"
+            if form == "latex":
+                return rf"\eqref{{{names.label_prefix}{part.label}}}"
+            return f"({names.numbers.get(part.label, part.label)})"
 
-    def text(self, names: Names) -> str:
-        return self._joined(str, lambda part: part.inline(names), names).lstrip(" ")
-
-    def markdown(self, names: Names) -> str:
-        return self._joined(markdown_text, lambda part: f"${_inert(part.formula(names))}$", names)
-
-    def latex(self, names: Names) -> str:
-        shown = {
-            str: latex_text,
-            Equation: lambda part: f"${part.formula(names)}$",
-            Reference: lambda part: rf"\eqref{{{names.label_prefix}{part.label}}}",
-        }
-        return "".join(shown[type(part)](part) for part in self.parts)
+        return "".join(map(piece, self.parts)).lstrip(" ")
 
 
 def _inert(formula: str) -> str:
@@ -266,20 +253,14 @@ class Heading(Block):
     def expressions(self) -> Iterable[sp.Basic]:
         return self.content.expressions()
 
-    def text(self, names: Names) -> str:
-        title = self.content.text(names)
-        return f"{title}\n{'=-.'[min(self.level, 3) - 1] * len(title)}"
-
-    def markdown(self, names: Names) -> str:
-        return f"{'#' * self.level} {self.content.markdown(names)}"
-
-    def latex(self, names: Names) -> str:
-        title = self.content.latex(names)
-        if self.level == 1:
-            return rf"\begin{{center}}\LARGE {title}\end{{center}}"
-        if self.level > 2:
-            return rf"\paragraph{{{title}.}}"
-        return rf"\section{'' if self.numbered else '*'}{{{title}}}"
+    def shown(self, form: Form, names: Names) -> str:
+        title, level = self.content.shown(form, names), min(self.level, 3)
+        if form == "latex":
+            section = rf"\section{'' if self.numbered else '*'}{{{title}}}"
+            centred = rf"\begin{{center}}\LARGE {title}\end{{center}}"
+            return (centred, section, rf"\paragraph{{{title}.}}")[level - 1]
+        underlined = f"{title}\n{'=-.'[level - 1] * len(title)}"
+        return underlined if form == "text" else f"{'#' * self.level} {title}"
 
 
 class Table(Block):
@@ -292,7 +273,7 @@ class Table(Block):
         return (expr for cells in self.rows for cell in cells for expr in cell.expressions())
 
     def _texts(self, names: Names) -> tuple[list[list[str]], list[int]]:
-        texts = [[c.text(names) for c in cells] for cells in self.rows]
+        texts = [[c.shown("text", names) for c in cells] for cells in self.rows]
         return texts, [max(1, *map(_length, column)) for column in zip(*texts, strict=True)]
 
     def text(self, names: Names) -> str:
@@ -306,7 +287,7 @@ class Table(Block):
 
     def markdown(self, names: Names) -> str:
         def line(cells: list[Paragraph]) -> str:
-            shown = (cell.markdown(names) for cell in cells)  # a bar would end the cell
+            shown = (cell.shown("markdown", names) for cell in cells)  # a bar would end the cell
             safe = (cell.replace(r"\|", r"\Vert ").replace("|", r"\vert ") for cell in shown)
             return f"| {' | '.join(safe)} |"
 
@@ -320,7 +301,7 @@ class Table(Block):
         share = max(0.9 - sum(0.018 * (w + 2) for w in widths if w <= _LONG_CELL), 0.3)
         columns = (rf"p{{{share / long:.2f}\linewidth}}" if w > _LONG_CELL else "l" for w in widths)
         header, *rest = (
-            "  " + " & ".join(c.latex(names) for c in row) + r" \\" for row in self.rows
+            "  " + " & ".join(c.shown("latex", names) for c in row) + r" \\" for row in self.rows
         )
         start = [rf"\begin{{center}}\begin{{tabular}}{{{''.join(columns)}}}", r"  \hline", header]
         pieces = (rest[n : n + _MOST_ROWS] for n in range(0, len(rest) or 1, _MOST_ROWS))
@@ -355,7 +336,7 @@ def as_text(shown: _Shown) -> str:
     for block in blocks:
         apart = isinstance(block, Heading) and lines
         indented = isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
-        if line := block.text(names):
+        if line := block.shown("text", names):
             lines.append("\n" * bool(apart) + "    " * indented + line)
     return "\n".join(lines)
 
@@ -402,3 +383,17 @@ class Paper(Steps):
     """Blocks with numbered equations."""
 
     _numbered = True
+
+
+def latex(x: Any) -> str:
+    """The LaTeX of an expression or a result, for maths mode. It needs only amsmath."""
+    if isinstance(x, Displayed):
+        if (shown := formula_of(x)) is None:
+            raise SymlimitsError(f"This result has no formula. It says: {x!r}")
+        return shown
+    return aligned([x if isinstance(x, Equation) else Equation(None, x)])
+
+
+def text(x: Any) -> str:
+    """An expression or a result, for a terminal."""
+    return as_text(x if isinstance(x, Displayed | Block) else Equation(None, x))

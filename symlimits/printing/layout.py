@@ -28,9 +28,24 @@ _WIDEST_FRACTION = 45  # wider ones are written as products, which can break acr
 _LOG_ZERO = 10**199  # numbers from here on stand for an impossible outcome
 _OVER_E = sp.exp(-1)
 _NAMESAKES = sp.MatrixExpr, sp.Trace, sp.Product, AppliedUndef  # they may be named as ours are
-_PLAIN_FUNCTIONS = frozenset(
-    ["exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "sign", "softplus"]
-)
+_PLAIN = "exp sin cos tan sinh cosh tanh erf erfc sign softplus Max Min Softmax"
+_OPERATORS = {name: name.lower() for name in _PLAIN.split()}
+_OPERATORS |= {"Cholesky": "chol", "DiagonalOf": "diag", "Trace": "tr"}
+# For each special function: its standard symbol, its form, and what the symbol stands for. In a
+# form, "log" is its logarithm, _ an argument below it, and ' the order of a derivative above it.
+SPECIAL = {
+    "sigmoid": ("sigmoid", "", "the logistic function"),
+    "gamma": ("gamma", "", "the gamma function"),
+    "loggamma": ("gamma", "log", "the logarithm of the gamma function"),
+    "beta": ("beta", "", "the beta function"),
+    "logbeta": ("beta", "log", "the logarithm of the beta function"),
+    "besseli": ("bessel", "_", "the modified Bessel function of the order below it"),
+    "polygamma": ("digamma", "'", "the digamma function"),
+    "logmultigamma": ("gamma", "log_", "the logarithm of the multivariate gamma function"),
+    "multipolygamma": ("digamma", "'_", "the multivariate digamma function"),
+    "normal_cdf": ("normal_cdf", "", "the standard normal distribution function"),
+    "log_normal_cdf": ("normal_cdf", "log", "the logarithm of the normal distribution function"),
+}
 
 
 class Layout:
@@ -45,6 +60,12 @@ class Layout:
             return self._entropy(expr)
         if prints_itself(expr) or isinstance(expr, _NAMESAKES):
             return foreign(expr, self)
+        if (name := type(expr).__name__) in _OPERATORS:
+            return self._apply(operator(_OPERATORS[name]), *expr.args)
+        if isinstance(expr, al.Transposed | al.Inverted):
+            return above(
+                self(expr.args[0]), tree.TRANSPOSE if name == "Transposed" else tree.MINUS_ONE
+            )
         for kind in type(expr).__mro__:
             if method := getattr(self, f"_{kind.__name__}", None):
                 return method(expr)
@@ -289,9 +310,19 @@ class Layout:
 
     def _Function(self, call: sp.Expr) -> Node:
         name = type(call).__name__
-        if name not in _PLAIN_FUNCTIONS:
+        if name not in SPECIAL:
             return foreign(call, self)
-        return self._apply(operator(name), *call.args)
+        (standard, form, _), arguments = SPECIAL[name], list(call.args)
+        head: Node = self.names.standard(standard)
+        if "_" in form and not (self.names.typed and name == "besseli"):
+            head = below(head, self(arguments.pop(0 if name == "besseli" else -1)))
+        if "'" in form and (order := arguments.pop(0)) != 0:
+            head = above(head, Fence("(", self(order)))
+        return (
+            _log_of(self._apply(head, *arguments))
+            if "log" in form
+            else self._apply(head, *arguments)
+        )
 
     def _apply(self, name: Node, *arguments: sp.Expr) -> Node:
         return Apply(name, tuple(map(self, arguments)))
@@ -306,58 +337,12 @@ class Layout:
     def _Abs(self, call: sp.Expr) -> Node:
         return Fence("|", self(call.args[0]))
 
-    def _Max(self, call: sp.Expr) -> Node:
-        return self._apply(operator(type(call).__name__.lower()), *call.args)
-
-    _Min = _Max
-
-    def _sigmoid(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("sigmoid"), *call.args)
-
     def _log_mgf(self, call: sp.Expr) -> Node:
         return self(call.plain())
 
-    def _gamma(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("gamma"), *call.args)
-
-    def _loggamma(self, call: sp.Expr) -> Node:
-        return _log_of(self._gamma(call))
-
-    def _beta(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("beta"), *call.args)
-
-    def _logbeta(self, call: sp.Expr) -> Node:
-        return _log_of(self._beta(call))
-
-    def _besseli(self, call: sp.Expr) -> Node:
-        order, argument = call.args
-        if self.names.typed:
-            return self._apply(operator("besseli"), order, argument)
-        return self._apply(Script(self.names.standard("bessel"), (self(order),)), argument)
-
-    def _polygamma(self, call: sp.Expr) -> Node:
-        order, argument = call.args
-        psi: Node = self.names.standard("digamma")
-        return self._apply(above(psi, Fence("(", self(order))) if order != 0 else psi, argument)
-
-    def _logmultigamma(self, call: sp.Expr) -> Node:
-        argument, size = call.args
-        return _log_of(self._apply(below(self.names.standard("gamma"), self(size)), argument))
-
-    def _multipolygamma(self, call: sp.Expr) -> Node:
-        order, argument, size = call.args
-        psi = below(self.names.standard("digamma"), self(size))
-        return self._apply(above(psi, Fence("(", self(order))) if order != 0 else psi, argument)
-
-    def _normal_cdf(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("normal_cdf"), *call.args)
-
-    def _log_normal_cdf(self, call: sp.Expr) -> Node:
-        return _log_of(self._normal_cdf(call))
-
     def _inverse_mills(self, call: sp.Expr) -> Node:
         pdf = self._apply(self.names.standard("normal_pdf"), *call.args)
-        return tree.Fraction(pdf, self._normal_cdf(call))
+        return tree.Fraction(pdf, self._apply(self.names.standard("normal_cdf"), *call.args))
 
     # Expectations and reductions
 
@@ -452,18 +437,9 @@ class Layout:
         matrix = Fence("(", self(al.Inverted(self._matrix(inverse))))
         return Script(matrix, tuple(map(self, inverse.outer)))
 
-    def _Cholesky(self, root: sp.Expr) -> Node:
-        return self._apply(operator("chol"), *root.args)
-
     def _Listed(self, listed: al.Listed) -> Node:
         with self.binding(listed.args[1:]) as letters:
             return Script(Fence("[", self(listed.args[0])), letters)
-
-    def _Transposed(self, array: al.Transposed) -> Node:
-        return above(self(array.args[0]), tree.TRANSPOSE)
-
-    def _Inverted(self, array: al.Inverted) -> Node:
-        return above(self(array.args[0]), tree.MINUS_ONE)
 
     def _Chain(self, product: sp.Expr) -> Node:
         return Row(tuple(map(self, product.args)), matrix=True)
@@ -478,20 +454,11 @@ class Layout:
         shown = self._apply(operator("diag"), vector)
         return shown if power == 1 else above(shown, self(power))
 
-    def _DiagonalOf(self, diagonal: al.DiagonalOf) -> Node:
-        return self._apply(operator("diag"), *diagonal.args)
-
     def _Identity(self, _: al.Identity) -> Node:
         return self.names.standard("identity")
 
     def _Ones(self, _: al.Ones) -> Node:
         return Atom(r"\mathbf{1}", "𝟏", "number")
-
-    def _Softmax(self, call: al.Softmax) -> Node:
-        return self._apply(operator("softmax"), *call.args)
-
-    def _Trace(self, trace: al.Trace) -> Node:
-        return self._apply(operator("tr"), *trace.args)
 
     def _Norm(self, norm: al.Norm) -> Node:
         array, kind = norm.args

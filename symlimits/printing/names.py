@@ -25,7 +25,7 @@ _STANDARD = {
     "gamma": (Atom(r"\Gamma", "Γ"), operator("Gamma")),
     "euler": (Atom(r"\gamma", "γ"), Atom(r"\gamma_{\mathrm{Euler}}", "γ_Euler", "word")),
     "beta": (Atom("B", "B"), operator("Beta")),
-    "bessel": (BESSEL, operator("BesselI")),
+    "bessel": (BESSEL, operator("besseli")),
     "normal_cdf": (Atom(r"\Phi", "Φ"), operator("normcdf")),
     "normal_pdf": (Atom(r"\varphi", "φ"), operator("normpdf")),
     "identity": (Atom("I", "I"), Atom(r"\mathrm{Id}", "Id", "word")),

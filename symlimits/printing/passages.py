@@ -5,116 +5,63 @@ from typing import Any
 
 import sympy as sp
 
-from .document import Block, Paragraph
+from .document import Block, Form, Paragraph
 from .names import Names
 
+_HANGING = r"\begin{list}{}{\setlength{\leftmargin}{1.5em}\setlength{\itemindent}{-1.5em}}"
+_BOX = r"""\begin{center}
+\fbox{\begin{minipage}{0.94\linewidth}\raggedright
+  \def\step#1#2{\par\hangindent=\dimexpr 3em + 1.5em * #2\relax
+    \makebox[1.5em][r]{\footnotesize#1:}\hspace{\dimexpr 1.5em * #2\relax}}
+  \textbf{Algorithm.} TITLE\par\smallskip\hrule\smallskip"""
 
-class _Opening(Block):
-    joins_next = True
-
-    def __init__(self, kind: str, label: str) -> None:
-        self.kind, self.label = kind, label
-
-    def text(self, names: Names) -> str:
-        return f"\n{self.kind.capitalize()}."
-
-    def markdown(self, names: Names) -> str:
-        return f"**{self.kind.capitalize()}.**"
-
-    def latex(self, names: Names) -> str:
-        label = rf"\label{{{names.label_prefix}{self.label}}}" if self.label else ""
-        return rf"\begin{{{self.kind}}}{label}"
+Starts = tuple[str, str, str]  # how a line starts in text, in Markdown and in LaTeX
 
 
-class _Closing(Block):
-    joins_previous = True
+class Lines(Block):
+    """Each line is a start for each form, and a paragraph. In LaTeX, `end` closes them.
 
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
+    A start may hold PREFIX for that of the labels.
+    """
 
-    def text(self, names: Names) -> str:
-        return ""
+    def __init__(self, lines: Iterable[tuple[Starts, Paragraph]], end: str = "") -> None:
+        self.lines, self.end = list(lines), end
 
-    markdown = text
+    def expressions(self) -> Iterator[sp.Basic]:
+        return (expr for _, line in self.lines for expr in line.expressions())
 
-    def latex(self, names: Names) -> str:
-        return rf"\end{{{self.kind}}}"
+    def shown(self, form: Form, names: Names) -> str:
+        which = ("text", "markdown", "latex").index(form)
+        starts = (own[which].replace("PREFIX", names.label_prefix) for own, _ in self.lines)
+        lines = [a + b.shown(form, names) for a, (_, b) in zip(starts, self.lines, strict=True)]
+        return "\n".join(filter(None, [*lines, self.end if form == "latex" else ""]))
 
 
 def passage(kind: str, blocks: Iterable[Any], label: str = "") -> list[Any]:
     """A "theorem", "proof" or "remark". It stays flat, so that its equations are numbered."""
-    return [_Opening(kind, label), *blocks, _Closing(kind)]
+    begin = rf"\begin{{{kind}}}" + (rf"\label{{PREFIX{label}}}" if label else "")
+    opening = Lines([((f"\n{kind.title()}.", f"**{kind.title()}.**", begin), Paragraph())])
+    closing = Lines([], rf"\end{{{kind}}}")
+    opening.joins_next = closing.joins_previous = True
+    return [opening, *blocks, closing]
 
 
-class _Lines(Block):
-    def __init__(self, lines: Iterable[Paragraph]) -> None:
-        self.lines = list(lines)
-
-    def expressions(self) -> Iterator[sp.Basic]:
-        return (expr for line in self.lines for expr in line.expressions())
-
-
-class Items(_Lines):
+def items(lines: Iterable[Paragraph], marked: bool = True) -> Lines:
     """A list whose items are (i), (ii) and so on. Without `marked`, as for references, no marks."""
-
-    joins_previous = joins_next = True
-
-    def __init__(self, lines: Iterable[Paragraph], marked: bool = True) -> None:
-        super().__init__(lines)
-        self.marks = [f"({'i' * (n + 1)}) " * marked for n in range(len(self.lines))]
-        self.marked = marked
-
-    def _items(self) -> Iterable[tuple[str, Paragraph]]:
-        return zip(self.marks, self.lines, strict=True)
-
-    def text(self, names: Names) -> str:
-        return "\n".join(f"  {mark}{line.text(names)}" for mark, line in self._items())
-
-    def markdown(self, names: Names) -> str:
-        return "\n".join(f"- {mark}{line.markdown(names)}" for mark, line in self._items())
-
-    def latex(self, names: Names) -> str:
-        if self.marked:
-            items = (rf"  \item[{m.strip()}] {line.latex(names)}" for m, line in self._items())
-            return "\n".join([r"\begin{enumerate}", *items, r"\end{enumerate}"])
-        start = r"\begin{list}{}{\setlength{\leftmargin}{1.5em}\setlength{\itemindent}{-1.5em}}"
-        return "\n".join(
-            [start, *(rf"  \item {x.latex(names)}" for x in self.lines), r"\end{list}"]
-        )
+    rows = [(("", "", r"\begin{enumerate}" if marked else _HANGING), Paragraph())]
+    for number, line in enumerate(lines, 1):
+        mark = f"({'i' * number}) " if marked else ""
+        rows.append(((f"  {mark}", f"- {mark}", rf"  \item[{mark.strip()}] "), line))
+    block = Lines(rows, rf"\end{{{'enumerate' if marked else 'list'}}}")
+    block.joins_previous = block.joins_next = True
+    return block
 
 
-class Algorithm(_Lines):
+def algorithm(title: str, steps: Sequence[tuple[int, Paragraph]]) -> Lines:
     """Numbered steps in a box, each with its depth. It needs no package."""
-
-    def __init__(self, title: str, steps: Sequence[tuple[int, Paragraph]]) -> None:
-        super().__init__(line for _, line in steps)
-        self.title, self.depths = Paragraph(title), [depth for depth, _ in steps]
-
-    def _steps(self) -> Iterator[tuple[int, int, Paragraph]]:
-        return zip(range(1, len(self.lines) + 1), self.depths, self.lines, strict=True)
-
-    def text(self, names: Names) -> str:
-        steps = (f"{n:>4}  {'    ' * depth}{line.text(names)}" for n, depth, line in self._steps())
-        return "\n".join([f"Algorithm: {self.title.text(names)}", *steps])
-
-    def markdown(self, names: Names) -> str:
-        steps = (f"> {n}. {'&emsp;' * 2 * d}{x.markdown(names)}" for n, d, x in self._steps())
-        return "\n".join([f"> **Algorithm:** {self.title.markdown(names)}", ">", *steps])
-
-    def latex(self, names: Names) -> str:
-        steps = (
-            rf"  \step{{{n}}}{{{depth}}} {line.latex(names)}" for n, depth, line in self._steps()
-        )
-        return "\n".join(
-            [
-                r"\begin{center}",
-                r"\fbox{\begin{minipage}{0.94\linewidth}\raggedright",
-                r"  % \step{number}{depth}",
-                r"  \def\step#1#2{\par\hangindent=\dimexpr 3em + 1.5em * #2\relax",
-                r"    \makebox[1.5em][r]{\footnotesize#1:}\hspace{\dimexpr 1.5em * #2\relax}}",
-                rf"  \textbf{{Algorithm.}} {self.title.latex(names)}\par\smallskip\hrule\smallskip",
-                *steps,
-                r"\end{minipage}}",
-                r"\end{center}",
-            ]
-        )
+    head = f"Algorithm: {title}", f"> **Algorithm:** {title}\n>", _BOX.replace("TITLE", title)
+    rows = [(head, Paragraph())]
+    for n, (depth, line) in enumerate(steps, 1):
+        text, markdown = f"{n:>4}  {'    ' * depth}", f"> {n}. {'&emsp;' * 2 * depth}"
+        rows.append(((text, markdown, rf"  \step{{{n}}}{{{depth}}} "), line))
+    return Lines(rows, "\\end{minipage}}\n\\end{center}")

@@ -2,7 +2,6 @@
 
 import base64
 import html
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -20,18 +19,15 @@ from .render import bare, subscripts
 
 _RADIUS = 14.0
 _TALLEST = 400.0
-_SVG_STYLES = {
-    "latent": 'fill="white" rx="14"',
-    "previous": 'fill="white" rx="14" stroke-dasharray="3 2"',
-    "observed": 'fill="#d9d9d9" rx="14"',
-    "input": 'fill="#d9d9d9"',
-}
-_TIKZ_STYLES = {
-    "latent": "draw, circle, minimum size=28pt",
-    "previous": "draw, circle, dashed, minimum size=28pt",
-    "observed": "draw, circle, fill=black!15, minimum size=28pt",
-    "input": "draw, fill=black!15, minimum size=28pt",
-    "parameters": "minimum size=16pt",
+_STROKE = 'stroke="black" stroke-width=".6"'
+_TIP = '<marker id="tip" orient="auto" overflow="visible"><path d="M0 0l-10 -4v8z"/></marker>'
+# For each kind of vertex: its style in TikZ and in SVG.
+_STYLES = {
+    "latent": ("draw, circle", f'{_STROKE} fill="white" rx="14"'),
+    "previous": ("draw, circle, dashed", f'{_STROKE} fill="white" rx="14" stroke-dasharray="3 2"'),
+    "observed": ("draw, circle, fill=black!15", f'{_STROKE} fill="#d9d9d9" rx="14"'),
+    "input": ("draw, fill=black!15", f'{_STROKE} fill="#d9d9d9"'),
+    "parameters": ("minimum size=16pt", 'fill="none"'),
 }
 
 
@@ -51,7 +47,7 @@ class _Drawing(NamedTuple):
 
 
 class Picture(Block):
-    """Edges are pairs of positions in `vertices`. Inside the plates, parents come first."""
+    """Edges are pairs of positions in `vertices`. Parents come first."""
 
     def __init__(self, vertices: Sequence[Vertex], edges: Sequence[Edge], caption: Paragraph):
         self.vertices, self.edges, self.caption = vertices, edges, caption
@@ -92,17 +88,17 @@ class Picture(Block):
             f'<svg xmlns="http://www.w3.org/2000/svg" width="{(right - left) * 1.5:.0f}" '
             f'viewBox="{left:.0f} {top:.0f} {right - left:.0f} {bottom - top:.0f}" '
             'font-family="serif" font-size="11" font-style="italic" text-anchor="middle">',
-            _svg_box(Box(left, top, right, bottom), 'fill="white"', "none"),  # for dark themes
+            _svg_box(Box(left, top, right, bottom), 'fill="white"')
+            + _TIP,  # white, for dark themes
         ]
         for box, size in plates:
-            lines.append(_svg_box(box, 'fill="none" rx="4"'))
+            lines.append(_svg_box(box, f'{_STROKE} fill="none" rx="4"'))
             where = f'x="{box.right - 4:.1f}" y="{box.bottom - 4:.1f}" text-anchor="end"'
             lines.append(f"<text {where}>{_svg_label([size])}</text>")
         for (start, end), angle in zip(self.edges, bends, strict=True):
-            lines += _svg_arrow(vertices[start], vertices[end], angle)
+            lines.append(_svg_arrow(vertices[start], vertices[end], angle))
         for vertex, ((x, y), radii), label in zip(self.vertices, vertices, labels, strict=True):
-            if vertex.kind in _SVG_STYLES:
-                lines.append(_svg_box(box_of((x, y), radii), _SVG_STYLES[vertex.kind]))
+            lines.append(_svg_box(box_of((x, y), radii), _STYLES[vertex.kind][1]))
             lines.append(f'<text x="{x:.1f}" y="{y + 3:.1f}">{_svg_label(label)}</text>')
         return "\n".join([*lines, "</svg>"])
 
@@ -111,7 +107,7 @@ class Picture(Block):
         data = base64.b64encode(self.svg(names).encode()).decode()
         words = html.escape("; ".join(self._arrows(names)) or "The graph")
         image = f'<img alt="{words}" src="data:image/svg+xml;base64,{data}">'
-        return f"{image}\n\n{self.caption.markdown(names)}"
+        return f"{image}\n\n{self.caption.shown('markdown', names)}"
 
     def latex(self, names: Names) -> str:
         labels, vertices, plates, bends, (left, top, right, bottom) = self._draw(names)
@@ -119,7 +115,9 @@ class Picture(Block):
         options = ["x=1pt, y=-1pt, >=latex, inner sep=2pt"]
         options += [f"scale={scale:.2f}, transform shape"] * (scale < 1)
         kinds = dict.fromkeys(vertex.kind for vertex in self.vertices)
-        options += [f"{kind} vertex/.style={{{_TIKZ_STYLES[kind]}}}" for kind in kinds]
+        options += [
+            f"{kind} vertex/.style={{minimum size=28pt, {_STYLES[kind][0]}}}" for kind in kinds
+        ]
         lines = ["\\begin{tikzpicture}[" + ",\n    ".join(options) + "]"]
         for box, size in plates:
             corners = f"({box.left:.0f},{box.top:.0f}) rectangle ({box.right:.0f},{box.bottom:.0f})"
@@ -129,34 +127,28 @@ class Picture(Block):
         for n, (vertex, ((x, y), radii)) in enumerate(zip(self.vertices, vertices, strict=True)):
             shown = ", ".join(map(LATEX, labels[n]))
             style = f"{vertex.kind} vertex"
-            if radii[0] > _RADIUS + 1 and "circle" in _TIKZ_STYLES[vertex.kind]:
+            if radii[0] > _RADIUS + 1 and "circle" in _STYLES[vertex.kind][0]:
                 style += ", rectangle, rounded corners=12pt"
             lines.append(rf"  \node[{style}] (v{n}) at ({x:.0f},{y:.0f}) {{${shown}$}};")
         for (start, end), angle in zip(self.edges, bends, strict=True):
             path = f"to[bend left={angle}]" if angle else "--"
             lines.append(rf"  \draw[->] (v{start}) {path} (v{end});")
-        caption = rf"\caption{{{self.caption.latex(names)}}}\label{{{names.label_prefix}graph}}"
+        words = self.caption.shown("latex", names)
+        caption = rf"\caption{{{words}}}\label{{{names.label_prefix}graph}}"
         lines += [r"\end{tikzpicture}", caption]
         return "\n".join([r"\begin{figure}[!htb]\centering", *lines, r"\end{figure}"])
 
 
-def _svg_box(box: Box, style: str, stroke: str = "black") -> str:
+def _svg_box(box: Box, style: str) -> str:
     size = f'width="{box.right - box.left:.1f}" height="{box.bottom - box.top:.1f}"'
-    outline = f'stroke="{stroke}" stroke-width=".6"'
-    return f'<rect x="{box.left:.1f}" y="{box.top:.1f}" {size} {style} {outline}/>'
+    return f'<rect x="{box.left:.1f}" y="{box.top:.1f}" {size} {style}/>'
 
 
-def _svg_arrow(tail: tuple[Point, Point], head: tuple[Point, Point], angle: int) -> list[str]:
+def _svg_arrow(tail: tuple[Point, Point], head: tuple[Point, Point], angle: int) -> str:
     points = curve([tail[0], head[0]], angle)
     points = [p for p in points if not (covers(*tail, p) or covers(*head, p))] or points
-    line, tip = (
-        " ".join(f"{x:.1f},{y:.1f}" for x, y in part)
-        for part in (points, _arrow_head(points[-2] if points[1:] else tail[0], points[-1]))
-    )
-    return [
-        f'<polyline points="{line}" fill="none" stroke="black" stroke-width=".6"/>',
-        f'<polygon points="{tip}"/>',
-    ]
+    line = " ".join(f"{x:.1f},{y:.1f}" for x, y in points)
+    return f'<polyline points="{line}" fill="none" {_STROKE} marker-end="url(#tip)"/>'
 
 
 def _svg_label(label: list[tree.Node]) -> str:
@@ -172,12 +164,3 @@ def _svg_label(label: list[tree.Node]) -> str:
             script = ",".join("".join(map(TEXT, group)) for group in subscripts(lower))
             shown += f'<tspan dy="3" font-size="8">{html.escape(script)}</tspan>'
     return shown
-
-
-def _arrow_head(origin: Point, tip: Point) -> list[Point]:
-    length = math.dist(origin, tip)
-    dx, dy = (tip[0] - origin[0]) / length, (tip[1] - origin[1]) / length
-    corners = (0.5, 0), (6.5, 2.2), (5, 0), (6.5, -2.2)
-    return [
-        (tip[0] - back * dx + side * dy, tip[1] - back * dy - side * dx) for back, side in corners
-    ]

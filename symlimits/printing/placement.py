@@ -1,13 +1,12 @@
 """Where the vertices of a directed acyclic graph go, and how its arrows bend. Units are points.
 
-The vertices of the data plate stand in rows, with arrows pointing down. Each inner plate has a
-band of its own, so that no plate encloses a stranger. All other vertices stand beside the plate.
+The vertices stand in rows, with arrows pointing down. Those with the same plates around them have
+a band of their own, so that no plate encloses a stranger.
 """
 
 import itertools
 import math
 from collections.abc import Hashable, Sequence
-from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
@@ -37,13 +36,13 @@ class Box(NamedTuple):
 def place(
     items: Sequence[Item], edges: Sequence[Edge]
 ) -> tuple[list[Point], dict[tuple[Hashable, ...], Box]]:
-    """The centre of each vertex, and the box of each plate. In a plate, parents come first."""
+    """The centre of each vertex, and the box of each plate. Parents come first."""
     rows = _rows(items, edges)
     at: dict[int, Point] = {}
     start = 0.0
-    bands = dict.fromkeys(item.plates for item in items if item.plates)
-    outer = [plates[0] for plates in bands]
-    for plates in sorted(bands, key=lambda plates: (outer.index(plates[0]), len(plates))):
+    bands = dict.fromkeys(item.plates for item in items)
+    outer = [plates[:1] for plates in bands]
+    for plates in sorted(bands, key=lambda plates: (outer.index(plates[:1]), len(plates))):
         band = [n for n, item in enumerate(items) if item.plates == plates]
         start = _fill_band(band, start, items, edges, rows, at) + _GAP + 2 * _PADDING
     boxes: dict[tuple[Hashable, ...], Box] = {}
@@ -53,7 +52,6 @@ def place(
         inside += [box_of(at[n], items[n].radii) for n in at if items[n].plates == plates]
         left, top, right, bottom = around(inside, _PADDING)
         boxes[plates] = Box(left, top, right, bottom + _CAPTION)
-    _fill_sides(items, edges, at, around(list(boxes.values()) or [Box(0, 0, 0, 0)], _GAP))
     return [at[n] for n in range(len(items))], boxes
 
 
@@ -69,9 +67,9 @@ def around(boxes: Sequence[Box], margin: float) -> Box:
 
 
 def _rows(items: Sequence[Item], edges: Sequence[Edge]) -> list[int]:
-    down = [(a, b) for a, b in edges if items[a].plates and items[a].beside is None]
+    down = [(a, b) for a, b in edges if items[a].beside is None]
     rows = [0] * len(items)
-    for start, end in sorted(down):
+    for start, end in sorted(down) * 2:  # a prior's parameters may come after its own
         rows[end] = max(rows[end], rows[start] + 1)
     for vertex in reversed(range(len(items))):  # then each sinks to just above its children
         if children := [rows[end] for start, end in down if start == vertex]:
@@ -102,42 +100,6 @@ def _fill_band(
     shift = start - min(x[n] - items[n].radii[0] for n in band)
     at.update({n: (x[n] + shift, rows[n] * _ROW) for n in band})
     return max(at[n][0] + items[n].radii[0] for n in band)
-
-
-def _fill_sides(
-    items: Sequence[Item], edges: Sequence[Edge], at: dict[int, Point], box: Box
-) -> None:
-    """Each in the free place, left or right of the plate, from which its arrows are shortest."""
-    while len(at) < len(items):
-        waiting = {start for start, end in edges if end not in at}
-        n = max(set(range(len(items))) - waiting - at.keys())
-        children = [end for start, end in edges if start == n]
-        width, height = items[n].radii
-        level = round(fmean([at[c][1] for c in children] or [0]) / _ROW * 2)
-        columns = [box.right + width, box.left - width]
-        for child in (child for child in children if not items[child].plates):  # or beyond it
-            side = 1 if at[child][0] > box.left else -1
-            columns.append(at[child][0] + side * (items[child].radii[0] + _GAP + width))
-        steps = sorted(range(-len(items), len(items) + 1), key=abs)
-        others = [(at[m], items[m].radii) for m in at]
-        places = ((x, (level + step) * _ROW / 2) for step in steps for x in columns)
-        free = (p for p in places if not any(_touch((p, (width, height)), o) for o in others))
-        ends = [at[child] for child in children]
-        at[n] = min(itertools.islice(free, 12), key=partial(_cost, ends, others))
-
-
-def _touch(one: tuple[Point, Point], other: tuple[Point, Point]) -> bool:
-    return all(abs(one[0][n] - other[0][n]) < one[1][n] + other[1][n] + 13 for n in (0, 1))
-
-
-def _cost(children: list[Point], vertices: list[tuple[Point, Point]], place: Point) -> float:
-    """Arrows should be short, pass no vertex, and not point up."""
-    return sum(
-        math.dist(place, end)
-        + 100 * _is_blocked([place, end], 0, vertices)
-        + 10 * (place[1] > end[1])
-        for end in children
-    )
 
 
 def bend(ends: Sequence[Point], vertices: Sequence[tuple[Point, Point]]) -> int:

@@ -11,7 +11,7 @@ _ALIASES = {"lam": "lambda", "lamda": "lambda", "lambda_": "lambda", "Lam": "Lam
 _OPERATORS = "log exp sin cos tan sinh cosh tanh max min tr diag sigmoid softplus softmax sign erf"
 _OPERATORS += " normcdf normpdf Cov Var"
 _RESERVED = frozenset(
-    [*_OPERATORS.split(), "new", "Id", "Beta", "BesselI", "digamma", "lgamma", "seen"]
+    [*_OPERATORS.split(), "new", "Id", "Beta", "besseli", "digamma", "lgamma", "seen"]
 )
 
 _TOKEN = r"(?:\\[A-Za-z]+|[A-Za-z0-9])"

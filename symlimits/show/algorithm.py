@@ -4,6 +4,7 @@ from collections.abc import Collection
 from functools import cached_property
 
 from ..derive.m_step.sequence import MStep
+from ..derive.posterior.description import describe
 from ..derive.posterior.unknowns import NoPlan
 from ..emit.module import Module
 from ..errors import SymlimitsError
@@ -40,6 +41,9 @@ class EMAlgorithm(Displayed):
     def _module(self) -> str:
         if self._plan.posterior == "truncated":
             raise SymlimitsError("A truncated q does not export. Choose another posterior=.")
-        if isinstance(listing := self._e_step._listing, str):
-            raise SymlimitsError(f"{listing} Choose another posterior=, or export free_energy().")
-        return Module(listing, self._m_step, self._e_step._dims).text()
+        if (listing := self._e_step._listing).lack:
+            raise SymlimitsError(
+                f"{listing.lack} Choose another posterior=, or export free_energy()."
+            )
+        about = "q has independent bits." if listing.bounds else describe(self._plan)
+        return Module(listing, self._m_step, self._e_step._dims, about).text()

@@ -58,4 +58,4 @@ def test_the_report_of_a_nested_mean_is_a_few_pages():
     for _ in range(20):
         v = sl.tanh(a * v)
     report = sl.Network(sl.observed("y", sl.Normal(v, var=1))).report()
-    assert len(report.to_latex()) < 20_000 and "where\n    u_1 = " in text(report)
+    assert len(report.to_latex()) < 20_000 and "where\n    u_{1,n} = " in text(report)

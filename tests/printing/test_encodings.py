@@ -8,7 +8,6 @@ import pytest
 import symlimits as sl
 from symlimits.__main__ import main
 from symlimits.printing import Equation, as_article
-from symlimits.printing.plain import in_ascii
 
 
 @pytest.mark.parametrize("name", ["größe", "łam", "масштаб", "名前"])
@@ -24,12 +23,6 @@ def test_a_report_spells_european_names_in_ascii(compile_latex):
     assert source.isascii() and "U+" not in source
     assert r"gr\"{o}{\ss}e" in source
     compile_latex(source)
-
-
-def test_formulas_stay_readable_in_ascii():
-    assert in_ascii("Q̄ = -D/2 log(2πeσ²_d)") == "Q_bar = -D/2 log(2 pi e sigma^2_d)"
-    assert in_ascii("⟨yzᵀ⟩⟨zzᵀ⟩⁻¹ ≤ ∑_k ‖μ‖₁ 𝒬") == "<yz^T><zz^T>^(-1) <= sum_k ||mu||_1 calQ"
-    assert in_ascii("łam") == r"\u0142am"
 
 
 def test_text_is_unicode_and_the_command_line_writes_utf_8(tmp_path):

@@ -107,7 +107,7 @@ def test_new_is_raised_where_a_name_has_subscripts():
 
 
 def test_one_term_of_fixed_notation_needs_no_brackets():
-    assert "log p(y) - F = -E_q[log p(z | y)] - H[q]" in text(sl.models.gmm().e_step())
+    assert "log p(y_n) - F = -⟨log p(z_n | y_n)⟩ - H[q]" in text(sl.models.gmm().e_step())
     limit = sl.latex(sl.models.sparse_coding().free_energy_limit())
     assert limit.startswith(GAUSSIAN + r" - H\log(2e\gamma) + \langle")
     assert sl.latex(sl.param("x") - sl.param("a", latex="b + c")) == "x - (b + c)"

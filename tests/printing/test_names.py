@@ -5,6 +5,7 @@ import unicodedata
 
 import pytest
 import sympy as sp
+from sympy.core.symbol import Str
 
 import symlimits as sl
 from symlimits.expressions import Entry, Total, Variable, fresh
@@ -12,6 +13,7 @@ from symlimits.printing import (
     AllSteps,
     Equation,
     Notation,
+    RowSum,
     Steps,
     density,
     phrase,
@@ -53,7 +55,7 @@ def test_a_parameter_named_q():
 def test_a_letter_gives_way_alike_in_prose_notation_and_helpers():
     m = Variable("m", (D,))
     steps = Steps([prose(r"Let $m \ge #1$ hold for #1.", sl.param("m")), Equation(m, 2 * m)])
-    assert text(steps).split("\n") == ["Let m̃ ≥ m hold for m.", "    m̃ = 2m̃"]
+    assert text(steps).split("\n") == ["Let μ ≥ m hold for m.", "    μ = 2μ"]
 
 
 def test_a_helper_s_subscript_is_the_node_s_symbol():
@@ -64,9 +66,10 @@ def test_a_helper_s_subscript_is_the_node_s_symbol():
 
 def test_the_step_gives_way_everywhere():
     z = sl.chain("z", sl.Normal(0, var=1), lambda z: sl.Normal(z, var=1), T)
-    body = sl.param("t") * AtStep(z, Notation("t+1")) * Variable("m", latex="m_{t|t-1}")
-    shown = Equation(density("q", [AllSteps(z)]), Summed(Notation(r"\sum_{t>1}"), body))
-    assert sl.latex(shown) == r"q(z_{1:T}) = \sum_{s>1}m_{s|s-1}tz_{s+1}"
+    body = sl.param("t") * z * Variable("m", latex="m_{t|t-1}")
+    total = RowSum(body, Str("next"), Str("point"), T, Str("sum"))
+    shown = Equation(density("q", [AllSteps(z)]), total)
+    assert sl.latex(shown) == r"q(z_{n,1:T_n}) = \sum_{s=2}^{T_n}m_{s|s-1}tz_{ns}"
 
 
 def test_phrases_keep_the_user_s_letters():
@@ -89,7 +92,7 @@ def test_a_report_keeps_its_letters_from_the_user_s():
     z = sl.latent("q", sl.Bernoulli(sl.param("p", domain="unit")))
     y = sl.Normal(sl.param("F") * z + sl.param("N"), var=sl.param("Q", domain="positive"))
     shown = text(sl.Network(sl.observed("Delta", y)).report())
-    assert "ℱ = 𝒬 + 1/Ñ H[q̃]" in unicodedata.normalize("NFC", shown)
+    assert "ℱ = 𝒬 + 1/N_all H[q̃]" in unicodedata.normalize("NFC", shown)
     assert "Δ̃[Δ] = " in shown and "∂Q/" not in shown
 
 

@@ -18,7 +18,6 @@ import symlimits as sl
 from symlimits.derive.results import Q_BAR, F, Q
 from symlimits.expressions import Dim, Tensor, Variable
 from symlimits.graph.values import one_hot
-from symlimits.listing import Named
 from symlimits.lowering.runtime.for_algorithm import maximise, starting_values
 from symlimits.printing import Applied, Equation, InOrder, blocks_of
 from symlimits.printing.sums import depth
@@ -118,7 +117,7 @@ def labelled(blocks, *starts):
 
 def check_brackets(case, blocks):
     """Q, its gradients, the terms of each factor of q, the limits and the proof."""
-    reader, graph, count = case.reader(), case.net._graph, len(case.lengths)
+    reader, count = case.reader(), len(case.lengths)
     (energy,) = labelled(blocks, "energy")
     priors = sp.Add(*(prior.right for prior in labelled(blocks, "prior")))
     reader.symbols |= {Q: energy.right, F: energy.right + priors / count}
@@ -143,7 +142,7 @@ def check_brackets(case, blocks):
 
 
 def graph_is_bounded(case):
-    return isinstance(case.listing, str) or case.listing.plan.approximation.bounded
+    return case.listing.lack or case.listing.bounded
 
 
 def plain_log_joint(case):
@@ -203,7 +202,7 @@ def maximise_as_displayed(reader, call, blocks):
     def objective(*values):
         reader.values.update(zip(call.outputs, values, strict=True))
         run(reader, list(filter(is_definition, blocks)))
-        return tuple(reader.values[result] for result in call.local.results)
+        return tuple(reader.values[result] for result in call.results)
 
     objective(*maximise(objective, *reader.plain(call.arguments)))
 
@@ -227,20 +226,14 @@ def check_algorithm(case, blocks, sweeps=40, tolerance=1e-5):
 
     stored = [array for part in listing.parts for array in part.stored]
     layout = {a.name: (a.domain, (*reader.rows(depth(a)), *reader.plain(a.axes))) for a in stored}
-    start, is_exact = starting_values(layout, None)[0], listing.plan.needs_one_sweep
+    start, is_exact = starting_values(layout, None)[0], not listing.is_iterative
     for part in listing.parts if tolerance and listing.parts[1:] and not is_exact else ():
         if part.has_states:  # which of several optima the fit went to
             start |= starting_values(
                 {part.probs.name: layout[part.probs.name]}, case.fit(False).posterior(case.data)
             )[0]
     reader.values |= {array: start[array.name] for array in stored}
-    reader.values |= {
-        v: 0.5
-        for b in e_step
-        if is_definition(b)
-        for v in b.right.atoms(Named)
-        if v.name == "step_size"
-    }
+    reader.values["step_size"] = 0.5
     for call in (call for part in listing.parts for call in part.tables):
         reader.call(call)
     history, sections = [], zip(listing.parts, sections_of(e_step, len(listing.parts)), strict=True)
@@ -251,7 +244,7 @@ def check_algorithm(case, blocks, sweeps=40, tolerance=1e-5):
         values = [
             np.sum(reader.values[b.left])
             for b in e_step
-            if is_definition(b) and b.left.name.endswith("_value")
+            if is_definition(b) and b.left.name.endswith("_objective")
         ]
         history.append((free_energy(), *values))
     if len(listing.parts) == 1 and values:  # the objective is N F before the step, less a constant
@@ -296,7 +289,8 @@ def check_laws(case, reader, e_step):
             name, rank = law.left.args[1].args[0].name, depth(law.left)
             if density := LAWS.get(head.text):
                 start, ends = reader.values[name], []
-                for reader.values[name] in (start, case.others[name]):
+                for values in (start, case.others[name]):
+                    reader.values[name] = values
                     first = [
                         a[0] if rank else a
                         for a in (reader.values[name], *(reader.array(a, rank) for a in arguments))
@@ -318,9 +312,9 @@ def check_m_step(case, reader, blocks, free_energy):
         if isinstance(block, Instruction):
             (call,) = block.calls
             body = [b for b in blocks if is_definition(b) and b.label.startswith("numeric")]
-            for parameter, result in zip(call.outputs, call.local.results[1:], strict=False):
+            for parameter, result in zip(call.outputs, call.results[1:], strict=False):
 
-                def objective(body=body, value=call.local.results[0]):
+                def objective(body=body, value=call.results[0]):
                     run(reader, body)
                     return reader.values[value]
 
@@ -357,6 +351,7 @@ CASES = {
     "bounded_belief_net": (sl.models.sigmoid_belief_net, "structured"),
     "cauchy_sparse_coding": (lambda: sl.models.sparse_coding(prior="cauchy"),),
     "gamma_poisson": (own.gamma_poisson, "mean_field"),
+    "nonnegative_sources": (own.nonnegative_sources, "mean_field"),
     "spike_and_slab": (own.spike_and_slab, "mean_field"),
     **{
         declare.__name__: (declare,)
@@ -391,14 +386,16 @@ def test_the_displayed_equations_hold(name):
 
 
 def test_a_gaussian_in_the_logarithms_reaches_the_best_log_normal_q():
-    case = Case(own.nonnegative_sources(), "mean_field")
+    z = sl.latent("z", sl.Gamma(2, rate=1), shape=own.H)
+    y = sl.Normal(sl.param("W", (own.D, own.H)) @ z, var=own.positive("v"))
+    case = Case(own.observing(y), "mean_field")
     W, v = case.params["W"], case.params["v"]
 
     def loss(x, y):
         mean, var = np.exp(x[:2] + np.exp(x[2:]) / 2), np.exp(x[2:])
         squares = np.sum((y - W @ mean) ** 2) + np.sum(W**2 @ (mean**2 * np.expm1(var)))
         entropy = np.sum(x[:2] + np.log(2 * np.pi * np.e * var) / 2)
-        return mean.sum() + squares / (2 * v) + 1.5 * np.log(2 * np.pi * v) - entropy
+        return np.sum(mean - x[:2]) + squares / (2 * v) + 1.5 * np.log(2 * np.pi * v) - entropy
 
     best = -np.mean([optimize.minimize(loss, np.zeros(4), (y,)).fun for y in case.data["y"]])
     assert check_algorithm(case, case.blocks, tolerance=0) == pytest.approx(best, abs=5e-3)
@@ -431,7 +428,7 @@ def spoilt(equation):
 @pytest.mark.parametrize("name", ["ppca", "hmm", "shared_slope", "item_response", "poisson_lds"])
 def test_any_spoilt_equation_is_found(name):
     case, missed = case_of(name), []
-    tolerance = 1e-9 if case.listing.plan.name in EXACT else 1e-4
+    tolerance = 1e-9 if case.report._e_step._plan.name in EXACT else 1e-4
     definitions = (
         "model-",
         "elbo",
@@ -461,7 +458,7 @@ def test_the_equations_of_random_networks(seed):
     case = Case(twins.network(seed).net, sizes=twins.SIZES, seed=seed)
     check_brackets(case, case.blocks)
     # A product of factors has several optima, and a fixed grid cannot follow every posterior.
-    check_algorithm(case, case.blocks, 2, 1e-6 if case.listing.plan.name in EXACT else 0)
+    check_algorithm(case, case.blocks, 2, 1e-6 if case.report._e_step._plan.name in EXACT else 0)
 
 
 EXACT = [

@@ -80,8 +80,8 @@ def test_a_broken_formula_loses_nothing():
 
 def test_the_model_is_in_ordinary_notation():
     shown = text(sl.models.hmm().report())
-    assert "z_t ∼ Categorical(A_{z_{t-1},:}),  t = 2, …, T" in shown
-    assert "y_{t,d} ∼ 𝒩(μ_{z_t,d}, σ²_{z_t,d}),  d = 1, …, D,  t = 1, …, T" in shown
+    assert "z_nt ∼ Categorical(A_{z_{n,t-1},:}),  t = 2, …, T_n" in shown
+    assert "y_ntd ∼ 𝒩(μ_{z_nt,d}, σ²_{z_nt,d}),  d = 1, …, D,  t = 1, …, T_n" in shown
     w = sl.param("w", 2)
     counted = text(sl.Network(sl.observed("y", sl.Normal(w[0] * w, var=1))).report())
     assert "i = 0, …, 1" in counted
@@ -90,8 +90,8 @@ def test_the_model_is_in_ordinary_notation():
 def test_the_m_step_is_the_one_that_runs():
     shown = text(sl.models.ppca().report())
     assert re.findall(r"M-step: set (\S+)", shown) == ["W", "μ", "σ²"]
-    assert "W_new = Cov(y, z) Cov(z)⁻¹" in shown
-    assert "tr(W Cov(z) Wᵀ)" in shown and "2 tr(W Cov(z, y))" in shown
+    assert "W ← C̄_{y,z} C̄⁻¹_z" in shown and "new" not in shown.replace("the new values", "")
+    assert "σ² ← 1/D (1/N ∑_n ‖y_n - Wm_n - μ‖² + tr(WSWᵀ))" in shown
 
 
 def test_the_proof_names_its_multipliers():
@@ -160,7 +160,7 @@ def test_markdown_holds_the_picture_and_the_limit():
     markdown = net.report().to_markdown()
     picture = ElementTree.fromstring(base64.b64decode(re.search('base64,(.*?)"', markdown)[1]))
     labels = {"".join(part.itertext()) for part in picture if part.tag.endswith("text")}
-    assert {"y", "z"} < labels
+    assert {"yn", "zn"} < labels
     assert sl.latex(net.limit()) in markdown
 
 

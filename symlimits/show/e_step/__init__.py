@@ -13,6 +13,7 @@ from ...derive.posterior.plan import PosteriorPlan, Request
 from ...derive.posterior.requests import read_dims, read_request
 from ...derive.posterior.unknowns import DISCRETE, NoPlan, Unknowns
 from ...derive.program import program_for
+from ...derive.results import listed
 from ...errors import SymlimitsError
 from ...expressions import NotDifferentiable, Variable
 from ...expressions.budget import within_steps
@@ -20,9 +21,9 @@ from ...graph import Graph, look_up
 from ...listing import Listing
 from ...lowering import Output, Program
 from ...printing import Block, Displayed, Equation, Heading, Paragraph, RowSum, Steps
+from ..statements import notation
 from .arguments import family_of
-from .divergence import ElboGap, Words
-from .steps import about_product, q_of, steps_of, summary
+from .steps import derivation
 from .views import WholeStep, log_joint_steps, whole_step
 
 STEPS = 400_000  # for one search or derivation: some tens of seconds
@@ -69,13 +70,14 @@ class EStep(Displayed):
 
     def __getitem__(self, name: Any) -> NodePosterior:
         node = look_up({n.name: n for n in self._graph.latents}, name, "The key", "latent")
-        plan, found, steps = self._plan, None, self._opening
-        for number, block in enumerate(() if isinstance(plan, NoPlan) else plan.blocks):
-            if node in block.nodes:
-                program = program_for(plan.unknowns, plan.blocks)
-                found = within_steps(partial(family_of, program, block, node), STEPS)
-                steps = [*steps, *self._steps_of(number, set())]
-        return NodePosterior(*(found or (None, {})), Steps(steps))
+        plan, found = self._plan, None
+        for block in (
+            () if isinstance(plan, NoPlan) else (b for b in plan.blocks if node in b.nodes)
+        ):
+            program = program_for(plan.unknowns, plan.blocks)
+            found = within_steps(partial(family_of, program, block, node), STEPS)
+        steps = derivation(plan, self._listing, self._dims, node)
+        return NodePosterior(*(found or (None, {})), Steps([*steps, *notation(steps)]))
 
     def __iter__(self) -> Iterator[str]:
         return (node.name for node in self._graph.latents)
@@ -85,28 +87,14 @@ class EStep(Displayed):
 
     @cached_property
     def steps(self) -> Steps:
-        head, *rest = self._derivation
-        return Steps([head, *log_joint_steps(self._graph), *rest])
+        head, *rest = derivation(self._plan, self._listing, self._dims)
+        return Steps([head, *log_joint_steps(self._graph), *rest, *notation(rest)])
 
-    @property
-    def expr(self) -> sp.Expr:
-        return self._whole.expr
-
-    @property
-    def meaning(self) -> str:
-        return self._whole.meaning
-
-    @property
-    def gap(self) -> ElboGap:
-        return self._whole.gap
-
-    @property
-    def mean(self) -> sp.Expr | None:
-        return self._whole.mean
-
-    @property
-    def precision(self) -> sp.Expr | None:
-        return self._whole.precision
+    expr = property(lambda self: self._whole.expr)
+    meaning = property(lambda self: self._whole.meaning)
+    gap = property(lambda self: self._whole.gap)
+    mean = property(lambda self: self._whole.mean)
+    precision = property(lambda self: self._whole.precision)
 
     @cached_property
     def _whole(self) -> WholeStep:
@@ -127,47 +115,23 @@ class EStep(Displayed):
             return refusal
 
     @cached_property
-    def _listing(self) -> Listing | str:
-        """With the statements of each block derived, or else why there are none."""
+    def _listing(self) -> Listing:
+        """With the statements of each block derived, or else with the reason why it has none."""
+        unknowns, names = Unknowns(self._graph), listed(map(repr, self)) if list(self) else ""
         if isinstance(plan := self._plan, NoPlan):
-            return f"No E-step of this kind serves the network: {plan.args[0]}."
+            lack = f"No E-step of this kind serves the network: {plan.args[0]}."
+            return Listing(unknowns, None, lack)
 
         def derived() -> Listing:
-            listing = Listing(plan)
+            listing = Listing(plan.unknowns, plan)
             _ = [part.statements for part in listing.parts], listing.free_energy
             return listing
 
-        names = ", ".join(repr(node.name) for node in self._graph.latents)
         try:
-            return (
-                within_steps(derived, 4 * STEPS)
-                or f"The update of {names} is too long to write out."
-            )
+            listing, why = within_steps(derived, 4 * STEPS), "it is too long."
         except (NoClosedMean, NotDifferentiable) as error:
-            return f"The update of {names} cannot be written out: {error}"
-
-    @cached_property
-    def _opening(self) -> list[Block]:
-        plan, listing = self._plan, self._listing
-        head = Paragraph(listing) if isinstance(plan, NoPlan) else summary(plan, self._dims)
-        if not isinstance(listing, str):
-            return [head, *about_product(listing)]
-        is_exact = isinstance(plan, NoPlan) or plan.is_exact
-        return [head, *(Words(self._graph).bayes_rule() if is_exact else [Paragraph(listing)])]
-
-    def _steps_of(self, number: int, known: set[Variable]) -> list[Block]:
-        listing = self._listing
-        return [] if isinstance(listing, str) else steps_of(listing, listing.parts[number], known)
-
-    @cached_property
-    def _derivation(self) -> list[Block]:
-        """With a heading for each block, if there are several."""
-        steps, known = list(self._opening), set[Variable]()
-        parts = [] if isinstance(self._listing, str) else self._listing.parts
-        for number, part in enumerate(parts):
-            steps += [Heading(("The update of ", q_of(part.block)), 3)] if parts[1:] else []
-            steps += self._steps_of(number, known)
-        return steps
+            listing, why = None, str(error)
+        return listing or Listing(unknowns, None, f"The q of {names} is not written out: {why}")
 
     @property
     def _resolved(self) -> Request:

@@ -8,7 +8,6 @@ import sympy as sp
 from ...derive.expectations.products import by_linearity
 from ...derive.explicit.bounds import energy_bound, variational
 from ...derive.posterior.blocks import BeliefNetBlock, LatentBlock
-from ...derive.posterior.exponential_form import entry_of, put_in
 from ...derive.posterior.free_form import FreeFormBlock, own
 from ...derive.posterior.gaussian import GaussianBlock
 from ...derive.posterior.monomials import tidy
@@ -24,18 +23,21 @@ from ...expressions import (
     Total,
     Variable,
     derivative,
+    entry_of,
     fresh,
     fresh_indices,
     holds,
     map_children,
+    opened,
+    put_in,
     replace_entries,
     separate,
     variables,
 )
 from ...expressions.special import sigmoid
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
+from ...families.half_line import shown_arguments
 from ...graph import Node
-from ...lowering.lowerer import opened
 from ...printing.sums import depth, depth_of_scope
 from .recognised import Recognised, in_families, recognised
 
@@ -170,9 +172,7 @@ def _of_free_form(averages: Averages, block: FreeFormBlock, node: Node) -> Recog
         conditional = block.conditionals[block.closed.index(node)]
         family = conditional.form.family
         arguments = {name: averages.resolved(a) for name, a in conditional.arguments.items()}
-        return Recognised(
-            family.name, conditional.place, arguments | getattr(family, "constants", {})
-        )
+        return Recognised(family.name, conditional.place, shown_arguments(family, arguments))
     if block.numeric == (node,):
         log_weight = tidy(averages.resolved(block.log_weight))
         return recognised(averages.program.unknowns, log_weight, node, block.unit)

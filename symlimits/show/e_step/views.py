@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ...derive.posterior.exponential_form import put_in
 from ...derive.posterior.free_form import derive_block
 from ...derive.posterior.gaussian import GaussianBlock
 from ...derive.posterior.plan import Request
@@ -27,6 +26,7 @@ from ...expressions import (
     fresh_indices,
     multiply_out,
     open_array,
+    put_in,
     replace_parts,
 )
 from ...graph import Graph, Node
@@ -48,10 +48,7 @@ class WholeStep(NamedTuple):
 def log_joint(graph: Graph) -> sp.Expr:
     """Of one data point, or of all the data if a node is shared."""
     space, level = Workspace(Unknowns(graph)), Scope.SHARED if graph.shared else Scope.POINT
-    sums = [
-        space.summed(f.log_density, f.scope, level, length=space.length(f.node))
-        for f in graph.factors
-    ]
+    sums = [space.summed([(f.scope, f.log_density)], level) for f in graph.factors]
     return InOrder(*sums) if graph.shared or graph.lengths else sp.Add(*sums)
 
 

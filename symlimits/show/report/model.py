@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from ...derive.posterior.unknowns import Unknowns
-from ...expressions import Binder, Delta, Entry, Index, Scope, Variable
+from ...expressions import Delta, Entry, Index, Scope, Variable
 from ...families.base import BUILT_IN, Family
 from ...graph import Factor, Graph
 from ...listing import Workspace
@@ -28,7 +28,8 @@ from ...printing import (
     prose,
     word,
 )
-from .functions import special_functions
+from ...printing.names import parts_of
+from ..statements import notation
 
 _MOST_VERTICES = 80
 _DOMAINS = {"unit": "between 0 and 1", "spd": "positive definite", "count": "counts"}
@@ -64,8 +65,7 @@ def section(graph: Graph, learned: Collection[str], body: Sequence[Block]) -> It
         notes.append(prose(" Indices and states count from 0."))
     notes += _conventions(factors)
     notes.append(prose(" A statement in square brackets is 1 where it holds, and else 0."))
-    if functions := special_functions([*equations, *body]):
-        notes.append(prose(" Throughout, #1.", joined(functions)))
+    notes += notation([*equations, *body])
     yield Paragraph(*notes, " The symbols are:")
     yield Table([["Symbol", "Role", "Shape", "Values"], *_rows(graph, learned)])
     yield picture(space, by_point=True)
@@ -84,9 +84,10 @@ def outline(graph: Graph, with_picture: bool = False) -> list[Block]:
     return [*distributions(space), words, *([picture(space)] if with_picture else [])]
 
 
-def _length(space: Workspace, length: sp.Expr, by_point: bool) -> sp.Expr:
-    """T_n, in a document that counts the data points."""
-    return space.summed(sp.S.One, Scope.STEP, Scope.POINT, length=length) if by_point else length
+def _length(space: Workspace, node: Variable, by_point: bool) -> sp.Expr:
+    """The number of a node's rows. It is T_n in a document that counts the data points."""
+    own = space.row_sum(sp.S.One, Scope.STEP, Scope.POINT, along=node)
+    return own if by_point else own.length
 
 
 def _introduction(space: Workspace) -> Iterator[Paragraph]:
@@ -100,11 +101,11 @@ def _introduction(space: Workspace) -> Iterator[Paragraph]:
         yield prose(" Each has its own latent #1.", symbols(own))
     if graph.shared:
         yield prose(" All of them share the latent #1.", symbols(graph.shared))
-    for length in graph.lengths:
+    for length, node in {space.length(n): n for n in graph.nodes.values() if n.per_step}.items():
         kind = "is a sequence of #1 steps" if graph.chains else "has #1 rows"
         mean = "" if length.is_Integer else ", and #2 is the mean of that number"
         yield prose(
-            f" Point $n$ {kind}, which $t$ counts{mean}.", _length(space, length, True), length
+            f" Point $n$ {kind}, which $t$ counts{mean}.", _length(space, node, True), length
         )
     if graph.priors:
         yield prose(" A prior is placed on #1.", symbols(prior.node for prior in graph.priors))
@@ -123,7 +124,7 @@ def distributions(space: Workspace, by_point: bool = False) -> list[Equation]:
         sides = Draw(factor.node, *indices), law(factor.family, *arguments)
         ends = [(i, 0, i.size - 1) if from_zero else (i, 1, i.size) for i in indices]
         if factor.scope in (Scope.NEXT, Scope.STEP):
-            last = _length(space, graph.length_of(factor.node), by_point)
+            last = _length(space, factor.node, by_point)
             ends.append((_STEP, 1 + (factor.scope == Scope.NEXT), last))
         ranges = [phrase(r"#1 = #2, \dots, #3", *end) for end in ends]
         equations.append(Equation(*sides, "~", _label(factor), ranges, factor.scope == Scope.FIRST))
@@ -131,26 +132,15 @@ def distributions(space: Workspace, by_point: bool = False) -> list[Equation]:
 
 
 def _counts_from_zero(graph: Graph) -> bool:
-    factors = (*graph.priors, *graph.factors)
-    return any(_names_a_position(a) for factor in factors for a in factor.arguments.values())
-
-
-def _names_a_position(expr: sp.Basic) -> bool:
     """Whether it holds W[0], or a state as a number. Those count from 0, as in the declaration."""
-    seen, waiting = set(), [expr]
-    while waiting:
-        if (part := waiting.pop()) in seen:
-            continue
-        seen.add(part)
-        if isinstance(part, Entry | Delta):
-            if any(not isinstance(i, Index) for i in part.args[isinstance(part, Entry) :]):
-                return True
-            waiting += part.args[: isinstance(part, Entry)]
-        elif isinstance(part, Index):
-            return True
-        else:
-            waiting += [part.body] if isinstance(part, Binder) else part.args
-    return False
+    parts = parts_of(a for f in (*graph.priors, *graph.factors) for a in f.arguments.values())
+    indexed = (part.args for part in parts if isinstance(part, Entry | Delta))
+    computed = (
+        part.args for part in parts if part.is_Add or part.is_Mul or part.is_Pow or part.is_Function
+    )
+    return any(i.is_Integer or i.is_Add for args in indexed for i in args) or any(
+        isinstance(i, Index) for args in computed for i in args
+    )
 
 
 def _conventions(all_factors: list[Factor]) -> Iterator[Paragraph]:
@@ -217,7 +207,7 @@ def picture(space: Workspace, by_point: bool = False) -> Block:
         plates = [space.points]
         if like in graph.shared:  # its independent draws
             plates = [index.size for index in graph.factors_of(like)[0].whole.indices[:1]]
-        plates += [_length(space, graph.length_of(like), by_point)] if like.per_step else []
+        plates += [_length(space, like, by_point)] if like.per_step else []
         position[variable] = len(vertices)
         vertices.append(Vertex((variable,), kind, tuple(plates), beside))
 

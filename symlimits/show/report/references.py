@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ...printing import Heading, Items, Paragraph
+from ...printing import Heading, Paragraph, items
 
 EM = "Dempster, Laird & Rubin, 1977"
 ELBO = "Neal & Hinton, 1998"
@@ -21,4 +21,4 @@ _ENTRIES = (
 
 
 def section() -> list[Any]:
-    return [Heading("References", numbered=False), Items(map(Paragraph, _ENTRIES), marked=False)]
+    return [Heading("References", numbered=False), items(map(Paragraph, _ENTRIES), marked=False)]

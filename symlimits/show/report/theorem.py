@@ -32,11 +32,11 @@ from ...printing import (
     Equation,
     Heading,
     InOrder,
-    Items,
     Notation,
     Paragraph,
     Reference,
     Timeless,
+    items,
     joined,
     partial,
     passage,
@@ -179,7 +179,7 @@ def _statement(space: Workspace, proof: Proof, value: sp.Expr, label: str) -> It
         assumptions.append(prose(text, joined(changes)))
     if len(assumptions) > 1:
         yield prose("Suppose that")
-        yield Items([Paragraph(assumptions[0], ";"), Paragraph(assumptions[1], ".")])
+        yield items([Paragraph(assumptions[0], ";"), Paragraph(assumptions[1], ".")])
     start = "At all parameters and" if not assumptions else "Then,"
     data = "for any data to which the model gives a positive density"
     claim = prose(f"{start} {data}, $Q = #1$ as given in #2", value, Reference(label))

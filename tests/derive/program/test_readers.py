@@ -38,7 +38,7 @@ def test_a_new_kind_of_block_fits_prints_and_exports(monkeypatch):
     assert fit.history["free_energy"][0] == pytest.approx(free_energy)
 
     shown = net.e_step(**options)["narrow"]
-    assert "0.01)" in str(shown) and shown.arguments["var"] == sp.Rational(1, 100)
+    assert "v = 0.01" in str(shown) and shown.arguments["var"] == sp.Rational(1, 100)
     assert sl.to_numpy(shown.arguments["mean"])(y=y[0], w=w) == pytest.approx(mean[0])
 
     params, history = sl.to_numpy(net.algorithm(**options))({"y": y}, {"w": w}, n_iter=1)

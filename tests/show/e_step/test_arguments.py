@@ -108,7 +108,7 @@ def test_a_rate_that_a_bit_switches_off(y, on):
     step = sl.Network(sl.observed("y", sl.Poisson(z * positive("r")))).e_step()
     assert arguments(step["z"], "Bernoulli", y=y, p=0.5, r=1)["p"] == pytest.approx(on)
     assert sl.to_numpy(step)(y=y, p=0.5, r=1) == pytest.approx([1 - on, on])
-    assert "zoo" not in str(step) and "∞" not in str(step)
+    assert "zoo" not in str(step) and "∞ and 0 counts as 0" in str(step)
 
 
 def test_a_half_line_and_an_interval_truncate_a_normal():

@@ -25,7 +25,7 @@ def test_responsibilities_and_their_gap():
         elbo = q @ log_joint + stats.entropy(q)
         gap = sl.to_numpy(step.gap)(q=q, **values)
         assert gap == pytest.approx(special.logsumexp(log_joint) - elbo)
-    assert "KKT" in repr(step.steps)
+    assert "r_n = softmax(Λ_n)" in repr(step.steps)
     assert "KL(" in repr(step.gap)
 
 
