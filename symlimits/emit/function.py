@@ -8,19 +8,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import sympy as sp
 
+from .. import expressions as ex
 from ..derive.posterior.unknowns import level_of
-from ..expressions import (
-    Delta,
-    Dim,
-    Entry,
-    Inverse,
-    Scope,
-    Total,
-    Variable,
-    opened,
-    variable_of,
-    variables,
-)
+from ..expressions import Delta, Dim, Entry, Inverse, Scope, Total, Variable, opened, variables
 from ..expressions.budget import tree_size
 from ..expressions.symbols import PRINTERS
 from ..graph import Graph
@@ -140,7 +130,9 @@ class AlgorithmFunction(Rows):
                 variable, array = statement
                 code = self.in_full(array, getattr(variable, "level", Scope.SHARED))
                 name, meaning = self._new_name(variable), getattr(variable, "meaning", "")
-                comment = formula(variable.name, array) or (meaning and f"The {meaning}")
+                comment = formula(variable.name, array) or (
+                    meaning and f"The {meaning}".replace("$", "")
+                )
                 self.block.hint(since, f"{variable.name}_term")
                 self.hold(variable, self.block.name(code, name, comment, since))
                 continue
@@ -213,7 +205,7 @@ def _name_for(expr: sp.Expr) -> str | None:
     if isinstance(expr, Variable):
         return f"{expr.name}_one_hot"
     if expr.is_Add:
-        lead = [variable_of(term) for term in expr.args if not term.could_extract_minus_sign()]
+        lead = [ex.variable_of(term) for term in expr.args if not term.could_extract_minus_sign()]
         if len(lead) == 1 < len(expr.args) and lead[0] is not None:
             return f"{lead[0].name}_residual"
         return "_plus_".join(names) if len(names) == len(lead) == 2 else None

@@ -11,6 +11,7 @@ from ..expressions import Scope, Variable
 from ..listing import Listing, Part
 from ..lowering.backends import ALGORITHM, preamble
 from ..lowering.block import ascii_name
+from ..printing.sums import depth
 from .function import AlgorithmFunction, formula, given, has_rows
 
 _SCOPES = {
@@ -57,10 +58,7 @@ class Module:
         return "\n\n\n".join([head, *functions, "# Helpers, which know no model", helpers]) + "\n"
 
     def _docstring(self) -> str:
-        lines = [
-            "EM for this network, derived by symlimits. The module stands alone: call `fit`.",
-            "",
-        ]
+        lines = ["EM for this network, derived by symlimits. It stands alone: call `fit`.", ""]
         for factor in (*self.graph.priors, *self.graph.factors):
             arguments = ", ".join(formula(name, a) or name for name, a in factor.arguments.items())
             scope = f"  [{_SCOPES[factor.scope]}]" if factor.scope in _SCOPES else ""
@@ -70,12 +68,10 @@ class Module:
         for array in (array for part in self.parts for array in part.stored):
             sizes = [getattr(size, "name", str(size)).split(": ")[-1] for size in array.axes]
             shape = ", ".join([_ROWS[array.level], *sizes] if array.level in _ROWS else sizes)
-            lines += textwrap.wrap(
-                f"    {array.name}: ({shape})  {array.meaning}", 96, subsequent_indent=" " * 8
-            )
+            lines.append(f"    {array.name}: ({shape})  {array.meaning.replace('$', '')}".rstrip())
         lines += [
             "",
-            "In the comments, n counts the data points. A length without [n] is the mean length.",
+            "In comments, n counts the data points, and a length without [n] is the mean.",
         ]
         return '"""' + "\n".join(lines).replace("\\", "\\\\").replace('"', "'") + '\n"""'
 
@@ -94,12 +90,8 @@ class Module:
             function = AlgorithmFunction(self.listing, self.dims, [])
             function.run(statement for part in self.parts for statement in part.statements)
             result = _as_dict(function, (array for part in self.parts for array in part.stored))
-            yield self._define(
-                "e_step",
-                "data, params",
-                "The posterior, as a dict of arrays.",
-                function.body(result),
-            )
+            doc = "The posterior, as a dict of arrays."
+            yield self._define("e_step", "data, params", doc, function.body(result))
             return
         names = [ascii_name("update_" + "_".join(n.name for n in p.nodes)) for p in self.parts]
         calls = [f"    q.update({name}(data, params, q{self._passed}))" for name in names]
@@ -109,16 +101,12 @@ class Module:
         for name, part in zip(names, self.parts, strict=True):
             yield from self._update(name, part)
         function = AlgorithmFunction(self.listing, self.dims, [])
-        layout = {
-            a.name: (a.domain, (a.level, *a.axes)) for part in self.parts for a in part.stored
-        }
+        layout = {a.name: (a.domain, (a.level, *a.axes)) for p in self.parts for a in p.stored}
         *body, last = function.body(function.block.name(function.code(layout), "layout"))
         body.append(f"q, given = starting_values({last.removeprefix('return ')}, q)")
         for call, part in zip(calls, self.parts, strict=True):
             body += [f"if not given.issuperset({[array.name for array in part.stored]}):", call]
-        doc = (
-            "A whole q. Each block that `q` lacks is updated once, from it and from random values."
-        )
+        doc = "A whole q. Each block that `q` lacks is updated once, from it and random values."
         yield self._define("first_q", "data, params, q", doc, [*body, "return q"], public=False)
 
     def _update(self, name: str, part: Part) -> Iterator[str]:
@@ -129,7 +117,7 @@ class Module:
         nodes = listed(node.name for node in part.nodes)
         if part.coupled_axes:
             update = f"lambda q: {name}_entries(data, params, q{self._passed})"
-            place = f"{part.stored[0].name!r}, {int(part.level is not Scope.SHARED)}, {part.coupled_axes}"
+            place = f"{part.stored[0].name!r}, {depth(part.stored[0]) and 1}, {part.coupled_axes}"
             doc = "The entries depend on each other, so only one at a time may change."
             body = [f"return one_at_a_time({update}, q, {place})"]
             yield self._define(name, "data, params, q", doc, body, public=False)
@@ -143,15 +131,17 @@ class Module:
         function = AlgorithmFunction(self.listing, self.dims, self.parts)
         function.solves_normal_equations = True
         function.run(statement for step in self.listing.m_step(self.m_step) for statement in step)
-        result = "{**params, " + _as_dict(function, map(self.graph.params.get, self.m_step))[1:]
+        result = (
+            "{**params, " + _as_dict(function, map(self.graph.params.__getitem__, self.m_step))[1:]
+        )
         doc = "The parameters that maximise F. Each update sees those before it."
         return self._define("m_step", "data, params, q", doc, function.body(result))
 
     def _free_energy(self) -> str:
         function = AlgorithmFunction(self.listing, self.dims, self.parts)
-        function.run(statements := self.listing.free_energy)
+        function.run(self.listing.free_energy)
         doc = "F, the lower bound on the log evidence, in nats for each data point."
-        body = function.body(f"float({function.code(statements[-1].variable)})")
+        body = function.body(f"float({function.code(self.listing.named('F'))})")
         return self._define("free_energy", "data, params, q", doc, body)
 
     def _fit(self) -> str:
@@ -169,7 +159,7 @@ class Module:
         ]
         notes = {
             "The parameters after `n_iter` iterations, and F at the start and after each.\n": True,
-            "`data` and `params` are dicts of arrays by name. Categorical data holds ints from 0.": True,
+            "`data` and `params` are dicts of arrays by name. Categories are ints from 0.": True,
             "`groups` labels each row of long data with its data point.": has_rows(self.graph),
             f"`dims` gives the size of {listed(self._unshown or [''])}.": self._unshown,
             "`q` is where the first E-step starts: all its arrays, or some.": not self._is_exact,

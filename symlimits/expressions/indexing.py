@@ -98,6 +98,8 @@ def _pick(array: sp.Expr, body: sp.Expr, index: Index, key: Any) -> sp.Expr:
         if index.size.is_Integer and not -index.size <= position < index.size:
             raise SymlimitsError(f"Index {key} is out of range for {describe(array)}.")
         return substitute(body, {index: index.size + key if position < 0 else sp.Integer(key)})
+    if type(key) is sp.Symbol:  # any one entry, as in a derivative by it
+        return substitute(body, {index: key})
     node = key.base if isinstance(key, Entry) else key
     if getattr(node, "domain", "") == "binary" and not shape_of(key) and index.size == 2:
         off, on = (substitute(body, {index: sp.Integer(state)}) for state in (0, 1))

@@ -44,6 +44,15 @@ class Special(sp.Function):
     def number(*args: Any) -> Any:
         raise NotImplementedError
 
+    def _eval_nseries(self, x: sp.Symbol, n: int, logx: sp.Expr, cdir: int = 0) -> sp.Expr:
+        """Without this and the leading term, `sympy.limit` differentiates without end."""
+        whole = self.by_loggamma() if hasattr(self, "by_loggamma") else self.plain()
+        return whole._eval_nseries(x, n, logx, cdir)
+
+    def _eval_as_leading_term(self, x: sp.Symbol, logx: sp.Expr, cdir: int) -> sp.Expr:
+        series = self._eval_nseries(x, 2, logx, cdir).removeO().expand()
+        return series.as_leading_term(x, logx=logx, cdir=cdir)
+
     def _pythoncode(self, printer: Any) -> str:
         return f"({printer._print(self.plain())})"
 

@@ -54,7 +54,6 @@ class CountSeries(EntropySource):
 
     helper: ClassVar[str]
     formula: ClassVar[Callable]  # the series in the count k, given k and the arguments
-    written_out = True
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
         return self.formula(sp.Symbol(variable, integer=True, nonnegative=True), *args)

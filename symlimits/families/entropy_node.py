@@ -22,7 +22,6 @@ class EntropySource:
     name: str
     domains: tuple[str, ...]
     guess: sp.Expr | None = None  # shown, and never used as the value
-    written_out = False  # whether it is short enough to print in full
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
         """The same value as a sympy `Sum` or `Integral` over a symbol of this name."""
@@ -116,8 +115,6 @@ class NumericEntropy(NumericFunction):
     def _sympystr(self, printer: Any) -> str:
         if self.source.guess is not None:
             return f"guessed({printer._print(self.source.guess)})"
-        if self.source.written_out and not any(self.orders):
-            return f"({printer._print(self.definition())})"
         args = ", ".join(map(printer._print, self.args))
         return f"entropy[{self.source.name}]{self._primes('^({})')}" + (f"({args})" if args else "")
 
@@ -125,8 +122,6 @@ class NumericEntropy(NumericFunction):
         if self.source.guess is not None:
             guess = printer._print(self.source.guess)
             text = rf"\underbrace{{\left({guess}\right)}}_{{\text{{guessed}}}}"
-        elif self.source.written_out and not any(self.orders):
-            text = rf"\left({printer._print(self.definition())}\right)"
         else:
             name = latex_text(self.source.name)
             args = ", ".join(map(printer._print, self.args))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import sympy as sp
 
@@ -18,6 +19,7 @@ from .statements import BEFORE, Call, Define, Named, Statement
 from .workspace import Part, Term, Workspace, softmax
 
 At = Sequence[sp.Expr]
+Wish = tuple[Node, str, str, sp.Expr, sp.Expr]
 State = Mapping[sp.Expr, sp.Expr]  # the index of a state, and that of a node, by their sizes
 
 
@@ -25,8 +27,8 @@ class FreeFormPart(Part):
     """An array's axes are those of the unit, the state, the quadrature's node, and then its own.
 
     `states` and `grid` each hold one size or none. If `is_truncated`, each point has its own
-    states. `views` has for each slot an array, a factor and an offset, such that the array is factor
-    times slot plus offset. So it can be an argument of q where the slot is a natural parameter.
+    states. `views` has for each slot an array, a factor and an offset: the array is factor times
+    slot plus offset. So it can be an argument of q where the slot is a natural parameter.
     """
 
     block: FreeFormBlock
@@ -40,14 +42,14 @@ class FreeFormPart(Part):
         self.is_single = len(finite) == 1 and len(finite[0].shape) == self.rank and not is_truncated
         self.is_bit = self.is_single and finite[0].domain == "binary"
         self.views: dict[Variable, tuple[Named, sp.Expr, sp.Expr]] = {}
-        self.states = (self._name_states(is_truncated),) if finite else ()
-        self.grid = (self._name_nodes(),) if block.numeric else ()
+        self.states: tuple[sp.Expr, ...] = (self._name_states(is_truncated),) if finite else ()
+        self.grid: At = (self._name_nodes(),) if block.numeric else ()
         self._name_definitions()
 
     # Names
 
     def _array(
-        self, word: str, of: Sequence[Node], stacks: At, axes: At = (), **more: object
+        self, word: str, of: Sequence[Node], stacks: At, axes: At = (), **more: Any
     ) -> Named:
         axes = (*(index.size for index in self.block.unit), *stacks, *axes)
         return self.space.named(
@@ -60,7 +62,7 @@ class FreeFormPart(Part):
         size, level = self.levels[finite[0]][1], self.level if is_truncated else Scope.SHARED
         if not self.is_single:
             kinds = [(*self.levels[n], n.shape[self.rank :], n.states is not None) for n in finite]
-            count = sp.Mul(*(levels ** sp.Mul(*shape) for _, levels, shape, _ in kinds))
+            count = sp.Mul(*(self.levels[n][1] ** sp.Mul(*n.shape[self.rank :]) for n in finite))
             size = space.size(f"s: states of {finite[0].name}", "S", count)
             axes = ((node, (size, *node.axes[self.rank :])) for node in finite)
             tables = [
@@ -89,9 +91,9 @@ class FreeFormPart(Part):
         self.stored += [self.widths, self.weights]
         return stacks[-1]
 
-    def _wishes(self) -> dict[Variable, tuple[Node, str, str, sp.Expr, sp.Expr]]:
+    def _wishes(self) -> dict[Variable, Wish]:
         """For the slots of each conditional: its node, a word, a domain, a factor and an offset."""
-        wishes = {}
+        wishes: dict[Variable, Wish] = {}
         for node, conditional in zip(self.block.closed, self.block.conditionals, strict=True):
             for parameter, array in conditional.natural.items():
                 word = "linear" if parameter.domain == "real" else "precision"
@@ -128,12 +130,11 @@ class FreeFormPart(Part):
             stacks = (*self.states, *(self.grid if held & numeric else ()))
             depths = [top if isinstance(v, ex.Slot) else min(top, depth(v)) for v in held - finite]
             level = self.level if block.is_coupled else LEVELS[max(depths, default=0)]
-            node, word, domain, *line = wishes.get(old, (self.nodes[0], "term", old.domain, 1, 0))
-            place = stacks if held & (numeric | finite) else (), old.axes[self.rank :]
-            self.views[old] = (
-                self._array(word, [node], *place, level=level, domain=domain, key=old),
-                *line,
-            )
+            unnamed = self.nodes[0], "term", old.domain, 1, 0
+            node, word, domain, factor, offset = wishes.get(old, unnamed)
+            axes = stacks if held & (numeric | finite) else (), old.axes[self.rank :]
+            named = self._array(word, [node], *axes, level=level, domain=domain, key=old)
+            self.views[old] = named, factor, offset
             self.stored += [self.views[old][0]] if old in wishes else []
 
     # Means
@@ -257,11 +258,8 @@ class FreeFormPart(Part):
         self, body: list[Define], logit: sp.Expr, state: State
     ) -> tuple[sp.Expr, list[Statement]]:
         """The logarithm of the integral in each state, and the statements that lead to it."""
-        numeric, free, (*at, j) = (
-            self.block.numeric,
-            [*self.free.values()],
-            (*self.block.unit, *state.values()),
-        )
+        numeric, free = self.block.numeric, list(self.free.values())
+        *at, j = list(self.block.unit) + list(state.values())
         logs = self._array("log_density", numeric, self.widths.stacks)
         body.append(Define(logs, Tensor(logit + sp.Add(*self._log_jacobians(state)), *at, j)))
         shapes, counts = (

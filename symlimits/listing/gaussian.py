@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from typing import Any
 
 import sympy as sp
 
@@ -80,7 +81,7 @@ class GaussianPart(Part):
 
     def _seen(self, word: str, *of: Variable) -> Named:
         """The piece for these variables, which are all at one step."""
-        array = self.piece(word, *map(self.node_of.get, of))
+        array = self.piece(word, *(self.node_of[v] for v in of))
         return array if of[0] in self.nodes else array.earlier
 
     def _cov(self, u: Variable, v: Variable, *at: sp.Expr) -> sp.Expr:
@@ -98,9 +99,9 @@ class GaussianPart(Part):
         value, log = self.space.constrained(self.node_of[v], free, at)
         return Tensor(value, r, *at), Total(log, r, *at) / N_DRAWS
 
-    # The terms of each scope in an entry of the vector, for one variable, or of the matrix, for two.
+    # The terms of each scope in an entry of the vector, for one variable, or else of the matrix
 
-    def _terms(self, of: tuple[Variable, ...], at: At) -> list[Term]:
+    def _terms(self, of: tuple[Any, ...], at: At) -> list[Term]:
         if isinstance(kernel := self.update.kernel, SolveGaussian):
             slot, tidy = kernel.parts.get(of), ex.multiply_out if of[1:] else sp.S
             arrays = ((s.scope, s.arrays[slot]) for s in self.update.sums if slot in s.arrays)
@@ -132,7 +133,7 @@ class GaussianPart(Part):
     # Statements
 
     def _assemble(self, *words: str) -> Iterator[Statement]:
-        """The vector, the matrix and a chain's coupling. Each step also gets terms from the next."""
+        """The vector, the matrix and a chain's coupling. A step also gets terms from the next."""
         nodes, space, joins, shapes = self.nodes, self.space, [], [n.shape for n in self.nodes]
         pairs = itertools.combinations_with_replacement(nodes, 2)
         keys = [

@@ -39,7 +39,7 @@ class Listing(Workspace):
         self.is_iterative = plan is not None and not plan.needs_one_sweep
         if plan is None:
             return
-        if self.graph.latents and not self.parts:
+        if (self.graph.latents and not self.parts) or getattr(plan, "outer", None):
             raise NoClosedMean("it has no formula but Bayes' rule.")
         gaussians = [part for part in self.parts if isinstance(part, GaussianPart)]
         rules = tuple(part for part in self.parts if part not in gaussians)
@@ -50,8 +50,10 @@ class Listing(Workspace):
         self.hold_means(self.program)
 
     def _part(self, block: LatentBlock) -> Part:
-        if isinstance(block, TruncatedBlock):
-            return FreeFormPart(self, derive_block(self.unknowns, block.nodes), is_truncated=True)
+        if isinstance(block, TruncatedBlock) and (
+            whole := derive_block(self.unknowns, block.nodes)
+        ):
+            return FreeFormPart(self, whole, is_truncated=True)
         return next(part for kind, part in _PARTS.items() if isinstance(block, kind))(self, block)
 
     @cached_property
@@ -68,7 +70,12 @@ class Listing(Workspace):
     def m_step(self, updates: MStep) -> list[list[Statement]]:
         """The statements of each closed update in turn, and of all numeric ones together."""
         bounded = {v for factor in self.bounded for v in factor.variables}
-        steps, numeric, place, measured = [], [], 0, set[Statistic]()
+        steps, numeric, place, measured = (
+            list[list[Statement]](),
+            list[Param](),
+            0,
+            set[Statistic](),
+        )
         for parameter, value, _ in updates._sequence():
             found = list(self._at_an_end(parameter))
             with suppress(NoClosedMean):
@@ -79,7 +86,8 @@ class Listing(Workspace):
             else:
                 place = place if numeric else len(steps)
                 numeric.append(parameter)
-        return [*steps[:place], *([[self._numeric(numeric)]] if numeric else []), *steps[place:]]
+        steps[place:place] = [[self._numeric(numeric)]] if numeric else []
+        return steps
 
     def _closed(
         self, parameter: Param, value: sp.Expr, measured: set[Statistic]
@@ -132,9 +140,9 @@ class Listing(Workspace):
         graph, fences = self.graph, []
         factors = dict.fromkeys(f for p in parameters for f in graph.using(p) + graph.priors_on(p))
         moved = [factor for factor in factors if not factor.bounding.isdisjoint(parameters)]
-        for factor in (factor for factor in moved if factor.family.ends):
+        for factor in moved:
             indices, _, x, arguments = factor.whole
-            low, high = map(sp.S, factor.family.ends(*arguments))
+            low, high = map(sp.S, factor.family.ends(*arguments) if factor.family.ends else (x, x))
             beyond = sp.Add(
                 *(where(excess, 1, 0) for excess in (low - x, x - high) if excess.is_finite)
             )

@@ -1,7 +1,7 @@
 """The arrays and the two kinds of statement that a listing is made of."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -12,7 +12,7 @@ BEFORE = Slot("before")  # for each step, the row of the step before it, or -1
 # By the word that ends an array's name in code: its letter in print, its domain and its meaning.
 # Any other word is an argument of a family, and means itself.
 ROLES = {
-    "probs": ("r", "simplex", "probability"),
+    "probs": ("r", "simplex", "probabilities under $q$"),
     "pairs": (r"\rho", "unit", "probability of a state and the one before it"),
     "logits": (r"\Lambda", "real", "log weight of a state"),
     "log_moves": (r"\omega", "real", "log weight of a move"),
@@ -44,16 +44,17 @@ ROLES = {
     "mass": (r"\bar{r}", "real", ""),
     "average": (r"\bar{m}", "real", ""),
     "scatter": (r"\bar{C}", "real", ""),
-    "log_p": ("L", "real", "mean log density, or its bound"),
-    "entropy": ("E", "real", "entropy of q"),
+    "log_p": ("L", "real", "mean log density (or its bound)"),
+    "entropy": ("E", "real", "entropy of $q$"),
 }
 
 
 class Named(Slot):
     """An array with a row for each occurrence of `level`. `Workspace.named` makes one.
 
-    In print it is its `latex` with the nodes in `owners` below it. `stacks` are its axes for states,
-    draws and the nodes of a quadrature. `now` is the array itself, unless it is read a step earlier.
+    In print it is its `latex` with the nodes in `owners` below it. `stacks` are its axes for
+    states, draws and the nodes of a quadrature. `now` is the array itself, unless this one reads it
+    a step earlier.
     """
 
     level: Scope
@@ -65,7 +66,7 @@ class Named(Slot):
     @property
     def earlier(self) -> "Named":
         twin = Named(self.name, self.shape, self.domain, self.latex, identity=f"<{self._signature}")
-        vars(twin).update(vars(self), _signature=twin._signature)
+        twin.__setstate__({**vars(self), "_signature": twin._signature})
         return twin
 
 
@@ -86,7 +87,7 @@ class Call(NamedTuple):
 
     kernel: str
     outputs: Sequence[Variable]
-    arguments: Sequence[object]
+    arguments: Sequence[Any]
     parameters: Sequence[Variable] = ()
     body: Sequence["Statement"] = ()
     results: Sequence[Variable] = ()

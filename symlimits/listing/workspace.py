@@ -59,8 +59,8 @@ class Workspace(ExpectationRule):
     """It is the rule for means under all of q. Without a `program`, they stay in brackets.
 
     `slots` has the named entries for each slot of the derivation, and `sizes` the value of each
-    made-up size. `through` defines the arrays that a derivative must look into, among them the means
-    that local bounds have `held`. `bounds` has each factor's term of F, if a part has its own.
+    made-up size. `through` defines the arrays that a derivative must look into, among them the
+    means that local bounds have `held`. `bounds` has each factor's term of F, if a part sets it.
     """
 
     __eq__, __hash__ = object.__eq__, object.__hash__
@@ -136,7 +136,7 @@ class Workspace(ExpectationRule):
         return RowSum(body, Str(scope.value), Str(level.value), length, Str(how))
 
     def summed(self, terms: Iterable[Term], level: Scope = Scope.SHARED) -> sp.Expr:
-        """For one row of `level`. The factors that are the same in all rows of a sum stand outside."""
+        """For one row of `level`. Factors that are the same throughout a sum stand outside it."""
         total = sp.S.Zero
         for scope, body in terms:
             if scope is level or body == 0:

@@ -62,7 +62,7 @@ def _unannotated(function: ast.FunctionDef, text: str) -> str:
     body = text.splitlines()[function.body[0].lineno - function.lineno :]
     marks = [f"@{ast.unparse(decorator)}" for decorator in function.decorator_list]
     text = "\n".join([*marks, f"def {function.name}({ast.unparse(function.args)}):", *body])
-    return re.sub(r": Array(?=[,)])| -> [^:\n]+(?=:\n)", "", text)
+    return re.sub(r": Array(?=[,)]| =)| -> [^:\n]+(?=:\n)", "", text)
 
 
 def global_names(backend: Backend) -> list[str]:

@@ -8,21 +8,9 @@ from typing import Any
 
 import sympy as sp
 
+from .. import expressions as ex
 from ..errors import SymlimitsError
-from ..expressions import (
-    Dim,
-    Entry,
-    FunctionSymbol,
-    Tensor,
-    Total,
-    Variable,
-    entry_at,
-    fresh,
-    fresh_indices,
-    open_array,
-    split_logs,
-    variables,
-)
+from ..expressions import Dim, Entry, FunctionSymbol, Tensor, Total, Variable, fresh, variables
 from ..expressions.budget import tree_size
 from ..expressions.special import logbeta
 from ..expressions.symbols import PRINTERS, checked_name
@@ -109,7 +97,7 @@ class _Function:
         """A prior with a pole at an edge can put the root beyond it. The maximum is then there."""
         if parameter.domain not in ("positive", "unit", "simplex"):
             return code
-        root, at = Variable("root", parameter.axes), fresh_indices(parameter.axes)
+        root, at = Variable("root", parameter.axes), ex.fresh_indices(parameter.axes)
         self.lowerer.assign(root, code)
         entry = sp.Max(Entry(root, *at), 0)
         if parameter.domain == "unit":
@@ -182,7 +170,7 @@ def _prepared(array: Any) -> sp.Expr:
     """In statistics, and without what `simplify` and `doit` write in the place of our nodes."""
     array = read_array(array)
     if has_kind(array, sp.Sum, sp.beta):
-        array = split_logs(array.replace(sp.Sum, _total).replace(sp.beta, _beta))
+        array = ex.split_logs(array.replace(sp.Sum, _total).replace(sp.beta, _beta))
     return in_statistics(_declared(array), by_scales=False)
 
 
@@ -241,8 +229,8 @@ def _describe(variable: Variable, meaning: str | None) -> str:
     kind = ("probability", "mean", "covariance")[len(variable.features)]
     if sum(map(tree_size, variable.features)) > _LONGEST_DESCRIBED:
         return f"{shape}, the {kind} over the data and q of an expression too long to show"
-    indices, weight = open_array(variable.weight)
-    given, *texts = PRINTERS["texts"](weight, *(entry_at(f, indices) for f in variable.features))
+    indices, weight = ex.open_array(variable.weight)
+    given, *texts = PRINTERS["texts"](weight, *(ex.entry_at(f, indices) for f in variable.features))
     what = " and ".join(texts) + f", weighted by {given}" * (weight != 1) if texts else given
     return f"{shape}, the {kind} of {what} over the data and q"
 

@@ -247,6 +247,8 @@ class Lowerer:
 
     @staticmethod
     def _position(key: sp.Expr) -> str:
+        if key.is_Symbol:
+            raise SymlimitsError(f"The index {key} is a symbol. Put a number in with subs first.")
         return str(key.as_coeff_Add()[0])  # D - 1 is the last entry
 
     def _read(self, variable: Variable) -> str:

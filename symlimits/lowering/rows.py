@@ -153,7 +153,7 @@ class Rows(Lowerer):
         value = super()._dispatch(expr)
         if not (states := [axis for axis in value.axes if axis in self._picked]):
             return value
-        value, *ints = self._by_step([value, *map(self._picked.get, states)])
+        value, *ints = self._by_step([value, *(self._picked[state] for state in states)])
         (row,) = ints[0].axes
         keys = {row: f"np.arange({self.size(row.size)})"}
         keys |= {state: own.code for state, own in zip(states, ints, strict=True)}

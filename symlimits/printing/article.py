@@ -71,9 +71,8 @@ def _source(given: Sequence[Block], prefix: str, width: float) -> str:
             written = textwrap.fill(
                 written.strip(), 100, break_long_words=False, break_on_hyphens=False
             )
-        # A blank line would start a paragraph. Sentences run on, also after a display.
+        # A blank line would start a paragraph, which a display is in the middle of.
         after_display = isinstance(before, Equation) and isinstance(block, Paragraph)
-        after_display |= isinstance(before, Paragraph) and isinstance(block, Paragraph)
         joined = after_display or block.joins_previous or (before and before.joins_next)
         source += ("\n" if joined else "\n\n") + written
         before = block

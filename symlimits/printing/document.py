@@ -69,6 +69,8 @@ def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Bloc
     short = Abbreviations(expr for block in blocks for expr in block.expressions())
     done: list[Block] = []
     for block in blocks:
+        if numbered and done and isinstance(block, Paragraph) and isinstance(done[-1], Paragraph):
+            block = Paragraph(done.pop(), " ", block)  # in a paper, sentences run on
         done.append(block.rewritten(short) if short else block)
         if definitions := short.definitions():
             done += [Paragraph("where"), *itertools.starmap(Equation, definitions)]
@@ -201,7 +203,13 @@ class Paragraph(Block):
     def shown(self, form: Form, names: Names) -> str:
         def piece(part: str | Equation | Reference) -> str:
             if isinstance(part, str):
-                return {"text": str, "markdown": markdown_text, "latex": latex_text}[form](part)
+                return (
+                    part
+                    if form == "text"
+                    else latex_text(part)
+                    if form == "latex"
+                    else markdown_text(part)
+                )
             if isinstance(part, Equation):
                 safe = _inert if form == "markdown" else str
                 return part.inline(names) if form == "text" else f"${safe(part.formula(names))}$"

@@ -5,6 +5,7 @@ from functools import lru_cache
 import sympy as sp
 
 from ..expressions import Tensor, Variable, as_array, entry_at, fresh_indices, shape_of
+from .algebra import Ones
 from .layout import Layout
 from .notation import New, Partial
 from .tree import Node
@@ -45,7 +46,7 @@ def sides(layout: Layout, *given: sp.Basic) -> list[Node]:
         if set(shape[:count]) & set(shape[count:]):  # a row could pass for a column
             continue
         arrays = [layout.matrices.array(entry, at[count:]) for entry in entries]
-        if all(array is not None for array in arrays):
+        if all(array is not None and not array.has(Ones) for array in arrays):
             with layout.binding(at[:count]):
                 return [layout(array) for array in arrays]
     with layout.binding(at):

@@ -98,7 +98,7 @@ class Layout:
     def _Symbol(self, symbol: sp.Symbol) -> Node:
         if symbol in self.names.lengths:  # each point has its own, so this is their mean
             name = self.names.of(symbol)
-            return Atom(rf"\bar{{{LATEX(name)}}}", TEXT(name) + "\u0304", name.base.kind)
+            return Atom(rf"\bar{{{LATEX(name)}}}", TEXT(name) + "\u0304")
         return self._named(symbol, ())
 
     def _named(self, base: sp.Expr, at: Sequence[Node]) -> Node:
@@ -349,7 +349,7 @@ class Layout:
     def _entropy(self, call: Any) -> Node:
         """One that is a series or an integral goes by the name of its family."""
         name = call.source.name
-        head = Script(Atom(r"\mathcal{H}", "H"), (Atom(latex_word(name), name, "word"),))
+        head: Node = Script(Atom(r"\mathcal{H}", "H"), (Atom(latex_word(name), name, "word"),))
         head = Atom(name, f"entropy[{name}]", "word") if self.names.typed else head
         if any(call.orders):
             head = above(head, Fence("(", number(",".join(map(str, call.orders)))))
@@ -357,9 +357,9 @@ class Layout:
 
     def _Expect(self, mean: ex.Expect) -> Node:
         time = self._time()
-        steps = {Scope.STEP: [time], Scope.NEXT: [tree.Infix(tree.GREATER, (time, tree.ONE))]}
+        steps = {Scope.STEP: time, Scope.NEXT: tree.Infix(tree.GREATER, (time, tree.ONE))}
         body = self._at(None if mean.scope is Scope.FIRST else 0, mean.body)
-        return below(Fence("⟨", body), *steps.get(mean.scope, ()))
+        return below(Fence("⟨", body), *filter(None, [steps.get(mean.scope)]))
 
     def _UnderQ(self, mean: sp.Expr) -> Node:
         return Fence("⟨", self(mean.args[0]))

@@ -8,18 +8,8 @@ from collections.abc import Collection, Sequence
 
 import sympy as sp
 
-from ..expressions import (
-    Delta,
-    Entry,
-    Index,
-    Inverse,
-    LogSumExp,
-    Seen,
-    Total,
-    canonical_order,
-    free_indices,
-    substitute,
-)
+from .. import expressions as ex
+from ..expressions import Delta, Entry, Index, Inverse, Seen, Total, canonical_order, free_indices
 from . import algebra as al
 from .notation import New, Partial
 from .sums import MEANS, around
@@ -63,8 +53,9 @@ class MatrixPass:
             return expr
         if _picks_entries(expr, axes):
             places = itertools.product(*(map(sp.Integer, range(axis.size)) for axis in axes))
-            cells = (substitute(expr, dict(zip(axes, at, strict=True))) for at in places)
-            return al.Cells(axes[1].size if axes[1:] else 1, *cells)
+            cells = [ex.substitute(expr, dict(zip(axes, at, strict=True))) for at in places]
+            sign = -1 if all(cell.could_extract_minus_sign() for cell in cells) else 1
+            return sign * al.Cells(axes[1].size if axes[1:] else 1, *(sign * c for c in cells))
         if expr.is_Add:
             return sp.Add(*(self._view(term, axes) for term in expr.args))
         if expr.is_Mul or not free_indices(expr).issuperset(axes):
@@ -122,7 +113,7 @@ class MatrixPass:
         if isinstance(expr, sp.exp):
             for term in sp.Add.make_args(expr.args[0]):
                 logits = expr.args[0] - term
-                if isinstance(-term, LogSumExp) and (-term).at(*axes) == logits:
+                if isinstance(-term, ex.LogSumExp) and (-term).at(*axes) == logits:
                     return al.Softmax(self._view(logits, axes))
         named = isinstance(expr, sp.Function) and not isinstance(expr, sp.Abs)
         if named and len(expr.args) == 1 and not hasattr(expr, "_sympystr"):
@@ -228,7 +219,7 @@ class _Walk:
         if factor.is_Pow and factor.exp == 2:
             options = (self.view(factor.base, axes) for axes in {own: 0, own[::-1]: 0})
             array = min(options, key=_awkwardness)
-            if not array.has(al.DiagonalOf):
+            if not array.has(al.DiagonalOf, al.Ones):
                 return al.Norm(array, 2 if len(own) == 1 else 0)
         elif len(own) == 1 and isinstance(factor, sp.Abs):
             return al.Norm(self.view(factor.args[0], own), 1)

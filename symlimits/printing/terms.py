@@ -5,22 +5,8 @@ from functools import lru_cache
 
 import sympy as sp
 
-from ..expressions import (
-    Binder,
-    Dim,
-    Entry,
-    Expect,
-    Index,
-    LogDet,
-    Maximum,
-    Product,
-    Slot,
-    Total,
-    Updated,
-    Variable,
-    is_random,
-    variables,
-)
+from .. import expressions as ex
+from ..expressions import Dim, Entry, Expect, Index, LogDet, Product, Total, Updated, variables
 from ..expressions.special import logbeta, loggamma
 from . import algebra as al
 from .notation import Dot, InOrder, New, Notation, Partial
@@ -59,7 +45,7 @@ def place(factor: sp.Expr) -> int:
         return DERIVATIVE if factor.has(Partial) else BRACKET
     if factor.is_Add:
         return SHORT_SUM if _is_short(factor) else BRACKET
-    if isinstance(factor, Expect | UnderQ | sp.Abs | al.Norm | al.Inner | Maximum):
+    if isinstance(factor, Expect | UnderQ | sp.Abs | al.Norm | al.Inner | ex.Maximum):
         return FENCED
     return FUNCTION
 
@@ -71,7 +57,7 @@ def _is_short(total: sp.Expr) -> bool:
 
 def factor_order(factor: sp.Expr) -> tuple[object, ...]:
     base = factor.base if factor.is_Pow else factor
-    return place(factor), base is sp.E, is_random(base), _spelling(base)
+    return place(factor), base is sp.E, ex.is_random(base), _spelling(base)
 
 
 @lru_cache(maxsize=20_000)
@@ -81,7 +67,7 @@ def _spelling(expr: sp.Basic) -> tuple[str, ...]:
         return ()
     if isinstance(expr, sp.Symbol | Notation):
         return (getattr(expr, "name", None) or expr.text,)
-    args = expr.args[:1] if isinstance(expr, Binder) else expr.args
+    args = expr.args[:1] if isinstance(expr, ex.Binder) else expr.args
     parts = list(map(_spelling, args))
     return sum(sorted(parts) if expr.is_Add or expr.is_Mul else parts, ())
 
@@ -165,7 +151,7 @@ def _sizes(term: sp.Expr) -> list[str]:
 def _order_of_entropies(term: sp.Expr) -> tuple[object, ...]:
     """The terms of one node have the same dims, so they end up side by side."""
     shifted = any(factor.is_Add and _is_size(factor) for factor in sp.Mul.make_args(term))
-    measured = isinstance(term, Slot)  # the entropy of q follows Q̄
+    measured = isinstance(term, ex.Slot)  # the entropy of q follows Q̄
     return measured, _sizes(term), not shifted, term.has(Expect), _spelling(term)
 
 
@@ -173,7 +159,7 @@ def _order_of_terms(term: sp.Expr, simple: bool) -> tuple[object, ...]:
     """y - Wz - μ, ν + 1 and 1 + x²."""
     number, factors = split_product(term)
     constant = 0 if factors else 1 if simple else -1
-    random = any(isinstance(v, Variable) and v.random for v in variables(term))
+    random = any(isinstance(v, ex.Variable) and v.random for v in variables(term))
     named = any(isinstance(factor, Notation) for factor in factors)
     ridge = any(isinstance(factor, al.Identity | al.Diagonal | al.Ones) for factor in factors)
     return not named, bool(number < 0), constant, not random, ridge, _spelling(term)

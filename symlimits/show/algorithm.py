@@ -21,10 +21,11 @@ class EMAlgorithm(Displayed):
 
     def __init__(self, e_step: EStep, fixed: Collection[str]) -> None:
         graph, request = e_step._graph, e_step._request
-        # The search for a point's best states has no source, and the box must show what is exported.
-        if getattr(e_step._plan, "posterior", None) == "truncated" and request == "auto":
+        # Some kinds of q have no source, and the box must show what is exported.
+        is_truncated = getattr(e_step._plan, "posterior", None) == "truncated"
+        if request == "auto" and (is_truncated or e_step._listing.lack):
             structured = EStep(graph, "structured", e_step._dims, named=False)
-            e_step = e_step if isinstance(structured._plan, NoPlan) else structured
+            e_step = e_step if structured._listing.lack else structured
         if isinstance(plan := e_step._plan, NoPlan):
             raise SymlimitsError(f"No q of the kind {request!r} serves: {plan.args[0]}.")
         self._plan, self._e_step, self._m_step = plan, e_step, MStep(graph, fixed)

@@ -6,17 +6,8 @@ from functools import partial
 
 import sympy as sp
 
-from ..expressions import (
-    Dim,
-    Entry,
-    Inverse,
-    LogSumExp,
-    Scope,
-    Tensor,
-    Total,
-    Variable,
-    fresh_indices,
-)
+from .. import expressions as ex
+from ..expressions import Dim, Entry, LogSumExp, Scope, Tensor, Total, Variable, fresh_indices
 from ..families.finite import LOG_ZERO
 from ..listing import Call, Define, Named, Statement, Workspace
 from ..listing.gaussian import solved
@@ -109,9 +100,9 @@ def notation(blocks: Iterable[Block]) -> Iterator[Paragraph]:
     sources = {part.source.name for part in parts if hasattr(part, "orders")}
     entropy = r"$\mathcal{H}$ with the subscript #1 is the entropy of that distribution"
     if clauses := clauses + [prose(entropy, name) for name in sorted(sources)]:
-        yield prose(" Throughout, #1.", joined(clauses))
+        yield prose("Throughout, #1.", joined(clauses))
     if any(part.is_Rational and abs(part) > -LOG_ZERO / 10 for part in parts):
-        yield Paragraph(" A product of ∞ and 0 counts as 0.")
+        yield Paragraph("A product of ∞ and 0 counts as 0.")
 
 
 def _like(space: Workspace, array: Named, word: str) -> Named:
@@ -144,7 +135,7 @@ def _smoother(space: Workspace, call: Call) -> Iterator[Block]:
     link, given = partial(Entry, coupling), partial(Entry, filtered)
     gain = link(i, a) * Entry(filtered.earlier, a, b)
     matrix = Entry(precision, i, j) - step(Total(gain * link(j, b), a, b))
-    yield from (_FORWARD, equation(filtered, Inverse(matrix, i, j, c, d), c, d))
+    yield from (_FORWARD, equation(filtered, ex.Inverse(matrix, i, j, c, d), c, d))
     yield equation(
         carried, Entry(linear, i) - step(Total(gain * Entry(carried.earlier, b), a, b)), i
     )

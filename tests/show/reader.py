@@ -1,4 +1,4 @@
-"""A reader of an appendix: it evaluates the displayed equations, with none of the package's lowering.
+"""A reader of an appendix: it evaluates the displayed equations without the package's lowering.
 
 Each index is an array of ints on an axis of its own, so that an expression is one numpy formula.
 A mean in brackets is taken under a q that is certain of the latents' values.

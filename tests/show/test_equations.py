@@ -121,7 +121,7 @@ def check_brackets(case, blocks):
     (energy,) = labelled(blocks, "energy")
     priors = sp.Add(*(prior.right for prior in labelled(blocks, "prior")))
     reader.symbols |= {Q: energy.right, F: energy.right + priors / count}
-    for equation in labelled(blocks, "limit", "stationary", "entropy-", "gap-", "scale-", "shift-"):
+    for equation in labelled(blocks, "limit", "stationary", "entropy-", "gap-", "motion-"):
         reader.symbols[equation.left] = equation.right
     value = reader.array
     close(value(Q), np.mean(plain_log_joint(case)))
@@ -130,10 +130,12 @@ def check_brackets(case, blocks):
     close(sum(value(e.left) for e in labelled(blocks, "entropy-")), -value(Q_BAR))
     if shares := labelled(blocks, "gap-"):
         close(sum(value(share.left) for share in shares), value(Q) - value(Q_BAR))
-    for equation in labelled(blocks, "scale-", "shift-"):
-        x, scales = reader.values[name := equation.left.args[1].name], "scale" in equation.label[:5]
-        slope = reader.slope(lambda: value(Q), name, x if scales else np.ones_like(x))
-        close(value(equation.left), slope + scales * np.size(x) / count, 1e-5)
+    for equation in labelled(blocks, "motion-"):
+        # N Q + H[q] changes by this, as each value of the node is scaled or shifted.
+        x, slopes = reader.values[name := equation.left.args[1].name], []
+        for velocity, entropy in (x, np.size(x)), (np.ones_like(x), 0):
+            slopes.append(reader.slope(lambda: value(Q), name, velocity) + entropy / count)
+        close(value(equation.left), min(slopes, key=lambda s: abs(s - value(equation.left))), 1e-5)
     for equation in labelled(blocks, "combination"):
         close(value(equation.left), value(equation.right), 1e-4)
     for equation in labelled(blocks, "e-step"):

@@ -130,7 +130,12 @@ class Gap(Displayed):
         """The gap, its proof as an equation, and the verdict."""
         blocks: list[Any] = [Equation(self._name, self.expr)]
         if self._proof:
-            terms = (c * _notation(condition) for condition, c in self._proof.items())
+            # A shared node occurs once in all the data, so a data point has 1/N of its equation.
+            count = self._gaps._graph.n_points
+            terms = (
+                c * _notation(own) / (count if own.variable.shared else 1)
+                for own, c in self._proof.items()
+            )
             blocks.append(Equation(self._name, sp.Add(*terms)))
         word = {True: "vanishes", False: "does not vanish", None: "undecided"}[self.vanishes]
         name = "Total" if self._node is None else Timeless(self._node)

@@ -131,7 +131,7 @@ def from_blocks(blocks: dict[Array, Array], shapes: Array, rows: Array, symmetri
     ends = np.cumsum([0, *map(math.prod, shapes)])
     whole = np.zeros([*rows, *(ends[-1] for _ in next(iter(blocks)))])
     for key, block in blocks.items():
-        place = (..., *(slice(ends[i], ends[i + 1]) for i in key))
+        place: Array = (..., *(slice(ends[i], ends[i + 1]) for i in key))
         whole[place] = np.reshape(block, whole[place].shape)
     return np.triu(whole) + np.triu(whole, 1).mT if symmetric else whole
 
@@ -160,7 +160,7 @@ def draw(count: int, seed: int, mean: Array, cov: Array, *chain: Array) -> tuple
     table = np.vstack([half, -half])
     table = table @ np.linalg.inv(np.linalg.cholesky(table.T @ table / count)).T
     noise = table[np.random.default_rng(seed).random((*mean.shape[:-1], count)).argsort()]
-    cov, later = np.array(cov), np.flatnonzero(chain[1] >= 0) if chain else []
+    cov, later = np.array(cov), np.flatnonzero(chain[1] >= 0) if chain else np.arange(0)
     if chain:  # each step is drawn given the one before it
         cross, before = chain
         gains = np.linalg.solve(cov[before[later]], cross.mT)
@@ -185,7 +185,9 @@ def ascend(objective: Array, mean: Array, precisions: list[Array], before: Array
             p + step[..., None, None] * (t - p) for p, t in zip(precisions, targets, strict=True)
         ]
         linear = step[..., None] * gradient
-        shift, *covs = smooth(linear, *new, before) if new[1:] else gaussian_moments(linear, *new)
+        shift, *covs = (
+            smooth(linear, new[0], new[1], before) if new[1:] else gaussian_moments(linear, *new)
+        )
         return mean + shift, *covs, *new
 
     count = 1 + len(precisions)
@@ -295,7 +297,7 @@ def maximise(objective: Array, values: list[Array], domains: list[str]) -> Array
 
 
 def one_at_a_time(update: Array, q: dict[str, Array], name: str, first: int, rank: int) -> Array:
-    """Takes one entry from each call of `update`. The entries lie along `rank` axes from `first`."""
+    """Takes one entry from each call of `update`. They lie along `rank` axes from `first`."""
     q = {key: np.array(array) for key, array in q.items()}
     for at in np.ndindex(q[name].shape[first : first + rank]):
         place = (slice(None),) * first + at

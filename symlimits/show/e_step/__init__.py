@@ -71,11 +71,10 @@ class EStep(Displayed):
     def __getitem__(self, name: Any) -> NodePosterior:
         node = look_up({n.name: n for n in self._graph.latents}, name, "The key", "latent")
         plan, found = self._plan, None
-        for block in (
-            () if isinstance(plan, NoPlan) else (b for b in plan.blocks if node in b.nodes)
-        ):
-            program = program_for(plan.unknowns, plan.blocks)
-            found = within_steps(partial(family_of, program, block, node), STEPS)
+        if not isinstance(plan, NoPlan) and not getattr(plan, "outer", None):
+            for block in (block for block in plan.blocks if node in block.nodes):
+                program = program_for(plan.unknowns, plan.blocks)
+                found = within_steps(partial(family_of, program, block, node), STEPS)
         steps = derivation(plan, self._listing, self._dims, node)
         return NodePosterior(*(found or (None, {})), Steps([*steps, *notation(steps)]))
 

@@ -5,6 +5,7 @@ from functools import partial
 
 import sympy as sp
 
+from ... import expressions as ex
 from ...derive.expectations.products import by_linearity
 from ...derive.explicit.bounds import energy_bound, variational
 from ...derive.posterior.blocks import BeliefNetBlock, LatentBlock
@@ -12,28 +13,7 @@ from ...derive.posterior.free_form import FreeFormBlock, own
 from ...derive.posterior.gaussian import GaussianBlock
 from ...derive.posterior.monomials import tidy
 from ...derive.program import EMProgram, WeighStates
-from ...expressions import (
-    Delta,
-    Entry,
-    Expect,
-    LogSumExp,
-    RandomSlot,
-    Scope,
-    Tensor,
-    Total,
-    Variable,
-    derivative,
-    entry_of,
-    fresh,
-    fresh_indices,
-    holds,
-    map_children,
-    opened,
-    put_in,
-    replace_entries,
-    separate,
-    variables,
-)
+from ...expressions import Expect, Scope, Tensor, Variable, put_in, replace_entries, variables
 from ...expressions.special import sigmoid
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
 from ...families.half_line import shown_arguments
@@ -57,7 +37,7 @@ class Averages:
         self._held: dict[Variable, Variable] = {}  # what a local bound holds, under a plain name
         for number, (slot, array) in enumerate(program.held_means.items(), 1):
             name = f"xi{number}" if len(program.held_means) > 1 else "xi"
-            symbol = self._held[slot] = RandomSlot(name, slot.axes, identity=slot.name)
+            symbol = self._held[slot] = ex.RandomSlot(name, slot.axes, identity=slot.name)
             symbol.shared, symbol.per_step = depth(array) == 0, depth(array) == 2
 
     def total(self, parts: Iterable[tuple[Scope, sp.Expr]]) -> sp.Expr:
@@ -68,7 +48,7 @@ class Averages:
                 continue
             expr, top = put_in(expr, self._held), depth_of_scope(level)
             count = scope.occurrences(graph.lengths[0] if graph.lengths else 1) if top < 2 else 1
-            count *= graph.n_points if level is Scope.SHARED and scope is not level else 1
+            count *= sp.S(graph.n_points) if level is Scope.SHARED and scope is not level else 1
             rows = {
                 v: _ROWS
                 for v in variables(expr)
@@ -82,8 +62,8 @@ class Averages:
         """With the block's definitions and sums in the place of its slots."""
         expr, sums = put_in(expr, dict(reversed(self.update.lets))), self.update.sums
         for slot in variables(expr) & {slot for statement in sums for slot in statement.arrays}:
-            at = fresh_indices(slot.axes)
-            parts = ((s.scope, entry_of(s.arrays[slot], at)) for s in sums if slot in s.arrays)
+            at = ex.fresh_indices(slot.axes)
+            parts = ((s.scope, ex.entry_of(s.arrays[slot], at)) for s in sums if slot in s.arrays)
             expr = put_in(expr, {slot: Tensor(self.total(parts), *at)})
         return expr
 
@@ -92,9 +72,9 @@ class Averages:
         if isinstance(expr, Expect) or variables(expr).isdisjoint(self._held.values()):
             return expr
         if expr.has(Expect):
-            return map_children(expr, self.with_held_means)
+            return ex.map_children(expr, self.with_held_means)
         for slot, symbol in self._held.items():
-            at, body = opened(self.program.held_means[slot])
+            at, body = ex.opened(self.program.held_means[slot])
             mean = bracketed(body, self.owners, partial(_expectation, Scope.POINT))
             expr = put_in(expr, {symbol: Tensor(mean, *at)})
         return expr
@@ -127,8 +107,8 @@ def bracketed(
     def of_product(product: sp.Expr) -> sp.Expr:
         if all(len(owners_of(factor)) == 1 for factor in sp.Mul.make_args(product)):
             return apart(product)
-        terms = separate(product, holds(*averaged))
-        return sp.Add(*(Total(t.outer * apart(t.inner), *t.indices) for t in terms))
+        terms = ex.separate(product, ex.holds(*averaged))
+        return sp.Add(*(ex.Total(t.outer * apart(t.inner), *t.indices) for t in terms))
 
     return by_linearity(expr, averaged, of_product)
 
@@ -139,12 +119,14 @@ def family_of(
     """The family's name, or None, and its arguments in the shape of the node."""
     if isinstance(block, BeliefNetBlock):
         at, energy = (
-            fresh_indices(node.axes),
+            ex.fresh_indices(node.axes),
             energy_bound(program.unknowns.graph.factors, block.xi),
         )
-        p = sigmoid(derivative(energy, variational("phi", node), at))
+        p = sigmoid(ex.derivative(energy, variational("phi", node), at))
         for bit in block.nodes:
-            p = replace_entries(p, variational("phi", bit), lambda *i, z=bit: Expect(Entry(z, *i)))
+            p = replace_entries(
+                p, variational("phi", bit), lambda *i, z=bit: Expect(ex.Entry(z, *i))
+            )
         return "Bernoulli", {"p": Tensor(p, *at)}
     found = None
     if isinstance(block, FreeFormBlock):
@@ -161,7 +143,7 @@ def family_of(
         return None, {}
     arguments = {}
     for name, array in found.arguments.items():
-        at, body = opened(array)
+        at, body = ex.opened(array)
         body = in_nodes(averages.with_held_means(body), block)
         arguments[name] = Tensor(body, *found.place, *at)
     return found.family, arguments
@@ -180,41 +162,41 @@ def _of_free_form(averages: Averages, block: FreeFormBlock, node: Node) -> Recog
         n.shape[len(block.unit) :] or n.domain == "count" for n in block.finite
     ):
         return None
-    family, kernel = "Bernoulli" if node.states is None else "Categorical", averages.update.kernel
+    name, kernel = "Bernoulli" if node.states is None else "Categorical", averages.update.kernel
     if isinstance(kernel, WeighStates) and kernel.moves is not None:
-        return Recognised(family, (), {})
+        return Recognised(name, (), {})
     # It is given the finite nodes before it in the block, and those after it are summed out.
     log_weight = averages.resolved(block.log_weight)
     for other in block.finite[block.finite.index(node) + 1 :]:
         log_weight = _log_sum(log_weight, other)
     if node.states is None:
         on, off = (by_state(log_weight, node, sp.S(state)) for state in (1, 0))
-        return Recognised(family, block.unit, {"p": sigmoid(on - off)})
-    return Recognised(family, block.unit, {"p": responsibilities(log_weight, node)})
+        return Recognised(name, block.unit, {"p": sigmoid(on - off)})
+    return Recognised(name, block.unit, {"p": responsibilities(log_weight, node)})
 
 
 def in_nodes(expr: sp.Expr, block: LatentBlock) -> sp.Expr:
     """With the nodes in the place of the block's `own` values."""
     for variable in block.variables:
-        expr = replace_entries(expr, own(variable), partial(Entry, variable))
+        expr = replace_entries(expr, own(variable), partial(ex.Entry, variable))
     return expr
 
 
 def by_state(expr: sp.Expr, node: Node, k: sp.Expr) -> sp.Expr:
     """`expr` in the state k of a bit or a category."""
     if node.states is not None:
-        return replace_entries(expr, own(node), lambda *at: Delta(at[-1], k))
+        return replace_entries(expr, own(node), lambda *at: ex.Delta(at[-1], k))
     values = (replace_entries(expr, own(node), lambda *at, n=n: n) for n in (0, 1))
-    return sp.Add(*(Delta(k, n) * value for n, value in enumerate(values)))
+    return sp.Add(*(ex.Delta(k, n) * value for n, value in enumerate(values)))
 
 
 def responsibilities(log_weight: sp.Expr, node: Node) -> sp.Expr:
     """It is left unevaluated, or a weight of 0 would stand outside and meet an overflow."""
-    k = fresh(node.states or sp.Integer(2))
+    k = ex.fresh(node.states or sp.Integer(2))
     log_share = by_state(log_weight, node, k) - _log_sum(log_weight, node)
     return Tensor(sp.exp(log_share, evaluate=False), k)
 
 
 def _log_sum(expr: sp.Expr, node: Node) -> sp.Expr:
-    j = fresh(node.states or sp.Integer(2))
-    return LogSumExp(by_state(expr, node, j), j)
+    j = ex.fresh(node.states or sp.Integer(2))
+    return ex.LogSumExp(by_state(expr, node, j), j)

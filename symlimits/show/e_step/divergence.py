@@ -5,23 +5,12 @@ from typing import Any
 
 import sympy as sp
 
+from ... import printing as pr
 from ...derive.results import F
 from ...errors import SymlimitsError
 from ...graph import Graph
 from ...lowering import Program
-from ...printing import (
-    AllSteps,
-    Displayed,
-    Equation,
-    InOrder,
-    Notation,
-    Paragraph,
-    Steps,
-    Timeless,
-    density,
-    phrase,
-    prose,
-)
+from ...printing import Equation, InOrder, Notation, Steps, Timeless, density, phrase, prose
 
 
 class Words:
@@ -29,7 +18,7 @@ class Words:
 
     def __init__(self, graph: Graph) -> None:
         groups = graph.observed, graph.latents, graph.inputs.values()
-        whole = Timeless if graph.shared else AllSteps  # all the data, or one point of it
+        whole = Timeless if graph.shared else pr.AllSteps  # all the data, or one point of it
         y, z, x = (list(map(whole, group)) for group in groups)
         self.joint, self.evidence = density("p", [*y, *z], x), density("p", y, x)
         self.posterior, self.q = density("p", z, [*y, *x]), density("q", z)
@@ -38,7 +27,7 @@ class Words:
     def bayes_rule(self) -> list[Any]:
         posterior = InOrder(self.log(self.joint), -self.log(self.evidence))
         return [
-            Paragraph("Bayes' rule gives the posterior:"),
+            pr.Paragraph("Bayes' rule gives the posterior:"),
             Equation(self.log(self.q), posterior),
         ]
 
@@ -55,7 +44,7 @@ Q_OWN_ENTROPY = Notation(r"\mathcal{H}[q]", "H[q]")
 
 
 @dataclass(frozen=True, repr=False)
-class ElboGap(Displayed):
+class ElboGap(pr.Displayed):
     """log p(y) - F for one data point. `expr` exports where the posterior has a closed form."""
 
     expr: sp.Expr

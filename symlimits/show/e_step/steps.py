@@ -4,39 +4,24 @@ from collections.abc import Iterator, Mapping
 
 import sympy as sp
 
+from ... import printing as pr
 from ...derive.posterior.blocks import LatentBlock
 from ...derive.posterior.free_form import own
 from ...derive.posterior.gaussian import GaussianBlock
 from ...derive.posterior.plan import PosteriorPlan
 from ...derive.posterior.unknowns import NoPlan
+from ...derive.program import update_of
 from ...expressions import Scope, Variable, variables
 from ...graph import Node
 from ...listing import Listing, Part
 from ...listing.free_form import FreeFormPart
-from ...printing import (
-    AllSteps,
-    Block,
-    Draw,
-    Equation,
-    Heading,
-    InOrder,
-    Notation,
-    Paragraph,
-    Timeless,
-    UnderQ,
-    density,
-    joined,
-    law,
-    phrase,
-    prose,
-    word,
-)
+from ...printing import Block, Draw, Equation, Paragraph, Timeless, density, joined, phrase, prose
 from ..statements import blocks_for, legend
 from .arguments import bracketed, in_nodes
 from .divergence import Words
 
 _MOST_LISTED = 8
-_CONSTANT = Notation(r"\mathrm{const}", "const")
+_CONSTANT = pr.Notation(r"\mathrm{const}", "const")
 _KINDS = {
     "mean_field": "independent bits, on the lower bound of Saul, Jaakkola & Jordan (1996)",
     "truncated": "the posterior, on each data point's best states alone",
@@ -55,7 +40,9 @@ _ONE_BY_ONE = "One entry is updated at a time, from the latest values of the oth
 def q_of(block: LatentBlock) -> sp.Expr:
     """With all the steps of a chain, or else for one unit."""
     unit, is_chain = getattr(block, "unit", ()), _spans_steps(block)
-    return density("q", [AllSteps(n, *unit) if is_chain else Draw(n, *unit) for n in block.nodes])
+    return density(
+        "q", [pr.AllSteps(n, *unit) if is_chain else Draw(n, *unit) for n in block.nodes]
+    )
 
 
 def _spans_steps(block: LatentBlock) -> bool:
@@ -86,7 +73,7 @@ def derivation(
         steps += blocks_for(listing, [listing.normal_rule])
     parts, known = [part for part in listing.parts if only in (None, *part.nodes)], set[Variable]()
     for part in parts:
-        steps += [Heading(("The update of ", q_of(part.block)), 3)] if parts[1:] else []
+        steps += [pr.Heading(("The update of ", q_of(part.block)), 3)] if parts[1:] else []
         lines = list(blocks_for(listing, [*part.tables, *part.statements]))
         start = _ONE_BY_ONE if part.coupled_axes else "The update is as follows."
         steps += [*_opening(listing, part), prose(start), *lines, *legend(lines, known)]
@@ -117,15 +104,15 @@ def _opening(listing: Listing, part: Part) -> Iterator[Block]:
         return
     owners = {v: other for other in listing.parts for v in other.block.variables}
     level, terms = Scope.POINT if _spans_steps(block) else part.level, []
-    for (scope, _), expr in listing.program.update(block).log_densities.items():
-        mean = bracketed(listing.renamed(expr), owners, lambda product, _: UnderQ(product))
+    for (scope, _), expr in update_of(listing.unknowns, block).log_densities.items():
+        mean = bracketed(listing.renamed(expr), owners, lambda product, _: pr.UnderQ(product))
         terms.append((scope, in_nodes(mean, block)))
     yield prose("The terms of the log joint that hold #1 give", nodes)
     left = phrase(r"\log #1", q_of(block))
-    total = InOrder(listing.summed(terms, level), _CONSTANT)
+    total = pr.InOrder(listing.summed(terms, level), _CONSTANT)
     yield Equation(left, total, at_first=level is not Scope.STEP)
-    is_free = isinstance(part, FreeFormPart)
-    yield from _families(part) if is_free else [prose("They are quadratic, so $q$ is Gaussian.")]
+    gaussian = prose("They are quadratic, so $q$ is Gaussian.")
+    yield from _families(part) if isinstance(part, FreeFormPart) else [gaussian]
 
 
 def _families(part: FreeFormPart) -> Iterator[Block]:
@@ -138,9 +125,9 @@ def _families(part: FreeFormPart) -> Iterator[Block]:
         for size, index in state.items():
             if any(size in getattr(variable, "stacks", ()) for variable in held):
                 is_value = part.is_single and size in part.states
-                label = Draw(block.finite[0], *block.unit) if is_value else word("state")
+                label = Draw(block.finite[0], *block.unit) if is_value else pr.word("state")
                 given.append(phrase("#1 = #2", label, index))
         yield prose(f"{start} terms in #1 are those of the #2 family:", Timeless(node), family.name)
-        shown = law(family, *(in_nodes(argument, block) for argument in arguments))
+        shown = pr.law(family, *(in_nodes(argument, block) for argument in arguments))
         yield Equation(density("q", [Draw(node, *conditional.place)], given), shown)
         start = "With that integrated out, the"

@@ -7,31 +7,16 @@ from typing import NamedTuple
 
 import sympy as sp
 
+from ... import expressions as ex
 from ...derive.posterior.free_form import derive_block
 from ...derive.posterior.gaussian import GaussianBlock
 from ...derive.posterior.plan import Request
 from ...derive.posterior.unknowns import Unknowns
 from ...derive.program import EMProgram, SolveGaussian
-from ...expressions import (
-    Entry,
-    Expect,
-    Inverse,
-    LogDet,
-    Scope,
-    Tensor,
-    Total,
-    Variable,
-    degree,
-    entry_at,
-    fresh_indices,
-    multiply_out,
-    open_array,
-    put_in,
-    replace_parts,
-)
+from ...expressions import Entry, Scope, Tensor, Total, Variable, fresh_indices, multiply_out
 from ...graph import Graph, Node
 from ...listing import Workspace
-from ...printing import Block, Equation, InOrder, Paragraph
+from ...printing import Equation, InOrder, Paragraph
 from .arguments import Averages, by_state, family_of, responsibilities
 from .divergence import ElboGap, Words, elbo_gap
 
@@ -52,12 +37,10 @@ def log_joint(graph: Graph) -> sp.Expr:
     return InOrder(*sums) if graph.shared or graph.lengths else sp.Add(*sums)
 
 
-def log_joint_steps(graph: Graph) -> list[Block]:
+def log_joint_steps(graph: Graph) -> tuple[Paragraph, Equation]:
     fenced, words = any(factor.family.ends is not None for factor in graph.factors), Words(graph)
-    return [
-        Paragraph(f"The log joint{', within the supports of the nodes,' * fenced} is"),
-        Equation(words.log(words.joint), log_joint(graph)),
-    ]
+    start = f"The log joint{', within the supports of the nodes,' if fenced else ''} is"
+    return Paragraph(start), Equation(words.log(words.joint), log_joint(graph))
 
 
 def whole_step(graph: Graph, request: Request) -> WholeStep:
@@ -123,11 +106,11 @@ def _gaussian(graph: Graph, node: Node) -> WholeStep | None:
     precision = Tensor(weight, *rows, *columns)
     linear = averages.resolved(Entry(parts[node,], *inner)) if (node,) in parts else sp.S.Zero
     at = fresh_indices(shape)
-    cov = Inverse(weight, *rows, *columns, *at, *inner) if shape else 1 / weight
+    cov = ex.Inverse(weight, *rows, *columns, *at, *inner) if shape else 1 / weight
     mean = Tensor(Total(cov * linear, *inner), *at)
     own_mean = Variable(graph.unused_name("q_mean"), shape, "real", "m_q")
     own_cov = Variable(graph.unused_name("q_cov"), shape * 2, "spd" if shape else "positive", "S_q")
-    left, right = (Entry(own_mean, *i) - entry_at(mean, i) for i in (rows, columns))
+    left, right = (Entry(own_mean, *i) - ex.entry_at(mean, i) for i in (rows, columns))
     spread = Total(weight * Entry(own_cov, *rows, *columns), *rows, *columns)
     distance = Total(sp.Mul(left, weight, right), *rows, *columns)
     log_dets = _log_det(precision) + _log_det(own_cov)
@@ -139,17 +122,17 @@ def _gaussian(graph: Graph, node: Node) -> WholeStep | None:
 def _fixed_point(graph: Graph) -> WholeStep | None:
     """For one binary node in a quadratic log joint, in its probabilities."""
     node, *others = graph.latents
-    if others or node.domain != "binary" or degree(log_joint(graph), frozenset([node])) > 2:
+    if others or node.domain != "binary" or ex.degree(log_joint(graph), frozenset([node])) > 2:
         return None
     if (block := derive_block(Unknowns(graph), (node,), len(node.shape), ())) is None:
         return None
     # The logit is linear in the other bits, so its mean has their probabilities in their place.
     phi = Variable(graph.unused_name("phi"), node.shape)
     p = family_of(EMProgram(Unknowns(graph), (block,)), block, node)[1]["p"]
-    expr = replace_parts(p, Expect, lambda mean: put_in(mean.body, {node: phi}))
+    expr = ex.replace_parts(p, ex.Expect, lambda mean: ex.put_in(mean.body, {node: phi}))
     return WholeStep(expr, "fixed point", elbo_gap(Words(graph)), Equation(phi, expr))
 
 
 def _log_det(matrix: sp.Expr) -> sp.Expr:
-    indices, entry = open_array(matrix)
-    return LogDet(entry, *indices) if indices else sp.log(entry)
+    indices, entry = ex.open_array(matrix)
+    return ex.LogDet(entry, *indices) if indices else sp.log(entry)

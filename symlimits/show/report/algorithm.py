@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 import sympy as sp
 
+from ... import printing as pr
 from ...derive.energy import inner_energy
 from ...derive.m_step.sequence import MStep
 from ...derive.posterior.unknowns import Unknowns
@@ -12,20 +13,7 @@ from ...derive.results import F, Q
 from ...expressions import Variable
 from ...graph import Graph
 from ...listing import Call, Listing, Statement, Workspace
-from ...printing import (
-    Block,
-    Equation,
-    Heading,
-    InOrder,
-    Paragraph,
-    Reference,
-    algorithm,
-    density,
-    joined,
-    partial,
-    phrase,
-    prose,
-)
+from ...printing import Block, Equation, Heading, InOrder, Paragraph, Reference, phrase, prose
 from ..e_step import EStep
 from ..e_step.steps import derivation
 from ..statements import blocks_for, equation, legend
@@ -37,7 +25,7 @@ _MOST_LINES = 12  # of either step in the box
 
 Steps = list[tuple[Sequence[Variable], list[Block]]]  # of the M-step: the parameters and the blocks
 
-_E_STEP = prose("The E-step maximises $F$ over $q$ with the parameters held. ")
+_E_STEP = prose("The E-step maximises $F$ over $q$ with the parameters held.")
 _M_STEP = prose(
     "The M-step raises $F$ in the parameters with $q$ held. The updates are applied in the order "
     "below. An arrow replaces a value, so each uses the new values of those before it."
@@ -50,17 +38,18 @@ def sections(graph: Graph, e_step: EStep, m_step: MStep) -> Iterator[Block]:
     yield from _elbo(space)
     inference = _labelled(derivation(e_step._plan, listing, e_step._dims), "e-step")
     if graph.latents:
-        yield from (Heading("The E-step"), Paragraph(_E_STEP, inference[0]), *inference[1:])
+        yield from (Heading("The E-step"), _E_STEP, *inference)
     updates = [_update(space, m_step, statements) for statements in listing.m_step(m_step)]
     yield from (Heading("The M-step"), _M_STEP) if updates else ()
     for parameters, blocks in updates:
         yield from (Heading(("Update of ", symbols(parameters)), 3), *blocks)
     yield Heading("The algorithm")
     if not listing.lack:
-        *terms, total = _labelled(list(blocks_for(listing, listing.free_energy)), "free-energy")
+        *lines, last = listing.free_energy
+        terms, total = _labelled(list(blocks_for(listing, lines)), "free-energy"), equation(*last)
         yield prose("In the quantities above, the free energy is")
         yield from (*terms, total.labelled("free-energy"), *legend(terms, {*listing.held}))
-    yield algorithm("EM for this model", list(_box(listing, inference, updates)))
+    yield pr.algorithm("EM for this model", list(_box(listing, inference, updates)))
 
 
 def beyond_energy(space: Workspace) -> list[sp.Expr]:
@@ -71,7 +60,7 @@ def beyond_energy(space: Workspace) -> list[sp.Expr]:
 
 
 def _log_prior(graph: Graph) -> sp.Expr:
-    return phrase(r"\log #1", density("p", [prior.node for prior in graph.priors]))
+    return phrase(r"\log #1", pr.density("p", [prior.node for prior in graph.priors]))
 
 
 def _elbo(space: Workspace) -> Iterator[Block]:
@@ -85,7 +74,9 @@ def _elbo(space: Workspace) -> Iterator[Block]:
     yield prose("Divided by the number of data points, the mean log joint density is")
     energies = (inner_energy(graph.factors_of(node)) for node in graph.nodes.values())
     yield Equation(Q, InOrder(*map(space.explicit, energies)), label="energy")
-    for factor in (factor for factor in graph.factors if factor.family.ends and factor.bounding):
+    for factor in graph.factors:
+        if not (factor.family.ends and factor.bounding):
+            continue
         low, high = factor.family.ends(*factor.whole.arguments)
         text = r"That holds where $#1 \le #2 \le #3$ throughout. Elsewhere $Q = -\infty$."
         yield prose(text, low, factor.whole.x, high)
@@ -112,7 +103,7 @@ def _labelled(blocks: Sequence[Block], label: str) -> list[Block]:
 def _numbers(blocks: Sequence[Block]) -> Paragraph:
     """Of the equations among these blocks."""
     labels = [Reference(block.label) for block in blocks if isinstance(block, Equation)]
-    return Paragraph(labels[0], "–", labels[-1]) if labels[2:] else joined(labels)
+    return Paragraph(labels[0], "–", labels[-1]) if labels[2:] else pr.joined(labels)
 
 
 def _update(
@@ -128,7 +119,7 @@ def _update(
     parameter, update = last.variable, m_step[last.variable]
     blocks = [prose("$Q$ rises as the support narrows, so its end meets the data:")]
     if update.gradient is not None:
-        sides = partial(update._objective, parameter), space.explicit(update.gradient)
+        sides = pr.partial(update._objective, parameter), space.explicit(update.gradient)
         (offset,) = (offset for own, _, offset in m_step._sequence() if own == parameter)
         blocks = [prose("The gradient is"), Equation(*sides, label=f"gradient-{parameter.name}")]
         blocks.append(prose(_JOINTLY, parameter, offset) if offset else update.steps[1])
@@ -144,12 +135,14 @@ def _box(
         0,
         prose(f"Choose starting values{', also of $q$' if listing.is_iterative else ''}. Repeat:"),
     )
-    starts = [n for n, block in enumerate(inference) if isinstance(block, Heading)]
+    titles = {n: block.content for n, block in enumerate(inference) if isinstance(block, Heading)}
     if listing.graph.latents:
         again = ", again and again until $F$ settles" if listing.is_iterative else ""
         yield 1, prose(f"E-step: update $q$ by #1{again}.", _numbers(inference))
-    for start, end in itertools.pairwise([*starts, None]) if len(starts) <= _MOST_LINES else ():
-        yield 2, prose("#1 is #2.", inference[start].content, _numbers(inference[start:end]))
+    for start, end in (
+        itertools.pairwise([*titles, len(inference)]) if len(titles) <= _MOST_LINES else ()
+    ):
+        yield 2, prose("#1 is #2.", titles[start], _numbers(inference[start:end]))
     if len(updates) > _MOST_LINES:
         updates = [([], [block for _, blocks in updates for block in blocks])]
     for parameters, blocks in updates:

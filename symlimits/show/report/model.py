@@ -5,29 +5,13 @@ from typing import Any
 
 import sympy as sp
 
+from ... import printing as pr
 from ...derive.posterior.unknowns import Unknowns
 from ...expressions import Delta, Entry, Index, Scope, Variable
 from ...families.base import BUILT_IN, Family
-from ...graph import Factor, Graph
+from ...graph import Factor, Graph, Node
 from ...listing import Workspace
-from ...printing import (
-    Block,
-    Draw,
-    Equation,
-    Heading,
-    Notation,
-    Paragraph,
-    Picture,
-    Reference,
-    Table,
-    Timeless,
-    Vertex,
-    joined,
-    law,
-    phrase,
-    prose,
-    word,
-)
+from ...printing import Block, Equation, Paragraph, Reference, Timeless, joined, law, phrase, prose
 from ...printing.names import parts_of
 from ..statements import notation
 
@@ -46,7 +30,7 @@ _ARGUMENTS = {
     "a": "first shape",
     "b": "second shape",
 }
-_STEP = Notation("t")
+_STEP = pr.Notation("t")
 
 
 def symbols(variables: Iterable[Variable]) -> Paragraph:
@@ -55,33 +39,37 @@ def symbols(variables: Iterable[Variable]) -> Paragraph:
 
 def section(graph: Graph, learned: Collection[str], body: Sequence[Block]) -> Iterator[Block]:
     """It also defines the notation that the `body` of the report uses."""
-    yield Heading("The model")
+    yield pr.Heading("The model")
     factors, space = [*graph.priors, *graph.factors], Workspace(Unknowns(graph))
-    yield Paragraph(*_introduction(space))
-    yield from (equations := distributions(space, by_point=True))
-    several = any(factor.whole.indices or factor.scope == Scope.STEP for factor in factors)
-    notes = [prose("Given its parents, a node's draws are independent.")] if several else []
+    yield from (*_introduction(space), *(equations := distributions(space, by_point=True)))
+    if any(factor.whole.indices or factor.scope == Scope.STEP for factor in factors):
+        yield prose("Given its parents, a node's draws are independent.")
     if _counts_from_zero(graph):
-        notes.append(prose(" Indices and states count from 0."))
-    notes += _conventions(factors)
-    notes.append(prose(" A statement in square brackets is 1 where it holds, and else 0."))
-    notes += notation([*equations, *body])
-    yield Paragraph(*notes, " The symbols are:")
-    yield Table([["Symbol", "Role", "Shape", "Values"], *_rows(graph, learned)])
+        yield prose("Indices and states count from 0.")
+    yield prose("A statement in square brackets is 1 where it holds, and else 0.")
+    yield from (*_conventions(factors), *notation([*equations, *body]), prose("The symbols are:"))
+    named = (*graph.nodes.values(), *graph.inputs.values(), *graph.functions.values())
+    rows = [_row(variable, _role(variable)) for variable in named]
+    rows += [
+        _row(p, "parameter" if n in learned else "fixed parameter") for n, p in graph.params.items()
+    ]
+    yield pr.Table([["Symbol", "Role", "Shape", "Values"], *rows])
     yield picture(space, by_point=True)
 
 
 def outline(graph: Graph, with_picture: bool = False) -> list[Block]:
     """A network's own display: the distribution of each node, and which are observed."""
-    space, own = Workspace(Unknowns(graph)), [node for node in graph.latents if not node.shared]
-    roles = {
-        "Observed": graph.observed,
-        "Latent": own,
-        "Latent, and shared by all data points": graph.shared,
-        "Inputs": [*graph.inputs.values()],
-    }
-    words = Paragraph(*(prose(f" {role}: #1.", symbols(v)) for role, v in roles.items() if v))
+    space, roles = Workspace(Unknowns(graph)), dict[str, list[Variable]]()
+    for variable in (*graph.nodes.values(), *graph.inputs.values()):
+        roles.setdefault(_role(variable).capitalize(), []).append(variable)
+    words = Paragraph(*(prose(f" {role}: #1.", symbols(own)) for role, own in roles.items()))
     return [*distributions(space), words, *([picture(space)] if with_picture else [])]
+
+
+def _role(variable: Variable) -> str:
+    if isinstance(variable, Node):
+        return "observed" if variable.observed else "shared latent" if variable.shared else "latent"
+    return "input" if variable.random else "function"
 
 
 def _length(space: Workspace, node: Variable, by_point: bool) -> sp.Expr:
@@ -92,24 +80,22 @@ def _length(space: Workspace, node: Variable, by_point: bool) -> sp.Expr:
 
 def _introduction(space: Workspace) -> Iterator[Paragraph]:
     graph = space.graph
-    own = [node for node in graph.latents if not node.shared]
     yield prose(r"The data points are $n = 1, \dots, #1$.", space.points)
-    if graph.observed:
-        given = prose(", given #1", symbols(graph.inputs.values())) if graph.inputs else ""
-        yield prose(" In each, we observe #1#2.", symbols(graph.observed), given)
-    if own:
-        yield prose(" Each has its own latent #1.", symbols(own))
-    if graph.shared:
-        yield prose(" All of them share the latent #1.", symbols(graph.shared))
+    groups = {
+        "In each, we observe #1.": graph.observed,
+        "Each comes with the inputs #1.": graph.inputs.values(),
+        "Each has its own latent #1.": [node for node in graph.latents if not node.shared],
+        "All of them share the latent #1.": graph.shared,
+        "A prior is placed on #1.": [prior.node for prior in graph.priors],
+    }
+    yield from (prose(words, symbols(own)) for words, own in groups.items() if own)
     for length, node in {space.length(n): n for n in graph.nodes.values() if n.per_step}.items():
         kind = "is a sequence of #1 steps" if graph.chains else "has #1 rows"
         mean = "" if length.is_Integer else ", and #2 is the mean of that number"
         yield prose(
-            f" Point $n$ {kind}, which $t$ counts{mean}.", _length(space, node, True), length
+            f"Point $n$ {kind}, which $t$ counts{mean}.", _length(space, node, True), length
         )
-    if graph.priors:
-        yield prose(" A prior is placed on #1.", symbols(prior.node for prior in graph.priors))
-    yield prose(" The model is")
+    yield prose("The model is")
 
 
 def _label(factor: Factor) -> str:
@@ -121,7 +107,7 @@ def distributions(space: Workspace, by_point: bool = False) -> list[Equation]:
     from_zero = _counts_from_zero(graph)
     for factor in (*graph.priors, *graph.factors):
         indices, _, _, arguments = factor.whole
-        sides = Draw(factor.node, *indices), law(factor.family, *arguments)
+        sides = pr.Draw(factor.node, *indices), law(factor.family, *arguments)
         ends = [(i, 0, i.size - 1) if from_zero else (i, 1, i.size) for i in indices]
         if factor.scope in (Scope.NEXT, Scope.STEP):
             last = _length(space, factor.node, by_point)
@@ -152,7 +138,7 @@ def _conventions(all_factors: list[Factor]) -> Iterator[Paragraph]:
     for family, factors in users.items():
         if BUILT_IN.get(family.key) is not family:
             equation = Reference("energy" if factors[0].node.random else "prior")
-            yield prose(" The log density of #1 can be read off #2.", word(family.name), equation)
+            yield prose("The log density of #1 can be read off #2.", pr.word(family.name), equation)
         elif family.support not in ("binary", "categorical") and not _is_standard(family):
             words = _ARGUMENTS | ({} if family.ranks else {"concentration": "shape"})
             meanings = joined(words.get(name, name) for name in family.domains)
@@ -160,22 +146,13 @@ def _conventions(all_factors: list[Factor]) -> Iterator[Paragraph]:
             place = prose(" in #1", where) if names.count(family.name) > 1 else ""
             head = law(family, *factors[0].whole.arguments).args[0]
             many = len(family.domains) > 1
-            text = " The arguments of #1#2 are" if many else " The argument of #1#2 is"
+            text = "The arguments of #1#2 are" if many else "The argument of #1#2 is"
             yield prose(text + " its #3.", head, place, meanings)
 
 
 def _is_standard(family: Family) -> bool:
     """Whether its textbook form leaves no doubt: a mean and a variance, or a probability."""
     return family.written is not None and len(family.domains) < 3
-
-
-def _rows(graph: Graph, learned: Collection[str]) -> Iterator[list[Any]]:
-    for node in graph.nodes.values():
-        yield _row(node, "observed" if node.observed else "shared " * node.shared + "latent")
-    yield from (_row(variable, "input") for variable in graph.inputs.values())
-    yield from (_row(variable, "function") for variable in graph.functions.values())
-    for parameter in graph.params.values():
-        yield _row(parameter, "parameter" if parameter.name in learned else "fixed parameter")
 
 
 def _row(variable: Variable, role: str) -> list[Any]:
@@ -200,7 +177,7 @@ def picture(space: Workspace, by_point: bool = False) -> Block:
     for parameter in graph.params.values():
         factors = [*graph.using(parameter), *graph.priors_on(parameter)]
         groups.setdefault(tuple(dict.fromkeys(f.node for f in factors)), []).append(parameter)
-    vertices = [Vertex(tuple(group), "parameters") for group in groups.values()]
+    vertices = [pr.Vertex(tuple(group), "parameters") for group in groups.values()]
     position = {p: n for n, group in enumerate(groups.values()) for p in group}
 
     def add(variable: Variable, kind: str, like: Any, beside: int | None = None) -> None:
@@ -209,7 +186,7 @@ def picture(space: Workspace, by_point: bool = False) -> Block:
             plates = [index.size for index in graph.factors_of(like)[0].whole.indices[:1]]
         plates += [_length(space, like, by_point)] if like.per_step else []
         position[variable] = len(vertices)
-        vertices.append(Vertex((variable,), kind, tuple(plates), beside))
+        vertices.append(pr.Vertex((variable,), kind, tuple(plates), beside))
 
     for covariate in graph.inputs.values():
         add(covariate, "input", covariate)
@@ -229,7 +206,7 @@ def picture(space: Workspace, by_point: bool = False) -> Block:
     )
     is_small = len(vertices) <= _MOST_VERTICES
     return (
-        Picture(vertices, edges, caption)
+        pr.Picture(vertices, edges, caption)
         if is_small
         else Paragraph("The graph is too large to draw.")
     )

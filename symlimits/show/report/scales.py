@@ -11,15 +11,7 @@ from typing import NamedTuple
 import sympy as sp
 from sympy.polys.matrices import DomainMatrix
 
-from ...expressions import (
-    Entry,
-    Inverse,
-    Maximum,
-    Param,
-    Tensor,
-    Total,
-    Variable,
-)
+from ...expressions import Entry, Inverse, Maximum, Param, Tensor, Total, Variable
 from ...graph import Factor, Graph
 
 _SCALABLE = ("real", "positive", "nonnegative", "spd")

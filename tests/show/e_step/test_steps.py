@@ -9,29 +9,27 @@ import symlimits as sl
 D, H = sl.dims("D H")
 
 
-def test_the_steps_name_the_intermediates_and_the_moments():
+def test_the_steps_name_the_intermediates():
     nu = sl.param("nu", domain="positive")
     u = sl.latent("u", sl.Gamma(nu / 2, rate=nu / 2))
     z = sl.latent("z", sl.Normal(0, var=1 / u), shape=H)
     net = sl.Network(sl.observed("y", sl.Normal(sl.param("W", (D, H)) @ z, var=1 / u)))
     lines = [line.strip() for line in str(net.e_step()["z"]).splitlines()]
     assert set(lines) >= {
-        "q(z | u) = 𝒩(m_z, 1/u P⁻¹_z)",
+        "q(z_n | u_n) = 𝒩(m_{z,n}, 1/u_n P⁻¹_z)",
         "P_z = WᵀW + I",
-        "q(u) = Gamma(a_u, b_u)",
+        "q(u_n) = Gamma(a_u, b_{u,n})",
         "a_u = (D + ν)/2",
-        "⟨u⟩ = a_u/b_u",
-        "⟨log(u)⟩ = ψ(a_u) - log(b_u)",
-        "⟨uzzᵀ⟩ = P⁻¹_z + a_u/b_u m_z mᵀ_z",
     }
-    assert "large H" in lines[0]
-    assert "large" not in str(net.e_step(dims={"H": 2}))
+    sparse = sl.models.sparse_coding()
+    assert "We take H to be large" in str(sparse.e_step())
+    assert "large" not in str(sparse.e_step(dims={"H": 5}))
 
 
 def test_our_letters_give_way_to_the_users():
     x = sl.latent("x", sl.Laplace(sl.param("m"), 1), shape=H)
     shown = str(sl.Network(sl.observed("g", sl.Normal(sl.param("L", (D, H)) @ x, var=1))).e_step())
-    assert "x̃ = m̃ + L̃ϵ" in shown and "E_q[g̃] = 0" in shown
+    assert "g̃ for the gradient" in shown and "μ for the mean" in shown
 
 
 def test_where_nothing_runs_the_steps_say_why(monkeypatch):
