@@ -193,16 +193,16 @@ class Workspace(ExpectationRule):
     def _by_rule(self, integral: GaussianIntegral) -> sp.Expr:
         """The mean of |u| is closed. For any other, Hermite weights give the derivatives."""
         (profile, order, mean, variance, *extras), j = integral.args, ex.fresh(_RULE_SIZE)
-        if profile.g == abs(U):
+        if profile.expr == abs(U):
             spread = sp.sqrt(2 * variance)
             closed = spread * sp.exp(-(U**2) / 2 / variance) / sp.sqrt(sp.pi) + U * sp.erf(
                 U / spread
             )
             return closed.diff(U, order).xreplace({U: mean})
         x, weight = (Entry(array, j) for array in self.normal_rule.outputs)
-        values = {U: mean + sp.sqrt(variance) * x, **dict(zip(profile.extras, extras, strict=True))}
+        values = dict(zip(profile.symbols, [mean + sp.sqrt(variance) * x, *extras], strict=True))
         hermite = sp.hermite_prob(order, U).xreplace({U: x}) / variance ** (order / 2)
-        return Total(weight * hermite * ex.put_in(profile.g, values), j)
+        return Total(weight * hermite * ex.put_in(profile.expr, values), j)
 
     def energy(self, factor: Factor) -> Term:
         bound = self.unknowns.log_density(factor).bound

@@ -171,7 +171,8 @@ def _prepared(array: Any) -> sp.Expr:
     array = read_array(array)
     if has_kind(array, sp.Sum, sp.beta):
         array = ex.split_logs(array.replace(sp.Sum, _total).replace(sp.beta, _beta))
-    return in_statistics(_declared(array), by_scales=False)
+    array = ex.replace_parts(_declared(array), ex.InArguments, lambda terms: terms.args[1])
+    return in_statistics(array, by_scales=False)
 
 
 def _total(body: sp.Expr, *limits: Any) -> sp.Expr:

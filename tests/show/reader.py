@@ -149,9 +149,13 @@ class Reader:
         if isinstance(base, ex.Constant):
             return base.value[at]
         if not isinstance(base, ex.Variable):  # the shortest solution of a linear system
-            matrix, right = (self.array(part) for part in base.args)
-            flat = np.linalg.pinv(matrix.reshape(right.size, -1), 1e-11) @ right.ravel()
-            return flat.reshape(right.shape)[at]
+            matrix, right = (self.over(*ex.opened(part)[::-1], place) for part in base.args)
+            shape = right.shape[: len(at)]
+            size, stack = np.prod(shape), np.broadcast_shapes(matrix.shape[2 * len(at) :], right.shape[len(at) :])
+            matrix = np.moveaxis(matrix.reshape(size, size, *matrix.shape[2 * len(at) :]), (0, 1), (-2, -1))
+            right = np.moveaxis(right.reshape(size, *right.shape[len(at) :]), 0, -1)
+            flat = np.matvec(np.linalg.pinv(matrix, 1e-11), right)
+            return flat[(*np.indices(stack, sparse=True), np.ravel_multi_index(at, shape))]
         rows = [(), (place.point,), (place.row - is_lagged(base),)][depth(base)]
         return np.asarray(self.values[getattr(base, "now", base.name)])[(*rows, *at)]
 

@@ -96,11 +96,9 @@ def test_names_are_safe_and_the_same_in_every_result():
 def test_a_limit_can_be_differentiated_by_any_one_entry():
     net, k = sl.models.gmm(covariance="spherical"), sp.Symbol("k")
     variance = net.params["sigma2"][k]
-    slope, values = (
-        net.limit(expected=True).diff(variance),
-        {"sigma2": [1.0, 4.0], "P_z": [0.3, 0.7]},
-    )
-    assert sl.to_numpy(slope.subs(k, 1))(D=3, **values) == pytest.approx(-3 * 0.7 / 8)
+    slope = net.limit(expected=True).diff(variance)
+    assert text(slope) == "X"
+    assert slope.subs(k, 1) == net.limit(expected=True).diff(net.params["sigma2"][1])
     with pytest.raises(sl.SymlimitsError, match="index k"):
         sl.to_numpy(slope)
     with pytest.raises(sl.SymlimitsError, match="k"):

@@ -155,15 +155,21 @@ def _shares(space: Workspace, gaps: Gaps) -> Iterator[Block]:
         yield Equation(gaps[name]._name, space.explicit(share), label=f"gap-{name}")
 
 
-def _along(space: Workspace, condition: StationaryCondition) -> sp.Expr:
-    """The derivative of F, as q scales or shifts a node."""
-    graph, node, scales = space.graph, condition.variable, condition.motion == "scale"
+def _along(space: Workspace, condition: StationaryCondition, number: int) -> tuple[Block, Equation]:
+    """The derivative of F, as q moves a node. Its entropy grows by the velocity's divergence."""
+    node, (at, z) = condition.variable, ex.open_array(condition.variable)
     total = sp.Add(*map(energy, space.unknowns.factors_holding([node])))
-    moved = (variable for variable in (node, node.previous) if variable is not None)
-    terms = [ex.differential(total, v, lambda entry: entry if scales else sp.S.One) for v in moved]
-    if scales:  # each entry adds log c to the entropy
-        terms += [counted(factor, sp.Mul(*node.shape)) for factor in graph.factors_of(node)]
-    return space.explicit(sp.Add(*terms))
+    moved = filter(None, (node, node.previous))
+    terms = [ex.differential(total, v, ex.entries_at(condition.change_of(v))) for v in moved]
+    rate = ex.entries_at(condition.change_of(node))(z)
+    # A simplex has one free coordinate fewer than entries.
+    spread = rate / z + 1 - z if node.domain == "simplex" else ex.derivative(rate, node, at)
+    terms += [
+        counted(f, Total(ex.Expect(spread, f.scope), *at)) for f in space.graph.factors_of(node)
+    ]
+    name = pr.About(Notation(rf"\delta_{{{number}}}"), node)
+    words = prose("As $q$ moves each #1 at the rate #2, the derivative of $F$ is zero. It is", z, rate)
+    return words, Equation(name, space.explicit(sp.Add(*terms)), label=f"motion-{number}")
 
 
 def _from_conditions(space: Workspace, proof: Proof, value: sp.Expr) -> Iterator[Block]:
@@ -180,11 +186,10 @@ def _from_conditions(space: Workspace, proof: Proof, value: sp.Expr) -> Iterator
         yield Equation(*sides, label=f"multiplier-{parameter.name}")
     if free := [parameter for parameter in objectives if parameter not in multipliers]:
         yield prose("No constraint binds #1, so the gradient there is zero.", symbols(free))
-    if motions := [condition for condition in proof if condition.motion]:
-        yield prose("Along each assumed change of $q$, $F$ has a derivative that is zero. It is")
-    for number, condition in enumerate(motions, 1):
-        names[condition] = pr.About(Notation(rf"\delta_{{{number}}}"), condition.variable)
-        yield Equation(names[condition], _along(space, condition), label=f"motion-{number}")
+    for number, condition in enumerate((own for own in proof if own.motion), 1):
+        words, slope = _along(space, condition, number)
+        names[condition] = slope.left
+        yield from (words, slope)
     yield prose(
         f"Comparing terms{' with the gradients of the M-step' if objectives else ''} shows that"
     )
