@@ -96,7 +96,7 @@ def test_bessel_functions():
     ratio = kappa * sp.besseli(1, kappa) / sp.besseli(0, kappa)
     assert sl.latex(ratio) == r"\frac{\kappa I_1(\kappa)}{I_0(\kappa)}"
     assert text(ratio) == "κ I₁(κ)/I₀(κ)"
-    assert "BesselI" in sl.latex(sl.param("I") * sp.besseli(0, kappa))
+    assert "besseli" in sl.latex(sl.param("I") * sp.besseli(0, kappa))
 
 
 def test_new_is_raised_where_a_name_has_subscripts():

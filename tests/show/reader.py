@@ -151,8 +151,13 @@ class Reader:
         if not isinstance(base, ex.Variable):  # the shortest solution of a linear system
             matrix, right = (self.over(*ex.opened(part)[::-1], place) for part in base.args)
             shape = right.shape[: len(at)]
-            size, stack = np.prod(shape), np.broadcast_shapes(matrix.shape[2 * len(at) :], right.shape[len(at) :])
-            matrix = np.moveaxis(matrix.reshape(size, size, *matrix.shape[2 * len(at) :]), (0, 1), (-2, -1))
+            size, stack = (
+                np.prod(shape),
+                np.broadcast_shapes(matrix.shape[2 * len(at) :], right.shape[len(at) :]),
+            )
+            matrix = np.moveaxis(
+                matrix.reshape(size, size, *matrix.shape[2 * len(at) :]), (0, 1), (-2, -1)
+            )
             right = np.moveaxis(right.reshape(size, *right.shape[len(at) :]), 0, -1)
             flat = np.matvec(np.linalg.pinv(matrix, 1e-11), right)
             return flat[(*np.indices(stack, sparse=True), np.ravel_multi_index(at, shape))]

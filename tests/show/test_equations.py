@@ -383,7 +383,8 @@ def test_the_displayed_equations_hold(name):
 
 
 @pytest.mark.parametrize(
-    "model", [motions.scale_mixtures, motions.beta_binomial, motions.polya, motions.log_normal_rates]
+    "model",
+    [motions.scale_mixtures, motions.beta_binomial, motions.polya, motions.log_normal_rates],
 )
 def test_the_proofs_that_move_a_constrained_latent_hold(model):
     case = Case(model()[0])

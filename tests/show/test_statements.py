@@ -97,7 +97,7 @@ def test_a_limit_can_be_differentiated_by_any_one_entry():
     net, k = sl.models.gmm(covariance="spherical"), sp.Symbol("k")
     variance = net.params["sigma2"][k]
     slope = net.limit(expected=True).diff(variance)
-    assert text(slope) == "X"
+    assert text(slope) == "-D⟨[z = k]⟩/(2σ²_k)"
     assert slope.subs(k, 1) == net.limit(expected=True).diff(net.params["sigma2"][1])
     with pytest.raises(sl.SymlimitsError, match="index k"):
         sl.to_numpy(slope)

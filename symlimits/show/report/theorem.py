@@ -8,6 +8,7 @@ from ... import expressions as ex
 from ... import printing as pr
 from ...derive.energy import counted, energy, expected_entropy
 from ...derive.limits.gap import Gaps, _notation, factor_gap
+from ...derive.limits.score_forms import entries_at
 from ...derive.limits.stationary import Proof, StationaryCondition
 from ...derive.limits.stationary_limit import stationary_proof
 from ...derive.limits.verdicts import Verdicts, limit
@@ -160,15 +161,17 @@ def _along(space: Workspace, condition: StationaryCondition, number: int) -> tup
     node, (at, z) = condition.variable, ex.open_array(condition.variable)
     total = sp.Add(*map(energy, space.unknowns.factors_holding([node])))
     moved = filter(None, (node, node.previous))
-    terms = [ex.differential(total, v, ex.entries_at(condition.change_of(v))) for v in moved]
-    rate = ex.entries_at(condition.change_of(node))(z)
+    terms = [ex.differential(total, v, entries_at(condition.change_of(v))) for v in moved]
+    rate = entries_at(condition.change_of(node))(z)
     # A simplex has one free coordinate fewer than entries.
     spread = rate / z + 1 - z if node.domain == "simplex" else ex.derivative(rate, node, at)
     terms += [
         counted(f, Total(ex.Expect(spread, f.scope), *at)) for f in space.graph.factors_of(node)
     ]
     name = pr.About(Notation(rf"\delta_{{{number}}}"), node)
-    words = prose("As $q$ moves each #1 at the rate #2, the derivative of $F$ is zero. It is", z, rate)
+    words = prose(
+        "As $q$ moves each #1 at the rate #2, the derivative of $F$ is zero. It is", z, rate
+    )
     return words, Equation(name, space.explicit(sp.Add(*terms)), label=f"motion-{number}")
 
 
