@@ -95,9 +95,10 @@ class FreeFormPart(Part):
         """For the slots of each conditional: its node, a word, a domain, a factor and an offset."""
         wishes: dict[Variable, Wish] = {}
         for node, conditional in zip(self.block.closed, self.block.conditionals, strict=True):
-            for parameter, array in conditional.natural.items():
+            for parameter, array in (
+                conditional.natural.items() if conditional.form.is_gaussian else ()
+            ):
                 word = "linear" if parameter.domain == "real" else "precision"
-                word = word if conditional.form.is_gaussian else "term"
                 wishes |= {old: (node, word, old.domain, 1, 0) for old in variables(array)}
             for word, array in conditional.arguments.items():
                 at, entry = opened(array)
@@ -240,10 +241,16 @@ class FreeFormPart(Part):
                 body.append(self._define(field, state, entry, at))
                 entry = self._entry(field, state, *at)
             sums[slot] = Tensor(entry, *at)
+        readers = [definition for _, definition in self.update.lets]
+        readers += [self.kernel.log_weight] if self.states or self.grid else []
         for old, definition in self.update.lets:
             (array, factor, offset), (at, entry) = self.views[old], opened(definition)
             entry = ex.put_in(self.in_state(entry, state), sums)
-            body.append(self._define(array, state, factor * entry + offset, at))
+            line = self._define(array, state, factor * entry + offset, at)
+            if array in self.stored or sum(old in variables(reader) for reader in readers) > 1:
+                body.append(line)
+            else:  # what is read once needs no name
+                sums[array] = line.array
         logit = ex.put_in(self.in_state(self.kernel.log_weight, state), sums)
         logit, statements = _varying(logit, state.values()), list[Statement](body)
         if block.numeric:

@@ -311,7 +311,11 @@ class Table(Block):
         header, *rest = (
             "  " + " & ".join(c.shown("latex", names) for c in row) + r" \\" for row in self.rows
         )
-        start = [rf"\begin{{center}}\begin{{tabular}}{{{''.join(columns)}}}", r"  \hline", header]
+        start = [
+            rf"\begin{{center}}\small\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
+            r"  \hline",
+            header,
+        ]
         pieces = (rest[n : n + _MOST_ROWS] for n in range(0, len(rest) or 1, _MOST_ROWS))
         end = [r"  \hline", r"\end{tabular}\end{center}"]
         return "\n".join(line for piece in pieces for line in (*start, r"  \hline", *piece, *end))

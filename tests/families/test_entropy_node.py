@@ -29,12 +29,11 @@ def slope(at):
     return stats.poisson(at).expect(lambda k: np.log((k + 1) / at)) if at < 1e3 else 0.5 / at
 
 
-def test_the_printed_series_has_the_value():
+def test_the_series_has_the_value():
     for node in (POISSON.subs(rate, 3), BINOMIAL.subs({n: 7, p: sp.Rational(1, 3)})):
         written = node.definition().replace(sp.oo, 80).doit()
         assert abs(written.evalf(40) - node.evalf(40)) < 1e-38
-    for text in (sp.latex(POISSON**2), sl.latex(POISSON), sl.latex(2 * BINOMIAL)):
-        assert r"\sum" in text
+    assert sl.latex(2 * BINOMIAL) == r"2\mathcal{H}_{\mathrm{Binomial}}(n,p)"
 
 
 def test_subs_diff_and_pickle():

@@ -16,7 +16,8 @@ def test_the_steps_name_the_intermediates():
     net = sl.Network(sl.observed("y", sl.Normal(sl.param("W", (D, H)) @ z, var=1 / u)))
     lines = [line.strip() for line in str(net.e_step()["z"]).splitlines()]
     assert set(lines) >= {
-        "q(z_n | u_n) = 𝒩(m_{z,n}, 1/u_n P⁻¹_z)",
+        "q(z_n | u_n) = 𝒩(m_{z,n}, 1/u_n c_z)",
+        "c_z = P⁻¹_z",
         "P_z = WᵀW + I",
         "q(u_n) = Gamma(a_u, b_{u,n})",
         "a_u = (D + ν)/2",
