@@ -7,9 +7,11 @@ from functools import cached_property, partial
 import sympy as sp
 
 from .. import expressions as ex
+from ..derive.energy import inner_energy
 from ..derive.expectations.rules import NoClosedMean
 from ..derive.explicit.bounds import at_means, energy_bound, variational
 from ..derive.m_step.sequence import MStep
+from ..derive.m_step.updates import update_on_bound
 from ..derive.posterior.blocks import BeliefNetBlock, LatentBlock, TruncatedBlock
 from ..derive.posterior.free_form import FreeFormBlock, derive_block
 from ..derive.posterior.gaussian import GaussianBlock
@@ -81,6 +83,7 @@ class Listing(Workspace):
             with suppress(NoClosedMean):
                 if value is not None and parameter not in bounded:
                     found = self._closed(parameter, value, measured)
+                found = found or self._on_bound(parameter)
             if found:
                 steps.append(found)
             else:
@@ -98,6 +101,15 @@ class Listing(Workspace):
         lines = [*self._measure(value, known), Define(parameter, self.explicit(value))]
         measured.update(statistic for statistic in known if not statistic.is_open)
         return lines
+
+    def _on_bound(self, parameter: Param) -> list[Statement]:
+        """Where F holds a local bound, an update may raise it in closed form."""
+        factors = self.graph.using(parameter)
+        if not self.held or set(factors).isdisjoint(self.unknowns.bounded_factors):
+            return []
+        bound = sp.Add(*(f.count * ex.Expect(self.energy(f)[1], f.scope) for f in factors))
+        value = update_on_bound(bound + inner_energy(self.graph.priors_on(parameter)), parameter)
+        return [] if value is None else self.with_held([Define(parameter, self.explicit(value))])
 
     def _measure(self, expr: sp.Expr, known: set[Statistic]) -> Iterator[Statement]:
         """Its statistics: each is a mean weight, or a mean or a covariance under that weight."""

@@ -169,7 +169,8 @@ def ten_percent_off(net, params, rng):
     return moved
 
 
-TOPICS = {"alpha": np.array([0.3, 0.5]), "eta": np.full(8, 0.3)}
+TOPICS = {"alpha": np.array([0.3, 0.5]), "eta": np.full(8, 0.5)}
+SOURCES = {"a": 0.7, "W": np.kron(np.eye(4), [[30], [20]]) + 1}
 
 
 @pytest.mark.parametrize(
@@ -178,9 +179,9 @@ TOPICS = {"alpha": np.array([0.3, 0.5]), "eta": np.full(8, 0.3)}
         (own.mixture_of_experts, 150, {}, "auto"),
         (own.student_t_mixture, 150, {}, "auto"),
         (own.item_response, 200, {"D": 6, "params": {"a": np.full(6, 1.2)}}, "auto"),
-        (own.gamma_poisson, 100, {"D": 8, "H": 4, "params": {"a": 0.4}}, "auto"),
+        (own.gamma_poisson, 100, {"D": 8, "H": 4, "params": SOURCES}, "auto"),
         (models.sparse_coding, 150, {"D": 4}, "auto"),
-        (models.lda, 30, {"M": 30, "V": 8, "params": TOPICS}, "auto"),
+        (models.lda, 30, {"seed": 2, "M": 30, "V": 8, "params": TOPICS}, "auto"),
         (own.poisson_lds, 6, {"D": 4, "H": 1, "T": 20, "params": {"A": [[0.8]], "v": 0.3}}, "auto"),
         (own.factorial_hmm, 6, {"T": 20}, "auto"),
         (own.matrix_factorisation, 150, {"U": 6, "J": 5}, "auto"),
@@ -211,7 +212,7 @@ def test_from_ten_percent_off_it_climbs_to_the_fit(declare, n, options, posterio
     exec(source, module := {})
     with warnings.catch_warnings(action="error"):
         start = ten_percent_off(net, fit.params, np.random.default_rng(0))
-        _, history = module["fit"](data, start, n_iter=30)
+        _, history = module["fit"](data, start, n_iter=90 if declare is own.gamma_poisson else 30)
     assert history[0] < fit.free_energy - 1e-3 and np.diff(history).min() > -1e-6
     assert history[-1] == pytest.approx(fit.free_energy, abs=1e-3)
 

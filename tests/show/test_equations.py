@@ -321,6 +321,7 @@ def check_m_step(case, reader, blocks, free_energy):
                 objective()
                 close(np.sum(reader.values[result] * move), slope, 1e-5)
             continue
+        before = free_energy()
         reader.assign(block)
         if block.label.startswith("update-"):
             # An update that is joint with an offset is stationary once the offset has followed.
@@ -331,7 +332,9 @@ def check_m_step(case, reader, blocks, free_energy):
             for parameter in ready:
                 pending.remove(parameter) if offsets[parameter] is None else None
                 inside = np.all(np.abs(reader.values[parameter.name]) > 1e-4)
-                if inside and case.report._m_step[parameter].gradient is not None:
+                if not (update := case.report._m_step[parameter]).closed_form:
+                    assert update.gradient is None or free_energy() > before
+                elif inside and update.gradient is not None:
                     top, move = free_energy(), direction(parameter)
                     close(
                         reader.slope(free_energy, parameter.name, move * 1e-2),

@@ -30,6 +30,11 @@ _M_STEP = prose(
     "The M-step raises $F$ in the parameters with $q$ held. The updates are applied in the order "
     "below. An arrow replaces a value, so each uses the new values of those before it."
 )
+_NARROWS = prose("$Q$ rises as the support narrows, so its end meets the data:")
+_ON_BOUND = prose(
+    "A lower bound on $F$ touches it at the present parameters. This update maximises that bound, "
+    "and so raises $F$:"
+)
 _JOINTLY = "It is linear in #1 and #2. Set the gradients in both to zero, and eliminate #2:"
 
 
@@ -117,8 +122,8 @@ def _update(
             *legend(blocks, set()),
         ]
     parameter, update = last.variable, m_step[last.variable]
-    blocks = [prose("$Q$ rises as the support narrows, so its end meets the data:")]
-    if update.gradient is not None:
+    blocks = [_NARROWS if update.gradient is None else _ON_BOUND]
+    if update.closed_form and update.gradient is not None:
         sides = pr.partial(update._objective, parameter), space.explicit(update.gradient)
         (offset,) = (offset for own, _, offset in m_step._sequence() if own == parameter)
         blocks = [prose("The gradient is"), Equation(*sides, label=f"gradient-{parameter.name}")]
