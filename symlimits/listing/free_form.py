@@ -269,10 +269,8 @@ class FreeFormPart(Part):
         *at, j = list(self.block.unit) + list(state.values())
         logs = self._array("log_density", numeric, self.widths.stacks)
         body.append(Define(logs, Tensor(logit + sp.Add(*self._log_jacobians(state)), *at, j)))
-        shapes, counts = (
-            [n.axes[self.rank :] for n in numeric],
-            [n.domain == "count" for n in numeric],
-        )
+        shapes = [n.axes[self.rank :] for n in numeric]
+        counts = [n.domain == "count" for n in numeric]
         results = [array for array, _ in body if array in (*self.stored, logs)]
         arguments = (self.level, *logs.axes[:-1]), shapes, counts
         call = Call("quadrature", [*free, self.widths, *results], arguments, free, body, results)

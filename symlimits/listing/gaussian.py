@@ -144,10 +144,8 @@ class GaussianPart(Part):
         for word, chosen in zip(words, keys, strict=False):
             pieces, whole = {}, self.whole(word, 1 if word == words[0] else 2)
             for of in chosen:
-                at, earlier = (
-                    fresh_indices(sum((n.shape for n in of), ())),
-                    [n.previous for n in of],
-                )
+                at = fresh_indices(sum((n.shape for n in of), ()))
+                earlier = [n.previous for n in of]
                 if word == words[2]:
                     total = space.summed(self._terms((of[0], earlier[1]), at), Scope.NEXT)
                 else:
@@ -181,14 +179,10 @@ class GaussianPart(Part):
         )
 
     def _ascent(self) -> Call:
-        level, words = (
-            Scope.SHARED if self.before else self.level,
-            ["gradient", "curvature", "cross_curvature"],
-        )
-        slopes, value = (
-            list(self._assemble(*words)),
-            self.space.named("objective", (), level, self.nodes),
-        )
+        level = Scope.SHARED if self.before else self.level
+        words = ["gradient", "curvature", "cross_curvature"]
+        slopes = list(self._assemble(*words))
+        value = self.space.named("objective", (), level, self.nodes)
         terms = sp.Add.make_args(self.space.summed([*self._energies, *self.entropies()], level))
         total = sp.Add(*(term for term in terms if term.has(Named)))
         body = [*self._from_moments(), *self.space.with_held([Define(value, total), *slopes])]
@@ -215,10 +209,8 @@ class GaussianPart(Part):
             inverse = Inverse(Entry(cov.earlier, c, d), c, d, a, b)
             explained = Total(Entry(between, i, a) * inverse * Entry(between, j, b), a, b)
             terms.append((Scope.NEXT, LogDet(Entry(cov, i, j) - explained, i, j) / 2))
-        size, log = (
-            self.space.sizes.get(self.size, self.size),
-            sp.log(2 * sp.pi * sp.E, evaluate=False),
-        )
+        size = self.space.sizes.get(self.size, self.size)
+        log = sp.log(2 * sp.pi * sp.E, evaluate=False)
         return [*terms, (self.level, size * log / 2), *self._jacobians()]
 
 

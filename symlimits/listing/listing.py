@@ -72,12 +72,10 @@ class Listing(Workspace):
     def m_step(self, updates: MStep) -> list[list[Statement]]:
         """The statements of each closed update in turn, and of all numeric ones together."""
         bounded = {v for factor in self.bounded for v in factor.variables}
-        steps, numeric, place, measured = (
-            list[list[Statement]](),
-            list[Param](),
-            0,
-            set[Statistic](),
-        )
+        steps = list[list[Statement]]()
+        numeric = list[Param]()
+        place = 0
+        measured = set[Statistic]()
         for parameter, value, _ in updates._sequence():
             found = list(self._at_an_end(parameter))
             with suppress(NoClosedMean):

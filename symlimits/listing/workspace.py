@@ -99,10 +99,8 @@ class Workspace(ExpectationRule):
         own = f"\\{role}" if role in GREEK.values() else role[0]
         letter, usual, meaning = ROLES.get(role, (own, "real", role if role[1:] else ""))
         letter = letter if role == word else rf"\mathbf{{{letter}}}"
-        owners, level = (
-            tuple(dict.fromkeys(owners)),
-            Scope.NEXT if role in _BETWEEN_STEPS else level,
-        )
+        owners = tuple(dict.fromkeys(owners))
+        level = Scope.NEXT if role in _BETWEEN_STEPS else level
         name = "_".join([*(owner.label for owner in owners), word])
         keys = self._keys[name] = list(dict.fromkeys([*self._keys.get(name, ()), key]))
         if number := keys.index(key):

@@ -365,11 +365,9 @@ class Layout:
         return Fence("⟨", self(mean.args[0]))
 
     def _RowSum(self, total: RowSum) -> Node:
-        time, last, is_later = (
-            self._time(),
-            self._last_step(total.length),
-            total.scope is Scope.NEXT,
-        )
+        time = self._time()
+        last = self._last_step(total.length)
+        is_later = total.scope is Scope.NEXT
         once = total.scope in (Scope.FIRST, Scope.POINT)
         body = self._at(None if once else int(total.how == "after"), total.body)
         if total.level is Scope.STEP:

@@ -87,10 +87,8 @@ def legend(blocks: Iterable[Block], known: set[Variable]) -> Iterator[Paragraph]
 def notation(blocks: Iterable[Block]) -> Iterator[Paragraph]:
     """What the special functions and the infinities in these blocks stand for."""
     parts, a = parts_of(e for block in blocks for e in block.expressions()), Variable("a")
-    calls, clauses = (
-        {type(part).__name__: part for part in sp.ordered(parts) if part.is_Function},
-        [],
-    )
+    calls = {type(part).__name__: part for part in sp.ordered(parts) if part.is_Function}
+    clauses = []
     for name, call in calls.items():
         if name in _MEANINGS:  # its orders and sizes stay
             arguments = (x if x.is_Integer or isinstance(x, Dim) else a for x in call.args)
@@ -115,10 +113,8 @@ def _forward_backward(space: Workspace, call: Call) -> Iterator[Block]:
     *unit, j, k = fresh_indices(moves.axes)
     own, ahead, behind = (partial(Entry, array, *unit) for array in (logits, forward, backward))
     move, arrived = Entry(moves, *unit, j, k), Entry(forward.earlier, *unit, j)
-    step, onward = (
-        partial(space.row_sum, scope=Scope.NEXT, level=Scope.STEP),
-        move + own(k) + behind(k),
-    )
+    step = partial(space.row_sum, scope=Scope.NEXT, level=Scope.STEP)
+    onward = move + own(k) + behind(k)
     yield from (_FORWARD, equation(forward, own(k) + step(LogSumExp(arrived + move, j)), *unit, k))
     yield from (_BACKWARD, equation(backward, step(LogSumExp(onward, k), how="after"), *unit, j))
     yield equation(probs, softmax(lambda i: ahead(i) + behind(i), k), *unit, k)

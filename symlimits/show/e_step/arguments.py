@@ -118,10 +118,8 @@ def family_of(
 ) -> tuple[str | None, dict[str, sp.Expr]]:
     """The family's name, or None, and its arguments in the shape of the node."""
     if isinstance(block, BeliefNetBlock):
-        at, energy = (
-            ex.fresh_indices(node.axes),
-            energy_bound(program.unknowns.graph.factors, block.xi),
-        )
+        at = ex.fresh_indices(node.axes)
+        energy = energy_bound(program.unknowns.graph.factors, block.xi)
         p = sigmoid(ex.derivative(energy, variational("phi", node), at))
         for bit in block.nodes:
             p = replace_entries(
