@@ -127,6 +127,58 @@ def random_params(net, dims, rng):
     }
 
 
+def effect(**options):
+    return sl.latent("u", sl.Normal(P("m"), var=positive("a")), **options)
+
+
+def nested_effects():
+    z = sl.latent("z", sl.Normal(effect(), var=positive("b")), repeat=M)
+    return observing(sl.Normal(z, var=positive("s")))
+
+
+def three_levels():
+    g = sl.latent("g", sl.Normal(0, var=4), shape=H, shared=True)
+    u = sl.latent("u", sl.Normal(g, var=positive("a")))
+    z = sl.latent("z", sl.Normal(sl.sum(u), var=1), repeat=M)
+    return observing(sl.Normal(P("w", D) * z + sl.sum(g), var=positive("s")))
+
+
+def counts_with_a_shared_slope():
+    slope = sl.latent("slope", sl.Normal(0, var=0.2), shared=True)
+    return observing(sl.Poisson(sl.exp(effect() + slope * sl.input("x", repeat=M))))
+
+
+def outliers_in_groups():
+    z = sl.latent("z", sl.Bernoulli(P("p", (), "unit")), repeat=M)
+    return observing(sl.Normal(effect() + 3 * z, var=positive("s")))
+
+
+def nested_counts():
+    z = sl.latent("z", sl.Normal(effect(), var=positive("b")), repeat=M)
+    return observing(sl.Poisson(sl.exp(z)))
+
+
+def mixture_of_dynamics():
+    c, A = sl.latent("c", sl.Categorical(P("w", K, "simplex"))), P("A", K)
+    x = sl.chain("x", sl.Normal(0, var=1), lambda x: sl.Normal(A[c] * x, var=0.5), T)
+    return observing(sl.Normal(x, var=positive("s")))
+
+
+def chain_under_an_effect():
+    return observing(sl.Normal(P("mu", K)[markov("z")] + effect(), var=positive("s")))
+
+
+ACROSS_LEVELS = [
+    nested_effects,
+    three_levels,
+    counts_with_a_shared_slope,
+    outliers_in_groups,
+    nested_counts,
+    mixture_of_dynamics,
+    chain_under_an_effect,
+]
+
+
 def drawn(net, n, seed=1, params=None, **sizes):
     """Parameters, dims, and n draws of all nodes and inputs."""
     rng, graph = np.random.default_rng(seed), net._graph

@@ -157,7 +157,7 @@ class AlgorithmFunction(Rows):
         self.held, self.block.taken = outer, self.block.taken - set(names)
         self._memo.clear()
         return self.block.emit(
-            "\n    ".join([f"def({', '.join(names)}):", *lines]) + "\n",
+            "\n".join([f"def({', '.join(names)}):", *lines]).replace("\n", "\n    ") + "\n",
             "log_density" if local.kernel == "quadrature" else "objective_at",
         )
 
@@ -175,7 +175,9 @@ class AlgorithmFunction(Rows):
         return self.size(value) if isinstance(value, sp.Expr) else repr(value)
 
     def body(self, result: str) -> list[str]:
-        text = re.sub(r"(?m)^(\w+) = def\(", r"\ndef \1(", "\n".join(self.block.write(result)))
+        text = re.sub(
+            r"(?m)^( *)(\w+) = def\(", r"\n\1def \2(", "\n".join(self.block.write(result))
+        )
         return [part for line in text.split("\n") for part in _wrapped(line)]
 
     # Expressions

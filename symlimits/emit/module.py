@@ -39,9 +39,8 @@ class Module:
         if len(graph.lengths) > 1 or not given(graph):
             raise SymlimitsError("An exported algorithm needs data, and one length for all chains.")
         # States come last: they can start at random, and then tell the other blocks apart.
-        self.parts = sorted(
-            listing.parts, key=lambda p: (p.has_states, p.level is not Scope.SHARED)
-        )
+        in_turn = sorted(listing.parts, key=lambda p: (p.has_states, p.level is not Scope.SHARED))
+        self.parts = listing.parts if self._is_exact else in_turn
         shown = {size for v in (*graph.params.values(), *given(graph)) for size in v.shape}
         shown |= {graph.n_points, *(graph.lengths if has_rows(graph) else ())}
         self._unshown = [name for name, dim in graph.dims.items() if dim not in shown]

@@ -15,7 +15,7 @@ from ..expressions.special import sigmoid
 from ..families.finite import LOG_ZERO
 from ..graph import Node
 from ..printing.sums import LEVELS, depth, depth_of_scope
-from .statements import BEFORE, Call, Define, Named, Statement
+from .statements import BEFORE, Call, Define, Named, Statement, outputs_of
 from .workspace import Part, Term, Workspace, softmax
 
 At = Sequence[sp.Expr]
@@ -217,20 +217,14 @@ class FreeFormPart(Part):
                 entry = ex.replace_entries(entry, own(node), partial(self._mapped, node, state))
             entry = self.in_state(entry, state, before)
             entry = (
-                _varying(entry, [*state.values(), *before])
-                if slot == self.block.constant
-                else entry
+                varying(entry, [*state.values(), *before]) if slot == self.block.constant else entry
             )
             terms.append((scope, self.space.mean_of(entry)))
         return self.space.summed(terms, Scope.NEXT if before else self.level)
 
-    @cached_property
-    def statements(self) -> list[Statement]:
-        block, state, values, body, sums = self.block, self.fresh_state(), [], [], {}
-        for node in block.numeric:
-            if (array := self.views[own(node)][0]) != self.free[node]:
-                at = fresh_indices(node.axes)
-                values.append(self._define(array, state, self._mapped(node, state, *at), at))
+    def _conditionals(self, state: State) -> tuple[list[Statement], sp.Expr]:
+        """The statements that hold in each state, and that state's log weight."""
+        block, body, sums = self.block, list[Statement](), {}
         slots = (slot for statement in self.update.sums for slot in statement.arrays)
         for slot in dict.fromkeys([block.constant, *slots]):
             entry = self._sum(slot, at := fresh_indices(slot.axes), state)
@@ -252,17 +246,26 @@ class FreeFormPart(Part):
             else:  # what is read once needs no name
                 sums[array] = line.array
         logit = ex.put_in(self.in_state(self.kernel.log_weight, state), sums)
-        logit, statements = _varying(logit, state.values()), list[Statement](body)
+        return body, varying(logit, state.values())
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        block, state, values = self.block, self.fresh_state(), []
+        for node in block.numeric:
+            if (array := self.views[own(node)][0]) != self.free[node]:
+                at = fresh_indices(node.axes)
+                values.append(self._define(array, state, self._mapped(node, state, *at), at))
+        statements, logit = self._conditionals(state)
         if block.numeric:
             first, last = ([], values) if block.is_coupled else (values, [])
-            logit, statements = self._integrate([*first, *body], logit, state)
+            logit, statements = self._integrate([*first, *statements], logit, state)
             statements += last
         return self.space.with_held(
             [*statements, *(self._weigh(logit, state) if self.states else ())]
         )
 
     def _integrate(
-        self, body: list[Define], logit: sp.Expr, state: State
+        self, body: list[Statement], logit: sp.Expr, state: State
     ) -> tuple[sp.Expr, list[Statement]]:
         """The logarithm of the integral in each state, and the statements that lead to it."""
         numeric, free = self.block.numeric, list(self.free.values())
@@ -271,7 +274,7 @@ class FreeFormPart(Part):
         body.append(Define(logs, Tensor(logit + sp.Add(*self._log_jacobians(state)), *at, j)))
         shapes = [n.axes[self.rank :] for n in numeric]
         counts = [n.domain == "count" for n in numeric]
-        results = [array for array, _ in body if array in (*self.stored, logs)]
+        results = [array for array in outputs_of(body) if array in (*self.stored, logs)]
         arguments = (self.level, *logs.axes[:-1]), shapes, counts
         call = Call("quadrature", [*free, self.widths, *results], arguments, free, body, results)
         mass = Tensor(Entry(logs, *at, j) + sp.log(Entry(self.widths, *at, j)), j).at
@@ -326,7 +329,7 @@ class FreeFormPart(Part):
         return [(scope, Total(term, *unit)) for scope, term in terms]
 
 
-def _varying(expr: sp.Expr, indices: Iterable[sp.Expr]) -> sp.Expr:
+def varying(expr: sp.Expr, indices: Iterable[sp.Expr]) -> sp.Expr:
     """The terms that hold some of the indices. The others are the same in all states."""
     chosen = set(indices)
     return sp.Add(*(term for term in sp.Add.make_args(expr) if chosen & ex.free_indices(term)))

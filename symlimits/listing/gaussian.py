@@ -8,9 +8,10 @@ from typing import Any
 import sympy as sp
 
 from .. import expressions as ex
-from ..derive.expectations.rules import covariance, mean_slot
+from ..derive.expectations.rules import NoClosedMean, covariance, mean_slot
 from ..derive.posterior.free_form import draws_of
 from ..derive.posterior.gaussian import GaussianBlock
+from ..derive.posterior.gaussian import slope as slope_slot
 from ..derive.program import SolveGaussian, update_of
 from ..expressions import Entry, Inverse, LogDet, Scope, Tensor, Total, Variable, fresh_indices
 from ..graph import Node
@@ -28,7 +29,9 @@ class GaussianPart(Part):
     def __init__(self, space: Workspace, block: GaussianBlock) -> None:
         super().__init__(space, block)
         self.update, nodes = update_of(space.unknowns, block), block.nodes
-        self.is_vector = len(nodes) == len(nodes[0].shape) == 1
+        is_plain = block.is_optimal and not (block.is_chain or space.is_iterative)
+        self.is_scalar = is_plain and len(nodes) == 1 and not nodes[0].shape
+        self.is_vector = self.is_scalar or len(nodes) == len(nodes[0].shape) == 1
         self.size = sp.Add(*(sp.Mul(*node.shape) for node in nodes))
         if not self.is_vector:
             self.size = space.size(f"i: entries of {nodes[0].name}", "E", self.size)
@@ -38,8 +41,13 @@ class GaussianPart(Part):
         self.moments = [self.whole("mean", 1), self.whole("cov"), *self._of_chain("cross")]
         self.precisions = [self.whole("precision"), *self._of_chain("coupling")]
         self.has_draws = False
+        if block.is_chain and block.given:
+            raise NoClosedMean("it has a chain whose mean moves with another Gaussian node.")
+        self.slopes = {of: self.piece("slope", *of) for of in itertools.product(nodes, block.given)}
+        space.slots |= {slope_slot(*of): partial(Entry, array) for of, array in self.slopes.items()}
         for factor in space.unknowns.factors_holding(nodes):
-            held = [v for v in block.stacked if v == factor.node or v in factor.variables]
+            meeting = (factor.node, *factor.variables, *block.joint)
+            held = [v for v in block.stacked if v in meeting]
             space.slots |= {mean_slot(v): partial(Entry, self._seen("mean", v)) for v in held}
             for u, v in itertools.product(held, repeat=2):
                 space.slots[covariance(mean_slot(u), mean_slot(v))] = partial(self._cov, u, v)
@@ -66,9 +74,8 @@ class GaussianPart(Part):
         return self.space.named(word, [*stacks, *axes], self.level, of, domain, stacks=stacks)
 
     def whole(self, word: str, rank: int = 2) -> Named:
-        return self._named(
-            word if self.is_vector else f"joint_{word}", self.nodes, [self.size] * rank, ""
-        )
+        axes = [] if self.is_scalar else [self.size] * rank
+        return self._named(word if self.is_vector else f"joint_{word}", self.nodes, axes, "")
 
     def _of_chain(self, word: str) -> list[Named]:
         return [self.whole(word)] if self.block.is_chain else []
@@ -193,18 +200,45 @@ class GaussianPart(Part):
     @cached_property
     def statements(self) -> list[Statement]:
         if not self.block.is_optimal:
-            return [self._ascent(), *self._from_moments()]
+            return [self._ascent(), *self._from_moments(), *self._sought_slopes()]
         arrays = self.space.with_held(self._assemble("linear", "precision", "coupling"))
         return [
             *arrays,
             *solved(self.whole("linear", 1), self.precisions, self.moments),
             *self._from_moments(),
+            *self._solved_slopes(),
         ]
+
+    def _sought_slopes(self) -> Iterator[Statement]:
+        """A slope shifts the mean, so both are sought together unless the draws hold the mean."""
+        means = {
+            (n,): self.piece("mean", v) for n, v in enumerate(self.nodes) if not self.has_draws
+        }
+        if self.slopes:
+            yield self.space.maximum([*means.values(), *self.slopes.values()], self._energies)
+        if self.slopes and means and not self.is_vector:
+            shapes = [node.shape for node in self.nodes]
+            yield Call("from_blocks", self.moments[:1], [means, shapes, [self.level], False])
+
+    def _solved_slopes(self) -> Iterator[Statement]:
+        """They are -P⁻¹ times what joins the nodes to the outer ones in the precision."""
+        for u, w in self.slopes:
+            at = fresh_indices(u.shape + w.shape)
+            link = self.space.summed(self._terms((u, w), at), self.level)
+            yield Define(self.piece("link", u, w), Tensor(link, *at))
+        for (u, w), array in self.slopes.items():
+            i, j, total = fresh_indices(u.shape), fresh_indices(w.shape), sp.S.Zero
+            for v, a in ((v, fresh_indices(v.shape)) for v in self.nodes):
+                total -= Total(
+                    self._cov(u, v, *i, *a) * Entry(self.piece("link", v, w), *a, *j), *a
+                )
+            yield Define(array, Tensor(total, *i, *j))
 
     def entropies(self) -> list[Term]:
         """A later step of a chain counts given the one before it."""
         (_, cov, *cross), (i, j, a, b, c, d) = self.moments, fresh_indices([self.size] * 6)
-        terms = [(Scope.FIRST if cross else self.level, LogDet(Entry(cov, i, j), i, j) / 2)]
+        log_det = sp.log(cov) if self.is_scalar else LogDet(Entry(cov, i, j), i, j)
+        terms = [(Scope.FIRST if cross else self.level, log_det / 2)]
         for between in cross:
             inverse = Inverse(Entry(cov.earlier, c, d), c, d, a, b)
             explained = Total(Entry(between, i, a) * inverse * Entry(between, j, b), a, b)
@@ -218,6 +252,8 @@ def solved(linear: Named, precisions: Sequence[Named], moments: Sequence[Named])
     """The moments of q(x) ∝ exp(bᵀx - xᵀPx / 2). A chain has two precisions and three moments."""
     if precisions[1:]:
         return [Call("smooth", moments, [linear, *precisions, BEFORE])]
+    if not linear.axes:
+        return [Define(moments[1], 1 / precisions[0]), Define(moments[0], linear * moments[1])]
     (mean, cov), (i, j, a, b) = moments, fresh_indices(linear.axes * 4)
     inverse = Define(cov, Tensor(Inverse(Entry(precisions[0], a, b), a, b, i, j), i, j))
     return [inverse, Define(mean, Tensor(Total(Entry(cov, i, j) * Entry(linear, j), j), i))]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 
 import sympy as sp
@@ -24,6 +25,7 @@ from ..families.templates import where
 from ..lowering.statistics import Statistic, in_statistics, is_random_matrix, moment, statistics_in
 from .free_form import FreeFormPart
 from .gaussian import GaussianPart
+from .outer import OuterPart
 from .statements import Call, Define, Statement
 from .workspace import Part, Term, Workspace
 
@@ -36,12 +38,12 @@ class Listing(Workspace):
 
     def __init__(self, unknowns: Unknowns, plan: PosteriorPlan | None, lack: str = "") -> None:
         super().__init__(unknowns)
-        self.lack, self.parts = lack, list(map(self._part, plan.blocks if plan else ()))
         self.bounded = plan.approximation.bounded if plan else frozenset()
         self.is_iterative = plan is not None and not plan.needs_one_sweep
+        self.lack, self.parts = lack, self._parts(plan) if plan else []
         if plan is None:
             return
-        if (self.graph.latents and not self.parts) or getattr(plan, "outer", None):
+        if self.graph.latents and not self.parts:
             raise NoClosedMean("it has no formula but Bayes' rule.")
         gaussians = [part for part in self.parts if isinstance(part, GaussianPart)]
         rules = tuple(part for part in self.parts if part not in gaussians)
@@ -50,6 +52,12 @@ class Listing(Workspace):
             if self.program.uses_draws or part.block.transformed:
                 part.add_draws()
         self.hold_means(self.program)
+
+    def _parts(self, plan: PosteriorPlan) -> list[Part]:
+        if plan.outer is None:
+            return list(map(self._part, plan.blocks))
+        inner = Listing(plan.unknowns, replace(plan, outer=None))
+        return [OuterPart(self, plan.outer, inner.parts)]
 
     def _part(self, block: LatentBlock) -> Part:
         if isinstance(block, TruncatedBlock) and (

@@ -30,6 +30,8 @@ ROLES = {
     "linear": ("b", "real", "linear coefficient"),
     "precision": ("P", "spd", "precision"),
     "coupling": ("O", "real", "block of the precision between a step and the one before"),
+    "slope": ("A", "real", "slope of the mean in an outer node"),
+    "link": ("J", "real", "block of the precision that joins a node to an outer one"),
     "filtered": ("V", "spd", "covariance of a step given the next one"),
     "gradient": ("g", "real", "gradient of the objective"),
     "curvature": ("G", "spd", "mean negative Hessian"),
@@ -69,6 +71,14 @@ class Named(Slot):
         twin.__setstate__({**vars(self), "_signature": twin._signature})
         return twin
 
+    def stacked(self, *stacks: sp.Expr) -> "Named":
+        """One like it for each index of these first axes."""
+        shape, identity = (*stacks, *self.shape), f"{stacks}{self._signature}"
+        twin = Named(self.name, shape, self.domain, self.latex, identity=identity)
+        own = {"shape": shape, "_signature": twin._signature, "now": twin}
+        twin.__setstate__({**vars(self), **own, "stacks": (*stacks, *self.stacks)})
+        return twin
+
 
 class Define(NamedTuple):
     """Gives a named array or a parameter the value of an array, in each of its rows."""
@@ -94,3 +104,12 @@ class Call(NamedTuple):
 
 
 Statement = Define | Call
+
+
+def outputs_of(statements: Sequence[Statement]) -> list[Any]:
+    """Each array that they give a value, once. One within a body comes before those of its call."""
+    found = (
+        [*outputs_of(own.body), *own.outputs] if isinstance(own, Call) else own[:1]
+        for own in statements
+    )
+    return list(dict.fromkeys(array for arrays in found for array in arrays))

@@ -71,6 +71,7 @@ class Workspace(ExpectationRule):
             name, latex=None if name == "N" else r"N_{\mathrm{all}}"
         )
         self.program: EMProgram | None = None
+        self.is_iterative = False
         self.slots: dict[Variable, Entries] = {}
         self.sizes: dict[Dim, sp.Expr] = {N_DRAWS: sp.Integer(256), _RULE_SIZE: sp.Integer(161)}
         self.through: dict[Variable, sp.Expr] = {}

@@ -174,8 +174,10 @@ class Rows(Lowerer):
         return [self._taken(v, point, points, step) if point in v.axes else v for v in values]
 
     def _taken(self, value: Value, old: Index, index: str, new: Any) -> Value:
-        key = ":, " * value.axes.index(old) + index
-        return self.emit(f"{value.code}[{key}]", [new if a == old else a for a in value.axes])
+        key, since = ":, " * value.axes.index(old) + index, self.block.mark()
+        taken = self.emit(f"{value.code}[{key}]", [new if a == old else a for a in value.axes])
+        self.block.hint(since, "")  # it reads best where it is used
+        return taken
 
     def combine(self, template: str, *values: Value) -> Value:
         together = self._by_step(values)

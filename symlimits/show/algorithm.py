@@ -21,9 +21,8 @@ class EMAlgorithm(Displayed):
 
     def __init__(self, e_step: EStep, fixed: Collection[str]) -> None:
         graph, request = e_step._graph, e_step._request
-        # Some kinds of q have no source, and the box must show what is exported.
-        is_truncated = getattr(e_step._plan, "posterior", None) == "truncated"
-        if request == "auto" and (is_truncated or e_step._listing.lack):
+        # A truncated q has no source, and the box must show what is exported.
+        if request == "auto" and getattr(e_step._plan, "posterior", None) == "truncated":
             structured = EStep(graph, "structured", e_step._dims, named=False)
             e_step = e_step if structured._listing.lack else structured
         if isinstance(plan := e_step._plan, NoPlan):
@@ -43,8 +42,6 @@ class EMAlgorithm(Displayed):
         if self._plan.posterior == "truncated":
             raise SymlimitsError("A truncated q does not export. Choose another posterior=.")
         if (listing := self._e_step._listing).lack:
-            raise SymlimitsError(
-                f"{listing.lack} Choose another posterior=, or export free_energy()."
-            )
+            raise SymlimitsError(f'{listing.lack} Try posterior="structured".')
         about = "q has independent bits." if listing.bounds else describe(self._plan)
         return Module(listing, self._m_step, self._e_step._dims, about).text()

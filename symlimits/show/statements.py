@@ -126,20 +126,25 @@ def _smoother(space: Workspace, call: Call) -> Iterator[Block]:
     """The Kalman filter in information form, and the Rauch-Tung-Striebel smoother."""
     (linear, precision, coupling, _), (mean, cov, cross) = call.arguments, call.outputs
     filtered, carried = _like(space, cov, "filtered"), _like(space, linear, "term")
-    i, j, a, b, c, d = fresh_indices(linear.axes * 6)
+    *unit, i, j, a, b, c, d = fresh_indices([*linear.axes, *linear.axes[-1:] * 5])
+
+    def entry(array: Named, *at: sp.Expr) -> sp.Expr:
+        return Entry(array, *unit, *at)
+
+    def define(array: Named, value: sp.Expr, *at: sp.Expr) -> Equation:
+        return equation(array, value, *unit, *at)
+
     step = partial(space.row_sum, scope=Scope.NEXT, level=Scope.STEP)
-    link, given = partial(Entry, coupling), partial(Entry, filtered)
-    gain = link(i, a) * Entry(filtered.earlier, a, b)
-    matrix = Entry(precision, i, j) - step(Total(gain * link(j, b), a, b))
-    yield from (_FORWARD, equation(filtered, ex.Inverse(matrix, i, j, c, d), c, d))
-    yield equation(
-        carried, Entry(linear, i) - step(Total(gain * Entry(carried.earlier, b), a, b)), i
-    )
-    pulled = Entry(carried, j) - step(Total(link(a, j) * Entry(mean, a), a), how="after")
-    yield from (_BACKWARD, equation(mean, Total(given(i, j) * pulled, j), i))
-    spread = step(Total(link(c, a) * Entry(cov, c, d) * link(d, b), c, d), how="after")
-    yield equation(cov, given(i, j) + Total(given(i, a) * spread * given(b, j), a, b), i, j)
-    yield equation(cross, -Total(Entry(cov, c, i) * gain, i, a), c, b)
+    link, given = partial(entry, coupling), partial(entry, filtered)
+    gain = link(i, a) * entry(filtered.earlier, a, b)
+    matrix = entry(precision, i, j) - step(Total(gain * link(j, b), a, b))
+    yield from (_FORWARD, define(filtered, ex.Inverse(matrix, i, j, c, d), c, d))
+    yield define(carried, entry(linear, i) - step(Total(gain * entry(carried.earlier, b), a, b)), i)
+    pulled = entry(carried, j) - step(Total(link(a, j) * entry(mean, a), a), how="after")
+    yield from (_BACKWARD, define(mean, Total(given(i, j) * pulled, j), i))
+    spread = step(Total(link(c, a) * entry(cov, c, d) * link(d, b), c, d), how="after")
+    yield define(cov, given(i, j) + Total(given(i, a) * spread * given(b, j), a, b), i, j)
+    yield define(cross, -Total(entry(cov, c, i) * gain, i, a), c, b)
 
 
 def _natural_step(space: Workspace, call: Call) -> Iterator[Block]:

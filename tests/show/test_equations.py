@@ -188,7 +188,7 @@ def run(reader, blocks):
     for block in blocks:
         for call in block.calls if isinstance(block, Instruction) else ():
             if call.kernel == "maximise":
-                maximise_as_displayed(reader, call, blocks)
+                maximise_as_displayed(reader, call, blocks[blocks.index(block) :])
             elif call.kernel != "ascend":
                 reader.call(call)
         if is_definition(block):
@@ -201,7 +201,8 @@ def maximise_as_displayed(reader, call, blocks):
         run(reader, list(filter(is_definition, blocks)))
         return tuple(reader.values[result] for result in call.results)
 
-    objective(*maximise(objective, *reader.plain(call.arguments)))
+    found = maximise(objective, *reader.plain(call.arguments))
+    objective(*found if call.outputs[1:] else [found])
 
 
 def between(blocks, start, end):
@@ -368,6 +369,7 @@ CASES = {
             own.robust_pca,
             own.scalar_chain,
             own.mixture_of_hmms,
+            *own.ACROSS_LEVELS,
         )
     },
 }

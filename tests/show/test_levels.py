@@ -1,32 +1,34 @@
-"""The steps of a q across levels name each latent, and an export follows the fit or is refused."""
+"""A q across levels: its steps name each latent, and its export has the fit's F or is refused."""
 
 import numpy as np
 import pytest
 
 import symlimits as sl
-from tests.fit.declared import M, P, fitted, noisy, positive
+from tests import declarations as own
+from tests.fit.declared import fitted
 
 
-def under_a_random_effect(row):
-    u = sl.latent("u", sl.Normal(P("m"), var=positive("a")))
-    if row == "gaussian":
-        return noisy(sl.latent("z", sl.Normal(u, var=1), repeat=M))
-    return noisy(u + 3 * sl.latent("z", sl.Bernoulli(0.3), repeat=M))
+@pytest.mark.parametrize("declare", own.ACROSS_LEVELS)
+def test_the_steps_and_the_export_have_the_q_of_the_fit(declare):
+    params, dims, samples = own.drawn(net := declare(), 6)
+    data, sizes = own.data_of(net, samples), dims | {"N": 6}
+    step = net.e_step(dims=sizes)
+    assert all(str(step[name].steps) for name in step)
+    exec(sl.to_source(net.algorithm(dims=sizes)), module := {})
+    options = {"dims": dims, "init": params, "max_iter": 2, "tol": 0, "accelerate": False}
+    if "q is the exact" in str(step):
+        history = module["fit"](data, params, n_iter=2, dims=dims)[1]
+        wanted = fitted(net, data, **options)[0].history["free_energy"]
+        np.testing.assert_allclose(history, wanted, 1e-6)
+    else:
+        found = module["free_energy"](data, params, module["e_step"](data, params, n_sweeps=20))
+        assert found == pytest.approx(net.fit(data, dims=dims, fixed=params).free_energy, abs=1e-5)
 
 
-@pytest.mark.parametrize("row", ["gaussian", "bit"])
-def test_the_steps_and_the_export_have_the_q_of_the_fit(row):
-    net, params = under_a_random_effect(row), {"m": 0.3, "a": 1.2, "s": 0.6}
-    y = np.random.default_rng(0).normal(1, 2, (20, 3))
-    step = net.e_step()
-    assert all(str(step[name].steps) for name in "uz") and "exact" in str(step)
-    assert net.report().to_latex()
-    try:
-        source = sl.to_source(net.algorithm())
-    except sl.SymlimitsError as refusal:
-        assert "'u'" in str(refusal)
-        return
-    exec(source, module := {})
-    fit, _ = fitted(net, y, init=params, max_iter=2, tol=0, accelerate=False)
-    history = module["fit"]({"y": y}, params, n_iter=2)[1]
-    np.testing.assert_allclose(history, fit.history["free_energy"], 1e-6)
+def test_a_chain_that_moves_with_a_gaussian_node_is_refused_by_name():
+    x = sl.chain("x", sl.Normal(0, var=1), lambda x: sl.Normal(x / 2, var=1), own.T)
+    net = own.observing(sl.Normal(x + own.effect(), var=1))
+    assert "q is the exact posterior" in str(net.e_step()) and net.report().to_latex()
+    with pytest.raises(sl.SymlimitsError, match="'x'.*structured"):
+        sl.to_source(net.algorithm())
+    assert sl.to_source(net.algorithm(posterior="structured"))

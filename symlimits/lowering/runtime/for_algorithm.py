@@ -116,13 +116,13 @@ def smooth(linear: Array, precision: Array, coupling: Array, before: Array) -> t
     linear, precision = np.array(linear), np.array(precision)
     gains = np.empty(np.shape(coupling))
     for n, t in enumerate(later):  # integrate each step out, from the first to the last
-        gains[n] = -np.linalg.solve(precision[before[t]], coupling[n].T)
+        gains[n] = -np.linalg.solve(precision[before[t]], coupling[n].mT)
         precision[t] += coupling[n] @ gains[n]
-        linear[t] += linear[before[t]] @ gains[n]
+        linear[t] += (linear[before[t]][..., None, :] @ gains[n])[..., 0, :]
     mean, cov = gaussian_moments(linear, precision)
     for t, gain in zip(later[::-1], gains[::-1], strict=True):
-        mean[before[t]] += gain @ mean[t]
-        cov[before[t]] += gain @ cov[t] @ gain.T
+        mean[before[t]] += (gain @ mean[t][..., None])[..., 0]
+        cov[before[t]] += gain @ cov[t] @ gain.mT
     return mean, cov, cov[later] @ gains.mT
 
 
@@ -321,15 +321,13 @@ def starting_values(layout: dict[str, Array], given: Array) -> tuple[dict[str, A
                     found[name] = value
     if found and found.keys().isdisjoint(layout):
         raise ValueError(f"q holds none of {', '.join(layout)}.")
-    q = {}
+    q, at_zero = {}, ("cross", "coupling", "cov", "slope")
     for name, (domain, shape) in layout.items():
         if name in found:
             q[name] = np.array(found[name], dtype=float).reshape(shape)
         elif domain == "simplex":
             q[name] = rng.dirichlet(np.ones(shape[-1]), shape[:-1])
-        elif domain == "unit" or (
-            domain == "real" and not name.endswith(("cross", "coupling", "cov"))
-        ):
+        elif domain == "unit" or (domain == "real" and not name.endswith(at_zero)):
             q[name] = rng.random(shape) if domain == "unit" else rng.normal(size=shape)
         else:
             value = np.eye(shape[-1]) if domain == "spd" else domain != "real"

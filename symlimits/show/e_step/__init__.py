@@ -1,7 +1,7 @@
 """The update for q, as a fit runs it: the maximiser of the free energy, with θ held."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -23,7 +23,7 @@ from ...lowering import Output, Program
 from ...printing import Block, Displayed, Equation, Heading, Paragraph, RowSum, Steps
 from ..statements import notation
 from .arguments import family_of
-from .steps import derivation
+from .steps import derivation, moments
 from .views import WholeStep, log_joint_steps, whole_step
 
 STEPS = 400_000  # for one search or derivation: some tens of seconds
@@ -71,11 +71,11 @@ class EStep(Displayed):
     def __getitem__(self, name: Any) -> NodePosterior:
         node = look_up({n.name: n for n in self._graph.latents}, name, "The key", "latent")
         plan, found = self._plan, None
-        if not isinstance(plan, NoPlan) and not getattr(plan, "outer", None):
+        if not isinstance(plan, NoPlan) and plan.outer is None:
             for block in (block for block in plan.blocks if node in block.nodes):
                 program = program_for(plan.unknowns, plan.blocks)
                 found = within_steps(partial(family_of, program, block, node), STEPS)
-        steps = derivation(plan, self._listing, self._dims, node)
+        steps = [*derivation(plan, self._listing, self._dims, node), *moments(self._listing, node)]
         return NodePosterior(*(found or (None, {})), Steps([*steps, *notation(steps)]))
 
     def __iter__(self) -> Iterator[str]:
@@ -86,7 +86,7 @@ class EStep(Displayed):
 
     @cached_property
     def steps(self) -> Steps:
-        head, *rest = derivation(self._plan, self._listing, self._dims)
+        head, *rest = *derivation(self._plan, self._listing, self._dims), *moments(self._listing)
         return Steps([head, *log_joint_steps(self._graph), *rest, *notation(rest)])
 
     expr = property(lambda self: self._whole.expr)
@@ -122,7 +122,7 @@ class EStep(Displayed):
             return Listing(unknowns, None, lack)
 
         def derived() -> Listing:
-            listing = Listing(plan.unknowns, plan)
+            listing = Listing(replace(plan.unknowns, given=frozenset()), plan)
             _ = [part.statements for part in listing.parts], listing.free_energy
             return listing
 

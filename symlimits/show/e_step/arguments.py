@@ -131,7 +131,7 @@ def family_of(
         found = _of_free_form(averages := Averages(program, block), block, node)
     elif isinstance(block, GaussianBlock) and block.is_optimal:
         terms = (averages := Averages(program, block)).update.log_densities.items()
-        if not block.is_chain:
+        if not (block.is_chain or block.joint):
             log_density = averages.total(
                 (s.scope, e) for s, e in terms if own(node) in variables(e)
             )

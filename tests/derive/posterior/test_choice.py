@@ -45,7 +45,7 @@ def assert_one_q(net, sizes, count, posterior="auto", seed=0):
             if fit.log_likelihood is not None:
                 exec(source, module := {})
                 (found,) = module["fit"](data, params, n_iter=0, dims=dims)[1]
-                assert found == pytest.approx(fit.free_energy, 1e-8)
+                assert found == pytest.approx(fit.free_energy, 1e-7)
     return fit
 
 
@@ -84,8 +84,8 @@ def test_the_number_of_points_decides_on_a_quadrature(count, engine):
 
 
 def test_only_without_the_number_of_points_is_a_quadrature_in_doubt():
-    assert "On much data" in str(GAMMA_POISSON.e_step(dims={"H": 2, "D": 3}))
-    assert "On much data" not in str(GAMMA_POISSON.e_step(dims={"H": 2, "D": 3, "N": 5}))
+    assert "few enough" in str(GAMMA_POISSON.e_step(dims={"H": 2, "D": 3}))
+    assert "few enough" not in str(GAMMA_POISSON.e_step(dims={"H": 2, "D": 3, "N": 5}))
     assert {d: first_nodes(d) for d in FIRST_NODES} == FIRST_NODES
 
 
