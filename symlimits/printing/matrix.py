@@ -8,24 +8,16 @@ from collections.abc import Collection, Sequence
 
 import sympy as sp
 
-from ..expressions import (
-    Delta,
-    Entry,
-    Expect,
-    Index,
-    Inverse,
-    LogSumExp,
-    Seen,
-    Total,
-    canonical_order,
-    free_indices,
-)
+from .. import expressions as ex
+from ..expressions import Delta, Entry, Index, Inverse, Seen, Total, canonical_order, free_indices
 from . import algebra as al
-from .notation import Moment, New, Partial
+from .notation import New, Partial
+from .sums import MEANS, around
 
 Axes = tuple[Index, ...]
 Factors = list[sp.Expr]
 
+LARGEST_GRID = 6
 _MOST_INDICES = 8  # the search over which sums keep their Σ is exponential
 
 
@@ -59,6 +51,11 @@ class MatrixPass:
     def _view(self, expr: sp.Expr, axes: Axes) -> sp.Expr:
         if not axes or expr is sp.S.Zero:
             return expr
+        if _picks_entries(expr, axes):
+            places = itertools.product(*(map(sp.Integer, range(axis.size)) for axis in axes))
+            cells = [ex.substitute(expr, dict(zip(axes, at, strict=True))) for at in places]
+            sign = -1 if all(cell.could_extract_minus_sign() for cell in cells) else 1
+            return sign * al.Cells(axes[1].size if axes[1:] else 1, *(sign * c for c in cells))
         if expr.is_Add:
             return sp.Add(*(self._view(term, axes) for term in expr.args))
         if expr.is_Mul or not free_indices(expr).issuperset(axes):
@@ -67,10 +64,8 @@ class MatrixPass:
             return self._entry(expr, axes)
         if isinstance(expr, Total):
             return self.total(expr, axes)
-        if isinstance(expr, Expect):
-            return al.Mean(self._view(expr.body, axes), expr.args[1])
-        if isinstance(expr, Moment):
-            return self._moments(expr, axes)
+        if isinstance(expr, MEANS):
+            return around(expr, self._view(expr.args[0], axes))
         if isinstance(expr, Delta) and len(axes) == 2:
             return al.Identity(axes[0].size)
         if isinstance(expr, Inverse) and free_indices(expr.body).isdisjoint(axes):
@@ -98,16 +93,6 @@ class MatrixPass:
             return al.Transposed(whole)
         raise NoMatrixForm
 
-    def _moments(self, moment: Moment, axes: Axes) -> sp.Expr:
-        scope, weight, *features = moment.args
-        own = [tuple(i for i in axes if i in free_indices(feature)) for feature in features]
-        if not free_indices(weight).isdisjoint(axes) or sum(map(len, own)) > len(axes):
-            raise NoMatrixForm
-        if len(features) == 2 and max(map(len, own)) == 2:
-            raise NoMatrixForm
-        views = [self._view(feature, at) for feature, at in zip(features, own, strict=True)]
-        return al.Moments(scope, weight, *(views if axes[0] in own[0] else views[::-1]))
-
     def _slice(self, base: sp.Expr, leading: Sequence[sp.Expr], axes: Axes) -> sp.Expr:
         # The rows of a stack are things of their own. The row W_d of a linear map would be misread.
         for index in leading:
@@ -128,7 +113,7 @@ class MatrixPass:
         if isinstance(expr, sp.exp):
             for term in sp.Add.make_args(expr.args[0]):
                 logits = expr.args[0] - term
-                if isinstance(-term, LogSumExp) and (-term).at(*axes) == logits:
+                if isinstance(-term, ex.LogSumExp) and (-term).at(*axes) == logits:
                     return al.Softmax(self._view(logits, axes))
         named = isinstance(expr, sp.Function) and not isinstance(expr, sp.Abs)
         if named and len(expr.args) == 1 and not hasattr(expr, "_sympystr"):
@@ -155,9 +140,8 @@ class MatrixPass:
                     picked = al.Picked(inside, state, factor.base, *at)
                     return al.Over(picked, *kept) if kept else picked
             own = tuple(i for i in bound if i not in shared and i in free_indices(factor))
-            if isinstance(factor, Expect) and own:
-                # Built directly: the constructors would take the sum back out.
-                inner = sp.Expr.__new__(Expect, Total.close(factor.body, own), factor.args[1])
+            if isinstance(factor, MEANS) and own:
+                inner = around(factor, Total.close(factor.args[0], own))
                 return self._sum([*rest, inner], _without(bound, own), axes)
         # A sum over the things in a stack is the first to keep its Σ.
         order = sorted(bound, key=lambda index: index.size not in self.stacks)
@@ -235,7 +219,7 @@ class _Walk:
         if factor.is_Pow and factor.exp == 2:
             options = (self.view(factor.base, axes) for axes in {own: 0, own[::-1]: 0})
             array = min(options, key=_awkwardness)
-            if not array.has(al.DiagonalOf):
+            if not array.has(al.DiagonalOf, al.Ones):
                 return al.Norm(array, 2 if len(own) == 1 else 0)
         elif len(own) == 1 and isinstance(factor, sp.Abs):
             return al.Norm(self.view(factor.args[0], own), 1)
@@ -314,6 +298,14 @@ class _Walk:
 
     def _edges(self, index: Index) -> Factors:
         return [factor for factor in self.left if self._indices(factor) > {index}]
+
+
+def _picks_entries(expr: sp.Expr, axes: Axes) -> bool:
+    """Whether it is a small array whose entries have a formula each, as for b[0] + b[1] x."""
+    if not all(axis.size.is_Integer and axis.size <= LARGEST_GRID for axis in axes):
+        return False
+    deltas = (set(delta.args) for delta in expr.atoms(Delta))
+    return any(any(i.is_Integer for i in pair) and pair & set(axes) for pair in deltas)
 
 
 def _is_indicator(factor: sp.Expr) -> bool:
