@@ -169,7 +169,7 @@ class Network(Displayed):
             and {n.domain for n in graph.latents} <= {"real"}
         ):
             return self.limit(expected=True) + derive.Q_ENTROPY
-        return free_energy_limit(graph, request, stationary, held)
+        return free_energy_limit(graph, request, stationary, held, {}).expr
 
     def report(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None

@@ -5,8 +5,9 @@ the log joint over their integral Z, so their mean and its entropy add up to log
 difference of the log-normalisers of the posterior and of the prior.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -52,33 +53,55 @@ _LETTERS = {"mean": "m", "var": "v", "cov": "Sigma", "concentration": "a", "rate
 _LETTERS |= {"df": "nu", "scale": "S"}
 
 
+class FreeEnergyLimit(NamedTuple):
+    """F̄ is `known` plus the `entropies` of some blocks. `exported` is F̄ in a fit's statistics.
+
+    Each argument of q is a slot, with its node as `owner` and the family's word for it as `role`.
+    """
+
+    known: sp.Expr
+    entropies: dict[LatentBlock, sp.Expr]
+    exported: sp.Expr
+
+    @property
+    def expr(self) -> sp.Expr:
+        written = self.known + sp.Add(*self.entropies.values())
+        return written if written == self.exported else InArguments(written, self.exported)
+
+
 def free_energy_limit(
-    graph: Graph, request: Request, stationary: bool, fixed: Collection[str]
-) -> sp.Expr:
-    """With the log priors. Unless it is free of q, the result is one `InArguments`."""
-    approximation, plan = approximation_for(graph, request, {}), None
+    graph: Graph,
+    request: Request,
+    stationary: bool,
+    fixed: Collection[str],
+    dims: Mapping[str, float],
+) -> FreeEnergyLimit:
+    """With the log priors."""
+    approximation, plan = approximation_for(graph, request, dims), None
     with suppress(NoPlan):
-        plan = plan_for(graph, request, {})
-        plan = plan_for(graph, "exact", {}) if plan.needs_one_sweep and plan.blocks else plan
+        plan = plan_for(graph, request, dims)
+        plan = plan_for(graph, "exact", dims) if plan.needs_one_sweep and plan.blocks else plan
     own_blocks = plan.blocks if plan and not plan.outer else ()
-    whole = (b if b.together == b.nodes else LatentBlock(b.together) for b in own_blocks)
-    blocks = tuple(dict.fromkeys(whole))
+    blocks = [b if b.together == b.nodes else LatentBlock(b.together) for b in own_blocks]
     if graph.latents and not blocks:
-        blocks = (LatentBlock(tuple(graph.latents)),)
-    terms = {block: _entropy(graph, block) for block in blocks}
-    energy, taken = None if stationary else limit(graph, check(graph), expected=True), []
+        blocks = [LatentBlock(tuple(graph.latents))]
+    entropies, priors = {b: _entropy(graph, b) for b in blocks}, inner_energy(graph.priors)
     prover = Prover(graph, [p for n, p in graph.params.items() if n not in fixed], approximation)
     if stationary and plan and not plan.is_exact and prover.prove(graph.factors) is None:
         with suppress(NoEntropyLimit):
             collapsed = _collapsed(plan)
-            factors = plan.unknowns.factors_holding(n for block in collapsed for n in block.nodes)
-            energy, taken = stationary_limit(graph, fixed, approximation, factors), factors
-            terms |= collapsed
-    energy = stationary_limit(graph, fixed, approximation) if energy is None else energy
-    energy += inner_energy(graph.priors)
-    if plan and plan.is_exact and (known := _in_parameters(graph, blocks)) is not None:
-        return _cancelled(known, energy)
-    return InArguments(energy + sp.Add(*terms.values()), energy + inner_energy(taken) + Q_ENTROPY)
+            taken = plan.unknowns.factors_holding(n for block in collapsed for n in block.nodes)
+            rest = stationary_limit(graph, fixed, approximation, taken) + priors
+            left = {block: own for block, own in entropies.items() if block not in collapsed}
+            known = rest + sp.Add(*collapsed.values())
+            return FreeEnergyLimit(known, left, rest + inner_energy(taken) + Q_ENTROPY)
+    if stationary:
+        energy = stationary_limit(graph, fixed, approximation) + priors
+    else:
+        energy = limit(graph, check(graph), expected=True) + priors
+    if plan and plan.is_exact and (entropy := _in_parameters(graph, blocks)) is not None:
+        return FreeEnergyLimit(whole := _cancelled(entropy, energy), {}, whole)
+    return FreeEnergyLimit(energy, entropies, energy + Q_ENTROPY)
 
 
 def _mean(graph: Graph, node: Node, entry: sp.Expr, at: Sequence[Index] = ()) -> sp.Expr:
@@ -93,7 +116,9 @@ def _symbol(
     """An argument of q(node) at one place, such as a_θ. It `varies` with other latents, or not."""
     at = fresh_indices(node.axes[-1:] * family.ranks.get(name, 0))
     kind, axes = Slot if node.shared and not varies else RandomSlot, [i.size for i in (*place, *at)]
-    slot = kind(f"{_LETTERS.get(name, name)}_{node.name}", tuple(axes), family.domains[name])
+    label, identity = f"{_LETTERS.get(name, name)}_{node.name}", f"{name} {node._signature}"
+    slot = kind(label, tuple(axes), family.domains[name], identity=identity)
+    slot.owner, slot.role = node, name
     return Tensor(Entry(slot, *place, *at), *at)
 
 

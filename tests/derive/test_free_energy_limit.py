@@ -124,6 +124,11 @@ def test_a_q_without_named_arguments():
     assert r"\log q(z_{1:T})" in sl.latex(limit)
 
 
+def test_the_report_states_it():
+    assert "F = -D/2 log(2πeσ²) - 1/2 log|" in str(sl.models.ppca().report())
+    assert "log(Γ(a_{θ,nk}))" in str(sl.models.lda().report()).split("the ELBO is")[-1]
+
+
 def test_refusals():
     with pytest.raises(sl.SymlimitsError, match="'z' is discrete"):
         sl.models.gmm().free_energy_limit()

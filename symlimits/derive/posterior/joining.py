@@ -74,7 +74,8 @@ def has_more_levels(sizes: PlanSizes, nodes: Sequence[Node], most: float) -> boo
 
 def fits_in_memory(sizes: PlanSizes, nodes: Sequence[Node]) -> bool:
     """Whether one Gaussian can hold these nodes, once the units of the largest are eliminated."""
-    entries = [0.0, *(sizes.entries(node) for node in nodes if node.shared)]
+    # No Gaussian holds a positive definite matrix, so a Normal-Wishart block stays whole.
+    entries = [0.0, *(sizes.entries(n) for n in nodes if n.shared and n.domain != "spd")]
     return sum(entries) * (sum(entries) - max(entries)) <= _MOST_DENSE
 
 

@@ -61,7 +61,9 @@ class Report(Displayed):
         graph, learned = self._graph, [self._graph.params[name] for name in self._m_step]
         body = blocks_of(
             *algorithm.sections(graph, self._e_step, self._m_step),
-            *theorem.section(graph, self._verdicts, self._gaps, learned, self._gaussian_gaps),
+            *theorem.section(
+                graph, self._verdicts, self._gaps, learned, self._gaussian_gaps, self._e_step
+            ),
         )
         return blocks_of(
             Heading("Entropy limit and EM updates", 1),

@@ -1,23 +1,27 @@
 """The entropy limit as a theorem with its proof, and the remarks on it."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 
 import sympy as sp
 
 from ... import expressions as ex
 from ... import printing as pr
 from ...derive.energy import counted, energy, expected_entropy
+from ...derive.free_energy_limit import FreeEnergyLimit, free_energy_limit
 from ...derive.limits.gap import Gaps, _notation, factor_gap
 from ...derive.limits.score_forms import entries_at
 from ...derive.limits.stationary import Proof, StationaryCondition
 from ...derive.limits.stationary_limit import stationary_proof
 from ...derive.limits.verdicts import Verdicts, limit
-from ...derive.posterior.unknowns import Unknowns
+from ...derive.posterior.unknowns import Unknowns, level_of
 from ...derive.results import Q_BAR, F, Q
+from ...errors import SymlimitsError
 from ...expressions import Entry, Param, Total, Variable
 from ...graph import Graph
 from ...listing import Workspace
 from ...printing import Block, Equation, InOrder, Notation, Reference, joined, passage, prose
+from ..e_step import EStep
 from .algorithm import beyond_energy
 from .model import symbols
 from .references import LIMIT, STATIONARY
@@ -66,6 +70,12 @@ _BY_THE_MODEL = (
     "The averages are then expectations under the model's joint distribution. Under it, the mean "
     "log density of a node given its parents is minus its mean entropy. Sum over the nodes."
 )
+_IN_PARAMETERS_ALONE = "The entropy of the posterior does not depend on the data."
+_COLLAPSED = (
+    "A conjugate factor of $q$ is its terms in the joint density over their integral. Their mean "
+    "logarithm and its entropy add up to the logarithm of that integral."
+)
+_WHOLE = r" So wherever EM has converged in the interior of the domain, the ELBO is"
 _SAME_GAP = r"The same gap lies between $F$ and $\bar{F} = \bar{Q} + #1$, so $F$ #2 reach it."
 
 
@@ -75,6 +85,7 @@ def section(
     gaps: Gaps,
     learned: Collection[Param],
     gaussian_gaps: Callable[[], Gaps],
+    e_step: EStep,
 ) -> Iterator[Block]:
     space, proof, reached = Workspace(Unknowns(graph)), gaps.total._proof, None
     yield from (pr.Heading("The entropy limit"), *_entropies(space, verdicts))
@@ -100,6 +111,10 @@ def section(
     if reached is not None and _has_latents(reached.averaged) and not _has_latents(reached.value):
         value = Equation(Q, space.explicit(reached.value), label="in-parameters")
         yield from passage("remark", [prose(_IN_PARAMETERS), value])
+    with suppress(SymlimitsError):
+        whole = free_energy_limit(graph, e_step._resolved, True, gaps._fixed, e_step._dims)
+        if sum(len(block.nodes) for block in whole.entropies) < len(graph.latents):
+            yield from passage("remark", _whole_elbo(space, whole))
     if (scale := free_scale(graph, learned)) is not None:
         c, nodes = Variable("c", domain="positive"), symbols(v for v in scale.powers if v.random)
         moves = (
@@ -108,6 +123,26 @@ def section(
         yield from passage(
             "remark", [prose(_FREE_SCALE, nodes, joined(moves), -scale.entries * sp.log(c))]
         )
+
+
+def _whole_elbo(space: Workspace, whole: FreeEnergyLimit) -> list[Block]:
+    """For an F̄ that says more than Q̄ + H[q]. q's arguments get the letters of the E-step."""
+    known, left = whole.known, [node for block in whole.entropies for node in block.nodes]
+    meanings = []
+    for slot in sorted((v for v in ex.variables(known) if hasattr(v, "role")), key=str):
+        array = space.named(slot.role, slot.axes, level_of(slot.owner), [slot.owner], slot.domain)
+        known = ex.put_in(known, {slot: array})
+        meanings.append(
+            prose(f"#1 for the {array.meaning} of $q$ over #2", array, symbols([slot.owner]))
+        )
+    terms = [space.explicit(known)]
+    if left:
+        q = pr.density("q", list(map(pr.Timeless, left)))
+        terms.append(pr.phrase(r"\frac{1}{#1}\mathcal{H}[#2]", space.points, q))
+    text = _IN_PARAMETERS_ALONE if whole.known == whole.exported else _COLLAPSED
+    equation = Equation(F, InOrder(*terms), label="whole-limit")
+    legend = [prose("Here we write #1.", joined(meanings))] if meanings else []
+    return [prose(text + _WHOLE), equation, *legend]
 
 
 def _entropies(space: Workspace, verdicts: Verdicts) -> Iterator[Block]:
