@@ -446,6 +446,7 @@ def test_any_spoilt_equation_is_found(name):
         "elbo",
         "multiplier-",
         "in-parameters",
+        "whole-limit",
     )  # these claim nothing to evaluate
     for n, block in enumerate(case.blocks):
         if isinstance(block, Equation) and not block.label.startswith(definitions):
