@@ -17,7 +17,7 @@ from .errors import ConvergenceWarning, SymlimitsError
 from .fit.data.forms import Bundle
 from .fit.options import MAX_ITER, MIN_VARIANCE, Options
 from .graph import Graph, look_up, sampling
-from .printing import Displayed
+from .printing import Displayed, Steps
 from .show.algorithm import EMAlgorithm
 from .show.e_step import EStep, e_step
 from .show.report import Report
@@ -169,7 +169,7 @@ class Network(Displayed):
             and {n.domain for n in graph.latents} <= {"real"}
         ):
             return self.limit(expected=True) + derive.Q_ENTROPY
-        return free_energy_limit(graph, request, stationary, held)
+        return free_energy_limit(graph, request, stationary, held, {}).expr
 
     def report(
         self, *, posterior: Any = "auto", fixed: Any = (), dims: Mapping[str, int] | None = None
@@ -251,6 +251,9 @@ class Network(Displayed):
 
     def _blocks(self) -> list[Any]:
         return outline(self._graph)
+
+    def _repr_markdown_(self) -> str:
+        return Steps(outline(self._graph, with_picture=True))._repr_markdown_()
 
 
 def _search(graph: Graph, fixed: tuple[str, ...], posterior: Any) -> Any:

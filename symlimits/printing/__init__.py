@@ -16,21 +16,20 @@ from .document import (
     Steps,
     Table,
     blocks_of,
+    joined,
+    latex,
     prose,
+    text,
 )
-from .formulas import equation, latex, text
 from .hooks import latex_hook, text_hook, texts_hook
 from .notation import (
     About,
     AllSteps,
     Applied,
-    AtStep,
     Dot,
     Draw,
     InOrder,
-    Moment,
     Notation,
-    Summed,
     Timeless,
     density,
     law,
@@ -39,7 +38,8 @@ from .notation import (
     phrase,
     word,
 )
-from .passages import Algorithm, Items, passage
+from .passages import algorithm, items, passage
 from .picture import Picture, Vertex
+from .sums import RowSum, UnderQ
 
 PRINTERS.update(latex=latex_hook, text=text_hook, texts=texts_hook)

@@ -17,19 +17,35 @@ from .as_latex import LATEX, join
 from .as_text import TEXT
 from .escape import latex_word
 from .foreign import foreign, prints_itself
-from .matrix import MatrixPass
+from .matrix import LARGEST_GRID, MatrixPass
 from .names import Names
-from .notation import Notation
+from .notation import Notation, phrase
 from .render import is_closed
+from .sums import RowSum, depth, is_lagged
 from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, operator, row
 
 _WIDEST_FRACTION = 45  # wider ones are written as products, which can break across lines
-_LARGEST_GRID = 6
+_LOG_ZERO = 10**199  # numbers from here on stand for an impossible outcome
 _OVER_E = sp.exp(-1)
 _NAMESAKES = sp.MatrixExpr, sp.Trace, sp.Product, AppliedUndef  # they may be named as ours are
-_PLAIN_FUNCTIONS = frozenset(
-    ["exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "erfc", "sign", "softplus"]
-)
+_PLAIN = "exp sin cos tan sinh cosh tanh erf erfc sign softplus Max Min Softmax"
+_OPERATORS = {name: name.lower() for name in _PLAIN.split()}
+_OPERATORS |= {"Cholesky": "chol", "DiagonalOf": "diag", "Trace": "tr"}
+# For each special function: its standard symbol, its form, and what the symbol stands for. In a
+# form, "log" is its logarithm, _ an argument below it, and ' the order of a derivative above it.
+SPECIAL = {
+    "sigmoid": ("sigmoid", "", "the logistic function"),
+    "gamma": ("gamma", "", "the gamma function"),
+    "loggamma": ("gamma", "log", "the logarithm of the gamma function"),
+    "beta": ("beta", "", "the beta function"),
+    "logbeta": ("beta", "log", "the logarithm of the beta function"),
+    "besseli": ("bessel", "_", "the modified Bessel function of the order below it"),
+    "polygamma": ("digamma", "'", "the digamma function"),
+    "logmultigamma": ("gamma", "log_", "the logarithm of the multivariate gamma function"),
+    "multipolygamma": ("digamma", "'_", "the multivariate digamma function"),
+    "normal_cdf": ("normal_cdf", "", "the standard normal distribution function"),
+    "log_normal_cdf": ("normal_cdf", "log", "the logarithm of the normal distribution function"),
+}
 
 
 class Layout:
@@ -37,13 +53,19 @@ class Layout:
         self.names = names
         self.matrices = MatrixPass(names.stacks)
         self.letters: dict[ex.Index, Node] = {}
-        self.step: Node | None = None  # the step that nodes are shown at, if it is not t
+        self.shift: int | None = 0  # nodes are shown at the step t + shift, or if None at the first
 
     def __call__(self, expr: sp.Basic) -> Node:
-        if _is_written_out(expr):
-            return Fence("(", self(expr.definition()))
+        if hasattr(expr, "orders") and expr.source.guess is None:
+            return self._entropy(expr)
         if prints_itself(expr) or isinstance(expr, _NAMESAKES):
             return foreign(expr, self)
+        if (name := type(expr).__name__) in _OPERATORS:
+            return self._apply(operator(_OPERATORS[name]), *expr.args)
+        if isinstance(expr, al.Transposed | al.Inverted):
+            return above(
+                self(expr.args[0]), tree.TRANSPOSE if name == "Transposed" else tree.MINUS_ONE
+            )
         for kind in type(expr).__mro__:
             if method := getattr(self, f"_{kind.__name__}", None):
                 return method(expr)
@@ -69,38 +91,44 @@ class Layout:
         self.letters = outside
 
     def _Delta(self, delta: ex.Delta) -> Node:
-        at = tuple(map(self, delta.args))
-        if "δ" in self.names.letters:
-            return Fence("[", tree.Infix(tree.EQUALS, at))
-        return Script(Atom(r"\delta", "δ"), at)
+        return _test(tree.EQUALS, *map(self, sorted(delta.args, key=lambda i: i.is_Integer)))
 
     # Names
 
     def _Symbol(self, symbol: sp.Symbol) -> Node:
+        if symbol in self.names.lengths:  # each point has its own, so this is their mean
+            name = self.names.of(symbol)
+            return Atom(rf"\bar{{{LATEX(name)}}}", TEXT(name) + "\u0304")
         return self._named(symbol, ())
 
     def _named(self, base: sp.Expr, at: Sequence[Node]) -> Node:
         if not isinstance(base, sp.Symbol):
             return Script(self(base), tuple(at)) if at else self(base)
-        name = below(self.names.of(base), *self._time_of(base), *at)
+        name = below(self.names.of(base), *self._place_of(base), *at)
         if isinstance(base, ex.Seen):
             return Apply(operator("seen"), (name,))
         return name
 
-    def _time_of(self, symbol: sp.Symbol) -> tuple[Node, ...]:
-        if isinstance(symbol, ex.Previous):
-            return (tree.Sum((self.step or self._time(), tree.ONE), (False, True)),)
-        if getattr(symbol, "per_step", False):
-            return (self.step or self._time(),)
-        return ()
+    def _place_of(self, symbol: sp.Symbol) -> tuple[Node, ...]:
+        """The data point, if the document counts them, and the step."""
+        point = self.names.point if depth(symbol) else ()
+        if depth(symbol) < 2 or self.shift is None:
+            return point + (tree.ONE,) * (depth(symbol) == 2)
+        shift, time = self.shift - is_lagged(symbol), self._time()
+        return (*point, tree.Sum((time, tree.ONE), (False, shift < 0)) if shift else time)
 
     def _time(self) -> Node:
-        return Atom(self.names.time, self.names.time)
+        return Atom(self.names.time, self.names.time, "index" if self.names.point else "letter")
+
+    def _last_step(self, length: sp.Expr) -> Node:
+        return (
+            self(length) if length.is_Integer else below(self.names.of(length), *self.names.point)
+        )
 
     def _Entry(self, entry: ex.Entry) -> Node:
         at = [self(index) for index in entry.indices]
         if entry.base.states is not None:
-            return Fence("[", tree.Infix(tree.EQUALS, (self._named(entry.base, at[:-1]), at[-1])))
+            return _test(tree.EQUALS, self._named(entry.base, at[:-1]), at[-1])
         return self._named(entry.base, at)
 
     def _Whole(self, whole: al.Whole) -> Node:
@@ -127,17 +155,12 @@ class Layout:
     def _Notation(self, notation: Notation) -> Node:
         return self.names.notation(notation)
 
-    def _Phrase(self, phrase: sp.Expr) -> Node:
-        frame, parts = self.names.notation(phrase.args[0]), list(map(self, phrase.args[1:]))
+    def _Phrase(self, filled: sp.Expr) -> Node:
+        frame, parts = self.names.notation(filled.args[0]), list(map(self, filled.args[1:]))
         pieces = re.split(r"#([0-9]+)", frame.latex)
         pieces[1::2] = [LATEX(parts[int(n) - 1]) for n in pieces[1::2]]
         text = re.sub(r"#([0-9]+)", lambda place: TEXT(parts[int(place[1]) - 1]), frame.text)
         return Atom(join(*pieces), re.sub(r"(?<=[_^])\{(\w)\}", r"\1", text), frame.kind)
-
-    def _Summed(self, summed: sp.Expr) -> Node:
-        sign = self(summed.args[0])
-        assert isinstance(sign, Atom)
-        return tree.Big(sign, (), self(summed.args[1]))
 
     def _Partial(self, partial: sp.Expr) -> Node:
         return tree.Fraction(*(Row((tree.PARTIAL, self(part))) for part in partial.args))
@@ -159,26 +182,24 @@ class Layout:
         return self._named(draw.args[0], list(map(self, draw.args[1:])))
 
     def _AllSteps(self, wrapper: sp.Expr) -> Node:
-        node = wrapper.args[0]
-        if not getattr(node, "per_step", False):
-            return self(node)
-        if (length := getattr(node, "length", None)) is None:
-            return self.names.of(node)
-        last = self(length)
-        return below(self.names.of(node), Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word"))
+        node, *at = wrapper.args
+        if depth(node) < 2:
+            return self._Draw(wrapper)
+        steps = Atom(":", ":", "word")
+        if (length := getattr(node, "length", None)) is not None:
+            last = self._last_step(length)
+            steps = Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word")
+        return below(self.names.of(node), *self.names.point, steps, *map(self, at))
 
     def _About(self, quantity: sp.Expr) -> Node:
         notation, node = quantity.args
         label = self.names.notation(notation)
         return Row((Atom(label.latex, label.text), Fence("[", self.names.of(node))))
 
-    def _AtStep(self, wrapper: sp.Expr) -> Node:
-        return self._at(self(wrapper.args[1]), wrapper.args[0])
-
-    def _at(self, step: Node | None, expr: sp.Expr) -> Node:
-        outer, self.step = self.step, step
+    def _at(self, shift: int | None, expr: sp.Expr) -> Node:
+        outer, self.shift = self.shift, shift
         shown = self(expr)
-        self.step = outer
+        self.shift = outer
         return shown
 
     # Numbers
@@ -204,11 +225,13 @@ class Layout:
 
     def _Constant(self, constant: ex.Constant) -> Node:
         value = constant.value
-        if value.ndim > 2 or max(value.shape) > _LARGEST_GRID:
+        if value.ndim > 2 or max(value.shape) > LARGEST_GRID:
             label = f"const_{constant.digest[:4]}"
             return Atom(latex_word(label, "mathtt"), label, "word")
-        cells = value.reshape(len(value), -1)
-        return tree.Grid(tuple(tuple(f"{cell:.12g}" for cell in line) for line in cells))
+        return tree.Grid(value.size // len(value), tuple(self(sp.Float(x)) for x in value.flat))
+
+    def _Cells(self, cells: al.Cells) -> Node:
+        return tree.Grid(int(cells.args[0]), tuple(map(self, cells.args[1:])))
 
     # Arithmetic
 
@@ -235,6 +258,8 @@ class Layout:
         ]
         coefficient, factors = terms.split_product(*parts)
         top, bottom = _digits(abs(coefficient))
+        if self.names.point and abs(coefficient) >= _LOG_ZERO:
+            top, bottom = [self(sp.oo)], []
         outside: list[Node] = []
         lower = [f for f in factors if f.is_Pow and f.exp.as_coeff_Mul()[0].is_negative]
         bottom += [self._power(factor.base, -factor.exp) for factor in lower]
@@ -250,7 +275,7 @@ class Layout:
             if isinstance(factor, al.Inner) and (beside_array or len(upper) > 1):
                 shown = Fence("(", shown)
             raised = terms.place(factor) <= terms.FENCED or (
-                isinstance(factor, al.Mean) and any(f.has(ex.Expect) for f in lower)
+                isinstance(factor, ex.Expect) and any(f.has(ex.Expect) for f in lower)
             )
             raised |= over_function and terms.place(factor) == terms.FUNCTION  # I₁(κ)/I₀(κ)
             raised |= stacked and factor.is_Add and not beside_array
@@ -285,9 +310,19 @@ class Layout:
 
     def _Function(self, call: sp.Expr) -> Node:
         name = type(call).__name__
-        if name not in _PLAIN_FUNCTIONS:
+        if name not in SPECIAL:
             return foreign(call, self)
-        return self._apply(operator(name), *call.args)
+        (standard, form, _), arguments = SPECIAL[name], list(call.args)
+        head: Node = self.names.standard(standard)
+        if "_" in form and not (self.names.typed and name == "besseli"):
+            head = below(head, self(arguments.pop(0 if name == "besseli" else -1)))
+        if "'" in form and (order := arguments.pop(0)) != 0:
+            head = above(head, Fence("(", self(order)))
+        return (
+            _log_of(self._apply(head, *arguments))
+            if "log" in form
+            else self._apply(head, *arguments)
+        )
 
     def _apply(self, name: Node, *arguments: sp.Expr) -> Node:
         return Apply(name, tuple(map(self, arguments)))
@@ -295,90 +330,60 @@ class Layout:
     def _log(self, call: sp.Expr) -> Node:
         return _log_of(self(call.args[0])) if len(call.args) == 1 else foreign(call, self)
 
+    def _where(self, call: sp.Expr) -> Node:
+        test, then, otherwise = call.args
+        return self(otherwise + (then - otherwise) * phrase("[#1 > 0]", test))
+
     def _Abs(self, call: sp.Expr) -> Node:
         return Fence("|", self(call.args[0]))
-
-    def _Max(self, call: sp.Expr) -> Node:
-        return self._apply(operator(type(call).__name__.lower()), *call.args)
-
-    _Min = _Max
-
-    def _sigmoid(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("sigmoid"), *call.args)
 
     def _log_mgf(self, call: sp.Expr) -> Node:
         return self(call.plain())
 
-    def _gamma(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("gamma"), *call.args)
-
-    def _loggamma(self, call: sp.Expr) -> Node:
-        return _log_of(self._gamma(call))
-
-    def _beta(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("beta"), *call.args)
-
-    def _logbeta(self, call: sp.Expr) -> Node:
-        return _log_of(self._beta(call))
-
-    def _besseli(self, call: sp.Expr) -> Node:
-        order, argument = call.args
-        if self.names.typed:
-            return self._apply(operator("besseli"), order, argument)
-        return self._apply(Script(self.names.standard("bessel"), (self(order),)), argument)
-
-    def _polygamma(self, call: sp.Expr) -> Node:
-        order, argument = call.args
-        psi: Node = self.names.standard("digamma")
-        return self._apply(above(psi, Fence("(", self(order))) if order != 0 else psi, argument)
-
-    def _logmultigamma(self, call: sp.Expr) -> Node:
-        argument, size = call.args
-        return _log_of(self._apply(below(self.names.standard("gamma"), self(size)), argument))
-
-    def _multipolygamma(self, call: sp.Expr) -> Node:
-        order, argument, size = call.args
-        psi = below(self.names.standard("digamma"), self(size))
-        return self._apply(above(psi, Fence("(", self(order))) if order != 0 else psi, argument)
-
-    def _normal_cdf(self, call: sp.Expr) -> Node:
-        return self._apply(self.names.standard("normal_cdf"), *call.args)
-
-    def _log_normal_cdf(self, call: sp.Expr) -> Node:
-        return _log_of(self._normal_cdf(call))
-
     def _inverse_mills(self, call: sp.Expr) -> Node:
         pdf = self._apply(self.names.standard("normal_pdf"), *call.args)
-        return tree.Fraction(pdf, self._normal_cdf(call))
+        return tree.Fraction(pdf, self._apply(self.names.standard("normal_cdf"), *call.args))
 
     # Expectations and reductions
 
-    def _Expect(self, mean: sp.Expr) -> Node:
-        scope = mean.args[1].name
-        return below(Fence("⟨", self._in_scope(scope, mean.args[0])), *self._steps_of(scope))
+    def _entropy(self, call: Any) -> Node:
+        """One that is a series or an integral goes by the name of its family."""
+        name = call.source.name
+        head: Node = Script(Atom(r"\mathcal{H}", "H"), (Atom(latex_word(name), name, "word"),))
+        head = Atom(name, f"entropy[{name}]", "word") if self.names.typed else head
+        if any(call.orders):
+            head = above(head, Fence("(", number(",".join(map(str, call.orders)))))
+        return self._apply(head, *call.args) if call.args else head
 
-    _Mean = _Expect
+    def _Expect(self, mean: ex.Expect) -> Node:
+        time = self._time()
+        steps = {Scope.STEP: time, Scope.NEXT: tree.Infix(tree.GREATER, (time, tree.ONE))}
+        body = self._at(None if mean.scope is Scope.FIRST else 0, mean.body)
+        return below(Fence("⟨", body), *filter(None, [steps.get(mean.scope)]))
 
-    def _Moment(self, moment: sp.Expr) -> Node:
-        scope, weight, *features = moment.args
-        *first, last = (self._in_scope(scope.name, part) for part in dict.fromkeys(features))
-        if weight != 1:
-            last = tree.Infix(tree.GIVEN, (last, self._in_scope(scope.name, weight)))
-        if len(features) == 1:
-            return below(Fence("⟨", last), *self._steps_of(scope.name))
-        name = operator("Cov" if first or isinstance(moment, al.Moments) else "Var")
-        return Apply(below(name, *self._steps_of(scope.name)), (*first, last))
+    def _UnderQ(self, mean: sp.Expr) -> Node:
+        return Fence("⟨", self(mean.args[0]))
 
-    _Moments = _Moment
-
-    def _in_scope(self, scope: str, body: sp.Expr) -> Node:
-        return self._at(tree.ONE if scope == Scope.FIRST else None, body)
-
-    def _steps_of(self, scope: str) -> tuple[Node, ...]:
-        """The subscript that says which steps a mean runs over."""
-        if scope == Scope.NEXT:
-            return (tree.Infix(Atom(">", ">"), (self._time(), tree.ONE)),)
-        return (self._time(),) if scope == Scope.STEP else ()
+    def _RowSum(self, total: RowSum) -> Node:
+        time = self._time()
+        last = self._last_step(total.length)
+        is_later = total.scope is Scope.NEXT
+        once = total.scope in (Scope.FIRST, Scope.POINT)
+        body = self._at(None if once else int(total.how == "after"), total.body)
+        if total.level is Scope.STEP:
+            test = _test(tree.EQUALS if once else tree.GREATER, time, tree.ONE)
+            test = _test(Atom("<", "<"), time, last) if total.how == "after" else test
+            return test if total.body == 1 else row(test, body)
+        if total.level is Scope.SHARED:
+            steps = (
+                [] if once else [tree.Infix(tree.GREATER, (time, tree.ONE)) if is_later else time]
+            )
+            sign = tree.SUM if total.how == "sum" else operator(total.how)
+            return tree.Big(sign, (*self.names.point, *steps), body)
+        if total.body == 1 and not once:
+            return tree.Sum((last, tree.ONE), (False, True)) if is_later else last
+        start = tree.Infix(tree.EQUALS, (time, number(1 + is_later)))
+        return body if once else tree.Big(tree.SUM, (start,), body, last)
 
     def _Total(self, total: ex.Total) -> Node:
         return self(self.matrices.total(total))
@@ -412,7 +417,7 @@ class Layout:
     def _Winner(self, winner: ex.Winner) -> Node:
         letters, body = self._reduced(winner)
         best = Apply(Script(operator("argmax"), letters), (body,))
-        return Fence("[", tree.Infix(tree.EQUALS, (self(winner.outer[0]), best)))
+        return _test(tree.EQUALS, self(winner.outer[0]), best)
 
     # Arrays
 
@@ -430,18 +435,9 @@ class Layout:
         matrix = Fence("(", self(al.Inverted(self._matrix(inverse))))
         return Script(matrix, tuple(map(self, inverse.outer)))
 
-    def _Cholesky(self, root: sp.Expr) -> Node:
-        return self._apply(operator("chol"), *root.args)
-
     def _Listed(self, listed: al.Listed) -> Node:
         with self.binding(listed.args[1:]) as letters:
             return Script(Fence("[", self(listed.args[0])), letters)
-
-    def _Transposed(self, array: al.Transposed) -> Node:
-        return above(self(array.args[0]), tree.TRANSPOSE)
-
-    def _Inverted(self, array: al.Inverted) -> Node:
-        return above(self(array.args[0]), tree.MINUS_ONE)
 
     def _Chain(self, product: sp.Expr) -> Node:
         return Row(tuple(map(self, product.args)), matrix=True)
@@ -456,20 +452,11 @@ class Layout:
         shown = self._apply(operator("diag"), vector)
         return shown if power == 1 else above(shown, self(power))
 
-    def _DiagonalOf(self, diagonal: al.DiagonalOf) -> Node:
-        return self._apply(operator("diag"), *diagonal.args)
-
     def _Identity(self, _: al.Identity) -> Node:
         return self.names.standard("identity")
 
     def _Ones(self, _: al.Ones) -> Node:
         return Atom(r"\mathbf{1}", "𝟏", "number")
-
-    def _Softmax(self, call: al.Softmax) -> Node:
-        return self._apply(operator("softmax"), *call.args)
-
-    def _Trace(self, trace: al.Trace) -> Node:
-        return self._apply(operator("tr"), *trace.args)
 
     def _Norm(self, norm: al.Norm) -> Node:
         array, kind = norm.args
@@ -479,10 +466,8 @@ class Layout:
         return Script(bars, () if kind == 2 else (Atom(r"\mathrm{F}", "F"),), tree.TWO)
 
 
-def _is_written_out(expr: sp.Basic) -> bool:
-    """Whether it is an entropy that shows as its series. Laid out here, that can span lines."""
-    source: Any = getattr(expr, "source", None)
-    return getattr(source, "written_out", False) and source.guess is None and not any(expr.orders)
+def _test(sign: Atom, left: Node, right: Node) -> Node:
+    return Fence("[", tree.Infix(sign, (left, right)))
 
 
 def _has_fraction(node: Node) -> bool:

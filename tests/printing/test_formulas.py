@@ -2,7 +2,7 @@ import pytest
 import sympy as sp
 
 import symlimits as sl
-from symlimits.printing import Equation, Paragraph, Steps, Table, as_article, equation, text
+from symlimits.printing import Equation, Paragraph, Steps, Table, as_article, text
 
 D, H = sl.dims("D H")
 GAUSSIAN = r"-\frac{D}{2}\log(2\pi e\sigma^2)"
@@ -60,7 +60,7 @@ def test_names_are_told_from_constants_indices_and_each_other():
     assert sl.latex(sp.pi * sl.param("pi")) == r"\pi\tilde{\pi}"
     assert sl.latex(sl.sum(sl.exp(sl.param("v", D) * sl.param("d")))) == r"\sum_i\exp(dv_i)"
     cube = sl.param("R", (D, H, D))
-    assert sl.latex(equation(cube, sl.exp(cube))) == r"R_{dhd'} = \exp(R_{dhd'})"
+    assert sl.latex(Equation(cube, sl.exp(cube))) == r"R_{dhd'} = \exp(R_{dhd'})"
     for show in (sl.latex, text):
         terms = show(sp.Add(sp.pi, sp.E, *map(sl.param, NAMES))).split(" + ")
         assert len(set(terms)) == len(NAMES) + 2
@@ -96,7 +96,7 @@ def test_bessel_functions():
     ratio = kappa * sp.besseli(1, kappa) / sp.besseli(0, kappa)
     assert sl.latex(ratio) == r"\frac{\kappa I_1(\kappa)}{I_0(\kappa)}"
     assert text(ratio) == "κ I₁(κ)/I₀(κ)"
-    assert "BesselI" in sl.latex(sl.param("I") * sp.besseli(0, kappa))
+    assert "besseli" in sl.latex(sl.param("I") * sp.besseli(0, kappa))
 
 
 def test_new_is_raised_where_a_name_has_subscripts():
@@ -107,7 +107,7 @@ def test_new_is_raised_where_a_name_has_subscripts():
 
 
 def test_one_term_of_fixed_notation_needs_no_brackets():
-    assert "log p(y) - F = -E_q[log p(z | y)] - H[q]" in text(sl.models.gmm().e_step())
+    assert "log p(y_n) - F = -⟨log p(z_n | y_n)⟩ - H[q]" in text(sl.models.gmm().e_step())
     limit = sl.latex(sl.models.sparse_coding().free_energy_limit())
     assert limit.startswith(GAUSSIAN + r" - H\log(2e\gamma) + \langle")
     assert sl.latex(sl.param("x") - sl.param("a", latex="b + c")) == "x - (b + c)"
