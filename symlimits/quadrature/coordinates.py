@@ -27,35 +27,42 @@ class IntervalMap(NamedTuple):
     high: np.ndarray
 
     def __call__(self, x: np.ndarray) -> Mapped:
-        values, log_jacobian, _, _ = self._with_derivatives(x)
-        return Mapped(values, log_jacobian)
+        return Mapped(*self._by_kind(x, False))
 
     def pull_back(self, x: np.ndarray, gradient: np.ndarray, jacobian_weight: float) -> np.ndarray:
         """The gradient in x, from that in the values, plus a multiple of the log Jacobian's."""
-        _, _, of_values, of_jacobian = self._with_derivatives(x)
+        of_values, of_jacobian = self._by_kind(x, True)
         return np.where(of_values == 0, 0.0, gradient * of_values) + jacobian_weight * of_jacobian
 
-    def _with_derivatives(self, x: np.ndarray) -> list[np.ndarray]:
+    def _by_kind(self, x: np.ndarray, slopes: bool) -> list[np.ndarray]:
+        """The values and the log Jacobian, or the `slopes` of those two."""
         low, high = self
         above, below, known = np.isfinite(low), np.isfinite(high), low == high
-        found: list[np.ndarray] = [x, 0 * x, 1 + 0 * x, 0 * x]
+        found: list = [1.0, 0.0] if slopes else [x, 0.0]
 
         def put(chosen: np.ndarray, *arrays: np.ndarray | float) -> None:
-            found[:] = [np.where(chosen, new, old) for new, old in zip(arrays, found, strict=True)]
+            pairs = zip(arrays, found, strict=True)
+            found[:] = (
+                arrays if chosen.all() else [np.where(chosen, new, old) for new, old in pairs]
+            )
 
-        if (above != below).any():
+        if (one_end := above != below).any():
             distance = np.exp(np.clip(x, -_LARGEST, _LARGEST)) * np.where(above, 1.0, -1.0)
-            log_jacobian = np.minimum(x, 2 * _LARGEST - x)  # what is clipped must gain no mass
-            put(above != below, np.where(above, low, high) + distance, log_jacobian, distance, 1.0)
+            if slopes:
+                put(one_end, distance, 1.0)
+            else:  # what is clipped must gain no mass
+                put(one_end, np.where(above, low, high) + distance, np.minimum(x, 2 * _LARGEST - x))
         if (between := above & below & ~known).any():
             width, near = high - low, np.exp(-np.minimum(np.abs(x), _LARGEST))
             share = near / (1 + near)  # of the width, from the nearer end
-            values = np.where(x > 0, high - width * share, low + width * share)
-            log_jacobian = np.log(width) - np.abs(x) - 2 * np.log1p(near)
-            put(between, values, log_jacobian, width * share * (1 - share), -np.tanh(x / 2))
+            if slopes:
+                put(between, width * share * (1 - share), np.sign(x) * (2 * share - 1))
+            else:
+                values = np.where(x > 0, high - width * share, low + width * share)
+                put(between, values, np.log(width) - np.abs(x) - 2 * np.log(1 + near))
         if known.any():
-            put(known, low, log_normal_density(x), 0.0, -x)
-        return found
+            put(known, *((0.0, -x) if slopes else (low, log_normal_density(x))))
+        return [*np.broadcast_arrays(*found, x, low, high)[:2]]
 
 
 class SimplexMap(NamedTuple):

@@ -18,9 +18,9 @@ from .search import EXACT_REQUESTS, BlockSearch, Budget, Effort, search_plan
 from .unknowns import DISCRETE, NoPlan, PlanSizes, Unknowns
 
 SEARCHED = ("auto", *EXACT_REQUESTS, "joint", "structured", "mean_field", "gaussian")
-FIRST_NODES = {2: 317, 3: 2109}  # of a quadrature before it is refined, by its dimension
-_AFFORDABLE = 2**24  # those nodes times the entries of the data
-_SKEWED = 64  # times as many nodes are needed in the logarithm or logit of a latent
+USUAL_NODES = {2: 1500, 3: 15_000}  # of a quadrature once it is refined, by its dimension
+_AFFORDABLE = 2**22  # those nodes times the entries of the data
+_SKEWED = 8  # times as many nodes are needed in the logarithm or logit of a latent
 
 
 def choose_plan(
@@ -49,7 +49,7 @@ def _budget(unknowns: Unknowns, dims: Mapping[str, Any]) -> Budget:
     entries = dims[graph.points_name] * sum(sizes.entries(v) * steps**v.per_step for v in given)
     if any(node.domain not in ("real", *DISCRETE) for node in unknowns.nodes):
         entries *= _SKEWED
-    affordable = (d for d, nodes in FIRST_NODES.items() if nodes * entries <= _AFFORDABLE)
+    affordable = (d for d, nodes in USUAL_NODES.items() if nodes * entries <= _AFFORDABLE)
     rows = dims[graph.points_name] * max(steps, 1)
     return Budget(
         max(affordable, default=1), 2 ** round(math.log2(rows))

@@ -17,6 +17,7 @@ from ..problem import Estimate
 Refit = Callable[[Mapping[str, Any], Estimate], dict[str, Any]]
 
 _SETTLED = 1e-2  # of a step's length: extrapolation needs a q that is a function of the parameters
+ROUGH, _LARGEST_NEGLECTED = 1e-5, 1e-3  # errors of F, in nats per data point
 
 
 def negligible(free_energy: float) -> float:
@@ -25,8 +26,12 @@ def negligible(free_energy: float) -> float:
 
 
 def too_small_to_matter(estimate: Estimate) -> float:
-    """A gain that is not worth more iterations: it is far below the error of F's integrals."""
-    return negligible(estimate.free_energy) + estimate.rounding + min(1e-3 * estimate.error, 1e-5)
+    """A gain that is not worth more iterations: it is below the error of F's integrals."""
+    return (
+        negligible(estimate.free_energy)
+        + estimate.rounding
+        + min(0.3 * estimate.error, _LARGEST_NEGLECTED)
+    )
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ from ..m_step.score import score
 from ..optimise.differences import DifferenceNewton
 from ..optimise.quasi_newton import QuasiNewton
 from ..problem import Estimate
-from .base import Accelerator, Step, too_small_to_matter
+from .base import ROUGH, Accelerator, Step, too_small_to_matter
 from .initial_state import InitialState
 
 _STEPS_PER_SCALING = 10  # the natural units change as the parameters do
@@ -126,9 +126,9 @@ class Takeover(Accelerator):
         """Each better estimate on the way to the top."""
         maximise = self._maximise
         coordinates = self._first.others.aligned(best.params, maximise.floors.usual)
-        if not (self._size and maximise.has_latents) or (
-            self._size > _WIDEST and not best.is_exact
-        ):
+        # Each gradient needs a settled q. That is too dear where F is rough or the entries many.
+        too_dear = not best.is_exact and (self._size > _WIDEST or best.error > ROUGH)
+        if too_dear or not (self._size and maximise.has_latents):
             return
         likelihood = _Likelihood(best, maximise, self._first)
         function = maximise.in_coordinates(coordinates, likelihood)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..accelerators.anderson import Anderson
-from ..accelerators.base import Accelerator, Step, negligible, too_small_to_matter
+from ..accelerators.base import ROUGH, Accelerator, Step, negligible, too_small_to_matter
 from ..accelerators.initial_state import InitialState
 from ..accelerators.likelihood_ascent import LikelihoodAscent, Takeover
 from ..diagnostics import Breakdown
@@ -19,7 +19,7 @@ from .confirm import better_point, onto_floors
 from .rounding import rounding_error
 from .run import Fall, Run, Stop
 
-_STANDSTILL, _OF_A_BOUND, _AFTER_NEWTON = 50, 20, 4  # iterations
+_STANDSTILL, _OF_A_BOUND, _ON_ROUGH_INTEGRALS, _AFTER_NEWTON = 50, 20, 10, 4  # iterations
 _DOUBT = 10  # a grid can err by so many times its own estimate, where the integrand is steep
 _SLIGHT = 1e-6  # a fall of F by rounding that leaves it as good as at its maximum
 _TRIAL_STEPS, _TRIAL_TOL = 30, 3e-4  # from a random step, to see whether it leaves a saddle
@@ -125,6 +125,8 @@ def _stands_still(run: Run, iterations: int) -> bool:
             small + min(1e-10 * count**2, 1e-7 * count),
             min(iterations, _OF_A_BOUND),
         )
+    if run.estimate.error > ROUGH:
+        iterations = min(iterations, _ON_ROUGH_INTEGRALS)
     if run.n_iter < iterations:
         return False
     now, before = (run.history[n]["free_energy"] for n in (-1, -1 - iterations))

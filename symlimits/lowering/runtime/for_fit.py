@@ -39,6 +39,13 @@ def sigmoid(x: Array) -> Array:
         return 1 / (1 + np.exp(np.negative(x)))
 
 
+def logsumexp(x: Array) -> Array:
+    """numpy reduces a short last axis slowly, so that axis goes first."""
+    x = np.moveaxis(x, -1, 0).copy() if np.shape(x)[-1] < 16 else np.moveaxis(x, -1, 0)
+    top = np.nan_to_num(x.max(0), posinf=0.0, neginf=0.0)
+    return top + np.log(np.exp(x - top).sum(0))
+
+
 def log_mgf(p: Array, x: Array) -> Array:
     if -700 < np.min(x) <= np.max(x) < 700:
         return np.log((1 - p) + p * np.exp(x))

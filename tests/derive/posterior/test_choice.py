@@ -7,9 +7,7 @@ import numpy as np
 import pytest
 
 import symlimits as sl
-from symlimits.derive.posterior.choice import FIRST_NODES
 from symlimits.derive.posterior.description import describe
-from symlimits.quadrature.grids import first_nodes
 from tests.show.e_step.test_against_twins import drawn
 from tests.twins import SIZES, network
 
@@ -86,7 +84,6 @@ def test_the_number_of_points_decides_on_a_quadrature(count, engine):
 def test_only_without_the_number_of_points_is_a_quadrature_in_doubt():
     assert "On much data" in str(GAMMA_POISSON.e_step(dims={"H": 2, "D": 3}))
     assert "On much data" not in str(GAMMA_POISSON.e_step(dims={"H": 2, "D": 3, "N": 5}))
-    assert {d: first_nodes(d) for d in FIRST_NODES} == FIRST_NODES
 
 
 def test_the_number_of_points_gives_way_to_a_symbol_of_that_name():

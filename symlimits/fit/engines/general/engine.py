@@ -36,10 +36,14 @@ from .states import BlockStates
 _CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
 _LEAST_DRAWS, _DRAWS_FOR_FIGURES = 64, 16
 _LINE_SEARCH_ERROR = 1e-8  # a smaller change in F is judged by the slopes at both ends of a step
-_ANNEALING = (0.03, 0.1, 0.3)  # the powers of the evidence in the first sweeps of a fresh q
+_ANNEALING: tuple[float, ...] = (
+    0.03,
+    0.1,
+    0.3,
+)  # the powers of the evidence in the first sweeps of a fresh q
 _FIRST_ACCURACY, _FIRST_SWEEPS, _MOST_SWEEPS = 0.1, 4, 8
 # A q that was fitted to the first, poor parameters is a trap, so these E-steps try a fresh one too.
-_FRESH_TURNS = (1, 3, 7, 15, 31)
+_FRESH_TURNS: tuple[int, ...] = (1, 3, 7, 15, 31)
 _SCANNING_TURNS = 16  # a quadrature looks for modes that it has missed once in so many E-steps
 
 
@@ -106,7 +110,18 @@ class GeneralEngine(Engine[Prepared]):
         draws = self.sizes[DRAWS.key] if DRAWS.key in self._extras else 1
         self.entries_of_a_row = max(states, draws) * width + sum(r.entries for r in self.runners)
         self.chunk_size = max(1, _CHUNK_ENTRIES // self.entries_of_a_row)
+        self._most_sweeps, self._annealing, self._fresh_turns = (
+            _MOST_SWEEPS,
+            _ANNEALING,
+            _FRESH_TURNS,
+        )
         if any(isinstance(block, GaussianBlock) and not block.is_quadratic for block in blocks):
+            # A sweep with an ascent costs more than the M-step that it would spare.
+            self._most_sweeps, self._annealing, self._fresh_turns = (
+                2,
+                _ANNEALING[1::2],
+                _FRESH_TURNS[2::2],
+            )
             self.integration_error = _LINE_SEARCH_ERROR
         self.tol = self.tol if plan.is_exact else 1e-5
         for own in free:
@@ -179,7 +194,7 @@ class GeneralEngine(Engine[Prepared]):
             by_point, unsettled = self._from_prior(frame, context.hints.accuracy)
         else:
             by_point, unsettled = self._settle(frame, context.hints.accuracy)
-            if frame.turn in _FRESH_TURNS:
+            if frame.turn in self._fresh_turns:
                 by_point, unsettled = self._or_restarted(frame, context, by_point, unsettled)
         return self._posterior(frame, context, by_point, unsettled)
 
@@ -223,7 +238,7 @@ class GeneralEngine(Engine[Prepared]):
             self.plan.unknowns, chunk, context.values, state.memory if state else {}
         )
         frame.scans = self.plan.is_exact and state is None
-        frame.sweeps = state.sweeps if state else _FIRST_SWEEPS
+        frame.sweeps = min(state.sweeps if state else _FIRST_SWEEPS, self._most_sweeps)
         for position, runner in enumerate(self.shared):
             frame.set(runner, context.values[SHARED_Q].arrays[position])
         for position, runner in enumerate(self.runners if local else ()):
@@ -282,7 +297,7 @@ class GeneralEngine(Engine[Prepared]):
         gains = np.maximum(after - before - 1e-13 * np.abs(after), 0)
         distance = math.sqrt(2 * np.nan_to_num(gains, posinf=1e100).mean())
         sweeps = frame.sweeps + 2 if distance > accuracy else frame.sweeps - 1
-        frame.sweeps = min(max(sweeps, 1), _MOST_SWEEPS)
+        frame.sweeps = min(max(sweeps, 1), self._most_sweeps)
         return after, distance
 
     def _from_prior(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
@@ -291,7 +306,7 @@ class GeneralEngine(Engine[Prepared]):
             if frame.count(runner.level):
                 runner.update(frame, 0.0)
                 frame.set(runner, runner.jittered(frame.q[runner]))
-        for evidence in _ANNEALING:
+        for evidence in self._annealing:
             self._sweep(frame, evidence, rough=True)
         return self._settle(frame, min(accuracy, _FIRST_ACCURACY))
 

@@ -129,6 +129,7 @@ class Frame:
         self.error = 0.0  # of quadratures, summed over the rows
         self.energies: dict[Scope, np.ndarray] = {}  # each is kept until its q changes
         self._slots: dict[Runner, dict[Scope, Arrays]] = {}
+        self.marginals: dict[tuple[Runner, Scope], Any] = {}  # what a runner made of its last q
         self._rows: dict[Scope, np.ndarray] = {}
 
     def set(self, runner: Runner, q: Arrays) -> None:
@@ -139,7 +140,7 @@ class Frame:
         """A frame without any q, in which the scope's data has only these rows."""
         part = copy.copy(self)
         part.data = {scope: {key: a[:, rows] for key, a in self.data.get(scope, {}).items()}}
-        part.q, part._slots = {}, {}
+        part.q, part._slots, part.marginals = {}, {}, {}
         return part
 
     def seen_by(self, scope: Scope, extras: Container[str] | None = None) -> dict[str, Any]:

@@ -1,7 +1,8 @@
 """Runs the update of a Gaussian block: one linear solve, or a natural-gradient ascent."""
 
+import weakref
 from collections.abc import Container, Iterator, Set
-from functools import lru_cache, reduce
+from functools import cached_property, lru_cache, reduce
 from itertools import combinations_with_replacement, product
 from typing import Any
 
@@ -120,8 +121,17 @@ class GaussianRunner:
         spread = np.sqrt(np.diagonal(q["cov"], axis1=-2, axis2=-1))
         return {**q, "mean": q["mean"] + _JITTER * noise * np.minimum(spread, 1)}
 
+    def _seen(self, frame: Frame, q: Arrays, scope: Scope) -> "_SeenGaussian":
+        """It is kept with the frame, since its draws serve the slots, the slopes and the entropy."""
+        kept = frame.marginals.get((self, scope))
+        if kept is None or kept.q is not q:
+            kept = frame.marginals[self, scope] = _SeenGaussian(
+                self, weakref.proxy(frame), q, scope
+            )
+        return kept
+
     def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Container[str]) -> Arrays:
-        marginal = _SeenGaussian(self, frame, q, scope)
+        marginal = self._seen(frame, q, scope)
         pairs = list(combinations_with_replacement(in_canonical_order(*marginal.stack.places), 2))
         arrays = {
             **marginal.stack.split(marginal.mean),
@@ -133,7 +143,7 @@ class GaussianRunner:
         if self.arrow:
             return arrays | self._between_units(frame, q, extras)
         if self.with_draws or any(draws_of(v).key in extras for v in self.block.stacked):
-            arrays.update({draws_of(v).key: values for v, (values, _) in marginal.drawn().items()})
+            arrays.update({draws_of(v).key: values for v, (values, _) in marginal.drawn.items()})
         return arrays
 
     def _between_units(self, frame: Frame, q: Arrays, extras: Container[str]) -> Arrays:
@@ -173,10 +183,10 @@ class GaussianRunner:
 
     def entropy(self, frame: Frame, q: Arrays) -> np.ndarray:
         """Of each row given the one before it, in the nodes' own values."""
-        marginal = _SeenGaussian(self, frame, q, self.level)
+        marginal = self._seen(frame, q, self.level)
         log_dets = np.linalg.slogdet(marginal.cov)[1]
         if self.block.is_chain and frame.count(Scope.NEXT):
-            joint, size = _SeenGaussian(self, frame, q, Scope.NEXT).cov, self.stack.size
+            joint, size = self._seen(frame, q, Scope.NEXT).cov, self.stack.size
             log_dets[:, frame.rows(Scope.NEXT)] = (
                 np.linalg.slogdet(joint)[1] - np.linalg.slogdet(joint[..., size:, size:])[1]
             )
@@ -186,13 +196,13 @@ class GaussianRunner:
         """For each scope, its terms' mean and gradients in the moments of what it sees."""
         frame.set(self, q)
         if self.block.transformed:
-            marginal = _SeenGaussian(self, frame, q, self.level)
+            marginal = self._seen(frame, q, self.level)
             yield self.level, marginal.energy({(): marginal.log_jacobian()}, jacobian=True)
         for terms in self._sums:
             # A chain's moves see two steps. All other terms are summed for the block's rows.
             level = terms.scope if self.block.is_chain else self.level
             if arrays := frame.sums(terms, level, {}, evidence):
-                yield level, _SeenGaussian(self, frame, q, level).energy(arrays)
+                yield level, self._seen(frame, q, level).energy(arrays)
 
 
 class _SeenGaussian:
@@ -200,6 +210,7 @@ class _SeenGaussian:
 
     def __init__(self, runner: GaussianRunner, frame: Frame, q: Arrays, scope: Scope) -> None:
         self.runner, self.frame, self.scope, self.stack = runner, frame, scope, runner.stack
+        self.q = q
         self.mean, self.cov = (frame.gather(q[key], runner.level, scope) for key in ("mean", "cov"))
         self.variables: tuple[Variable, ...] = runner.block.nodes
         self.slopes = frame.gather(q.get("slopes", np.zeros((1, 1))), runner.level, scope)
@@ -226,6 +237,7 @@ class _SeenGaussian:
                 shape,
             )
 
+    @cached_property
     def _coordinates(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[Variable, np.ndarray]]:
         """The standard draws, the covariance's root and its inverse, and each variable's draws."""
         values, runner = self.frame.values, self.runner
@@ -243,13 +255,14 @@ class _SeenGaussian:
         ends = (self.frame.gather(end, self.runner.level, self.scope)[:, :, None] for end in found)
         return type(found)(*ends)
 
+    @cached_property
     def drawn(self) -> dict[Variable, Any]:
-        return {v: self._map(v)(x) for v, x in self._coordinates()[3].items()}
+        return {v: self._map(v)(x) for v, x in self._coordinates[3].items()}
 
     def log_jacobian(self) -> Any:
         if not self.runner.block.transformed:
             return 0.0
-        parts = (mapped.log_jacobian for mapped in self.drawn().values())
+        parts = (mapped.log_jacobian for mapped in self.drawn.values())
         return sum(part.mean(2).reshape(*part.shape[:2], -1).sum(-1) for part in parts)
 
     def energy(self, arrays: dict[tuple[Variable, ...], Any], jacobian: bool = False) -> Energy:
@@ -266,7 +279,7 @@ class _SeenGaussian:
         precision = stack.matrix(list(seconds), list(seconds.values()))
         if jacobian or any((draws_of(variable),) in arrays for variable in self.variables):
             count = self.frame.count(self.scope)
-            noise, root, inverse, coordinates = self._coordinates()
+            noise, root, inverse, coordinates = self._coordinates
             parts = []
             for variable, x in coordinates.items():
                 array = with_axes(arrays.get((draws_of(variable),), 0.0), x.ndim - 2)
