@@ -214,9 +214,10 @@ class Network(Displayed):
     ) -> "Fit":
         """Run the derived M-step as EM, with an E-step chosen from the graph.
 
-        `init` and `fixed` are values by parameter name; a masked array in `fixed` holds its
-        unmasked entries only. The fit ends when no update moves a parameter by more than `tol`
-        of its natural unit; `tol=0` runs `max_iter` iterations. `accelerate=False` is textbook EM.
+        `init` and `fixed` are values by parameter name, and `init` also takes shared latents. A
+        masked array in `fixed` holds its unmasked entries only. The fit ends when no update moves
+        a parameter by more than `tol` of its natural unit, and F is no higher nearby; `tol=0` runs
+        `max_iter` iterations. `accelerate=False` is textbook EM.
         `groups` labels each row of long data with its data point, and `weights` are frequencies.
         """
         from .fit import driver
