@@ -1,27 +1,32 @@
 """The update for q, as a fit runs it: the maximiser of the free energy, with θ held."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import sympy as sp
 
+from ...derive.expectations.rules import NoClosedMean
 from ...derive.posterior.choice import choose_plan
 from ...derive.posterior.plan import PosteriorPlan, Request
 from ...derive.posterior.requests import read_dims, read_request
 from ...derive.posterior.unknowns import DISCRETE, NoPlan, Unknowns
-from ...derive.program import EMProgram, program_for
+from ...derive.program import program_for
+from ...derive.results import listed
 from ...errors import SymlimitsError
+from ...expressions import NotDifferentiable, Variable
 from ...expressions.budget import within_steps
-from ...graph import Graph, Node, look_up
+from ...graph import Graph, look_up
+from ...listing import Listing
 from ...lowering import Output, Program
-from ...printing import Displayed, Equation, Heading, Paragraph, Steps, Summed, prose
-from .derivation import STEPS, PrintedBlock, about_product, parts
-from .divergence import ElboGap
-from .glossary import listing, whole_q
-from .overview import about_quadrature, about_sizes, summary
+from ...printing import Block, Displayed, Equation, Heading, Paragraph, RowSum, Steps
+from ..statements import notation
+from .arguments import family_of
+from .steps import derivation, moments
 from .views import WholeStep, log_joint_steps, whole_step
+
+STEPS = 400_000  # for one search or derivation: some tens of seconds
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -65,12 +70,13 @@ class EStep(Displayed):
 
     def __getitem__(self, name: Any) -> NodePosterior:
         node = look_up({n.name: n for n in self._graph.latents}, name, "The key", "latent")
-        part = next(part for part in self._parts if node in part.nodes)
-        family, arguments = within_steps(lambda: part.update.result(node), STEPS) or (None, {})
-        opening = log_joint_steps(self._graph) if part.opening is None else part.opening
-        about = about_product(self._em)
-        steps = Steps([*self._head, *about, *opening, *part.update.steps])
-        return NodePosterior(family, arguments, steps)
+        plan, found = self._plan, None
+        if not isinstance(plan, NoPlan) and plan.outer is None:
+            for block in (block for block in plan.blocks if node in block.nodes):
+                program = program_for(plan.unknowns, plan.blocks)
+                found = within_steps(partial(family_of, program, block, node), STEPS)
+        steps = [*derivation(plan, self._listing, self._dims, node), *moments(self._listing, node)]
+        return NodePosterior(*(found or (None, {})), Steps([*steps, *notation(steps)]))
 
     def __iter__(self) -> Iterator[str]:
         return (node.name for node in self._graph.latents)
@@ -80,32 +86,14 @@ class EStep(Displayed):
 
     @cached_property
     def steps(self) -> Steps:
-        steps = [*self._head, *log_joint_steps(self._graph), *about_product(self._em)]
-        for part in self._parts:
-            if len(self._parts) > 1:
-                steps.append(Heading(("The update of ", whole_q(part.nodes)), 3))
-            steps += [*(part.opening or ()), *part.update.steps]
-        return Steps(steps)
+        head, *rest = *derivation(self._plan, self._listing, self._dims), *moments(self._listing)
+        return Steps([head, *log_joint_steps(self._graph), *rest, *notation(rest)])
 
-    @property
-    def expr(self) -> sp.Expr:
-        return self._whole.expr
-
-    @property
-    def meaning(self) -> str:
-        return self._whole.meaning
-
-    @property
-    def gap(self) -> ElboGap:
-        return self._whole.gap
-
-    @property
-    def mean(self) -> sp.Expr | None:
-        return self._whole.mean
-
-    @property
-    def precision(self) -> sp.Expr | None:
-        return self._whole.precision
+    expr = property(lambda self: self._whole.expr)
+    meaning = property(lambda self: self._whole.meaning)
+    gap = property(lambda self: self._whole.gap)
+    mean = property(lambda self: self._whole.mean)
+    precision = property(lambda self: self._whole.precision)
 
     @cached_property
     def _whole(self) -> WholeStep:
@@ -125,41 +113,38 @@ class EStep(Displayed):
         except NoPlan as refusal:
             return refusal
 
-    @property
-    def _em(self) -> EMProgram | None:
-        plan = self._plan
-        return None if isinstance(plan, NoPlan) else program_for(plan.unknowns, plan.blocks)
-
     @cached_property
-    def _parts(self) -> list[PrintedBlock]:
-        return parts(self._graph, self._em) if self._graph.latents else []
+    def _listing(self) -> Listing:
+        """With the statements of each block derived, or else with the reason why it has none."""
+        unknowns, names = Unknowns(self._graph), listed(map(repr, self)) if list(self) else ""
+        if isinstance(plan := self._plan, NoPlan):
+            lack = f"No E-step of this kind serves the network: {plan.args[0]}."
+            return Listing(unknowns, None, lack)
+
+        def derived() -> Listing:
+            listing = Listing(replace(plan.unknowns, given=frozenset()), plan)
+            _ = [part.statements for part in listing.parts], listing.free_energy
+            return listing
+
+        try:
+            listing, why = within_steps(derived, 4 * STEPS), "it is too long."
+        except (NoClosedMean, NotDifferentiable) as error:
+            listing, why = None, str(error)
+        return listing or Listing(unknowns, None, f"The q of {names} is not written out: {why}")
 
     @property
     def _resolved(self) -> Request:
         """The `posterior=` that asks for this q. Where none serves, that is the posterior."""
         return "exact" if isinstance(self._plan, NoPlan) else self._plan.request
 
-    @cached_property
-    def _head(self) -> list[Paragraph]:
-        graph, plan, sizes = self._graph, self._plan, about_sizes(self._graph, self._dims)
-        if isinstance(plan, NoPlan):
-            return [
-                Paragraph(f"No E-step of this kind serves the network: {plan.args[0]}.", *sizes)
-            ]
-        undecided = self._request == "auto" and graph.points_name not in self._dims
-        quadrature = about_quadrature(plan, self._dims) if undecided else ()
-        return [Paragraph(summary(plan), *sizes, *quadrature)]
-
     def _formula(self) -> Equation | None:
-        if self.meaning == "log joint" and all(part.opening is not None for part in self._parts):
-            return None  # all its equations
-        return self._whole.equation
+        return None if self.meaning == "log joint" else self._whole.equation  # or all equations
 
     def _blocks(self) -> list[Any]:
         return [*self.gap._argument, *self.steps]
 
     def _program(self) -> Program:
-        if self.expr.has(Summed):
+        if self.expr.has(RowSum):
             raise SymlimitsError(
                 "The E-step of a chain, a plate or a shared node runs over many rows, and does not "
                 "export as a whole. Export the .arguments of e_step()[node]."

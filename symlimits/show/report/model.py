@@ -1,30 +1,19 @@
 """The model: its distributions, its graph and its symbols."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import sympy as sp
 
-from ...expressions import Binder, Delta, Entry, Index, Param, Scope, Variable
+from ... import printing as pr
+from ...derive.posterior.unknowns import Unknowns
+from ...expressions import Delta, Entry, Index, Scope, Variable
 from ...families.base import BUILT_IN, Family
-from ...graph import Factor, Graph
-from ...printing import (
-    AtStep,
-    Draw,
-    Equation,
-    Heading,
-    Notation,
-    Paragraph,
-    Picture,
-    Reference,
-    Table,
-    Vertex,
-    law,
-    phrase,
-    prose,
-    word,
-)
-from .words import joined, points, symbols
+from ...graph import Factor, Graph, Node
+from ...listing import Workspace
+from ...printing import Block, Equation, Paragraph, Reference, Timeless, joined, law, phrase, prose
+from ...printing.names import parts_of
+from ..statements import notation
 
 _MOST_VERTICES = 80
 _DOMAINS = {"unit": "between 0 and 1", "spd": "positive definite", "count": "counts"}
@@ -41,95 +30,103 @@ _ARGUMENTS = {
     "a": "first shape",
     "b": "second shape",
 }
-_STEP = Notation("t")
+_STEP = pr.Notation("t")
 
 
-def section(graph: Graph, learned: Collection[Param], functions: list[Paragraph]) -> Iterator[Any]:
-    yield Heading("The model")
-    factors = [*graph.priors, *graph.factors]
-    from_zero = any(_names_a_position(a) for f in factors for a in f.arguments.values())
-    yield Paragraph(*_introduction(graph))
-    yield from (_distribution(graph, factor, from_zero) for factor in factors)
-    several = any(factor.whole.indices or factor.scope == Scope.STEP for factor in factors)
-    notes = [prose("Given its parents, a node's draws are independent.")] * several
-    notes += [prose(" Indices and states count from 0.")] * from_zero
-    notes += _conventions(factors)
-    if any(v.states is not None for v in (*graph.nodes.values(), *graph.inputs.values())):
-        notes.append(prose(" An equation in square brackets is 1 where it holds, and else 0."))
-    if functions:
-        notes.append(prose(" Throughout, #1.", joined(functions)))
-    yield Paragraph(*notes, " The symbols are:")
-    yield Table([["Symbol", "Role", "Shape", "Values"], *_rows(graph, learned)])
-    yield _picture(graph) or "The graph is too large to draw."
+def symbols(variables: Iterable[Variable]) -> Paragraph:
+    return joined(map(Timeless, variables))
 
 
-def outline(graph: Graph) -> list[Paragraph]:
-    """The nodes, and how often each is drawn."""
-    groups: dict[tuple[str, sp.Expr], list[Variable]] = {}
-    for node in graph.nodes.values():
-        often = "#2 times in each data point" if node.per_step else "once in each data point"
-        often = "once for all the data" if node.shared else often
-        count = graph.length_of(node) if node.per_step else sp.S.One
-        groups.setdefault((often, count), []).append(node)
-    return [
-        Paragraph(f"A network of the nodes {', '.join(graph.nodes)}."),
-        *(
-            prose(f"#1: drawn {often}.", ", ".join(node.name for node in nodes), count)
-            for (often, count), nodes in groups.items()
-        ),
+def section(graph: Graph, learned: Collection[str], body: Sequence[Block]) -> Iterator[Block]:
+    """It also defines the notation that the `body` of the report uses."""
+    yield pr.Heading("The model")
+    factors, space = [*graph.priors, *graph.factors], Workspace(Unknowns(graph))
+    yield from (*_introduction(space), *(equations := distributions(space, by_point=True)))
+    if any(factor.whole.indices or factor.scope == Scope.STEP for factor in factors):
+        yield prose("Given its parents, a node's draws are independent.")
+    if _counts_from_zero(graph):
+        yield prose("Indices and states count from 0.")
+    yield prose("A statement in square brackets is 1 where it holds, and else 0.")
+    yield from (*_conventions(factors), *notation([*equations, *body]), prose("The symbols are:"))
+    named = (*graph.nodes.values(), *graph.inputs.values(), *graph.functions.values())
+    rows = [_row(variable, _role(variable)) for variable in named]
+    rows += [
+        _row(p, "parameter" if n in learned else "fixed parameter") for n, p in graph.params.items()
     ]
+    yield pr.Table([["Symbol", "Role", "Shape", "Values"], *rows])
+    yield picture(space, by_point=True)
 
 
-def _introduction(graph: Graph) -> Iterator[Paragraph]:
-    own = [node for node in graph.latents if not node.shared]
-    yield prose("There are #1 data points.", points(graph))
-    if graph.observed:
-        given = prose(", given #1", symbols(graph.inputs.values())) if graph.inputs else ""
-        yield prose(" In each, we observe #1#2.", symbols(graph.observed), given)
-    if own:
-        yield prose(" Each has its own latent #1.", symbols(own))
-    if graph.shared:
-        yield prose(" All of them share the latent #1.", symbols(graph.shared))
-    if graph.lengths:
+def outline(graph: Graph, with_picture: bool = False) -> list[Block]:
+    """A network's own display: the distribution of each node, and which are observed."""
+    space, roles = Workspace(Unknowns(graph)), dict[str, list[Variable]]()
+    for variable in (*graph.nodes.values(), *graph.inputs.values()):
+        roles.setdefault(_role(variable).capitalize(), []).append(variable)
+    words = Paragraph(*(prose(f" {role}: #1.", symbols(own)) for role, own in roles.items()))
+    return [*distributions(space), words, *([picture(space)] if with_picture else [])]
+
+
+def _role(variable: Variable) -> str:
+    if isinstance(variable, Node):
+        return "observed" if variable.observed else "shared latent" if variable.shared else "latent"
+    return "input" if variable.random else "function"
+
+
+def _length(space: Workspace, node: Variable, by_point: bool) -> sp.Expr:
+    """The number of a node's rows. It is T_n in a document that counts the data points."""
+    own = space.row_sum(sp.S.One, Scope.STEP, Scope.POINT, along=node)
+    return own if by_point else own.length
+
+
+def _introduction(space: Workspace) -> Iterator[Paragraph]:
+    graph = space.graph
+    yield prose(r"The data points are $n = 1, \dots, #1$.", space.points)
+    groups = {
+        "In each, we observe #1.": graph.observed,
+        "Each comes with the inputs #1.": graph.inputs.values(),
+        "Each has its own latent #1.": [node for node in graph.latents if not node.shared],
+        "All of them share the latent #1.": graph.shared,
+        "A prior is placed on #1.": [prior.node for prior in graph.priors],
+    }
+    yield from (prose(words, symbols(own)) for words, own in groups.items() if own)
+    for length, node in {space.length(n): n for n in graph.nodes.values() if n.per_step}.items():
         kind = "is a sequence of #1 steps" if graph.chains else "has #1 rows"
-        yield prose(f" A data point {kind}.", joined(graph.lengths, " or "))
-    if graph.priors:
-        yield prose(" A prior is placed on #1.", symbols(prior.node for prior in graph.priors))
-    yield prose(" The model is")
+        mean = "" if length.is_Integer else ", and #2 is the mean of that number"
+        yield prose(
+            f"Point $n$ {kind}, which $t$ counts{mean}.", _length(space, node, True), length
+        )
+    yield prose("The model is")
 
 
 def _label(factor: Factor) -> str:
     return f"model-{factor.node.name}" + "-first" * (factor.scope == Scope.FIRST)
 
 
-def _distribution(graph: Graph, factor: Factor, from_zero: bool) -> Equation:
-    indices, _, _, arguments = factor.whole
-    sides = [Draw(factor.node, *indices), law(factor.family, *arguments)]
-    ends = [(i, 0, i.size - 1) if from_zero else (i, 1, i.size) for i in indices]
-    if factor.scope == Scope.FIRST:
-        sides = [AtStep(side, sp.S.One) for side in sides]
-    elif factor.scope in (Scope.NEXT, Scope.STEP):
-        ends.append((_STEP, 1 + (factor.scope == Scope.NEXT), graph.length_of(factor.node)))
-    ranges = [phrase(r"#1 = #2, \dots, #3", *end) for end in ends]
-    return Equation(sides[0], sides[1], "~", _label(factor), ranges)
+def distributions(space: Workspace, by_point: bool = False) -> list[Equation]:
+    graph, equations = space.graph, []
+    from_zero = _counts_from_zero(graph)
+    for factor in (*graph.priors, *graph.factors):
+        indices, _, _, arguments = factor.whole
+        sides = pr.Draw(factor.node, *indices), law(factor.family, *arguments)
+        ends = [(i, 0, i.size - 1) if from_zero else (i, 1, i.size) for i in indices]
+        if factor.scope in (Scope.NEXT, Scope.STEP):
+            last = _length(space, factor.node, by_point)
+            ends.append((_STEP, 1 + (factor.scope == Scope.NEXT), last))
+        ranges = [phrase(r"#1 = #2, \dots, #3", *end) for end in ends]
+        equations.append(Equation(*sides, "~", _label(factor), ranges, factor.scope == Scope.FIRST))
+    return equations
 
 
-def _names_a_position(expr: sp.Basic) -> bool:
+def _counts_from_zero(graph: Graph) -> bool:
     """Whether it holds W[0], or a state as a number. Those count from 0, as in the declaration."""
-    seen, waiting = set(), [expr]
-    while waiting:
-        if (part := waiting.pop()) in seen:
-            continue
-        seen.add(part)
-        if isinstance(part, Entry | Delta):
-            if any(not isinstance(i, Index) for i in part.args[isinstance(part, Entry) :]):
-                return True
-            waiting += part.args[: isinstance(part, Entry)]
-        elif isinstance(part, Index):
-            return True
-        else:
-            waiting += [part.body] if isinstance(part, Binder) else part.args
-    return False
+    parts = parts_of(a for f in (*graph.priors, *graph.factors) for a in f.arguments.values())
+    indexed = (part.args for part in parts if isinstance(part, Entry | Delta))
+    computed = (
+        part.args for part in parts if part.is_Add or part.is_Mul or part.is_Pow or part.is_Function
+    )
+    return any(i.is_Integer or i.is_Add for args in indexed for i in args) or any(
+        isinstance(i, Index) for args in computed for i in args
+    )
 
 
 def _conventions(all_factors: list[Factor]) -> Iterator[Paragraph]:
@@ -141,7 +138,7 @@ def _conventions(all_factors: list[Factor]) -> Iterator[Paragraph]:
     for family, factors in users.items():
         if BUILT_IN.get(family.key) is not family:
             equation = Reference("energy" if factors[0].node.random else "prior")
-            yield prose(" The log density of #1 can be read off #2.", word(family.name), equation)
+            yield prose("The log density of #1 can be read off #2.", pr.word(family.name), equation)
         elif family.support not in ("binary", "categorical") and not _is_standard(family):
             words = _ARGUMENTS | ({} if family.ranks else {"concentration": "shape"})
             meanings = joined(words.get(name, name) for name in family.domains)
@@ -149,22 +146,13 @@ def _conventions(all_factors: list[Factor]) -> Iterator[Paragraph]:
             place = prose(" in #1", where) if names.count(family.name) > 1 else ""
             head = law(family, *factors[0].whole.arguments).args[0]
             many = len(family.domains) > 1
-            text = " The arguments of #1#2 are" if many else " The argument of #1#2 is"
+            text = "The arguments of #1#2 are" if many else "The argument of #1#2 is"
             yield prose(text + " its #3.", head, place, meanings)
 
 
 def _is_standard(family: Family) -> bool:
     """Whether its textbook form leaves no doubt: a mean and a variance, or a probability."""
     return family.written is not None and len(family.domains) < 3
-
-
-def _rows(graph: Graph, learned: Collection[Param]) -> Iterator[list[Any]]:
-    for node in graph.nodes.values():
-        yield _row(node, "observed" if node.observed else "shared " * node.shared + "latent")
-    yield from (_row(variable, "input") for variable in graph.inputs.values())
-    yield from (_row(variable, "function") for variable in graph.functions.values())
-    for parameter in graph.params.values():
-        yield _row(parameter, "parameter" if parameter in learned else "fixed parameter")
 
 
 def _row(variable: Variable, role: str) -> list[Any]:
@@ -174,23 +162,31 @@ def _row(variable: Variable, role: str) -> list[Any]:
         values = prose("one of #1 states", variable.states)
     elif variable.domain == "simplex":
         values = "probabilities" + ", by row" * (len(variable.shape) > 1)
-    return [variable, role, phrase(places, *variable.shape) if places else "scalar", values]
+    return [
+        Timeless(variable),
+        role,
+        phrase(places, *variable.shape) if places else "scalar",
+        values,
+    ]
 
 
-def _picture(graph: Graph) -> Picture | None:
+def picture(space: Workspace, by_point: bool = False) -> Block:
     """Parameters with the same children share one vertex."""
+    graph = space.graph
     groups: dict[tuple[Variable, ...], list[Variable]] = {}
     for parameter in graph.params.values():
         factors = [*graph.using(parameter), *graph.priors_on(parameter)]
         groups.setdefault(tuple(dict.fromkeys(f.node for f in factors)), []).append(parameter)
-    vertices = [Vertex(tuple(group), "parameters") for group in groups.values()]
+    vertices = [pr.Vertex(tuple(group), "parameters") for group in groups.values()]
     position = {p: n for n, group in enumerate(groups.values()) for p in group}
 
     def add(variable: Variable, kind: str, like: Any, beside: int | None = None) -> None:
-        plates = [] if like in graph.shared else [points(graph)]
-        plates += [graph.length_of(like)] if like.per_step else []
+        plates = [space.points]
+        if like in graph.shared:  # its independent draws
+            plates = [index.size for index in graph.factors_of(like)[0].whole.indices[:1]]
+        plates += [_length(space, like, by_point)] if like.per_step else []
         position[variable] = len(vertices)
-        vertices.append(Vertex((variable,), kind, tuple(plates), beside))
+        vertices.append(pr.Vertex((variable,), kind, tuple(plates), beside))
 
     for covariate in graph.inputs.values():
         add(covariate, "input", covariate)
@@ -208,4 +204,9 @@ def _picture(graph: Graph) -> Picture | None:
         " Squares are inputs." * ("input" in kinds),
         " A dashed node is its chain one step earlier." * ("previous" in kinds),
     )
-    return Picture(vertices, edges, caption) if len(vertices) <= _MOST_VERTICES else None
+    is_small = len(vertices) <= _MOST_VERTICES
+    return (
+        pr.Picture(vertices, edges, caption)
+        if is_small
+        else Paragraph("The graph is too large to draw.")
+    )
