@@ -145,9 +145,9 @@ def check_likelihood(pair, params, dims, samples, tally):
         tally[f"likelihood by {'draws' if names else 'a grid'}"] += 1
 
 
-def grid_over(net):
-    """The latents' values and the log widths of their cells, if at most one is continuous."""
-    t, step = np.linspace(-6, 6, 12_001, retstep=True)
+def line_over(domain, count=12_001):
+    """A latent number's values, and the log widths of their cells."""
+    t, step = np.linspace(-6, 6, count, retstep=True)
     x, log_width = np.sinh(t), np.log(step * np.cosh(t))
     lines = {
         "real": (x, log_width),
@@ -155,13 +155,18 @@ def grid_over(net):
         "unit": (special.expit(x), log_width + special.log_expit(x) + special.log_expit(-x)),
         "count": (np.arange(400), np.zeros(400)),
     }
+    return lines.get(domain, (np.arange(2), np.zeros(2)))
+
+
+def grid_over(net):
+    """The latents' values and the log widths of their cells, if at most one is continuous."""
     shapes = {
         name: (SIZES["T"],) * node.per_step + numbers(node.shape)
         for name, node in net.nodes.items()
         if not node.observed
     }
     entries = [
-        lines.get(net.nodes[name].domain, (np.arange(2), np.zeros(2)))
+        line_over(net.nodes[name].domain)
         for name, shape in shapes.items()
         for _ in np.ndindex(shape)
     ]
@@ -176,9 +181,9 @@ def grid_over(net):
     return latents, sum(widths[own] for (_, widths), own in zip(entries, at, strict=True))
 
 
-def drawn(seed):
+def drawn(seed, build=network):
     """A network with its twin, parameters, sizes and samples."""
-    pair, rng = network(seed), np.random.default_rng(seed)
+    pair, rng = build(seed), np.random.default_rng(seed)
     params = {n: random_point(rng, p.domain, numbers(p.shape)) for n, p in pair.net.params.items()}
     dims = {name: SIZES[name] for name in pair.net.dims if name in SIZES}
     return pair, params, dims, pair.net.sample(POINTS, params, dims=dims, rng=rng)

@@ -30,11 +30,15 @@ class Parent(NamedTuple):
 
 
 class Density(NamedTuple):
-    """`log_density(env, x)` and `entropy(env)` give one number for each sample."""
+    """`log_density(env, x)` and `entropy(env)` give one number for each sample.
+
+    `peer(env)` is scipy's distribution of the entries, where they are independent.
+    """
 
     distribution: Any
     log_density: Callable
     entropy: Callable
+    peer: Callable | None = None
 
 
 def numbers(shape):
@@ -359,7 +363,7 @@ def entrywise(distribution, frozen, shape, *arguments):
         each = peer(env, location).entropy()
         return np.broadcast_to(each, (len(each), int(np.prod(numbers(shape))))).sum(1)
 
-    return Density(distribution, log_density, entropy)
+    return Density(distribution, log_density, entropy, peer)
 
 
 class Pair(NamedTuple):
@@ -416,3 +420,19 @@ def network(seed):
     return Pair(
         sl.Network(*(node.symbol for node in builder.nodes)), builder.densities, builder.priors
     )
+
+
+def network_of_two_levels(seed):
+    """One latent number of the point, one of each row, and rows of data that depend on both."""
+    builder = Builder(random.Random(seed))
+    builder.extra = None
+    rows_latent = builder.pick("real", "positive", "binary", "categorical")
+    for name, kind, make, repeat in [
+        ("z0", builder.pick("real", "real", "positive", "categorical"), sl.latent, None),
+        ("z1", rows_latent, sl.latent, T),
+        ("y0", builder.pick("real", "real", "positive", "count", "binary"), sl.observed, T),
+    ]:
+        density = builder.density(kind, builder.nodes[::-1], (), make is sl.latent)
+        builder.densities[name] = [density]
+        builder.nodes.append(Parent(make(name, density.distribution, repeat=repeat), name, kind, ()))
+    return Pair(sl.Network(*(node.symbol for node in builder.nodes)), builder.densities, {})
