@@ -434,5 +434,7 @@ def network_of_two_levels(seed):
     ]:
         density = builder.density(kind, builder.nodes[::-1], (), make is sl.latent)
         builder.densities[name] = [density]
-        builder.nodes.append(Parent(make(name, density.distribution, repeat=repeat), name, kind, ()))
+        builder.nodes.append(
+            Parent(make(name, density.distribution, repeat=repeat), name, kind, ())
+        )
     return Pair(sl.Network(*(node.symbol for node in builder.nodes)), builder.densities, {})

@@ -82,6 +82,8 @@ def search_plan(
 def _exact_plan(search: "BlockSearch", effort: Effort, request: Request) -> PosteriorPlan:
     """If need be, the inner latents are exact given some of a point's own. Raises `NoPlan`."""
     unknowns, parts = search.unknowns, search.parts()
+    if not effort.rough and any(f.family.log_tails is None for f in unknowns.integrated.values()):
+        effort = effort._replace(dimensions=max(effort.dimensions - 1, 1))  # an interval takes one
     found = [search.exact_levels(nodes, effort) for nodes in parts]
     if all(found):
         return PosteriorPlan.of_blocks(unknowns, sum(found, []), request)
