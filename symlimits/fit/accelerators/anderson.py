@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,10 @@ _MEMORY, _LONGEST_JUMP = 12, 2.0
 _NOT_OF_Q = ("entropy", "step")  # arrays that an engine keeps beside q
 
 
+def _blocks(shared: SharedQ | None) -> list[dict[str, np.ndarray]]:
+    return (shared.arrays or []) if shared else []
+
+
 class _SharedLayout(NamedTuple):
     """The arrays of the shared latents' q as one vector. Positive ones go by their logarithms."""
 
@@ -25,28 +29,27 @@ class _SharedLayout(NamedTuple):
 
     @classmethod
     def of(cls, estimate: Estimate) -> "_SharedLayout":
-        blocks = [] if estimate.shared is None or estimate.is_exact else estimate.shared.arrays
-        arrays = ((n, k, a) for n, q in enumerate(blocks or ()) for k, a in q.items())
+        blocks = [] if estimate.is_exact else _blocks(estimate.shared)
+        arrays = ((n, k, a) for n, q in enumerate(blocks) for k, a in q.items())
         return cls([(n, k, a.shape, bool(a.min() > 0)) for n, k, a in arrays if k not in _NOT_OF_Q])
 
-    def encode(self, shared: Any) -> tuple[np.ndarray, np.ndarray]:
+    def encode(self, shared: SharedQ | None) -> tuple[np.ndarray, np.ndarray]:
         """The vector, and the scales of its entries."""
         parts, scales = [np.zeros(0)], [np.zeros(0)]
         for block, key, _, positive in self.places:
-            array = shared.arrays[block][key].ravel()
+            array = _blocks(shared)[block][key].ravel()
             parts.append(np.log(array) if positive else array)
             size = 1.0 if positive else np.abs(array).max() or 1.0
             scales.append(np.full(len(array), 1 / size / np.sqrt(len(array))))
         return np.concatenate(parts), np.concatenate(scales)
 
-    def decode(self, vector: np.ndarray, like: Any) -> SharedQ:
-        blocks = [dict(q) for q in like.arrays]
+    def decode(self, vector: np.ndarray, like: SharedQ | None) -> SharedQ:
+        blocks = [dict(q) for q in _blocks(like)]
         for block, key, shape, positive in self.places:
             part, vector = np.split(vector, [math.prod(shape)])
             blocks[block][key] = (np.exp(part) if positive else part).reshape(shape)
-            blocks[block]["entropy"] = (
-                like.arrays[block]["entropy"] - np.inf
-            )  # so none of it is kept
+            # With this entropy any update is better, so none of this q is kept.
+            blocks[block]["entropy"] = np.full_like(blocks[block]["entropy"], -np.inf)
         return SharedQ(blocks)
 
 
@@ -105,9 +108,8 @@ class Anderson(Accelerator):
         norms = np.linalg.norm(changes, axis=1) + 1e-300
         changes /= norms[:, None]
         gram = changes @ changes.T + 1e-10 * np.eye(len(changes))
-        jump = (
-            -np.linalg.solve(gram, changes @ residuals[-1]) / norms @ np.diff(self._images, axis=0)
-        )
+        mixture = -np.linalg.solve(gram, changes @ residuals[-1]) / norms
+        jump = mixture @ np.diff(self._images, axis=0)
         if not np.isfinite(jump).all() or not jump.any():
             return None
         if (jump * scales) @ residuals[-1] < 0:  # it points back at a saddle that EM is leaving

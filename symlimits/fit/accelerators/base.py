@@ -1,20 +1,21 @@
 """What the loop shows an accelerator, and what it asks of one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
+from ...lowering import Values
 from ..diagnostics import Breakdown
 from ..engines.base import StepHints
 from ..expectations.posterior import SharedQ
 from ..m_step.maximiser import Maximiser, MStepResult
 from ..problem import Estimate
 
-Refit = Callable[[Mapping[str, Any], Estimate], dict[str, Any]]
+Params = dict[str, np.ndarray]
+Refit = Callable[[Values, Estimate], Params]
 
 _SETTLED = 1e-2  # of a step's length: extrapolation needs a q that is a function of the parameters
 ROUGH, _LARGEST_NEGLECTED = 1e-5, 1e-3  # errors of F, in nats per data point
@@ -49,7 +50,7 @@ class Step:
         return self.maximise(self.current.values, self.current, self.accelerate)
 
     @cached_property
-    def curvatures(self) -> dict[str, Any]:
+    def curvatures(self) -> Params:
         return self.maximise.curvatures(self.current.values)
 
     @cached_property
@@ -66,13 +67,13 @@ class Step:
         old, new = self.current.params, self.plain.params
         return all(np.array_equal(old[name], new[name]) for name in new)
 
-    def e_step(self, params: Mapping[str, Any]) -> Estimate:
+    def e_step(self, params: Values) -> Estimate:
         settle = self.accelerate and self.tol
         accuracy = _SETTLED * max(self.tol, self.length) if settle else np.inf
         return self.current.moved(params, StepHints(self.plain.motions, accuracy))
 
     def attempt(
-        self, changes: Mapping[str, Any], refit: Refit | None = None, shared: SharedQ | None = None
+        self, changes: Values, refit: Refit | None = None, shared: SharedQ | None = None
     ) -> Estimate | None:
         """The E-step after bold changes to the M-step's result, unless it breaks down there.
 
@@ -88,9 +89,8 @@ class Step:
                 problem, states = self.current.problem, self.current.states
                 hints = StepHints(self.plain.motions)
                 if states:  # the points' q follows first
-                    states = problem.e_step(
-                        params, states, hints, replace(shared, held=True)
-                    ).states
+                    held = replace(shared, held=True)
+                    states = problem.e_step(params, states, hints, held).states
                 return problem.e_step(params, states, StepHints(), shared)
             return self.e_step(refit(params, self.current) if refit else params)
         except (Breakdown, np.linalg.LinAlgError):

@@ -5,20 +5,20 @@ there only as 1 / iterations, and meanwhile the mean all but stops. So these two
 scoring on the likelihood, which makes the run an ECME algorithm.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ...expressions import Entry, Param, Scope, open_array, variable_of
 from ...graph import Factor, Graph, Node
+from ...lowering import Values
 from ..data.dataset import Chunk, add_each
-from ..engines.base import ChainSmoother
 from ..m_step.maximiser import Maximiser
 from ..optimise.bijectors import Coordinates
 from ..problem import Estimate, Problem
-from .base import Accelerator, Step
+from .base import Accelerator, Params, Step
 
 _PLAIN_STEPS = 6
 _WIDER = 100  # than a step's noise
@@ -54,26 +54,29 @@ class InitialState(Accelerator):
     def propose(self, step: Step) -> Estimate | None:
         return step.attempt({}, self.refit) if self.names and step.number >= _PLAIN_STEPS else None
 
-    def refit(self, params: Mapping[str, Any], current: Estimate) -> dict[str, Any]:
+    def refit(self, params: Values, current: Estimate) -> Params:
         """Usually better, and the best for sequences of one length. The caller checks F."""
         params = dict(params)
         for opening in self._openings:
             params.update(self._scored(opening, params, current))
         return params
 
-    def _scored(self, opening: Opening, params: dict[str, Any], current: Estimate) -> dict:
+    def _scored(self, opening: Opening, params: Params, current: Estimate) -> Params:
         (node, mean, spread), problem = opening, current.problem
         given = np.asarray(params[spread.name])
         is_matrix = spread.domain == "spd"
         cov = given if is_matrix else np.diag(given.ravel())
         # A narrow start hides what the data says of the first step, so a wide one asks it.
         # It stays near enough to the noise for the fast smoother.
-        smoother: Any = problem.engine.smoother
+        smoother = problem.engine.smoother
+        assert smoother is not None
         width = _WIDER * smoother.step_noise(problem.setting.summary.sample, current.values, node)
         wide = cov + (width if is_matrix else np.diag(np.diag(width)))
         probe = wide if is_matrix else np.diag(wide).reshape(given.shape)
         values = {**problem.setting.constants, **params, spread.name: probe}
-        task = partial(_scores, smoother, node, values, cov, wide)
+        task = partial(
+            _scores, partial(smoother.initial_state, values=values, node=node), cov, wide
+        )
         sums, _ = problem.dataset.fold(task, add_each, problem.engine.chunk_size)
         score, square, information = (total / problem.dataset.total_weight for total in sums)
         excess = square - information - (mean is not None) * np.outer(score, score)
@@ -101,7 +104,7 @@ def _openings(graph: Graph, free: set[str], count: float) -> Iterator[Opening]:
                 yield Opening(factor.node, mean, spread)
 
 
-def _own(graph: Graph, factor: Factor, argument: str, free: set[str]) -> Any:
+def _own(graph: Graph, factor: Factor, argument: str, free: set[str]) -> Param | None:
     """The free parameter that is this whole argument, and occurs nowhere else."""
     indices, entry = open_array(factor.arguments[argument])
     parameter = variable_of(entry)
@@ -115,16 +118,10 @@ def _own(graph: Graph, factor: Factor, argument: str, free: set[str]) -> Any:
 
 
 def _scores(
-    smoother: ChainSmoother,
-    node: Node,
-    values: Any,
-    cov: np.ndarray,
-    wide: np.ndarray,
-    chunk: Chunk,
-    _: None,
+    first_steps: Callable[[Chunk], tuple], cov: np.ndarray, wide: np.ndarray, chunk: Chunk, _: None
 ) -> tuple[list[np.ndarray], None]:
     """Sums of g, ggᵀ and -∂g/∂mean, for the likelihood's gradient g in the mean, at `cov`."""
-    moves, covs = smoother.initial_state(chunk, values, node)
+    moves, covs = first_steps(chunk)
     precisions = np.linalg.inv(covs)
     site = precisions - np.linalg.inv(wide)
     blur = np.linalg.inv(np.eye(len(cov)) + site @ cov)

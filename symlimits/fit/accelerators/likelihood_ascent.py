@@ -7,7 +7,6 @@ it therefore stalls, at a place that depends on rounding. Newton's method on F d
 import itertools
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from ..m_step.score import score
 from ..optimise.differences import DifferenceNewton
 from ..optimise.quasi_newton import QuasiNewton
 from ..problem import Estimate
-from .base import ROUGH, Accelerator, Step, too_small_to_matter
+from .base import ROUGH, Accelerator, Params, Step, too_small_to_matter
 from .initial_state import InitialState
 
 _STEPS_PER_SCALING = 10  # the natural units change as the parameters do
@@ -40,7 +39,7 @@ class _Likelihood:
         self.latest, self._first, self._plan = start, first, maximise.plan
         self._best = start  # each E-step goes on from it: a wild trial leaves a poor q or grid
 
-    def __call__(self, moved: dict[str, Any]) -> tuple[float, dict[str, Any]]:
+    def __call__(self, moved: Params) -> tuple[float, Params]:
         self.latest, params = self._best, {**self._best.params, **moved}
         params = self._first.refit(params, self.latest) if self._first else params
         for _ in range(_MOST_SWEEPS):
@@ -90,7 +89,7 @@ class Takeover(Accelerator):
     def is_at_top(self, estimate: Estimate) -> bool:
         return estimate.free_energy <= self.top + 10 * too_small_to_matter(estimate)
 
-    def curvatures(self, estimate: Estimate) -> dict[str, Any]:
+    def curvatures(self, estimate: Estimate) -> Params:
         """Curvatures of Q to measure F by. They swell as a variance fades, and F's do not."""
         now, then = (self._maximise.curvatures(values) for values in (estimate.values, self._start))
         return {
@@ -110,14 +109,10 @@ class Takeover(Accelerator):
         if (estimate := next(self._steps, None)) is not None or step.number < self._next_look:
             return estimate
         coordinates, params = self._first.others, step.current.params
-        drift = (
-            coordinates.encode(params) - coordinates.encode(self._earlier)
-        ) * coordinates.logarithmic
+        moves = coordinates.encode(params) - coordinates.encode(self._earlier)
         self._next_look, self._earlier = max(2 * step.number, _PATIENCE), params
-        drifts = np.abs(drift) > _DRIFT
-        if self.is_at_top(step.current) or step.number < _PATIENCE + self._size * (
-            not drifts.any()
-        ):
+        drifts = np.any(np.abs(moves[coordinates.logarithmic]) > _DRIFT)
+        if self.is_at_top(step.current) or step.number < _PATIENCE + (0 if drifts else self._size):
             return None
         self._steps = self.ascent(step.current)
         return next(self._steps, None)
@@ -134,9 +129,7 @@ class Takeover(Accelerator):
         function = maximise.in_coordinates(coordinates, likelihood)
         scales = coordinates.scales(best.params, self.curvatures(best))
         newton = DifferenceNewton(function, scales, coordinates.logarithmic)
-        steps: Iterator[Any] = newton.ascend(
-            coordinates.encode(best.params), too_small_to_matter(best)
-        )
+        steps = newton.ascend(coordinates.encode(best.params), too_small_to_matter(best))
         estimates = (likelihood.latest for _ in steps)
         if self._size > _WIDEST:
             estimates = (e for e, _ in _by_gradients(best, maximise, self._first))

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...graph import Data, Node
 from ...lowering.one_hot import states_of
-from ..kernels.admixture import Cells
+from ..kernels.admixture import TableCells
 from .dataset import Chunk, Dataset
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ class CountedDataset(Dataset):
     """Its chunks have the points and `lengths` of the plain ones, and cells for their rows."""
 
     table: "csr_array"
-    _cells: dict[tuple[int, int], Cells] = field(default_factory=dict)  # by start and count
+    _cells: dict[tuple[int, int], TableCells] = field(default_factory=dict)  # by start and count
 
     @classmethod
     def of(cls, dataset: Dataset, node: Node) -> "CountedDataset":
@@ -37,16 +37,16 @@ class CountedDataset(Dataset):
 
     def _take(self, points: Data, steps: Data, count: int, lengths: Data, start: int = 0) -> Chunk:
         if (start, count) not in self._cells:
-            self._cells[start, count] = Cells(self.table[points])
+            self._cells[start, count] = TableCells(self.table[points])
         chunk = super()._take(points, slice(0), count, lengths, start)
         return replace(
             chunk, values={**chunk.values, _CELLS: cast(np.ndarray, self._cells[start, count])}
         )
 
 
-def cells_of(chunk: Chunk, node: Node) -> Cells:
+def cells_of(chunk: Chunk, node: Node) -> TableCells:
     """For a chunk of either kind."""
-    return cast(Cells, chunk.values.get(_CELLS)) or Cells(*_tables(node, chunk, None)[0])
+    return cast(TableCells, chunk.values.get(_CELLS)) or TableCells(*_tables(node, chunk, None)[0])
 
 
 def _tables(node: Node, chunk: Chunk, state: None) -> tuple[list["csr_array"], None]:

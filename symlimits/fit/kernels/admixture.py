@@ -17,7 +17,7 @@ _BLOCK_BYTES = 2**19  # of an array over cells and states
 _SHORT_PIECE, _LONG_PIECE = 8, 32  # long pieces take fewer products, and short ones less padding
 
 
-class Cells:
+class TableCells:
     """The nonzero cells of a table of counts (N, V), with each point's cut into equal pieces.
 
     One small matrix product then serves a whole piece. `symbols` and `counts` are (pieces, length),

@@ -14,7 +14,7 @@ from ...expressions.symbols import DISCRETE_DOMAINS
 from ...lowering import Values
 from ..diagnostics import Diagnostic, Kind
 from ..optimise.bijectors import Coordinates
-from ..optimise.newton import Ascent, Effort, Newton
+from ..optimise.newton import Ascent, Newton, StoppingRule
 from ..optimise.quasi_newton import QuasiNewton
 from . import degeneracy, nonsmooth
 from .coefficients import unwrapped
@@ -38,7 +38,7 @@ _WIDEST, _WIDEST_AMONG_LATENTS, _MOST_WORK = 600, 16, 1e9
 _WIDEST_DESIGN, _WIDEST_FOR_A_START, _FAR_FROM_ZERO = 2500, 64, 30
 _LONGEST_GRADIENT = 10_000  # nodes: that of a deeper nest takes too long to differentiate
 _MOST_ENTRIES = 10_000  # of q for one point, for a Hessian between latents
-_PARTLY = Effort(steps=8, relative=0.05)  # where each step costs a pass over the data
+_PARTLY = StoppingRule(steps=8, relative=0.05)  # where each step costs a pass over the data
 _MOST_CLIMBS, _ROUGH_CLIMBS, _MOST_BLOCKS = 200, 20, 6
 _TURNS_OFF = 10  # M-steps that a closed form takes over, once Newton's method finds it accurate
 _ILL_CONDITIONED = 300  # a cancellation whose square shows in results that come from statistics
@@ -258,7 +258,7 @@ class NumericStep:
         return surface
 
     def _by_newton(self, surface: Surface, x: np.ndarray, fully: bool) -> Ascent:
-        effort = Effort() if fully or not surface.energy.open else _PARTLY
+        effort = StoppingRule() if fully or not surface.energy.open else _PARTLY
         return self._newton.ascend(surface, x, effort)
 
     def _unstuck(

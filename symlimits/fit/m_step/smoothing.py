@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from ...expressions import LogSumExp, Maximum, Param, Slot, holds, map_children
-from ..optimise.newton import Ascent, Effort, Newton
+from ..optimise.newton import Ascent, Newton, StoppingRule
 from .objective import Objective
 from .surface import Surface
 
@@ -101,7 +101,7 @@ class Smoothing:
                 guess = surface.space.clip(x + (x - path[-2]) / _SHRINK)
                 x = guess if rounded(guess)[0] > rounded(x)[0] else x
             self._newton.forget()
-            x = self._newton.ascend(rounded, x, Effort(absolute=0.03 * np.sqrt(bias))).x
+            x = self._newton.ascend(rounded, x, StoppingRule(absolute=0.03 * np.sqrt(bias))).x
             if not path and share == 1:
                 self.noise = self._newton.noise
             path.append(x)

@@ -1,28 +1,25 @@
 """Unconstrained coordinates for parameters, and distances in their natural units."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from ...expressions import Param
+from ...lowering import Values
 
-Arrays = Mapping[str, Any]
+Numbers = np.ndarray | float
 _SMALLEST = 1e-300
 
 
 class Bijector:
     """A real parameter is its own coordinate. `held` is NaN where an entry is free."""
 
+    logarithmic: np.ndarray | bool = False  # which coordinates are logarithms, or logits
+
     def __init__(self, held: np.ndarray) -> None:
         self.held, self.free = held, np.isnan(held)
         self.moving = self.free
-
-    @property
-    def logarithmic(self) -> Any:
-        """Which coordinates are logarithms, or logits."""
-        return False
 
     def encode(self, value: np.ndarray) -> np.ndarray:
         return value
@@ -37,15 +34,15 @@ class Bijector:
         """The value's change along each direction of the coordinates. They lie on a first axis."""
         return self.pull_back(value, directions)
 
-    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
-        """The change of `pull_back` along the directions, with the gradient held."""
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, along: np.ndarray) -> Numbers:
+        """The change of `pull_back` along some directions, with the gradient held."""
         return 0.0
 
-    def scale(self, value: np.ndarray, curvature: Any) -> Any:
+    def scale(self, value: np.ndarray, curvature: Numbers) -> Numbers:
         """The distance that one unit of each coordinate stands for."""
         return np.sqrt(np.where(curvature > 0, curvature, 1.0))
 
-    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Any) -> np.ndarray:
+    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Numbers) -> np.ndarray:
         beyond_rounding = np.maximum(np.abs(new - old) - 1e-14 * np.abs(old), 0)
         return beyond_rounding * self.scale(old, curvature)
 
@@ -62,10 +59,10 @@ class PositiveBijector(Bijector):
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return value * gradient
 
-    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
-        return value * gradient * directions
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, along: np.ndarray) -> Numbers:
+        return value * gradient * along
 
-    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Any) -> np.ndarray:
+    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Numbers) -> np.ndarray:
         return np.abs(new - old) / np.maximum(old, _SMALLEST)
 
 
@@ -81,13 +78,13 @@ class UnitBijector(Bijector):
     def pull_back(self, value: np.ndarray, gradient: np.ndarray) -> np.ndarray:
         return value * (1 - value) * gradient
 
-    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
-        return (1 - 2 * value) * self.pull_back(value, gradient) * directions
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, along: np.ndarray) -> Numbers:
+        return (1 - 2 * value) * self.pull_back(value, gradient) * along
 
-    def scale(self, value: np.ndarray, curvature: Any) -> Any:
+    def scale(self, value: np.ndarray, curvature: Numbers) -> Numbers:
         return np.sqrt(value * (1 - value))
 
-    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Any) -> np.ndarray:
+    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Numbers) -> np.ndarray:
         """Hellinger's, so that a probability on its way to 0 does converge."""
         return 2 * np.abs(np.arcsin(np.sqrt(new)) - np.arcsin(np.sqrt(old)))
 
@@ -108,15 +105,15 @@ class SimplexBijector(PositiveBijector):
         mass = np.maximum((value * self.free).sum(-1, keepdims=True), _SMALLEST)
         return weighted - self.free * value * weighted.sum(-1, keepdims=True) / mass
 
-    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, along: np.ndarray) -> Numbers:
         relative = self.pull_back(value, gradient) / np.maximum(value, _SMALLEST)
-        moves = self.push_forward(value, directions) / np.maximum(value, _SMALLEST)
+        moves = self.push_forward(value, along) / np.maximum(value, _SMALLEST)
         return self.pull_back(value, relative * moves)
 
-    def scale(self, value: np.ndarray, curvature: Any) -> Any:
+    def scale(self, value: np.ndarray, curvature: Numbers) -> Numbers:
         return np.sqrt(value)
 
-    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Any) -> np.ndarray:
+    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Numbers) -> np.ndarray:
         return 2 * np.abs(np.sqrt(new) - np.sqrt(old))
 
 
@@ -137,11 +134,11 @@ class SymmetricBijector(Bijector):
     def push_forward(self, value: np.ndarray, directions: np.ndarray) -> np.ndarray:
         return self.decode(directions)
 
-    def scale(self, value: np.ndarray, curvature: Any) -> Any:
+    def scale(self, value: np.ndarray, curvature: Numbers) -> Numbers:
         root = np.sqrt(np.diagonal(value, axis1=-2, axis2=-1))[..., None]
         return 1 / (root * root.mT)
 
-    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Any) -> np.ndarray:
+    def distance(self, old: np.ndarray, new: np.ndarray, curvature: Numbers) -> np.ndarray:
         """Relative in every direction, down to what rounding leaves of the narrow ones."""
         whiten = np.linalg.inv(np.linalg.cholesky(old * (1 + 1e-6 * self.diagonal)))
         return np.abs(whiten @ (new - old) @ whiten.mT)
@@ -154,9 +151,9 @@ class CholeskyBijector(SymmetricBijector):
     near 1 can grow along a straight line, which in its plain Cholesky factor it cannot.
     """
 
-    @property
-    def logarithmic(self) -> Any:
-        return self.diagonal
+    def __init__(self, held: np.ndarray) -> None:
+        super().__init__(held)
+        self.logarithmic = self.diagonal
 
     def _factors(self, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """U, and the diagonal of D as a row."""
@@ -191,14 +188,14 @@ class CholeskyBijector(SymmetricBijector):
         half = np.add(*self._moves(unit, directions)) * pivots**2 @ unit.mT
         return half + half.mT
 
-    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, directions: np.ndarray) -> Any:
+    def hessian_term(self, value: np.ndarray, gradient: np.ndarray, along: np.ndarray) -> Numbers:
         unit, pivots = self._factors(value)
-        turn, stretch = self._moves(unit, directions)
+        turn, stretch = self._moves(unit, along)
         through_unit = np.sum(turn * (2 * gradient @ unit * pivots**2), -2, keepdims=True)
         change = 2 * gradient @ (turn + 2 * stretch) * pivots**2
         return self._in_coordinates(unit, change) + self.diagonal * through_unit
 
-    def scale(self, value: np.ndarray, curvature: Any) -> Any:
+    def scale(self, value: np.ndarray, curvature: Numbers) -> Numbers:
         pivots = self._factors(value)[1]
         return pivots / pivots.mT
 
@@ -229,22 +226,11 @@ class AlignedBijector(CholeskyBijector):
         return super().pull_back(value, self._basis.mT @ gradient @ self._basis)
 
 
-_BIJECTORS = {
-    "real": Bijector,
-    "positive": PositiveBijector,
-    "unit": UnitBijector,
-    "simplex": SimplexBijector,
-}
-
-
 def bijector(parameter: Param, held: np.ndarray) -> Bijector:
     if parameter.domain == "spd":
         return (CholeskyBijector if np.isnan(held).all() else SymmetricBijector)(held)
-    return _BIJECTORS[parameter.domain](held)
-
-
-def _full(array: Any, shape: tuple[int, ...]) -> np.ndarray:
-    return array if getattr(array, "shape", None) == shape else np.broadcast_to(array, shape)
+    kinds = {"positive": PositiveBijector, "unit": UnitBijector, "simplex": SimplexBijector}
+    return kinds.get(parameter.domain, Bijector)(held)
 
 
 class Coordinates:
@@ -253,7 +239,7 @@ class Coordinates:
     def __init__(self, bijectors: Mapping[str, Bijector], names: Sequence[str]) -> None:
         self.bijectors = {name: bijectors[name] for name in names}
 
-    def aligned(self, values: Arrays, usual: Arrays) -> "Coordinates":
+    def aligned(self, values: Values, usual: Values) -> "Coordinates":
         """With each covariance in the basis that suits its present value."""
         matrices = {
             name: AlignedBijector(own.held, values[name], usual.get(name, values[name]))
@@ -262,17 +248,17 @@ class Coordinates:
         }
         return Coordinates(self.bijectors | matrices, list(self.bijectors))
 
-    def joined(self, arrays: Any) -> np.ndarray:
+    def joined(self, arrays: Iterable[Numbers]) -> np.ndarray:
         """The vector of an array for each parameter."""
         pairs = zip(self.bijectors.values(), arrays, strict=True)
-        parts = [_full(a, c.held.shape)[c.moving] for c, a in pairs]
+        parts = [np.broadcast_to(a, c.held.shape)[c.moving] for c, a in pairs]
         return np.concatenate(parts) if parts else np.zeros(0, dtype=bool)
 
     @cached_property
     def logarithmic(self) -> np.ndarray:
         return self.joined(own.logarithmic for own in self.bijectors.values())
 
-    def encode(self, values: Arrays) -> np.ndarray:
+    def encode(self, values: Values) -> np.ndarray:
         return 1.0 * self.joined(c.encode(values[name]) for name, c in self.bijectors.items())
 
     def split(self, vectors: np.ndarray, held: float = 0) -> dict[str, np.ndarray]:
@@ -288,15 +274,15 @@ class Coordinates:
         pairs = zip(self.bijectors.items(), self.split(vector).values(), strict=True)
         return {name: np.where(own.free, own.decode(x), own.held) for (name, own), x in pairs}
 
-    def pull_back(self, values: Arrays, gradients: Arrays) -> np.ndarray:
+    def pull_back(self, values: Values, gradients: Values) -> np.ndarray:
         return self.joined(c.pull_back(values[n], gradients[n]) for n, c in self.bijectors.items())
 
-    def scales(self, values: Arrays, curvatures: Arrays) -> np.ndarray:
+    def scales(self, values: Values, curvatures: Values) -> np.ndarray:
         return self.joined(
             c.scale(values[n], curvatures.get(n, 1)) for n, c in self.bijectors.items()
         )
 
-    def distances(self, old: Arrays, new: Arrays, curvatures: Arrays) -> dict[str, float]:
+    def distances(self, old: Values, new: Values, curvatures: Values) -> dict[str, float]:
         """How far each parameter moves, in its natural unit."""
         return {
             name: float(own.distance(old[name], new[name], curvatures.get(name, 1)).max())

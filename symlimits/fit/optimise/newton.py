@@ -22,7 +22,7 @@ _SLOW = 0.3  # a step should leave less than this of the decrement
 _PRODUCTS_PER_GRADIENT = 4  # of equal cost, as the products share most of their work
 
 
-class Box(Protocol):
+class CoordinateBounds(Protocol):
     """The bounds of each coordinate, and whether a long step in it would overflow."""
 
     low: np.ndarray
@@ -30,7 +30,7 @@ class Box(Protocol):
     logarithmic: np.ndarray
 
 
-class Surface(Protocol):
+class SmoothFunction(Protocol):
     """A function to maximise."""
 
     def __call__(self, x: np.ndarray) -> tuple[float, np.ndarray]: ...
@@ -41,7 +41,7 @@ class Surface(Protocol):
         """Of each coordinate, where no function of it has saturated. 0 if that is unknown."""
 
 
-class Effort(NamedTuple):
+class StoppingRule(NamedTuple):
     """A call ends after `steps`, or at a decrement of `absolute` plus `relative` of its first."""
 
     steps: int = 60
@@ -63,7 +63,9 @@ class _Step(NamedTuple):
 class Newton:
     """`layouts` has the coordinates of each stack of diagonal blocks, as `Whitening.places`."""
 
-    def __init__(self, box: Box, layouts: Sequence[np.ndarray], always_fresh: bool = False) -> None:
+    def __init__(
+        self, box: CoordinateBounds, layouts: Sequence[np.ndarray], always_fresh: bool = False
+    ) -> None:
         self._box, self._layouts = box, layouts
         width = sum(places.shape[1] for places in layouts)
         self._price = 0 if always_fresh else width / _PRODUCTS_PER_GRADIENT
@@ -85,7 +87,7 @@ class Newton:
     def forget(self) -> None:
         self._parts = []
 
-    def ascend(self, surface: Surface, x: np.ndarray, effort: Effort) -> Ascent:
+    def ascend(self, surface: SmoothFunction, x: np.ndarray, effort: StoppingRule) -> Ascent:
         value, gradient = surface(x)
         if not (np.isfinite(value) and np.isfinite(gradient).all()):
             return Ascent(x, np.inf, True)
@@ -129,7 +131,7 @@ class Newton:
         flat = (np.abs(part.gather(gradient)[:, None] @ part.null).max() for part in self._parts)
         return Ascent(x, max(distance - 4 * self.noise, 0), max(flat) > _NEAR + 30 * self.noise)
 
-    def _measure(self, surface: Surface, x: np.ndarray, gradient: np.ndarray) -> _Step:
+    def _measure(self, surface: SmoothFunction, x: np.ndarray, gradient: np.ndarray) -> _Step:
         times, usual = surface.hessian(x), surface.usual_curvature()
         # Upward curvature damps every step, though it may lie in entries that a bound holds.
         self._indefinite |= any(part.indefinite for part in self._parts)

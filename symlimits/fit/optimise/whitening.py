@@ -6,7 +6,7 @@ So the Hessian is measured again along those, as one repeats the Cholesky form o
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -60,7 +60,9 @@ def curvature_in(
     return (matrix + matrix.mT) / 2
 
 
-def whiten(places: np.ndarray, size: int, times: HessianProducts, usual: Any = 0.0) -> Whitening:
+def whiten(
+    places: np.ndarray, size: int, times: HessianProducts, usual: np.ndarray | float = 0.0
+) -> Whitening:
     """Negative curvature counts by its size, so that every Newton step leads uphill.
 
     An entry is flat once its curvature is next to nothing beside the `usual` one, as in a sigmoid

@@ -49,6 +49,7 @@ def e_step(net, engine, data, params, weights=None, detailed=False):
     engine, values = choose(setting, engine), {**setting.constants, **params}
     dataset = dataset if detailed else engine.condense(dataset)
     context = engine.context(values, StepHints(accuracy=1e-7), detailed)
+    context = replace(context, statistics=setting.plan.moments.statistics)  # the deferred ones too
     chunk, state = dataset.sample(), None
     for _ in range(1 if engine.posterior == "exact" else 3):
         q = engine.infer(chunk, context, state).weighted(chunk)

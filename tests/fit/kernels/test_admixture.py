@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from symlimits.fit.kernels.admixture import Cells, factor
+from symlimits.fit.kernels.admixture import TableCells, factor
 
 LENGTHS = [[1, 1, 1], [7, 7], [1, 90, 2, 25, 26], [400, *[1] * 30], [300, 129], [0, 5, 0], [0]]
 
@@ -21,7 +21,7 @@ def test_the_sums_are_those_of_a_q_held_for_every_row(lengths, monkeypatch):
     np.add.at(by_point, points, q)
     np.add.at(by_symbol, symbols, q)
 
-    cells = Cells(csr_array((np.ones(len(points)), (points, symbols)), (len(a), len(b))))
+    cells = TableCells(csr_array((np.ones(len(points)), (points, symbols)), (len(a), len(b))))
     ratios, found_logs = cells.ratios(a, b)
     assert np.allclose(found_logs, logs, rtol=1e-12)
     assert np.allclose(cells.sums_by_point(b)(a), by_point, rtol=1e-12)
@@ -32,4 +32,4 @@ def test_the_sums_are_those_of_a_q_held_for_every_row(lengths, monkeypatch):
 def test_factors_that_disagree_on_every_state_still_give_each_row_its_weight():
     a = factor(np.array([[0.0, -1e4]]), np.float32)[0]
     b = factor(np.array([[-1e4, 0.0]]), np.float32)[0]
-    assert Cells(csr_array([[1e6]])).sums_by_point(b)(a).sum() == pytest.approx(1e6, rel=1e-5)
+    assert TableCells(csr_array([[1e6]])).sums_by_point(b)(a).sum() == pytest.approx(1e6, rel=1e-5)

@@ -19,7 +19,7 @@ from ..base import ChunkState, Context, Engine, Setting
 from ..stack import widest
 from ..states import state_table
 from .discrete.natural_form import NaturalForm, plain_logits
-from .gaussian.partly_seen import Conditioned, PartlySeen
+from .gaussian.partly_seen import GivenSeen, PartlySeen
 
 _PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
@@ -123,7 +123,7 @@ class HiddenMarkov(Engine[np.ndarray]):
 
     def _potentials(
         self, chunk: Chunk, context: Context[np.ndarray]
-    ) -> tuple[_Potentials, dict[Scope, Values], Conditioned | None]:
+    ) -> tuple[_Potentials, dict[Scope, Values], GivenSeen | None]:
         """The chain's log factors, each scope's data, and the Gaussian unknowns at each state."""
         assert chunk.lengths is not None
         values, steps, conditioned = context.values, int(chunk.lengths.sum()), None

@@ -6,7 +6,7 @@ that the other blocks and the statistics need are its sums by point and by symbo
 sparse matrix products.
 """
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -99,7 +99,7 @@ class _Shares:
     def jittered(self, q: Arrays) -> Arrays:
         return q
 
-    def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Any) -> Arrays:
+    def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Container[str]) -> Arrays:
         return q
 
     def update(self, frame: Any, evidence: float, rough: bool = False) -> None:

@@ -8,7 +8,7 @@ statistics all follow from those. No q is kept for single points.
 import operator
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -83,7 +83,7 @@ class SharedMixture(WithShared[_SharedMeans]):
         self._general_size = self.chunk_size
         self.chunk_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
-    def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> Any:
+    def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> ChunkState:
         points = {key: array[None] for key, array in shared.start.items()}
         context = self.context({**values, **({SHARED_Q: shared} if shared.arrays else points)})
         return dataset.fold(partial(self._begin, context), max, self.chunk_size)[1]
@@ -99,7 +99,7 @@ class SharedMixture(WithShared[_SharedMeans]):
         return 0, self._sums(self._logits(self._at_start, values, chunk), chunk)[0]
 
     def summed(
-        self, values: Values, terms: CompiledSum, own: Arrays, dataset: Dataset, states: Any
+        self, values: Values, terms: CompiledSum, own: Arrays, dataset: Dataset, states: ChunkState
     ) -> list[np.ndarray]:
         sums = dataset.fold(_kept, operator.add, self.chunk_size, states)[0]
         frame = self._frame(NO_DATA, self._plain_context(values), None, local=False)

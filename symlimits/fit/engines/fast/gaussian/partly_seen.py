@@ -35,7 +35,7 @@ class PartlySeen:
         for node in setting.summary.filled:
             self._dropped[self.block.stack.places[node]] = not graph.using(node)
 
-    def given(self, values: Values, count: int) -> "Conditioned":
+    def given(self, values: Values, count: int) -> "GivenSeen":
         """`values` has the data of `count` steps, and any states, on two leading axes."""
         data = np.full((count, self.block.stack.size), np.nan)
         for factor in self.factors:
@@ -44,16 +44,16 @@ class PartlySeen:
                 if factor.seen is not None:
                     own = np.where(values[factor.seen.key], own, np.nan)
                 data[:, self.block.stack.places[factor.node]] = own.reshape(count, -1)
-        return Conditioned(self.block.at(values), data, self._dropped)
+        return GivenSeen(self.block.at(values), data, self._dropped)
 
-    def slots(self, given: "Conditioned", *sources: np.ndarray) -> dict[str, np.ndarray]:
+    def slots(self, given: "GivenSeen", *sources: np.ndarray) -> dict[str, np.ndarray]:
         """The slots of q. With sources, it needs their means and covariances."""
         means = self.block.stack.split(given.mean(*sources[:1]))
         own = {node.key: means[node.key] for node in self.uncertain if node.key in means}
         return own | self.block.joint.blocks(given.joint_cov(*sources[1:]), self._pairs)
 
 
-class Conditioned:
+class GivenSeen:
     """The block at each state and step. `data` is NaN where it is unseen.
 
     The unseen entries are marginalised by leaving out their rows, so nothing cancels.

@@ -3,10 +3,9 @@
 Each data point then needs only the mean and the covariance of its rows, which one pass gives.
 """
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from ....expectations.posterior import Posterior
 from ...base import Context, Setting, Unsuited
 from ...general.by_point import ByPoint, FrameByPoint, program_by_point
 from ...general.engine import GeneralEngine, SweepState
+from ...general.frame import Arrays
 from ...stack import Stack
 
 _MOMENTS = "moments of the rows"  # their key in a chunk's memory
@@ -34,18 +34,12 @@ def _row_data(graph: Graph) -> list[Variable]:
     return in_canonical_order(*filter(repeats, (*graph.observed, *graph.inputs.values())))
 
 
-class _Slots(NamedTuple):
-    """`variances` has the covariances without their entries off the diagonal."""
+class _MomentsFrame(FrameByPoint):
+    """The data of the rows is each point's mean, and has a covariance as a latent would."""
 
-    means: dict[str, np.ndarray]
-    covariances: dict[str, np.ndarray]
-    variances: dict[str, np.ndarray]
-
-
-class _Frame(FrameByPoint):
     def __init__(self, unknowns: Unknowns, chunk: Chunk, values: Values, memory: Mapping) -> None:
         if _MOMENTS not in memory:
-            slots = _as_slots(Stack(_row_data(unknowns.graph), values), chunk)
+            slots = _row_moments(Stack(_row_data(unknowns.graph), values), chunk)
             memory = {**memory, _MOMENTS: (None, slots)}
         means, covariances, self.variances = memory[_MOMENTS][1]
         points = replace(chunk, values={**chunk.values, **means}, lengths=None)
@@ -54,30 +48,30 @@ class _Frame(FrameByPoint):
         self.data[Scope.STEP].update(covariances)
 
 
-def _as_slots(stack: Stack, chunk: Chunk) -> _Slots:
-    means, cov = _moments(stack, chunk)
-    pairs = list(itertools.combinations_with_replacement(stack.places, 2))
-    parts = [stack.split(means), stack.blocks(cov[None], pairs)]
-    parts.append(stack.blocks(cov[None] * np.eye(stack.size), pairs))
-    parts[2] = {key: array if array.any() else array[:, :1] for key, array in parts[2].items()}
-    return _Slots(*({key: array.copy("F") for key, array in part.items()} for part in parts))
+def _row_moments(stack: Stack, chunk: Chunk) -> list[Arrays]:
+    """The slots of each point's mean, of its covariance, and of that covariance's diagonal alone.
 
-
-def _moments(stack: Stack, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
-    """Points run along memory, which suits the sums."""
-    lengths: Any = chunk.lengths
+    Points run along memory, which suits the sums.
+    """
+    assert chunk.lengths is not None
+    lengths, starts = chunk.lengths, np.cumsum(chunk.lengths) - chunk.lengths
     rows = np.vstack([chunk.values[v.key].reshape(lengths.sum(), -1).T for v in stack.places])
-    starts = np.cumsum(lengths) - lengths
     means = np.add.reduceat(rows, starts, 1) / lengths
     rows = rows - np.repeat(means, lengths, 1)
-    cov = np.empty((stack.size, stack.size, chunk.count))
+    cov = np.empty((1, chunk.count, stack.size, stack.size), order="F")
     for n, column in enumerate(rows):
-        cov[n, n:] = cov[n:, n] = np.add.reduceat(column * rows[n:], starts, 1) / lengths
-    return means.T, cov.transpose(2, 0, 1)
+        cov[..., n, n:] = cov[..., n:, n] = (
+            np.add.reduceat(column * rows[n:], starts, 1) / lengths
+        ).T
+    diagonal = {
+        k: a if a.any() else a[:, :1] for k, a in stack.blocks(cov * np.eye(stack.size)).items()
+    }
+    parts = stack.split(means.T), stack.blocks(cov), diagonal
+    return [{key: array.copy("F") for key, array in part.items()} for part in parts]
 
 
 class _OnMoments(ByPoint):
-    frame_type = _Frame
+    frame_type = _MomentsFrame
 
     def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
         over_rows = GaussianRule(frozenset(_row_data(self.graph)))

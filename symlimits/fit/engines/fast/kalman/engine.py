@@ -17,7 +17,7 @@ from ....kernels.gaussian_chain.chain import GaussianChain
 from ....kernels.gaussian_chain.kalman import smooth
 from ...base import ChunkState, Context, Engine, Setting
 from ...stack import widest
-from ..gaussian.partly_seen import Conditioned, PartlySeen
+from ..gaussian.partly_seen import GivenSeen, PartlySeen
 from ..quadratic import quadratic
 from .chain_prior import ChainPrior
 from .two_moments import TwoMoments
@@ -48,7 +48,7 @@ class Kalman(Engine[None]):
         has_covs = self.per_step or setting.summary.dataset.weights is not None
         self.chunk_size = max(1, _CHUNK_ENTRIES // width ** (2 if has_covs else 1))
 
-    def _chain(self, chunk: Chunk, values: Values) -> tuple[GaussianChain, Conditioned | None]:
+    def _chain(self, chunk: Chunk, values: Values) -> tuple[GaussianChain, GivenSeen | None]:
         """The chunk as the smoother takes it, and the law of any missing entries."""
         assert chunk.lengths is not None
         stack, steps, conditioned = self.prior.stack, int(chunk.lengths.sum()), None
