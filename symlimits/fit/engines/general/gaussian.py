@@ -80,7 +80,8 @@ class GaussianRunner:
         self._sums = list(map(code, update.sums))
         # If so, some rows can be evaluated without the others.
         at_own_level = all(statement.scope is self.level for statement in update.sums)
-        self.is_by_row = at_own_level and len(program.blocks) == 1 and not self.with_draws
+        is_alone = len(program.blocks) == 1 and not block.given
+        self.is_by_row = at_own_level and is_alone and not self.with_draws
 
     def _keyed(self, nodes: tuple[Variable, ...], array: sp.Expr) -> tuple[Key, sp.Expr]:
         """A part of a linear term or of a precision, as the ascent would give it."""
@@ -122,7 +123,7 @@ class GaussianRunner:
         return {**q, "mean": q["mean"] + _JITTER * noise * np.minimum(spread, 1)}
 
     def _seen(self, frame: Frame, q: Arrays, scope: Scope) -> "_SeenGaussian":
-        """It is kept with the frame, since its draws serve the slots, the slopes and the entropy."""
+        """The frame keeps it, since its draws serve the slots, the slopes and the entropy."""
         kept = frame.marginals.get((self, scope))
         if kept is None or kept.q is not q:
             kept = frame.marginals[self, scope] = _SeenGaussian(
