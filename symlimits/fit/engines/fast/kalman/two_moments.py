@@ -15,7 +15,7 @@ from .....expressions import Scope, Slot, variables
 from .....lowering import Values, compiled
 from ....data.dataset import Chunk, repeats
 from ....expectations.posterior import Posterior, ScopePosterior
-from ....kernels.gaussian_chain.chain import GaussianChain, GaussianPosterior
+from ....kernels.gaussian_chain.chain import GaussianPosterior
 from ....kernels.gaussian_chain.kalman import smooth
 from ...base import Setting, needs_two_moments
 from ...stack import Stack
@@ -24,6 +24,7 @@ from .chain_prior import ChainPrior
 
 _FARTHEST = 1e3  # of a column's mean from 0, in standard deviations: the data is not centred
 _LARGEST_TERM = 1e3  # of those that cancel in one step's log density
+_LEAST_LEFT = 0.25  # of a sum of squares that another is taken from
 
 
 class StepMoments(NamedTuple):
@@ -54,6 +55,7 @@ class TwoMoments:
             used = {v for f in factors for v in (f.node, *f.variables) if v.random}
             self._data[scope] = in_canonical_order(*used - prior.unknowns)
             self._stacks[scope] = Stack([*latents.places, *self._data[scope]], setting.constants)
+        self._slots = {scope: _slots_of(stack) for scope, stack in self._stacks.items()}
         observed = tuple(f for f in graph.factors if f.node.observed and f.scope == Scope.STEP)
         self._log_density = compiled(sp.Add(*(factor.log_density for factor in observed)))
         self._quadratic = quadratic(observed, frozenset(self._stacks[Scope.STEP].places))
@@ -80,20 +82,17 @@ class TwoMoments:
 
         # The observed factors, expanded about a state of 0 and the mean of the data.
         at_centre = {**values, **stack.split(np.concatenate([np.zeros(size), known.mean]))}
-        (height,) = self._log_density(at_centre)
-        gradient = self._quadratic.gradient(stack, at_centre)[0, 0, :size]
-        precision = self._quadratic.precision(stack, at_centre)[0, 0]
-        site, coupling = precision[:size, :size], precision[:size, size:]
+        height, ((gradient,),), ((precision,),) = self._quadratic.expansion(stack, at_centre)
+        gradient, site, coupling = gradient[:size], precision[:size, :size], precision[:size, size:]
         shift = -coupling @ data.T
         shift += (gradient + coupling @ known.mean)[:, None]
-        q = smooth(
-            GaussianChain(*self._prior.dynamics(values, chunk), site, shift.T, chunk.lengths)
-        )
+        q = smooth(self._prior.chain(values, chunk, site[None, None], shift.T))
 
         mean, joint = q.means.mean(0), np.empty_like(precision)
         centred = np.subtract(q.means.T, mean[:, None], out=shift)
         cross = (centred @ data - centred.sum(1)[:, None] * known.mean) / steps
-        joint[:size, :size], joint[:size, size:] = centred @ centred.T / steps, cross
+        of_steps = StepMoments(mean, centred @ centred.T / steps)
+        joint[:size, :size], joint[:size, size:] = of_steps.cov, cross
         joint[size:, :size], joint[size:, size:] = cross.T, known.cov
         terms = precision * joint
         terms[:size, :size] += site * mean * mean[:, None]
@@ -104,16 +103,35 @@ class TwoMoments:
             log_density = self._log_density({**values, **points})[0].sum()
 
         of_first = [own[first] for own in (q.means, *self._columns(Scope.FIRST, chunk))]
-        inputs = [own[1:] for own in self._columns(Scope.NEXT, chunk)]
-        before = q.means if len(self._prior.carried) == size else q.means[:, self._prior.carried]
-        of_moves = [q.means[1:], before[:-1], *inputs]
         moments = {
             Scope.FIRST: _moments(of_first),
-            Scope.NEXT: _moments(of_moves, skipped=first[1:] - 1),
+            Scope.NEXT: self._of_moves(chunk, q.means, of_steps, centred),
             Scope.STEP: StepMoments(np.concatenate([mean, known.mean]), joint),
         }
-        q_by_scope = {s: self._scope_q(s, *own, chunk.lengths, q) for s, own in moments.items()}
+        counts = {Scope.FIRST: chunk.count, Scope.NEXT: steps - chunk.count, Scope.STEP: steps}
+        q_by_scope = {s: self._scope_q(s, own, counts[s], q) for s, own in moments.items()}
         return Posterior(q_by_scope, q.log_ratios.sum() + log_density, known)
+
+    def _of_moves(
+        self, chunk: Chunk, means: np.ndarray, step: StepMoments, centred: np.ndarray
+    ) -> StepMoments:
+        """Of each later step's mean, the carried entries of the step before, and any inputs.
+
+        Without inputs, moves are all neighbours on a ring less those that join two sequences. That
+        takes one more product, unless the difference would cancel.
+        """
+        assert chunk.lengths is not None
+        first, carried = Scope.FIRST.rows(chunk.lengths), self._prior.carried
+        inputs = [own[1:] for own in self._columns(Scope.NEXT, chunk)]
+        if not inputs and (count := centred.shape[1] - chunk.count):
+            lagged = centred[:, 1:] @ centred[:, :-1].T + centred[:, :1] * centred[:, -1]
+            ring = self._prior.of_move(squares := len(means) * step.cov, lagged, squares)
+            joins = np.concatenate([centred[:, first], centred[:, first - 1][carried]])
+            excess = joins.sum(1) / count
+            cov = (ring - joins @ joins.T) / count - excess[:, None] * excess
+            if np.all(count * cov.diagonal() >= _LEAST_LEFT * ring.diagonal()):
+                return StepMoments(np.concatenate([step.mean, step.mean[carried]]) - excess, cov)
+        return _moments([means[1:], means[:-1, carried], *inputs], skipped=first[1:] - 1)
 
     def _columns(self, scope: Scope, chunk: Chunk) -> list[np.ndarray]:
         """Each variable of the scope's data, as (steps, entries)."""
@@ -123,22 +141,22 @@ class TwoMoments:
         return [array.reshape(len(array), -1) for array in by_step]
 
     def _scope_q(
-        self,
-        scope: Scope,
-        mean: np.ndarray,
-        cov: np.ndarray,
-        lengths: np.ndarray,
-        q: GaussianPosterior,
+        self, scope: Scope, moments: StepMoments, count: int, q: GaussianPosterior
     ) -> ScopePosterior:
         """From the moments of the posterior means, to which q's own covariance is added."""
-        stack, latents = self._stacks[scope], slice(self._prior.stacks[scope].size)
-        cov[latents, latents] += self._prior.covariance(scope, lengths, q)[0]
-        values = {f"<{k}>": a for k, a in (stack.split(mean) | stack.blocks(cov)).items()}
-        count, rule = (
-            scope.occurrences(lengths).sum(),
-            _OnePointRule(GaussianRule(frozenset(stack.places))),
-        )
+        (mean, cov), latents = moments, slice(self._prior.stacks[scope].size)
+        cov[latents, latents] += self._prior.of_sums(scope, q.sums) / max(count, 1)
+        entries, (rule, places) = np.concatenate([mean, cov.ravel()]), self._slots[scope]
+        values = {key: entries[place] for key, place in places.items()}
         return ScopePosterior(np.full((1, 1), float(count)), values, count, rule)
+
+
+def _slots_of(stack: Stack) -> tuple[_OnePointRule, dict[str, np.ndarray]]:
+    """The rule, and where each of its slots lies in the mean followed by the covariance."""
+    places = np.arange(stack.size * (stack.size + 1)).reshape(-1, stack.size)
+    arrays = stack.split(places[0]) | stack.blocks(places[1:])
+    rule = _OnePointRule(GaussianRule(frozenset(stack.places)))
+    return rule, {Slot(key, ()).key: array for key, array in arrays.items()}
 
 
 def _moments(columns: list[np.ndarray], skipped: np.ndarray | tuple[()] = ()) -> StepMoments:
