@@ -22,7 +22,8 @@ def block_length(count: int, most: int) -> int:
 def padded(factors: np.ndarray) -> np.ndarray:
     """With rows of zeros, where that is faster: BLAS takes four rows in less time than two."""
     missing = -len(factors) % 4
-    return factors if missing in (0, 3) else np.pad(factors, ((0, missing), (0, 0)))
+    zeros = np.zeros((0 if missing == 3 else missing, factors.shape[1]))
+    return np.concatenate([factors, zeros]) if len(zeros) else factors
 
 
 def combine(factors: np.ndarray, right: np.ndarray, out: np.ndarray) -> None:
@@ -36,8 +37,10 @@ def products(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """left (K, n) @ right (F, n).T."""
     if not _has_tiles(left):
         return left.dot(right.T)  # `@` would keep other threads waiting for a small result
-    parts = np.array_split(right, math.ceil(len(left) * len(right) / _TILE_RESULTS))
-    return np.hstack([np.add.reduce(_tiles(left) @ _tiles(part).mT) for part in parts])
+    step = math.ceil(len(right) / math.ceil(len(left) * len(right) / _TILE_RESULTS))
+    lefts, rights = _tiles(left), _tiles(right).mT
+    parts = [np.add.reduce(lefts @ rights[..., n : n + step]) for n in range(0, len(right), step)]
+    return np.concatenate(parts, axis=1)
 
 
 def _has_tiles(table: np.ndarray) -> bool:
