@@ -77,6 +77,8 @@ class CommonNodes(GeneralEngine[_CommonGrid]):
         if form is None:
             raise Unsuited("the log joint has no natural form")
         super().__init__(setting, plan)
+        # On the nodes' sums every statistic is cheap, and a pass of its own would not be.
+        self.deferred, self._extras = frozenset(), self._keys_of(setting.plan.moments.statistics)
         self._form, self._prior = form, compiled(prior.mean, prior.spread)
         stride = math.ceil(sample.count / _SAMPLE_POINTS)
         some = {key: array[::stride] for key, array in sample.values.items()}
