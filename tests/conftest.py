@@ -16,7 +16,7 @@ def pytest_collection_modifyitems(items):
     """The tests in `slow.txt` run with `pytest -m slow`, so that the rest stay quick."""
     slow = set(Path(__file__).with_name("slow.txt").read_text("utf-8").split())
     for item in items:
-        if item.nodeid.split("[")[0] in slow:
+        if {item.nodeid, item.nodeid.split("[")[0]} & slow:
             item.add_marker(pytest.mark.slow)
 
 
