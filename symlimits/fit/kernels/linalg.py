@@ -6,7 +6,7 @@ _LARGEST_VECTORISED = 12
 
 
 def inverse_cholesky(matrices: np.ndarray, strict: bool = True) -> np.ndarray:
-    """The lower triangular W with W'W the inverse, from the lower triangle of each matrix.
+    """The lower triangular W with W'W the inverse, from the lower triangles of (..., H, H).
 
     A matrix that is not positive definite raises LinAlgError. Without `strict` it gets NaN on the
     diagonal of its W, and the others are not harmed.

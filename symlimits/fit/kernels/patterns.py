@@ -1,4 +1,7 @@
-"""Quick ways to find structure in centred features, with one row for each point."""
+"""Quick ways to find structure in centred features (points, columns).
+
+Scores, causes and bits come back as (points, `count`), or with fewer columns where it says so.
+"""
 
 import numpy as np
 
@@ -59,6 +62,7 @@ def _seeds(features: np.ndarray, count: int, rng: np.random.Generator) -> np.nda
 def clusters(
     features: np.ndarray, count: int, rng: np.random.Generator, settle: bool
 ) -> np.ndarray:
+    """Each point's cluster (points,), by k-means if it may `settle`, or else its nearest seed."""
     centres, labels = _seeds(features, count, rng), np.zeros(len(features), dtype=int)
     for _ in range(20 if settle else 1):
         before, labels = labels, np.argmax(features @ centres.T - np.sum(centres**2, 1) / 2, 1)

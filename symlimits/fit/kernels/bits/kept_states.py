@@ -17,6 +17,7 @@ _BRANCHES = 2
 
 
 def unpacked(words: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` bits (..., count) of packed states (..., words), as 0 and 1."""
     octets = np.ascontiguousarray(words, dtype="<u8").view(np.uint8)
     return np.unpackbits(octets, axis=-1, count=count, bitorder="little")
 
@@ -88,6 +89,9 @@ def search(
 
     Each point climbs from its best state or, where `afresh` says so, from all bits off. With
     `otherwise` those first climb without the bits of their best state, to find a rival to it.
+
+    `scores` (N, states) has the log joints of `kept`, `points` (n,) the indices of those to search,
+    and `afresh` is a mask (n,).
     """
     kept, scores, count = kept.copy(), scores.copy(), kept.shape[1]
     at, height = kept[points, scores[points].argmax(1)], scores[points].max(1)

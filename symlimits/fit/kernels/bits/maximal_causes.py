@@ -17,7 +17,10 @@ def sweep(
     power: int,
     least: float,
 ) -> np.ndarray:
-    """New heights (causes, units), from gates (rows, causes), targets and weights (rows, units)."""
+    """New heights W (causes, units), from gates z (rows, causes), and t and w (rows, units).
+
+    Only the heights that the mask `free` marks may move, and none goes below `least`.
+    """
     heights = heights.copy()
 
     def move(causes: np.ndarray, units: np.ndarray) -> None:

@@ -58,8 +58,9 @@ class LinearGaussian(Engine[np.ndarray]):
         centres = {v: self._centres[v.key] for v in dataset.arrays}
         size, count = max(512, _CHUNK_ENTRIES // dataset.width), dataset.total_weight
         (first, second), _ = dataset.fold(partial(_raw_moments, centres), add_each, size)
-        root = semidefinite_root(second / count - np.outer(first, first) / count**2)
-        points = first / count + _simplex(len(root)) @ root.T
+        mean = first / count
+        root = semidefinite_root(second / count - np.outer(mean, mean))
+        points = mean + _simplex(len(root)) @ root.T
         parts = np.split(points, np.cumsum([centre.size for centre in centres.values()]), axis=1)
         arrays = {
             v: p.reshape(-1, *c.shape) + c
