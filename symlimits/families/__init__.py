@@ -6,8 +6,8 @@ from .counts import Binomial, Geometric, Multinomial, NegativeBinomial, Poisson
 from .entropy_node import NumericEntropy
 from .finite import Bernoulli, Categorical
 from .gaussian import MultivariateNormal, Normal
-from .heavy_tailed import Cauchy, Laplace, MultivariateStudentT, StudentT
-from .location_scale import GeneralizedNormal, Gumbel, Logistic
+from .location_scale import Cauchy, GeneralizedNormal, Gumbel, Laplace, Logistic
 from .positive import Exponential, Gamma, InverseGamma, LogNormal, Weibull
+from .student import MultivariateStudentT, StudentT
 from .user import UserFamily, family
 from .wishart import InverseWishart, Wishart

@@ -9,8 +9,10 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Tensor, elementwise, free_indices, variables
+from ..expressions import Tensor, Total, broadcast, elementwise, free_indices, variables
 from ..lowering import evaluate
+
+Size = tuple[int, ...]  # of the draws that a sampler is asked for
 
 
 class Condition(NamedTuple):
@@ -55,8 +57,11 @@ class Family:
     requires: Callable[..., Condition] | None = None  # of the arguments
     constraint: Callable[..., Condition] | None = None  # of (x, *arguments); it narrows `support`
 
-    def __reduce__(self) -> Any:
-        return (_built_in, (self.key,)) if BUILT_IN.get(self.key) is self else _by_value(self)
+    def __reduce__(self) -> tuple[object, ...]:
+        """A built-in family pickles as its key, since it is made of lambdas."""
+        if BUILT_IN.get(self.key) is self:
+            return _built_in, (self.key,)
+        return object.__new__, (type(self),), vars(self)
 
     @property
     def key(self) -> str:
@@ -87,18 +92,14 @@ class Family:
 BUILT_IN: dict[str, Family] = {}
 
 
-def built_in(family: Family) -> Family:
-    """Register one of the package's families, so that a saved network can name it."""
-    BUILT_IN[family.key] = family
-    return family
+def built_in(*fields: Any, **facts: Any) -> Family:
+    """Make a `Family` from these arguments and register it, so that a saved network can name it."""
+    family = Family(*fields, **facts)
+    return BUILT_IN.setdefault(family.key, family)
 
 
 def _built_in(key: str) -> Family:
     return BUILT_IN[key]
-
-
-def _by_value(family: Family) -> Any:
-    return object.__new__, (type(family),), vars(family)
 
 
 class Spelled(NamedTuple):
@@ -138,3 +139,9 @@ def one_of(call: str, positional: tuple[Any, ...], **options: Any) -> tuple[str,
 def entrywise(formula: Callable[..., sp.Expr]) -> Callable[..., sp.Expr]:
     """A fact of a multivariate family, from a formula for one entry. The arguments broadcast."""
     return partial(elementwise, formula)
+
+
+def total(formula: Callable[..., sp.Expr], *arrays: sp.Expr) -> sp.Expr:
+    """The sum of a formula over the entries of the arrays, which broadcast."""
+    indices, entries = broadcast(arrays)
+    return Total(formula(*entries), *indices)

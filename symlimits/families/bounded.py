@@ -6,9 +6,9 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Tensor, Total, entry_at, open_array
+from ..expressions import elementwise, shape_of
 from ..expressions.special import digamma, logbeta, loggamma
-from .base import Distribution, Family, built_in
+from .base import Distribution, Size, built_in, total
 
 # A draw that rounds to an end of the support would have no finite log density.
 _LEAST, _MOST = np.finfo(float).tiny, 1 - np.finfo(float).epsneg
@@ -21,17 +21,15 @@ def _log_width(low: sp.Expr, high: sp.Expr) -> sp.Expr:
 
 
 UNIFORM = built_in(
-    Family(
-        "Uniform",
-        "real",
-        {"low": "real", "high": "real"},
-        lambda x, low, high: -_log_width(low, high),
-        _log_width,
-        lambda rng, size, low, high: rng.uniform(low, high, size),
-        ends=lambda low, high: (low, high),
-        mean=lambda low, high: (low + high) / 2,
-        variance=lambda low, high: (high - low) ** 2 / 12,
-    )
+    "Uniform",
+    "real",
+    {"low": "real", "high": "real"},
+    lambda x, low, high: -_log_width(low, high),
+    _log_width,
+    lambda rng, size, low, high: rng.uniform(low, high, size),
+    ends=lambda low, high: (low, high),
+    mean=lambda low, high: (low + high) / 2,
+    variance=lambda low, high: (high - low) ** 2 / 12,
 )
 
 
@@ -41,21 +39,16 @@ def Uniform(low: Any, high: Any) -> Distribution:
 
 
 BETA = built_in(
-    Family(
-        "Beta",
-        "unit",
-        {"a": "positive", "b": "positive"},
-        lambda x, a, b: (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - logbeta(a, b),
-        lambda a, b: (
-            logbeta(a, b)
-            - (a - 1) * digamma(a)
-            - (b - 1) * digamma(b)
-            + (a + b - 2) * digamma(a + b)
-        ),
-        lambda rng, size, a, b: np.clip(rng.beta(a, b, size), _LEAST, _MOST),
-        mean=lambda a, b: a / (a + b),
-        variance=lambda a, b: a * b / ((a + b) ** 2 * (a + b + 1)),
-    )
+    "Beta",
+    "unit",
+    {"a": "positive", "b": "positive"},
+    lambda x, a, b: (a - 1) * sp.log(x) + (b - 1) * sp.log(1 - x) - logbeta(a, b),
+    lambda a, b: (
+        logbeta(a, b) - (a - 1) * digamma(a) - (b - 1) * digamma(b) + (a + b - 2) * digamma(a + b)
+    ),
+    lambda rng, size, a, b: np.clip(rng.beta(a, b, size), _LEAST, _MOST),
+    mean=lambda a, b: a / (a + b),
+    variance=lambda a, b: a * b / ((a + b) ** 2 * (a + b + 1)),
 )
 
 
@@ -64,20 +57,17 @@ def Beta(a: Any, b: Any) -> Distribution:
     return Distribution(BETA, a, b)
 
 
-def _dirichlet(x: sp.Expr, concentration: sp.Expr) -> sp.Expr:
-    (k,), a = open_array(concentration)
-    weighted = Total((a - 1) * sp.log(entry_at(x, [k])), k)
-    return weighted + loggamma(Total(a, k)) - Total(loggamma(a), k)
+def _log_beta(a: sp.Expr) -> sp.Expr:
+    """The logarithm of the multivariate beta function, which normalises a Dirichlet."""
+    return total(loggamma, a) - loggamma(total(sp.S, a))
 
 
-def _dirichlet_entropy(concentration: sp.Expr) -> sp.Expr:
-    (k,), a = open_array(concentration)
-    total = Total(a, k)
-    normaliser = Total(loggamma(a), k) - loggamma(total)
-    return normaliser + (total - k.size) * digamma(total) - Total((a - 1) * digamma(a), k)
+def _dirichlet_entropy(a: sp.Expr) -> sp.Expr:
+    whole, own = total(sp.S, a), total(lambda a: (a - 1) * digamma(a), a)
+    return _log_beta(a) + (whole - shape_of(a)[-1]) * digamma(whole) - own
 
 
-def _sample_dirichlet(rng: np.random.Generator, size: Any, a: np.ndarray) -> np.ndarray:
+def _sample_dirichlet(rng: np.random.Generator, size: Size, a: np.ndarray) -> np.ndarray:
     """In logs: at small concentrations every gamma draw of a row can underflow."""
     shape = (*size, a.shape[-1])
     logs = np.log(rng.standard_gamma(a + 1, shape)) - rng.standard_exponential(shape) / a
@@ -85,35 +75,21 @@ def _sample_dirichlet(rng: np.random.Generator, size: Any, a: np.ndarray) -> np.
     return np.maximum(weights / weights.sum(-1, keepdims=True), _LEAST)
 
 
-def _tempered(concentration: sp.Expr) -> dict[str, sp.Expr]:
-    (k,), a = open_array(concentration)
-    return {"concentration": Tensor(a - 1, k)}
-
-
-def _proportions(concentration: sp.Expr) -> sp.Expr:
-    (k,), a = open_array(concentration)
-    return Tensor(a / Total(a, k), k)
-
-
-def _dirichlet_variance(concentration: sp.Expr) -> sp.Expr:
-    (k,), a = open_array(concentration)
-    total = Total(a, k)
-    return Tensor(a * (total - a) / (total**2 * (total + 1)), k)
+def _dirichlet_variance(a: sp.Expr, whole: sp.Expr) -> sp.Expr:
+    return a * (whole - a) / (whole**2 * (whole + 1))
 
 
 DIRICHLET = built_in(
-    Family(
-        "Dirichlet",
-        "simplex",
-        {"concentration": "positive"},
-        _dirichlet,
-        _dirichlet_entropy,
-        _sample_dirichlet,
-        ranks={"concentration": 1},
-        tempering=_tempered,
-        mean=_proportions,
-        variance=_dirichlet_variance,
-    )
+    "Dirichlet",
+    "simplex",
+    {"concentration": "positive"},
+    lambda x, a: total(lambda x, a: (a - 1) * sp.log(x), x, a) - _log_beta(a),
+    _dirichlet_entropy,
+    _sample_dirichlet,
+    ranks={"concentration": 1},
+    tempering=lambda a: {"concentration": elementwise(lambda a: a - 1, a)},
+    mean=lambda a: a / total(sp.S, a),
+    variance=lambda a: elementwise(_dirichlet_variance, a, total(sp.S, a)),
 )
 
 
@@ -127,17 +103,13 @@ def _log_normaliser(kappa: sp.Expr) -> sp.Expr:
 
 
 VON_MISES = built_in(
-    Family(
-        "VonMises",
-        "circle",
-        {"loc": "real", "kappa": "positive"},
-        lambda x, loc, kappa: kappa * sp.cos(x - loc) - _log_normaliser(kappa),
-        lambda loc, kappa: (
-            _log_normaliser(kappa) - kappa * sp.besseli(1, kappa) / sp.besseli(0, kappa)
-        ),
-        lambda rng, size, loc, kappa: rng.vonmises(loc, kappa, size),
-        location="loc",
-    )
+    "VonMises",
+    "circle",
+    {"loc": "real", "kappa": "positive"},
+    lambda x, loc, kappa: kappa * sp.cos(x - loc) - _log_normaliser(kappa),
+    lambda loc, kappa: _log_normaliser(kappa) - kappa * sp.besseli(1, kappa) / sp.besseli(0, kappa),
+    lambda rng, size, loc, kappa: rng.vonmises(loc, kappa, size),
+    location="loc",
 )
 
 

@@ -6,23 +6,21 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Total, elementwise, entry_at, open_array
+from ..expressions import elementwise
 from ..expressions.special import loggamma, sigmoid, softplus
-from .base import Condition, Distribution, Family, built_in, entrywise, one_of
+from .base import Condition, Distribution, Size, built_in, entrywise, one_of, total
 from .count_series import BinomialEntropy, MultinomialShare, NegativeBinomialEntropy, PoissonEntropy
 from .finite import argument_of, weighted_log
 
 POISSON = built_in(
-    Family(
-        "Poisson",
-        "count",
-        {"rate": "nonnegative"},
-        lambda x, rate: weighted_log(x, rate) - rate - loggamma(x + 1),
-        PoissonEntropy(),
-        lambda rng, size, rate: 1.0 * rng.poisson(rate, size),
-        mean=lambda rate: rate,
-        variance=lambda rate: rate,
-    )
+    "Poisson",
+    "count",
+    {"rate": "nonnegative"},
+    lambda x, rate: weighted_log(x, rate) - rate - loggamma(x + 1),
+    PoissonEntropy(),
+    lambda rng, size, rate: 1.0 * rng.poisson(rate, size),
+    mean=lambda rate: rate,
+    variance=lambda rate: rate,
 )
 
 
@@ -35,38 +33,32 @@ def _log_ways(x: sp.Expr, n: sp.Expr) -> sp.Expr:
     return loggamma(n + 1) - loggamma(x + 1) - loggamma(n - x + 1)
 
 
-def _sample_binomial(rng: np.random.Generator, size: Any, n: Any, p: Any) -> np.ndarray:
+def _sample_binomial(rng: np.random.Generator, size: Size, n: Any, p: Any) -> np.ndarray:
     return 1.0 * rng.binomial(np.asarray(n).astype(np.int64), p, size)
 
 
 BINOMIAL = built_in(
-    Family(
-        "Binomial",
-        "count",
-        {"n": "count", "p": "unit"},
-        lambda x, n, p: _log_ways(x, n) + weighted_log(x, p) + weighted_log(n - x, 1 - p),
-        BinomialEntropy(),
-        _sample_binomial,
-        ends=lambda n, p: (sp.S.Zero, n),
-        mean=lambda n, p: n * p,
-        variance=lambda n, p: n * p * (1 - p),
-    )
+    "Binomial",
+    "count",
+    {"n": "count", "p": "unit"},
+    lambda x, n, p: _log_ways(x, n) + weighted_log(x, p) + weighted_log(n - x, 1 - p),
+    BinomialEntropy(),
+    _sample_binomial,
+    ends=lambda n, p: (sp.S.Zero, n),
+    mean=lambda n, p: n * p,
+    variance=lambda n, p: n * p * (1 - p),
 )
 BINOMIAL_LOGITS = built_in(
-    Family(
-        "Binomial",
-        "count",
-        {"n": "count", "logits": "real"},
-        lambda x, n, logits: _log_ways(x, n) + x * logits - n * softplus(logits),
-        lambda n, logits: BinomialEntropy()(n, sigmoid(logits)),
-        lambda rng, size, n, logits: _sample_binomial(
-            rng, size, n, np.exp(-np.logaddexp(0, -logits))
-        ),
-        ends=lambda n, logits: (sp.S.Zero, n),
-        mean=lambda n, logits: n * sigmoid(logits),
-        variance=lambda n, logits: n * sigmoid(logits) * sigmoid(-logits),
-        written=lambda n, logits: (r"\mathrm{Binomial}", n, elementwise(sigmoid, logits)),
-    )
+    "Binomial",
+    "count",
+    {"n": "count", "logits": "real"},
+    lambda x, n, logits: _log_ways(x, n) + x * logits - n * softplus(logits),
+    lambda n, logits: BinomialEntropy()(n, sigmoid(logits)),
+    lambda rng, size, n, logits: _sample_binomial(rng, size, n, np.exp(-np.logaddexp(0, -logits))),
+    ends=lambda n, logits: (sp.S.Zero, n),
+    mean=lambda n, logits: n * sigmoid(logits),
+    variance=lambda n, logits: n * sigmoid(logits) * sigmoid(-logits),
+    written=lambda n, logits: (r"\mathrm{Binomial}", n, elementwise(sigmoid, logits)),
 )
 
 
@@ -86,18 +78,16 @@ def _negative_binomial(x: sp.Expr, mean: sp.Expr, size: sp.Expr) -> sp.Expr:
 
 
 NEGATIVE_BINOMIAL = built_in(
-    Family(
-        "NegativeBinomial",
-        "count",
-        {"mean": "nonnegative", "size": "positive"},
-        _negative_binomial,
-        NegativeBinomialEntropy(),
-        lambda rng, shape, mean, size: (
-            1.0 * rng.poisson(rng.standard_gamma(size, shape) * mean / size, shape)
-        ),
-        mean=lambda mean, size: mean,
-        variance=lambda mean, size: mean + mean**2 / size,
-    )
+    "NegativeBinomial",
+    "count",
+    {"mean": "nonnegative", "size": "positive"},
+    _negative_binomial,
+    NegativeBinomialEntropy(),
+    lambda rng, shape, mean, size: (
+        1.0 * rng.poisson(rng.standard_gamma(size, shape) * mean / size, shape)
+    ),
+    mean=lambda mean, size: mean,
+    variance=lambda mean, size: mean + mean**2 / size,
 )
 
 
@@ -109,17 +99,15 @@ def NegativeBinomial(*unnamed: Any, mean: Any = None, size: Any = None) -> Distr
 
 
 GEOMETRIC = built_in(
-    Family(
-        "Geometric",
-        "count",
-        {"p": "unit"},
-        lambda x, p: weighted_log(x - 1, 1 - p) + sp.log(p),
-        lambda p: -weighted_log((1 - p) / p, 1 - p) - sp.log(p),
-        lambda rng, size, p: 1.0 * rng.geometric(p, size),
-        ends=lambda p: (sp.S.One, sp.oo),
-        mean=lambda p: 1 / p,
-        variance=lambda p: (1 - p) / p**2,
-    )
+    "Geometric",
+    "count",
+    {"p": "unit"},
+    lambda x, p: weighted_log(x - 1, 1 - p) + sp.log(p),
+    lambda p: -weighted_log((1 - p) / p, 1 - p) - sp.log(p),
+    lambda rng, size, p: 1.0 * rng.geometric(p, size),
+    ends=lambda p: (sp.S.One, sp.oo),
+    mean=lambda p: 1 / p,
+    variance=lambda p: (1 - p) / p**2,
 )
 
 
@@ -129,38 +117,28 @@ def Geometric(p: Any) -> Distribution:
 
 
 def _multinomial(x: sp.Expr, n: sp.Expr, p: sp.Expr) -> sp.Expr:
-    (k,), share = open_array(p)
-    count = entry_at(x, [k])
-    return loggamma(n + 1) - Total(loggamma(count + 1), k) + Total(weighted_log(count, share), k)
-
-
-def _multinomial_entropy(n: sp.Expr, p: sp.Expr) -> sp.Expr:
-    (k,), share = open_array(p)
-    return Total(MultinomialShare()(n, share), k)
+    return loggamma(n + 1) - total(lambda x: loggamma(x + 1), x) + total(weighted_log, x, p)
 
 
 def _sums_to_n(x: sp.Expr, n: sp.Expr, p: sp.Expr) -> Condition:
-    (k,), count = open_array(x)
-    return Condition(sp.S.Half - abs(Total(count, k) - n), f"counts that sum to {n}")
+    return Condition(sp.S.Half - abs(total(sp.S, x) - n), f"counts that sum to {n}")
 
 
-def _sample_multinomial(rng: np.random.Generator, size: Any, n: Any, p: np.ndarray) -> np.ndarray:
+def _sample_multinomial(rng: np.random.Generator, size: Size, n: Any, p: np.ndarray) -> np.ndarray:
     return 1.0 * rng.multinomial(np.asarray(n).astype(np.int64), p / p.sum(-1, keepdims=True), size)
 
 
 MULTINOMIAL = built_in(
-    Family(
-        "Multinomial",
-        "count",
-        {"n": "count", "p": "simplex"},
-        _multinomial,
-        _multinomial_entropy,
-        _sample_multinomial,
-        ranks={"p": 1, "n": 0},
-        mean=entrywise(lambda n, p: n * p),
-        variance=entrywise(lambda n, p: n * p * (1 - p)),
-        constraint=_sums_to_n,
-    )
+    "Multinomial",
+    "count",
+    {"n": "count", "p": "simplex"},
+    _multinomial,
+    lambda n, p: total(MultinomialShare(), n, p),
+    _sample_multinomial,
+    ranks={"p": 1, "n": 0},
+    mean=entrywise(lambda n, p: n * p),
+    variance=entrywise(lambda n, p: n * p * (1 - p)),
+    constraint=_sums_to_n,
 )
 
 

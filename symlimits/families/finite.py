@@ -1,51 +1,39 @@
 """Bernoulli and categorical, by probabilities or by logits."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
-from ..expressions import (
-    Entry,
-    LogSumExp,
-    Tensor,
-    Total,
-    elementwise,
-    entry_at,
-    free_indices,
-    open_array,
-)
+from ..expressions import Entry, LogSumExp, Tensor, Total, elementwise, free_indices, open_array
 from ..expressions.functions import softmax
 from ..expressions.special import log_of, sigmoid, softplus
-from .base import Distribution, Family, built_in, entrywise, one_of
+from .base import Distribution, Size, built_in, entrywise, one_of, total
 
 LOG_ZERO = -(10**200)  # finite, so that it can be multiplied by 0
 _BLOCK, _MOST_GUMBELS = 2**20, 1000
 
 BERNOULLI = built_in(
-    Family(
-        "Bernoulli",
-        "binary",
-        {"p": "unit"},
-        lambda x, p: weighted_log(x, p) + weighted_log(1 - x, 1 - p),
-        lambda p: -weighted_log(p, p) - weighted_log(1 - p, 1 - p),
-        lambda rng, size, p: 1.0 * (rng.random(size) < p),
-        mean=lambda p: p,
-        variance=lambda p: p * (1 - p),
-    )
+    "Bernoulli",
+    "binary",
+    {"p": "unit"},
+    lambda x, p: weighted_log(x, p) + weighted_log(1 - x, 1 - p),
+    lambda p: -weighted_log(p, p) - weighted_log(1 - p, 1 - p),
+    lambda rng, size, p: 1.0 * (rng.random(size) < p),
+    mean=lambda p: p,
+    variance=lambda p: p * (1 - p),
 )
 BERNOULLI_LOGITS = built_in(
-    Family(
-        "Bernoulli",
-        "binary",
-        {"logits": "real"},
-        lambda x, logits: x * logits - softplus(logits),
-        lambda logits: softplus(logits) - logits * sigmoid(logits),
-        lambda rng, size, logits: 1.0 * (rng.logistic(size=size) < logits),
-        mean=sigmoid,
-        variance=lambda logits: sigmoid(logits) * sigmoid(-logits),
-        written=lambda logits: (r"\mathrm{Bernoulli}", elementwise(sigmoid, logits)),
-    )
+    "Bernoulli",
+    "binary",
+    {"logits": "real"},
+    lambda x, logits: x * logits - softplus(logits),
+    lambda logits: softplus(logits) - logits * sigmoid(logits),
+    lambda rng, size, logits: 1.0 * (rng.logistic(size=size) < logits),
+    mean=sigmoid,
+    variance=lambda logits: sigmoid(logits) * sigmoid(-logits),
+    written=lambda logits: (r"\mathrm{Bernoulli}", elementwise(sigmoid, logits)),
 )
 
 
@@ -70,13 +58,14 @@ def argument_of(function: Any, array: Any) -> sp.Expr | None:
     return Tensor(entry.args[0], *indices) if isinstance(entry, function) else None
 
 
-def _over_states(x: sp.Expr | None, array: sp.Expr, term: Any) -> sp.Expr:
+def _at_state(x: sp.Expr, array: sp.Expr, function: Callable = sp.S) -> sp.Expr:
+    """The function of the array's entry that the one-hot x picks."""
     (state,), entry = open_array(array)
-    return Total(term(entry) * (1 if x is None else Entry(x, state)), state)
+    return Total(function(entry) * Entry(x, state), state)
 
 
 def _entropy(p: sp.Expr) -> sp.Expr:
-    return -_over_states(None, p, lambda entry: entry * sp.log(entry))
+    return -total(lambda p: p * sp.log(p), p)
 
 
 def _normaliser(logits: sp.Expr) -> sp.Expr:
@@ -89,21 +78,14 @@ def _log_density_of_logits(x: sp.Expr, logits: sp.Expr) -> sp.Expr:
     (state,), entry = open_array(logits)
     own = [term for term in sp.Add.make_args(entry) if state in free_indices(term)]
     logits = Tensor(sp.Add(*own), state)
-    return _over_states(x, logits, sp.S) - _normaliser(logits)
+    return _at_state(x, logits) - _normaliser(logits)
 
 
 def _entropy_of_logits(logits: sp.Expr) -> sp.Expr:
-    (state,), _ = open_array(logits)
-    log_p = entry_at(logits, [state]) - _normaliser(logits)
-    return -Total(sp.exp(log_p) * log_p, state)
+    return -total(lambda a, whole: sp.exp(a - whole) * (a - whole), logits, _normaliser(logits))
 
 
-def _tempered(p: sp.Expr) -> dict[str, sp.Expr]:
-    (state,), entry = open_array(p)
-    return {"p": Tensor(entry * (sp.log(entry) + _entropy(p)), state)}
-
-
-def _sample(rng: np.random.Generator, size: Any, logits: np.ndarray) -> np.ndarray:
+def _sample(rng: np.random.Generator, size: Size, logits: np.ndarray) -> np.ndarray:
     """By Gumbel noise, for so many draws at a time that memory does not grow with the states."""
     states, draws = logits.shape[-1], np.empty(size, dtype=np.intp)
     table = logits.reshape(-1, states)
@@ -124,7 +106,7 @@ def _by_inversion(rng: np.random.Generator, logits: np.ndarray, rows: np.ndarray
     return np.searchsorted(ends, targets, side="right") - rows * logits.shape[1]
 
 
-def _sample_by_p(rng: np.random.Generator, size: Any, p: np.ndarray) -> np.ndarray:
+def _sample_by_p(rng: np.random.Generator, size: Size, p: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore"):
         return _sample(rng, size, np.log(p))
 
@@ -132,33 +114,29 @@ def _sample_by_p(rng: np.random.Generator, size: Any, p: np.ndarray) -> np.ndarr
 _indicator_variance = entrywise(lambda p: p * (1 - p))
 
 CATEGORICAL = built_in(
-    Family(
-        "Categorical",
-        "categorical",
-        {"p": "simplex"},
-        lambda x, p: _over_states(x, p, sp.log),
-        _entropy,
-        _sample_by_p,
-        ranks={"p": 1},
-        tempering=_tempered,
-        mean=lambda p: p,
-        variance=_indicator_variance,
-    )
+    "Categorical",
+    "categorical",
+    {"p": "simplex"},
+    lambda x, p: _at_state(x, p, sp.log),
+    _entropy,
+    _sample_by_p,
+    ranks={"p": 1},
+    tempering=lambda p: {"p": elementwise(lambda p, h: p * (sp.log(p) + h), p, _entropy(p))},
+    mean=lambda p: p,
+    variance=_indicator_variance,
 )
 CATEGORICAL_LOGITS = built_in(
-    Family(
-        "Categorical",
-        "categorical",
-        {"logits": "real"},
-        _log_density_of_logits,
-        _entropy_of_logits,
-        _sample,
-        ranks={"logits": 1},
-        tempering=lambda logits: {"logits": logits},
-        mean=softmax,
-        variance=lambda logits: _indicator_variance(softmax(logits)),
-        written=lambda logits: (r"\mathrm{Categorical}", softmax(logits)),
-    )
+    "Categorical",
+    "categorical",
+    {"logits": "real"},
+    _log_density_of_logits,
+    _entropy_of_logits,
+    _sample,
+    ranks={"logits": 1},
+    tempering=lambda logits: {"logits": logits},
+    mean=softmax,
+    variance=lambda logits: _indicator_variance(softmax(logits)),
+    written=lambda logits: (r"\mathrm{Categorical}", softmax(logits)),
 )
 
 

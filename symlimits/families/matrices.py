@@ -5,16 +5,8 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from ..expressions import (
-    Inverse,
-    LogDet,
-    Tensor,
-    Total,
-    entry_at,
-    free_indices,
-    fresh_indices,
-    open_array,
-)
+from ..expressions import Inverse, LogDet, Tensor, Total, entry_at, free_indices, fresh, open_array
+from .base import Size
 
 
 def inverse(matrix: Any) -> Any:
@@ -22,7 +14,7 @@ def inverse(matrix: Any) -> Any:
     if isinstance(matrix, np.ndarray):
         return np.linalg.inv(matrix)
     (*stack, row, column), entry = open_array(matrix)
-    at = fresh_indices((row.size, column.size))
+    at = fresh(row.size), fresh(column.size)
     return Tensor(Inverse(entry, row, column, *at), *stack, *at)
 
 
@@ -42,17 +34,11 @@ def mahalanobis(x: sp.Expr, centre: sp.Expr, matrix: sp.Expr) -> sp.Expr:
     return Total(sp.Mul(left, precision, right), i, j)
 
 
-def trace_of_ratio(above: sp.Expr, below: sp.Expr) -> sp.Expr:
-    """tr(below⁻¹ above), for symmetric matrices."""
-    indices, entry = open_array(inverse(below))
-    return Total(entry * entry_at(above, indices), *indices)
-
-
 def square_root(matrices: np.ndarray) -> np.ndarray:
     """R with R Rᵀ equal to each matrix. Unlike Cholesky's, it survives rounding to singular."""
     variances, directions = np.linalg.eigh(matrices)
     return directions * np.sqrt(np.maximum(variances, 0))[..., None, :]
 
 
-def gaussian_noise(rng: np.random.Generator, size: Any, cov: np.ndarray) -> np.ndarray:
+def gaussian_noise(rng: np.random.Generator, size: Size, cov: np.ndarray) -> np.ndarray:
     return (square_root(cov) @ rng.standard_normal((*size, cov.shape[-1], 1)))[..., 0]

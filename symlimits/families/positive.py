@@ -7,8 +7,8 @@ import sympy as sp
 
 from ..expressions import powers
 from ..expressions.special import digamma, loggamma, reciprocal_or_infinity
-from .base import Distribution, Family, Spelled, built_in, one_of
-from .tails import by_hazard, normal_tails
+from .base import Distribution, Family, Size, Spelled, built_in, one_of
+from .location_scale import by_hazard, normal_tails
 
 
 def _representable(draws: np.ndarray) -> np.ndarray:
@@ -19,20 +19,16 @@ def _representable(draws: np.ndarray) -> np.ndarray:
 def _exponential(spelling: str, power: int) -> Family:
     """The argument is this power of the scale."""
     return built_in(
-        Family(
-            "Exponential",
-            "nonnegative",
-            {spelling: "positive"},
-            lambda x, spread: -power * sp.log(spread) - x / spread**power,
-            lambda spread: 1 + power * sp.log(spread),
-            lambda rng, size, spread: (
-                rng.standard_exponential(size) * np.float_power(spread, power)
-            ),
-            spread=(spelling, power),
-            mean=lambda spread: spread**power,
-            variance=lambda spread: spread ** (2 * power),
-            log_tails=lambda x, spread: by_hazard(x / spread**power),
-        )
+        "Exponential",
+        "nonnegative",
+        {spelling: "positive"},
+        lambda x, spread: -power * sp.log(spread) - x / spread**power,
+        lambda spread: 1 + power * sp.log(spread),
+        lambda rng, size, spread: rng.standard_exponential(size) * np.float_power(spread, power),
+        spread=(spelling, power),
+        mean=lambda spread: spread**power,
+        variance=lambda spread: spread ** (2 * power),
+        log_tails=lambda x, spread: by_hazard(x / spread**power),
     )
 
 
@@ -48,21 +44,19 @@ def Exponential(*unnamed: Any, rate: Any = None, scale: Any = None) -> Distribut
 def _gamma(spelling: str, power: int) -> Family:
     """The second argument is this power of the scale."""
     return built_in(
-        Family(
-            "Gamma",
-            "positive",
-            {"concentration": "positive", spelling: "positive"},
-            lambda x, k, spread: (
-                (k - 1) * sp.log(x) - x / spread**power - power * k * sp.log(spread) - loggamma(k)
-            ),
-            lambda k, spread: k + power * sp.log(spread) + loggamma(k) + (1 - k) * digamma(k),
-            lambda rng, size, k, spread: _representable(
-                rng.standard_gamma(k, size) * np.float_power(spread, power)
-            ),
-            spread=(spelling, power),
-            mean=lambda k, spread: k * spread**power,
-            variance=lambda k, spread: k * spread ** (2 * power),
-        )
+        "Gamma",
+        "positive",
+        {"concentration": "positive", spelling: "positive"},
+        lambda x, k, spread: (
+            (k - 1) * sp.log(x) - x / spread**power - power * k * sp.log(spread) - loggamma(k)
+        ),
+        lambda k, spread: k + power * sp.log(spread) + loggamma(k) + (1 - k) * digamma(k),
+        lambda rng, size, k, spread: _representable(
+            rng.standard_gamma(k, size) * np.float_power(spread, power)
+        ),
+        spread=(spelling, power),
+        mean=lambda k, spread: k * spread**power,
+        variance=lambda k, spread: k * spread ** (2 * power),
     )
 
 
@@ -75,25 +69,23 @@ def Gamma(concentration: Any, *unnamed: Any, rate: Any = None, scale: Any = None
     return Distribution(GAMMA[spelling], concentration, value)
 
 
-def _sample_inverse_gamma(rng: np.random.Generator, size: Any, k: Any, scale: Any) -> np.ndarray:
+def _sample_inverse_gamma(rng: np.random.Generator, size: Size, k: Any, scale: Any) -> np.ndarray:
     with np.errstate(divide="ignore", over="ignore"):
         return _representable(scale / rng.standard_gamma(k, size))
 
 
 INVERSE_GAMMA = built_in(
-    Family(
-        "InverseGamma",
-        "positive",
-        {"concentration": "positive", "scale": "positive"},
-        lambda x, k, scale: k * sp.log(scale) - (k + 1) * sp.log(x) - scale / x - loggamma(k),
-        lambda k, scale: k + sp.log(scale) + loggamma(k) - (1 + k) * digamma(k),
-        _sample_inverse_gamma,
-        spread=("scale", 1),
-        mean=lambda k, scale: scale * reciprocal_or_infinity(k - 1),
-        variance=lambda k, scale: (
-            (scale * reciprocal_or_infinity(k - 1)) ** 2 * reciprocal_or_infinity(k - 2)
-        ),
-    )
+    "InverseGamma",
+    "positive",
+    {"concentration": "positive", "scale": "positive"},
+    lambda x, k, scale: k * sp.log(scale) - (k + 1) * sp.log(x) - scale / x - loggamma(k),
+    lambda k, scale: k + sp.log(scale) + loggamma(k) - (1 + k) * digamma(k),
+    _sample_inverse_gamma,
+    spread=("scale", 1),
+    mean=lambda k, scale: scale * reciprocal_or_infinity(k - 1),
+    variance=lambda k, scale: (
+        (scale * reciprocal_or_infinity(k - 1)) ** 2 * reciprocal_or_infinity(k - 2)
+    ),
 )
 
 
@@ -103,19 +95,17 @@ def InverseGamma(concentration: Any, scale: Any) -> Distribution:
 
 
 LOG_NORMAL = built_in(
-    Family(
-        "LogNormal",
-        "positive",
-        {"log_mean": "real", "log_var": "positive"},
-        lambda x, mean, var: (
-            -sp.log(2 * sp.pi * var) / 2 - sp.log(x) - (sp.log(x) - mean) ** 2 / var / 2
-        ),
-        lambda mean, var: mean + sp.log(2 * sp.pi * sp.E * var) / 2,
-        lambda rng, size, mean, var: _representable(rng.lognormal(mean, np.sqrt(var), size)),
-        mean=lambda mean, var: sp.exp(mean + var / 2),
-        variance=lambda mean, var: 2 * sp.sinh(var / 2) * sp.exp(2 * mean + 3 * var / 2),
-        log_tails=lambda x, mean, var: normal_tails(sp.log(x), mean, var),
-    )
+    "LogNormal",
+    "positive",
+    {"log_mean": "real", "log_var": "positive"},
+    lambda x, mean, var: (
+        -sp.log(2 * sp.pi * var) / 2 - sp.log(x) - (sp.log(x) - mean) ** 2 / var / 2
+    ),
+    lambda mean, var: mean + sp.log(2 * sp.pi * sp.E * var) / 2,
+    lambda rng, size, mean, var: _representable(rng.lognormal(mean, np.sqrt(var), size)),
+    mean=lambda mean, var: sp.exp(mean + var / 2),
+    variance=lambda mean, var: 2 * sp.sinh(var / 2) * sp.exp(2 * mean + 3 * var / 2),
+    log_tails=lambda x, mean, var: normal_tails(sp.log(x), mean, var),
 )
 
 
@@ -129,22 +119,20 @@ def LogNormal(
 
 
 WEIBULL = built_in(
-    Family(
-        "Weibull",
-        "positive",
-        {"concentration": "positive", "scale": "positive"},
-        lambda x, k, scale: (
-            sp.log(k) - k * sp.log(scale) + (k - 1) * sp.log(x) - powers.power(x / scale, k)
-        ),
-        lambda k, scale: sp.EulerGamma * (1 - 1 / k) + sp.log(scale / k) + 1,
-        lambda rng, size, k, scale: _representable(scale * rng.weibull(k, size)),
-        spread=("scale", 1),
-        mean=lambda k, scale: scale * sp.exp(loggamma(1 + 1 / k)),
-        variance=lambda k, scale: (
-            scale**2 * (sp.exp(loggamma(1 + 2 / k)) - sp.exp(2 * loggamma(1 + 1 / k)))
-        ),
-        log_tails=lambda x, k, scale: by_hazard(powers.power(x / scale, k)),
-    )
+    "Weibull",
+    "positive",
+    {"concentration": "positive", "scale": "positive"},
+    lambda x, k, scale: (
+        sp.log(k) - k * sp.log(scale) + (k - 1) * sp.log(x) - powers.power(x / scale, k)
+    ),
+    lambda k, scale: sp.EulerGamma * (1 - 1 / k) + sp.log(scale / k) + 1,
+    lambda rng, size, k, scale: _representable(scale * rng.weibull(k, size)),
+    spread=("scale", 1),
+    mean=lambda k, scale: scale * sp.exp(loggamma(1 + 1 / k)),
+    variance=lambda k, scale: (
+        scale**2 * (sp.exp(loggamma(1 + 2 / k)) - sp.exp(2 * loggamma(1 + 1 / k)))
+    ),
+    log_tails=lambda x, k, scale: by_hazard(powers.power(x / scale, k)),
 )
 
 

@@ -7,8 +7,8 @@ import sympy as sp
 
 from ..expressions import Tensor, open_array, shape_of, substitute
 from ..expressions.special import logmultigamma, multipolygamma, reciprocal_or_infinity
-from .base import Condition, Distribution, Family, built_in
-from .matrices import log_det, square_root, trace_of_ratio
+from .base import Condition, Distribution, Size, built_in, total
+from .matrices import inverse, log_det, square_root
 
 _DOMAINS, _RANKS = {"df": "positive", "scale": "spd"}, {"scale": 2, "df": 0}
 
@@ -22,21 +22,13 @@ def _enough_degrees(df: sp.Expr, scale: sp.Expr) -> Condition:
     return Condition(df - size + 1, f"df > {size - 1} for matrices of size {size}, but df is {df}")
 
 
-def _log_normaliser(df: sp.Expr, size: sp.Expr) -> sp.Expr:
-    """At the identity matrix as the scale."""
-    return df * size * sp.log(2) / 2 + logmultigamma(df / 2, size)
-
-
-def _wishart(x: sp.Expr, df: sp.Expr, scale: sp.Expr) -> sp.Expr:
-    size = _size(scale)
-    kernel = sp.Mul(df - size - 1, log_det(x)) / 2 - trace_of_ratio(x, scale) / 2
-    return kernel - df * log_det(scale) / 2 - _log_normaliser(df, size)
-
-
-def _inverse_wishart(x: sp.Expr, df: sp.Expr, scale: sp.Expr) -> sp.Expr:
-    size = _size(scale)
-    kernel = -sp.Mul(df + size + 1, log_det(x)) / 2 - trace_of_ratio(scale, x) / 2
-    return kernel + df * log_det(scale) / 2 - _log_normaliser(df, size)
+def _log_density(x: sp.Expr, df: sp.Expr, scale: sp.Expr, sign: int) -> sp.Expr:
+    """`sign` is 1 for the Wishart, and -1 for the inverse Wishart."""
+    size, (above, below) = _size(scale), (x, scale)[::sign]
+    kernel = sign * sp.Mul(df - sign * (size + 1), log_det(x)) / 2
+    kernel -= total(sp.Mul, inverse(below), above) / 2  # the trace of their product
+    normaliser = df * size * sp.log(2) / 2 + logmultigamma(df / 2, size)
+    return kernel - sign * df * log_det(scale) / 2 - normaliser
 
 
 def _entropy(df: sp.Expr, scale: sp.Expr, sign: int) -> sp.Expr:
@@ -63,7 +55,7 @@ def _inverse_variance(df: sp.Expr, scale: sp.Expr) -> sp.Expr:
     return _by_entry(scale, lambda s, d: (s**2 + d + 2 * s**2 / sp.Max(excess - 1, 1)) * a * b * c)
 
 
-def _bartlett(rng: np.random.Generator, size: Any, df: Any, order: int) -> np.ndarray:
+def _bartlett(rng: np.random.Generator, size: Size, df: Any, order: int) -> np.ndarray:
     """Lower triangular A for which A Aᵀ is Wishart, with the identity matrix as its scale."""
     if not np.all(np.asarray(df) > order - 1):
         raise ValueError(f"df must be above {order - 1} for matrices of size {order}.")
@@ -73,47 +65,43 @@ def _bartlett(rng: np.random.Generator, size: Any, df: Any, order: int) -> np.nd
     return factor
 
 
-def _sample(rng: np.random.Generator, size: Any, df: Any, scale: np.ndarray) -> np.ndarray:
+def _sample(rng: np.random.Generator, size: Size, df: Any, scale: np.ndarray) -> np.ndarray:
     root = square_root(scale) @ _bartlett(rng, size, df, scale.shape[-1])
     return root @ root.mT
 
 
-def _sample_inverse(rng: np.random.Generator, size: Any, df: Any, scale: np.ndarray) -> np.ndarray:
+def _sample_inverse(rng: np.random.Generator, size: Size, df: Any, scale: np.ndarray) -> np.ndarray:
     root = square_root(scale) @ np.linalg.inv(_bartlett(rng, size, df, scale.shape[-1]).mT)
     return root @ root.mT
 
 
 WISHART = built_in(
-    Family(
-        "Wishart",
-        "spd",
-        _DOMAINS,
-        _wishart,
-        lambda df, scale: _entropy(df, scale, 1),
-        _sample,
-        ranks=_RANKS,
-        tempering=lambda df, scale: {"df": df - _size(scale) - 1, "scale": -scale},
-        mean=lambda df, scale: _by_entry(scale, lambda s, _: df * s),
-        variance=lambda df, scale: _by_entry(scale, lambda s, d: df * (s**2 + d)),
-        requires=_enough_degrees,
-    )
+    "Wishart",
+    "spd",
+    _DOMAINS,
+    lambda x, df, scale: _log_density(x, df, scale, 1),
+    lambda df, scale: _entropy(df, scale, 1),
+    _sample,
+    ranks=_RANKS,
+    tempering=lambda df, scale: {"df": df - _size(scale) - 1, "scale": -scale},
+    mean=lambda df, scale: _by_entry(scale, lambda s, _: df * s),
+    variance=lambda df, scale: _by_entry(scale, lambda s, d: df * (s**2 + d)),
+    requires=_enough_degrees,
 )
 INVERSE_WISHART = built_in(
-    Family(
-        "InverseWishart",
-        "spd",
-        _DOMAINS,
-        _inverse_wishart,
-        lambda df, scale: _entropy(df, scale, -1),
-        _sample_inverse,
-        ranks=_RANKS,
-        tempering=lambda df, scale: {"df": df + _size(scale) + 1, "scale": scale},
-        mean=lambda df, scale: _by_entry(
-            scale, lambda s, _: s * reciprocal_or_infinity(df - _size(scale) - 1)
-        ),
-        variance=_inverse_variance,
-        requires=_enough_degrees,
-    )
+    "InverseWishart",
+    "spd",
+    _DOMAINS,
+    lambda x, df, scale: _log_density(x, df, scale, -1),
+    lambda df, scale: _entropy(df, scale, -1),
+    _sample_inverse,
+    ranks=_RANKS,
+    tempering=lambda df, scale: {"df": df + _size(scale) + 1, "scale": scale},
+    mean=lambda df, scale: _by_entry(
+        scale, lambda s, _: s * reciprocal_or_infinity(df - _size(scale) - 1)
+    ),
+    variance=_inverse_variance,
+    requires=_enough_degrees,
 )
 
 

@@ -26,7 +26,7 @@ from ...expressions import (
 )
 from ...families import Family
 from ...families.domains import natural_ends
-from ...families.tails import log_complement
+from ...families.location_scale import log_complement
 from ...families.templates import Template, where
 from ...graph import Factor
 from ...graph.intervals import interval_slots
