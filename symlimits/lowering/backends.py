@@ -26,7 +26,7 @@ BACKENDS = {
 }
 MPMATH = Backend("xp", ("for_mpmath",), exact=True)
 ALGORITHM = Backend("np", (*BACKENDS["numpy"].files, "for_algorithm"))
-FIT = Backend("np", (*BACKENDS["numpy"].files, "count_tables", "recent", "for_fit"))
+FIT = Backend("np", (*BACKENDS["numpy"].files, "count_tables", "for_fit"))
 
 
 @cache

@@ -27,9 +27,8 @@ class Compiled:
 
     def __init__(self, arrays: Sequence[sp.Expr], targets: Sequence[Variable] = ()) -> None:
         self._arrays, self._targets = arrays, targets
-        self._needed = sorted(
-            set().union(*map(variables, arrays)) - {*targets}, key=canonical_order
-        )
+        needed = set().union(*map(variables, arrays)) - {*targets}
+        self._needed = sorted(needed, key=canonical_order)
         # Data with levels gets other code, which depends on what varies from row to row.
         self._categorical = list(filter(is_categorical_data, self._needed))
         self._random = [v for v in self._needed if v.random and v not in self._categorical]
@@ -47,9 +46,7 @@ class Compiled:
                 if self._targets:
                     lowerer.assign(self._targets[position], results[-1])
             lines = block.write(f"[{', '.join(results)}]")
-            self._codes[common] = _Code(
-                "def run(values):\n    " + "\n    ".join(lines), lowerer.bound
-            )
+            self._codes[common] = _Code("\n    ".join(["def run(values):", *lines]), lowerer.bound)
         return self._codes[common]
 
     def __call__(self, values: Values) -> list[Any]:

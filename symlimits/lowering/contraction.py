@@ -1,8 +1,9 @@
 """einsum as a cached plan of matrix products."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -41,33 +42,22 @@ def _spelled(subscripts: str, shapes: Shapes) -> tuple[list[str], str, dict[str,
     return terms, output, sizes
 
 
-def _by_index(terms: list[str], output: str, sizes: dict[str, int], operands: Any) -> np.ndarray:
+def _by_index(
+    terms: list[str], output: str, sizes: dict[str, int], operands: Sequence[Any]
+) -> np.ndarray:
     """Look the other operands up at the one-hot ones' indices, contract, and add up by index."""
     hot = {n: terms[n][a.axis] for n, a in enumerate(operands) if isinstance(a, OneHot)}
-    # Where each letter stands, on the axes `rows` along which any index varies.
-    varying = (
-        c
-        for n in hot
-        for c, size, step in zip(
-            terms[n], operands[n].states.shape, operands[n].states.strides, strict=True
-        )
-        if size > 1 and step
-    )
-    rows = "".join(dict.fromkeys(varying))
+    indices = {n: _squeezed(terms[n], operands[n].states) for n in hot}
+    rows = "".join(dict.fromkeys("".join(term for term, _ in indices.values())))
     if not set(rows).isdisjoint(hot.values()) or any(len(set(t)) < len(t) for t in terms):
         return contract(f"{','.join(terms)}->{output}", *map(np.asarray, operands))
+    # Where each letter stands, on the axes `rows` along which any index varies.
     at = dict(zip(rows, np.indices([sizes[c] for c in rows], sparse=True), strict=True))
     pairs = []
     for n, letter in hot.items():
-        states = operands[n].states
-        own = (
-            at[c] if c in rows and size > 1 else 0
-            for c, size in zip(terms[n], states.shape, strict=True)
-        )
-        is_plain = len(rows) == 1 and states.size == sizes[rows] and rows in terms[n]
-        found = (
-            states.ravel() if is_plain else states[tuple(own)] + np.zeros([1] * len(rows), np.intp)
-        )
+        term, states = indices[n]
+        found = np.einsum(f"{term}->{''.join(c for c in rows if c in term)}", states)
+        found = found.reshape([sizes[c] if c in term else 1 for c in rows])
         if letter in at:
             if not (agree := found == at[letter]).any():  # as where no vertex links to itself
                 return np.zeros([sizes[c] for c in output])
@@ -103,6 +93,12 @@ def _by_index(terms: list[str], output: str, sizes: dict[str, int], operands: An
     return sums.reshape(*bins, *by_row.shape[len(rows) :]).transpose(axes)
 
 
+def _squeezed(term: str, array: np.ndarray) -> Operand:
+    """The operand without the axes along which it is only broadcast."""
+    varies = [size > 1 and step for size, step in zip(array.shape, array.strides, strict=True)]
+    return "".join(compress(term, varies)), array[*(slice(None) if v else 0 for v in varies), ...]
+
+
 def _by_sparse_table(
     levels: list[str],
     row: str,
@@ -132,10 +128,8 @@ def _by_sparse_table(
     rest = [pair for pair in (*others, *tables) if row not in long(*pair) and gone not in pair[0]]
     used = output + "".join(term for term, _ in rest)
     free = "".join(dict.fromkeys(c for term, _ in inner for c in term if c in used and c != row))
-    table, each = (
-        _product(inner, gone + free),
-        math.prod(a.ravel() for _, a in weights if any(a.strides) or a.flat[0] != 1),
-    )
+    table = _product(inner, gone + free)
+    each = math.prod(a.ravel() for _, a in weights if any(a.strides) or a.flat[0] != 1)
     each, places = np.broadcast_to(each, sizes[row]), (at[kept].ravel(), at[gone].ravel())
     matrix = coo_array((each.astype(float), places), shape=(sizes[kept], sizes[gone]))
     summed = (matrix @ table.reshape(len(table), -1)).reshape(-1, *table.shape[1:])
@@ -143,9 +137,8 @@ def _by_sparse_table(
 
 
 def _product(operands: list[Operand], output: str) -> np.ndarray:
-    return contract(
-        f"{','.join(term for term, _ in operands)}->{output}", *(a for _, a in operands)
-    )
+    terms, arrays = zip(*operands, strict=True)
+    return contract(f"{','.join(terms)}->{output}", *arrays)
 
 
 def _sums_by_place(places: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:
@@ -159,31 +152,34 @@ def _sums_by_place(places: np.ndarray, rows: np.ndarray, count: int) -> np.ndarr
 def _plan(subscripts: str, shapes: Shapes) -> Callable[..., np.ndarray]:
     terms, output, sizes = _spelled(subscripts, shapes)
     if len(terms) == 1 or math.prod(sizes.values()) * len(terms) < _SMALL:
-        direct = f"{','.join(terms)}->{output}"
-        return partial(np.einsum, direct)
-    squeezed = [tuple(n for n in shape if n != 1) for shape in shapes]
-    terms = [
-        "".join(c for c, n in zip(term, shape, strict=True) if n != 1)
-        for term, shape in zip(terms, shapes, strict=True)
-    ]
-    result_shape = tuple(sizes[c] for c in output)
-    # An axis that only one operand has is summed before that operand meets any other.
-    wanted = [
-        "".join(c for c in term if c in output or sum(c in other for other in terms) > 1)
-        for term in terms
-    ]
-    sums = [
-        (n, f"{term}->{''.join(dict.fromkeys(own))}")
-        for n, (term, own) in enumerate(zip(terms, wanted, strict=True))
-        if term != own
-    ]
-    for n, written in sums:
-        terms[n] = written.partition("->")[2]
-    steps, order = _pair_up(terms, "".join(c for c in output if sizes[c] != 1), sizes)
+        return partial(np.einsum, f"{','.join(terms)}->{output}")
+    first_steps = []
+    for n, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
+        terms[n] = "".join(c for c, size in zip(term, shape, strict=True) if size != 1)
+    for n, term in enumerate(terms):
+        # A diagonal is taken, and an axis that no other operand has is summed, before any product.
+        terms[n] = "".join(c for c in dict.fromkeys(term) if c in _needed(terms, output, n))
+        first_steps += [(n, f"{term}->{terms[n]}")] if terms[n] != term else []
+
+    def cost(pair: tuple[int, int]) -> float:
+        """Memory traffic counts for more than arithmetic."""
+        letters = set(terms[pair[0]] + terms[pair[1]])
+        kept = letters & _needed(terms, output, *pair)
+        return math.prod(sizes[c] for c in letters) / 16 + math.prod(sizes[c] for c in kept)
+
+    steps = []
+    while len(terms) > 1:  # the cheapest pair first
+        first, second = min(((a, b) for b in range(len(terms)) for a in range(b)), key=cost)
+        kept = _needed(terms, output, first, second)
+        step, result = _step(terms.pop(second), terms.pop(first), kept, sizes)
+        steps.append((first, second, step))
+        terms.append(result)
+    order = [terms[0].index(c) for c in output if sizes[c] != 1]
+    result_shape = [sizes[c] for c in output]
 
     def run(*operands: np.ndarray) -> np.ndarray:
-        stack = [operand.reshape(shape) for operand, shape in zip(operands, squeezed, strict=True)]
-        for n, written in sums:
+        stack = [operand.squeeze() for operand in operands]
+        for n, written in first_steps:
             stack[n] = np.einsum(written, stack[n])
         for first, second, step in steps:
             stack.append(step(stack.pop(second), stack.pop(first)))
@@ -192,36 +188,18 @@ def _plan(subscripts: str, shapes: Shapes) -> Callable[..., np.ndarray]:
     return run
 
 
-def _pair_up(
-    terms: list[str], output: str, sizes: dict[str, int]
-) -> tuple[list[tuple[int, int, Step]], list[int]]:
-    """Contract the cheapest pair first. Memory traffic counts for more than arithmetic."""
-    terms, steps = list(terms), []
-
-    def needed(first: int, second: int) -> set[str]:
-        others = [term for n, term in enumerate(terms) if n not in (first, second)]
-        return set(output).union(*others) & set(terms[first] + terms[second])
-
-    def cost(pair: tuple[int, int]) -> float:
-        work = math.prod(sizes[c] for c in set(terms[pair[0]] + terms[pair[1]]))
-        return work / 16 + math.prod(sizes[c] for c in needed(*pair))
-
-    while len(terms) > 1:
-        first, second = min(((a, b) for b in range(len(terms)) for a in range(b)), key=cost)
-        kept = needed(first, second)
-        step, result = _step(terms.pop(second), terms.pop(first), kept, sizes)
-        steps.append((first, second, step))
-        terms.append(result)
-    return steps, [terms[0].index(c) for c in output]
+def _needed(terms: list[str], output: str, *without: int) -> set[str]:
+    """The letters of the output, and of all terms but those at these positions."""
+    return set(output).union(*(term for n, term in enumerate(terms) if n not in without))
 
 
 def _step(left: str, right: str, kept: set[str], sizes: dict[str, int]) -> tuple[Step, str]:
+    """The product of two operands, summed over the letters that are not `kept`, and its term."""
     # In the order of the larger operand, which then needs no transposed copy.
     larger = max(left, right, key=lambda term: math.prod(sizes[c] for c in term))
-    shared = [c for c in dict.fromkeys(larger) if c in left and c in right]
+    shared = [c for c in larger if c in left and c in right]
     batch, summed = [c for c in shared if c in kept], [c for c in shared if c not in kept]
-    rows = [c for c in dict.fromkeys(left) if c in kept and c not in right]
-    columns = [c for c in dict.fromkeys(right) if c in kept and c not in left]
+    rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
     result = "".join(batch + rows + columns)
     if batch and sizes[batch[0]] >= _LONG_BATCH:
         each = math.prod(sizes[c] for c in set(left + right) - {batch[0]})
@@ -231,11 +209,8 @@ def _step(left: str, right: str, kept: set[str], sizes: dict[str, int]) -> tuple
         return partial(np.einsum, f"{left},{right}->{result}"), result
 
     def arranged(term: str, *groups: list[str]) -> Callable[[np.ndarray], np.ndarray]:
-        wanted = "".join(batch + groups[0] + groups[1])
+        order = [term.index(c) for c in batch + groups[0] + groups[1]]
         shape = [sizes[c] for c in batch] + [math.prod(sizes[c] for c in g) for g in groups]
-        if len(wanted) < len(term):  # a diagonal is taken, or an axis summed
-            return lambda array: np.einsum(f"{term}->{wanted}", array).reshape(shape)
-        order = [term.index(c) for c in wanted]
         return lambda array: array.transpose(order).reshape(shape)
 
     as_left, as_right = arranged(left, rows, summed), arranged(right, summed, columns)

@@ -75,14 +75,10 @@ class _Gatherer:
         if isinstance(expr, Expect):  # term by term, the rows may only weigh pairs of levels
             own = (f for f in sp.Mul.make_args(expr.body) if not isinstance(f, Entry))
             picks = [f for f in own if any(map(is_categorical_data, variables(f)))]
-            if (
-                len(picks) == 1
-                and picks[0].is_Add
-                and sum(map(is_categorical_data, variables(expr))) > 1
-            ):
-                return sp.Add(
-                    *(self(Expect(expr.body / picks[0] * t, expr.scope)) for t in picks[0].args)
-                )
+            has_pairs = sum(map(is_categorical_data, variables(expr))) > 1
+            if has_pairs and len(picks) == 1 and picks[0].is_Add:
+                terms = (expr.body / picks[0] * term for term in picks[0].args)
+                return sp.Add(*(self(Expect(term, expr.scope)) for term in terms))
         states = list(filter(is_state_of_data, parts))
         tables = [part for part in parts if any(_is_wide(part, state) for state in states)]
         if len(tables) == 1 and tables[0].is_Add and not self._is_by_row(tables[0]):

@@ -17,9 +17,7 @@ _AGREEMENT = 1e-8  # between successive rules. The finer one's error is about it
 
 (_FEW, _OF_FEW), (_MORE, _OF_MORE) = map(np.polynomial.hermite_e.hermegauss, (9, 12))
 _HERMITE_NODES = np.append(_FEW, _MORE)
-_HERMITE_WEIGHTS = np.block([[_OF_FEW, 0 * _OF_MORE], [0 * _OF_FEW, _OF_MORE]]) / math.sqrt(
-    math.tau
-)
+_HERMITE_WEIGHTS = np.block([[_OF_FEW, 0 * _OF_MORE], [0 * _OF_FEW, _OF_MORE]]) / math.tau**0.5
 
 
 def smooth_abs(top: int, mean: Any, var: Any) -> list[np.ndarray]:

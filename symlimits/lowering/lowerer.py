@@ -1,6 +1,6 @@
 """From index form to array code: one method for each type of node."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from string import ascii_letters
 from typing import Any, NamedTuple
 
@@ -8,6 +8,7 @@ import sympy as sp
 
 from ..errors import SymlimitsError
 from ..expressions import (
+    Binder,
     Call,
     Constant,
     Delta,
@@ -15,25 +16,21 @@ from ..expressions import (
     Expect,
     Index,
     Inverse,
-    LogDet,
-    LogSumExp,
     Maximum,
-    Product,
     Slot,
     Tensor,
     Total,
     Updated,
     Variable,
-    Winner,
     as_array,
     free_indices,
-    fresh_indices,
+    open_array,
     variables,
 )
 from ..expressions.arrays import _needs_reading
 from ..expressions.budget import tree_size
 from ..expressions.precision import working_digits
-from ..expressions.special import log_of, logbeta
+from ..expressions.special import Special, log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
 from .gathering import is_state_of_data
@@ -45,17 +42,14 @@ WEIGHTS, COUNT = Slot("weights"), Slot("count")
 
 _MOST_NODES = 500_000
 _LETTERS = ascii_letters.replace("VWXYZ", "")
+# Each of these functions has a helper of its own name. An order may precede its argument.
+_HAVE_HELPERS = (Special, sp.erf, sp.erfc, sp.loggamma, sp.polygamma)
 _IN_THE_ARRAY_MODULE = {
     **{n: n for n in ("exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atan", "atan2")},
     **{n: n for n in ("asin", "acos", "asinh", "acosh", "atanh")},
     "Abs": "abs",
     "sign": "sign",
 }
-_HELPERS: tuple[str, ...] = ("sigmoid", "softplus", "loggamma", "erf", "erfc")
-_HELPERS += ("loggamma_tail", "digamma_tail", "bessel_shortfall")
-_HELPERS += ("normal_cdf", "log_normal_cdf", "inverse_mills", "reciprocal_or_infinity")
-_HELPERS += ("xexpx", "logit_entropy")
-_HELPERS_WITH_AN_ORDER = ("polygamma", "bessel_scaled")
 
 
 class Value(NamedTuple):
@@ -148,11 +142,14 @@ class Lowerer:
         axes = tuple(dict.fromkeys(axis for value in widest for axis in value.axes))
         return self.emit(template.format(*(self.align(v, axes) for v in values)), axes, *values)
 
-    def apply(self, function: str, *arguments: sp.Expr) -> Value:
-        holes = ", ".join(
-            self.floats("{}") if self.like and a.is_number else "{}" for a in arguments
-        )
+    def apply(self, function: str, *arguments: sp.Expr, constants: Sequence[sp.Expr] = ()) -> Value:
+        """Call an elementwise function. The `constants` come first, and stay Python ints."""
+        holes = ", ".join([*map(str, constants), *map(self._hole, arguments)])
         return self.combine(f"{function}({holes})", *map(self.lower, arguments))
+
+    def _hole(self, argument: sp.Expr) -> str:
+        """A backend with devices takes no plain number as the argument of a function."""
+        return self.floats("{}") if self.like and argument.is_number else "{}"
 
     def align(self, value: Value, axes: Sequence[Index]) -> str:
         """Code for `value` that broadcasts against these axes."""
@@ -314,15 +311,13 @@ class Lowerer:
         values = {term: self.lower(-term if negative[term] else term) for term in add.args}
         # Small operands first: the large array is then passed over once.
         terms = sorted(add.args, key=lambda term: (values[term].batched, negative[term]))
-        result: Value | None = None
-        for start in range(0, len(terms), 16):
+        earlier: list[Value] = []
+        for start in range(0, len(terms), 16):  # a longer line could overflow Python's parser
             part = terms[start : start + 16]
             template = "".join(" - {}" if negative[term] else " + {}" for term in part)
-            template = "{}" + template if result else template.removeprefix(" + ").strip()
-            earlier = [result] if result else []
-            result = self.combine(template, *earlier, *(values[term] for term in part))
-        assert result is not None
-        return result
+            template = "{}" + template if earlier else template.removeprefix(" + ").strip()
+            earlier = [self.combine(template, *earlier, *(values[term] for term in part))]
+        return earlier[0]
 
     def _lower_Mul(self, product: sp.Mul) -> Value:
         if weighted := self._weighted_log(product.args):
@@ -357,8 +352,8 @@ class Lowerer:
     def _times_log(self, weight: Value, log: sp.log) -> Value:
         excess = self._excess_over_one(log)
         name, inside = ("xlogy", log.args[0]) if excess is None else ("xlog1py", excess)
-        hole = self.floats("{}") if self.like and inside.is_number else "{}"
-        return self.combine(f"{self.helper(name)}({{}}, {hole})", weight, self.lower(inside))
+        template = f"{self.helper(name)}({{}}, {self._hole(inside)})"
+        return self.combine(template, weight, self.lower(inside))
 
     def _excess_over_one(self, log: sp.log) -> sp.Expr | None:
         """y, in a log(1 + y) whose sum would round a small y away."""
@@ -370,8 +365,7 @@ class Lowerer:
             return self.lower(accurate)
         if (excess := self._excess_over_one(log)) is None:
             return self._lower_Function(log)
-        log1p = self.helper("log1p") if self.backend is FIT else self.xp("log1p")
-        return self.apply(log1p, excess)
+        return self.apply(self.xp("log1p"), excess)
 
     def _lower_Pow(self, power: sp.Pow) -> Value:
         base, exponent = power.args
@@ -385,11 +379,10 @@ class Lowerer:
         name = type(call).__name__
         if name in _IN_THE_ARRAY_MODULE:
             return self.apply(self.xp(_IN_THE_ARRAY_MODULE[name]), *call.args)
-        if name in _HELPERS:
-            return self.apply(self.helper(name), *call.args)
-        if name in _HELPERS_WITH_AN_ORDER and call.args[0].is_Integer:
-            template = f"{self.helper(name)}({call.args[0]}, {{}})"
-            return self.combine(template, self.lower(call.args[1]))
+        if isinstance(call, _HAVE_HELPERS):
+            *order, x = call.args
+            if all(n.is_Integer for n in order):
+                return self.apply(self.helper(name), x, constants=order)
         raise SymlimitsError(f"The function {name} in {call} cannot be turned into numeric code.")
 
     def _lower_logbeta(self, call: logbeta) -> Value:
@@ -442,12 +435,8 @@ class Lowerer:
     def _product(self, factors: Sequence[sp.Expr], summed: Sequence[Index]) -> Value:
         means = [factor for factor in factors if isinstance(factor, Expect)]
         levels = [f for mean in means for f in sp.Mul.make_args(mean.body) if is_state_of_data(f)]
-        if (
-            self.backend is FIT
-            and len(means) == 1
-            and len(levels) > 1
-            and not any(map(_is_log_of_maybe_zero, factors))
-        ):
+        has_pairs = self.backend is FIT and len(means) == 1 and len(levels) > 1
+        if has_pairs and not any(map(_is_log_of_maybe_zero, factors)):
             # One contraction makes no table over the pairs of their levels.
             others = (self.lower(factor) for factor in factors if factor is not means[0])
             return self._mean([*self._factors(means[0].body), *others], summed)
@@ -477,9 +466,8 @@ class Lowerer:
         if not set(matrix.axes).isdisjoint(total.bound):
             return None
         axes = [*matrix.axes, *summed, *columns]
-        right = self.spread(
-            self.contract(values, _kept(values, set(total.bound) - {*summed})), axes
-        )
+        product = self.contract(values, _kept(values, set(total.bound) - {*summed}))
+        right = self.spread(product, axes)
         if batched:  # each point's inverse is needed anyway, as its covariance
             inverse, axes = self.lower(inverses[0]), [*matrix.axes, row]
             rough = self.contract([inverse, *values], axes)
@@ -489,17 +477,17 @@ class Lowerer:
         code = f"{self.helper('solve')}({matrix.code}, {right}{added}){dropped}"
         return self.emit(code, [*matrix.axes, row, *columns])
 
-    def _matrix(self, binder: Any) -> Value:
+    def _matrix(self, binder: Binder) -> Value:
         """The body with the bound indices last. The result lists only the other axes."""
         body = self.lower(binder.body)
         axes = _kept([body], binder.bound)
         return Value(self.spread(body, [*axes, *binder.bound]), tuple(axes), body.batched)
 
-    def _reduce(self, template: str, binder: Any) -> Value:
+    def _reduce(self, template: str, binder: Binder) -> Value:
         value = self._matrix(binder)
         return self.emit(template.format(value.code), value.axes, value)
 
-    def _lower_Product(self, product: Product) -> Value:
+    def _lower_Product(self, product: Binder) -> Value:
         return self._reduce(self.xp("prod") + "({}, -1)", product)
 
     def _lower_Maximum(self, maximum: Maximum) -> Value:
@@ -510,16 +498,17 @@ class Lowerer:
             return self.emit(f"{self.helper('switched_max')}({bits.code}, {table})", axes, bits)
         return self._reduce(self.xp("amax") + "({}, -1)", maximum)
 
-    def _lower_LogSumExp(self, node: LogSumExp) -> Value:
+    def _lower_LogSumExp(self, node: Binder) -> Value:
         return self._reduce(self.helper("logsumexp") + "({})", node)
 
-    def _lower_LogDet(self, node: LogDet) -> Value:
+    def _lower_LogDet(self, node: Binder) -> Value:
         return self._reduce(self.helper("logdet") + "({})", node)
 
     def _lower_Cholesky(self, node: sp.Expr) -> Value:
-        return self._reduce(self.helper("cholesky") + "({})", _as_tensor(node.args[0]))
+        indices, body = opened(node.args[0])
+        return self._reduce(self.helper("cholesky") + "({})", Tensor.close(body, indices))
 
-    def _lower_Winner(self, node: Winner) -> Value:
+    def _lower_Winner(self, node: Binder) -> Value:
         return self.pick(self._reduce(self.helper("winner") + "({})", node), node.outer)
 
     def _lower_Inverse(self, node: Inverse) -> Value:
@@ -539,16 +528,10 @@ class Lowerer:
 
     def _lower_Call(self, call: Call) -> Value:
         """The function sees a stack of arguments, and gives a stack of values."""
-        opened = [
-            array.open() if isinstance(array, Tensor) else _entries(array)
-            for array in call.args[1:]
-        ]
-        values = [self.lower(body) for _, body in opened]
-        outer = _kept(values, [index for indices, _ in opened for index in indices])
-        pairs = [
-            f"({self.spread(value, [*outer, *indices])}, {len(indices)})"
-            for value, (indices, _) in zip(values, opened, strict=True)
-        ]
+        arguments = [(own, self.lower(body)) for own, body in map(opened, call.args[1:])]
+        values = [value for _, value in arguments]
+        outer = _kept(values, [index for own, _ in arguments for index in own])
+        pairs = (f"({self.spread(v, [*outer, *own])}, {len(own)})" for own, v in arguments)
         function = self._read(call.function)
         code = f"{self.helper('call_on_stack')}({function}, {len(call.axes)}, {', '.join(pairs)})"
         return self.emit(code, outer, *values)
@@ -589,23 +572,14 @@ def read_array(value: Any) -> sp.Expr:
     return value if derived else as_array(value)
 
 
-def _as_tensor(array: sp.Expr) -> Tensor:
-    indices, body = opened(array)
-    return Tensor.close(body, indices)
-
-
 def opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
+    """Fresh indices for the axes of an array that `read_array` gave, and its entry there."""
     if isinstance(array, Tensor):
         return array.open()
-    return _entries(array) if isinstance(array, Variable) else ((), array)
+    return open_array(array) if isinstance(array, Variable) else ((), array)
 
 
-def _entries(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
-    indices = fresh_indices(getattr(array, "shape", ()))
-    return indices, Entry(array, *indices)
-
-
-def _kept(values: Iterable[Value], summed: Any) -> list[Index]:
+def _kept(values: Iterable[Value], summed: Container[Index]) -> list[Index]:
     axes = dict.fromkeys(axis for value in values for axis in value.axes)
     return [axis for axis in axes if axis not in summed]
 

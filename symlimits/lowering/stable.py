@@ -67,7 +67,7 @@ class logit_entropy(Special):
         return softplus.number(-abs(args[0])) + abs(args[0]) * sigmoid.number(-abs(args[0]))
 
 
-_GAMMAS = (loggamma, logbeta, polygamma, logmultigamma, multipolygamma)
+_LOG_GAMMAS, _PSIS = (loggamma, logbeta, logmultigamma), (polygamma, multipolygamma)
 
 
 def by_gammas(call: sp.Function, guarded: bool = False) -> sp.Expr:
@@ -118,19 +118,16 @@ def allow_infinite_logits(expr: sp.Expr) -> sp.Expr:
 
 def _opened(term: sp.Expr) -> sp.Expr:
     """A product with one level of brackets opened, so that equal terms meet."""
-    return sp.Add(
-        *(sp.Mul(*parts) for parts in product(*map(sp.Add.make_args, sp.Mul.make_args(term))))
-    )
+    choices = product(*map(sp.Add.make_args, sp.Mul.make_args(term)))
+    return sp.Add(*(sp.Mul(*parts) for parts in choices))
 
 
 def stabilise(expr: sp.Expr) -> sp.Expr:
     """Take the large parts out of log Γ, ψ and Iₙ, so that they cancel exactly."""
     if has_kind(expr, sp.besseli):
         expr = _cancel_in(expr, (sp.besseli,))
-    if has_kind(expr, polygamma, multipolygamma) and has_kind(
-        expr, loggamma, logbeta, logmultigamma
-    ):
-        expr = _cancel_in(expr, _GAMMAS)
+    if has_kind(expr, *_PSIS) and has_kind(expr, *_LOG_GAMMAS):
+        expr = _cancel_in(expr, (*_PSIS, *_LOG_GAMMAS))
     return expr
 
 

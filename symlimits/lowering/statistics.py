@@ -1,8 +1,9 @@
 """Expectations as means and central moments, which stay accurate far from the origin."""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
+from itertools import product
 
 import sympy as sp
 
@@ -151,16 +152,11 @@ def _centred(by_scales: bool, expect: Expect, pooled: Sequence[Entry]) -> sp.Exp
         return sp.S.One if feature == 1 else moment(weight, [picked(feature)], expect.scope)
 
     means = [sp.Add(*(Total(t.outer * mean_of(t.inner), *t.indices) for t in ts)) for ts in linear]
-    covariances = [
-        Total(
-            a.outer * b.outer * moment(weight, [picked(a.inner), picked(b.inner)], expect.scope),
-            *a.indices,
-            *b.indices,
-        )
-        for a in (linear[0] if len(linear) == 2 else ())
-        for b in linear[1]
-        if a.inner != 1 and b.inner != 1
-    ]
+    covariances = []
+    for a, b in product(*linear) if len(linear) == 2 else ():
+        if a.inner != 1 and b.inner != 1:
+            covariance = moment(weight, [picked(a.inner), picked(b.inner)], expect.scope)
+            covariances.append(Total(a.outer * b.outer * covariance, *a.indices, *b.indices))
     return moment(weight, [], expect.scope) * (sp.Mul(*means) + sp.Add(*covariances))
 
 
@@ -176,29 +172,24 @@ def _weight_and_factors(body: sp.Expr, by_scales: bool) -> tuple[sp.Expr, list[s
         else:
             factors.append(factor)
     if len(factors) > 2:
-        switches = [f for f in factors if _is_binary(f) or (f.is_Add and _is_binary(1 - f))]
+        switches = [f for f in factors if _has_domain(1 - f if f.is_Add else f, "binary")]
         weights, factors = weights + switches, [f for f in factors if f not in switches]
     if len(factors) > 2 and by_scales:
         rest = [f for f in factors if not _is_scale(f)]
-        if len(rest) == 2 and any(
-            getattr(v, "observed", False) for f in rest for v in variables(f)
-        ):
+        if len(rest) == 2 and any(getattr(v, "observed", False) for v in variables(sp.Mul(*rest))):
             weights, factors = weights + list(filter(_is_scale, factors)), rest
     return sp.Mul(*weights), factors if len(factors) <= 2 else [sp.Mul(*factors)]
 
 
 def _is_scale(expr: sp.Expr) -> bool:
+    """Whether it is a power of a positive latent."""
     base, power = expr.as_base_exp()
-    latent = variable_of(base)
-    return (
-        power.is_Number
-        and getattr(latent, "domain", None) == "positive"
-        and not getattr(latent, "observed", True)
-    )
+    is_latent = not getattr(variable_of(base), "observed", True)
+    return power.is_Number and is_latent and _has_domain(base, "positive")
 
 
-def _is_binary(expr: sp.Expr) -> bool:
-    return getattr(variable_of(expr), "domain", None) == "binary"
+def _has_domain(expr: sp.Expr, domain: str) -> bool:
+    return getattr(variable_of(expr), "domain", None) == domain
 
 
 def moment(weight: sp.Expr, features: Sequence[sp.Expr], scope: Scope) -> sp.Expr:
@@ -251,20 +242,16 @@ def _is_plain(part: sp.Expr) -> bool:
     return variable_of(inner) is not None and whole
 
 
-def _walk(expr: sp.Basic) -> Iterator[sp.Basic]:
-    yield expr
-    if not isinstance(expr, Index):
-        for arg in expr.args:
-            yield from _walk(arg)
-
-
 def indices_in(expr: sp.Expr) -> list[Index]:
     """The free indices, in the order in which they occur."""
-    return [part for part in dict.fromkeys(_walk(expr)) if part in free_indices(expr)]
+    free = free_indices(expr)
+    return list(dict.fromkeys(part for part in sp.preorder_traversal(expr) if part in free))
 
 
 def _words(expr: sp.Expr) -> list[str]:
-    functions = [type(p).__name__.lower() for p in _walk(expr) if isinstance(p, sp.Function)]
+    """The names of the functions in it, and then those of its nodes."""
+    parts = sp.preorder_traversal(expr)
+    functions = [type(part).__name__.lower() for part in parts if isinstance(part, sp.Function)]
     nodes = sorted({variable.label for variable in variables(expr) if variable.random})
     return [*dict.fromkeys(functions), *nodes] or ["one"]
 

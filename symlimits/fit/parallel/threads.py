@@ -15,8 +15,6 @@ from typing import TypeVar
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from ...lowering.runtime import recent
-
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -92,7 +90,6 @@ def computing() -> Iterator[None]:
             yield
         finally:
             _pool.reset(token)
-            recent.forget()
             # A chunk cannot be stopped, but nobody needs to wait for one that was given up.
             pool.shutdown(wait=not pool.interrupted, cancel_futures=True)
 

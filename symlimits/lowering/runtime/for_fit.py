@@ -6,7 +6,6 @@ import numpy as np
 
 from ..contraction import contract
 from ..one_hot import OneHot
-from .recent import log1p
 
 Array = Any
 IMPOSSIBLE = -1e200  # a log probability that can still be multiplied by 0
@@ -26,7 +25,7 @@ def xlogy(x: Array, y: Array) -> Array:
 
 
 def xlog1py(x: Array, y: Array) -> Array:
-    return x * log1p(y) if np.all(y > -1) else xlogy(x, 1 + y)
+    return x * np.log1p(y) if np.all(y > -1) else xlogy(x, 1 + y)
 
 
 def softplus(x: Array) -> Array:

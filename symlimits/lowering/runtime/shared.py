@@ -129,31 +129,23 @@ def if_states(value: Array, name: str, codes: Array, count: int) -> Array:
     return value * xp.where(valid, asarray(1.0, value), math.nan)
 
 
-def loggamma_series(x: Array) -> Array:
-    """What Stirling's formula lacks of loggamma(x), for x >= 20."""
-    s = (1 / x) ** 2
-    return (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188)))) / x
-
-
-def digamma_series(x: Array) -> Array:
-    """digamma(x) - log x, for x >= 20."""
-    s = (1 / x) ** 2
-    return -0.5 / x - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
-
-
 def loggamma_tail(x: Array) -> Array:
     """loggamma(x) less Stirling's formula, whose large terms cancel in an entropy."""
     large = x > 20
-    series, small = loggamma_series(xp.where(large, x, 20.0)), xp.where(large, 1.0, x)
-    stirling = (small - 0.5) * xp.log(small) - small + math.log(2 * math.pi) / 2
-    return xp.where(large, series, loggamma(small) - stirling)
+    far, near = xp.where(large, x, 20.0), xp.where(large, 1.0, x)
+    s = (1 / far) ** 2
+    series = (1 / 12 - s * (1 / 360 - s * (1 / 1260 - s * (1 / 1680 - s / 1188)))) / far
+    stirling = (near - 0.5) * xp.log(near) - near + math.log(2 * math.pi) / 2
+    return xp.where(large, series, loggamma(near) - stirling)
 
 
 def digamma_tail(x: Array) -> Array:
     """digamma(x) - log x."""
     large = x > 20
-    series, small = digamma_series(xp.where(large, x, 20.0)), xp.where(large, 1.0, x)
-    return xp.where(large, series, polygamma(0, small) - xp.log(small))
+    far, near = xp.where(large, x, 20.0), xp.where(large, 1.0, x)
+    s = (1 / far) ** 2
+    series = -0.5 / far - s * (1 / 12 - s * (1 / 120 - s * (1 / 252 - s * (1 / 240 - s / 132))))
+    return xp.where(large, series, polygamma(0, near) - xp.log(near))
 
 
 def hankel_series(order: int, x: Array) -> Array:
