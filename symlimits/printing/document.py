@@ -4,10 +4,11 @@ import copy
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import sympy as sp
 
+from ..errors import SymlimitsError
 from . import tree
 from .abbreviation import Abbreviations
 from .as_latex import LATEX
@@ -24,6 +25,7 @@ _ROOM = 420.0  # points of maths that fit a notebook cell
 _LONG_CELL = 24  # characters, above which the cells of a column wrap
 _MOST_ROWS = 30
 
+Form = Literal["text", "markdown", "latex"]
 Rule = Callable[[sp.Basic], sp.Basic]
 
 
@@ -37,7 +39,7 @@ class _Shown:
 
     def _repr_markdown_(self) -> str:
         blocks, names = prepared(blocks_of(self), self._numbered)
-        return "\n\n".join(filter(None, (block.markdown(names) for block in blocks)))
+        return "\n\n".join(filter(None, (block.shown("markdown", names) for block in blocks)))
 
 
 class Block(_Shown):
@@ -49,14 +51,9 @@ class Block(_Shown):
     def expressions(self) -> Iterable[sp.Basic]:
         return ()
 
-    def text(self, names: Names) -> str:
-        raise NotImplementedError
-
-    def markdown(self, names: Names) -> str:
-        raise NotImplementedError
-
-    def latex(self, names: Names) -> str:
-        raise NotImplementedError
+    def shown(self, form: Form, names: Names) -> str:
+        """By default, through the method that has the name of the form."""
+        return getattr(self, form)(names)
 
     def rewritten(self, rule: Rule) -> "Block":
         """With the rule applied to each of its formulas."""
@@ -72,6 +69,8 @@ def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Bloc
     short = Abbreviations(expr for block in blocks for expr in block.expressions())
     done: list[Block] = []
     for block in blocks:
+        if numbered and done and isinstance(block, Paragraph) and isinstance(done[-1], Paragraph):
+            block = Paragraph(done.pop(), " ", block)  # in a paper, sentences run on
         done.append(block.rewritten(short) if short else block)
         if definitions := short.definitions():
             done += [Paragraph("where"), *itertools.starmap(Equation, definitions)]
@@ -88,7 +87,8 @@ def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Bloc
 class Equation(Block):
     """`left` may be None. Between arrays, both sides show the same indices.
 
-    `ranges` follow it, such as d = 1, …, D. A `Reference` finds it by its `label`.
+    `ranges` follow it, such as d = 1, …, D. A `Reference` finds it by its `label`. With
+    `at_first`, it shows the nodes at their first step.
     """
 
     joins_previous = True
@@ -100,11 +100,12 @@ class Equation(Block):
         relation: str = "=",
         label: str = "",
         ranges: Sequence[sp.Expr] = (),
+        at_first: bool = False,
     ) -> None:
         self.left = None if left is None else readable(left)
         self.right = readable(right)
         self.relation = _RELATIONS.get(relation, relation)
-        self.label, self.ranges = _as_label(label), ranges
+        self.label, self.ranges, self.at_first = _as_label(label), ranges, at_first
 
     def labelled(self, label: str) -> "Equation":
         changed = copy.copy(self)
@@ -121,6 +122,7 @@ class Equation(Block):
 
     def laid_out(self, names: Names) -> "Sides":
         layout = Layout(names)
+        layout.shift = None if self.at_first else 0
         *left, right = sides(layout, *(s for s in (self.left, self.right) if s is not None))
         sign = f"\\{SIGNS[self.relation]}" if self.relation in SIGNS else self.relation
         ranges = list(map(layout, self.ranges))
@@ -147,7 +149,7 @@ class Equation(Block):
         body = r" \\ &\quad ".join(lines) + rf", \quad {shown.end}" * bool(shown.ranges)
         body = rf"\begin{{aligned}}{start}{{}}&{body}\end{{aligned}}" if lines[1:] else start + body
         number = names.numbers.get(self.label)
-        return f"$${body}" + rf" \tag{{{number}}}" * bool(number) + "$$"
+        return f"$${_inert(body)}" + rf" \tag{{{number}}}" * bool(number) + "$$"
 
 
 class Sides(NamedTuple):
@@ -177,9 +179,6 @@ class Reference:
     def __init__(self, label: str) -> None:
         self.label = _as_label(label)
 
-    def text(self, names: Names) -> str:
-        return f"({names.numbers.get(self.label, self.label)})"
-
 
 class Paragraph(Block):
     """Strings stay text in every format. Expressions and equations are inline maths."""
@@ -189,10 +188,10 @@ class Paragraph(Block):
         for part in parts:
             if isinstance(part, Paragraph):
                 self.parts += part.parts
+            elif isinstance(part, Equation | Reference):
+                self.parts.append(part)
             else:
-                self.parts.append(
-                    part if isinstance(part, str | Equation | Reference) else Equation(None, part)
-                )
+                self.parts.append(str(part) if isinstance(part, str) else Equation(None, part))
 
     def expressions(self) -> Iterator[sp.Basic]:
         for part in self.parts:
@@ -201,32 +200,36 @@ class Paragraph(Block):
     def rewritten(self, rule: Rule) -> "Paragraph":
         return Paragraph(*(p.rewritten(rule) if isinstance(p, Equation) else p for p in self.parts))
 
-    def _joined(
-        self,
-        words: Callable[[str], str],
-        maths: Callable[[Equation], str],
-        number: Callable[[Reference], str],
-    ) -> str:
-        return "".join(
-            words(p) if isinstance(p, str) else maths(p) if isinstance(p, Equation) else number(p)
-            for p in self.parts
-        )
+    def shown(self, form: Form, names: Names) -> str:
+        def piece(part: str | Equation | Reference) -> str:
+            if isinstance(part, str):
+                return (
+                    part
+                    if form == "text"
+                    else latex_text(part)
+                    if form == "latex"
+                    else markdown_text(part)
+                )
+            if isinstance(part, Equation):
+                safe = _inert if form == "markdown" else str
+                return part.inline(names) if form == "text" else f"${safe(part.formula(names))}$"
+            if form == "latex":
+                return rf"\eqref{{{names.label_prefix}{part.label}}}"
+            return f"({names.numbers.get(part.label, part.label)})"
 
-    def text(self, names: Names) -> str:
-        shown = self._joined(str, lambda part: part.inline(names), lambda part: part.text(names))
-        return shown.lstrip(" ")
+        return "".join(map(piece, self.parts)).lstrip(" ")
 
-    def markdown(self, names: Names) -> str:
-        return self._joined(
-            markdown_text, lambda part: f"${part.formula(names)}$", lambda part: part.text(names)
-        )
 
-    def latex(self, names: Names) -> str:
-        return self._joined(
-            latex_text,
-            lambda part: f"${part.formula(names)}$",
-            lambda part: rf"\eqref{{{names.label_prefix}{part.label}}}",
-        )
+def _inert(formula: str) -> str:
+    """For Markdown. A user's own LaTeX can then neither open a tag nor end the maths."""
+    return re.sub(r"(?<!\\)\$", r"\\$", re.sub(r"<(?=[A-Za-z/!?])", "< ", formula))
+
+
+def joined(items: Iterable[Any], last: str = " and ") -> Paragraph:
+    """a, b and c."""
+    parts = list(items)
+    joints = ["", *[", "] * (len(parts) - 2), last]
+    return Paragraph(*(p for pair in zip(joints, parts, strict=False) for p in pair if p != ""))
 
 
 def prose(template: str, *parts: Any) -> Paragraph:
@@ -258,20 +261,14 @@ class Heading(Block):
     def expressions(self) -> Iterable[sp.Basic]:
         return self.content.expressions()
 
-    def text(self, names: Names) -> str:
-        title = self.content.text(names)
-        return f"{title}\n{'=-.'[min(self.level, 3) - 1] * len(title)}"
-
-    def markdown(self, names: Names) -> str:
-        return f"{'#' * self.level} {self.content.markdown(names)}"
-
-    def latex(self, names: Names) -> str:
-        title = self.content.latex(names)
-        if self.level == 1:
-            return rf"\begin{{center}}\LARGE {title}\end{{center}}"
-        if self.level > 2:
-            return rf"\paragraph{{{title}.}}"
-        return rf"\section{'' if self.numbered else '*'}{{{title}}}"
+    def shown(self, form: Form, names: Names) -> str:
+        title, level = self.content.shown(form, names), min(self.level, 3)
+        if form == "latex":
+            section = rf"\section{'' if self.numbered else '*'}{{{title}}}"
+            centred = rf"\begin{{center}}\LARGE {title}\end{{center}}"
+            return (centred, section, rf"\paragraph{{{title}.}}")[level - 1]
+        underlined = f"{title}\n{'=-.'[level - 1] * len(title)}"
+        return underlined if form == "text" else f"{'#' * self.level} {title}"
 
 
 class Table(Block):
@@ -284,7 +281,7 @@ class Table(Block):
         return (expr for cells in self.rows for cell in cells for expr in cell.expressions())
 
     def _texts(self, names: Names) -> tuple[list[list[str]], list[int]]:
-        texts = [[c.text(names) for c in cells] for cells in self.rows]
+        texts = [[c.shown("text", names) for c in cells] for cells in self.rows]
         return texts, [max(1, *map(_length, column)) for column in zip(*texts, strict=True)]
 
     def text(self, names: Names) -> str:
@@ -298,7 +295,7 @@ class Table(Block):
 
     def markdown(self, names: Names) -> str:
         def line(cells: list[Paragraph]) -> str:
-            shown = (cell.markdown(names) for cell in cells)  # a bar would end the cell
+            shown = (cell.shown("markdown", names) for cell in cells)  # a bar would end the cell
             safe = (cell.replace(r"\|", r"\Vert ").replace("|", r"\vert ") for cell in shown)
             return f"| {' | '.join(safe)} |"
 
@@ -312,9 +309,13 @@ class Table(Block):
         share = max(0.9 - sum(0.018 * (w + 2) for w in widths if w <= _LONG_CELL), 0.3)
         columns = (rf"p{{{share / long:.2f}\linewidth}}" if w > _LONG_CELL else "l" for w in widths)
         header, *rest = (
-            "  " + " & ".join(c.latex(names) for c in row) + r" \\" for row in self.rows
+            "  " + " & ".join(c.shown("latex", names) for c in row) + r" \\" for row in self.rows
         )
-        start = [rf"\begin{{center}}\begin{{tabular}}{{{''.join(columns)}}}", r"  \hline", header]
+        start = [
+            rf"\begin{{center}}\small\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
+            r"  \hline",
+            header,
+        ]
         pieces = (rest[n : n + _MOST_ROWS] for n in range(0, len(rest) or 1, _MOST_ROWS))
         end = [r"  \hline", r"\end{tabular}\end{center}"]
         return "\n".join(line for piece in pieces for line in (*start, r"  \hline", *piece, *end))
@@ -334,8 +335,11 @@ class Displayed(_Shown):
         raise NotImplementedError
 
     def _repr_latex_(self) -> str | None:
-        shown = formula_of(self)
-        return None if shown is None else rf"$\displaystyle {shown}$"
+        """None if it has words too: some notebooks prefer this form, and would lose them."""
+        blocks = blocks_of(self)
+        if not blocks or not all(isinstance(block, Equation) for block in blocks):
+            return None
+        return rf"$\displaystyle {_inert(formula_of(self) or '')}$"
 
 
 def as_text(shown: _Shown) -> str:
@@ -344,7 +348,7 @@ def as_text(shown: _Shown) -> str:
     for block in blocks:
         apart = isinstance(block, Heading) and lines
         indented = isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
-        if line := block.text(names):
+        if line := block.shown("text", names):
             lines.append("\n" * bool(apart) + "    " * indented + line)
     return "\n".join(lines)
 
@@ -380,20 +384,28 @@ def aligned(given: Sequence[Equation]) -> str:
     return f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
 
 
-class Paper(Displayed):
-    """Blocks with numbered equations."""
-
-    _numbered = True
-
-    def __init__(self, blocks: Sequence[Any]) -> None:
-        self._given = blocks
-
-    def _blocks(self) -> Sequence[Any]:
-        return self._given
-
-
 class Steps(Displayed, tuple[Any, ...]):
     """The blocks of a derivation, in order."""
 
     def _blocks(self) -> Sequence[Any]:
         return tuple(self)
+
+
+class Paper(Steps):
+    """Blocks with numbered equations."""
+
+    _numbered = True
+
+
+def latex(x: Any) -> str:
+    """The LaTeX of an expression or a result, for maths mode. It needs only amsmath."""
+    if isinstance(x, Displayed):
+        if (shown := formula_of(x)) is None:
+            raise SymlimitsError(f"This result has no formula. It says: {x!r}")
+        return shown
+    return aligned([x if isinstance(x, Equation) else Equation(None, x)])
+
+
+def text(x: Any) -> str:
+    """An expression or a result, for a terminal."""
+    return as_text(x if isinstance(x, Displayed | Block) else Equation(None, x))
