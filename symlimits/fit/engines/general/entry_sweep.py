@@ -60,9 +60,8 @@ class EntrySweep:
                     named = RandomSlot(name, tuple(index.size for index in axes))
                     arrays[named.key] = program.mean(Tensor(coefficient, *axes))
                     total += Total(Entry(named, *axes) * value, *indices)
-                    by_row = {v for v in variables(coefficient) if v.random} - {
-                        *map(own, block.nodes)
-                    }
+                    others = variables(coefficient) - {*map(own, block.nodes)}
+                    by_row = any(variable.random for variable in others)
                     self.entries += math.prod(sized(named.axes, sizes)) if by_row else 0
                 sums[slot] = Tensor(total, *at)
             self._coefficients.append(CompiledSum(statement, arrays))
@@ -80,9 +79,8 @@ class EntrySweep:
         unit, _ = open_array(block.weights)
         value = in_own_values(self._entries.moved(part, unit), block.variables, block.padded)
         array = Tensor(value, *unit, *spare)
-        slot = self._moments.setdefault(
-            array, RandomSlot(f"moment {len(self._moments)}", shape_of(array))
-        )
+        name = f"moment {len(self._moments)}"
+        slot = self._moments.setdefault(array, RandomSlot(name, shape_of(array)))
         return Entry(stand_in("here", slot) if place == block.unit else slot, *place, *spare)
 
     def __call__(
@@ -95,30 +93,29 @@ class EntrySweep:
             found = frame.sums(terms, block.level, states, evidence)
             for key, own_rank in zip(terms.keys, terms.ranks, strict=True):
                 coefficients[key] = _by_unit(found.get(key, with_axes(0.0, own_rank)), rank)
-        moments = {
-            slot: _by_unit(np.broadcast_to(array, (1, rows, *frame.shape(slot.axes))), rank)
-            for slot, array in zip(
-                self._moments.values(), self._means({**frame.values, **q}), strict=True
+        moments, means = {}, self._means({**frame.values, **q})
+        for slot, mean in zip(self._moments.values(), means, strict=True):
+            moments[slot] = _by_unit(
+                np.broadcast_to(mean, (1, rows, *frame.shape(slot.axes))), rank
             )
-        }
         values = {**frame.values, **{slot.key: array for slot, array in moments.items()}}
         here = {stand_in("here", slot).key: array for slot, array in moments.items()}
-        sums: Arrays = {}
-        for place in np.ndindex(unit := frame.shape(block.weights.axes)):
+        sums, unit = Arrays(), frame.shape(block.weights.axes)
+
+        def of_unit(array: np.ndarray, at: tuple[slice, ...]) -> np.ndarray:
+            return array[at] if array.shape[2 : 2 + rank] == unit else array
+
+        for place in np.ndindex(unit):
             at = (slice(None), slice(None), *(slice(n, n + 1) for n in place))
-            sliced = {
-                k: a[at] if a.shape[2 : 2 + rank] == unit else a
-                for k, a in (coefficients | here).items()
-            }
-            found = {
-                s.key: with_axes(a, len(s.axes))
-                for s, a in zip(self._slots, self._sums(values | sliced), strict=True)
-            }
-            for key, array in found.items():
-                if key not in sums:
+            sliced = {key: of_unit(a, at) for key, a in (coefficients | here).items()}
+            found = {}
+            for slot, array in zip(self._slots, self._sums(values | sliced), strict=True):
+                # A sum that is the same for all units comes at their full size.
+                found[slot.key] = array = of_unit(with_axes(array, len(slot.axes)), at)
+                if slot.key not in sums:
                     shape = (*array.shape[:2], *unit, *array.shape[2 + rank :])
-                    sums[key] = _by_unit(np.empty(shape), rank)
-                sums[key][at] = array
+                    sums[slot.key] = _by_unit(np.empty(shape), rank)
+                sums[slot.key][at] = array
             given = {key: array[at] for key, array in states.items()}
             means = self._means({**frame.values, **solve(given | found)})
             for array, mean in zip(moments.values(), means, strict=True):
