@@ -30,7 +30,7 @@ from ...families.location_scale import log_complement
 from ...families.templates import Template, where
 from ...graph import Factor
 from ...graph.intervals import interval_slots
-from ...lowering import Lowerer, Value, compiled
+from ...lowering import Compiled, Lowerer, Value, compiled
 from ...quadrature.coordinates import IntervalMap
 from ...quadrature.grids import Grid, integrate
 from .gaussian_integrals import KINKS
@@ -199,7 +199,7 @@ def _tails(family: Family) -> list[tuple[sp.Expr, sp.Expr]]:
 
 
 @lru_cache(maxsize=64)
-def _tail_ratios(family: Family) -> Any:
+def _tail_ratios(family: Family) -> Compiled:
     (below_low, above_low), (below_high, above_high) = _tails(family)
     return compiled(below_low - below_high, above_high - above_low)
 
@@ -228,8 +228,8 @@ def _formula(integrand: Integrand, kind: str) -> sp.Expr:
 def _interval_mean(integrand: Integrand, closed: sp.Expr | None, *arrays: Any) -> np.ndarray:
     intervals = _Intervals(integrand, arrays)
     values, chosen = intervals.values, np.flatnonzero(intervals.wide)
-    result = compiled(integrand.g)({**values, X.key: values[LOW.key]})[0] + np.zeros(1)
-    result = np.broadcast_to(result, intervals.wide.shape).copy()
+    at_low_end = compiled(integrand.g)({**values, X.key: values[LOW.key]})[0]
+    result = np.full(intervals.wide.shape, at_low_end, float)
     if closed is not None:
         result[chosen] = compiled(closed)(intervals.at(chosen))[0]
     elif len(chosen):
@@ -289,9 +289,8 @@ def _integrals(family: Family, g: sp.Expr, values: dict[str, np.ndarray]) -> np.
         found = compiled(_log_density(family))({**values, X.key: nodes})[0] + log_jacobian
         return np.where(exists & (found < np.inf), found, -np.inf)
 
-    log_terms = integrate(
-        log_integrand, Grid.standard(exists.shape, 1), True, _MOST_NODES
-    ).log_terms
+    grid = Grid.standard(exists.shape, 1)
+    log_terms = integrate(log_integrand, grid, True, _MOST_NODES).log_terms
     top = log_terms.max((0, 1))
     weights = np.exp(log_terms - top)
     terms = np.where(weights > 1e-30, weights * compiled(g)({**values, X.key: nodes})[0], 0.0)

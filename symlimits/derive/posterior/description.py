@@ -16,10 +16,8 @@ def describe(plan: PosteriorPlan) -> str:
         blocks += f"{'; ' if blocks else ''}the intervals of {node.name} by {how}"
     if plan.needs_one_sweep:
         return f"q is the exact posterior: {blocks}."
-    factors = " ".join(
-        dict.fromkeys(f"q({', '.join(n.name for n in b.together)})" for b in plan.blocks)
-    )
-    sentences = [f"q = {factors} is an approximation: {blocks}."]
+    factors = dict.fromkeys(f"q({', '.join(n.name for n in b.together)})" for b in plan.blocks)
+    sentences = [f"q = {' '.join(factors)} is an approximation: {blocks}."]
     if plan.unknowns.bounded_factors:
         names = listed(dict.fromkeys(factor.node.name for factor in plan.unknowns.bounded_factors))
         sentences.append(f"F uses a lower bound for the density of {names}.")
@@ -32,10 +30,9 @@ def _in_words(block: LatentBlock) -> str:
         words = f"a Gaussian{' chain' if block.is_chain else ''} for {names}"
         words += " with independent entries" if block.is_diagonal else ""
         words += f" given {listed(node.name for node in block.given)}" if block.given else ""
-        transformed = [node.name for node in block.transformed]
-        return words + (
-            f", in unconstrained coordinates of {listed(transformed)}" if transformed else ""
-        )
+        if transformed := [node.name for node in block.transformed]:
+            words += f", in unconstrained coordinates of {listed(transformed)}"
+        return words
     assert isinstance(block, FreeFormBlock)
     families = dict(zip(block.closed, block.conditionals, strict=True))
     parts = [f"{node.name} is {c.form.family.name}" for node, c in families.items()]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -11,19 +11,34 @@ from ...expressions import Param, Variable, open_array, shape_of, variable_of, v
 from ...families.domains import inside, into_domain
 from ...graph import Factor, Graph, Node, sized
 from ...graph.gaussian_form import gaussian_form
-from ...lowering import evaluate
+from ...lowering import Values, evaluate
 from ...lowering.one_hot import OneHot, states_of
 from ..data.dataset import repeats
 from ..data.summary import DataSummary
 from ..kernels import patterns
 from . import states, units
-from .kinds import StartKind
 from .plain import plain
 from .spans import Span
 
-_STRAYS = 0.15
 _WHITENED = 20  # main directions. In more, whitened noise would drown all structure
 _SCALES = ("positive", "nonnegative", "spd")
+
+
+class StartKind(NamedTuple):
+    """How the latents are guessed.
+
+    A guess on `whitened` data sees structure that lies across its main directions. A `loose` one
+    takes exemplars for clusters and adds more noise. A `blind` one is drawn without the data.
+    """
+
+    whitened: bool = False
+    loose: bool = False
+    blind: bool = False
+
+
+# No one kind finds the best optimum of every model, so the starts of a fit take these in turn.
+_WHITE, _LOOSE, _BLIND = StartKind(True), StartKind(loose=True), StartKind(loose=True, blind=True)
+START_KINDS = (StartKind(), _WHITE, _BLIND, _LOOSE, _WHITE, StartKind(True, True), _BLIND, _WHITE)
 
 
 class LatentInitialiser:
@@ -38,8 +53,8 @@ class LatentInitialiser:
         self,
         graph: Graph,
         summary: DataSummary,
-        known: Mapping[str, Any],
-        outlined: Mapping[str, Any],
+        known: Values,
+        outlined: Values,
         spanned: Mapping[str, Span],
         rng: np.random.Generator,
         kind: StartKind,
@@ -61,21 +76,20 @@ class LatentInitialiser:
             if not node.observed and node.key not in self.values:
                 self.values[node.key] = self._initial_value(node)
                 if self._has_a_free_scale(node):
-                    self.values[node.key] *= units.best_multiple(
-                        graph, node, self.values, known, summary.sample
-                    )
+                    multiple = units.best_multiple(graph, node, self.values, known, summary.sample)
+                    self.values[node.key] *= multiple
 
     def _initial_value(self, node: Node) -> np.ndarray:
         count = int(self.lengths.sum()) if self.lengths is not None and node.per_step else 0
         count = 1 if node.shared else count or self.summary.sample.count
         shape = (count, *sized(node.axes, self.known))
-        if node.states is not None and not node.shared:
-            return self._initial_states(node, shape)
+        if node.states is not None and not node.shared and self._follows_the_data(node):
+            return np.eye(shape[-1]).take(self._states(node, shape[-1]), 0).reshape(shape)
         size, noise = math.prod(shape[1:]), self.rng.standard_normal(shape)
-        if node.shared:  # the M-steps on the other latents will estimate it
+        if node.shared or node.states is not None:  # the first M-steps estimate a shared one
             return self._in_support(node, noise)
         if node.key in self._spanned:
-            return self._spanned[node.key].varied(node.domain, noise)
+            return self._spanned[node.key].varied(noise)
         if node.domain == "real":
             known = {**{key: span.value for key, span in self._spanned.items()}, **self.known}
             sample = self.summary.sample
@@ -104,15 +118,6 @@ class LatentInitialiser:
             return causes / causes.mean(0) * self._in_support(node, noise).mean(0)
         scores = self._scores(node, features, noise.reshape(-1, size)).reshape(shape)
         return self._in_support(node, scores)
-
-    def _initial_states(self, node: Node, shape: tuple[int, ...]) -> np.ndarray:
-        if not self._follows_the_data(node):
-            return self._in_support(node, self.rng.standard_normal(shape))
-        chosen = self._states(node, shape[-1])
-        if self._could_separate(node):
-            strays = self.rng.random(chosen.shape) < _STRAYS
-            chosen = np.where(strays, self.rng.integers(shape[-1], size=chosen.shape), chosen)
-        return np.eye(shape[-1]).take(chosen, 0).reshape(shape)
 
     def _follows_the_data(self, node: Node) -> bool:
         """Also notes the given parameters that keep the node from doing so."""
@@ -143,14 +148,6 @@ class LatentInitialiser:
         learned = any(isinstance(v, Param) and v.key not in self.known for v in factor.variables)
         return learned and node.domain in _SCALES and factor.family.ends is None and not node.shared
 
-    def _could_separate(self, node: Node) -> bool:
-        """Whether a guess that follows the data could send a child's weights to infinity."""
-        return any(
-            factor.family.location is None
-            and any(isinstance(v, Param) and v.domain == "real" for v in factor.variables)
-            for factor in self.graph.using(node)
-        )
-
     def _is_only_a_scale(self, node: Node) -> bool:
         """Such a latent follows no direction in the data, and must not take one from the others."""
         locations = ((f, f.family.location) for f in self.graph.using(node))
@@ -164,7 +161,7 @@ class LatentInitialiser:
             return states.of_entries(self._features(node), entries, count, self.rng, settle)
         if self.lengths is not None and node.per_step and entries == 1:
             if (chain := self._given_chain(node, count)) is not None:
-                return states.of_chain(self._features(node), self.lengths, *chain, self.rng)
+                return states.of_chain(self._features(node), self.lengths, chain, self.rng)
             mixed = any(v in self.graph.latents and not v.shared for v in node.parents)
             is_symbol = leaf.states is not None and not leaf.shape
             if mixed and node.previous is None and not others and is_symbol:
@@ -177,7 +174,7 @@ class LatentInitialiser:
         symbols, seen = states_of(self.values[leaf.key]), self.graph.factors_of(leaf)[0].seen
         return symbols if seen is None else np.where(self.values[seen.key], symbols, -1)
 
-    def _given_chain(self, node: Node, count: int) -> tuple[np.ndarray, np.ndarray] | None:
+    def _given_chain(self, node: Node, count: int) -> states.Chain | None:
         """The probabilities of the first state and of the moves, if the user ruled some out."""
         if node.previous is None or node.shape:
             return None
@@ -187,8 +184,7 @@ class LatentInitialiser:
             given = all(v.key in values for v in factor.variables)
             logs = evaluate(factor.log_density, values) if given else -np.log(count)
             tables.append(np.broadcast_to(np.exp(logs), (count,) * rank))
-        first, moves = tables
-        return (first, moves) if min(first.min(), moves.min()) < 1e-9 else None
+        return states.Chain(*tables) if min(map(np.min, tables)) < 1e-9 else None
 
     def _partner(self, node: Node) -> Node | None:
         """The slab that this bit switches, or the bit that switches this slab."""
@@ -203,7 +199,9 @@ class LatentInitialiser:
                         return other
         return None
 
-    def _spike_and_slab(self, bit: Node, slab: Node, features: np.ndarray, noise: Any) -> None:
+    def _spike_and_slab(
+        self, bit: Node, slab: Node, features: np.ndarray, noise: np.ndarray
+    ) -> None:
         """Guessed apart, their product would have nothing to do with the data."""
         causes = patterns.independent_causes(features, math.prod(noise.shape[1:]), self.rng)
         causes = causes.reshape(noise.shape) + (0.5 if self.kind.loose else 0.1) * noise
@@ -257,9 +255,7 @@ class LatentInitialiser:
             rows = np.arange(len(features))
             features = np.hstack([features[np.clip(rows + d, 0, rows[-1])] for d in delays])
         siblings = {v for factor in self.graph.using(node) for v in factor.variables}
-        first = max(
-            (end for other, end in self._components.items() if other in siblings), default=0
-        )
+        first = max([0, *(end for other, end in self._components.items() if other in siblings)])
         self._components[node] = first + size
         scores, leftover = patterns.principal_components(features, first + size)
         scores = scores[:, first:]
@@ -270,15 +266,12 @@ class LatentInitialiser:
         # Without any noise, the rest of the network would have nothing left to explain.
         direct = leftover and self._below[node].keys() == {f.node for f in self.graph.using(node)}
         blur = 1.0 if self.kind.loose else 0.0 if direct else 0.3
-        blur = max(blur, 0.75) if self._could_separate(node) else blur
-        noise[:, : scores.shape[1]] = (scores + blur * noise[:, : scores.shape[1]]) / math.hypot(
-            1, blur
-        )
+        found = scores.shape[1]  # the data may have fewer directions than the node has entries
+        noise[:, :found] = (scores + blur * noise[:, :found]) / math.hypot(1, blur)
         return noise
 
 
 def _has_one_unit(factor: Factor) -> bool:
     if factor.family.spread is None:
-        return factor.node.domain != "real" and factor.node.domain != "positive"
-    spread = factor.arguments[factor.family.spread[0]]
-    return not shape_of(spread)
+        return factor.node.domain not in ("real", "positive")
+    return not shape_of(factor.arguments[factor.family.spread[0]])

@@ -1,15 +1,16 @@
 """Starting values for any network: M-steps on a guess at the latents."""
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.random import Generator
 
 from ...errors import SymlimitsError
-from ...expressions import Maximum, Param, Scope
+from ...expressions import Maximum, Param, Scope, Variable
 from ...families.domains import inside
 from ...graph import Graph, Node, sized
+from ...lowering import Values
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
 from ..engines.base import Setting
@@ -20,8 +21,7 @@ from ..m_step.objective import KeptPosterior
 from ..m_step.plan import Plan, plan
 from ..optimise.bijectors import SimplexBijector
 from .easier import easier, estimates
-from .kinds import kind_of_start
-from .latents import LatentInitialiser
+from .latents import START_KINDS, LatentInitialiser
 from .plain import plain, plain_values, scattered, with_finite_density
 from .spans import Span, spans
 
@@ -42,7 +42,7 @@ class Start(NamedTuple):
 
 
 def beginning(
-    setting: Setting, given: Mapping[str, Any], floors: Floors, rng: Any, attempt: int
+    setting: Setting, given: Values, floors: Floors, rng: Generator, attempt: int
 ) -> tuple[dict[str, np.ndarray], SharedQ | None]:
     """Where a run begins: its parameters, and the start of the shared latents' q."""
     if not left_open(setting.graph, given) and not setting.graph.shared:
@@ -52,18 +52,16 @@ def beginning(
     return params, SharedQ(start=shared) if shared else None
 
 
-def left_open(graph: Graph, given: Mapping[str, Any]) -> list[str]:
+def left_open(graph: Graph, given: Values) -> list[str]:
     """The parameters and shared latents whose start is ours to choose, at least in part."""
     variables = [*graph.params.values(), *graph.shared]
     return [v.name for v in variables if np.isnan(given.get(v.key, np.nan)).any()]
 
 
-def start(
-    setting: Setting, given: Mapping[str, Any], floors: Floors, rng: Any, attempt: int
-) -> Start:
+def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attempt: int) -> Start:
     """`given` has the user's values, with NaN for the entries that are left to us."""
     graph, sizes, summary = setting.graph, setting.constants, setting.summary
-    kind = kind_of_start(attempt)
+    kind = START_KINDS[attempt % len(START_KINDS)]
     # In a sum, each cause of a blind guess would get only a share of the data's size.
     stand_in = easier(graph, kind.blind and any(f.log_density.has(Maximum) for f in graph.factors))
     whole = {key: value for key, value in given.items() if not np.isnan(value).any()}
@@ -76,7 +74,9 @@ def start(
     whole.update({p.name: whole[node.key] for node, p in estimated.items() if node.key in whole})
     params = {name: plain(p, sized(p.shape, sizes), rng) for name, p in graph.params.items()}
     params |= plain_values(stand_in, sizes, summary.sample, rng)
-    spanned = _spanned(setting, stand_in, params, whole, rng, attempt)
+    spanned = _spanned(setting, stand_in, params, whole)
+    if attempt:
+        spanned = {key: span.moved(rng) for key, span in spanned.items()}
     guess = LatentInitialiser(graph, summary, {**sizes, **whole}, outlined, spanned, rng, kind)
     # Values that say what a latent means would clash with a guess that knows nothing of them.
     held = {n: value for n, value in whole.items() if n in params and n not in guess.anchors}
@@ -84,7 +84,8 @@ def start(
     easy, values = plan(stand_in, frozenset(held), frozenset()).steps_alone, guess.values
     floors = Floors(easy.graph, summary, sizes, floors.least) if graph.shared else floors
     wide = Floors(easy.graph if graph.shared else graph, summary, sizes, _WIDENED)
-    guessed = partial(_posterior, graph, values, summary.sample, rng, _has_priors_to_fit(easy))
+    fits_priors = any(factor.scope is Scope.SHARED for factor in easy.graph.using(*easy.learned))
+    guessed = partial(_posterior, graph, values, summary.sample, rng, fits_priors)
     q = guessed()
     numeric = [step.parameter for step in easy.steps if step.value is None]
     if numeric and graph.latents and summary.sample.lengths is None and not graph.shared:
@@ -97,7 +98,7 @@ def start(
         known |= first.moments.measure(q.q_by_scope, known).values
         params |= Maximiser(first, sizes, {}, floors, rough=True)(known, q, expand=False).params
     maximise = Maximiser(easy, sizes, {}, floors, rough=True)
-    measured: dict[str, Any] = {}
+    measured: dict[str, np.ndarray] = {}
     moving = {Scope.SHARED, *(s.scope for s in easy.moments.statistics if s.is_open)}
     for turn in range(3 if numeric or graph.shared or len(easy.learned) > 4 else 1):
         scopes = {scope: own for scope, own in q.q_by_scope.items() if scope in moving or not turn}
@@ -119,29 +120,16 @@ def start(
     return Start({name: params[name] for name in graph.params}, latents)
 
 
-def _spanned(
-    setting: Setting,
-    stand_in: Graph,
-    params: Mapping[str, Any],
-    known: Mapping[str, Any],
-    rng: np.random.Generator,
-    attempt: int,
-) -> dict[str, Span]:
+def _spanned(setting: Setting, stand_in: Graph, params: Values, known: Values) -> dict[str, Span]:
     """For parameters, and for latents whose prior is learned and so can follow them anywhere."""
     graph, sizes = setting.graph, setting.constants
-    free: dict[Any, Any] = {p: params[name] for name, p in stand_in.params.items()}
+    free: dict[Variable, np.ndarray] = {p: params[name] for name, p in stand_in.params.items()}
     for node in graph.latents:
         if not node.shared and not graph.factors_of(node)[0].variables.isdisjoint(free):
             free[node] = np.full(sized(node.axes, sizes), 0.1)
-    free = {
-        v: x for v, x in free.items() if v.domain in ("real", "positive") and v.key not in known
-    }
-    found = spans(stand_in, setting.summary.sample, {**sizes, **params, **known}, free)
-    for variable in (v for v in free if v.key in found and attempt):
-        span = found[variable.key]
-        noise = 2 * rng.standard_normal(span.value.shape)
-        found[variable.key] = span._replace(value=span.varied(variable.domain, noise))
-    return found
+    movable = (v for v in free if v.domain in ("real", "positive") and v.key not in known)
+    values = {**sizes, **params, **known}
+    return spans(stand_in, setting.summary.sample, values, {v: free[v] for v in movable})
 
 
 def _beside_fixed_effects(easy: Plan, estimated: list[Param]) -> list[str]:
@@ -154,7 +142,7 @@ def _beside_fixed_effects(easy: Plan, estimated: list[Param]) -> list[str]:
     ]
 
 
-def _shaken(maximise: Maximiser, values: Mapping[str, Any], rng: Any) -> dict[str, Any]:
+def _shaken(maximise: Maximiser, values: Values, rng: Generator) -> dict[str, np.ndarray]:
     """The parameters of the latents' children, each moved by a good part of its natural unit."""
     graph, curvatures = maximise.plan.graph, maximise.curvatures(values)
     used = {v for factor in graph.using(*graph.latents) for v in factor.variables}
@@ -167,12 +155,8 @@ def _shaken(maximise: Maximiser, values: Mapping[str, Any], rng: Any) -> dict[st
     return moved
 
 
-def _has_priors_to_fit(easy: Plan) -> bool:
-    return any(factor.scope is Scope.SHARED for factor in easy.graph.using(*easy.learned))
-
-
 def _posterior(
-    graph: Graph, values: Mapping[str, Any], sample: Chunk, rng: np.random.Generator, scatter: bool
+    graph: Graph, values: Values, sample: Chunk, rng: Generator, scatter: bool
 ) -> KeptPosterior:
     """All weight on the guess. A prior fitted to one value would be a spike, so it gets several."""
     q_by_scope = {
@@ -192,7 +176,7 @@ def _thinned(q: KeptPosterior, stride: int) -> KeptPosterior:
     return KeptPosterior({Scope.POINT: ScopePosterior(weights, arrays, weights.size)})
 
 
-def _copies(node: Node, value: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _copies(node: Node, value: np.ndarray, rng: Generator) -> np.ndarray:
     """The spread of the entries sets the width, so that it does not depend on the origin."""
     noise = rng.standard_normal((_COPIES, *value.shape[1:]))
     return scattered(node.domain, value, noise, (value.std() or np.abs(value).max()) / 2)
@@ -211,11 +195,8 @@ def _inward(parameter: Param, value: np.ndarray, floors: Floors, wide: Floors) -
         diagonal = wide.project(parameter.name, value * np.eye(value.shape[-1]))
         return np.where(stuck[..., None, None], diagonal, value)
     value = np.where(stuck, wide.project(parameter.name, value), value)
-    return (
-        np.maximum(value, 1e-3 * value.mean() * (value < 1e-100))
-        if parameter.domain == "positive"
-        else value
-    )
+    is_zero = (value < 1e-100) & (parameter.domain == "positive")
+    return np.where(is_zero, np.maximum(value, 1e-3 * value.mean()), value)
 
 
 def _overlaid(parameter: Param, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

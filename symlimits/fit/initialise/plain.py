@@ -1,26 +1,27 @@
 """Values to begin the first M-step from: small for their inputs, and with a finite likelihood."""
 
 import itertools
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import sympy as sp
+from numpy.typing import ArrayLike
 
 from ...expressions import (
-    Index,
+    Binder,
     Param,
     Scope,
     Tensor,
+    Variable,
     entries_of,
+    free_indices,
     holds,
-    map_children,
     open_array,
     variables,
 )
 from ...families.domains import into_domain
 from ...graph import Factor, Graph, sized
-from ...lowering import evaluate
+from ...lowering import Values, evaluate
 from ...lowering.statistics import indices_in
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
@@ -29,10 +30,10 @@ from ..m_step.coefficients import coefficient
 from ..m_step.groups import regressors
 from .forms import is_curved
 
+Arrays = dict[str, np.ndarray]
 
-def plain_values(
-    graph: Graph, sizes: Mapping[str, Any], sample: Chunk, rng: np.random.Generator
-) -> dict[str, np.ndarray]:
+
+def plain_values(graph: Graph, sizes: Values, sample: Chunk, rng: np.random.Generator) -> Arrays:
     """For each parameter of the network."""
     params = {}
     scoped = by_scope(graph, sample.values, sample)
@@ -48,11 +49,8 @@ def plain_values(
 
 
 def with_finite_density(
-    factors: list[Factor],
-    params: dict[str, Any],
-    known: Mapping[str, Any],
-    q_by_scope: ScopePosteriors,
-) -> dict[str, Any]:
+    factors: list[Factor], params: Arrays, known: Values, q_by_scope: ScopePosteriors
+) -> Arrays:
     """The parameters, with those of a factor rescaled where a numeric search could not begin."""
     for factor in factors:
         free = [v for v in factor.variables if isinstance(v, Param) and v.name not in known]
@@ -62,7 +60,9 @@ def with_finite_density(
     return params
 
 
-def scattered(domain: str, value: np.ndarray, noise: np.ndarray, width: Any = 0.0) -> np.ndarray:
+def scattered(
+    domain: str, value: np.ndarray, noise: np.ndarray, width: ArrayLike = 0.0
+) -> np.ndarray:
     """Values around `value`, in its domain. Real ones move by `width` times the normal `noise`."""
     match domain:
         case "real" | "circle":
@@ -88,54 +88,45 @@ def plain(parameter: Param, shape: tuple[int, ...], rng: np.random.Generator) ->
     return np.full(shape, {"positive": 3.0, "unit": 0.3}.get(parameter.domain) or 1 / shape[-1])
 
 
+def over_the_data(expr: sp.Expr, at: Sequence[sp.Expr], values: Values) -> np.ndarray:
+    """An expression's values, with an axis for each index `at` which a variable is read.
+
+    A first axis has the rows of the data, and all other indices.
+    """
+    free = indices_in(expr)
+    own = [index for index in dict.fromkeys(at) if index in free]
+    found = np.asarray(evaluate(Tensor(expr, *(i for i in free if i not in own), *own), values))
+    found = found.reshape(-1, *found.shape[found.ndim - len(own) :])
+    places = (slice(None) if i in own and i not in at[:n] else None for n, i in enumerate(at))
+    return found[:, *places]
+
+
 def _size_of_inputs(
-    graph: Graph, parameter: Param, known: Mapping[str, Any], scoped: Mapping[Scope, Any]
+    graph: Graph, parameter: Param, known: Values, scoped: Mapping[Scope, tuple[Values, int]]
 ) -> np.ndarray | None:
     """The largest value of the data that each entry multiplies."""
-    if parameter.domain in ("simplex", "spd"):
-        return None
-    for factor in graph.using(parameter):
+    for factor in graph.using(parameter) if parameter.domain not in ("simplex", "spd") else ():
         data = {v for v in regressors(graph, factor) if v.states is None}
         for array in factor.arguments.values() if data else ():
             for use, column in _products(open_array(array)[1], parameter, data):
-                at, free = use.args[1:], indices_in(column)
-                own = [index for index in dict.fromkeys(at) if index in free]
-                table = Tensor(column, *own, *(index for index in free if index not in own))
-                values = evaluate(table, {**known, **scoped[factor.scope][0]})
-                rows = (0, 1, *range(2 + len(own), values.ndim))
-                place = tuple(
-                    slice(None) if index in own and index not in at[:n] else None
-                    for n, index in enumerate(at)
-                )
-                return np.asarray(np.fmax.reduce(np.abs(values), rows, initial=0))[place]
+                values = over_the_data(column, use.args[1:], {**known, **scoped[factor.scope][0]})
+                return np.fmax.reduce(np.abs(values), 0, initial=0)
     return None
 
 
-def _products(expr: sp.Expr, parameter: Param, data: set[Any]) -> list[tuple[sp.Expr, sp.Expr]]:
-    """Each entry that multiplies a function of the data alone, with that function."""
-    found: list[tuple[sp.Expr, sp.Expr]] = []
-
-    def visit(part: sp.Expr) -> sp.Expr:
-        if not holds(parameter)(part) or not holds(*data)(part):
-            return part
-        factors = sp.Mul.make_args(part)
-        known = (f for f in factors if not any(_is_unknown(v, data) for v in variables(f)))
-        column = sp.Mul(*filter(holds(*data), known))
-        uses = (use for f in factors if not holds(*data)(f) for use in entries_of(f, parameter))
-        if column != 1:
-            found.extend((use, column) for use in uses if all(map(_is_open_index, use.args[1:])))
-        return map_children(part, visit)
-
-    visit(expr)
-    return found
-
-
-def _is_unknown(variable: Any, data: set[Any]) -> bool:
-    return isinstance(variable, Param) or (variable.random and variable not in data)
-
-
-def _is_open_index(index: sp.Expr) -> bool:
-    return not isinstance(index, Index) or index.is_fresh
+def _products(
+    expr: sp.Expr, parameter: Param, data: set[Variable]
+) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+    """Each entry of the parameter that multiplies a function of the data alone, with that."""
+    if holds(parameter)(expr) and holds(*data)(expr):
+        factors, of_data = sp.Mul.make_args(expr), holds(*data)
+        unknown = holds(*(v for v in variables(expr) - data if v.random or isinstance(v, Param)))
+        if columns := [f for f in factors if of_data(f) and not unknown(f)]:
+            for use in (use for f in factors if not of_data(f) for use in entries_of(f, parameter)):
+                if all(index.is_fresh for index in free_indices(use)):
+                    yield use, sp.Mul(*columns)
+        for part in [expr.open()[1]] if isinstance(expr, Binder) else expr.args:
+            yield from _products(part, parameter, data)
 
 
 def _divided(graph: Graph, parameter: Param, value: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -148,7 +139,7 @@ def _divided(graph: Graph, parameter: Param, value: np.ndarray, size: np.ndarray
     return np.where(np.isfinite(smaller), smaller, value)
 
 
-def _candidates(free: list[Param], params: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _candidates(free: list[Param], params: Values) -> Iterator[Arrays]:
     """First no change. Then smaller real values, against overflow, with other positive ones."""
     yield {}
     for factors in itertools.product((1, 1e-3, 1e-12), (1, 10, 0.1, 1e3, 1e-3, 1e6, 1e-6)):
@@ -156,7 +147,7 @@ def _candidates(free: list[Param], params: Mapping[str, Any]) -> Iterator[dict[s
         yield {p.name: params[p.name] * by_domain.get(p.domain, 1) for p in free}
 
 
-def _is_finite(factor: Factor, values: Mapping[str, Any]) -> bool:
+def _is_finite(factor: Factor, values: Values) -> bool:
     try:
         return bool(np.all(np.abs(evaluate(factor.log_density, values)) < 1e100))
     except np.linalg.LinAlgError:

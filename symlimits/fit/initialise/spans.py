@@ -6,13 +6,12 @@ function is centred by its offset, and each argument is scaled to a spread of ab
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ...expressions import (
-    Tensor,
     Variable,
     canonical_order,
     degree,
@@ -23,12 +22,12 @@ from ...expressions import (
     variables,
 )
 from ...graph import Factor, Graph
-from ...lowering import evaluate
-from ...lowering.statistics import indices_in
+from ...lowering import Values
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
 from ..m_step.groups import regressors
 from .forms import is_curved
+from .plain import over_the_data
 
 _ROWS = 300
 _LOGARITHMS = np.log(10) * np.array(sorted(np.arange(-20, 20.5, 0.5), key=abs))
@@ -39,11 +38,16 @@ class Span(NamedTuple):
 
     value: np.ndarray
     width: np.ndarray
+    is_positive: bool
 
-    def varied(self, domain: str, noise: np.ndarray) -> np.ndarray:
+    def varied(self, noise: np.ndarray) -> np.ndarray:
         """Another such start for each entry of the standard normal `noise`."""
         move = self.width * noise / 2
-        return self.value * np.exp(move / self.value) if domain == "positive" else self.value + move
+        return self.value * np.exp(move / self.value) if self.is_positive else self.value + move
+
+    def moved(self, rng: np.random.Generator) -> "Span":
+        """The span of a later start."""
+        return self._replace(value=self.varied(2 * rng.standard_normal(self.value.shape)))
 
 
 class _Task(NamedTuple):
@@ -55,23 +59,23 @@ class _Task(NamedTuple):
 
 
 def spans(
-    graph: Graph, sample: Chunk, known: Mapping[str, Any], plain: Mapping[Variable, np.ndarray]
+    graph: Graph, sample: Chunk, known: Values, plain: Mapping[Variable, np.ndarray]
 ) -> dict[str, Span]:
     """By key, for those of the `plain` parameters and latents that meet data inside a function."""
-    values, widths = {variable.key: value for variable, value in plain.items()}, {}
+    values, found = {variable.key: value for variable, value in plain.items()}, {}
     for factor in graph.factors:
         if not (tasks := _tasks(graph, factor, frozenset(plain))):
             continue
         scoped, rows = by_scope(graph, sample.values, sample, [factor.scope])[factor.scope]
         data = {key: array[:, :: rows // _ROWS + 1] for key, array in scoped.items()}
         for task in tasks:
-            at = {**known, **data, **values}
+            at, key = {**known, **data, **values}, task.variable.key
             if all(v.key in at for v in variables(task.expr)):
-                found = (_scaled if task.spread else _centred)(task, at)
-                key, usable = task.variable.key, np.isfinite(found.value + found.width)
-                values[key] = np.where(usable, found.value, values[key])
-                widths[key] = np.where(usable, found.width, 0.0)
-    return {key: Span(values[key], width) for key, width in widths.items()}
+                value, width = (_scaled if task.spread else _centred)(task, at)
+                values[key] = np.where(usable := np.isfinite(value + width), value, values[key])
+                is_positive = task.variable.domain == "positive"
+                found[key] = Span(values[key], np.where(usable, width, 0.0), is_positive)
+    return found
 
 
 @lru_cache(maxsize=1024)
@@ -115,20 +119,12 @@ def _in_order(expr: sp.Expr, free: frozenset[Variable]) -> list[Variable]:
     return sorted(variables(expr) & free, key=canonical_order)
 
 
-def _table(task: _Task, values: Mapping[str, Any], value: np.ndarray) -> np.ndarray:
-    """The expression over the data. The first axis has all that is not an axis of the variable."""
-    free = indices_in(task.expr)
-    uses = (use.args[1:] for use in entries_of(task.expr, task.variable))
-    at = next(uses, ())
-    own = [index for index in dict.fromkeys(at) if index in free]
-    table = Tensor(task.expr, *(index for index in free if index not in own), *own)
-    found = np.asarray(evaluate(table, {**values, task.variable.key: value}))
-    found = found.reshape(-1, *found.shape[found.ndim - len(own) :])
-    places = (slice(None) if i in own and i not in at[:n] else None for n, i in enumerate(at))
-    return found[:, *places]
+def _table(task: _Task, values: Values, value: np.ndarray) -> np.ndarray:
+    at = next((use.args[1:] for use in entries_of(task.expr, task.variable)), ())
+    return over_the_data(task.expr, at, {**values, task.variable.key: value})
 
 
-def _centred(task: _Task, values: Mapping[str, Any]) -> Span:
+def _centred(task: _Task, values: Values) -> tuple[np.ndarray, np.ndarray]:
     old = values[task.variable.key]
     rest = _table(task, values, 0 * old)
     size = np.abs(rest).max() or 1.0  # a step of 1 could be lost in rounding
@@ -138,10 +134,10 @@ def _centred(task: _Task, values: Mapping[str, Any]) -> Span:
         value = np.where(value == 0, width, np.abs(value))
     elif old.size > 1:  # units that start alike would stay alike
         value = value + width * (old - old.mean()) / (old.std() or 1.0) / 2
-    return Span(value, width)
+    return value, width
 
 
-def _scaled(task: _Task, values: Mapping[str, Any]) -> Span:
+def _scaled(task: _Task, values: Values) -> tuple[np.ndarray, np.ndarray]:
     """A real variable may be a factor, or the logarithm of one."""
     old = values[task.variable.key]
     tried = [old * np.exp(logarithm) for logarithm in _LOGARITHMS]
@@ -154,4 +150,4 @@ def _scaled(task: _Task, values: Mapping[str, Any]) -> Span:
     # Any miss within the step of the grid will do, and the first such value is the plainest.
     best = np.argmin(np.maximum(misses, 0.6), 0)
     value = np.take_along_axis(np.array(tried), best[None], 0)[0]
-    return Span(value, np.where(best < len(_LOGARITHMS), np.abs(value), 1.0))
+    return value, np.where(best < len(_LOGARITHMS), np.abs(value), 1.0)

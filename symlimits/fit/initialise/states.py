@@ -1,7 +1,7 @@
 """A first guess at the states of categorical latents, from features with one row for each."""
 
-import itertools
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,8 +9,15 @@ from ..kernels.discrete_chain.forward_backward import forward_backward
 from ..kernels.patterns import clusters, profiles
 
 _OWN_TOPIC = 0.6  # the share of a point's rows that take the point's own state
-_ROUNDS, _BINS, _CLUSTERINGS = 5, 100, 5
+_ROUNDS, _CLUSTERINGS = 5, 5
 _UNLIKELY = 1e-4  # stands in for an impossible move, while the states are only being matched
+
+
+class Chain(NamedTuple):
+    """The probabilities of the first state (K), and those of the moves (K from, K to)."""
+
+    first: np.ndarray
+    moves: np.ndarray
 
 
 def of_entries(
@@ -43,17 +50,13 @@ def of_topics(
 
 
 def of_chain(
-    features: np.ndarray,
-    lengths: np.ndarray,
-    first: np.ndarray,
-    moves: np.ndarray,
-    rng: np.random.Generator,
+    features: np.ndarray, lengths: np.ndarray, chain: Chain, rng: np.random.Generator
 ) -> np.ndarray:
     """A path that these probabilities allow. Clusters alone would take the states in any order."""
     # Only the zeros count: the rest are mostly a guess too, and would dictate how long states last.
-    chain = [np.where(table > 1e-9, 0, -np.inf) for table in (first, moves)]
+    first, moves = (np.where(table > 1e-9, 0, -np.inf) for table in chain)
     best, highest = np.zeros(len(features), dtype=int), -np.inf
-    for states in _labellings(features, lengths, first, moves, rng):
+    for states in _labellings(features, lengths, chain, rng):
         probs = np.eye(len(moves))[states]
         for _ in range(_ROUNDS):  # EM for spherical clusters, with the chain held
             centres = _centres(features, probs)
@@ -61,7 +64,7 @@ def of_chain(
             squares = np.maximum(squares + np.sum(centres**2, 1), 0)
             variance = np.vdot(probs, squares) / features.size + 1e-12
             emissions = -(squares.T / variance + features.shape[1] * np.log(variance)) / 2
-            posterior = forward_backward(chain[0], chain[1], emissions, lengths)
+            posterior = forward_backward(first, moves, emissions, lengths)
             probs = posterior.probs.T
         if (evidence := posterior.log_evidence.sum()) > highest:
             best, highest = probs.argmax(1), evidence
@@ -69,73 +72,39 @@ def of_chain(
 
 
 def _labellings(
-    features: np.ndarray,
-    lengths: np.ndarray,
-    first: np.ndarray,
-    moves: np.ndarray,
-    rng: np.random.Generator,
+    features: np.ndarray, lengths: np.ndarray, chain: Chain, rng: np.random.Generator
 ) -> Iterator[np.ndarray]:
-    """Stretches of time, and clusters that heed time more or less, named in their order."""
-    count, starts = len(moves), np.cumsum(lengths) - lengths
+    """Equal stretches of time, and clusters that heed time more or less, named in their order."""
+    count, starts = len(chain.moves), np.cumsum(lengths) - lengths
     time = (np.arange(len(features)) - np.repeat(starts, lengths)) / np.repeat(lengths, lengths)
     spread = np.sqrt(np.mean(np.sum(features**2, 1))) + 1e-300
-    reached = [first]
+    reached = [chain.first]
     for _ in range(count):
-        reached.append(reached[-1] + reached[-1] @ moves)
+        reached.append(reached[-1] + reached[-1] @ chain.moves)
     order = np.lexsort([-reached[-1], np.sum(np.array(reached) == 0, 0)])
-    yield order[_segments(features, time, count)]
+    yield order[(time * count).astype(int)]
     for weight in (0, 0, 1, 3):
         states = clusters(np.c_[features, weight * spread * (time - 0.5)], count, rng, True)
         when = _centres(time[:, None], np.eye(count)[states])[:, 0]
         states = order[np.argsort(np.argsort(when))][states]
         yield states
         if not weight:
-            yield _matched(states, starts, first, moves)
-
-
-def _segments(features: np.ndarray, time: np.ndarray, count: int) -> np.ndarray:
-    """The best cut of [0, 1) into stretches with one mean each, by dynamic programming."""
-    bins = (time * _BINS).astype(int)
-    sums = np.zeros((_BINS + 1, features.shape[1]))
-    np.add.at(sums, bins + 1, features)
-    sums, sizes = sums.cumsum(0), np.bincount(bins + 1, minlength=_BINS + 1).cumsum()
-    spans = sizes - sizes[:, None]  # [start, end]
-    explained = np.sum((sums - sums[:, None]) ** 2, 2) / np.maximum(spans, 1)
-    explained[spans <= 0] = -np.inf
-    best, starts, cuts = explained[0], [], [_BINS]
-    for _ in range(count - 1):
-        starts.append(np.argmax(best[:, None] + explained, 0))
-        best = np.max(best[:, None] + explained, 0)
-    for start in reversed(starts):
-        cuts.insert(0, start[cuts[0]])
-    return np.searchsorted(cuts, bins, side="right")
+            yield _matched(states, starts, chain, rng)
 
 
 def _matched(
-    states: np.ndarray, starts: np.ndarray, first: np.ndarray, moves: np.ndarray
+    states: np.ndarray, starts: np.ndarray, chain: Chain, rng: np.random.Generator
 ) -> np.ndarray:
-    """The states renamed, a few at a time, for as long as that makes their path likelier."""
-    count = len(moves)
-    later = np.setdiff1d(np.arange(len(states)), starts)
-    pairs = np.bincount(states[later - 1] * count + states[later], minlength=count**2)
-    opening = np.bincount(states[starts], minlength=count)
-    log_first, log_moves = np.log(first + _UNLIKELY), np.log(moves + _UNLIKELY)
+    """The states, renamed so that their path is likely. A state of its own precedes each start."""
+    from scipy.optimize import quadratic_assignment
 
-    def score(names: np.ndarray) -> float:
-        return opening @ log_first[names] + pairs @ log_moves[np.ix_(names, names)].ravel()
-
-    def neighbours(names: np.ndarray) -> Iterator[np.ndarray]:
-        yield names
-        for a, b in itertools.combinations(range(count), 2):
-            yield np.where(names == a, b, np.where(names == b, a, names))
-            yield np.where((a <= names) & (names <= b), a + b - names, names)
-
-    names = np.arange(count)
-    for _ in range(count):
-        if (better := max(neighbours(names), key=score)) is names:
-            break
-        names = better
-    return names[states]
+    count, before = len(chain.moves), np.roll(states, 1)
+    before[starts] = count
+    pairs = np.histogram2d(before, states, np.arange(count + 2))[0]
+    logs = np.log(np.pad(np.vstack([chain.moves, chain.first]), [(0, 0), (0, 1)]) + _UNLIKELY)
+    options = {"maximize": True, "partial_match": [[count, count]], "P0": "randomized", "rng": rng}
+    tries = (quadratic_assignment(pairs, logs, options=options) for _ in range(_CLUSTERINGS))
+    return max(tries, key=lambda found: found.fun).col_ind[states]
 
 
 def _centres(features: np.ndarray, members: np.ndarray) -> np.ndarray:

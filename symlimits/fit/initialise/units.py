@@ -1,8 +1,6 @@
 """A guess at a latent in the units that the rest of the network gives it."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -10,7 +8,7 @@ import sympy as sp
 from ...expressions import Entry, Slot, Tensor, entries_of, variables
 from ...graph import Factor, Graph, Node
 from ...graph.sampling import _draw_factor
-from ...lowering import evaluate
+from ...lowering import Values, evaluate
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
 from ..m_step.slopes import known_terms
@@ -19,12 +17,7 @@ _MULTIPLES = 10.0 ** np.array(sorted(range(-20, 21), key=abs))
 
 
 def by_least_squares(
-    graph: Graph,
-    node: Node,
-    values: Mapping[str, Any],
-    known: Mapping[str, Any],
-    sample: Chunk,
-    noise: np.ndarray,
+    graph: Graph, node: Node, values: Values, known: Values, sample: Chunk, noise: np.ndarray
 ) -> np.ndarray | None:
     """Where a child's mean is a known linear function of the node, invert it.
 
@@ -35,9 +28,8 @@ def by_least_squares(
         factor = term.factor
         scoped, rows = by_scope(graph, values, sample, [factor.scope])[factor.scope]
         per_row = rows == len(noise)
-        if not per_row and (
-            node.per_step or sample.lengths is None or rows != sample.lengths.sum()
-        ):
+        lengths = np.ones(len(noise), int) if sample.lengths is None else sample.lengths
+        if not per_row and (node.per_step or rows != lengths.sum()):
             continue
         design, target = term.design({**known, **scoped}), scoped[factor.node.key].reshape(rows, -1)
         has_fixed_effects = False
@@ -53,7 +45,6 @@ def by_least_squares(
         pooled = (target[:, None] @ white)[:, 0].mean(0)
         own = ((target - white @ pooled)[:, None] @ white)[:, 0]
         if not per_row:
-            lengths: Any = sample.lengths
             own = np.add.reduceat(own, np.cumsum(lengths) - lengths) / lengths[:, None]
         elif len(design) > 1:  # one row says little of a point's own slopes
             own = own / own.shape[1]
@@ -79,14 +70,14 @@ def _whitener(matrix: np.ndarray) -> np.ndarray:
     return (directions[kept] / lengths).T / sizes[kept]
 
 
-def _has_a_free_location(graph: Graph, node: Node, known: Mapping[str, Any]) -> bool:
+def _has_a_free_location(graph: Graph, node: Node, known: Values) -> bool:
     factor = graph.factors_of(node)[0]
     location = factor.arguments.get(factor.family.location or "", sp.S.Zero)
     return any(v.key not in known for v in variables(location))
 
 
 def best_multiple(
-    graph: Graph, node: Node, values: Mapping[str, Any], known: Mapping[str, Any], sample: Chunk
+    graph: Graph, node: Node, values: Values, known: Values, sample: Chunk
 ) -> np.ndarray:
     """Of the guess at a rate, variance or precision, where no parameter can make up for it."""
     for factor in graph.using(node):
@@ -101,18 +92,14 @@ def best_multiple(
             # An entry that has a child's entry to itself gets a multiple of its own.
             if set(entries_of(sp.Tuple(*arguments), node)) == {Entry(node, *indices)}:
                 density = Tensor(weight * factor.family.log_density(x, *arguments), *indices)
-            scores = np.array(
-                [
-                    evaluate(density, {**at, node.key: m * at[node.key]}).sum((0, 1))
-                    for m in _MULTIPLES
-                ]
-            )
+            tried = ({**at, node.key: multiple * at[node.key]} for multiple in _MULTIPLES)
+            scores = np.array([evaluate(density, each).sum((0, 1)) for each in tried])
             return _MULTIPLES[np.argmax(np.nan_to_num(scores, nan=-np.inf), 0)]
     return np.ones(())
 
 
 def like_the_prior(
-    factor: Factor, guess: np.ndarray, values: Mapping[str, Any], rng: np.random.Generator
+    factor: Factor, guess: np.ndarray, values: Values, rng: np.random.Generator
 ) -> np.ndarray:
     """Draws from the factor, in the order of the guess. They respect its support and its scale."""
     # The sparsest priors draw numbers that underflow, so the tails are left out.

@@ -6,7 +6,6 @@ that joins them to the rest, and the rest. F needs the covariance at those place
 """
 
 from collections.abc import Collection, Sequence
-from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -32,12 +31,8 @@ class Arrow(Stack):
         self, nodes: Sequence[Variable], sizes: Values, needed: Collection[Variable]
     ) -> None:
         super().__init__(nodes, sizes)
-        self.pairs = list(combinations_with_replacement(in_canonical_order(*nodes), 2))
-        self.by_unit = {
-            (u, v)
-            for u, v in self.pairs
-            if u.axes and u.axes[:1] == v.axes[:1] and covariance(u, v) not in needed
-        }
+        self._alike = {(u, v) for u, v in self.pairs if u.axes and u.axes[:1] == v.axes[:1]}
+        self.by_unit = {pair for pair in self._alike if covariance(*pair) not in needed}
         entries = self.split(np.arange(self.size))
         self._entries = {node: entries[node.key] for node in nodes}
         groups = [np.zeros((0, 1), dtype=int), *map(self._units_with, nodes)]
@@ -87,7 +82,7 @@ class Arrow(Stack):
     ) -> dict[str, Any]:
         found = {}
         for u, v in pairs or self.pairs:
-            if u.axes and u.axes[:1] == v.axes[:1]:
+            if (u, v) in self._alike:
                 found[within_units(u, v).key] = matrix[..., self._place(u, v, True)]
             if (u, v) not in self.by_unit:
                 found[covariance(u, v).key] = matrix[..., self._place(u, v, False)]
@@ -110,22 +105,16 @@ class Arrow(Stack):
         return total
 
     def from_dense(self, matrix: np.ndarray) -> np.ndarray:
-        units, rest = self.units, self.rest
-        parts = (
-            (units[:, :, None], units[:, None]),
-            (units.reshape(-1, 1), rest),
-            np.ix_(rest, rest),
-        )
-        return np.concatenate([matrix[0, 0][at].ravel() for at in parts])[None, None]
+        """The arrow of a matrix (1, 1, size, size)."""
+        dense, units, rest = matrix[0, 0], self.units, self.rest
+        parts = dense[units[:, :, None], units[:, None]], dense[np.r_[units.ravel(), rest]][:, rest]
+        return np.concatenate(parts, axis=None)[None, None]
 
     def _parts(self, matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        (count, h), width = self.units.shape, len(self.rest)
+        """The units (K, h, h), the border (K, h, W) and the rest (W, W)."""
+        (k, h), w = self.units.shape, len(self.rest)
         units, border, rest = np.split(matrix.ravel(), self._ends[:2])
-        return (
-            units.reshape(count, h, h),
-            border.reshape(count, h, width),
-            rest.reshape(width, width),
-        )
+        return units.reshape(k, h, h), border.reshape(k, h, w), rest.reshape(w, w)
 
     def _eliminated(self, precision: np.ndarray) -> tuple[np.ndarray, Any, np.ndarray, np.ndarray]:
         """The units' `inverse_cholesky`, the border, minus the slopes of the units' means in the
@@ -175,14 +164,13 @@ class Arrow(Stack):
 
     def whole(self, precision: np.ndarray, u: Variable, v: Variable) -> np.ndarray:
         """The covariance of two nodes, also between their units."""
+        from scipy.sparse import csr_array
+
         roots, _, pulls, root = self._eliminated(precision)
         loadings = np.empty((self.size, len(root)))
         loadings[self.rest], loadings[self.units.ravel()] = root.T, -pulls @ root.T
+        i, j = np.broadcast_arrays(self.units[:, :, None], self.units[:, None])
+        own = csr_array(((roots.mT @ roots).ravel(), (i.ravel(), j.ravel())), (self.size,) * 2)
         left, right = self.places[u], self.places[v]
-        found = loadings[left] @ loadings[right].T
-        i, j = np.broadcast_arrays(
-            self.units[:, :, None] - left.start, self.units[:, None] - right.start
-        )
-        inside = (i >= 0) & (i < found.shape[0]) & (j >= 0) & (j < found.shape[1])
-        found[i[inside], j[inside]] += (roots.mT @ roots)[inside]
+        found = loadings[left] @ loadings[right].T + own[left, right].toarray()
         return found.reshape(1, 1, *self.shapes[u], *self.shapes[v])

@@ -1,8 +1,7 @@
 """Quadrature nodes and draws from a closed-form q, for means that Q and Q̄ need and F does not."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -10,7 +9,7 @@ import sympy as sp
 from ....derive.expectations.rules import stand_in
 from ....derive.posterior.conditional import ConditionalQ
 from ....derive.posterior.free_form import DRAWS, FreeFormBlock, draws_of, own
-from ....expressions import Entry, Scope, Tensor, open_array, shape_of
+from ....expressions import Entry, Scope, Tensor, opened, shape_of
 from ....families.domains import natural_ends
 from ....lowering import Values, evaluate
 from ....quadrature.coordinates import IntervalMap
@@ -29,12 +28,11 @@ def _arguments(conditional: ConditionalQ, values: Values) -> list[np.ndarray]:
 def _arrays(conditional: ConditionalQ) -> list[sp.Expr]:
     """The log density, and then each argument, as arrays over the place."""
     place, arguments = conditional.place, conditional.arguments.values()
-    opened = (a.open() if isinstance(a, Tensor) else open_array(a) for a in arguments)
-    log_density = sp.S.Zero
+    entries, log_density = map(opened, arguments), sp.S.Zero
     if conditional.numeric:
         x = Entry(conditional.variable, *place)
         log_density = sp.S(conditional.form.family.log_density(x, *arguments))
-    return [Tensor(log_density, *place), *(Tensor(entry, *place, *at) for at, entry in opened)]
+    return [Tensor(log_density, *place), *(Tensor(entry, *place, *at) for at, entry in entries)]
 
 
 def quadrature_nodes(conditional: ConditionalQ, values: Values) -> Arrays:
@@ -54,10 +52,8 @@ def quadrature_nodes(conditional: ConditionalQ, values: Values) -> Arrays:
     weights = np.exp(log_terms - log_terms.max(0))
     weights /= weights.sum(0)
     nodes = np.where(weights > 1e-16, nodes, np.take_along_axis(nodes, weights.argmax(0)[None], 0))
-    slots = conditional.quadrature
-    return {
-        slot.key: np.moveaxis(a, 0, -1) for slot, a in zip(slots, (nodes, weights), strict=True)
-    }
+    of_nodes, of_weights = conditional.quadrature
+    return {of_nodes.key: np.moveaxis(nodes, 0, -1), of_weights.key: np.moveaxis(weights, 0, -1)}
 
 
 def draws(
@@ -66,7 +62,7 @@ def draws(
     arrays: Arrays,
     frame: Frame,
     scope: Scope,
-    wanted: Any,
+    wanted: Container[str],
 ) -> Arrays:
     """Seeded, and independent between the rows: first a state, then each conditional."""
     if not any(draws_of(variable).key in wanted for variable in block.variables):
@@ -76,7 +72,7 @@ def draws(
     rows = 1 if block.level is Scope.SHARED else frame.count(scope)
     batch = (frame.values[DRAWS.key], rows, *weights.shape[2:])
     chosen = (rng.random(batch)[:, None] > np.cumsum(weights, 0)[:-1]).sum(1)
-    values: dict[str, Any] = dict(frame.values)
+    values = dict(frame.values)
     for slot in block.slots:
         if (array := arrays.get(slot.key)) is not None:
             at = chosen.reshape(batch + (1,) * (array.ndim - len(batch)))

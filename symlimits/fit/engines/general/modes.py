@@ -1,7 +1,5 @@
 """The most probable state of a block's discrete nodes."""
 
-from typing import Any
-
 import numpy as np
 
 from ....derive.posterior.free_form import own
@@ -43,8 +41,7 @@ def _path(frame: Frame, probs: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     first, lengths = frame.rows(Scope.FIRST), frame.chunk.lengths
     assert lengths is not None
     log_moves = np.log(pairs / np.maximum(pairs.sum(1, keepdims=True), 1e-300))
-    places: list[Any] = list(np.ndindex(*unit))
-    for place in places:
+    for place in np.ndindex(*unit):
         log_first, log_step = np.log(probs[:, :, *place][:, first].T), log_moves[:, :, :, *place]
         log_step = np.maximum(log_step.transpose(2, 0, 1), -1e200)
         path[:, *place] = viterbi(log_first, log_step, np.zeros((size, steps)), lengths)

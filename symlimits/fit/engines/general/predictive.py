@@ -75,11 +75,9 @@ class Predictive(WithShared[None]):
         return found
 
     def _mean_density(self) -> sp.Expr | None:
-        if (
-            self.runners
-            or self.graph.lengths
-            or not all(isinstance(r, GaussianRunner) for r in self.shared)
-        ):
+        """A point's density averaged over q, where all latents are shared and Gaussian."""
+        is_gaussian = all(isinstance(runner, GaussianRunner) for runner in self.shared)
+        if self.runners or self.graph.lengths or not is_gaussian:
             return None
         factors = (factor for factor in self.graph.factors if factor.scope is Scope.POINT)
         density = sp.exp(sp.Add(*(factor.log_density for factor in factors)))
@@ -108,9 +106,8 @@ class Predictive(WithShared[None]):
         for n in range(count):
             known = {node.key: draws[draws_of(node).key][:, :, n] for node in graph.shared}
             at_draw = engine.context({**context.values, **known}, context.hints)
-            found, states = _joined(
-                dataset, partial(_settled, engine, at_draw), engine.chunk_size, states
-            )
+            task = partial(_settled, engine, at_draw)
+            found, states = _joined(dataset, task, engine.chunk_size, states)
             logs.append(found)
         shares, total = normalise(np.nan_to_num(logs, nan=-1e200, neginf=-1e200))
         return shares, total - np.log(count)
@@ -137,11 +134,8 @@ class Predictive(WithShared[None]):
         for _ in range(0 if self.plan.is_exact or not self.runners else _ROUNDS):
             frame.set(runner, runner.tilted(frame, q)[0])
             self._sweep(frame)
-        means = (
-            frame.sums(terms, Scope.SHARED, {}, 1.0)
-            for terms in _terms_of(self.program, runner.block)
-        )
-        mean = sum(float(np.sum(found.get((), 0.0))) for found in means)
+        terms = _terms_of(self.program, runner.block)
+        mean = sum(np.sum(frame.sums(own, Scope.SHARED, {}, 1.0).get((), 0.0)) for own in terms)
         return float((self._free_energy(frame) - before)[0]) - mean + runner.tilted(frame, q)[1]
 
 

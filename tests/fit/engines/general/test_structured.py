@@ -39,6 +39,18 @@ def test_spike_and_slab_coding_recovers_its_weights_and_noise():
     assert_monotone(fit)
 
 
+@pytest.mark.parametrize("size", [4, H])
+def test_sources_on_orthogonal_directions_have_their_likelihood_under_mean_field(size):
+    """One of each source's sums is the same for all sources."""
+    z = sl.latent("z", sl.Exponential(rate=1), shape=size)
+    net = observing(sl.Normal(P("W", (4, size)) @ z, var=positive("v")))
+    params = {"W": 2 * np.eye(4), "v": 0.25}
+    y = net.sample(20, params, rng=0)["y"]
+    fit = net.fit(y, fixed=params, posterior="mean_field", progress=False)
+    wanted = stats.exponnorm(4, scale=0.5).logpdf(y).sum(1).mean()
+    assert fit.free_energy == pytest.approx(wanted, abs=1e-8)
+
+
 def test_gamma_poisson_factorisation_recovers_its_weights():
     z = sl.latent("z", sl.Gamma(positive("a"), rate=1), shape=H)
     net = observing(sl.Poisson(positive("W", (D, H)) @ z))
