@@ -14,6 +14,7 @@ from ..expressions import (
     multiply_out,
     replace_parts,
     split_logs,
+    variables,
 )
 from ..expressions.precision import mp
 from ..expressions.special import (
@@ -132,6 +133,9 @@ def stabilise(expr: sp.Expr) -> sp.Expr:
 
 
 def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
+    """A log Γ stays whole if no ψ has any of its variables, since nothing could cancel it."""
+    in_psis = set().union(*map(variables, expr.atoms(*_PSIS)))
+
     @cache
     def split(part: sp.Expr) -> sp.Expr:
         if not has_kind(part, *kinds):
@@ -141,7 +145,7 @@ def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
         if isinstance(part, logmultigamma | multipolygamma):
             return split(by_gammas(part))
         x = part.args[-1]
-        if isinstance(part, loggamma):
+        if isinstance(part, loggamma) and (variables(x) & in_psis or not variables(x)):
             stirling = (x - sp.S.Half) * sp.log(x) - x + sp.log(2 * sp.pi) / 2
             return stirling + loggamma_tail(x)
         if isinstance(part, polygamma) and part.args[0] == 0:

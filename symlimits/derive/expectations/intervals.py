@@ -39,7 +39,8 @@ from .rules import ExpectationRule, NoClosedMean
 
 X, LOW, HIGH = Slot("x"), Slot("low"), Slot("high")
 _NARROW = 1e-3  # of an interval's mass over its tail's. Below it, their difference loses digits
-_MOST_NODES, _ENTRIES_AT_ONCE = 600, 2000
+_NEAREST, _NEAREST_TO_ZERO = 2.0**-33, 2.0**-300  # to an end, where a density is still evaluated
+_MOST_NODES, _ENTRIES_AT_ONCE = 2000, 1000
 
 
 class Integrand(sp.Atom):
@@ -151,6 +152,12 @@ class IntervalRule(ExpectationRule):
 # The two functions on arrays
 
 
+@lru_cache(maxsize=64)
+def _support(family: Family) -> Compiled:
+    ends = family.ends(*_arguments(family)) if family.ends else natural_ends(family.support)
+    return compiled(*map(sp.S, ends))
+
+
 class _Intervals:
     """Some entries, with a flat array under the key of each slot. Ends lie within the support."""
 
@@ -159,8 +166,7 @@ class _Intervals:
         self.shape, slots = arrays[0].shape, (LOW, HIGH, *integrand.slots)
         self.values = {slot.key: np.ravel(a) for slot, a in zip(slots, arrays, strict=True)}
         low, high = self.values[LOW.key], self.values[HIGH.key]
-        ends = family.ends(*_arguments(family)) if family.ends else natural_ends(family.support)
-        lowest, highest = compiled(*map(sp.S, ends))(self.values)
+        lowest, highest = _support(family)(self.values)
         self.wide = low < high
         as_given = ~self.wide | ((family.support == "circle") & np.isfinite(high - low))
         self.from_below, self.to_top = low <= lowest, high >= highest
@@ -281,17 +287,32 @@ def _integrals(family: Family, g: sp.Expr, values: dict[str, np.ndarray]) -> np.
     cuts = (np.clip(cut, low, high) for cut in compiled(*_cuts(family))(values))
     ends = np.sort([low, *cuts, high], 0)
     exists = ends[:-1] < ends[1:]
-    coordinates, nodes = IntervalMap(ends[:-1], ends[1:]), np.zeros(())
+    coordinates, mapped = IntervalMap(ends[:-1], ends[1:]), list[np.ndarray]()
+
+    def at_the_nodes(expr: sp.Expr) -> np.ndarray:
+        """Floats cannot come close enough to an end of the support where the density has a pole.
+
+        There `expr` is continued as a parabola in the log distance, which the log Jacobian is.
+        """
+        (nodes, log_distance), code = mapped, compiled(expr)
+        (found,) = code({**values, X.key: nodes})
+        for end, own, sign in zip(_support(family)(values), coordinates, (1, -1), strict=True):
+            step = sign * np.maximum(_NEAREST * np.abs(end), _NEAREST_TO_ZERO)
+            beyond = (own == end) & ((nodes - end) / step < 1) & (np.abs(1e4 * step) < high - low)
+            if beyond.any():
+                a, b, c = (code({**values, X.key: end + n * step})[0] for n in (1, 2, 4))
+                t = (log_distance - np.log(np.abs(step))) / np.log(2)
+                found = np.where(beyond, a + t * (b - a + (t - 1) / 2 * (a - 2 * b + c)), found)
+        return found
 
     def log_integrand(x: np.ndarray) -> np.ndarray:
-        nonlocal nodes
-        nodes, log_jacobian = coordinates(x[..., 0])
-        found = compiled(_log_density(family))({**values, X.key: nodes})[0] + log_jacobian
+        mapped[:] = coordinates(x[..., 0])
+        found = at_the_nodes(_log_density(family)) + mapped[1]
         return np.where(exists & (found < np.inf), found, -np.inf)
 
     grid = Grid.standard(exists.shape, 1)
     log_terms = integrate(log_integrand, grid, True, _MOST_NODES).log_terms
     top = log_terms.max((0, 1))
     weights = np.exp(log_terms - top)
-    terms = np.where(weights > 1e-30, weights * compiled(g)({**values, X.key: nodes})[0], 0.0)
+    terms = np.where(weights > 1e-30, weights * at_the_nodes(g), 0.0)
     return np.stack([top + np.log(weights.sum((0, 1))), terms.sum((0, 1)) / weights.sum((0, 1))])

@@ -272,6 +272,25 @@ def test_intervals_have_the_probability_and_the_maximum_that_scipy_gives(name):
     assert fit.predict(sl.interval([0.7], [1.9]))["y"].mean[0] == pytest.approx(inside)
 
 
+def test_an_interval_keeps_the_mass_at_a_pole_that_floats_cannot_resolve():
+    """A twentieth of this gamma lies below 1e-130, and a fortieth of this beta above 1 - 1e-16."""
+    data = sl.interval([0, 0, 0.5], [1e-8, 0.5, 1])
+    for declared, peer, a in [
+        (sl.Gamma(positive("a"), rate=1), stats.gamma, 0.01),
+        (sl.Beta(0.3, positive("a")), lambda a: stats.beta(0.3, a), 0.1),
+    ]:
+        found = at(observing(declared), data, {"a": a}).score(data, per_point=True)
+        wanted = np.log(peer(a).cdf([1e-8, 0.5, 1]) - peer(a).cdf([0, 0, 0.5]))
+        assert found == pytest.approx(wanted, abs=1e-6)
+
+
+def test_the_shape_at_such_a_pole_is_learned():
+    """With 3 of 4 values below 1e-12, the maximum gives that interval a probability of 3/4."""
+    data = sl.interval([0, 0, 0, 1e-12], [1e-12, 1e-12, 1e-12, np.inf])
+    fit = converged(observing(sl.Gamma(positive("a"), rate=1)), data)
+    assert stats.gamma(fit.params["a"]).cdf(1e-12) == pytest.approx(0.75, abs=1e-5)
+
+
 def test_a_censored_panel_keeps_its_random_effect():
     rng = np.random.default_rng(0)
     y = rng.normal(size=(400, 1)) + rng.normal(size=(400, 2))
