@@ -28,15 +28,14 @@ class PartlySeen:
         own = frozenset([*hidden, *setting.summary.filled])
         self.factors = [f for f in graph.factors if f.node in own or own & f.variables]
         self.uncertain: frozenset[Variable] = own | frozenset(sources)
-        self.block = LinearGaussianNodes(self.factors, Stack(sources, sizes), self.uncertain, sizes)
-        self._joint = Stack([*sources, *self.block.stack.places], sizes)
+        self.block = LinearGaussianNodes(self.factors, sources, self.uncertain, sizes)
         self._pairs = Stack(list(self.uncertain), sizes).pairs
         # Missing entries that nothing depends on are no part of Q.
         self._dropped = np.zeros(self.block.stack.size, dtype=bool)
         for node in setting.summary.filled:
             self._dropped[self.block.stack.places[node]] = not graph.using(node)
 
-    def given(self, values: Values, count: int) -> "Conditioned":
+    def given(self, values: Values, count: int) -> "GivenSeen":
         """`values` has the data of `count` steps, and any states, on two leading axes."""
         data = np.full((count, self.block.stack.size), np.nan)
         for factor in self.factors:
@@ -45,26 +44,24 @@ class PartlySeen:
                 if factor.seen is not None:
                     own = np.where(values[factor.seen.key], own, np.nan)
                 data[:, self.block.stack.places[factor.node]] = own.reshape(count, -1)
-        return Conditioned(self.block.at(values), data, self._dropped)
+        return GivenSeen(self.block.at(values), data, self._dropped)
 
-    def slots(self, given: "Conditioned", *sources: np.ndarray) -> dict[str, np.ndarray]:
+    def slots(self, given: "GivenSeen", *sources: np.ndarray) -> dict[str, np.ndarray]:
         """The slots of q. With sources, it needs their means and covariances."""
         means = self.block.stack.split(given.mean(*sources[:1]))
         own = {node.key: means[node.key] for node in self.uncertain if node.key in means}
-        return own | self._joint.blocks(given.joint_cov(*sources[1:]), self._pairs)
+        return own | self.block.joint.blocks(given.joint_cov(*sources[1:]), self._pairs)
 
 
-class Conditioned:
+class GivenSeen:
     """The block at each state and step. `data` is NaN where it is unseen.
 
     The unseen entries are marginalised by leaving out their rows, so nothing cancels.
     """
 
     def __init__(self, prior: LinearGaussianLaw, data: np.ndarray, dropped: np.ndarray) -> None:
-        matrix, cov, noise = (
-            m if m.ndim == 4 else m[None, None] for m in (prior.matrix, prior.cov, prior.noise)
-        )
-        self._data, self._seen, self._offset = data, ~np.isnan(data), prior.offset
+        matrix, self._offset, cov, noise = prior
+        self._data, self._seen = data, ~np.isnan(data)
         self._rows: np.ndarray | slice = slice(None)
         patterns = self._seen
         if matrix.shape[1] == cov.shape[1] == 1:  # steps that miss the same entries share the work

@@ -17,7 +17,7 @@ from ....kernels.gaussian_chain.chain import GaussianChain
 from ....kernels.gaussian_chain.kalman import smooth
 from ...base import ChunkState, Context, Engine, Setting
 from ...stack import widest
-from ..gaussian.partly_seen import Conditioned, PartlySeen
+from ..gaussian.partly_seen import GivenSeen, PartlySeen
 from ..quadratic import quadratic
 from .chain_prior import ChainPrior
 from .two_moments import TwoMoments
@@ -48,7 +48,7 @@ class Kalman(Engine[None]):
         has_covs = self.per_step or setting.summary.dataset.weights is not None
         self.chunk_size = max(1, _CHUNK_ENTRIES // width ** (2 if has_covs else 1))
 
-    def _chain(self, chunk: Chunk, values: Values) -> tuple[GaussianChain, Conditioned | None]:
+    def _chain(self, chunk: Chunk, values: Values) -> tuple[GaussianChain, GivenSeen | None]:
         """The chunk as the smoother takes it, and the law of any missing entries."""
         assert chunk.lengths is not None
         stack, steps, conditioned = self.prior.stack, int(chunk.lengths.sum()), None
@@ -59,12 +59,8 @@ class Kalman(Engine[None]):
             conditioned = self.partly.given(at_zero, steps)
             more_precision, more_shift = conditioned.site()
             precision, shift = precision + more_precision, shift + more_shift
-        site = precision[0, 0] if precision.shape[1] == 1 else precision[0]
-        shift, dynamics = (
-            np.broadcast_to(shift[0], (steps, stack.size)),
-            self.prior.dynamics(values, chunk),
-        )
-        return GaussianChain(*dynamics, site, shift, chunk.lengths), conditioned
+        shift = np.broadcast_to(shift[0], (steps, stack.size))
+        return self.prior.chain(values, chunk, precision, shift), conditioned
 
     def initial_state(
         self, chunk: Chunk, values: Values, node: Node
@@ -76,7 +72,7 @@ class Kalman(Engine[None]):
 
     def step_noise(self, chunk: Chunk, values: Values, node: Node) -> np.ndarray:
         place = self.prior.stack.places[node]
-        noise = self.prior.dynamics(values, chunk).step_cov[..., place, place]
+        noise = self._chain(chunk, values)[0].step_cov[..., place, place]
         return noise.reshape(-1, *noise.shape[-2:]).mean(0)
 
     def infer(self, chunk: Chunk, context: Context[None], state: ChunkState) -> Posterior:
