@@ -108,9 +108,8 @@ class AlgorithmFunction(Rows):
             self.counts[Scope.STEP] = name(f"len({self.point})", "n_rows")
             self.counts[Scope.NEXT] = name(f"len({self.rows[Scope.NEXT]})", "n_moves")
             if isinstance(length, Dim) and length not in self.dims:
-                self.dims[length] = name(
-                    f"{self.counts[Scope.STEP]} / {count}", f"mean_{length.name}"
-                )
+                mean = f"{self.counts[Scope.STEP]} / {count}"
+                self.dims[length] = name(mean, f"mean_{length.name}")
 
     # Statements
 
@@ -130,16 +129,14 @@ class AlgorithmFunction(Rows):
                 variable, array = statement
                 code = self.in_full(array, getattr(variable, "level", Scope.SHARED))
                 name, meaning = self._new_name(variable), getattr(variable, "meaning", "")
-                comment = formula(variable.name, array) or (
-                    meaning and f"The {meaning}".replace("$", "")
-                )
+                words = meaning and f"The {meaning}".replace("$", "")
+                comment = formula(variable.name, array) or words
                 self.block.hint(since, f"{variable.name}_term")
                 self.hold(variable, self.block.name(code, name, comment, since))
                 continue
             local = [self._local(statement)] if statement.body else []
-            call = (
-                f"{statement.kernel}({', '.join([*local, *map(self.code, statement.arguments)])})"
-            )
+            arguments = ", ".join([*local, *map(self.code, statement.arguments)])
+            call = f"{statement.kernel}({arguments})"
             names = [self.block.unused_name(self._new_name(v)) for v in statement.outputs]
             for variable, code in zip(
                 statement.outputs, self.block.unpack(call, names), strict=True
@@ -156,10 +153,9 @@ class AlgorithmFunction(Rows):
         lines = lines[1:] if not lines[0] else lines
         self.held, self.block.taken = outer, self.block.taken - set(names)
         self._memo.clear()
-        return self.block.emit(
-            "\n".join([f"def({', '.join(names)}):", *lines]).replace("\n", "\n    ") + "\n",
-            "log_density" if local.kernel == "quadrature" else "objective_at",
-        )
+        text = "\n".join([f"def({', '.join(names)}):", *lines]).replace("\n", "\n    ") + "\n"
+        name = "log_density" if local.kernel == "quadrature" else "objective_at"
+        return self.block.emit(text, name)
 
     def code(self, value: object) -> str:
         """For an argument of a `Call`."""
@@ -175,9 +171,8 @@ class AlgorithmFunction(Rows):
         return self.size(value) if isinstance(value, sp.Expr) else repr(value)
 
     def body(self, result: str) -> list[str]:
-        text = re.sub(
-            r"(?m)^( *)(\w+) = def\(", r"\n\1def \2(", "\n".join(self.block.write(result))
-        )
+        text = "\n".join(self.block.write(result))
+        text = re.sub(r"(?m)^( *)(\w+) = def\(", r"\n\1def \2(", text)
         return [part for line in text.split("\n") for part in _wrapped(line)]
 
     # Expressions

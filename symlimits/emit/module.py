@@ -68,10 +68,9 @@ class Module:
             sizes = [getattr(size, "name", str(size)).split(": ")[-1] for size in array.axes]
             shape = ", ".join([_ROWS[array.level], *sizes] if array.level in _ROWS else sizes)
             lines.append(f"    {array.name}: ({shape})  {array.meaning.replace('$', '')}".rstrip())
-        lines += [
-            "",
-            "In comments, n counts the data points, and a length without [n] is the mean.",
-        ]
+        lines.append(
+            "\nIn comments, n counts the data points, and a length without [n] is the mean."
+        )
         return '"""' + "\n".join(lines).replace("\\", "\\\\").replace('"', "'") + '\n"""'
 
     def _define(
@@ -130,9 +129,8 @@ class Module:
         function = AlgorithmFunction(self.listing, self.dims, self.parts)
         function.solves_normal_equations = True
         function.run(statement for step in self.listing.m_step(self.m_step) for statement in step)
-        result = (
-            "{**params, " + _as_dict(function, map(self.graph.params.__getitem__, self.m_step))[1:]
-        )
+        learned = _as_dict(function, (self.graph.params[name] for name in self.m_step))
+        result = "{**params, " + learned[1:]
         doc = "The parameters that maximise F. Each update sees those before it."
         return self._define("m_step", "data, params, q", doc, function.body(result))
 

@@ -52,9 +52,8 @@ class FreeFormPart(Part):
         self, word: str, of: Sequence[Node], stacks: At, axes: At = (), **more: Any
     ) -> Named:
         axes = (*(index.size for index in self.block.unit), *stacks, *axes)
-        return self.space.named(
-            word, axes, owners=of, stacks=stacks, **{"level": self.level, **more}
-        )
+        more = {"level": self.level, **more}
+        return self.space.named(word, axes, owners=of, stacks=stacks, **more)
 
     def _name_states(self, is_truncated: bool) -> sp.Expr:
         finite, space = self.block.finite, self.space
@@ -65,9 +64,8 @@ class FreeFormPart(Part):
             count = sp.Mul(*(self.levels[n][1] ** sp.Mul(*n.shape[self.rank :]) for n in finite))
             size = space.size(f"s: states of {finite[0].name}", "S", count)
             axes = ((node, (size, *node.axes[self.rank :])) for node in finite)
-            tables = [
-                space.named("values", a, level, [n], n.domain, stacks=[size]) for n, a in axes
-            ]
+            table = partial(space.named, "values", stacks=[size])
+            tables = [table(own_axes, level, [node], node.domain) for node, own_axes in axes]
             self.tables = [Call("best_states" if is_truncated else "joint_states", tables, kinds)]
         stacks, domain = ((), "unit") if self.is_bit else ([size], "")
         self.probs = self._array("probs", finite, stacks, domain=domain)
@@ -80,9 +78,8 @@ class FreeFormPart(Part):
         count = sp.Function("n_nodes")(sum(sp.Mul(*node.axes[self.rank :]) for node in numeric))
         stacks = (*self.states, self.space.size(f"j: nodes of {numeric[0].name}", "J", count))
         for node in numeric:
-            values = self._array(
-                "values", [node], stacks, node.axes[self.rank :], domain=node.domain
-            )
+            axes = node.axes[self.rank :]
+            values = self._array("values", [node], stacks, axes, domain=node.domain)
             self.views[own(node)], self.free[node] = (values, 1, 0), values
             if self.block.is_coupled or not self.space.unknowns.is_unconstrained(node):
                 self.free[node] = self._array("free", [node], stacks, node.axes[self.rank :])
@@ -107,13 +104,8 @@ class FreeFormPart(Part):
                     factor, bare = varying.as_coeff_Mul()
                     alone = all(isinstance(v, ex.Dim) for v in variables(offset))
                     if alone and bare == Entry(old, *conditional.place, *at):
-                        wishes[old] = (
-                            node,
-                            word,
-                            conditional.form.family.domains[word],
-                            factor,
-                            offset,
-                        )
+                        domain = conditional.form.family.domains[word]
+                        wishes[old] = node, word, domain, factor, offset
                     wishes.setdefault(old, (node, "term", old.domain, 1, 0))
         return wishes
 
@@ -216,9 +208,8 @@ class FreeFormPart(Part):
             for node in self.block.numeric if self.block.is_coupled else ():
                 entry = ex.replace_entries(entry, own(node), partial(self._mapped, node, state))
             entry = self.in_state(entry, state, before)
-            entry = (
-                varying(entry, [*state.values(), *before]) if slot == self.block.constant else entry
-            )
+            if slot == self.block.constant:
+                entry = varying(entry, [*state.values(), *before])
             terms.append((scope, self.space.mean_of(entry)))
         return self.space.summed(terms, Scope.NEXT if before else self.level)
 
@@ -260,9 +251,8 @@ class FreeFormPart(Part):
             first, last = ([], values) if block.is_coupled else (values, [])
             logit, statements = self._integrate([*first, *statements], logit, state)
             statements += last
-        return self.space.with_held(
-            [*statements, *(self._weigh(logit, state) if self.states else ())]
-        )
+        statements += self._weigh(logit, state) if self.states else ()
+        return self.space.with_held(statements)
 
     def _integrate(
         self, body: list[Statement], logit: sp.Expr, state: State
@@ -278,10 +268,8 @@ class FreeFormPart(Part):
         arguments = (self.level, *logs.axes[:-1]), shapes, counts
         call = Call("quadrature", [*free, self.widths, *results], arguments, free, body, results)
         mass = Tensor(Entry(logs, *at, j) + sp.log(Entry(self.widths, *at, j)), j).at
-        return ex.LogSumExp(mass(j), j), [
-            call,
-            Define(self.weights, Tensor(softmax(mass, j), *at, j)),
-        ]
+        weights = Define(self.weights, Tensor(softmax(mass, j), *at, j))
+        return ex.LogSumExp(mass(j), j), [call, weights]
 
     def _weigh(self, logit: sp.Expr, state: State) -> Iterator[Statement]:
         """From the log weight of a state to its probability."""
@@ -301,18 +289,16 @@ class FreeFormPart(Part):
             at = (*unit, *fresh_indices(node.axes[self.rank :]))
             change = (self._value(node, j, *at) - self._value(node, k, *at)) ** 2
             move += LOG_ZERO * Total(change, *at[self.rank :])
-        both = self._array(
-            "probs", finite, self.states, key="of both values" if self.is_bit else None
-        )
+        key = "of both values" if self.is_bit else None
+        both = self._array("probs", finite, self.states, key=key)
         yield Define(moves, Tensor(move, *unit, j, k))
         yield Call("forward_backward", [both, self.pairs], [logits, moves, BEFORE])
         yield from [Define(self.probs, Tensor(Entry(both, *unit, 1), *unit))] if self.is_bit else ()
 
     def entropies(self) -> list[Term]:
         block, unit, state = self.block, self.block.unit, self.fresh_state()
-        parts = [
-            block.mean_of_own(block.entropies[n], unit, self._over_states) for n in block.closed
-        ]
+        closed = (block.entropies[node] for node in block.closed)
+        parts = [block.mean_of_own(entropy, unit, self._over_states) for entropy in closed]
         if self.grid:
             weight, width = (self._entry(a, state, *unit) for a in (self.weights, self.widths))
             logs = -sp.log(weight), sp.log(width), *self._log_jacobians(state)

@@ -60,12 +60,9 @@ class GaussianPart(Part):
         for v, node in self.node_of.items():
             values = self._seen("values" if node in self.block.transformed else "free", v)
             self.space.slots[draws_of(v)] = partial(Entry, values)
-            self.space.through |= (
-                {values: self._mapped(v)[0]} if node in self.block.transformed else {}
-            )
-            self.stored += [
-                a for a in {values.now: 0, self.piece("free", node): 0} if a not in self.stored
-            ]
+            if node in self.block.transformed:
+                self.space.through[values] = self._mapped(v)[0]
+            self.stored = [*dict.fromkeys([*self.stored, values.now, self.piece("free", node)])]
 
     # Names
 
@@ -143,11 +140,8 @@ class GaussianPart(Part):
         """The vector, the matrix and a chain's coupling. A step also gets terms from the next."""
         nodes, space, joins, shapes = self.nodes, self.space, [], [n.shape for n in self.nodes]
         pairs = itertools.combinations_with_replacement(nodes, 2)
-        keys = [
-            itertools.product(nodes),
-            pairs,
-            *(itertools.product(nodes, nodes) for _ in self.before),
-        ]
+        between = [itertools.product(nodes, nodes)] if self.block.is_chain else []
+        keys = [itertools.product(nodes), pairs, *between]
         for word, chosen in zip(words, keys, strict=False):
             pieces, whole = {}, self.whole(word, 1 if word == words[0] else 2)
             for of in chosen:
@@ -162,9 +156,8 @@ class GaussianPart(Part):
                 if total != 0 or set(of) == {nodes[0]}:
                     pieces[tuple(map(nodes.index, of))] = self.piece(word, *of)
                     yield Define(self.piece(word, *of), Tensor(total, *at))
-            joins.append(
-                Call("from_blocks", [whole], [pieces, shapes, [whole.level], word == words[1]])
-            )
+            arguments = [pieces, shapes, [whole.level], word == words[1]]
+            joins.append(Call("from_blocks", [whole], arguments))
         yield from () if self.is_vector else joins
 
     def _cut(self, *words: str) -> Iterator[Call]:
@@ -181,9 +174,8 @@ class GaussianPart(Part):
             outputs = self.whole("free", 1), self.whole("score", 1)
             yield Call("draw", outputs, [N_DRAWS, seed, *self.moments, *self.before])
             yield from self._cut("free", "score")
-        yield from (
-            Define(self.piece("values", n), self._mapped(n)[0]) for n in self.block.transformed
-        )
+        for node in self.block.transformed:
+            yield Define(self.piece("values", node), self._mapped(node)[0])
 
     def _ascent(self) -> Call:
         level = Scope.SHARED if self.before else self.level
@@ -202,18 +194,13 @@ class GaussianPart(Part):
         if not self.block.is_optimal:
             return [self._ascent(), *self._from_moments(), *self._sought_slopes()]
         arrays = self.space.with_held(self._assemble("linear", "precision", "coupling"))
-        return [
-            *arrays,
-            *solved(self.whole("linear", 1), self.precisions, self.moments),
-            *self._from_moments(),
-            *self._solved_slopes(),
-        ]
+        moments = solved(self.whole("linear", 1), self.precisions, self.moments)
+        return [*arrays, *moments, *self._from_moments(), *self._solved_slopes()]
 
     def _sought_slopes(self) -> Iterator[Statement]:
         """A slope shifts the mean, so both are sought together unless the draws hold the mean."""
-        means = {
-            (n,): self.piece("mean", v) for n, v in enumerate(self.nodes) if not self.has_draws
-        }
+        moving = () if self.has_draws else self.nodes
+        means = {(n,): self.piece("mean", node) for n, node in enumerate(moving)}
         if self.slopes:
             yield self.space.maximum([*means.values(), *self.slopes.values()], self._energies)
         if self.slopes and means and not self.is_vector:
@@ -229,9 +216,8 @@ class GaussianPart(Part):
         for (u, w), array in self.slopes.items():
             i, j, total = fresh_indices(u.shape), fresh_indices(w.shape), sp.S.Zero
             for v, a in ((v, fresh_indices(v.shape)) for v in self.nodes):
-                total -= Total(
-                    self._cov(u, v, *i, *a) * Entry(self.piece("link", v, w), *a, *j), *a
-                )
+                link = Entry(self.piece("link", v, w), *a, *j)
+                total -= Total(self._cov(u, v, *i, *a) * link, *a)
             yield Define(array, Tensor(total, *i, *j))
 
     def entropies(self) -> list[Term]:

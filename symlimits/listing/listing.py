@@ -122,9 +122,8 @@ class Listing(Workspace):
         for statistic in (statistic for statistic in statistics_in(expr) if statistic not in known):
             known.add(statistic)
             at, scope = fresh_indices(statistic.axes), statistic.scope
-            weight, *features = (
-                ex.entry_of(a, at) for a in (statistic.weight, *statistic.features)
-            )
+            arrays = statistic.weight, *statistic.features
+            weight, *features = (ex.entry_of(array, at) for array in arrays)
             owners = [v for e in (*features, weight) for v in sp.ordered(variables(e)) if v.random]
             word = ("mass", "average", "scatter")[len(features)]
             if len(features) == 2:
@@ -132,9 +131,8 @@ class Listing(Workspace):
             mass = moment(weight, [], scope) if features else 1
             array = Tensor(ex.Expect(sp.Mul(weight, *features), scope) / mass, *at)
             yield from self._measure(array, known)
-            named = self.named(
-                word, statistic.axes, Scope.SHARED, owners, statistic.domain, statistic
-            )
+            domain = statistic.domain
+            named = self.named(word, statistic.axes, Scope.SHARED, owners, domain, statistic)
             self.slots[statistic] = partial(Entry, named)
             yield Define(named, self.explicit(array))
 
@@ -146,9 +144,8 @@ class Listing(Workspace):
         if factor.family.ends and len(uses) == 1 and factor.node in self.graph.observed:
             for end, how in zip(factor.family.ends(*arguments), ("min", "max"), strict=True):
                 if parameter.axes == factor.node.axes and end == Entry(parameter, *indices):
-                    slope = ex.derivative(
-                        factor.family.log_density(x, *arguments), parameter, indices
-                    )
+                    log_p = factor.family.log_density(x, *arguments)
+                    slope = ex.derivative(log_p, parameter, indices)
                     if factor.node not in variables(slope):
                         edge = self.row_sum(x, factor.scope, Scope.SHARED, how)
                         yield Define(parameter, Tensor(edge, *indices))
@@ -161,9 +158,8 @@ class Listing(Workspace):
         for factor in moved:
             indices, _, x, arguments = factor.whole
             low, high = map(sp.S, factor.family.ends(*arguments) if factor.family.ends else (x, x))
-            beyond = sp.Add(
-                *(where(excess, 1, 0) for excess in (low - x, x - high) if excess.is_finite)
-            )
+            excesses = (excess for excess in (low - x, x - high) if excess.is_finite)
+            beyond = sp.Add(*(where(excess, 1, 0) for excess in excesses))
             fences.append((factor.scope, LOG_ZERO * self.mean_of(Total(beyond, *indices))))
         return self.maximum(parameters, [*map(self.energy, factors), *fences], smooth=not moved)
 
@@ -174,9 +170,7 @@ class BeliefNetPart(Part):
     def __init__(self, space: Workspace, block: BeliefNetBlock) -> None:
         super().__init__(space, block)
         bounds = {factor: energy_bound([factor], block.xi) for factor in space.graph.factors}
-        free = [
-            f.node for f, bound in bounds.items() if variational("xi", f.node) in variables(bound)
-        ]
+        free = [f.node for f in bounds if variational("xi", f.node) in variables(bounds[f])]
         for role, word, nodes in ("phi", "probs", block.nodes), ("xi", "xi", free):
             for node in nodes:
                 self.stored.append(space.named(word, node.axes, self.level, [node], "unit"))

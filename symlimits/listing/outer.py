@@ -55,9 +55,7 @@ class OuterPart(FreeFormPart):
     def _conditionals(self, state: State) -> tuple[list[Statement], sp.Expr]:
         """The F of the inner parts in a state is the log joint of that state and the data."""
         terms = [*map(self.given.energy, self.given.graph.factors), *self._inner_entropies()]
-        terms = [
-            (scope, varying(self.in_state(term, state), state.values())) for scope, term in terms
-        ]
+        terms = [(s, varying(self.in_state(term, state), state.values())) for s, term in terms]
         return self._for_each(state, self.lines), self.space.summed(terms, self.level)
 
     def _inner_entropies(self) -> list[Term]:

@@ -67,9 +67,8 @@ class Workspace(ExpectationRule):
 
     def __init__(self, unknowns: Unknowns) -> None:
         self.unknowns, self.graph, name = unknowns, unknowns.graph, unknowns.graph.points_name
-        self.points = self.graph.n_points or Dim(
-            name, latex=None if name == "N" else r"N_{\mathrm{all}}"
-        )
+        letter = None if name == "N" else r"N_{\mathrm{all}}"
+        self.points = self.graph.n_points or Dim(name, latex=letter)
         self.program: EMProgram | None = None
         self.is_iterative = False
         self.slots: dict[Variable, Entries] = {}
@@ -194,9 +193,8 @@ class Workspace(ExpectationRule):
         (profile, order, mean, variance, *extras), j = integral.args, ex.fresh(_RULE_SIZE)
         if profile.expr == abs(U):
             spread = sp.sqrt(2 * variance)
-            closed = spread * sp.exp(-(U**2) / 2 / variance) / sp.sqrt(sp.pi) + U * sp.erf(
-                U / spread
-            )
+            bell = sp.exp(-(U**2) / 2 / variance) / sp.sqrt(sp.pi)
+            closed = spread * bell + U * sp.erf(U / spread)
             return closed.diff(U, order).xreplace({U: mean})
         x, weight = (Entry(array, j) for array in self.normal_rule.outputs)
         values = dict(zip(profile.symbols, [mean + sp.sqrt(variance) * x, *extras], strict=True))

@@ -108,9 +108,8 @@ class Abbreviations:
             if not (wanted and _can_be_named(part)) or part in self._unwieldy:
                 return short
             self._names[number] = _stand_in(len(self._names) + 1, part, free)
-            self._pending.append(
-                (self._names[number], Tensor.close(short, free) if free else short)
-            )
+            value = Tensor.close(short, free) if free else short
+            self._pending.append((self._names[number], value))
         return Entry(self._names[number], *free)
 
 

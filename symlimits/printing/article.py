@@ -13,6 +13,7 @@ from .portable import portable
 # The width of the text in points at 10 pt: on our own page, and in the class article.
 _OWN_WIDTH, _GUEST_WIDTH = 385.0, 345.0
 _NUMBER = 30.0  # the room for an equation's number
+_WRAPPER = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False)
 _WIDEST_LEFT = 0.3  # the share of a line that a left side may take, to be aligned after
 
 _PREAMBLE = r"""\documentclass[11pt]{article}
@@ -68,9 +69,7 @@ def _source(given: Sequence[Block], prefix: str, width: float) -> str:
         else:
             written = block.shown("latex", names)
         if isinstance(block, Paragraph):
-            written = textwrap.fill(
-                written.strip(), 100, break_long_words=False, break_on_hyphens=False
-            )
+            written = _WRAPPER.fill(written.strip())
         # A blank line would start a paragraph, which a display is in the middle of.
         after_display = isinstance(before, Equation) and isinstance(block, Paragraph)
         joined = after_display or block.joins_previous or (before and before.joins_next)

@@ -34,9 +34,8 @@ class Text(Renderer):
             elif re.fullmatch(r"-?[0-9]+", upper):
                 upper = upper.translate(_RAISE)
             else:
-                simple = (
-                    len(upper) == 1 or isinstance(script.above, Fence) or upper == tree.NEW.text
-                )
+                is_marked = isinstance(script.above, Fence) or upper == tree.NEW.text
+                simple = len(upper) == 1 or is_marked
                 return f"{shown}{lower}^{upper if simple else f'({upper})'}"
         # σ²_d: after the subscript, the power would seem to be that of d.
         return shown + upper + lower if isinstance(base, Atom) else shown + lower + upper
@@ -94,9 +93,8 @@ class Text(Renderer):
 
     def _Big(self, big: Big) -> str:
         letters = ",".join(map(self, big.indices)).replace(" ", "")
-        sign = f"{big.sign.text}_" + (
-            letters if re.fullmatch(r"\w'*", letters) else f"{{{letters}}}"
-        )
+        script = letters if re.fullmatch(r"\w'*", letters) else f"{{{letters}}}"
+        sign = f"{big.sign.text}_{script}"
         sign += "" if big.top is None else f"^{{{self(big.top)}}}"
         return f"{sign} {self.bracketed(big.body, is_sum(big.body))}"
 

@@ -24,6 +24,7 @@ _RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"
 _ROOM = 420.0  # points of maths that fit a notebook cell
 _LONG_CELL = 24  # characters, above which the cells of a column wrap
 _MOST_ROWS = 30
+_ESCAPES: dict[str, Any] = {"text": str, "latex": latex_text, "markdown": markdown_text}
 
 Form = Literal["text", "markdown", "latex"]
 Rule = Callable[[sp.Basic], sp.Basic]
@@ -203,13 +204,7 @@ class Paragraph(Block):
     def shown(self, form: Form, names: Names) -> str:
         def piece(part: str | Equation | Reference) -> str:
             if isinstance(part, str):
-                return (
-                    part
-                    if form == "text"
-                    else latex_text(part)
-                    if form == "latex"
-                    else markdown_text(part)
-                )
+                return _ESCAPES[form](part)
             if isinstance(part, Equation):
                 safe = _inert if form == "markdown" else str
                 return part.inline(names) if form == "text" else f"${safe(part.formula(names))}$"
@@ -286,12 +281,8 @@ class Table(Block):
 
     def text(self, names: Names) -> str:
         texts, widths = self._texts(names)
-        return "\n".join(
-            "  ".join(
-                c + " " * (w - _length(c)) for c, w in zip(cells, widths, strict=True)
-            ).rstrip()
-            for cells in texts
-        )
+        padded = (map(_padded, cells, widths) for cells in texts)
+        return "\n".join("  ".join(cells).rstrip() for cells in padded)
 
     def markdown(self, names: Names) -> str:
         def line(cells: list[Paragraph]) -> str:
@@ -308,17 +299,17 @@ class Table(Block):
         long = sum(width > _LONG_CELL for width in widths)
         share = max(0.9 - sum(0.018 * (w + 2) for w in widths if w <= _LONG_CELL), 0.3)
         columns = (rf"p{{{share / long:.2f}\linewidth}}" if w > _LONG_CELL else "l" for w in widths)
-        header, *rest = (
-            "  " + " & ".join(c.shown("latex", names) for c in row) + r" \\" for row in self.rows
-        )
-        start = [
-            rf"\begin{{center}}\small\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}",
-            r"  \hline",
-            header,
-        ]
+        cells = ([cell.shown("latex", names) for cell in row] for row in self.rows)
+        header, *rest = (rf"  {' & '.join(row)} \\" for row in cells)
+        opening = rf"\begin{{center}}\small\begin{{tabular}}{{@{{}}{''.join(columns)}@{{}}}}"
+        start = [opening, r"  \hline", header]
         pieces = (rest[n : n + _MOST_ROWS] for n in range(0, len(rest) or 1, _MOST_ROWS))
         end = [r"  \hline", r"\end{tabular}\end{center}"]
         return "\n".join(line for piece in pieces for line in (*start, r"  \hline", *piece, *end))
+
+
+def _padded(text: str, width: int) -> str:
+    return text + " " * (width - _length(text))
 
 
 def _length(text: str) -> int:

@@ -81,10 +81,8 @@ def in_unicode(latex: str, taken: Collection[str] = ()) -> str:
             return argument() + _MARKS[name]
         if name in ("frac", "tfrac"):
             parts = argument(), argument()
-            return (
-                "/".join(part if part.lstrip("#").isalnum() else f"({part})" for part in parts)
-                + " "
-            )
+            fenced = (part if part.lstrip("#").isalnum() else f"({part})" for part in parts)
+            return "/".join(fenced) + " "
         if name in ("mathcal", "mathscr", "mathbb"):
             letter = argument()
             plain = name != "mathbb" and letter not in taken and letter != "N"

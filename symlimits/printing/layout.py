@@ -63,9 +63,8 @@ class Layout:
         if (name := type(expr).__name__) in _OPERATORS:
             return self._apply(operator(_OPERATORS[name]), *expr.args)
         if isinstance(expr, al.Transposed | al.Inverted):
-            return above(
-                self(expr.args[0]), tree.TRANSPOSE if name == "Transposed" else tree.MINUS_ONE
-            )
+            mark = tree.TRANSPOSE if name == "Transposed" else tree.MINUS_ONE
+            return above(self(expr.args[0]), mark)
         for kind in type(expr).__mro__:
             if method := getattr(self, f"_{kind.__name__}", None):
                 return method(expr)
@@ -121,9 +120,9 @@ class Layout:
         return Atom(self.names.time, self.names.time, "index" if self.names.point else "letter")
 
     def _last_step(self, length: sp.Expr) -> Node:
-        return (
-            self(length) if length.is_Integer else below(self.names.of(length), *self.names.point)
-        )
+        if length.is_Integer:
+            return self(length)
+        return below(self.names.of(length), *self.names.point)
 
     def _Entry(self, entry: ex.Entry) -> Node:
         at = [self(index) for index in entry.indices]
@@ -253,9 +252,8 @@ class Layout:
 
     def _term(self, term: sp.Expr) -> tuple[bool, Node]:
         # Where a sum stands depends on whether it keeps its Σ.
-        parts = [
-            self.matrices.total(f) if isinstance(f, ex.Total) else f for f in sp.Mul.make_args(term)
-        ]
+        given = sp.Mul.make_args(term)
+        parts = [self.matrices.total(f) if isinstance(f, ex.Total) else f for f in given]
         coefficient, factors = terms.split_product(*parts)
         top, bottom = _digits(abs(coefficient))
         if self.names.point and abs(coefficient) >= _LOG_ZERO:
@@ -318,11 +316,8 @@ class Layout:
             head = below(head, self(arguments.pop(0 if name == "besseli" else -1)))
         if "'" in form and (order := arguments.pop(0)) != 0:
             head = above(head, Fence("(", self(order)))
-        return (
-            _log_of(self._apply(head, *arguments))
-            if "log" in form
-            else self._apply(head, *arguments)
-        )
+        applied = self._apply(head, *arguments)
+        return _log_of(applied) if "log" in form else applied
 
     def _apply(self, name: Node, *arguments: sp.Expr) -> Node:
         return Apply(name, tuple(map(self, arguments)))
@@ -375,9 +370,8 @@ class Layout:
             test = _test(Atom("<", "<"), time, last) if total.how == "after" else test
             return test if total.body == 1 else row(test, body)
         if total.level is Scope.SHARED:
-            steps = (
-                [] if once else [tree.Infix(tree.GREATER, (time, tree.ONE)) if is_later else time]
-            )
+            step = tree.Infix(tree.GREATER, (time, tree.ONE)) if is_later else time
+            steps = [] if once else [step]
             sign = tree.SUM if total.how == "sum" else operator(total.how)
             return tree.Big(sign, (*self.names.point, *steps), body)
         if total.body == 1 and not once:

@@ -282,9 +282,8 @@ class _Walk:
         plain = [self.view(vector, (index,)) for vector in vectors if vector not in powers]
         if not plain:
             raise NoMatrixForm
-        return al.chain(
-            [*(self._diagonal(p, index) for p in powers), al.chain(plain, al.Entrywise)]
-        )
+        diagonals = [self._diagonal(power, index) for power in powers]
+        return al.chain([*diagonals, al.chain(plain, al.Entrywise)])
 
     def _diagonal(self, vector: sp.Expr, index: Index) -> sp.Expr:
         base, power = vector.args if vector.is_Pow and vector.exp.is_Rational else (vector, 1)

@@ -187,9 +187,8 @@ class Names:
         if latex := getattr(symbol, "latex", None):
             yield spell_override(latex, name)
         # Beside a sigma1, sigma2 is the second sigma.
-        squared = (
-            re.fullmatch(r"(?:sigma|σ)2(_.+)?", name) and name.replace("2", "1", 1) not in names
-        )
+        is_counted = name.replace("2", "1", 1) in names
+        squared = re.fullmatch(r"(?:sigma|σ)2(_.+)?", name) and not is_counted
         usual = spell(name, bool(squared))
         base = usual.base
         assert isinstance(base, Atom)
@@ -243,11 +242,8 @@ class Names:
     def index(self, index: Index, in_use: Iterable[Atom]) -> Atom:
         """A letter from the index's dim: d, then d'. Sizes that are numbers get i, j."""
         initial = getattr(index.size, "name", "?")[0].lower()
-        owners = {
-            symbol.name[0].lower(): symbol
-            for symbol in reversed(self.spelled)
-            if symbol.is_positive and symbol.is_integer
-        }
+        sizes = (size for size in reversed(self.spelled) if size.is_positive and size.is_integer)
+        owners = {size.name[0].lower(): size for size in sizes}
         spare = [letter for letter in "ijlmnpqrsuvw" if letter not in owners]
         own = initial.isascii() and initial.isalpha() and initial not in "eo"
         if own and owners.get(initial, index.size) == index.size and initial not in self.letters:

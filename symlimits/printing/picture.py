@@ -115,15 +115,13 @@ class Picture(Block):
         options = ["x=1pt, y=-1pt, >=latex, inner sep=2pt"]
         options += [f"scale={scale:.2f}, transform shape"] * (scale < 1)
         kinds = dict.fromkeys(vertex.kind for vertex in self.vertices)
-        options += [
-            f"{kind} vertex/.style={{minimum size=28pt, {_STYLES[kind][0]}}}" for kind in kinds
-        ]
+        for kind in kinds:
+            options.append(f"{kind} vertex/.style={{minimum size=28pt, {_STYLES[kind][0]}}}")
         lines = ["\\begin{tikzpicture}[" + ",\n    ".join(options) + "]"]
         for box, size in plates:
             corners = f"({box.left:.0f},{box.top:.0f}) rectangle ({box.right:.0f},{box.bottom:.0f})"
-            lines.append(
-                rf"  \draw[rounded corners] {corners} node[above left] {{${LATEX(size)}$}};"
-            )
+            label = f"node[above left] {{${LATEX(size)}$}}"
+            lines.append(rf"  \draw[rounded corners] {corners} {label};")
         for n, (vertex, ((x, y), radii)) in enumerate(zip(self.vertices, vertices, strict=True)):
             shown = ", ".join(map(LATEX, labels[n]))
             style = f"{vertex.kind} vertex"

@@ -56,9 +56,8 @@ def place(
 
 
 def box_of(centre: Point, radii: Point) -> Box:
-    return Box(
-        centre[0] - radii[0], centre[1] - radii[1], centre[0] + radii[0], centre[1] + radii[1]
-    )
+    (x, y), (across, down) = centre, radii
+    return Box(x - across, y - down, x + across, y + down)
 
 
 def around(boxes: Sequence[Box], margin: float) -> Box:

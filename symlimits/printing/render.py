@@ -50,9 +50,8 @@ class Renderer:
             named = isinstance(base.name, Script) or base.name in _MATRIX_VALUED
             safe = named and not base.bare and (bool(script.below) or not _is_power(script.above))
         else:
-            safe = isinstance(base, Fence | tree.Grid) or (
-                isinstance(base, Atom) and is_closed(base)
-            )
+            is_name = isinstance(base, Atom) and is_closed(base)
+            safe = is_name or isinstance(base, Fence | tree.Grid)
             if isinstance(base, Atom) and base.kind == "word":  # notation with scripts of its own
                 safe = not any(mark in base.latex.replace(r"\_", "") for mark in "^_")
         return base if safe else Fence("(", base)

@@ -131,9 +131,8 @@ def _together(group: list[sp.Expr], rest: tuple[sp.Expr, ...]) -> sp.Expr:
     """H + H (T - 1) is H T."""
     sizes = sp.Add(*(sp.Mul(*filter(_is_size, sp.Mul.make_args(term))) for term in group))
     expanded = sp.expand(sizes)
-    return sp.Mul(
-        *([sizes] if expanded.is_Add else sp.Mul.make_args(expanded)), *rest, evaluate=False
-    )
+    first = [sizes] if expanded.is_Add else sp.Mul.make_args(expanded)
+    return sp.Mul(*first, *rest, evaluate=False)
 
 
 _LOGS = sp.log, LogDet, logbeta, loggamma

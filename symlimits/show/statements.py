@@ -52,14 +52,8 @@ def equation(variable: Variable, entry: sp.Expr, *at: sp.Expr) -> Equation:
     """An arrow stands for a value that replaces another: a parameter's, or one that it reads."""
     ranges = [phrase("t > 1")] if getattr(variable, "level", None) is Scope.NEXT else []
     is_new = isinstance(variable, Named) and not entry.has(_STEP_SIZE)
-    return Equation(
-        variable,
-        Tensor(entry, *at) if at else entry,
-        "=" if is_new else "←",
-        "",
-        ranges,
-        depth(variable) < 2,
-    )
+    right, relation = Tensor(entry, *at) if at else entry, "=" if is_new else "←"
+    return Equation(variable, right, relation, ranges=ranges, at_first=depth(variable) < 2)
 
 
 def blocks_for(space: Workspace, statements: Iterable[Statement]) -> Iterator[Block]:
@@ -92,9 +86,8 @@ def notation(blocks: Iterable[Block]) -> Iterator[Paragraph]:
     for name, call in calls.items():
         if name in _MEANINGS:  # its orders and sizes stay
             arguments = (x if x.is_Integer or isinstance(x, Dim) else a for x in call.args)
-            clauses.append(
-                prose(f"#1 is {_MEANINGS[name]}", call.func(*arguments, evaluate=False), a)
-            )
+            example = call.func(*arguments, evaluate=False)
+            clauses.append(prose(f"#1 is {_MEANINGS[name]}", example, a))
     sources = {part.source.name for part in parts if hasattr(part, "orders")}
     entropy = r"$\mathcal{H}$ with the subscript #1 is the entropy of that distribution"
     if clauses := clauses + [prose(entropy, name) for name in sorted(sources)]:

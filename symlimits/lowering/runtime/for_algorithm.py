@@ -181,9 +181,8 @@ def ascend(objective: Array, mean: Array, precisions: list[Array], before: Array
     """
 
     def moved(step: Array, gradient: Array, *targets: Array) -> tuple[Array, ...]:
-        new = [
-            p + step[..., None, None] * (t - p) for p, t in zip(precisions, targets, strict=True)
-        ]
+        share = step[..., None, None]
+        new = [p + share * (t - p) for p, t in zip(precisions, targets, strict=True)]
         linear = step[..., None] * gradient
         shift, *covs = (
             smooth(linear, new[0], new[1], before) if new[1:] else gaussian_moments(linear, *new)
@@ -251,9 +250,8 @@ def unconstrained(value: Array, domain: str) -> Array:
     """Coordinates for a value in this domain, which `constrained` maps back."""
     if domain in ("real", "spd"):
         return np.linalg.cholesky(value) if domain == "spd" else value
-    return np.log(
-        np.maximum(value / np.maximum(1 - value, 1e-15) if domain == "unit" else value, 1e-300)
-    )
+    odds = value / np.maximum(1 - value, 1e-15) if domain == "unit" else value
+    return np.log(np.maximum(odds, 1e-300))
 
 
 def constrained(x: Array, domain: str) -> tuple[Array, Array]:
@@ -289,9 +287,8 @@ def maximise(objective: Array, values: list[Array], domains: list[str]) -> Array
 
     start = np.concatenate([np.ravel(x) for x in map(unconstrained, values, domains)])
     method = "L-BFGS-B" if has_gradient else "Nelder-Mead"
-    found = minimize(
-        loss, start, jac=has_gradient, method=method, tol=1e-12, options={"maxiter": 200}
-    )
+    options = {"maxiter": 200}
+    found = minimize(loss, start, jac=has_gradient, method=method, tol=1e-12, options=options)
     best = [value for value, _ in mapped(found.x)]
     return best if best[1:] else best[0]
 

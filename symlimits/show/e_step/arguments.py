@@ -49,11 +49,8 @@ class Averages:
             expr, top = put_in(expr, self._held), depth_of_scope(level)
             count = scope.occurrences(graph.lengths[0] if graph.lengths else 1) if top < 2 else 1
             count *= sp.S(graph.n_points) if level is Scope.SHARED and scope is not level else 1
-            rows = {
-                v: _ROWS
-                for v in variables(expr)
-                if depth(v) > top and v not in map(own, self.block.variables)
-            }
+            deeper = {v for v in variables(expr) if depth(v) > top}
+            rows = dict.fromkeys(deeper - {*map(own, self.block.variables)}, _ROWS)
             mean = partial(_expectation, scope)
             terms.append(count * bracketed(expr, self.owners | rows, mean))
         return sp.Add(*terms)
@@ -122,9 +119,8 @@ def family_of(
         energy = energy_bound(program.unknowns.graph.factors, block.xi)
         p = sigmoid(ex.derivative(energy, variational("phi", node), at))
         for bit in block.nodes:
-            p = replace_entries(
-                p, variational("phi", bit), lambda *i, z=bit: Expect(ex.Entry(z, *i))
-            )
+            phi = variational("phi", bit)
+            p = replace_entries(p, phi, lambda *i, z=bit: Expect(ex.Entry(z, *i)))
         return "Bernoulli", {"p": Tensor(p, *at)}
     found = None
     if isinstance(block, FreeFormBlock):
@@ -132,9 +128,8 @@ def family_of(
     elif isinstance(block, GaussianBlock) and block.is_optimal:
         terms = (averages := Averages(program, block)).update.log_densities.items()
         if not (block.is_chain or block.joint):
-            log_density = averages.total(
-                (s.scope, e) for s, e in terms if own(node) in variables(e)
-            )
+            held = ((source.scope, e) for source, e in terms if own(node) in variables(e))
+            log_density = averages.total(held)
             found = in_families(log_density, node, (), [NORMAL, MULTIVARIATE_NORMAL])
         found = found or Recognised((MULTIVARIATE_NORMAL if node.shape else NORMAL).name, (), {})
     if found is None:

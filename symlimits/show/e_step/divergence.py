@@ -26,10 +26,7 @@ class Words:
 
     def bayes_rule(self) -> list[Any]:
         posterior = InOrder(self.log(self.joint), -self.log(self.evidence))
-        return [
-            pr.Paragraph("Bayes' rule gives the posterior:"),
-            Equation(self.log(self.q), posterior),
-        ]
+        return [prose("Bayes' rule gives the posterior:"), Equation(self.log(self.q), posterior)]
 
     @staticmethod
     def log(notation: sp.Expr) -> sp.Expr:

@@ -76,10 +76,8 @@ def derivation(
     ]
     if listing.lack:
         is_exact = isinstance(plan, NoPlan) or plan.is_exact
-        return [
-            *steps,
-            *(Words(listing.graph).bayes_rule() if is_exact else [Paragraph(listing.lack)]),
-        ]
+        rest = Words(listing.graph).bayes_rule() if is_exact else [Paragraph(listing.lack)]
+        return [*steps, *rest]
     if listing.is_iterative and (listing.parts[1:] or listing.parts[0].coupled_axes):
         steps.append(prose(_PRODUCT))
     steps += [prose(_BOUND, Timeless(factor.node)) for factor in listing.unknowns.bounded_factors]

@@ -45,11 +45,8 @@ def log_joint_steps(graph: Graph) -> tuple[Paragraph, Equation]:
 
 def whole_step(graph: Graph, request: Request) -> WholeStep:
     # A log density holds only between the ends of its support.
-    fenced = any(
-        any(f.family.ends is not None for f in graph.factors_of(node))
-        or any(node in f.bounding for f in graph.using(node))
-        for node in graph.latents
-    )
+    ends = (f for f in graph.factors if f.family.ends is not None or f.bounding)
+    fenced = any(not {f.node, *f.bounding}.isdisjoint(graph.latents) for f in ends)
     found = None
     if graph.latents and not fenced and all(f.scope is Scope.POINT for f in graph.factors):
         if request == "mean_field":
@@ -85,9 +82,8 @@ def _mixture(graph: Graph, label: Node) -> WholeStep | None:
     (k,), share = shares.open()
     q = Variable(graph.unused_name("q"), (k.size,), "unit")
     if len(graph.latents) == 1:
-        divergence = Total(Entry(q, k) * (sp.log(Entry(q, k))), k) - Total(
-            Entry(q, k) * share.args[0], k
-        )
+        mean_log = Total(Entry(q, k) * share.args[0], k)
+        divergence = Total(Entry(q, k) * sp.log(Entry(q, k)), k) - mean_log
         about = Paragraph("With the probabilities ", q, " for the states,")
         gap = elbo_gap(Words(graph), divergence, about)
     weights = Tensor(sp.exp(by_state(log_weight, label, k)), k)

@@ -49,9 +49,8 @@ class Report(Displayed):
             raise SymlimitsError(f"prefix={prefix!r} must be ASCII letters, digits or _ . : -.")
         if width is not None and not (isinstance(width, Real) and 150 <= float(width) <= 1500):
             raise SymlimitsError(f"width={width!r} must be a number of points, from 150 to 1500.")
-        return (as_article if standalone else as_sections)(
-            self._blocks(), prefix=prefix, width=width
-        )
+        write = as_article if standalone else as_sections
+        return write(self._blocks(), prefix=prefix, width=width)
 
     def _blocks(self) -> list[Any]:
         return self._document
@@ -63,9 +62,6 @@ class Report(Displayed):
             *algorithm.sections(graph, self._e_step, self._m_step),
             *theorem.section(graph, self._verdicts, self._gaps, learned, self._gaussian_gaps),
         )
-        return blocks_of(
-            Heading("Entropy limit and EM updates", 1),
-            *model.section(graph, self._m_step, body),
-            *body,
-            *references.section(),
-        )
+        title = Heading("Entropy limit and EM updates", 1)
+        cited = references.section(bool(self._e_step._listing.bounds))
+        return [title, *model.section(graph, self._m_step, body), *body, *cited]

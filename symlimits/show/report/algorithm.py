@@ -72,9 +72,7 @@ def _elbo(space: Workspace) -> Iterator[Block]:
     graph = space.graph
     yield Heading("The evidence lower bound")
     if graph.latents:
-        yield prose(
-            r"Let $q$ be a distribution over the latents, and $\mathcal{H}[q]$ its entropy."
-        )
+        yield prose(r"Let $q$ be a distribution over the latents, with entropy $\mathcal{H}[q]$.")
         yield prose("Angle brackets are means under $q$, and over nothing else.")
     yield prose("Divided by the number of data points, the mean log joint density is")
     energies = (inner_energy(graph.factors_of(node)) for node in graph.nodes.values())
@@ -99,10 +97,8 @@ def _elbo(space: Workspace) -> Iterator[Block]:
 
 
 def _labelled(blocks: Sequence[Block], label: str) -> list[Block]:
-    numbers = itertools.count(1)
-    return [
-        b.labelled(f"{label}-{next(numbers)}") if isinstance(b, Equation) else b for b in blocks
-    ]
+    labels = (f"{label}-{number}" for number in itertools.count(1))
+    return [b.labelled(next(labels)) if isinstance(b, Equation) else b for b in blocks]
 
 
 def _numbers(blocks: Sequence[Block]) -> Paragraph:
@@ -117,10 +113,8 @@ def _update(
     *before, last = statements
     if isinstance(last, Call):
         blocks = list(blocks_for(space, [last]))
-        return last.outputs, [
-            *_labelled(blocks, f"numeric-{last.outputs[0].name}"),
-            *legend(blocks, set()),
-        ]
+        numbered = _labelled(blocks, f"numeric-{last.outputs[0].name}")
+        return last.outputs, [*numbered, *legend(blocks, set())]
     parameter, update = last.variable, m_step[last.variable]
     blocks = [_NARROWS if update.gradient is None else _ON_BOUND]
     if update.closed_form and update.gradient is not None:
@@ -136,10 +130,8 @@ def _box(
     listing: Listing, inference: list[Block], updates: Steps
 ) -> Iterator[tuple[int, Paragraph]]:
     """The lines of the algorithm, each with its depth."""
-    yield (
-        0,
-        prose(f"Choose starting values{', also of $q$' if listing.is_iterative else ''}. Repeat:"),
-    )
+    also = ", also of $q$" if listing.is_iterative else ""
+    yield 0, prose(f"Choose starting values{also}. Repeat:")
     titles = {n: block.content for n, block in enumerate(inference) if isinstance(block, Heading)}
     if listing.graph.latents:
         again = ", again and again until $F$ settles" if listing.is_iterative else ""
@@ -152,17 +144,7 @@ def _box(
         updates = [([], [block for _, blocks in updates for block in blocks])]
     for parameters, blocks in updates:
         own = [block for block in blocks if not getattr(block, "label", "").startswith("gradient")]
-        yield (
-            1,
-            prose(
-                "M-step: set #1 by #2.",
-                symbols(parameters) if parameters else "each parameter",
-                _numbers(own),
-            ),
-        )
-    yield (
-        0,
-        prose(
-            "Until $F$ in #1 no longer rises.", Reference("elbo" if listing.lack else "free-energy")
-        ),
-    )
+        names = symbols(parameters) if parameters else "each parameter"
+        yield 1, prose("M-step: set #1 by #2.", names, _numbers(own))
+    number = Reference("elbo" if listing.lack else "free-energy")
+    yield 0, prose("Until $F$ in #1 no longer rises.", number)

@@ -30,6 +30,7 @@ _ARGUMENTS = {
     "a": "first shape",
     "b": "second shape",
 }
+_TOO_LARGE = Paragraph("The graph is too large to draw.")
 _STEP = pr.Notation("t")
 
 
@@ -50,9 +51,8 @@ def section(graph: Graph, learned: Collection[str], body: Sequence[Block]) -> It
     yield from (*_conventions(factors), *notation([*equations, *body]), prose("The symbols are:"))
     named = (*graph.nodes.values(), *graph.inputs.values(), *graph.functions.values())
     rows = [_row(variable, _role(variable)) for variable in named]
-    rows += [
-        _row(p, "parameter" if n in learned else "fixed parameter") for n, p in graph.params.items()
-    ]
+    for name, parameter in graph.params.items():
+        rows.append(_row(parameter, "parameter" if name in learned else "fixed parameter"))
     yield pr.Table([["Symbol", "Role", "Shape", "Values"], *rows])
     yield picture(space, by_point=True)
 
@@ -92,9 +92,8 @@ def _introduction(space: Workspace) -> Iterator[Paragraph]:
     for length, node in {space.length(n): n for n in graph.nodes.values() if n.per_step}.items():
         kind = "is a sequence of #1 steps" if graph.chains else "has #1 rows"
         mean = "" if length.is_Integer else ", and #2 is the mean of that number"
-        yield prose(
-            f"Point $n$ {kind}, which $t$ counts{mean}.", _length(space, node, True), length
-        )
+        last = _length(space, node, True)
+        yield prose(f"Point $n$ {kind}, which $t$ counts{mean}.", last, length)
     yield prose("The model is")
 
 
@@ -121,9 +120,7 @@ def _counts_from_zero(graph: Graph) -> bool:
     """Whether it holds W[0], or a state as a number. Those count from 0, as in the declaration."""
     parts = parts_of(a for f in (*graph.priors, *graph.factors) for a in f.arguments.values())
     indexed = (part.args for part in parts if isinstance(part, Entry | Delta))
-    computed = (
-        part.args for part in parts if part.is_Add or part.is_Mul or part.is_Pow or part.is_Function
-    )
+    computed = (p.args for p in parts if p.is_Add or p.is_Mul or p.is_Pow or p.is_Function)
     return any(i.is_Integer or i.is_Add for args in indexed for i in args) or any(
         isinstance(i, Index) for args in computed for i in args
     )
@@ -162,12 +159,8 @@ def _row(variable: Variable, role: str) -> list[Any]:
         values = prose("one of #1 states", variable.states)
     elif variable.domain == "simplex":
         values = "probabilities" + ", by row" * (len(variable.shape) > 1)
-    return [
-        Timeless(variable),
-        role,
-        phrase(places, *variable.shape) if places else "scalar",
-        values,
-    ]
+    shape = phrase(places, *variable.shape) if places else "scalar"
+    return [Timeless(variable), role, shape, values]
 
 
 def picture(space: Workspace, by_point: bool = False) -> Block:
@@ -205,8 +198,4 @@ def picture(space: Workspace, by_point: bool = False) -> Block:
         " A dashed node is its chain one step earlier." * ("previous" in kinds),
     )
     is_small = len(vertices) <= _MOST_VERTICES
-    return (
-        pr.Picture(vertices, edges, caption)
-        if is_small
-        else Paragraph("The graph is too large to draw.")
-    )
+    return pr.Picture(vertices, edges, caption) if is_small else _TOO_LARGE

@@ -18,7 +18,12 @@ _ENTRIES = (
     "Neal, R. M. & Hinton, G. E. (1998). A view of the EM algorithm that justifies incremental, "
     "sparse, and other variants. In Learning in Graphical Models, 355–368.",
 )
+_BELIEF_NETS = (
+    "Saul, L. K., Jaakkola, T. & Jordan, M. I. (1996). Mean field theory for sigmoid belief "
+    "networks. Journal of Artificial Intelligence Research, 4, 61–76."
+)
 
 
-def section() -> list[Any]:
-    return [Heading("References", numbered=False), items(map(Paragraph, _ENTRIES), marked=False)]
+def section(has_belief_net: bool) -> list[Any]:
+    entries = (*_ENTRIES, _BELIEF_NETS) if has_belief_net else _ENTRIES
+    return [Heading("References", numbered=False), items(map(Paragraph, entries), marked=False)]

@@ -54,6 +54,7 @@ _CLAIM = "#1 for any data to which the model gives a positive density, $Q = #2$ 
 _SHARES = (
     r"By #1 and #2, #3 is a sum of shares $\Delta$: a node's mean log density plus its entropy,"
 )
+_ALONG = "As $q$ moves each #1 at the rate #2, the derivative of $F$ is zero. It is"
 _MULTIPLIER = "The constraint #1 has the Lagrange multiplier #2, so stationarity in #3 means"
 _DROPS_OUT = (
     "The coefficients of the gradient in #1 sum to zero over each constraint, so #2 cancels."
@@ -87,9 +88,8 @@ def section(
     elif reached is not None:
         yield prose(_OTHER_LIMIT)
         yield Equation(_Q_STAR, space.explicit(reached.averaged), label="stationary")
-        yield from passage(
-            "theorem", _statement(space, reached.proof, _Q_STAR, "stationary"), "theorem"
-        )
+        claim = _statement(space, reached.proof, _Q_STAR, "stationary")
+        yield from passage("theorem", claim, "theorem")
         start = prose("Subtract #1 from #2.", Reference("stationary"), Reference("energy"))
         yield from passage("proof", [start, *_from_conditions(space, reached.proof, _Q_STAR)])
     else:
@@ -102,12 +102,9 @@ def section(
         yield from passage("remark", [prose(_IN_PARAMETERS), value])
     if (scale := free_scale(graph, learned)) is not None:
         c, nodes = Variable("c", domain="positive"), symbols(v for v in scale.powers if v.random)
-        moves = (
-            Equation(pr.Timeless(v), pr.Timeless(v) * c**n, "↦") for v, n in scale.powers.items()
-        )
-        yield from passage(
-            "remark", [prose(_FREE_SCALE, nodes, joined(moves), -scale.entries * sp.log(c))]
-        )
+        powers = ((pr.Timeless(variable), n) for variable, n in scale.powers.items())
+        moves = joined(Equation(name, name * c**n, "↦") for name, n in powers)
+        yield from passage("remark", [prose(_FREE_SCALE, nodes, moves, -scale.entries * sp.log(c))])
 
 
 def _entropies(space: Workspace, verdicts: Verdicts) -> Iterator[Block]:
@@ -121,9 +118,8 @@ def _entropies(space: Workspace, verdicts: Verdicts) -> Iterator[Block]:
         yield Equation(pr.About(Notation(r"\mathcal{H}"), node), entropy, label=f"entropy-{name}")
     verdict = "is not established" if None in failing.values() else "fails"
     yield prose(_NO_LIMIT, verdict, symbols(failing)) if failing else prose(_LIMIT)
-    yield Equation(
-        Q_BAR, space.explicit(total := limit(graph, verdicts, expected=True)), label="limit"
-    )
+    total = limit(graph, verdicts, expected=True)
+    yield Equation(Q_BAR, space.explicit(total), label="limit")
     sources = (getattr(part, "source", None) for part in total.atoms(sp.Function))
     if any(getattr(source, "guess", None) is not None for source in sources):
         yield prose("A form that is marked as guessed agrees with quadrature, but is not proved.")
@@ -142,9 +138,8 @@ def _statement(space: Workspace, proof: Proof, value: sp.Expr, label: str) -> It
     assumptions += [prose(_MOTIONS, changes)] if motions else []
     if assumptions:
         yield from (prose("Suppose that"), pr.items(prose("#1.", own) for own in assumptions))
-    claim = prose(
-        _CLAIM, "Then," if assumptions else "At all parameters and", value, Reference(label)
-    )
+    start = "Then," if assumptions else "At all parameters and"
+    claim = prose(_CLAIM, start, value, Reference(label))
     rest = beyond_energy(space)
     yield prose("#1, and so the ELBO is #2." if rest else "#1.", claim, InOrder(value, *rest))
 
@@ -165,13 +160,10 @@ def _along(space: Workspace, condition: StationaryCondition, number: int) -> tup
     rate = entries_at(condition.change_of(node))(z)
     # A simplex has one free coordinate fewer than entries.
     spread = rate / z + 1 - z if node.domain == "simplex" else ex.derivative(rate, node, at)
-    terms += [
-        counted(f, Total(ex.Expect(spread, f.scope), *at)) for f in space.graph.factors_of(node)
-    ]
+    for factor in space.graph.factors_of(node):
+        terms.append(counted(factor, Total(ex.Expect(spread, factor.scope), *at)))
     name = pr.About(Notation(rf"\delta_{{{number}}}"), node)
-    words = prose(
-        "As $q$ moves each #1 at the rate #2, the derivative of $F$ is zero. It is", z, rate
-    )
+    words = prose(_ALONG, z, rate)
     return words, Equation(name, space.explicit(sp.Add(*terms)), label=f"motion-{number}")
 
 
@@ -193,9 +185,8 @@ def _from_conditions(space: Workspace, proof: Proof, value: sp.Expr) -> Iterator
         words, slope = _along(space, condition, number)
         names[condition] = slope.left
         yield from (words, slope)
-    yield prose(
-        f"Comparing terms{' with the gradients of the M-step' if objectives else ''} shows that"
-    )
+    gradients = " with the gradients of the M-step" if objectives else ""
+    yield prose(f"Comparing terms{gradients} shows that")
     terms = (c * (names[own] if own.motion else _notation(own)) for own, c in proof.items())
     yield Equation(InOrder(Q, -value), space.explicit(sp.Add(*terms)), label="combination")
     if any(parameter.shape for parameter in objectives):
