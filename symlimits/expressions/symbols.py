@@ -162,6 +162,9 @@ class Previous(Variable):
     def label(self) -> str:
         return f"{self.name}_prev"
 
+    def _sympystr(self, printer: Any) -> str:
+        return self.label
+
 
 class Slot(Variable):
     """An array that a later stage supplies by key, such as a posterior mean."""

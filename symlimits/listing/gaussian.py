@@ -148,7 +148,8 @@ class GaussianPart(Part):
                 at = fresh_indices(sum((n.shape for n in of), ()))
                 earlier = [n.previous for n in of]
                 if word == words[2]:
-                    total = space.summed(self._terms((of[0], earlier[1]), at), Scope.NEXT)
+                    terms = self._terms((of[0], earlier[1]), at)  # only a move joins two steps
+                    total = space.summed((t for t in terms if t[0] is Scope.NEXT), Scope.NEXT)
                 else:
                     after = (pair for pair in self._terms(tuple(earlier), at) if pair[1] != 0)
                     total = space.summed(self._terms(of, at), self.level)

@@ -71,6 +71,9 @@ class Named(Slot):
         twin.__setstate__({**vars(self), "_signature": twin._signature})
         return twin
 
+    def _sympystr(self, printer: Any) -> str:
+        return self.name if self.now == self else f"{self.name}_before"
+
     def stacked(self, *stacks: sp.Expr) -> "Named":
         """One like it for each index of these first axes."""
         shape, identity = (*stacks, *self.shape), f"{stacks}{self._signature}"

@@ -217,6 +217,16 @@ def test_from_ten_percent_off_it_climbs_to_the_fit(declare, n, options, posterio
     assert history[-1] == pytest.approx(fit.free_energy, abs=1e-3)
 
 
+def test_a_positive_chain_is_ascended_over_draws():
+    x = sl.chain("x", sl.Gamma(4, rate=4), lambda x: sl.Gamma(4, rate=4 / x**0.5), T)
+    net, params = observing(sl.Poisson(positive("r") * x)), {"r": 3.0}
+    data = {"y": net.sample(4, params, dims={"T": 5}, rng=0)["y"]}
+    module = sl.to_numpy(algorithm := net.algorithm())
+    assert "rate = 4/sqrt(x_prev)" in sl.to_source(algorithm)
+    found = module.free_energy(data, params, module.e_step(data, params, n_sweeps=30))
+    assert found == pytest.approx(net.fit(data, fixed=params).free_energy, abs=0.02)
+
+
 def test_the_algorithm_comes_first_and_data_picks_its_entries():
     source = sl.to_source(own.dawid_skene().algorithm())
     assert re.findall(r"(?m)^def (\w+)", source)[:4] == ["fit", "e_step", "m_step", "free_energy"]
