@@ -20,16 +20,16 @@ def smooth_by_precision(chain: GaussianChain, per_step: bool) -> GaussianPosteri
     """Raises LinAlgError where rounding could leave fewer than about nine digits."""
     first_mean, first_cov, transition, drift, step_cov, site, site_shift, lengths = chain
     whiten_first, whiten = inverse_cholesky(first_cov), inverse_cholesky(step_cov)
-    first, arriving = transposed(whiten_first) @ whiten_first, transposed(whiten) @ whiten
+    first, arriving = whiten_first.mT @ whiten_first, (whiten_t := transposed(whiten)) @ whiten
     white_transition = whiten @ transition
     leaving = transposed(white_transition) @ white_transition
-    coupling = transposed(whiten) @ white_transition
+    coupling = whiten_t @ white_transition
     shift = chain.vectors(times(arriving, drift), times(first, first_mean))
     shift += site_shift
     shift[:-1] -= chain.vectors(times(coupling.mT, drift), 0.0)[1:]
 
     is_invariant = first.ndim == coupling.ndim == site.ndim == 2
-    invariant_cost = (len(np.unique(lengths)) - 1) * _STEPS_PER_INVARIANT_REDUCTION
+    invariant_cost = (len(set(lengths.tolist())) - 1) * _STEPS_PER_INVARIANT_REDUCTION
     if is_invariant and not per_step and invariant_cost < len(shift):
         precision = InvariantPrecision(first + site, arriving + site, leaving, 0 * site, coupling)
         means, log_dets, sums, steps = _solve_invariant(chain, precision, shift)
@@ -71,7 +71,7 @@ def _solve_invariant(
     """Sequences of one length share their covariances. The means overwrite `shift`."""
     lengths, starts, size = chain.lengths, chain.starts, shift.shape[1]
     log_dets, sums = np.empty(len(lengths)), np.zeros((4, size, size))
-    for length in np.unique(lengths):
+    for length in sorted(set(lengths.tolist())):
         alike = lengths == length
         steps = slice(None) if alike.all() else np.repeat(alike, lengths)
         nodes = shift.T[:, steps].reshape(size, -1, length)
