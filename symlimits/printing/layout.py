@@ -104,9 +104,7 @@ class Layout:
         if not isinstance(base, sp.Symbol):
             return Script(self(base), tuple(at)) if at else self(base)
         name = below(self.names.of(base), *self._place_of(base), *at)
-        if isinstance(base, ex.Seen):
-            return Apply(operator("seen"), (name,))
-        return name
+        return Apply(operator("seen"), (name,)) if isinstance(base, ex.Seen) else name
 
     def _place_of(self, symbol: sp.Symbol) -> tuple[Node, ...]:
         """The data point, if the document counts them, and the step."""

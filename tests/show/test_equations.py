@@ -372,6 +372,7 @@ CASES = {
             *own.ACROSS_LEVELS,
         )
     },
+    "nested_counts": (own.nested_counts, "joint"),
 }
 
 

@@ -71,13 +71,12 @@ def derivation(
     only: Node | None = None,
 ) -> list[Block]:
     """Its first block says which q it is. With `only`, the other nodes' blocks are left out."""
-    steps: list[Block] = [
-        Paragraph(listing.lack) if isinstance(plan, NoPlan) else _summary(plan, dims)
-    ]
+    if isinstance(plan, NoPlan):
+        return [Paragraph(listing.lack), *Words(listing.graph).bayes_rule()]
+    steps: list[Block] = [_summary(plan, dims)]
     if listing.lack:
-        is_exact = isinstance(plan, NoPlan) or plan.is_exact
-        rest = Words(listing.graph).bayes_rule() if is_exact else [Paragraph(listing.lack)]
-        return [*steps, *rest]
+        steps += Words(listing.graph).bayes_rule() if plan.is_exact else [Paragraph(listing.lack)]
+        return steps
     if listing.is_iterative and (listing.parts[1:] or listing.parts[0].coupled_axes):
         steps.append(prose(_PRODUCT))
     steps += [prose(_BOUND, Timeless(factor.node)) for factor in listing.unknowns.bounded_factors]

@@ -11,7 +11,7 @@ from ...derive.limits.verdicts import Verdicts
 from ...derive.m_step.sequence import MStep
 from ...errors import SymlimitsError
 from ...graph import Graph
-from ...printing import Displayed, Heading, as_article, as_sections, blocks_of
+from ...printing import Displayed, Heading, as_article, as_sections
 from ..e_step import EStep
 from . import algorithm, model, references, theorem
 
@@ -57,13 +57,9 @@ class Report(Displayed):
 
     @cached_property
     def _document(self) -> list[Any]:
-        graph, learned = self._graph, [self._graph.params[name] for name in self._m_step]
-        body = blocks_of(
-            *algorithm.sections(graph, self._e_step, self._m_step),
-            *theorem.section(
-                graph, self._verdicts, self._gaps, learned, self._gaussian_gaps, self._e_step
-            ),
-        )
+        graph = self._graph
+        body = list(algorithm.sections(graph, self._e_step, self._m_step))
+        body += theorem.section(self._e_step, self._verdicts, self._gaps, self._gaussian_gaps)
         title = Heading("Entropy limit and EM updates", 1)
         cited = references.section(bool(self._e_step._listing.bounds))
         return [title, *model.section(graph, self._m_step, body), *body, *cited]

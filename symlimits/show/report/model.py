@@ -197,5 +197,4 @@ def picture(space: Workspace, by_point: bool = False) -> Block:
         " Squares are inputs." * ("input" in kinds),
         " A dashed node is its chain one step earlier." * ("previous" in kinds),
     )
-    is_small = len(vertices) <= _MOST_VERTICES
-    return pr.Picture(vertices, edges, caption) if is_small else _TOO_LARGE
+    return pr.Picture(vertices, edges, caption) if len(vertices) <= _MOST_VERTICES else _TOO_LARGE

@@ -1,6 +1,6 @@
 """The entropy limit as a theorem with its proof, and the remarks on it."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import sympy as sp
@@ -17,7 +17,7 @@ from ...derive.limits.verdicts import Verdicts, limit
 from ...derive.posterior.unknowns import Unknowns, level_of
 from ...derive.results import Q_BAR, F, Q
 from ...errors import SymlimitsError
-from ...expressions import Entry, Param, Total, Variable
+from ...expressions import Entry, Total, Variable
 from ...graph import Graph
 from ...listing import Workspace
 from ...printing import Block, Equation, InOrder, Notation, Reference, joined, passage, prose
@@ -81,13 +81,9 @@ _SAME_GAP = r"The same gap lies between $F$ and $\bar{F} = \bar{Q} + #1$, so $F$
 
 
 def section(
-    graph: Graph,
-    verdicts: Verdicts,
-    gaps: Gaps,
-    learned: Collection[Param],
-    gaussian_gaps: Callable[[], Gaps],
-    e_step: EStep,
+    e_step: EStep, verdicts: Verdicts, gaps: Gaps, gaussian_gaps: Callable[[], Gaps]
 ) -> Iterator[Block]:
+    graph = e_step._graph
     space, proof, reached = Workspace(Unknowns(graph)), gaps.total._proof, None
     yield from (pr.Heading("The entropy limit"), *_entropies(space, verdicts))
     if proof is None or not all(verdict.independent for verdict in verdicts.values()):
@@ -115,7 +111,7 @@ def section(
         whole = free_energy_limit(graph, e_step._resolved, True, gaps._fixed, e_step._dims)
         if sum(len(block.nodes) for block in whole.entropies) < len(graph.latents):
             yield from passage("remark", _whole_elbo(space, whole))
-    if (scale := free_scale(graph, learned)) is not None:
+    if (scale := free_scale(graph, gaps._learned)) is not None:
         c, nodes = Variable("c", domain="positive"), symbols(v for v in scale.powers if v.random)
         powers = ((pr.Timeless(variable), n) for variable, n in scale.powers.items())
         moves = joined(Equation(name, name * c**n, "↦") for name, n in powers)
@@ -129,9 +125,8 @@ def _whole_elbo(space: Workspace, whole: FreeEnergyLimit) -> list[Block]:
     for slot in sorted((v for v in ex.variables(known) if hasattr(v, "role")), key=str):
         array = space.named(slot.role, slot.axes, level_of(slot.owner), [slot.owner], slot.domain)
         known = ex.put_in(known, {slot: array})
-        meanings.append(
-            prose(f"#1 for the {array.meaning} of $q$ over #2", array, symbols([slot.owner]))
-        )
+        words = f"#1 for the {array.meaning} of $q$ over #2"
+        meanings.append(prose(words, array, symbols([slot.owner])))
     terms = [space.explicit(known)]
     if left:
         q = pr.density("q", list(map(pr.Timeless, left)))
