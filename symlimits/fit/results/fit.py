@@ -292,7 +292,8 @@ class Fit(Figures):
             estimate = self._at(Bundle(data, groups, weights))
             if not (per_point or self.shared):
                 return estimate.evidence
-            scores, weights = by_row.scores(estimate), estimate.problem.dataset.weights
+            scores = by_row.scores(estimate)
+        weights = estimate.problem.setting.summary.dataset.weights
         counted = scores if weights is None else np.where(weights > 0, scores, 0.0)
         return scores if per_point else float(np.average(counted, weights=weights))
 

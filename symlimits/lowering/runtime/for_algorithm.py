@@ -87,7 +87,7 @@ def softmax(x: Array) -> Array:
 def forward_backward(log_weights: Array, log_moves: Array, before: Array) -> tuple[Array, Array]:
     """q(state) for each row, and q(previous state, state) for each row that has a move."""
     later = np.flatnonzero(before >= 0)
-    forward, backward = np.array(log_weights), np.array(log_weights)
+    forward, backward = np.array(log_weights, float), np.array(log_weights, float)
     for t, move in zip(later, log_moves, strict=True):
         forward[t] += logsumexp(forward[before[t]][..., None, :] + move.mT)
         forward[t] -= logsumexp(forward[t])[..., None]
@@ -113,7 +113,7 @@ def smooth(linear: Array, precision: Array, coupling: Array, before: Array) -> t
     log q is the sum over rows of linear x - x precision x / 2 - x coupling (previous x).
     """
     later = np.flatnonzero(before >= 0)
-    linear, precision = np.array(linear), np.array(precision)
+    linear, precision = np.array(linear, float), np.array(precision, float)
     gains = np.empty(np.shape(coupling))
     for n, t in enumerate(later):  # integrate each step out, from the first to the last
         gains[n] = -np.linalg.solve(precision[before[t]], coupling[n].mT)
