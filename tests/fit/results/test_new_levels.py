@@ -63,6 +63,7 @@ NETWORKS = {
     "slopes": slopes,
     "shared mean": lambda: gaussian(around_a_shared_mean()),
     "shared precision": lambda: gaussian(with_a_shared_precision()),
+    "noisy rows": lambda: gaussian(around_a_shared_mean() + sl.latent("z", sl.Normal(0, var=w))),
     "counts": lambda: counts(sl.exp(m + intercepts())),
     "crossed counts": lambda: counts(sl.exp(around_a_shared_mean() + intercepts(J, "item", w))),
     "frailty": lambda: counts(s * shared("u", sl.Gamma(v, rate=v), K)[WHO]),

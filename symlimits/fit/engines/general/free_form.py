@@ -238,7 +238,8 @@ class FreeFormRunner:
         block = self.block
         states = {own(node).key: q[own(node).key] for node in (*block.finite, *block.numeric)}
         sums = self.potentials(frame, states, 1.0)
-        old = {**q, block.constant.key: np.zeros(self.states.unit)}
+        # q keeps no constant term, so what was defined from its own must be defined again.
+        old = self.defined(frame, {**q, block.constant.key: np.zeros((1, 1, *self.states.unit))})
         new = self.defined(frame, old | {key: old[key] + array for key, array in sums.items()})
         after, before = (evaluate(self._log_weight, {**frame.values, **own}) for own in (new, old))
         weights, log_means = _normalised(np.log(q[block.weights.key]) + after - before, 0)

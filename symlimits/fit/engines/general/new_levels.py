@@ -160,8 +160,14 @@ class _NewEntries(Points):
         return Energy(value, gradient[:, self.new], precision[:, *np.ix_(self.new, self.new)])
 
     def joined(self) -> Arrays:
-        first = start(self, np.zeros((1, len(self.new))), np.eye(len(self.new))[None])
-        best = ascend(self, first, _ACCURACY)[0]
-        coupling = self._prior(best.mean, best.cov)[2][0][np.ix_(self.new, self.old)]
-        slopes = None if self.runner.block.is_diagonal else -best.cov[0] @ coupling
-        return {**self.runner.placeholder(self.frame), **self._whole(best.mean, best.cov, slopes)}
+        """The q of all entries, with the best Gaussian for the new ones."""
+        mean, cov = np.zeros((1, len(self.new))), np.eye(len(self.new))[None]
+        if self.runner.is_solved:  # its terms have no value to ascend, and are gradients at 0
+            _, linear, precision = self._prior(mean, cov)
+            pull = linear[:, self.new] - self.q["mean"][0] @ precision[0][self.old][:, self.new]
+            mean, cov, _ = self.solve(precision[:, *np.ix_(self.new, self.new)], pull)
+        else:
+            mean, cov, *_ = ascend(self, start(self, mean, cov), _ACCURACY)[0]
+        coupling = self._prior(mean, cov)[2][0][np.ix_(self.new, self.old)]
+        q = self._whole(mean, cov, None if self.runner.block.is_diagonal else -cov[0] @ coupling)
+        return {**self.runner.placeholder(self.frame), **q, "precision": np.linalg.inv(q["cov"])}

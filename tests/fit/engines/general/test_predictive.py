@@ -19,6 +19,16 @@ def test_a_regression_is_scored_by_its_predictive_gaussian():
     assert fit.score(new, weights=[3, 1]) == pytest.approx(np.average(want, weights=[3, 1]))
 
 
+def test_so_are_effects_around_a_shared_mean():
+    mu = sl.latent("mu", sl.Normal(0, var=4), shared=True)
+    u = sl.latent("u", sl.Normal(mu, var=1), shape=3, shared=True)
+    data = {"g": [0, 0, 1, 2, 2], "y": [3.0, 4, 6, 1, 2]}
+    fit = converged(noisy(u[sl.input("g", categories=3)]), data)
+    predicted = fit.predict({"g": data["g"]})["y"]
+    want = stats.norm.logpdf(data["y"], predicted.mean, np.sqrt(predicted.var))
+    assert fit.score(data, per_point=True) == pytest.approx(want, abs=1e-8)
+
+
 def test_counts_under_a_shared_rate_are_negative_binomial():
     fit = converged(
         observing(sl.Poisson(sl.latent("rate", sl.Gamma(2, rate=1), shared=True))), [3, 1, 4]
