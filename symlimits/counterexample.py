@@ -76,8 +76,8 @@ class Search:
                 return
 
     def _fit(self, seed: int) -> Found:
-        graph = self._graph
-        rng, sizes = np.random.default_rng(seed), _sizes(graph, self._design.width)
+        graph, design = self._graph, self._design
+        rng, sizes = np.random.default_rng(seed), _sizes(graph, design.width)
         if graph.functions:
             return "a network with an unspecified function cannot be fitted"
         entries = sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values())
@@ -89,13 +89,9 @@ class Search:
         if ones and self._posterior in ("exact", "quadrature") and _needs_integrals(graph, sizes):
             # An approximate q would prove nothing here. With fewer latents, quadrature is quick.
             sizes = {**sizes, **ones}
-        return self._attempt(self._posterior, sizes, seed, rng)
-
-    def _attempt(self, posterior: Any, sizes: dict[str, Any], seed: int, rng: Any) -> Found:
-        graph = self._graph
-        options = Options(posterior, max_iter=self._design.iterations, tol=_TOL, progress=False)
+        options = Options(self._posterior, max_iter=design.iterations, tol=_TOL, progress=False)
         try:
-            data, truth, other = _made_up(graph, sizes, self._design, rng)
+            data, truth, other = _made_up(graph, sizes, design, rng)
             if seed % 2:  # unrelated fixed weights can explain nothing, and hide any gap
                 other |= {n: truth[n] / 2 for n, p in graph.params.items() if p.domain == "real"}
             fixed = {name: other[name] for name in self._fixed}
@@ -119,9 +115,8 @@ def _needs_integrals(graph: Graph, sizes: dict[str, Any]) -> bool:
 
 def _sizes(graph: Graph, width: int) -> dict[str, Any]:
     """Two of each latent thing, so that even exact E-steps are quick, and more that is seen."""
-    sizes = small_sizes(
-        *graph.dims.values(), *(a for f in graph.factors for a in f.arguments.values())
-    )
+    arguments = (array for factor in graph.factors for array in factor.arguments.values())
+    sizes = small_sizes(*graph.dims.values(), *arguments)
     indexed = small_sizes(*graph.dims.values())
     seen = {size: width for node in graph.observed for size in node.axes}
     seen.update(dict.fromkeys(graph.lengths, _FOR_OTHERS.width))
@@ -134,16 +129,11 @@ def _made_up(
 ) -> tuple[Any, Any, Any]:
     """Data from one set of parameters, those parameters, and a second set for the fixed ones."""
     truth, other = (random_values(rng, graph.params.values(), sizes, ()) for _ in range(2))
-    truth = {
-        n: truth[n] * (design.strength if p.domain == "real" else 1)
-        for n, p in graph.params.items()
-    }
+    scales = {n: design.strength if p.domain == "real" else 1 for n, p in graph.params.items()}
+    truth = {name: truth[name] * scale for name, scale in scales.items()}
     inputs = {}
     for name, variable in graph.inputs.items():
         steps = sized([graph.length_of(variable)], sizes) if variable.per_step else ()
-        inputs[name] = random_values(
-            rng, [variable], sizes, (design.points, *steps), 1, "positive"
-        )[name]
-        if variable.states is not None:
-            inputs[name] = inputs[name].argmax(-1)
+        drawn = random_values(rng, [variable], sizes, (design.points, *steps), 1, "positive")[name]
+        inputs[name] = drawn if variable.states is None else drawn.argmax(-1)
     return {**sample(graph, design.points, truth, sizes, inputs, None, rng), **inputs}, truth, other

@@ -1,7 +1,8 @@
 """Derive once for factors that differ only in their names, as the layers of a network do."""
 
 from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
+from dataclasses import is_dataclass, replace
+from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
 import sympy as sp
@@ -13,24 +14,30 @@ from ..graph import Factor
 T = TypeVar("T")
 
 
-def by_analogy(derive: Callable[..., T], factors: Sequence[Factor], *given: Any) -> T:
-    """`derive(factors, *given)`, or an earlier result in the names of these factors.
+def by_analogy(derive: Callable[..., T]) -> Callable[..., T]:
+    """Makes a function of factors give an earlier result, in the new names, where there is one.
 
-    `derive` may read nothing else, and its result may hold names only as variables in expressions.
+    It may read only its arguments. Its result may hold names only as factors, and as variables in
+    expressions.
     """
-    parts = [p for f in factors for p in (f.node, f.seen, f.count, *f.arguments.values())]
-    parts += given
-    used = frozenset().union(*(variables(p) for p in parts if isinstance(p, sp.Basic)))
-    # sympy orders terms by name, so only a renaming that keeps the order keeps every normal form.
-    names = sorted(used, key=lambda variable: (variable.name, type(variable).__name__))
-    pattern = _Pattern(names)
-    key = tuple((f.family, f.scope) for f in factors), tuple(map(_traits, names))
-    earlier = _memory(derive, key, tuple(map(pattern, parts)))
-    if not earlier:
-        earlier.append((names, derive(factors, *given)))
-    old, result = earlier[0]
-    changes = {a: b for a, b in zip(old, names, strict=True) if a != b}
-    return _translated(result, changes) if changes else result
+
+    @wraps(derive)
+    def derived(*arguments: Any) -> T:
+        factors, given = sp.sift(arguments, lambda a: isinstance(a, Factor), binary=True)
+        parts = [p for f in factors for p in (f.node, f.seen, f.count, *f.arguments.values())]
+        parts += given
+        used = frozenset().union(*(variables(p) for p in parts if isinstance(p, sp.Basic)))
+        # sympy orders terms by name, so only a renaming that keeps the order keeps normal forms.
+        names = sorted(used, key=lambda variable: (variable.name, type(variable).__name__))
+        key = tuple((f.family, f.scope) for f in factors), tuple(map(_traits, names))
+        earlier = _memory(derive, key, tuple(map(_Pattern(names), parts)))
+        if not earlier:
+            earlier.append((names + factors, derive(*arguments)))
+        old, result = earlier[0]
+        changes = {a: b for a, b in zip(old, names + factors, strict=True) if a != b}
+        return _translated(result, changes) if changes else result
+
+    return derived
 
 
 @lru_cache(maxsize=8192)
@@ -59,9 +66,13 @@ class _Pattern:
         return self._done[part]
 
 
-def _translated(result: Any, changes: dict[Variable, Variable]) -> Any:
+def _translated(result: Any, changes: dict[Any, Any]) -> Any:
+    if isinstance(result, Factor):
+        return changes.get(result, result)
     if isinstance(result, sp.Basic):
         return renamed(result, changes)
+    if is_dataclass(result) and not isinstance(result, type):
+        return replace(result, **_translated(vars(result), changes))
     if isinstance(result, dict):
         return dict(_translated(item, changes) for item in result.items())
     if isinstance(result, tuple):

@@ -38,9 +38,7 @@ class Approximation(NamedTuple):
         return cls(frozenset(motions))
 
     @classmethod
-    def named(cls, graph: Graph, posterior: "str | Approximation") -> "Approximation":
-        if isinstance(posterior, Approximation):
-            return posterior
+    def named(cls, graph: Graph, posterior: str) -> Self:
         if posterior in ("exact", "gaussian"):
             return cls.exact(graph)
         if posterior == "mean_field":

@@ -46,9 +46,8 @@ def expected_entropy(factor: Factor) -> sp.Expr:
     if not is_random(factor.entropy):
         return counted(factor, factor.entropy)
     entropy = factor.family.entropy
-    return counted(
-        factor, sp.Add(*(averaged(factor, c, entropy(*c.arguments)) for c in factor.cases))
-    )
+    cases = (averaged(factor, case, entropy(*case.arguments)) for case in factor.cases)
+    return counted(factor, sp.Add(*cases))
 
 
 def normal_form(expr: sp.Expr) -> sp.Expr:

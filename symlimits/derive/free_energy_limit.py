@@ -44,7 +44,7 @@ from .limits.verdicts import Q_ENTROPY, check, limit
 from .posterior.blocks import BeliefNetBlock, LatentBlock
 from .posterior.free_form import FreeFormBlock, own
 from .posterior.gaussian import GaussianBlock
-from .posterior.monomials import by_monomial, tidy
+from .posterior.monomials import apart_from_constant, tidy
 from .posterior.plan import PosteriorPlan, Request
 from .posterior.requests import approximation_for, plan_for
 from .posterior.unknowns import NoPlan, Unknowns, level_of
@@ -149,10 +149,8 @@ def _entropy(graph: Graph, block: LatentBlock) -> sp.Expr:
 def _family_of(block: LatentBlock, node: Node) -> Family | None:
     """That of a node's q which no conditional names: independent states, or one Gaussian."""
     if isinstance(block, GaussianBlock):
-        vector = MULTIVARIATE_NORMAL if len(node.shape) == 1 else None
-        return (
-            None if block.transformed else NORMAL if block.is_diagonal or not node.shape else vector
-        )
+        rank = 0 if block.is_diagonal else len(node.shape)
+        return None if block.transformed else {0: NORMAL, 1: MULTIVARIATE_NORMAL}.get(rank)
     rank = len(block.unit) if isinstance(block, FreeFormBlock) else 0
     apart = isinstance(block, BeliefNetBlock) or rank == len(node.shape)
     return {"binary": BERNOULLI, "categorical": CATEGORICAL}.get(node.domain) if apart else None
@@ -160,10 +158,8 @@ def _family_of(block: LatentBlock, node: Node) -> Family | None:
 
 def _resolved(graph: Graph, block: FreeFormBlock, expr: sp.Expr) -> sp.Expr:
     """With the block's slots written out, as far as ⟨·⟩ can say what they are."""
-    expr, hidden = (
-        put_in(expr, dict(reversed(block.definitions.items()))),
-        Unknowns(graph).variables,
-    )
+    expr = put_in(expr, dict(reversed(block.definitions.items())))
+    is_hidden = holds(*Unknowns(graph).variables)
     for (scope, _), arrays in block.terms.items():
         if block.level is Scope.SHARED:
             count = graph.n_points * next(f.count for f in graph.factors if f.scope is scope)
@@ -171,9 +167,7 @@ def _resolved(graph: Graph, block: FreeFormBlock, expr: sp.Expr) -> sp.Expr:
             means = {s: Tensor(count * Expect(a, scope), *at) for s, (at, a) in opens.items()}
             expr = put_in(expr, means)
         elif scope is block.level:
-            expr = put_in(
-                expr, {s: a for s, a in arrays.items() if hidden.isdisjoint(variables(a))}
-            )
+            expr = put_in(expr, {s: a for s, a in arrays.items() if not is_hidden(a)})
     return expr
 
 
@@ -210,8 +204,7 @@ def _collapsed(plan: PosteriorPlan) -> dict[LatentBlock, sp.Expr]:
     unknowns, graph, found = plan.unknowns, plan.unknowns.graph, dict[LatentBlock, sp.Expr]()
 
     def constant(log_density: sp.Expr, nodes: Collection[Variable]) -> sp.Expr:
-        terms = by_monomial(tidy(log_density), nodes)
-        return terms[sp.S.One].coefficient if sp.S.One in terms else sp.S.Zero
+        return apart_from_constant(tidy(log_density), nodes)[0]
 
     for block in sorted(plan.blocks, key=lambda block: block.level is not Scope.SHARED):
         factors, near = unknowns.factors_holding(block.nodes), unknowns.neighbours(block.nodes)

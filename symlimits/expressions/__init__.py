@@ -4,7 +4,7 @@ from . import operators  # attaches the operators to the classes below
 from .arrays import Tensor, as_array, broadcast, elementwise, entry_at, open_array, shape_of
 from .calculus import NotDifferentiable, derivative, differential, gradient
 from .calls import Call, FunctionSymbol
-from .choices import Choice, choices
+from .choices import choices
 from .expectation import Expect, InArguments, Updated, is_random
 from .indices import (
     Binder,
@@ -20,11 +20,12 @@ from .indices import (
     fresh_indices,
     map_children,
     relabel,
+    split_product,
     substitute,
     variable_of,
 )
 from .matrices import Inverse, LogDet
-from .reductions import LogSumExp, Maximum, Product, Total, Winner, connected
+from .reductions import LogSumExp, Maximum, Product, Total, Winner
 from .rewrite import (
     Term,
     at_state,

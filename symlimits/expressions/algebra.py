@@ -59,10 +59,6 @@ def factor(expr: sp.Expr) -> sp.Expr:
     return _or_unchanged(sp.factor, expr)
 
 
-def expand(expr: sp.Expr) -> sp.Expr:
-    return _or_unchanged(sp.expand, expr)
-
-
 def simplify(expr: sp.Expr) -> sp.Expr:
     """It simplifies each argument anew for each rule that it tries, so depth counts as well."""
     if tree_size(expr) > _MOST_SIMPLIFIED_NODES or _nesting(expr) > _DEEPEST_SIMPLIFIED:

@@ -6,13 +6,13 @@ from typing import Any
 import sympy as sp
 from sympy.core.symbol import Str
 
-from .indices import Delta, Formula, Index, free_indices
+from .indices import Delta, Formula, Index, SignedAsBody, free_indices
 from .reductions import Total
 from .scope import Scope
 from .symbols import Variable
 
 
-class Expect(Formula):
+class Expect(SignedAsBody):
     """The mean over the data of E_q[body]. Sums and factors that are not random stand outside."""
 
     def __new__(cls, body: Any, scope: Scope | Str = Scope.POINT) -> sp.Expr:
@@ -22,10 +22,10 @@ class Expect(Formula):
     @classmethod
     def _of_term(cls, term: sp.Expr, scope: Str) -> sp.Expr:
         factors = [part for factor in sp.Mul.make_args(term) for part in _bare_deltas(factor)]
-        inside = [factor for factor in factors if is_random(factor)]
-        outside = sp.Mul(*(factor for factor in factors if not is_random(factor)))
+        inside, certain = sp.sift(factors, is_random, binary=True)
         if not inside:
             return term
+        outside = sp.Mul(*certain)
         for factor in inside:
             if isinstance(factor, Total):
                 indices, body = factor.open()
@@ -51,12 +51,6 @@ class Expect(Formula):
         if len(users) == 1 and isinstance(users[0], Formula) and users[0].summed_over(index) == 1:
             return Expect(self.body / users[0], self.scope)
         return None
-
-    def _eval_is_positive(self) -> bool | None:
-        return self.body.is_positive or None
-
-    def _eval_is_nonnegative(self) -> bool | None:
-        return self.body.is_nonnegative or None
 
 
 def _bare_deltas(factor: sp.Expr) -> list[sp.Expr]:

@@ -58,8 +58,7 @@ def indicators(value: Any) -> sp.Expr | None:
     if not isinstance(entry, Total):
         return None
     bound, body = entry.open()
-    bare = [factor for factor in sp.Mul.make_args(body) if factor in bound]
-    others = [factor for factor in sp.Mul.make_args(body) if factor not in bound]
+    bare, others = sp.sift(sp.Mul.make_args(body), lambda factor: factor in bound, binary=True)
     if len(bare) != 1 or not all(map(_is_one_hot, others)):
         return None
     last = [factor.indices[-1] for factor in others]
@@ -74,9 +73,8 @@ def _is_one_hot(factor: sp.Expr) -> bool:
     if not isinstance(factor, Entry):
         return False
     if isinstance(factor.base, Constant):  # the rows that a slice takes
-        return bool(
-            np.isin(factor.base.value, (0, 1)).all() and (factor.base.value.sum(-1) == 1).all()
-        )
+        rows = factor.base.value
+        return bool(np.isin(rows, (0, 1)).all() and (rows.sum(-1) == 1).all())
     return factor.base.states is not None
 
 

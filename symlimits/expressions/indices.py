@@ -53,6 +53,16 @@ class Formula(sp.Expr):
     _numpycode = _mpmathcode = _lambdacode = _pythoncode
 
 
+class SignedAsBody(Formula):
+    """A node that is positive or nonnegative if its body is, such as a sum or a mean."""
+
+    def _eval_is_positive(self) -> bool | None:
+        return self.body.is_positive or None
+
+    def _eval_is_nonnegative(self) -> bool | None:
+        return self.body.is_nonnegative or None
+
+
 class Index(Formula):
     """An index that runs from 0 to `size` - 1.
 
@@ -250,9 +260,8 @@ class Binder(Formula):
     def _eval_evalf(self, prec: int) -> sp.Expr | None:
         if free_indices(self):
             return None
-        written = (
-            self.doit()
-        )  # `subs` may have replaced every entry of an array that is still named
+        # `subs` may have replaced every entry of an array that is still named.
+        written = self.doit()
         return None if written.free_symbols or isinstance(written, Binder) else written._evalf(prec)
 
 
@@ -341,6 +350,12 @@ def map_children(expr: sp.Expr, rule: Any) -> sp.Expr:
     args = [rule(arg) if isinstance(arg, sp.Expr) else arg for arg in expr.args]
     same = all(new is old for new, old in zip(args, expr.args, strict=True))
     return expr if same else build(expr.func, *args)
+
+
+def split_product(expr: sp.Expr, chosen: Callable[[sp.Expr], bool]) -> tuple[sp.Expr, sp.Expr]:
+    """The product of the factors that are `chosen`, and that of the others."""
+    own, others = sp.sift(sp.Mul.make_args(expr), chosen, binary=True)
+    return sp.Mul(*own), sp.Mul(*others)
 
 
 def entry_indices(expr: sp.Expr, variable: sp.Expr) -> tuple[sp.Expr, ...] | None:

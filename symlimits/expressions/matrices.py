@@ -9,15 +9,10 @@ from .indices import Binder, Delta, Index, Rewritten, canonical_order, free_indi
 from .reductions import Total
 
 
-def _diagonal(body: sp.Expr, row: Index, column: Index) -> sp.Expr | None:
-    """The diagonal entry at `row`, if the matrix is diagonal."""
-    delta = Delta(row, column)
-    if all(delta in sp.Mul.make_args(term) for term in sp.Add.make_args(body)):
-        return substitute(body, {column: row})
-    factors = sp.Mul.make_args(body)
-    if body.is_Mul and any(f.is_Add and _diagonal(f, row, column) is not None for f in factors):
-        return substitute(body, {column: row})
-    return None
+def _is_diagonal(body: sp.Expr, row: Index, column: Index) -> bool:
+    if all(Delta(row, column) in sp.Mul.make_args(term) for term in sp.Add.make_args(body)):
+        return True
+    return body.is_Mul and any(f.is_Add and _is_diagonal(f, row, column) for f in body.args)
 
 
 class LogDet(Binder):
@@ -25,8 +20,8 @@ class LogDet(Binder):
 
     @classmethod
     def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
-        if (diagonal := _diagonal(body, *bound)) is not None:
-            return Total(sp.log(diagonal), bound[0])
+        if _is_diagonal(body, *bound):
+            return Total(sp.log(substitute(body, {bound[1]: bound[0]})), bound[0])
         return min(cls.close(body, bound), cls.close(body, bound[::-1]), key=canonical_order)
 
     def write_out(self, entries: np.ndarray) -> sp.Expr:
@@ -40,8 +35,8 @@ class Inverse(Binder):
 
     @classmethod
     def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
-        if (diagonal := _diagonal(body, *bound)) is not None:
-            return Delta(*outer) / substitute(diagonal, {bound[0]: outer[0]})
+        if _is_diagonal(body, *bound):
+            return Delta(*outer) / substitute(body, dict.fromkeys(bound, outer[0]))
         factors = sp.Mul.make_args(body)
         scale = sp.Mul(*(f for f in factors if free_indices(f).isdisjoint(bound)))
         body = sp.Mul(*(f for f in factors if not free_indices(f).isdisjoint(bound)))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from .indices import (
     Formula,
     Index,
     Rewritten,
+    SignedAsBody,
     canonical_order,
     free_indices,
     substitute,
@@ -24,7 +25,7 @@ from .powers import power
 _MAX_ORDERINGS = 24
 
 
-class Total(Binder):
+class Total(SignedAsBody, Binder):
     """Σ over indices. Its body is a product of factors that the indices tie together."""
 
     @classmethod
@@ -34,12 +35,6 @@ class Total(Binder):
     def write_out(self, entries: np.ndarray) -> sp.Expr:
         return sp.Add(*entries.flat)
 
-    def _eval_is_positive(self) -> bool | None:
-        return self.body.is_positive or None
-
-    def _eval_is_nonnegative(self) -> bool | None:
-        return self.body.is_nonnegative or None
-
 
 def _sum(body: sp.Expr, bound: tuple[Index, ...]) -> sp.Expr:
     if not bound or body is sp.S.Zero:
@@ -48,13 +43,12 @@ def _sum(body: sp.Expr, bound: tuple[Index, ...]) -> sp.Expr:
         return sp.Add(*(_sum(term, bound) for term in body.args))
     spend(tree_size(body) / NODES_PER_STEP)
     factors = sp.Mul.make_args(body)
-    inside = [f for f in factors if not free_indices(f).isdisjoint(bound)]
-    outside = [f for f in factors if free_indices(f).isdisjoint(bound)]
+    outside, inside = sp.sift(factors, lambda f: free_indices(f).isdisjoint(bound), binary=True)
     for rule in (_collapse_delta, _merge_inner_sum, _open_brackets, _contract):
         if (rewritten := rule(inside, bound)) is not None:
             return sp.Mul(*outside, _sum(*rewritten))
     unused = [index.size for index in bound if index not in free_indices(body)]
-    return sp.Mul(*outside, *unused, *itertools.starmap(_close, connected(inside, bound)))
+    return sp.Mul(*outside, *unused, *itertools.starmap(_close, _connected(inside, bound)))
 
 
 def _others(factors: Sequence[sp.Expr], factor: sp.Expr) -> sp.Expr:
@@ -103,7 +97,7 @@ def _contract(factors: list[sp.Expr], bound: tuple[Index, ...]) -> Rewritten:
     return None
 
 
-def connected(
+def _connected(
     factors: Sequence[sp.Expr], indices: Sequence[Index]
 ) -> list[tuple[list[sp.Expr], list[Index]]]:
     """Group the factors that these indices tie together, each group with its indices."""
@@ -138,21 +132,17 @@ def _close(factors: list[sp.Expr], bound: list[Index]) -> sp.Expr:
 class Reduction(Binder):
     """A reduction over one index, other than a sum."""
 
+    of_constant: Callable[[sp.Expr, sp.Expr], sp.Expr]  # of a body without the index, and its size
+
     @classmethod
     def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
         if bound[0] not in free_indices(body):
             return cls.of_constant(body, bound[0].size)
         return cls.close(body, bound)
 
-    @staticmethod
-    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
-        raise NotImplementedError
-
 
 class Product(Reduction):
-    @staticmethod
-    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
-        return power(body, size)
+    of_constant = staticmethod(power)
 
     def write_out(self, entries: np.ndarray) -> sp.Expr:
         return sp.Mul(*entries.flat)
@@ -161,31 +151,21 @@ class Product(Reduction):
         return self.body.is_positive or None
 
 
-class Maximum(Reduction):
-    @staticmethod
-    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
-        return body
+class Maximum(SignedAsBody, Reduction):
+    of_constant = staticmethod(lambda body, size: body)
 
     def write_out(self, entries: np.ndarray) -> sp.Expr:
         return sp.Max(*entries.flat)
 
-    def _eval_is_positive(self) -> bool | None:
-        return self.body.is_positive or None
-
-    def _eval_is_nonnegative(self) -> bool | None:
-        return self.body.is_nonnegative or None
-
 
 class LogSumExp(Reduction):
+    of_constant = staticmethod(lambda body, size: body + sp.log(size))
+
     @classmethod
     def build(cls, body: sp.Expr, bound: tuple[Index, ...], outer: tuple[Any, ...]) -> sp.Expr:
         terms = sp.Add.make_args(body)
         shift = sp.Add(*(term for term in terms if bound[0] not in free_indices(term)))
         return shift + super().build(body - shift, bound, outer)
-
-    @staticmethod
-    def of_constant(body: sp.Expr, size: sp.Expr) -> sp.Expr:
-        return body + sp.log(size)
 
     def write_out(self, entries: np.ndarray) -> sp.Expr:
         return sp.log(sp.Add(*map(sp.exp, entries.flat)))

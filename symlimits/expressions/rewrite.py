@@ -14,11 +14,13 @@ from .budget import spend
 from .expectation import Expect, is_random
 from .indices import (
     Delta,
+    Entry,
     Index,
     _with_args,
     entry_indices,
     free_indices,
     map_children,
+    split_product,
     substitute,
     variable_of,
 )
@@ -70,18 +72,23 @@ def replace_entries(expr: sp.Expr, variable: Variable, value: Callable[..., sp.E
     return rule(expr)
 
 
-def put_in(expr: sp.Expr, arrays: Mapping[Variable, sp.Expr]) -> sp.Expr:
-    """`expr`, with these arrays in the place of their variables."""
-    for variable, array in arrays.items():
-        if variable in variables(expr):
-            expr = replace_entries(expr, variable, lambda *at, array=array: entry_of(array, at))
+def put_in(expr: sp.Expr, values: Mapping[Variable, sp.Expr | Callable[..., sp.Expr]]) -> sp.Expr:
+    """`expr`, with these values in the place of their variables, one after another.
+
+    A value is an array, one number for all entries, or a function from indices to the entry there.
+    """
+    for variable, value in values.items():
+        is_function = callable(value) and not isinstance(value, sp.Expr)
+        expr = replace_entries(expr, variable, value if is_function else partial(entry_of, value))
     return expr
 
 
 def entry_of(array: sp.Expr, at: Sequence[sp.Expr]) -> sp.Expr:
     """Unlike `entry_at`, it takes numbers and repeated indices, and does not broadcast."""
-    if not at:
+    if not at or isinstance(array, sp.Number):
         return array
+    if isinstance(array, Variable) and array.states is None:
+        return Entry(array, *at)
     own, body = opened(array)
     return substitute(body, dict(zip(own, at, strict=True)))
 
@@ -130,15 +137,15 @@ def entries_of(expr: sp.Expr, variable: Variable) -> Iterator[sp.Expr]:
             yield from entries_of(arg, variable)
 
 
-def split_logs(expr: sp.Expr, positive: Predicate = is_positive) -> sp.Expr:
-    """Write the logarithm of a product or power of `positive` factors as a sum."""
+def split_logs(expr: sp.Expr) -> sp.Expr:
+    """Write the logarithm of a product or power of positive factors as a sum."""
     if not expr.has(sp.log, LogDet, logbeta):
         return expr
-    expr = map_children(expr, partial(split_logs, positive=positive))
+    expr = map_children(expr, split_logs)
     if isinstance(expr, logbeta):
         return expr.by_loggamma()
     if isinstance(expr, sp.log):
-        return logarithm(expr.args[0], positive)
+        return logarithm(expr.args[0])
     if isinstance(expr, LogDet):
         bound, body = expr.open()
         factors = sp.Mul.make_args(body)
@@ -150,17 +157,17 @@ def split_logs(expr: sp.Expr, positive: Predicate = is_positive) -> sp.Expr:
     return expr
 
 
-def logarithm(x: sp.Expr, positive: Predicate = is_positive) -> sp.Expr:
-    """log x, as a sum where x is a product or a power of `positive` factors."""
+def logarithm(x: sp.Expr) -> sp.Expr:
+    """log x, as a sum where x is a product or a power of positive factors."""
     if x.is_Mul:
-        sure = [f for f in x.args if positive(f.base if f.is_Pow else f) or positive(f)]
+        sure = [f for f in x.args if is_positive(f.base if f.is_Pow else f) or is_positive(f)]
         if sure:
-            parts = (*sure, sp.Mul(*(factor for factor in x.args if factor not in sure)))
-            return sp.Add(*(logarithm(part, positive) for part in parts))
+            rest = sp.Mul(*(factor for factor in x.args if factor not in sure))
+            return sp.Add(*map(logarithm, (*sure, rest)))
     if isinstance(x, sp.exp):
         return x.args[0]
-    if x.is_Pow and positive(x.base):
-        return x.exp * logarithm(x.base, positive)
+    if x.is_Pow and is_positive(x.base):
+        return x.exp * logarithm(x.base)
     if isinstance(x, Product) and x.is_positive:
         bound, body = x.open()
         return Total(logarithm(body), *bound)
@@ -190,9 +197,7 @@ def separate(expr: sp.Expr, chosen: Predicate) -> list[Term]:
     if not chosen(expr):
         return [Term((), sp.S.One, expr)]
     if (expr.is_Mul or expr.is_Pow) and not _is_affordable(_expansion(expr, chosen, {})):
-        factors = sp.Mul.make_args(expr)
-        rest = sp.Mul(*(factor for factor in factors if not chosen(factor)))
-        return [Term((), sp.Mul(*filter(chosen, factors)), rest)]
+        return [Term((), *split_product(expr, chosen))]
     if expr.is_Add:
         parts = [part for term in expr.args for part in separate(term, chosen)]
         # The rest stays one bracket: its terms may be large and nearly cancel.
@@ -246,8 +251,8 @@ class _Expansion(NamedTuple):
 
 
 def _is_affordable(size: _Expansion) -> bool:
-    most = math.inf if size.brackets < 2 else _MOST_QUADRATIC_TERMS
-    return size.terms <= (most if size.brackets <= 2 else _MOST_TERMS)
+    most = _MOST_QUADRATIC_TERMS if size.brackets == 2 else _MOST_TERMS
+    return size.brackets < 2 or size.terms <= most
 
 
 def _expansion(expr: sp.Expr, chosen: Predicate, known: dict[sp.Expr, _Expansion]) -> _Expansion:

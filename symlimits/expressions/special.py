@@ -1,5 +1,6 @@
 """Scalar functions that sympy lacks, or evaluates without end at large arguments."""
 
+from collections.abc import Callable
 from typing import Any
 
 import mpmath
@@ -16,6 +17,7 @@ class Special(sp.Function):
     """A real function that stays unevaluated, and is a number only under `evalf`."""
 
     is_real = True
+    number: Callable[..., Any]  # its value, at numbers of `mp`
 
     def plain(self) -> sp.Expr:
         """The same value in sympy's own functions."""
@@ -40,10 +42,6 @@ class Special(sp.Function):
             result = self.number(*(mp.convert(a._to_mpmath(mp.prec, False)) for a in self.args))
             return sp.Expr._from_mpmath(result, mp.prec if spare > _SAFE_BITS else prec)
 
-    @staticmethod
-    def number(*args: Any) -> Any:
-        raise NotImplementedError
-
     def _eval_nseries(self, x: sp.Symbol, n: int, logx: sp.Expr, cdir: int = 0) -> sp.Expr:
         """Without this and the leading term, `sympy.limit` differentiates without end."""
         whole = self.by_loggamma() if hasattr(self, "by_loggamma") else self.plain()
@@ -65,6 +63,7 @@ class Special(sp.Function):
 
 class sigmoid(Special):
     is_positive = True
+    number = staticmethod(mp.sigmoid)
 
     @classmethod
     def eval(cls, x: sp.Expr) -> sp.Expr | None:
@@ -75,10 +74,6 @@ class sigmoid(Special):
 
     def plain(self) -> sp.Expr:
         return 1 / (1 + sp.exp(-self.args[0]))
-
-    @staticmethod
-    def number(*args: Any) -> Any:
-        return 1 / (1 + mp.exp(-args[0]))
 
 
 class softplus(Special):
@@ -95,8 +90,8 @@ class softplus(Special):
         return sp.log(1 + sp.exp(self.args[0]))
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        return mp.log1p(mp.exp(args[0]))
+    def number(x: Any) -> Any:
+        return mp.log1p(mp.exp(x))
 
 
 class log_mgf(Special):
@@ -115,11 +110,13 @@ class log_mgf(Special):
         return sp.log(1 - p + p * sp.exp(x))
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        return mp.log((1 - args[0]) + args[0] * mp.exp(args[1]))
+    def number(p: Any, x: Any) -> Any:
+        return mp.log((1 - p) + p * mp.exp(x))
 
 
 class loggamma(Special):
+    number = staticmethod(mp.loggamma)
+
     @classmethod
     def eval(cls, x: sp.Expr) -> sp.Expr | None:
         whole = x.is_Integer and 0 < x <= 10
@@ -131,23 +128,17 @@ class loggamma(Special):
     def plain(self) -> sp.Expr:
         return sp.loggamma(self.args[0])
 
-    @staticmethod
-    def number(*args: Any) -> Any:
-        return mp.loggamma(args[0])
-
 
 class polygamma(Special):
     """ψ⁽ⁿ⁾(x), with args (n, x)."""
+
+    number = staticmethod(mp.psi)
 
     def fdiff(self, argindex: int = 2) -> sp.Expr:
         return polygamma(self.args[0] + 1, self.args[1])
 
     def plain(self) -> sp.Expr:
         return sp.polygamma(*self.args)
-
-    @staticmethod
-    def number(*args: Any) -> Any:
-        return mp.psi(int(args[0]), args[1])
 
 
 def digamma(x: Any) -> sp.Expr:
@@ -172,8 +163,7 @@ class logbeta(Special):
         return loggamma(a) + loggamma(b) - loggamma(a + b)
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        a, b = args
+    def number(a: Any, b: Any) -> Any:
         return mp.loggamma(a) + mp.loggamma(b) - mp.loggamma(a + b)
 
 
@@ -190,8 +180,7 @@ class logmultigamma(Special):
         return size * (size - 1) * sp.log(sp.pi) / 4 + _over_halves(sp.loggamma, a, size)
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        a, size = args
+    def number(a: Any, size: Any) -> Any:
         if not a > (size - 1) / 2:
             return mp.inf
         terms = (mp.loggamma(a - j / 2) for j in range(int(size)))
@@ -211,8 +200,7 @@ class multipolygamma(Special):
         return _over_halves(lambda x: sp.polygamma(order, x), a, size)
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        order, a, size = args
+    def number(order: Any, a: Any, size: Any) -> Any:
         return mp.fsum(mp.psi(int(order), a - j / 2) for j in range(int(size)))
 
 
@@ -227,6 +215,7 @@ class normal_cdf(Special):
     """Φ(x), the distribution function of the standard normal."""
 
     is_positive = True
+    number = staticmethod(mp.ncdf)
 
     @classmethod
     def eval(cls, x: sp.Expr) -> sp.Expr | None:
@@ -237,10 +226,6 @@ class normal_cdf(Special):
 
     def plain(self) -> sp.Expr:
         return sp.erfc(-self.args[0] / sp.sqrt(2)) / 2
-
-    @staticmethod
-    def number(*args: Any) -> Any:
-        return mp.ncdf(args[0])
 
 
 def normal_pdf(x: sp.Expr) -> sp.Expr:
@@ -263,8 +248,7 @@ class log_normal_cdf(Special):
         return sp.log(sp.erfc(-self.args[0] / sp.sqrt(2)) / 2)
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        (x,) = args
+    def number(x: Any) -> Any:
         return mp.log1p(-mp.ncdf(-x)) if x > 0 else mp.log(mp.ncdf(x))
 
 
@@ -280,8 +264,8 @@ class inverse_mills(Special):
         return 2 * normal_pdf(self.args[0]) / sp.erfc(-self.args[0] / sp.sqrt(2))
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        return mp.npdf(args[0]) / mp.ncdf(args[0])
+    def number(x: Any) -> Any:
+        return mp.npdf(x) / mp.ncdf(x)
 
 
 def log_of(p: sp.Expr) -> sp.Expr:
@@ -309,5 +293,5 @@ class reciprocal_or_infinity(Special):
         return sp.Piecewise((1 / self.args[0], self.args[0] > 0), (sp.oo, True))
 
     @staticmethod
-    def number(*args: Any) -> Any:
-        return 1 / args[0] if args[0] > 0 else mp.inf
+    def number(x: Any) -> Any:
+        return 1 / x if x > 0 else mp.inf

@@ -115,9 +115,9 @@ def test_polynomial_routines_work_around_high_degrees_or_stand_aside():
     t = sp.Symbol("t", real=True)
     growth = sp.exp(10**8 * t)
     assert algebra.cancel((growth**2 - 1) / (growth - 1)) == growth + 1
-    assert algebra.expand((t + 1) ** 2) == t**2 + 2 * t + 1
+    assert algebra.cancel((t + 1) ** 2) == t**2 + 2 * t + 1
     huge = nested(lambda v: (v + 1) ** 3, t, 7)
-    assert algebra.expand(huge) == algebra.simplify(huge) == huge
+    assert algebra.cancel(huge) == algebra.simplify(huge) == huge
 
 
 def test_brackets_that_would_explode_stay_whole_and_keep_their_value():

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import sympy as sp
 
@@ -15,7 +15,7 @@ from ...expressions import (
     Variable,
     canonical_order,
     multiply_out,
-    replace_entries,
+    put_in,
     split_logs,
     variables,
 )
@@ -90,9 +90,6 @@ class GaussianIntegralRule(GaussianRule):
     def _integral(self, profile: Template, u: sp.Expr, *extras: sp.Expr) -> sp.Expr:
         return GaussianIntegral(profile, sp.S.Zero, u, self.covariance_of(u, u), *extras)
 
-    def _is_certain(self, expr: sp.Expr) -> bool:
-        return self.uncertain.isdisjoint(variables(expr))
-
     def _root_of_excess(self, excess: sp.Expr) -> sp.Expr | None:
         """The affine u of which this is the square."""
         scale = sp.Mul(*filter(self._is_certain, sp.Mul.make_args(excess)))
@@ -155,15 +152,11 @@ def over_gaussians(expr: sp.Expr, groups: Iterable[Iterable[Variable]]) -> sp.Ex
     holds for any q with those moments. Raises `NoClosedMean`.
     """
     used = [variables(expr).intersection(group) for group in groups]
-    for node in itertools.chain(*used):
-        expr = replace_entries(expr, node, partial(Entry, mean_slot(node)))
+    expr = put_in(expr, {node: mean_slot(node) for node in itertools.chain(*used)})
     means = [list(map(mean_slot, group)) for group in used]
     expr = GaussianIntegralRule(frozenset(itertools.chain(*means))).mean_of(expr)
-    for left, right in itertools.combinations(means, 2):
-        for pair in itertools.product(left, right):
-            between = covariance(*in_canonical_order(*pair))
-            expr = replace_entries(expr, between, lambda *at: sp.S.Zero)
-    return expr
+    apart = (pair for two in itertools.combinations(means, 2) for pair in itertools.product(*two))
+    return put_in(expr, {covariance(*in_canonical_order(*pair)): sp.S.Zero for pair in apart})
 
 
 _SEVERAL = "has a nonlinear function of more than one affine form of the latents"

@@ -134,7 +134,7 @@ class IntervalRule(ExpectationRule):
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         node = self.factor.node
         entries = Entries(frozenset([node]), len(node.axes))
-        return entries.mean(expr, lambda part: self._at(part, entries.place_of(part) or ()))
+        return entries.mean(expr, self._at)
 
     def _at(self, expr: sp.Expr, place: Place) -> sp.Expr:
         node, family, whole = self.factor.node, self.factor.family, self.factor.whole

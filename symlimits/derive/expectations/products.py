@@ -1,9 +1,10 @@
 """Means under a q that is a product: over blocks of latents, or over the entries of an array."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import sympy as sp
@@ -17,7 +18,7 @@ from ...expressions import (
     entries_of,
     free_indices,
     holds,
-    replace_entries,
+    put_in,
     separate,
     variables,
 )
@@ -25,6 +26,7 @@ from .rules import ExpectationRule, NoClosedMean
 
 Mean = Callable[[sp.Expr], sp.Expr]
 Place = tuple[sp.Expr, ...]  # the leading indices of an entry
+MeanAt = Callable[[sp.Expr, Place], sp.Expr]  # of an expression that reads this place only
 
 _MOST_PLACES = 4  # in one product; the partitions of more are too many
 
@@ -51,12 +53,10 @@ def by_linearity(expr: sp.Expr, nodes: frozenset[Variable], of_product: Mean) ->
     if isinstance(expr, Total):
         indices, body = expr.open()
         return Total(by_linearity(body, nodes, of_product), *indices)
-    factors = sp.Mul.make_args(expr)
-    certain = [factor for factor in factors if nodes.isdisjoint(variables(factor))]
+    uncertain, certain = sp.sift(sp.Mul.make_args(expr), holds(*nodes), binary=True)
     if not certain:
         return of_product(expr)
-    uncertain = sp.Mul(*(factor for factor in factors if factor not in certain))
-    return sp.Mul(*certain, by_linearity(uncertain, nodes, of_product))
+    return sp.Mul(*certain, by_linearity(sp.Mul(*uncertain), nodes, of_product))
 
 
 @dataclass(frozen=True)
@@ -86,20 +86,19 @@ class Entries:
 
     def moved(self, expr: sp.Expr, place: Sequence[sp.Expr], rename: Any = None) -> sp.Expr:
         """`expr` at another place, and with each node renamed if a function for that is given."""
-        for node in self.nodes & variables(expr):
-            new = node if rename is None else rename(node)
-            expr = replace_entries(
-                expr, node, lambda *at, new=new: Entry(new, *place, *at[self.rank :])
-            )
-        return expr
 
-    def mean(self, expr: sp.Expr, at_one_place: Mean) -> sp.Expr:
+        def entry(node: Variable, *at: sp.Expr) -> sp.Expr:
+            return Entry(node if rename is None else rename(node), *place, *at[self.rank :])
+
+        return put_in(expr, {node: partial(entry, node) for node in self.nodes & variables(expr)})
+
+    def mean(self, expr: sp.Expr, at_one_place: MeanAt) -> sp.Expr:
         """The mean of `expr`, from the means of what reads one place only."""
         return by_linearity(expr, self.nodes, lambda part: self._of_product(part, at_one_place))
 
-    def _of_product(self, product: sp.Expr, at_one_place: Mean) -> sp.Expr:
-        if self.place_of(product) is not None:
-            return at_one_place(product)
+    def _of_product(self, product: sp.Expr, at_one_place: MeanAt) -> sp.Expr:
+        if (place := self.place_of(product)) is not None:
+            return at_one_place(product, place)
 
         def monomial(inner: sp.Expr) -> sp.Expr:
             return inner if inner == 1 else sp.Add(*self._partitions(inner, at_one_place))
@@ -110,22 +109,14 @@ class Entries:
             terms = separate(product, chosen)
             return sp.Add(*(Total(t.outer * monomial(t.inner), *t.indices) for t in terms))
         # As means and a covariance, so that a large offset is not squared and cancelled.
-        left, right = ([t for t in separate(side, chosen) if t.inner != 1] for side in pair)
-        covariances = (
-            Total(
-                a.outer * b.outer * term,
-                *a.indices,
-                *b.indices,
-            )
-            for a in left
-            for b in right
-            for term in sp.Add.make_args(
-                monomial(a.inner * b.inner) - monomial(a.inner) * monomial(b.inner)
-            )
-        )
+        sides, covariances = ([t for t in separate(s, chosen) if t.inner != 1] for s in pair), []
+        for a, b in itertools.product(*sides):
+            covariance = monomial(a.inner * b.inner) - monomial(a.inner) * monomial(b.inner)
+            for term in sp.Add.make_args(covariance):
+                covariances.append(Total(a.outer * b.outer * term, *a.indices, *b.indices))
         return sp.Mul(*(self.mean(side, at_one_place) for side in pair)) + sp.Add(*covariances)
 
-    def _partitions(self, monomial: sp.Expr, at_one_place: Mean) -> Iterator[sp.Expr]:
+    def _partitions(self, monomial: sp.Expr, at_one_place: MeanAt) -> Iterator[sp.Expr]:
         """A moment is a sum of products of cumulants, and those vanish between two places."""
         groups = list(self.by_place(monomial).items())
 
@@ -135,14 +126,12 @@ class Entries:
             if same == 0:
                 return same
             factors = [self.moved(groups[n][1], place) for n in members]
-            return same * sp.Add(
-                *(
-                    (-1) ** (len(parts) - 1)
-                    * math.factorial(len(parts) - 1)
-                    * sp.Mul(*(at_one_place(sp.Mul(*(factors[n] for n in p))) for p in parts))
-                    for parts in multiset_partitions(len(factors))
-                )
-            )
+            terms = []
+            for parts in multiset_partitions(len(factors)):
+                moments = (at_one_place(sp.Mul(*(factors[n] for n in p)), place) for p in parts)
+                weight = (-1) ** (len(parts) - 1) * math.factorial(len(parts) - 1)
+                terms.append(weight * sp.Mul(*moments))
+            return same * sp.Add(*terms)
 
         for partition in multiset_partitions(len(groups)):
             yield sp.Mul(*map(cumulant, partition))

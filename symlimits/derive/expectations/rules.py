@@ -102,10 +102,11 @@ class GaussianRule(ExpectationRule):
             return expr
         if expr.is_Add:
             return sp.Add(*map(self.mean_of, expr.args))
-        factors = sp.Mul.make_args(expr)
-        certain = sp.Mul(*(f for f in factors if self.uncertain.isdisjoint(variables(f))))
-        factors = [f for f in factors if not self.uncertain.isdisjoint(variables(f))]
-        return certain * self._mean_of_product(factors)
+        certain, factors = sp.sift(sp.Mul.make_args(expr), self._is_certain, binary=True)
+        return sp.Mul(*certain) * self._mean_of_product(factors)
+
+    def _is_certain(self, expr: sp.Expr) -> bool:
+        return self.uncertain.isdisjoint(variables(expr))
 
     def _mean_of_product(self, factors: list[sp.Expr]) -> sp.Expr:
         for position, factor in enumerate(factors):

@@ -21,7 +21,7 @@ from ...expressions import (
     degree,
     derivative,
     fresh_indices,
-    replace_entries,
+    put_in,
     replace_parts,
     variables,
 )
@@ -78,16 +78,11 @@ def why_no_bounds(graph: Graph) -> str | None:
 
 def at_means(expr: sp.Expr) -> sp.Expr:
     """E_q of an expression that is affine in each bit."""
-    for node in latents_in(expr):
-        phi = variational("phi", node)
-        expr = replace_entries(expr, node, lambda *at, phi=phi: Entry(phi, *at))
-    return expr
+    return put_in(expr, {node: variational("phi", node) for node in latents_in(expr)})
 
 
 def at_zero(expr: sp.Expr) -> sp.Expr:
-    for node in latents_in(expr):
-        expr = replace_entries(expr, node, lambda *at: sp.S.Zero)
-    return expr
+    return put_in(expr, dict.fromkeys(latents_in(expr), sp.S.Zero))
 
 
 def _cumulant(logits: sp.Expr, t: sp.Expr) -> sp.Expr:
@@ -128,10 +123,8 @@ def _entropy(slot: Variable, weight: sp.Expr, at: tuple[Any, ...]) -> sp.Expr:
 
 
 def lower_bound(graph: Graph, xi: sp.Expr | None) -> sp.Expr:
-    entropies = (
-        _entropy(variational("phi", node), sp.S.One, fresh_indices(node.axes))
-        for node in graph.latents
-    )
+    means = (variational("phi", node) for node in graph.latents)
+    entropies = (_entropy(phi, sp.S.One, fresh_indices(phi.axes)) for phi in means)
     return energy_bound(graph.factors, xi) + sp.Add(*entropies)
 
 

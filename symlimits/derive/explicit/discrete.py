@@ -18,7 +18,7 @@ from ...expressions import (
     free_indices,
     fresh,
     fresh_indices,
-    replace_entries,
+    put_in,
 )
 from ...expressions.special import log_mgf
 from ..expectations.products import Entries, by_linearity
@@ -35,7 +35,7 @@ def over_discrete(expr: sp.Expr, node: Variable, probs: Variable) -> sp.Expr:
 def _over_product(node: Variable, probs: Variable, product: sp.Expr) -> sp.Expr:
     order, places = degree(product, frozenset([node])), _places(product, node)
     if order <= 1:
-        return _renamed(product, node, probs)
+        return put_in(product, {node: probs})
     if places is not None and len(places) <= _MOST_ENUMERATED:
         return _by_states(product, node, probs, places[0])
     factors = sp.Mul.make_args(product)
@@ -44,15 +44,11 @@ def _over_product(node: Variable, probs: Variable, product: sp.Expr) -> sp.Expr:
         if node.states is None and degree(exponent, frozenset([node])) == 1:
             at = fresh_indices(node.axes)
             cumulants = Total(log_mgf(Entry(probs, *at), derivative(exponent, node, at)), *at)
-            return sp.exp(replace_entries(exponent, node, lambda *_: 0) + cumulants)
+            return sp.exp(put_in(exponent, {node: sp.S.Zero}) + cumulants)
     with suppress(NoClosedMean):
         entries = Entries(frozenset([node]), len(node.shape))
-        return entries.mean(product, partial(over_discrete, node=node, probs=probs))
+        return entries.mean(product, lambda part, place: over_discrete(part, node, probs))
     raise NoClosedMean(f"needs a sum over all the joint states of {node.name!r}")
-
-
-def _renamed(expr: sp.Expr, old: Variable, new: Variable) -> sp.Expr:
-    return replace_entries(expr, old, lambda *at: Entry(new, *at))
 
 
 def _places(expr: sp.Expr, node: Variable) -> list[tuple[sp.Expr, ...]] | None:
@@ -72,7 +68,7 @@ def _by_states(expr: sp.Expr, node: Variable, probs: Variable, place: tuple) -> 
             own = state if node.states is None else Delta(at[-1], state)
             return same * own + (1 - same) * Entry(node, *at)
 
-        return over_discrete(replace_entries(expr, node, value), node, probs)
+        return over_discrete(put_in(expr, {node: value}), node, probs)
 
     if node.states is None:
         p = Entry(probs, *place)

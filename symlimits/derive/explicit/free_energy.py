@@ -14,11 +14,10 @@ from ...expressions import (
     Total,
     Updated,
     Variable,
+    entry_of,
     multiply_out,
-    open_array,
-    replace_entries,
+    put_in,
     split_logs,
-    substitute,
     variables,
 )
 from ...expressions.budget import within_steps
@@ -49,13 +48,9 @@ class FreeEnergy(Displayed):
             node: sp.Add(*(self._energy(factor, updates) for factor in graph.factors_of(node)))
             for node in graph.nodes.values()
         }
-        self._entropy = sp.Add(
-            *(
-                counted(factor, Expect(self._q.entropy(node), factor.scope))
-                for node in graph.latents
-                for factor in graph.factors_of(node)
-            )
-        )
+        latent = (factor for factor in graph.factors if not factor.node.observed)
+        entropies = (counted(f, Expect(self._q.entropy(f.node), f.scope)) for f in latent)
+        self._entropy = sp.Add(*entropies)
         self._priors = sp.Add(*(self._energy(prior, updates) for prior in graph.priors))
         self.expr = sp.Add(*self._energies.values(), self._priors, self._entropy)
 
@@ -72,7 +67,7 @@ class FreeEnergy(Displayed):
             if _vanishes(energy + entropy, updates):
                 energy = -entropy  # Velychko et al. (2024): F becomes a sum of entropies
         resolved = self._q.resolved(energy, f"the log density of {factor.node.name!r}")
-        return _at(resolved, self._updates)
+        return put_in(resolved, {p: partial(_labelled, p, v) for p, v in self._updates.items()})
 
     def _formula(self) -> Any:
         return Equation(Notation(r"\mathcal{F}", "F"), self.expr)
@@ -121,22 +116,9 @@ def _updates(graph: Graph, names: Collection[str]) -> dict[Param, sp.Expr]:
 
 
 def _vanishes(gap: sp.Expr, updates: dict[Param, sp.Expr]) -> bool:
-    return (
-        within_steps(
-            lambda: multiply_out(_at(split_logs(gap), updates, labelled=False)), MOST_STEPS
-        )
-        == 0
-    )
+    return within_steps(lambda: multiply_out(put_in(split_logs(gap), updates)), MOST_STEPS) == 0
 
 
-def _at(expr: sp.Expr, updates: dict[Param, sp.Expr], labelled: bool = True) -> sp.Expr:
-    """`expr`, with the updates in the place of their parameters."""
-    for parameter, value in updates.items():
-        expr = replace_entries(expr, parameter, partial(_entry, parameter, value, labelled))
-    return expr
-
-
-def _entry(parameter: Param, value: sp.Expr, labelled: bool, *at: sp.Expr) -> sp.Expr:
-    own, entry = open_array(value)
-    entry = substitute(entry, dict(zip(own, at, strict=True)))
-    return Updated.of(parameter, entry) if labelled else entry
+def _labelled(parameter: Param, value: sp.Expr, *at: sp.Expr) -> sp.Expr:
+    """An entry of the parameter's update, which prints as θ_new."""
+    return Updated.of(parameter, entry_of(value, at))

@@ -1,7 +1,6 @@
 """The mean of an expression over Gaussian nodes: in closed form, or at reparametrised draws."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
@@ -14,8 +13,8 @@ from ...expressions import (
     Variable,
     deltas,
     fresh,
-    map_children,
-    replace_entries,
+    put_in,
+    replace_parts,
     shape_of,
 )
 from ..expectations.gaussian_integrals import GaussianIntegral, U
@@ -63,31 +62,23 @@ class Cholesky(Formula):
 
 
 def at_draws(expr: sp.Expr, qs: Mapping[Variable, GaussianArguments]) -> sp.Expr:
-    for node, q in qs.items():
-        expr = replace_entries(expr, node, q.draw)
-    return expr
+    return put_in(expr, {node: q.draw for node, q in qs.items()})
 
 
 def in_arguments(expr: sp.Expr, qs: Mapping[Variable, GaussianArguments]) -> sp.Expr:
     """The mean of `expr` in each q's own mean and spread. Raises `NoClosedMean`."""
     mean = over_gaussians(expr, ([node] for node in qs))
     for node, q in qs.items():
-        mean = replace_entries(mean, covariance(mean_slot(node), mean_slot(node)), q.covariance)
-        mean = replace_entries(mean, mean_slot(node), partial(Entry, q.mean))
-    return _closed(mean)
+        slot = mean_slot(node)
+        mean = put_in(mean, {covariance(slot, slot): q.covariance, slot: q.mean})
+    return replace_parts(mean, GaussianIntegral, _closed)
 
 
-def _closed(expr: sp.Expr) -> sp.Expr:
-    if not expr.has(GaussianIntegral):
-        return expr
-    if not isinstance(expr, GaussianIntegral):
-        return map_children(expr, _closed)
-    profile, order, mean, variance, *extras = expr.args
+def _closed(integral: GaussianIntegral) -> sp.Expr:
+    profile, order, *arguments = integral.args
     m, v = sp.Dummy("m", real=True), sp.Dummy("v", positive=True)
     value = sp.expand(sp.diff(_piecewise_polynomial(profile.expr, m, v), m, order), power_exp=False)
-    return value.xreplace(
-        {m: mean, v: variance, **dict(zip(profile.symbols[1:], extras, strict=True))}
-    )
+    return value.xreplace(dict(zip((m, v, *profile.symbols[1:]), arguments, strict=True)))
 
 
 def _piecewise_polynomial(g: sp.Expr, m: sp.Expr, v: sp.Expr) -> sp.Expr:

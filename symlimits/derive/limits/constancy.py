@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import sympy as sp
 
@@ -22,7 +23,7 @@ from ...expressions import (
     map_children,
     multiply_out,
     put_in,
-    replace_entries,
+    shape_of,
     split_logs,
     variable_of,
     variables,
@@ -49,7 +50,8 @@ def without_parents(entropy: sp.Expr) -> sp.Expr | None:
     proved = within_steps(lambda: next((p for p in proofs if p is not None), None), _MOST_STEPS)
     if proved is None:
         return None
-    plain = _at_plain_values(entropy)  # equal, now that this is proved, and in a familiar form
+    # At plain values of the parents it is equal, now that this is proved, and in a familiar form.
+    plain = put_in(entropy, {parent: partial(_plain_value, parent) for parent in _parents(entropy)})
     return proved if plain.has(sp.nan, sp.zoo, sp.oo, -sp.oo, sp.I, Call) else plain
 
 
@@ -69,16 +71,12 @@ def _within_ends(expr: sp.Expr) -> sp.Expr:
     return expr
 
 
-def _at_plain_values(expr: sp.Expr) -> sp.Expr:
-    for parent in _parents(expr):
-        if parent.states is not None:
-            expr = replace_entries(expr, parent, lambda *at: Delta(at[-1], 0))
-        elif parent.domain == "simplex":
-            expr = replace_entries(expr, parent, lambda *at, size=parent.shape[-1]: 1 / size)
-        else:
-            value = _PLAIN_VALUES.get(parent.domain, 0)
-            expr = replace_entries(expr, parent, lambda *at, value=value: value)
-    return expr
+def _plain_value(parent: Variable, *at: sp.Expr) -> sp.Expr:
+    if parent.states is not None:
+        return Delta(at[-1], 0)
+    if parent.domain == "simplex":
+        return 1 / parent.shape[-1]
+    return _PLAIN_VALUES.get(parent.domain, 0)
 
 
 def is_zero(expr: sp.Expr) -> bool:
@@ -155,9 +153,7 @@ def _linear_in_bits(expr: sp.Expr) -> sp.Expr:
 def _bits(expr: sp.Basic) -> Iterator[sp.Expr]:
     variable = variable_of(expr)
     if variable is not None or isinstance(expr, Delta):
-        binary = variable is None or (
-            variable.domain == "binary" and not getattr(expr, "shape", ())
-        )
+        binary = variable is None or (variable.domain == "binary" and not shape_of(expr))
         if binary and all(index.is_fresh for index in free_indices(expr)):
             yield expr
     else:

@@ -1,6 +1,6 @@
 """Q - Q̄, node by node, and whether it vanishes at stationary points."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -54,13 +54,10 @@ Search = Callable[[str | None], Counterexample]  # by node name; None is the tot
 
 
 @lru_cache(maxsize=8192)
+@by_analogy
 def factor_gap(factor: Factor) -> sp.Expr:
     """⟨log p(node | parents)⟩ + ⟨H(node | parents)⟩, with the normaliser cancelled."""
-    return by_analogy(_gap, [factor])
-
-
-def _gap(factors: Sequence[Factor]) -> sp.Expr:
-    (factor,), shares = factors, []
+    shares = []
     for case in factor.cases:
         terms = sp.Add.make_args(factor.family.log_density(case.x, *case.arguments))
         own = sp.Add(*(term for term in terms if factor.node in variables(term)))
@@ -76,16 +73,15 @@ def _through_update(graph: Graph, factor: Factor, learned: Collection[Param]) ->
     scalars = [p for p in variables(sp.S(spread or 1)) if p in learned and not p.shape]
     for parameter in scalars:
         value = update(graph, parameter).expr
-        if value is not None and (found := by_analogy(_as_ratio, [factor], parameter, value)):
+        if value is not None and (found := _as_ratio(factor, parameter, value)):
             size, power = found
             return sp.Mul(size, 1 - (Updated.of(parameter, value) / parameter) ** power)
     return factor_gap(factor)
 
 
-def _as_ratio(
-    factors: Sequence[Factor], parameter: Param, value: sp.Expr
-) -> tuple[sp.Expr, int] | None:
-    gap = factor_gap(*factors)
+@by_analogy
+def _as_ratio(factor: Factor, parameter: Param, value: sp.Expr) -> tuple[sp.Expr, int] | None:
+    gap = factor_gap(factor)
     size = replace_parts(gap, Expect, lambda expect: sp.S.Zero)
     for power in (1, 2):
         if multiply_out(gap - size * (1 - value**power / parameter**power)) == 0:
@@ -96,14 +92,14 @@ def _as_ratio(
 class Gap(Displayed):
     """A share `expr` of Q - Q̄. `vanishes` is True by proof, False by counterexample, or None."""
 
-    def __init__(self, gaps: "Gaps", node: Node | None, expr: sp.Expr) -> None:
-        self.expr, self._gaps, self._node = expr, gaps, node
+    def __init__(self, gaps: "Gaps", node: Node | None) -> None:
+        self._gaps, self._node = gaps, node
+        self._factors = gaps._graph.factors if node is None else gaps._graph.factors_of(node)
+        self.expr = sp.Add(*(gaps._shares[factor] for factor in self._factors))
 
     @cached_property
     def _proof(self) -> Proof | None:
-        graph = self._gaps._graph
-        factors = graph.factors if self._node is None else graph.factors_of(self._node)
-        return self._gaps._prover.prove(factors)
+        return self._gaps._prover.prove(self._factors)
 
     @cached_property
     def _counterexample(self) -> Counterexample:
@@ -217,21 +213,15 @@ class Gaps(ByName[Gap]):
         self,
         graph: Graph,
         fixed: Collection[str],
-        posterior: str | Approximation,
+        approximation: Approximation,
         search: Callable[[], Search],
     ) -> None:
-        self._graph, self._fixed = graph, fixed
-        self._approximation = Approximation.named(graph, posterior)
+        self._graph, self._fixed, self._approximation = graph, fixed, approximation
         self._start_search = search
         self._learned = dict.fromkeys(p for name, p in graph.params.items() if name not in fixed)
-        shares = {
-            node: sp.Add(
-                *(_through_update(graph, f, self._learned) for f in graph.factors_of(node))
-            )
-            for node in graph.nodes.values()
-        }
-        super().__init__({node.name: Gap(self, node, share) for node, share in shares.items()})
-        self.total = Gap(self, None, sp.Add(*shares.values()))
+        self._shares = {f: _through_update(graph, f, self._learned) for f in graph.factors}
+        super().__init__({name: Gap(self, node) for name, node in graph.nodes.items()})
+        self.total = Gap(self, None)
 
     @cached_property
     def _search(self) -> Search:

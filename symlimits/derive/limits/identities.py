@@ -164,11 +164,8 @@ def _solved(family: Family, target: sp.Expr, with_rest: bool = False) -> Split |
     x, arguments = variable_for(family), dict(zip(family.domains, _symbols(family), strict=True))
     log_p = sp.S(family.log_density(x, *arguments.values()))
     names = [name for name, domain in family.domains.items() if domain != "count"]
-    exprs = [
-        *(derivative(log_p, arguments[name]) for name in names),
-        *[sp.S.One] * with_rest,
-        target,
-    ]
+    scores = [derivative(log_p, arguments[name]) for name in names]
+    exprs = [*scores, sp.S.One, target] if with_rest else [*scores, target]
     if family.location is not None:
         exprs = [expr.xreplace({x: x + arguments[family.location]}) for expr in exprs]
     found = on_polynomials(lambda *plain: _last_from_others(plain, x), *map(_plain, exprs))

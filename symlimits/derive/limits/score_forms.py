@@ -31,6 +31,7 @@ from ...expressions import (
     open_array,
     shape_of,
     split_logs,
+    split_product,
     substitute,
     variables,
 )
@@ -42,7 +43,6 @@ from .identities import in_scores
 
 Key = tuple[Factor, sp.Expr]  # a term that holds one of this factor's scores
 Form = dict[Key, sp.Expr]  # the coefficient of each term
-_Terms = dict[sp.Expr, sp.Expr]  # a form within one factor
 
 _MOST_STEPS = 2_000  # for one direction
 
@@ -82,42 +82,26 @@ def in_case(expr: sp.Expr, case: Case) -> sp.Expr:
     return expr
 
 
-def form_of(shares: Iterable[Share]) -> Form:
-    total: Form = {}
-    for share in shares:
-        accumulate(total, _keyed(share.factor, _terms([share])), sp.S.One)
-    return total
-
-
 def own_form(factors: Iterable[Factor], what: str, weight: sp.Expr = sp.S.One) -> Form | None:
     """The form of `own_shares`."""
     total: Form = {}
     for factor in factors:
-        if (terms := by_analogy(_own_terms, [factor], what, weight)) is None:
+        if (form := _own_form(factor, what, weight)) is None:
             return None
-        total.update(_keyed(factor, terms))
+        total.update(form)
     return total
 
 
-def induced_form(factors: Iterable[Factor], variable: Variable, change: sp.Expr) -> Form:
-    """The change of Q through the arguments, when `variable` moves by the array `change`."""
-    total: Form = {}
-    for factor in factors:
-        total.update(_keyed(factor, by_analogy(_induced_terms, [factor], variable, change)))
-    return total
+@by_analogy
+def _own_form(factor: Factor, what: str, weight: sp.Expr) -> Form | None:
+    shares = own_shares([factor], what, weight)
+    return None if shares is None else form_of(shares)
 
 
-def _keyed(factor: Factor, terms: _Terms) -> Form:
-    return {(factor, term): coefficient for term, coefficient in terms.items()}
-
-
-def _own_terms(factors: Sequence[Factor], what: str, weight: sp.Expr) -> _Terms | None:
-    shares = own_shares(factors, what, weight)
-    return None if shares is None else _terms(shares)
-
-
-def _induced_terms(factors: Sequence[Factor], variable: Variable, change: sp.Expr) -> _Terms:
-    return _terms(induced(f, case, variable, change) for f in factors for case in f.cases)
+@by_analogy
+def induced_form(factor: Factor, variable: Variable, change: sp.Expr) -> Form:
+    """The change of Q through the factor's arguments, when `variable` moves by `change`."""
+    return form_of(induced(factor, case, variable, change) for case in factor.cases)
 
 
 def induced(factor: Factor, case: Case, variable: Variable, change: sp.Expr) -> Share:
@@ -143,9 +127,9 @@ def _as_euler(expr: sp.Expr) -> sp.Expr:
     return map_children(expr, _as_euler) if isinstance(expr, sp.Add | sp.Mul | Total) else expr
 
 
-def _terms(shares: Iterable[Share]) -> _Terms:
-    """Σ coefficient · score, over the entries of the arguments of one factor."""
-    found: _Terms = {}
+def form_of(shares: Iterable[Share]) -> Form:
+    """Σ coefficient · score, over the entries of the arguments."""
+    found: Form = {}
     for factor, case, combination in shares:
         for name, coefficient in combination.items():
             own, entry = open_array(coefficient) if factor.family.ranks else ((), coefficient)
@@ -154,9 +138,8 @@ def _terms(shares: Iterable[Share]) -> _Terms:
             score = Entry(RandomSlot(f"score {name}", tuple(i.size for i in at), domain), *at)
             terms = Total(multiply_out(case.weight * _as_euler(entry) * score), *case.indices, *own)
             for term in sp.Add.make_args(multiply_out(terms)):
-                parts = sp.Mul.make_args(term)
-                key = sp.Mul(*filter(is_random, parts))
-                accumulate(found, {key: sp.Mul(*(p for p in parts if not is_random(p)))}, sp.S.One)
+                random, certain = split_product(term, is_random)
+                accumulate(found, {(factor, random): certain})
     return found
 
 
@@ -166,16 +149,19 @@ def entries_at(array: sp.Expr) -> Callable[[sp.Expr], sp.Expr]:
     return lambda use: substitute(entry, dict(zip(own, use.args[1:], strict=False)))
 
 
-def accumulate(total: dict, terms: Mapping, scale: sp.Expr) -> None:
+def accumulate(total: dict, terms: Mapping, scale: sp.Expr = sp.S.One) -> None:
     for key, coefficient in terms.items():
         value = total.pop(key, 0) + scale * coefficient
         spend(tree_size(value))
-        if value.has(sp.Add):
-            value = multiply_out(value)
-            if any(power.exp.is_negative and power.base.is_Add for power in value.atoms(sp.Pow)):
-                value = algebra.cancel(value)
-        if value != 0:
+        if (value := cancelled(value) if value.has(sp.Add) else value) != 0:
             total[key] = value
+
+
+def cancelled(expr: sp.Expr) -> sp.Expr:
+    """Multiplied out, and over one line if a sum stands below one."""
+    expr = multiply_out(expr)
+    fractions = any(power.exp.is_negative and power.base.is_Add for power in expr.atoms(sp.Pow))
+    return algebra.cancel(expr) if fractions else expr
 
 
 Moves = tuple[tuple[Param, sp.Expr], ...]
@@ -195,12 +181,9 @@ def moves_for(shares: Iterable[Share]) -> Moves:
     return tuple(moves)
 
 
+@by_analogy
 def moves_for_gap(factor: Factor) -> Moves:
-    return by_analogy(_moves_for_gap, [factor])
-
-
-def _moves_for_gap(factors: Sequence[Factor]) -> Moves:
-    return moves_for(own_shares(factors, "gap") or ())
+    return moves_for(own_shares([factor], "gap") or ())
 
 
 def _direction(parameter: Param, argument: sp.Expr, wanted: sp.Expr) -> sp.Expr | None:
@@ -222,10 +205,8 @@ def _direction(parameter: Param, argument: sp.Expr, wanted: sp.Expr) -> sp.Expr 
     else:
         return None
     linked = set().union(*map(free_indices, links)) - set(at)
-    target = (
-        sp.Mul(*links) * entry_at(wanted, own) / sp.Mul(*(f for f in factors if f not in links))
-    )
-    whole = Total(merge_exponentials(target), *linked)
+    link, gain = split_product(term, lambda factor: factor in links)
+    whole = Total(merge_exponentials(link * entry_at(wanted, own) / gain), *linked)
 
     def fits(move: sp.Expr) -> bool:
         return not is_random(move) and free_indices(move) <= set(at)
@@ -248,9 +229,8 @@ def weights_for(share: Share, motion: str) -> Iterator[sp.Expr]:
     own = in_scores(factor.family, motion, case.arguments) or {}
     moved = (induced(factor, case, *move).combination for move in moves_for([share]))
     for given, name in itertools.product([{}, *moved], own):
-        weight = algebra.cancel(
-            multiply_out(wanted.get(name, sp.S.Zero) - given.get(name, 0)) / own[name]
-        )
+        missing = multiply_out(wanted.get(name, sp.S.Zero) - given.get(name, 0))
+        weight = algebra.cancel(missing / own[name])
         if weight != 0 and not is_random(weight) and is_finite(weight):
             yield Tensor(Total(case.weight * weight, *case.indices[len(copies) :]), *copies)
 

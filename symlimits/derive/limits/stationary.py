@@ -99,7 +99,7 @@ class Prover:
         self._rows: dict[Key, tuple[int, Form, Proof]] = {}
         # No equation holds for what moves an edge or a jump, or enters a bound.
         self._blocked = frozenset().union(
-            *(by_analogy(_at_jumps, [factor]) for factor in graph.factors + graph.priors),
+            *map(_at_jumps, graph.factors + graph.priors),
             *(factor.variables | {factor.node} for factor in approximation.bounded),
         )
         self._learned = dict.fromkeys(p for p in learned if p not in self._blocked)
@@ -180,10 +180,8 @@ class Prover:
             node = share.factor.node
             scalar = node.previous is None and not share.factor.family.ranks
             for motion in self._motions_of(node) if scalar else ():
-                found = within_steps(
-                    partial(self._weighted_once, share, motion), _STEPS_FOR_EACH * 4
-                )
-                yield from found or ()
+                search = partial(self._weighted_once, share, motion)
+                yield from within_steps(search, _STEPS_FOR_EACH * 4) or ()
 
     def _weighted_once(self, share: Share, motion: str) -> list[StationaryCondition]:
         node, found = share.factor.node, []
@@ -214,8 +212,9 @@ class Prover:
                 return None
             total = own or {}
         for moved in filter(None, (variable, getattr(variable, "previous", None))):
-            form = induced_form(self.graph.using(moved), moved, condition.change_of(moved))
-            accumulate(total, form, sp.S.One)
+            change = condition.change_of(moved)
+            for factor in self.graph.using(moved):
+                accumulate(total, induced_form(factor, moved, change))
         return total
 
     # Gaussian elimination on sparse rows
@@ -267,9 +266,9 @@ class Prover:
         return [(self._rows[key][0], key) for key in form if key in self._rows]
 
 
-def _at_jumps(factors: Sequence[Factor]) -> tuple[Variable, ...]:
+@by_analogy
+def _at_jumps(factor: Factor) -> tuple[Variable, ...]:
     """The variables in which the density or an argument jumps. A derivative leaves that out."""
-    (factor,) = factors
     jumps = sp.Tuple(*factor.arguments.values()).atoms(*SWITCHES, Winner)
     return tuple(factor.bounding.union(*(variables(jump.args[0]) for jump in jumps)))
 

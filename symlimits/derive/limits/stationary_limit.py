@@ -11,15 +11,7 @@ from typing import NamedTuple
 import sympy as sp
 
 from ...errors import NoEntropyLimit
-from ...expressions import (
-    Param,
-    algebra,
-    free_indices,
-    holds,
-    multiply_out,
-    split_logs,
-    variables,
-)
+from ...expressions import Param, free_indices, holds, multiply_out, split_logs, variables
 from ...expressions.budget import within_steps
 from ...graph import Case, Factor, Graph
 from ..approximation import Approximation
@@ -28,10 +20,9 @@ from ..results import listed
 from .identities import Split, base_measure, in_scores, score, without_base_measure
 from .matched_moments import mean_at_stationary_points
 from .motions import response
-from .score_forms import Share, accumulate, own_shares
+from .score_forms import Share, accumulate, cancelled, own_shares
 from .stationary import Proof, Prover, is_data
 from .verdicts import judge
-from .witness import Worlds
 
 _MOST_STEPS = 20_000
 
@@ -59,23 +50,22 @@ class StationaryLimit(NamedTuple):
 
 
 def stationary_proof(
-    graph: Graph, fixed: Collection[str] = (), posterior: str | Approximation = "exact"
+    graph: Graph, fixed: Collection[str], approximation: Approximation
 ) -> StationaryLimit | None:
-    found = _derived(graph, frozenset(fixed), Approximation.named(graph, posterior), frozenset())
+    found = _derived(graph, frozenset(fixed), approximation, frozenset())
     return found if isinstance(found, StationaryLimit) else None
 
 
 def stationary_limit(
     graph: Graph,
-    fixed: Collection[str] = (),
-    posterior: str | Approximation = "exact",
+    fixed: Collection[str],
+    approximation: Approximation,
     without: Collection[Factor] = (),
 ) -> sp.Expr:
     """Minus the entropies or pseudo-entropies, plus what base measures and priors leave.
 
     The shares of the factors in `without` are left out of Q.
     """
-    approximation = Approximation.named(graph, posterior)
     found = _derived(graph, frozenset(fixed), approximation, frozenset(without))
     if isinstance(found, StationaryLimit):
         return found.value
@@ -131,23 +121,22 @@ def _together(prover: Prover, options: list[list[Reading]]) -> _Proved | None:
 
 
 def _total(prover: Prover, parts: Sequence[_Proved]) -> StationaryLimit:
-    graph, worlds = prover.graph, Worlds(prover.graph)
+    graph = prover.graph
     readings = {reading.factor: reading for some, _ in parts for reading in some}
     proof: Proof = {}
     for _, own_proof in parts:
-        accumulate(proof, own_proof, sp.S.One)
+        accumulate(proof, own_proof)
     common, rests = [prover.left_by_priors(proof)], list[tuple[Factor, Case, sp.Expr]]()
     for node in graph.nodes.values():
         own = [readings[factor] for factor in graph.factors_of(node) if factor in readings]
         whole = len(own) == len(graph.factors_of(node)) and all(r.is_entropy for r in own)
-        if whole and (verdict := judge(graph, node, worlds)).independent:
+        if whole and (verdict := judge(graph, node)).independent:
             common.append(-verdict.entropy)
             continue
         for factor, splits, base, _ in own:
             common.append(counted(factor, base))
-            rests += [
-                (factor, c, split.rest) for c, split in zip(factor.cases, splits, strict=True)
-            ]
+            for case, split in zip(factor.cases, splits, strict=True):
+                rests.append((factor, case, split.rest))
     for condition, size in proof.items():
         factors = graph.factors_of(condition.variable) if (motion := condition.motion) else []
         if motion and own_shares(factors, motion) is None:  # the prover left the response out
@@ -194,12 +183,11 @@ def _wider_base(reading: Reading, learned: Collection[Param]) -> Reading | None:
         kept = dict.fromkeys(combination, sp.S.Zero)
         for name, coefficient in combination.items():
             own = score(factor.family, name, case.x, case.arguments)
-            for term in _parts(coefficient):
-                products = sp.Add.make_args(multiply_out(_cancelled(term, own)))
+            for term in sp.Add.make_args(multiply_out(split_logs(coefficient))):
+                products = sp.Add.make_args(multiply_out(cancelled(term * own)))
                 base = sp.Add(*filter(holds(factor.node), products))
-                if _is_constant_of_the_data(base, learned) and states.isdisjoint(
-                    free_indices(base)
-                ):
+                in_all_states = states.isdisjoint(free_indices(base))
+                if in_all_states and _is_constant_of_the_data(base, learned):
                     bases.append(averaged(factor, case, base))
                     rest += sp.Add(*products) - base
                 else:
@@ -208,16 +196,6 @@ def _wider_base(reading: Reading, learned: Collection[Param]) -> Reading | None:
     if not bases or all(c == 0 for split in splits for c in split.combination.values()):
         return None  # nothing has changed, or all of log p would count as its base measure
     return Reading(factor, splits, sp.Add(reading.base, *bases))
-
-
-def _parts(coefficient: sp.Expr) -> list[sp.Expr]:
-    return list(sp.Add.make_args(multiply_out(split_logs(coefficient))))
-
-
-def _cancelled(term: sp.Expr, own_score: sp.Expr) -> sp.Expr:
-    product = multiply_out(term * own_score)
-    fractions = any(p.exp.is_negative and p.base.is_Add for p in product.atoms(sp.Pow))
-    return algebra.cancel(product) if fractions else product
 
 
 def _is_constant_of_the_data(expr: sp.Expr, learned: Collection[Param]) -> bool:

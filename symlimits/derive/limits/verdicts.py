@@ -15,7 +15,7 @@ from ...printing import About, Displayed, Equation, Notation, Paragraph, Timeles
 from ..energy import counted, expected_entropy
 from ..results import ByName, listed
 from .constancy import without_parents
-from .witness import MILD, WIDE, Witness, Worlds, find_witness
+from .witness import MILD, WIDE, Witness, find_witness
 
 _MOST_CALLS = 2_000_000  # of one proof, whose last resort is many calls to sympy's `simplify`
 # The mean entropy of a Gaussian q, which a fit reports among its statistics.
@@ -54,11 +54,10 @@ class Verdicts(ByName[Verdict]):
 
 
 def check(graph: Graph) -> Verdicts:
-    worlds = Worlds(graph)
-    return Verdicts({name: judge(graph, node, worlds) for name, node in graph.nodes.items()})
+    return Verdicts({name: judge(graph, node) for name, node in graph.nodes.items()})
 
 
-def judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
+def judge(graph: Graph, node: Node) -> Verdict:
     factors = graph.factors_of(node)
     entropies = {factor: factor.entropy for factor in factors}
     doubtful = [factor for factor in factors if is_random(factor.entropy)]
@@ -72,11 +71,11 @@ def judge(graph: Graph, node: Node, worlds: Worlds) -> Verdict:
         rooted = not any(variable.random for factor in factors for variable in factor.variables)
         return verdict(True, "It has no parents." if rooted else "No parent enters its entropy.")
     for factor in doubtful:
-        witness = find_witness(factor, worlds, MILD)
+        witness = find_witness(graph, factor, MILD)
         proof = partial(_proved_constant, factor)
         if witness is None and (constant := within_budget(proof, _MOST_CALLS)) is not None:
             entropies[factor] = constant
-        elif witness := witness or find_witness(factor, worlds, WIDE):
+        elif witness := witness or find_witness(graph, factor, WIDE):
             low, high = witness.entropies
             digits = 4 if high - low > 1e-2 * abs(low) else 12
             reason = (

@@ -1,14 +1,18 @@
 """The search for parent values at which a node's entropy differs."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from ...errors import SymlimitsError
 from ...expressions import Dim, Variable, variables
+from ...expressions.symbols import DISCRETE_DOMAINS
 from ...families.domains import random_point
 from ...graph import Factor, Graph, Node, sized
 from ...graph.probes import INPUT_DOMAINS, random_values, small_sizes
@@ -29,50 +33,35 @@ class Witness:
     entropies: tuple[float, float]
 
 
-class Worlds:
-    """Random parameters with draws of all nodes, shared by the searches in one network."""
+@lru_cache(maxsize=len(WIDE) * len(INPUT_DOMAINS))
+def _world(graph: Graph, seed: int, spread: float, inputs: str) -> dict[str, Any]:
+    """Random parameters with draws of all nodes. The searches in one network share them."""
+    rng = np.random.default_rng(seed)
+    arrays = [array for factor in graph.factors for array in factor.arguments.values()]
+    sizes = small_sizes(*arrays, *graph.dims.values())
+    fixed = [*graph.params.values(), *graph.functions.values()]
+    values = random_values(rng, fixed, sizes, (), min(spread, 2.0))
+    for variable in graph.inputs.values():
+        steps = min(_STEPS, *sized(graph.lengths, sizes)) if variable.per_step else 1
+        values.update(random_values(rng, [variable], sizes, (_DRAWS, steps), spread, inputs))
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self._made: dict[tuple[int, float, str], dict[str, Any]] = {}
+    def anywhere(node: Node, batch: tuple[int, ...]) -> np.ndarray | None:
+        """A density reaches all of its support, however unlikely. Mass may not."""
+        if node.domain in DISCRETE_DOMAINS or any(f.family.ends for f in graph.factors_of(node)):
+            return None
+        return random_point(rng, node.domain, batch + sized(node.axes, sizes), spread)
 
-    def each(self, spreads: tuple[float, ...]) -> Iterator[dict[str, Any]]:
-        for seed, spread in enumerate(spreads):
-            for inputs in INPUT_DOMAINS if self.graph.inputs else INPUT_DOMAINS[:1]:
-                if (seed, spread, inputs) not in self._made:
-                    self._made[seed, spread, inputs] = self._make(seed, spread, inputs)
-                yield self._made[seed, spread, inputs]
-
-    def _make(self, seed: int, spread: float, inputs: str) -> dict[str, Any]:
-        graph, rng = self.graph, np.random.default_rng(seed)
-        arrays = [array for factor in graph.factors for array in factor.arguments.values()]
-        sizes = small_sizes(*arrays, *graph.dims.values())
-        fixed = [*graph.params.values(), *graph.functions.values()]
-        values = random_values(rng, fixed, sizes, (), min(spread, 2.0))
-        for variable in graph.inputs.values():
-            steps = min(_STEPS, *sized(graph.lengths, sizes)) if variable.per_step else 1
-            values.update(random_values(rng, [variable], sizes, (_DRAWS, steps), spread, inputs))
-
-        def anywhere(node: Node, batch: tuple[int, ...]) -> np.ndarray | None:
-            """A density reaches all of its support, however unlikely. Mass may not."""
-            if node.domain in ("binary", "count", "categorical"):
-                return None
-            if any(factor.family.ends for factor in graph.factors_of(node)):
-                return None
-            return random_point(rng, node.domain, batch + sized(node.axes, sizes), spread)
-
-        with np.errstate(all="ignore"):
-            try:
-                draw(graph, _DRAWS, values, rng, anywhere, _STEPS)
-            except SymlimitsError:  # an argument overflowed; the nodes before it still serve
-                return values
-        return values
+    # If an argument overflows, the nodes before it still serve.
+    with np.errstate(all="ignore"), suppress(SymlimitsError):
+        draw(graph, _DRAWS, values, rng, anywhere, _STEPS)
+    return values
 
 
-def find_witness(factor: Factor, worlds: Worlds, spreads: tuple[float, ...]) -> Witness | None:
+def find_witness(graph: Graph, factor: Factor, spreads: tuple[float, ...]) -> Witness | None:
     parents = [variable for variable in variables(factor.entropy) if variable.random]
-    for world in worlds.each(spreads):
-        values = _as_seen_by(factor, world)
+    domains = INPUT_DOMAINS if graph.inputs else INPUT_DOMAINS[:1]
+    for (seed, spread), inputs in itertools.product(enumerate(spreads), domains):
+        values = _as_seen_by(factor, _world(graph, seed, spread, inputs))
         if not all(parent.key in values for parent in parents):
             continue
         with np.errstate(all="ignore"):
@@ -107,13 +96,13 @@ def _witness(
         draws = values[parent.key]
         value = draws[place[0], min(place[1], draws.shape[1] - 1)]
         if parent.states is None:
-            return value[()]
+            return value.copy()[()]
         return value.argmax(-1) if parent.shape else int(value.argmax())
 
     low, high = ({parent.label: at(parent, place) for parent in parents} for place in places)
     others = [variable for variable in variables(factor.entropy) if not variable.random]
     dims = {v.name: values[v.key] for v in others if isinstance(v, Dim)}
-    params = {v.name: values[v.key] for v in others if not isinstance(v, Dim)}
+    params = {v.name: copy(values[v.key]) for v in others if not isinstance(v, Dim)}
     return Witness(params, dims, (low, high), entropies)
 
 
@@ -127,9 +116,8 @@ def _holds_exactly(factor: Factor, witness: Witness, parents: list[Variable]) ->
         stored = dict(side)
         for parent in parents:
             if parent.states is not None:
-                stored[parent.label] = np.eye(sized(parent.axes, witness.dims)[-1])[
-                    side[parent.label]
-                ]
+                one_hot = np.eye(sized(parent.axes, witness.dims)[-1])
+                stored[parent.label] = one_hot[side[parent.label]]
         try:
             results.append(complex(entropy(**witness.params, **witness.dims, **stored)))
         except (ArithmeticError, ValueError):

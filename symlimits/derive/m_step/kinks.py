@@ -11,7 +11,6 @@ from typing import NamedTuple
 import sympy as sp
 
 from ...expressions import (
-    Entry,
     Index,
     Maximum,
     Param,
@@ -21,6 +20,7 @@ from ...expressions import (
     holds,
     variable_of,
 )
+from ...expressions.symbols import DISCRETE_DOMAINS
 from ...graph import Factor, Graph, Node
 
 
@@ -60,7 +60,7 @@ def kinks(graph: Graph, params: tuple[Param, ...]) -> list[Deviations | Heights]
     for factor in graph.using(*params):
         present = (factor.node, *factor.variables)
         hidden = (v for v in present if isinstance(v, Node) and not v.observed)
-        if factor.family.ranks or any(v.domain not in _DISCRETE for v in hidden):
+        if factor.family.ranks or any(v.domain not in DISCRETE_DOMAINS for v in hidden):
             continue
         linear: list[Param] = []
         for parameter in (p for p in params if graph.using(p) + graph.priors_on(p) == [factor]):
@@ -76,9 +76,6 @@ def kinks(graph: Graph, params: tuple[Param, ...]) -> list[Deviations | Heights]
         if linear and (loss := _loss(factor, *linear)):
             blocks.append(_deviations(loss, linear))
     return blocks
-
-
-_DISCRETE = ("binary", "categorical", "count")
 
 
 def _loss(factor: Factor, *params: Param) -> Loss | None:
@@ -118,11 +115,10 @@ def _heights(loss: Loss, parameter: Param) -> Heights | None:
         return None
     (cause,), body = top.open()
     factors, wanted = sp.Mul.make_args(body), (cause, *loss.factor.whole.indices)
-    heights = [f for f in factors if isinstance(f, Entry) and f.base == parameter]
-    gates = [f for f in factors if f not in heights]
+    heights, gates = sp.sift(factors, lambda f: variable_of(f) == parameter, binary=True)
     if len(heights) != 1 or parameter.domain not in ("real", "positive"):
         return None
-    at = heights[0].indices
+    at = heights[0].args[1:]
     if len(at) != len(wanted) or set(at) != set(wanted) or not gates:
         return None
     if not all(_is_bit(gate) and free_indices(gate) <= {cause} for gate in gates):

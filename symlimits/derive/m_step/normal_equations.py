@@ -38,17 +38,18 @@ class Solution(NamedTuple):
     coupled: bool = False  # whether one entry's equation holds other entries
     curvature: sp.Expr | None = None  # -∂²Q/∂θ² for a linear block, entry by entry
 
+    @property
+    def may_crawl(self) -> bool:
+        """Whether turns with a neighbour's update can be slow, as for a gamma's shape and rate."""
+        return self.kind in ("least norm", "quadratic", "clipped", "threshold", "root")
+
 
 def common_factor(sums: Sequence[sp.Expr]) -> sp.Expr:
     """The product of the powers that all terms of these sums share. Numbers are left out."""
-    terms = [
-        term.as_powers_dict() for total in sums for term in sp.Add.make_args(total) if term != 0
-    ]
-    shared = []
-    for base, power in terms[0].items() if terms else ():
-        if not base.is_number and all(term.get(base) == power for term in terms):
-            shared.append(base**power)
-    return sp.Mul(*shared)
+    terms = (term for total in sums for term in sp.Add.make_args(total) if term != 0)
+    powers = [set(term.as_powers_dict().items()) for term in terms]
+    shared = set.intersection(*powers) if powers else ()
+    return sp.Mul(*(base**power for base, power in shared if not base.is_number))
 
 
 def divided(total: sp.Expr, divisor: sp.Expr) -> sp.Expr:

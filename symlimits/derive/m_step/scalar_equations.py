@@ -102,9 +102,8 @@ def solve_scalar(
             return None
     for substitution, in_u in (pair for pair in unsolved if is_concave(pair[0])):
         x = Slot("unknown", (), substitution.domain)
-        template, others = Template.of(
-            sp.Add(*(replaced(f, {_U: x, t: x}) * c for f, c in in_u)), x
-        )
+        in_x = sp.Add(*(replaced(f, {_U: x, t: x}) * c for f, c in in_u))
+        template, others = Template.of(in_x, x)
         return Solution("root", substitution.inverse(Root(template, *others)))
     return None
 
@@ -166,9 +165,8 @@ def _algebraic_root(equation: list[tuple[sp.Expr, sp.Expr]], domain: str) -> Sol
                 return Solution("scalar", power(ratio(-a * unit_f, b * unit_g), 1 / (n - m)))
             return Solution("scalar", power(ratio(-b * unit_g, a * unit_f), 1 / (m - n)))
     names = {Slot(f"coefficient {n}"): c for n, (_, c) in enumerate(equation)}
-    gradient, back = in_unknowns(
-        sp.Add(*(n * f for n, (f, _) in zip(names, equation, strict=True)))
-    )
+    terms = (name * f for name, (f, _) in zip(names, equation, strict=True))
+    gradient, back = in_unknowns(sp.Add(*terms))
     if (found := on_polynomials(_as_fraction, gradient)) is None:
         return None
     below, *above = (replaced(replaced(part, back), names) for part in found)
@@ -187,9 +185,8 @@ def _algebraic_root(equation: list[tuple[sp.Expr, sp.Expr]], domain: str) -> Sol
     # The roots have opposite signs. Where that of b is known, nothing need cancel.
     a, b, c = (sign * coefficient for coefficient in above)
     spread = sp.sqrt(b**2 - 4 * a * c)
-    return Solution(
-        "quadratic", 2 * c / (spread - b) if (-b).is_nonnegative else (b + spread) / -a / 2
-    )
+    root = 2 * c / (spread - b) if (-b).is_nonnegative else (b + spread) / -a / 2
+    return Solution("quadratic", root)
 
 
 def _as_fraction(gradient: sp.Expr) -> list[sp.Expr] | None:
@@ -206,10 +203,8 @@ def solve_simplex(gradient: sp.Expr, parameter: Variable, at: Sequence[Index]) -
     equation = _equation(gradient, parameter, at, t)
     if not equation or set(equation) != {1 / t}:
         return None
-    other = fresh(at[-1].size)
-    return Solution(
-        "simplex", ratio(equation[1 / t], Total(relabel(equation[1 / t], {at[-1]: other}), other))
-    )
+    counts, other = equation[1 / t], fresh(at[-1].size)
+    return Solution("simplex", ratio(counts, Total(relabel(counts, {at[-1]: other}), other)))
 
 
 def solve_covariance(

@@ -53,26 +53,18 @@ class MStep(ByName[Update]):
                 linear.append(found)
             else:
                 rest.append(ParameterStep(found._parameter, found.expr))
-        offsets = [found for found in linear if _is_offset(found)]
-        joinable = {o._parameter: o for o in offsets if o._parameter.name not in partly_fixed}
-        groups: dict[Param | None, list[ParameterStep]] = {
-            None: [],
-            **{o._parameter: [] for o in offsets},
-        }
-        for found in linear:
-            if not _is_offset(found):
-                free = found._parameter.name not in partly_fixed
-                step = _best_step(found, joinable if free else {})
-                groups[step.jointly_with].append(step)
+        offsets, slopes = sp.sift(linear, _is_offset, binary=True)
+        steps = [_best_step(slope, offsets, partly_fixed) for slope in slopes]
+        ordered = [step for step in steps if step.jointly_with is None]
         for offset in offsets:
-            groups[offset._parameter].append(ParameterStep(offset._parameter, offset.expr))
-        real = [step for step in rest if step.parameter.domain == "real"]
-        rest = [step for step in rest if step.parameter.domain != "real"]
+            ordered += [step for step in steps if step.jointly_with == offset._parameter]
+            ordered.append(ParameterStep(offset._parameter, offset.expr))
+        real, rest = sp.sift(rest, lambda step: step.parameter.domain == "real", binary=True)
         searched = {step.parameter for step in numeric}
         joined = [s for s in real if _shares_an_exponent(self._graph, s.parameter, searched)]
         real = [step for step in real if step not in joined]
         numeric += [ParameterStep(step.parameter, None) for step in joined]
-        return [step for group in groups.values() for step in group] + real + numeric + rest
+        return ordered + real + numeric + rest
 
     def _program(self) -> Program:
         for found in self.values():
@@ -99,24 +91,23 @@ def _is_offset(found: Update) -> bool:
     assert found._solved is not None and found._solved.curvature is not None
     bodies = (expect.body for expect in found._solved.curvature.atoms(Expect))
     nodes: list[Any] = [variable_of(part) for body in bodies for part in sp.Mul.make_args(body)]
-    return all(
-        isinstance(node, Seen) or getattr(node, "states", None) is not None for node in nodes
-    )
+    return all(isinstance(v, Seen) or getattr(v, "states", None) is not None for v in nodes)
 
 
-def _best_step(found: Update, offsets: dict[Param, Update]) -> ParameterStep:
-    assert found.gradient is not None
-    for offset in sorted(variables(found.gradient) & offsets.keys(), key=lambda p: p.name):
-        if (value := _profiled(found, offsets[offset])) is not None:
-            return ParameterStep(found._parameter, value, offset)
+def _best_step(found: Update, offsets: list[Update], masked: Collection[str]) -> ParameterStep:
+    """Jointly with the first offset that can follow it. Neither may be `masked` in part."""
+    for offset in sorted(offsets, key=lambda offset: offset._parameter.name):
+        free = {found._parameter.name, offset._parameter.name}.isdisjoint(masked)
+        coupled = free and offset._parameter in variables(found.gradient)
+        if coupled and (value := _profiled(found, offset)) is not None:
+            return ParameterStep(found._parameter, value, offset._parameter)
     return ParameterStep(found._parameter, found.expr)
 
 
 @lru_cache(maxsize=4096)
 def _profiled(found: Update, offset: Update) -> sp.Expr | None:
     """The maximiser when the offset follows it. Then only central moments are left."""
-    assert found._solved is not None
-    gradient, best = in_statistics(found._solved.equation), in_statistics(offset.expr)
+    gradient, best = in_statistics(found._equation), in_statistics(offset.expr)
     if any(statistic.is_open for statistic in statistics_in(gradient, best)):
         return None
     own, entry = open_array(best)

@@ -3,9 +3,9 @@
 import functools
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import sympy as sp
 
@@ -39,7 +39,7 @@ from ..energy import counted, energy_once
 from ..results import F, Q
 from .confirm import is_maximiser
 from .kinks import kinks
-from .normal_equations import solve_linear
+from .normal_equations import Solution, solve_linear
 from .scalar_equations import (
     Substitution,
     solve_covariance,
@@ -69,20 +69,6 @@ _FLAT = "#2 does not depend on #1."
 _AT_AN_EDGE = "#1 moves an edge of the density of #3, so no gradient of #2 finds its maximiser."
 
 
-class Solved(NamedTuple):
-    """How a closed form was found. `equation` is the array that it makes zero."""
-
-    kind: str
-    coupled: bool
-    equation: sp.Expr
-    curvature: sp.Expr | None
-
-    @property
-    def may_crawl(self) -> bool:
-        """Whether turns with a neighbour's update can be slow, as for a gamma's shape and rate."""
-        return self.kind in ("least norm", "quadratic", "clipped", "threshold", "root")
-
-
 @dataclass(frozen=True, repr=False)
 class Update(Displayed):
     """`expr` is the maximiser, or None without a closed form. `gradient` is ∂Q/∂θ, if known.
@@ -94,7 +80,8 @@ class Update(Displayed):
     expr: sp.Expr | None
     gradient: sp.Expr | None
     _sentence: str  # with #1 for the parameter, #2 for what is maximised, and #3 for `_edge_of`
-    _solved: Solved | None = None
+    _solved: Solution | None = None
+    _equation: sp.Expr | None = None  # the array that the closed form makes zero
     _has_prior: bool = False
     _edge_of: Variable | None = None
 
@@ -142,43 +129,30 @@ class Update(Displayed):
 
     def _program(self) -> Program:
         self._require_closed_form()
-        return Program.of_array(
-            self.expr, f"The update of {self._parameter.name}.", self._parameter
-        )
+        parameter = self._parameter
+        return Program.of_array(self.expr, f"The update of {parameter.name}.", parameter)
 
 
 @lru_cache(maxsize=8192)
 def update(graph: Graph, parameter: Param) -> Update:
     priors = graph.priors_on(parameter)
-    factors = graph.using(parameter) + priors
-    made = functools.partial(Update, parameter, _has_prior=bool(priors))
     try:
-        found = by_analogy(_maximised, factors, parameter)
+        found = _maximised(parameter, *graph.using(parameter), *priors)
     except NotDifferentiable as error:
-        return made(None, None, str(error))
-    if found.edge_of is not None:
-        return made(None, None, _AT_AN_EDGE, _edge_of=found.edge_of)
-    if found.solved is not None:
-        may_leave = parameter.prior is not None and parameter.domain in ("unit", "simplex")
-        sentence = _NEEDS_A_MODE * may_leave + _HOW[found.solved.kind]
-        return made(found.expr, found.gradient, sentence, found.solved)
-    if found.is_flat:
-        return made(None, found.gradient, _FLAT)
-    return made(None, found.gradient, _KINKED if kinks(graph, (parameter,)) else _NUMERIC)
+        found = Update(parameter, None, None, str(error))
+    sentence = found._sentence
+    if sentence == _NUMERIC and kinks(graph, (parameter,)):
+        sentence = _KINKED
+    elif found.closed_form and parameter.prior and parameter.domain in ("unit", "simplex"):
+        sentence = _NEEDS_A_MODE + sentence
+    return replace(found, _sentence=sentence, _has_prior=bool(priors))
 
 
-class _Found(NamedTuple):
-    gradient: sp.Expr | None = None
-    expr: sp.Expr | None = None
-    solved: Solved | None = None
-    is_flat: bool = False
-    edge_of: Variable | None = None  # the node whose support the parameter moves
-
-
-def _maximised(factors: Sequence[Factor], parameter: Param) -> _Found:
+@by_analogy
+def _maximised(parameter: Param, *factors: Factor) -> Update:
     for factor in factors:
         if parameter in factor.bounding:
-            return _Found(edge_of=factor.node)
+            return Update(parameter, None, None, _AT_AN_EDGE, _edge_of=factor.node)
     at = fresh_indices(parameter.axes)
     gradients = {f: derivative(energy_once(f), parameter, at) for f in factors}
     equation = sp.Add(*(counted(factor, once) for factor, once in gradients.items()))
@@ -186,7 +160,7 @@ def _maximised(factors: Sequence[Factor], parameter: Param) -> _Found:
     if len({factor.count for factor in factors}) == 1:  # a shared count, such as T - 1, drops out
         equation = sp.Add(*gradients.values())
     if equation == 0:
-        return _Found(gradient, is_flat=True)
+        return Update(parameter, None, gradient, _FLAT)
     concave = functools.partial(_is_concave, factors, parameter)
     scalar = functools.partial(solve_scalar, is_concave=concave)
     solvers: dict[str, Any] = {
@@ -196,12 +170,10 @@ def _maximised(factors: Sequence[Factor], parameter: Param) -> _Found:
     }
     for solver in solvers.get(parameter.domain, [scalar]):
         solve = functools.partial(solver, equation, parameter, at)
-        if solution := within_steps(solve, MOST_SOLVING_STEPS):
-            kind, value, coupled, curvature = solution
-            if is_maximiser(expr := Tensor(value, *at), parameter, factors):
-                solved = Solved(kind, coupled, Tensor(equation, *at), curvature)
-                return _Found(gradient, expr, solved)
-    return _Found(gradient)
+        found = within_steps(solve, MOST_SOLVING_STEPS)
+        if found and is_maximiser(expr := Tensor(found.value, *at), parameter, factors):
+            return Update(parameter, expr, gradient, _HOW[found.kind], found, Tensor(equation, *at))
+    return Update(parameter, None, gradient, _NUMERIC)
 
 
 def _is_concave(factors: Sequence[Factor], parameter: Param, substitution: Substitution) -> bool:

@@ -23,8 +23,8 @@ from ...expressions import (
     fresh,
     fresh_indices,
     holds,
-    open_array,
-    replace_entries,
+    opened,
+    put_in,
     replace_parts,
     separate,
     split_logs,
@@ -44,7 +44,6 @@ from .exponential_form import (
     as_statistic,
     coefficients,
     exponential_form,
-    put_in,
 )
 from .monomials import by_monomial, tidy, with_named_coefficients
 
@@ -111,33 +110,24 @@ class ConditionalQ:
     @property
     def quadrature(self) -> tuple[RandomSlot, RandomSlot]:
         """The slots of the nodes and of their weights, along one more axis than the variable's."""
-        name, axes = (
-            self.variable.name,
-            (*self.variable.axes, Dim(f"nodes of {self.variable.name}")),
-        )
-        return RandomSlot(f"nodes of {name}", axes, self.variable.domain), RandomSlot(
-            f"weights of {name}", axes, "nonnegative"
-        )
+        name, domain = self.variable.name, self.variable.domain
+        axes = (*self.variable.axes, Dim(f"nodes of {name}"))
+        weights = RandomSlot(f"weights of {name}", axes, "nonnegative")
+        return RandomSlot(f"nodes of {name}", axes, domain), weights
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
-        entries = Entries(frozenset([self.variable]), len(self.place))
+        return Entries(frozenset([self.variable]), len(self.place)).mean(expr, self._mean_at)
 
-        def at_one_place(part: sp.Expr) -> sp.Expr:
-            place = entries.place_of(part)
-            assert place is not None
-            try:
-                return (self._by_stein if self.form.is_gaussian else self._by_normaliser)(
-                    part, place
-                )
-            except NoClosedMean:
-                if not self.numeric:
-                    raise
-            nodes, weights = self.quadrature
-            j = fresh(nodes.axes[-1])
-            at_node = replace_entries(part, self.variable, lambda *at: Entry(nodes, *at, j))
-            return Total(Entry(weights, *place, j) * at_node, j)
-
-        return entries.mean(expr, at_one_place)
+    def _mean_at(self, expr: sp.Expr, place: Place) -> sp.Expr:
+        try:
+            return (self._by_stein if self.form.is_gaussian else self._by_normaliser)(expr, place)
+        except NoClosedMean:
+            if not self.numeric:
+                raise
+        nodes, weights = self.quadrature
+        j = fresh(nodes.axes[-1])
+        at_node = put_in(expr, {self.variable: lambda *at: Entry(nodes, *at, j)})
+        return Total(Entry(weights, *place, j) * at_node, j)
 
     def _at(self, array: sp.Expr, place: Place) -> sp.Expr:
         moves = {old: new for old, new in zip(self.place, place, strict=True) if old != new}
@@ -145,21 +135,18 @@ class ConditionalQ:
 
     def _by_stein(self, expr: sp.Expr, place: Place) -> sp.Expr:
         draw = RandomSlot("draw", self.variable.axes[len(place) :])
-        expr = replace_entries(expr, self.variable, lambda *at: Entry(draw, *at[len(place) :]))
+        expr = put_in(expr, {self.variable: lambda *at: Entry(draw, *at[len(place) :])})
         mean, cov = (self._at(array, place) for array in self.arguments.values())
-        return put_in(
-            GaussianRule(frozenset([draw])).mean_of(expr), {draw: mean, covariance(draw, draw): cov}
-        )
+        in_slots = GaussianRule(frozenset([draw])).mean_of(expr)
+        return put_in(in_slots, {draw: mean, covariance(draw, draw): cov})
 
     def _by_normaliser(self, expr: sp.Expr, place: Place) -> sp.Expr:
         natural = {parameter: self._at(array, place) for parameter, array in self.natural.items()}
-        expr = split_logs(expr)
-        return sp.Add(
-            *(
-                Total(outer * (put_in(self._moment(inner), natural) if inner != 1 else 1), *indices)
-                for indices, inner, outer in separate(expr, holds(self.variable))
-            )
-        )
+        terms = []
+        for indices, inner, outer in separate(split_logs(expr), holds(self.variable)):
+            moment = put_in(self._moment(inner), natural) if inner != 1 else 1
+            terms.append(Total(outer * moment, *indices))
+        return sp.Add(*terms)
 
     def _moment(self, monomial: sp.Expr) -> sp.Expr:
         """A statistic differentiates exp A, and the exponential of a statistic shifts it."""
@@ -167,9 +154,8 @@ class ConditionalQ:
         shifts: dict[Variable, sp.Expr] = {}
         if isinstance(form.family, HalfLineFamily):
             f = as_statistic(monomial, self.variable, 0)
-            if (
-                mean := f and form.family.mean_of(*f.statistic, X, *form.arguments.values())
-            ) is None:
+            mean = f and form.family.mean_of(*f.statistic, X, *form.arguments.values())
+            if mean is None:
                 raise NoClosedMean("has no closed mean in its family")
             return mean
 
@@ -188,7 +174,7 @@ class ConditionalQ:
                     moment = (derivative(moment, parameter, at) + moment * slope) / unit
             elif self.variable not in variables(power) and (statistic := read(sp.log(base))):
                 unit, parameter, at = statistic
-                own, value = open_array(shifts.get(parameter, parameter))
+                own, value = opened(shifts.get(parameter, parameter))
                 shifts[parameter] = Tensor(value + deltas(own, at) * power / unit, *own)
             else:
                 raise NoClosedMean("is no product of the statistics of its family")
@@ -249,7 +235,7 @@ def eliminate(
     form, place = match.form, match.place
 
     def named(array: sp.Expr, domain: str) -> sp.Expr:
-        at, value = array.open() if isinstance(array, Tensor) else open_array(array)
+        at, value = opened(array)
         monomials = by_monomial(value, later)
         own = "real"
         if len(monomials) == 1:  # a coefficient that stands alone is as positive as the whole
@@ -269,7 +255,6 @@ def eliminate(
     entropy = tidy(sp.S(form.family.entropy(*arguments.values())))
     alone = all(variables(array).isdisjoint(later) for array in arguments.values())
     entropy, summed = Total(entropy, *place[unit:]), tidy(put_in(form.log_normaliser, natural))
-    conditional = ConditionalQ(
-        variable, form, place, natural, arguments, entropy, alone and not form.rank
-    )
+    numeric = alone and not form.rank
+    conditional = ConditionalQ(variable, form, place, natural, arguments, entropy, numeric)
     return conditional, match.rest + Total(summed, *place[unit:])

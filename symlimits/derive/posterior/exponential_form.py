@@ -28,10 +28,9 @@ from ...expressions import (
     relabel,
     variables,
 )
-from ...expressions import entry_of as entry_of
 from ...families import Family
 from ..m_step.normal_equations import solve_linear
-from .monomials import by_monomial, tidy
+from .monomials import apart_from_constant, tidy
 
 # A statistic is a tuple of functions of X: (X, X) is x xᵀ, and (log X,) is the logarithm of each
 # entry. For a matrix, the two names stand for its log-determinant and its inverse.
@@ -94,9 +93,8 @@ def coefficients(
 ) -> tuple[dict[Statistic, StatisticCoefficient], sp.Expr] | None:
     """Of the statistics of the node's value at `place`; and the terms without the node."""
     found: dict[Statistic, StatisticCoefficient] = {}
-    monomials = by_monomial(expr, [node])
-    rest = monomials.pop(sp.S.One).coefficient if sp.S.One in monomials else sp.S.Zero
-    for indices, value, coefficient in monomials.values():
+    rest, monomials = apart_from_constant(expr, [node])
+    for indices, value, coefficient in monomials:
         if (reading := as_statistic(value, node, rank)) is None:
             return None
         at = fresh_indices([node.axes[-1] for _ in reading.at])

@@ -22,7 +22,7 @@ from ...expressions import (
     fresh_indices,
     holds,
     multiply_out,
-    replace_entries,
+    put_in,
     separate,
     shape_of,
     variables,
@@ -37,7 +37,7 @@ from ..expectations.rules import ExpectationRule, NoClosedMean, stand_in
 from .blocks import LatentBlock, TermSource
 from .conditional import ConditionalQ, Match, eliminate, recognise
 from .exponential_form import X
-from .monomials import by_monomial, tidy, with_named_coefficients
+from .monomials import apart_from_constant, by_monomial, tidy, with_named_coefficients
 from .unknowns import Unknowns, with_previous
 
 DRAWS = Dim("number of draws")
@@ -47,9 +47,8 @@ own = partial(stand_in, "own")  # the value of a node whose q is being updated
 def over_draws(expr: sp.Expr, nodes: frozenset[Variable]) -> sp.Expr:
     """The mean over draws of the nodes."""
     r = fresh(DRAWS)
-    for node in nodes & variables(expr):
-        expr = replace_entries(expr, node, partial(Entry, draws_of(node), r))
-    return Total(expr, r) / DRAWS
+    drawn = {node: partial(Entry, draws_of(node), r) for node in nodes & variables(expr)}
+    return Total(put_in(expr, drawn), r) / DRAWS
 
 
 @lru_cache(maxsize=4096)
@@ -134,13 +133,11 @@ class FreeFormBlock(LatentBlock, ExpectationRule):
         """The mean over the block's nodes. The states are read from `slots`, unless a reader that
         holds them in other arrays gives its own `over_states`.
         """
-        of_own = partial(self.mean_of_own, over_states=over_states)
         entries = Entries(self.variables, len(self.unit))
 
-        def at_one_place(part: sp.Expr) -> sp.Expr:
-            place = entries.place_of(part)
-            assert place is not None
-            return of_own(in_own_values(part, self.variables, self.padded), place)
+        def at_one_place(part: sp.Expr, place: Sequence[sp.Expr]) -> sp.Expr:
+            part = in_own_values(part, self.variables, self.padded)
+            return self.mean_of_own(part, place, over_states)
 
         def of_product(product: sp.Expr) -> sp.Expr:
             try:
@@ -151,7 +148,7 @@ class FreeFormBlock(LatentBlock, ExpectationRule):
         def of_term(term: sp.Expr) -> sp.Expr:
             if not self.unit and any(map(is_random_matrix, self.variables & variables(term))):
                 with suppress(NoClosedMean):  # whole, so that a matrix meets its inverse
-                    return of_own(in_own_values(term, self.variables, self.padded), ())
+                    return at_one_place(term, ())
             return by_linearity(term, self.variables, of_product)
 
         return sp.Add(*map(of_term, sp.Add.make_args(expr)))
@@ -160,48 +157,34 @@ class FreeFormBlock(LatentBlock, ExpectationRule):
         self, expr: sp.Expr, place: Sequence[sp.Expr], over_states: OverStates | None = None
     ) -> sp.Expr:
         """The mean of an expression in the `own` values and the slots of one unit."""
-        expr = over_conditionals(expr, self.conditionals)
+        for conditional in self.conditionals:  # the innermost first
+            traces = is_random_matrix(conditional.variable)
+            expr = conditional.mean_of(multiply_out(tidy(expr)) if traces else expr)
         return (over_states or self._over_states)(expr, place)
 
     def _over_states(self, expr: sp.Expr, place: Sequence[sp.Expr]) -> sp.Expr:
         def of_product(part: sp.Expr) -> sp.Expr:
             s = fresh(self.states)
-            for slot in self.slots.keys() & variables(part):
-                part = replace_entries(part, slot, partial(Entry, self.slots[slot], s))
+            held = self.slots.keys() & variables(part)
+            part = put_in(part, {slot: partial(Entry, self.slots[slot], s) for slot in held})
             return Total(Entry(self.slots[self.weights], s, *place) * part, s)
 
-        return (
-            by_linearity(expr, frozenset(self.slots), of_product)
-            if self.states is not None
-            else expr
-        )
-
-
-def over_conditionals(expr: sp.Expr, conditionals: Sequence[ConditionalQ]) -> sp.Expr:
-    """The mean over the nodes of these conditionals, the innermost first."""
-    for conditional in conditionals:
-        traces = is_random_matrix(conditional.variable)
-        expr = conditional.mean_of(multiply_out(tidy(expr)) if traces else expr)
-    return expr
+        if self.states is None:
+            return expr
+        return by_linearity(expr, frozenset(self.slots), of_product)
 
 
 def in_own_values(expr: sp.Expr, nodes: frozenset[Variable], padded: Sequence[Variable]) -> sp.Expr:
-    for node in nodes & variables(expr):
-        expr = replace_entries(expr, node, partial(Entry, own(node)))
+    expr = put_in(expr, {node: own(node) for node in nodes & variables(expr)})
     return _with_seen_entries(expr, padded)
 
 
 def _with_seen_entries(expr: sp.Expr, padded: Sequence[Variable]) -> sp.Expr:
-    for node in padded:
-        seen, known = stand_in("seen", node), stand_in("known", node)
-        expr = replace_entries(
-            expr,
-            own(node),
-            lambda *at, node=node, seen=seen, known=known: (
-                Entry(known, *at) + (1 - Entry(seen, *at)) * Entry(own(node), *at)
-            ),
-        )
-    return expr
+    def entry(node: Variable, *at: sp.Expr) -> sp.Expr:
+        seen, known, free = (Entry(stand_in(role, node), *at) for role in ("seen", "known", "own"))
+        return known + (1 - seen) * free
+
+    return put_in(expr, {own(node): partial(entry, node) for node in padded})
 
 
 @lru_cache(maxsize=4096)
@@ -312,13 +295,11 @@ class _Elimination:
         later, total = [own(node) for node in closed], [Entry(self.constant, *self.unit)]
         for source, expr in log_densities.items():
             arrays = self.terms[source] = {}
-            rest = by_monomial(expr, later).get(sp.S.One)
-            monomials = [m for key, m in by_monomial(expr, later).items() if key != 1]
-            if any(
-                not isinstance(v, Dim) for m in monomials for v in variables(m.value) - {*later}
-            ):
+            rest, monomials = apart_from_constant(expr, later)
+            others = (v for monomial in monomials for v in variables(monomial.inner) - {*later})
+            if not all(isinstance(variable, Dim) for variable in others):
                 return None
-            arrays[self.constant] = Tensor(rest.coefficient if rest else sp.S.Zero, *self.unit)
+            arrays[self.constant] = Tensor(rest, *self.unit)
             for indices, value, coefficient in monomials:
                 at = [*self.unit, *(i for i in indices if coefficient.has(i))]
                 array = Tensor(coefficient, *at)

@@ -15,7 +15,7 @@ from ...expressions import (
     Variable,
     degree,
     fresh_indices,
-    replace_entries,
+    put_in,
     variables,
 )
 from ...graph import Node
@@ -66,11 +66,10 @@ class GaussianBlock(LatentBlock):
 
     def by_level(self) -> list["GaussianBlock"]:
         """The same Gaussian as a chain of conditionals, the innermost first."""
-        levels = [
-            [node for node in self.nodes if level_of(node) is level] for level in LEVELS[::-1]
-        ]
-        joint = self.nodes if sum(map(bool, levels)) > 1 else ()
-        return [replace(self, nodes=tuple(nodes), joint=joint) for nodes in levels if nodes]
+        nodes = sp.sift(self.nodes, level_of)
+        joint = self.nodes if len(nodes) > 1 else ()
+        levels = (level for level in LEVELS[::-1] if level in nodes)
+        return [replace(self, nodes=tuple(nodes[level]), joint=joint) for level in levels]
 
     @property
     def together(self) -> tuple[Node, ...]:
@@ -98,9 +97,7 @@ class GaussianBlock(LatentBlock):
             )
             return sp.Add(Entry(name(variable), *at), *terms)
 
-        for variable in self.stacked if self.given else ():
-            expr = replace_entries(expr, name(variable), partial(whole, variable))
-        return expr
+        return put_in(expr, {name(v): partial(whole, v) for v in self.stacked if self.given})
 
     @property
     def is_optimal(self) -> bool:
@@ -180,6 +177,5 @@ def _by_unit(mean: sp.Expr, block: GaussianBlock) -> sp.Expr:
         return Entry(covariance(u, v), *at)
 
     means = in_canonical_order(*map(mean_slot, block.nodes))
-    for u, v in itertools.combinations_with_replacement(means, 2):
-        mean = replace_entries(mean, covariance(u, v), partial(entry, u, v))
-    return mean
+    pairs = itertools.combinations_with_replacement(means, 2)
+    return put_in(mean, {covariance(u, v): partial(entry, u, v) for u, v in pairs})

@@ -42,7 +42,7 @@ class Bounded(NamedTuple):
     means: tuple[tuple[RandomSlot, sp.Expr], ...] = ()
 
 
-def _log_of_sum(term: sp.Expr, held: Held) -> Pair | None:
+def _from_below(term: sp.Expr, held: Held) -> Pair | None:
     """log Σ a ≥ Σ φ log(a / φ), by Jensen's inequality. The best φ goes as exp⟨log a⟩."""
     if not (isinstance(term, sp.log) and (term.args[0].is_Add or term.args[0].has(Total))):
         return None
@@ -55,43 +55,25 @@ def _log_of_sum(term: sp.Expr, held: Held) -> Pair | None:
     return sp.log(total), sp.Add(*(share / total for share in shares))
 
 
-def _softplus(term: sp.Expr, held: Held) -> Pair | None:
-    """softplus x - x/2 is concave in x² (Jaakkola & Jordan 2000)."""
-    if not isinstance(term, softplus):
-        return None
-    x = term.args[0]
-    xi = _root_mean_square(x, held)
-    return (x - xi) / 2 + softplus(xi), x / 2 + sp.tanh(xi / 2) / (4 * xi) * x**2
-
-
-def _absolute_value(term: sp.Expr, held: Held) -> Pair | None:
-    """|x| is concave in x²."""
-    if not isinstance(term, sp.Abs):
-        return None
-    xi = _root_mean_square(term.args[0], held)
-    return xi, term.args[0] ** 2 / (2 * xi)
-
-
-def _logarithm(term: sp.Expr, held: Held) -> Pair | None:
-    if not (isinstance(term, sp.log) and term.args[0].is_Add):
-        return None
-    return sp.log(held(term.args[0])), term.args[0] / held(term.args[0])
-
-
-def _log_sum_exp(term: sp.Expr, held: Held) -> Pair | None:
-    """Its Hessian is at most I/2 (Böhning 1992)."""
-    if not isinstance(term, LogSumExp):
-        return None
-    (k,), x = term.open()
-    height, spread = LogSumExp(held(x), k), Total((x - held(x)) ** 2, k) / 4
-    return height + spread, Total(sp.exp(held(x)) * x, k) * sp.exp(-height) + spread
+def _from_above(term: sp.Expr, held: Held) -> Pair | None:
+    match term:
+        case softplus(args=(x,)):  # softplus x - x/2 is concave in x² (Jaakkola & Jordan 2000)
+            xi = _root_mean_square(x, held)
+            return (x - xi) / 2 + softplus(xi), x / 2 + sp.tanh(xi / 2) / (4 * xi) * x**2
+        case sp.Abs(args=(x,)):  # |x| is concave in x²
+            xi = _root_mean_square(x, held)
+            return xi, x**2 / (2 * xi)
+        case sp.log(args=(x,)) if x.is_Add:
+            return sp.log(held(x)), x / held(x)
+        case LogSumExp():  # its Hessian is at most I/2 (Böhning 1992)
+            (k,), x = term.open()
+            height, spread = LogSumExp(held(x), k), Total((x - held(x)) ** 2, k) / 4
+            return height + spread, Total(sp.exp(held(x)) * x, k) * sp.exp(-height) + spread
+    return None
 
 
 def _root_mean_square(x: sp.Expr, held: Held) -> sp.Expr:
     return sp.sqrt(sp.Abs(held(x**2)) + _SMOOTHING)
-
-
-_FROM_BELOW, _FROM_ABOVE = (_log_of_sum,), (_softplus, _absolute_value, _logarithm, _log_sum_exp)
 
 
 def bounded(log_density: sp.Expr, hidden: frozenset[Variable], stuck: frozenset) -> Bounded:
@@ -109,18 +91,21 @@ def bounded(log_density: sp.Expr, hidden: frozenset[Variable], stuck: frozenset)
         means[slot] = array
         return Entry(slot, *at)
 
+    def bound_of(inner: sp.Expr, outer: sp.Expr) -> Pair | None:
+        """The bound is on the mean of the function alone, so its weight must be certain."""
+        if not hidden.isdisjoint(variables(outer)):
+            return None
+        if outer.is_nonnegative:
+            return _from_below(inner, held)
+        return _from_above(inner, held) if outer.is_nonpositive else None
+
     pairs = []
     for whole in sp.Add.make_args(log_density):
-        terms, changed = separate(whole, holds(*stuck)), []
-        for indices, inner, outer in terms:
-            # The bound is on the mean of the function alone, so its weight must be certain.
-            sign = outer.is_nonnegative, outer.is_nonpositive
-            rules = _FROM_BELOW if sign[0] else _FROM_ABOVE if sign[1] else ()
-            found = (rule(inner, held) for rule in rules if hidden.isdisjoint(variables(outer)))
-            pair = next(filter(None, found), None)
-            changed.append(pair is not None)
+        terms = [(t, bound_of(t.inner, t.outer)) for t in separate(whole, holds(*stuck))]
+        if not any(pair for _, pair in terms):
+            pairs.append([whole, whole])
+            continue
+        for (indices, inner, outer), pair in terms:
             pairs.append([Total(outer * side, *indices) for side in pair or (inner, inner)])
-        if not any(changed):
-            pairs[len(pairs) - len(terms) :] = [[whole, whole]]
     bound, tangent = (sp.Add(*side) for side in zip(*pairs, strict=True))
     return Bounded(bound, tangent, tuple(means.items()))

@@ -1,7 +1,6 @@
 """An expression as Σ coefficient · monomial, where only the monomials hold certain nodes."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple
 
 import sympy as sp
 
@@ -9,6 +8,7 @@ from ...expressions import (
     Entry,
     Index,
     Tensor,
+    Term,
     Total,
     Variable,
     free_indices,
@@ -24,27 +24,28 @@ from ...expressions.algebra import factor_terms, is_positive
 from ...lowering.statistics import indices_in
 
 
-class Monomial(NamedTuple):
-    """Σ over `indices` of `coefficient` times `value`."""
+def by_monomial(expr: sp.Expr, nodes: Collection[Variable]) -> dict[sp.Expr, Term]:
+    """Each term has a monomial as its `inner` part, and all its coefficients as the `outer` one.
 
-    indices: tuple[Index, ...]
-    value: sp.Expr
-    coefficient: sp.Expr
-
-
-def by_monomial(expr: sp.Expr, nodes: Collection[Variable]) -> dict[sp.Expr, Monomial]:
-    """The key is the monomial as an array. That of the terms without a node is 1."""
-    found: dict[sp.Expr, Monomial] = {}
+    The key is the monomial as an array. That of the terms without a node is 1.
+    """
+    found: dict[sp.Expr, Term] = {}
     for term in separate(expr, holds(*nodes)):
         own = tuple(index for index in indices_in(term.inner) if index in term.indices)
         coefficient = Total(term.outer, *(index for index in term.indices if index not in own))
         key = Tensor(term.inner, *own)
         if (known := found.get(key)) is None:
-            found[key] = Monomial(own, term.inner, coefficient)
+            found[key] = Term(own, term.inner, coefficient)
         else:
             moved = relabel(coefficient, dict(zip(own, known.indices, strict=True)))
-            found[key] = known._replace(coefficient=known.coefficient + moved)
-    return {key: monomial for key, monomial in found.items() if monomial.coefficient != 0}
+            found[key] = known._replace(outer=known.outer + moved)
+    return {key: term for key, term in found.items() if term.outer != 0}
+
+
+def apart_from_constant(expr: sp.Expr, nodes: Collection[Variable]) -> tuple[sp.Expr, list[Term]]:
+    """The terms without a node, and the other terms `by_monomial`."""
+    terms = by_monomial(expr, nodes)
+    return terms.pop(sp.S.One).outer if sp.S.One in terms else sp.S.Zero, list(terms.values())
 
 
 def with_named_coefficients(

@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 import sympy as sp
 
-from ....derive.expectations.products import Entries
+from ....derive.expectations.products import Entries, Place
 from ....derive.expectations.rules import NoClosedMean, stand_in
 from ....derive.posterior.free_form import FreeFormBlock, in_own_values, own
 from ....derive.posterior.monomials import by_monomial
@@ -71,10 +71,10 @@ class EntrySweep:
         rank = len(block.unit)
         self._means = compiled(*(Tensor(block.mean_of_own(e, at[:rank]), *at) for at, e in opened))
 
-    def _moment(self, part: sp.Expr) -> sp.Expr:
+    def _moment(self, part: sp.Expr, place: Place) -> sp.Expr:
         """The entry of the slot for a mean at one unit. That of the unit in turn is "here"."""
-        block, place = self._block, self._entries.place_of(part)
-        if place is None or any(not isinstance(v, Dim) for v in variables(part) - block.variables):
+        block = self._block
+        if any(not isinstance(v, Dim) for v in variables(part) - block.variables):
             raise NoClosedMean("has a function of an entry and of other arrays")
         spare = [index for index in indices_in(part) if index not in place]
         unit, _ = open_array(block.weights)
