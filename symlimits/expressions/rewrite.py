@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import NamedTuple
 
 import sympy as sp
@@ -79,7 +79,8 @@ def put_in(expr: sp.Expr, values: Mapping[Variable, sp.Expr | Callable[..., sp.E
     """
     for variable, value in values.items():
         is_function = callable(value) and not isinstance(value, sp.Expr)
-        expr = replace_entries(expr, variable, value if is_function else partial(entry_of, value))
+        entry = value if is_function else lambda *at, array=value: entry_of(array, at)
+        expr = replace_entries(expr, variable, entry)
     return expr
 
 
