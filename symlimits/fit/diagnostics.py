@@ -1,5 +1,6 @@
 """What a fit finds wrong. Logic reads the kind, and only people read the message."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -40,3 +41,8 @@ def entries(name: str, chosen: np.ndarray) -> str:
     places = [f"{name}{place.tolist()}" for place in np.argwhere(chosen)]
     more = f" and {len(places) - _MOST_NAMED} more entries" * (len(places) > _MOST_NAMED)
     return ", ".join(places[:_MOST_NAMED]) + more
+
+
+def named(masks: Mapping[str, np.ndarray], separator: str = " and ") -> str:
+    """The chosen entries of several arrays, or "" if there are none."""
+    return separator.join(entries(name, mask) for name, mask in masks.items() if mask.any())

@@ -51,9 +51,7 @@ def fit(
             **figures_of(estimate),
             converged=best.converged,
             n_iter=best.run.n_iter,
-            history={
-                key: np.array([row.get(key, np.nan) for row in history]) for key in history[-1]
-            },
+            history={k: np.array([row.get(k, np.nan) for row in history]) for k in history[-1]},
             Q_stationary=stationary,
             _fixed=best.held,
             _interior=interior and not _stopped_at_edge(network, best, options),

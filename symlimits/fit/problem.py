@@ -1,6 +1,6 @@
 """A network with its data: what engines are chosen for, and the E-step over all chunks."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from ..expressions import Scope
 from ..graph import Node
 from ..lowering import Statistic, Values, compiled
 from ..lowering.runtime.for_fit import inverse
-from .data.dataset import Chunk, Dataset
+from .data.dataset import Chunk, Dataset, Merge
 from .diagnostics import Breakdown
 from .engines.base import ChunkState, Context, Engine, Setting, StepHints
 from .engines.complete_rows import split_by_gaps
@@ -59,7 +59,7 @@ class Problem:
 
     def e_step(
         self,
-        params: Mapping[str, Any],
+        params: Values,
         states: Any = None,
         hints: StepHints | None = None,
         shared: SharedQ | None = None,
@@ -69,8 +69,7 @@ class Problem:
         A network with shared latents needs their q, or its start, in `shared`.
         """
         values = {**self.setting.constants, **params}
-        moments, engine = self.moments, self.engine
-        moved = 0.0
+        engine, moved = self.engine, 0.0
         try:
             if shared is not None and engine.shared_latents is not None:
                 update = engine.shared_latents.update_shared
@@ -80,7 +79,7 @@ class Problem:
         except np.linalg.LinAlgError:
             raise Breakdown(self._blame("a covariance is singular")) from None
         total = total._replace(unsettled=max(total.unsettled, moved))
-        for statistic in moments.statistics:
+        for statistic in self.moments.statistics:
             if not statistic.features:
                 mass = total.measured.values[statistic.key]
                 total.measured.values[statistic.key] = np.where(mass < _EMPTY, 0.0, mass)
@@ -89,9 +88,8 @@ class Problem:
         log_priors = self._log_priors(values)
         for prior, log_prior in zip(self.plan.graph.priors, log_priors, strict=True):
             if not abs(log_prior) < 1e150:
-                raise Breakdown(
-                    f"The prior of {prior.node.name} has no finite density at its value."
-                )
+                name = prior.node.name
+                raise Breakdown(f"The prior of {name} has no finite density at its value.")
         values = {**values, **total.measured.values}
         return Estimate(self, dict(params), values, total, context, states, float(sum(log_priors)))
 
@@ -109,11 +107,7 @@ class Problem:
         return total, states
 
     def settled(
-        self,
-        params: Mapping[str, Any],
-        tol: float,
-        states: Any = None,
-        shared: SharedQ | None = None,
+        self, params: Values, tol: float, states: Any = None, shared: SharedQ | None = None
     ) -> "Estimate":
         """The E-step, repeated until q no longer moves."""
         for _ in range(_MOST_SWEEPS):
@@ -161,12 +155,6 @@ def _merge(moments: Moments, first: Pass, second: Pass) -> Pass:
         kept,
         entries,
     )
-
-
-def _recall(
-    engine: Engine, context: Context, task: Any, chunk: Chunk, state: Any
-) -> tuple[Any, None]:
-    return task(engine.recall(chunk, context, state).weighted(chunk).q_by_scope), None
 
 
 @dataclass(frozen=True)
@@ -233,7 +221,8 @@ class Estimate:
         """Those that are not known take one more pass, since a fast form holds only the plan's."""
         if lacking := [statistic for statistic in wanted if statistic.key not in known]:
             more = Moments(lacking)
-            return {**self.ask(partial(_in_detail, more, known), more.merge).values, **known}
+            question = partial(_on_q, partial(more.measure, values=known))
+            return {**self.ask(question, more.merge, more.statistics).values, **known}
         return dict(known)
 
     @cached_property
@@ -246,7 +235,7 @@ class Estimate:
         """If not, q was found by iteration, and another E-step would go on from it."""
         return self.problem.engine.posterior == "exact"
 
-    def moved(self, params: Mapping[str, Any], hints: StepHints | None = None) -> "Estimate":
+    def moved(self, params: Values, hints: StepHints | None = None) -> "Estimate":
         """The E-step at other parameters, which goes on from this one."""
         return self.problem.e_step(params, self.states, hints, self.shared)
 
@@ -260,30 +249,30 @@ class Estimate:
     def follows(self, node: Node) -> bool:
         return node in self.problem.engine.movable
 
-    def fold(self, task: Callable[[ScopePosteriors], Any], merge: Callable[[Any, Any], Any]) -> Any:
+    def fold(self, task: Callable[[ScopePosteriors], Any], merge: Merge) -> Any:
         """Run a task on this same q, chunk by chunk."""
         if self.total.q_by_scope is not None:
             return reduce(merge, in_order(task, self.total.q_by_scope))
-        engine = self.problem.engine
-        again = partial(_recall, engine, self.context, task)
-        return self.problem.dataset.fold(again, merge, self.context.chunk_size, self.states)[0]
+        return self._answers(partial(_on_q, task), merge, self.problem.dataset, self.context)
 
-    def ask(self, question: Question, merge: Callable[[Any, Any], Any]) -> Any:
-        """The answers for the chunks of the user's own data, with a posterior about each point."""
-        engine, dataset = self.problem.engine, self.problem.setting.summary.dataset
-        context = engine.context(self.values, detailed=True)
-        task = partial(_answer, question, engine, context)
+    def ask(self, question: Question, merge: Merge, statistics: Sequence[Statistic] = ()) -> Any:
+        """The answers for the chunks of the user's own data, with a posterior about each point.
+
+        That posterior need only serve the `statistics`, if any are named.
+        """
+        context = self.problem.engine.context(self.values, detailed=True)
+        dataset = self.problem.setting.summary.dataset
+        return self._answers(question, merge, dataset, replace(context, statistics=statistics))
+
+    def _answers(self, question: Question, merge: Merge, dataset: Dataset, context: Context) -> Any:
+        task = partial(_answer, partial(question, self.problem.engine, context))
         return dataset.fold(task, merge, context.chunk_size, self.states)[0]
 
 
-def _in_detail(
-    moments: Moments, values: Values, engine: Engine, context: Context, chunk: Chunk, state: Any
-) -> SufficientStatistics:
-    q = engine.recall(chunk, replace(context, statistics=moments.statistics), state)
-    return moments.measure(q.weighted(chunk).q_by_scope, values)
+def _on_q(task: Callable, engine: Engine, context: Context, chunk: Chunk, state: ChunkState) -> Any:
+    return task(engine.recall(chunk, context, state).weighted(chunk).q_by_scope)
 
 
-def _answer(
-    question: Question, engine: Engine, context: Context, chunk: Chunk, state: Any
-) -> tuple:
-    return question(engine, context, chunk, state), None
+def _answer(question: Callable, chunk: Chunk, state: ChunkState) -> tuple[Any, None]:
+    """As a task of a fold, which leaves the chunk no new state."""
+    return question(chunk, state), None

@@ -103,9 +103,8 @@ def on_a_sample(setting: Setting, rows: int) -> Setting | None:
     if has_levels or max(map(len, whole.arrays.values())) < 2 * rows:
         return None
     raw = whole.encoded(dict).sample(rows)
-    dataset = Dataset(
-        {v: raw.values[v.key] for v in whole.arrays}, raw.lengths, encode=whole.encode
-    )
+    arrays = {variable: raw.values[variable.key] for variable in whole.arrays}
+    dataset = Dataset(arrays, raw.lengths, encode=whole.encode)
     sizes = {} if graph.n_points is None else {graph.n_points.name: raw.count}
     if raw.lengths is not None:
         sizes[graph.lengths[0].name] = raw.lengths.mean()

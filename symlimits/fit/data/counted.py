@@ -31,17 +31,15 @@ class CountedDataset(Dataset):
         from scipy.sparse import vstack
 
         tables, _ = dataset.fold(partial(_tables, node), operator.add, _ROWS_AT_ONCE)
-        return cls(
-            **{f.name: getattr(dataset, f.name) for f in fields(dataset)}, table=vstack(tables)
-        )
+        plain = {f.name: getattr(dataset, f.name) for f in fields(dataset)}
+        return cls(**plain, table=vstack(tables))
 
     def _take(self, points: Data, steps: Data, count: int, lengths: Data, start: int = 0) -> Chunk:
         if (start, count) not in self._cells:
             self._cells[start, count] = Cells(self.table[points])
         chunk = super()._take(points, slice(0), count, lengths, start)
-        return replace(
-            chunk, values={**chunk.values, _CELLS: cast(np.ndarray, self._cells[start, count])}
-        )
+        cells = cast(np.ndarray, self._cells[start, count])
+        return replace(chunk, values={**chunk.values, _CELLS: cells})
 
 
 def cells_of(chunk: Chunk, node: Node) -> Cells:
@@ -54,6 +52,5 @@ def _tables(node: Node, chunk: Chunk, state: None) -> tuple[list["csr_array"], N
 
     assert chunk.lengths is not None
     rows, points = chunk.values[node.key], np.repeat(np.arange(chunk.count), chunk.lengths)
-    return [
-        csr_array((np.ones(len(rows)), (points, states_of(rows))), (chunk.count, rows.shape[1]))
-    ], None
+    cells = np.ones(len(rows)), (points, states_of(rows))
+    return [csr_array(cells, (chunk.count, rows.shape[1]))], None

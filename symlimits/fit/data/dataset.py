@@ -26,6 +26,12 @@ def repeats(variable: Variable) -> bool:
     return getattr(variable, "per_step", False)
 
 
+def steps_of(lengths: np.ndarray, points: Data, taken: np.ndarray, skipped: Data = 0) -> np.ndarray:
+    """The rows of some of the sequences: of each, `taken` steps after the first `skipped`."""
+    firsts = (np.cumsum(lengths) - lengths)[points] + skipped
+    return np.arange(taken.sum()) + np.repeat(firsts - (np.cumsum(taken) - taken), taken)
+
+
 def add_each(first: Sequence, second: Sequence) -> list:
     """Adds two lists entry by entry. It is the merge for tasks that give a list of sums."""
     return [a + b for a, b in zip(first, second, strict=True)]
@@ -178,15 +184,9 @@ class Dataset:
             weights = np.diff(marks, prepend=0)
         return weights.astype(np.int64)
 
-    def _stretches(
-        self, points: np.ndarray, skipped: np.ndarray | int, lengths: np.ndarray
-    ) -> Chunk:
+    def _stretches(self, points: np.ndarray, skipped: Data, lengths: np.ndarray) -> Chunk:
         """Takes these points without their weights, and of each `lengths` steps after `skipped`."""
-        steps = None
-        if self.lengths is not None:
-            firsts = (np.cumsum(self.lengths) - self.lengths)[points] + skipped
-            shifts = firsts - (np.cumsum(lengths) - lengths)
-            steps = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        steps = None if self.lengths is None else steps_of(self.lengths, points, lengths, skipped)
         chunk = self._take(points, steps, len(points), None if steps is None else lengths)
         return replace(chunk, weights=None)
 

@@ -8,7 +8,7 @@ import numpy as np
 from ...expressions import Previous, Scope, Variable
 from ...graph import Graph
 from ...graph.intervals import interval_slots
-from .dataset import Chunk, repeats
+from .dataset import Chunk, repeats, steps_of
 
 
 def by_scope(
@@ -26,10 +26,8 @@ def by_scope(
         steps, shares, count = rows[factor.scope]
         own, node = scoped.setdefault(factor.scope, ({}, count))[0], factor.node
         used: list[tuple[Variable | None, Variable]] = [(v, v) for v in (node, *factor.variables)]
-        for variable, timing in [
-            *used,
-            *((slot, node) for slot in (factor.seen, *interval_slots(node))),
-        ]:
+        used += [(slot, node) for slot in (factor.seen, *interval_slots(node))]
+        for variable, timing in used:
             if variable is None or not variable.random or variable.key in own:
                 continue
             if isinstance(variable, Previous) and node.key in values:
@@ -63,8 +61,7 @@ def points_of(graph: Graph, chunk: Chunk, points: np.ndarray) -> Chunk:
     rows, lengths = dict.fromkeys(chunk.values, points), None
     if chunk.lengths is not None:
         lengths = chunk.lengths[points]
-        shifts = (np.cumsum(chunk.lengths) - chunk.lengths)[points] - (np.cumsum(lengths) - lengths)
-        steps = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
+        steps = steps_of(chunk.lengths, points, lengths)
         for given in filter(repeats, (*graph.observed, *graph.inputs.values())):
             masks = [f.seen for f in graph.factors if f.node == given and f.seen is not None]
             rows |= {slot.key: steps for slot in (given, *interval_slots(given), *masks)}

@@ -50,9 +50,7 @@ class ChainSmoother(Protocol):
 
     state_size: int
 
-    def initial_state(
-        self, chunk: Chunk, values: Values, node: Node
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def initial_state(self, chunk: Chunk, values: Values, node: Node) -> tuple[np.ndarray, ...]:
         """How far the data moves each first step of a chain, and its covariance: (N or 1, H, H)."""
 
     def step_noise(self, chunk: Chunk, values: Values, node: Node) -> np.ndarray:
@@ -158,10 +156,8 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
 
         def mean_of(entry: sp.Expr, *at: Index) -> np.ndarray:
             found = evaluate(Tensor(scope_q.rule.mean_of(entry), *at), values)
-            found = np.broadcast_to(
-                found, scope_q.weights.shape + sized([n.size for n in at], values)
-            )
-            return np.einsum("sn,sn...->n...", scope_q.weights, found)
+            shape = scope_q.weights.shape + sized([index.size for index in at], values)
+            return np.einsum("sn,sn...->n...", scope_q.weights, np.broadcast_to(found, shape))
 
         mean = mean_of(Entry(node, *i), *i)
         if node.states is not None or node.domain == "binary":

@@ -21,10 +21,8 @@ def latent_names(graph: Graph) -> str:
 
 def widest(graph: Graph, sizes: Values) -> int:
     """The number of entries of the largest node or input, in one row of a chunk."""
-    variables = [
-        *(node for node in graph.nodes.values() if not node.shared),
-        *graph.inputs.values(),
-    ]
+    local = (node for node in graph.nodes.values() if not node.shared)
+    variables = [*local, *graph.inputs.values()]
     shapes = (v.shape if _needs_one_state(graph, v, sizes) else v.axes for v in variables)
     return max((math.prod(sized(shape, sizes)) for shape in shapes), default=1)
 
@@ -44,9 +42,7 @@ class Stack:
     def __init__(self, nodes: Sequence[Variable], sizes: Values) -> None:
         self.shapes = {node: sized(node.axes, sizes) for node in nodes}
         ends = list(itertools.accumulate(map(math.prod, self.shapes.values()), initial=0))
-        self.places = dict(
-            zip(nodes, itertools.starmap(slice, itertools.pairwise(ends)), strict=True)
-        )
+        self.places = {node: slice(*ends[n : n + 2]) for n, node in enumerate(nodes)}
         self.size = ends[-1]
 
     @cached_property
@@ -72,26 +68,28 @@ class Stack:
 
     def vector(self, nodes: Sequence[Variable], arrays: Sequence[Any]) -> np.ndarray:
         """The sum of these nodes' arrays, each in its place, with leading axes (states, points)."""
-        arrays = [_flat(a, [self.shapes[node]]) for node, a in zip(nodes, arrays, strict=True)]
-        if len(arrays) == 1 and arrays[0].shape[-1] == self.size:
-            return arrays[0]
-        total = np.zeros((*_batch(arrays), self.size))
-        for node, array in zip(nodes, arrays, strict=True):
-            total[..., self.places[node]] += array
-        return total
+        return self._assembled([(node,) for node in nodes], arrays, (self.size,))
 
     def matrix(self, pairs: Sequence[Sequence[Variable]], arrays: Sequence[Any]) -> np.ndarray:
         """The symmetric matrix with these blocks, with leading axes (states, points)."""
-        arrays = [
-            _flat(a, [self.shapes[n] for n in pair]) for pair, a in zip(pairs, arrays, strict=True)
-        ]
-        if len(arrays) == 1 and arrays[0].shape[-2:] == (self.size, self.size):
-            return arrays[0]
-        total = np.zeros((*_batch(arrays), self.size, self.size))
-        for (u, v), array in zip(pairs, arrays, strict=True):
-            total[..., self.places[u], self.places[v]] += array
-            if u != v:
-                total[..., self.places[v], self.places[u]] += array.mT
+        return self._assembled(pairs, arrays, (self.size, self.size))
+
+    def _assembled(self, keys: Sequence, arrays: Sequence, shape: tuple[int, ...]) -> np.ndarray:
+        """A key has a node for each axis of `shape`."""
+        parts = []
+        for key, array in zip(keys, arrays, strict=True):
+            flat = flattened(array, *[self.shapes[node] for node in key])
+            parts.append(flat if flat.ndim > len(shape) else flat[None, None])
+        if len(parts) == 1 and parts[0].shape[-len(shape) :] == shape:
+            return parts[0]
+        batches = {part.shape[:2] for part in parts}
+        batch = batches.pop() if len(batches) == 1 else np.broadcast_shapes((1, 1), *batches)
+        total = np.zeros((*batch, *shape))
+        for key, part in zip(keys, parts, strict=True):
+            place = [self.places[node] for node in key]
+            total[..., *place] += part
+            if key[0] != key[-1]:
+                total[..., *place[::-1]] += part.mT
         return total
 
 
@@ -100,14 +98,3 @@ def flattened(array: Any, *shapes: tuple[int, ...]) -> np.ndarray:
     array = np.asarray(array)
     leading = array.shape[: array.ndim - sum(map(len, shapes))]
     return array.reshape(*leading, *map(math.prod, shapes))
-
-
-def _flat(array: Any, shapes: list[tuple[int, ...]]) -> np.ndarray:
-    """The same, with leading axes (1, 1) if it has none."""
-    flat = flattened(array, *shapes)
-    return flat if flat.ndim > len(shapes) else flat[None, None]
-
-
-def _batch(arrays: Sequence[np.ndarray]) -> tuple[int, ...]:
-    shapes = {array.shape[:2] for array in arrays}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes((1, 1), *shapes)

@@ -63,9 +63,7 @@ def recipe(statistic: Statistic) -> Recipe:
     mass = moment(weight, [], scope)
     means = [moment(weight, [feature], scope) for feature in features] * (len(features) - 1)
     centres = [_centre(weight, f, mean, scope) for f, mean in zip(features, means, strict=False)]
-    centred = (
-        [f - centre for f, centre in zip(features, centres, strict=True)] if means else features
-    )
+    centred = [f - centre for f, centre in zip(features, centres or [0], strict=True)]
     divisor = 1 if mass == 1 else mass + _TINY
     definition = Expect(by_levels(sp.Mul(weight, *centred)), scope) / divisor
     if means:
@@ -143,9 +141,7 @@ class Moments(SentOnce):
             left, right = left / total, right / total
             merged[key] = left * a[key] + right * b[key]
             if means:
-                merged[key] += (
-                    left * right * (means[0](a) - means[0](b)) * (means[1](a) - means[1](b))
-                )
-        return SufficientStatistics(
-            {s: n + second.counts[s] for s, n in first.counts.items()}, merged
-        )
+                shift, other_shift = (mean(a) - mean(b) for mean in means)
+                merged[key] += left * right * shift * other_shift
+        counts = {scope: count + second.counts[scope] for scope, count in first.counts.items()}
+        return SufficientStatistics(counts, merged)

@@ -10,8 +10,9 @@
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -21,11 +22,11 @@ from ..diagnostics import Breakdown
 from ..expectations.posterior import SharedQ
 from ..initialise.plain import scattered
 from ..problem import Estimate
-from .crawl import leap
-from .edges import Ends, collapsed, follow_ridge, idle_entries, scan
+from .edges import Ends, collapsed, follow_ridge, scan
 from .run import Run
-from .walks import Surroundings
+from .walks import GEOMETRIC, LAST_BITS, Surroundings
 
+_SLOW = 1e-3  # of 1 - ρ. At a faster rate the maximum is within a thousand steps
 _NUDGE = 0.3  # in natural units
 _MARGINS = 30.0 ** np.arange(5)  # multiples of a floor
 _ZERO = -680  # a logarithm below this stands for a probability of 0, which must stay one
@@ -43,21 +44,59 @@ def better_point(
     if not step.maximise.bijectors and step.current.shared is None:
         return None
     with suppress(Breakdown, np.linalg.LinAlgError):
-        return _better_point(run, step, takeover, follow, stalled)
+        around, run.ends = Surroundings(step, takeover), Ends()
+        return _other_mode(around) or _leap(around) or _after_a_nudge(run, around, follow, stalled)
     return None
 
 
-def _better_point(
-    run: Run, step: Step, takeover: Takeover, follow: Follower | None, stalled: bool
+def _other_mode(around: Surroundings) -> Estimate | None:
+    """The E-step on new grids, if the run's own have missed a mode."""
+    if not ((current := around.step.current).is_exact and current.error):
+        return None
+    fresh = current.problem.e_step(current.params, None, None, current.shared)
+    least = around.level + around.noise + 10 * (fresh.error + current.error)
+    return fresh if fresh.free_energy > least else None
+
+
+def _leap(around: Surroundings) -> Estimate | None:
+    """A clearly better point along the run's last steps, or None at a maximum.
+
+    Where EM contracts at the rate ρ, its fixed point is 1 / (1 - ρ) steps away. Near a variance or
+    a probability of 0 that rate is all but 1, and near a saddle it is above 1. Two successive steps
+    show the rate, and F itself has the last word.
+    """
+    if around.step.length <= LAST_BITS or around.step.moves_nothing:
+        return None
+    # Together they follow a ridge. Alone, none is held back by the noise in another.
+    alone = list(_crawling(around))
+    directions = [np.sum(alone, 0), *alone] if len(alone) > 1 else alone
+    return next(filter(None, (around.walk(d, GEOMETRIC).better for d in directions)), None)
+
+
+def _crawling(around: Surroundings) -> Iterator[np.ndarray]:
+    """For each parameter, the steps of those entries whose next step is no shorter."""
+    step, coordinates = around.step, around.coordinates
+    second = replace(step, current=step.e_step(step.plain.params))
+    points = step.current.params, step.plain.params, second.plain.params
+    x = np.array([coordinates.encode(point) for point in points])
+    before, after = (coordinates.scales(point, step.curvatures) for point in points[:2])
+    first, then = np.diff(x, axis=0)
+    noise = LAST_BITS * np.maximum(np.abs(x[0]), 1 / around.units)
+    # A probability on its way to 0 takes equal steps in its logarithm, yet it has arrived.
+    clear = (np.abs(first) > 2 * noise) & (after >= (1 - _SLOW) * before)
+    steady = np.abs(then - first) <= _SLOW * np.abs(first) + noise
+    for name in coordinates.bijectors:
+        own = clear & coordinates.joined(name == other for other in coordinates.bijectors)
+        growing = (own * before**2 * first) @ (then - first) > 0
+        if (chosen := own & (steady | growing)).any():
+            yield chosen * then
+
+
+def _after_a_nudge(
+    run: Run, around: Surroundings, follow: Follower | None, stalled: bool
 ) -> Estimate | None:
-    around = Surroundings(step, takeover)
-    rng, run.ends = np.random.default_rng(0), Ends()
-    if (current := step.current).is_exact and current.error:  # its grids may have missed a mode
-        fresh = current.problem.e_step(current.params, None, None, current.shared)
-        if fresh.free_energy > around.level + around.noise + 10 * (fresh.error + current.error):
-            return fresh
-    if (better := leap(around)) is not None:
-        return better
+    """A random step shows which entries are idle, and whether the run sits on a saddle."""
+    step, takeover, rng = around.step, around.takeover, np.random.default_rng(0)
     if follow is None and step.maximise.checks_itself(step.current):
         return None
     if collapsed(step.current, step.maximise):  # F has no bound, and the fit will say so
@@ -66,12 +105,10 @@ def _better_point(
     dwarfed = (np.abs(around.centre * around.units) < 1e-3) & (around.centre != 0)
     signs = np.where(dwarfed, np.sign(around.centre), rng.choice([-1, 1], len(dwarfed)))
     noise = rng.uniform(0.5, 1, len(signs)) * signs
-    move = (
-        _NUDGE * noise / around.units * ~(around.coordinates.logarithmic & (around.centre < _ZERO))
-    )
+    at_zero = around.coordinates.logarithmic & (around.centre < _ZERO)
+    move = _NUDGE * noise / around.units * ~at_zero
     nudged = next(filter(None, (around.at(move * shrink) for shrink in (1, 0.1, 0.01))), None)
-    idle = np.zeros(len(move), dtype=bool) if nudged is None else idle_entries(around, nudged)
-    if idle.any() and (better := scan(around, idle, run.ends)) is not None:
+    if nudged and (better := scan(around, nudged, run.ends)):
         return better
     # A singular matrix may have to open before it can turn, even where Newton's method ended.
     singular = np.any(run.ends.move * around.of_domain("spd"))
@@ -101,13 +138,9 @@ def _with_shared_nudged(estimate: Estimate, rng: np.random.Generator) -> Estimat
             start[node.key] = marginal.probs[None]
             continue
         noise, width = rng.standard_normal(marginal.mean.shape), np.sqrt(marginal.var) / _NUDGE
-        mean = marginal.mean
-        moved = (
-            mean
-            if node.domain in ("spd", "count")
-            else scattered(node.domain, mean, _NUDGE * noise, width)
-        )
-        start[node.key] = moved[None]
+        start[node.key] = marginal.mean[None]
+        if node.domain not in ("spd", "count"):
+            start[node.key] = scattered(node.domain, marginal.mean, _NUDGE * noise, width)[None]
     return problem.e_step(estimate.params, None, None, SharedQ(start=start))
 
 

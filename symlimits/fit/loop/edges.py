@@ -50,25 +50,17 @@ class Ends:
 
     def note(self, around: Surroundings, direction: np.ndarray) -> None:
         """That F holds up in this direction, and falls in the opposite one."""
-        coordinates, floors = around.coordinates, around.step.maximise.floors
-        plan, far = around.step.maximise.plan, 100 * np.sign(direction) / around.units
-        params, moved = around.params(far), coordinates.split(far != 0)
-        reached = (
-            _as_entries(floors.reached(n, params[n]), own) if n in params else False
-            for n, own in moved.items()
-        )
-        floored = coordinates.joined(reached) & (far != 0)
-        floored &= coordinates.logarithmic | around.of_domain("real")
+        coordinates, plan = around.coordinates, around.step.maximise.plan
+        far, real = 100 * np.sign(direction) / around.units, around.of_domain("real")
+        floored = around.floored(around.params(far)) & (far != 0) & (coordinates.logarithmic | real)
         # Towards 0 a positive parameter only nears the edge of its domain.
-        endless = (around.of_domain("real") & (far != 0)) | (
-            around.of_domain("positive") & (far > 0)
-        )
+        endless = (real & (far != 0)) | (around.of_domain("positive") & (far > 0))
         endless &= ~coordinates.joined(_has_plateaus(plan.graph, p) for p in plan.learned)
         floored &= not (endless & ~floored).any()  # else it only follows the others
         self.move = np.where(floored, far, self.move)
         for masks, chosen in ((self.floors, floored), (self.infinite, endless & ~floored)):
             for name, own in coordinates.split(chosen).items():
-                whole = own.any((-2, -1)) if floors.is_matrix(name) else own
+                whole = own.any((-2, -1)) if around.floors.is_matrix(name) else own
                 masks[name] = np.asarray(masks.get(name, False) | whole)
 
 
@@ -78,35 +70,28 @@ def _has_plateaus(graph: Graph, parameter: Param) -> bool:
     return any(own - {sp.Abs} for own in kinks)
 
 
-def _as_entries(mask: Any, like: np.ndarray) -> np.ndarray:
-    """A mask of whole matrices, such that it broadcasts against their entries."""
-    return np.reshape(mask, np.shape(mask) + (1,) * (np.ndim(like) - np.ndim(mask)))
-
-
-def idle_entries(around: Surroundings, nudged: Estimate) -> np.ndarray:
+def _idle_entries(around: Surroundings, nudged: Estimate) -> np.ndarray:
     """The coordinates that an EM step from a nudged point leaves where they are.
 
     Probabilities are left out: however small they are, EM moves them by a factor.
     """
     maximise, coordinates = around.step.maximise, around.coordinates
     back = replace(around.step, current=nudged).plain.params
-    idle = (
-        np.abs(coordinates.encode(back) - coordinates.encode(nudged.params)) * around.units < _IDLE
-    )
-    params = {name: around.step.current.params[name] for name in coordinates.bijectors}
+    step = coordinates.encode(back) - coordinates.encode(nudged.params)
+    idle = np.abs(step) * around.units < _IDLE
     # At a floor the step is mostly rounding error, and at infinity a closed form jumps back.
-    floored = (_as_entries(maximise.floors.reached(n, value), value) for n, value in params.items())
-    idle |= coordinates.joined(floored) & coordinates.logarithmic
-    idle |= coordinates.joined(maximise.infinite.get(name, False) for name in params)
+    idle |= around.floored(around.step.current.params) & coordinates.logarithmic
+    idle |= coordinates.joined(maximise.infinite.get(name, False) for name in coordinates.bijectors)
     # A nudge of its mean widens a covariance, which hides that it is all but singular.
     idle |= around.of_domain("spd") & coordinates.logarithmic & (around.centre < _FADED)
     return idle & ~around.probabilities
 
 
-def scan(around: Surroundings, idle: np.ndarray, ends: Ends) -> Estimate | None:
+def scan(around: Surroundings, nudged: Estimate, ends: Ends) -> Estimate | None:
     """A clearly better point along an idle coordinate. Without one, `ends` has what was seen."""
-    if around.step.current.is_exact:
-        around.noise += around.rounding_at(1e-13 * idle / around.units, around.level)
+    idle = _idle_entries(around, nudged)
+    if idle.any() and around.step.current.is_exact:
+        around.noise += around.rounding_at(1e-13 * idle / around.units, around.step.current)
     for logs in (True, False):
         chosen = np.flatnonzero(idle & (around.coordinates.logarithmic == logs))
         most = _MOST_SCANS if around.step.current.is_exact else _MOST_SCANS // 4
@@ -156,7 +141,7 @@ def _holds_up(around: Surroundings, unit: np.ndarray) -> bool:
     """Whether F falls backwards and not forwards. At a finite maximum it falls alike both ways."""
     if not (back := around.walk(-unit, DECADES[:5])).loss:
         return False
-    floors, length = around.step.maximise.floors, min(back.end, _FAR)
+    floors, length = around.floors, min(back.end, _FAR)
     if _LOPSIDED * back.loss * (length / back.end) ** 2 < around.noise:  # too short to tell
         length = back.end
     if any(floors.reached(n, value).any() for n, value in around.params(length * unit).items()):
@@ -165,9 +150,7 @@ def _holds_up(around: Surroundings, unit: np.ndarray) -> bool:
     if further is None:
         return False
     loss = around.level - further.free_energy - around.noise
-    return loss < min(allowed, _RIDGE) or loss < around.rounding_at(
-        length * unit, further.free_energy
-    )
+    return loss < min(allowed, _RIDGE) or loss < around.rounding_at(length * unit, further)
 
 
 def collapsed(estimate: Estimate, maximise: Maximiser) -> Masks:

@@ -35,10 +35,7 @@ class Care(IntEnum):
 
 
 def em(
-    run: Run,
-    maximiser: Callable[[], Maximiser],
-    options: Options,
-    care: Care,
+    run: Run, maximiser: Callable[[], Maximiser], options: Options, care: Care
 ) -> Iterator[None]:
     """Alternate M-steps and E-steps. Yields after each iteration, and at last sets `run.stop`."""
     engine, maximise = run.estimate.problem.engine, maximiser()
@@ -58,20 +55,16 @@ def em(
         step = Step(run.n_iter, run.estimate, maximise, tol, options.accelerate)
         following, last = None, run.n_iter >= options.max_iter
         if tol and (last or not any(helper.leads for helper in helpers)):
-            run.moves, stuck = step.distances, _is_stuck(step)
+            # Where it is stuck, every further step would be this one again.
+            run.moves, stuck = step.distances, step.current.is_exact and step.moves_nothing
             enough = 100 * tol if lenient and stuck else tol
-            stalled |= lenient and _stands_still(
-                run, _AFTER_NEWTON if takeover.is_at_top(run.estimate) else _STANDSTILL
-            )
+            stalled |= lenient and _stands_still(run, takeover)
             if stalled or max(run.estimate.unsettled, step.length) <= enough:
                 if care >= Care.EDGES:
                     following = better_point(run, step, takeover, follow, stalled)
                 if following is None or not options.accelerate:
-                    if (
-                        options.accelerate
-                        and not last
-                        and (end := onto_floors(run, step, takeover))
-                    ):
+                    may_move = options.accelerate and not last
+                    if may_move and (end := onto_floors(run, step, takeover)):
                         run.accept(end)
                     run.stop = Stop.CONVERGED if following is None else Stop.CRAWL
                     return
@@ -111,20 +104,14 @@ def _fell_slightly(run: Run) -> bool:
     return run.stop in (Stop.ROUNDING, Stop.FLOOR) and bool(run.fall and run.fall.size < _SLIGHT)
 
 
-def _is_stuck(step: Step) -> bool:
-    """Whether every further step would be this one again."""
-    return step.current.is_exact and step.moves_nothing
-
-
-def _stands_still(run: Run, iterations: int) -> bool:
+def _stands_still(run: Run, takeover: Takeover) -> bool:
     """As F does at the edge of a domain. The default tolerance then gives way."""
     small = too_small_to_matter(run.estimate)
+    iterations = _AFTER_NEWTON if takeover.is_at_top(run.estimate) else _STANDSTILL
     if not run.estimate.is_exact:  # of many entries, some always creep. F is only a bound anyway
         count = sum(map(np.size, run.estimate.params.values()))
-        small, iterations = (
-            small + min(1e-10 * count**2, 1e-7 * count),
-            min(iterations, _OF_A_BOUND),
-        )
+        small += min(1e-10 * count**2, 1e-7 * count)
+        iterations = min(iterations, _OF_A_BOUND)
     if run.estimate.error > ROUGH:
         iterations = min(iterations, _ON_ROUGH_INTEGRALS)
     if run.n_iter < iterations:

@@ -36,7 +36,6 @@ class Recorder:
         ):
             with suppress(SymlimitsError, KeyError):  # q's rule has no such mean, or lacks an array
                 values = estimate.with_statistics(self._needs, estimate.in_full)
-                figures["Q_stationary"] = float(
-                    evaluate(self._limit, values) + estimate.unseen_entropy
-                )
+                limit = evaluate(self._limit, values)
+                figures["Q_stationary"] = float(limit + estimate.unseen_entropy)
         return figures

@@ -54,9 +54,8 @@ def defect(run: Run) -> Diagnostic:
 
 def shortfall(run: Run, options: Options) -> Iterator[Diagnostic]:
     """Why the run has not converged, unless that was asked for or is a defect."""
-    infinite = [entries(name, mask) for name, mask in run.ends.infinite.items() if mask.any()]
-    if infinite and run.stop is Stop.CONVERGED:
-        yield no_finite_maximum(" and ".join(infinite))
+    if run.stop is Stop.CONVERGED:
+        yield from no_finite_maximum(run.ends.infinite)
     if run.stop in (Stop.CONVERGED, Stop.DEFECT) or (run.stop, options.tol) == (Stop.MAX_ITER, 0):
         return
     why = _ADVICE.get(run.stop, run.breakdown)

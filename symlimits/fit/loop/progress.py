@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from .run import Run
 
@@ -17,19 +17,15 @@ def progress_bar(wanted: bool | None) -> Iterator[Callable[[str, Run], None]]:
     def tick(label: str, run: Run) -> None:
         nonlocal bar, done
         done += 1
-        if bar is None and (
-            wanted or (wanted is None and time.monotonic() - start > _QUIET_SECONDS)
-        ):
+        is_due = time.monotonic() - start > _QUIET_SECONDS if wanted is None else wanted
+        if bar is None and is_due:
             from tqdm import tqdm
 
-            bar = tqdm(initial=done - 1, leave=False, mininterval=0.5)
+            bar = stack.enter_context(tqdm(initial=done - 1, leave=False, mininterval=0.5))
         if bar is not None:
             bar.set_description_str(label, refresh=False)
             bar.set_postfix_str(f"F = {run.estimate.free_energy:.8g}", refresh=False)
             bar.update()
 
-    try:
+    with ExitStack() as stack:
         yield tick
-    finally:
-        if bar is not None:
-            bar.close()

@@ -53,10 +53,8 @@ class Restarts:
         self, setting: Setting, init: Arrays, held: Arrays, options: Options, rng: Any
     ) -> None:
         self._options, self._rng, self._held = options, rng, held
-        self._given = init | {
-            name: np.where(np.isnan(value), init.get(name, np.nan), value)
-            for name, value in held.items()
-        }
+        filled = {n: np.where(np.isnan(own), init.get(n, np.nan), own) for n, own in held.items()}
+        self._given = init | filled
         self._problem, graph = self._problem_of(setting), setting.graph
         floors = Floors(graph, setting.summary, setting.constants, options.min_variance)
         self.maximiser = partial(Maximiser, setting.plan, setting.constants, held, floors)
@@ -95,10 +93,7 @@ class Restarts:
         options, graph = self._options, self._problem.plan.graph
         races = not attempt and self._open and options.max_iter and options.tol != 0
         races = races and _unknowns(self._problem.setting) <= _MOST_RACED_ENTRIES
-        racers: Iterator[Run] = (
-            self._race(tick) if races and has_several_optima(graph) else iter(())
-        )
-        for run in itertools.islice(racers, _MOST_FINISHES):
+        for run in self._race(tick) if races and has_several_optima(graph) else ():
             hopeless = collapsed(run.estimate, self._maximise)  # and so are those ranked after it
             self._finish(run, tick)
             if hopeless or not collapsed(run.estimate, self._maximise):
@@ -117,10 +112,8 @@ class Restarts:
         """The best racers in their order, as runs on all the data."""
         setting = self._problem.setting
         rows = _RACED_ROWS if self._problem.engine.posterior == "exact" else _RACED_ROWS // 10
-        sample = on_a_sample(
-            setting, max(rows, _SEEN * _unknowns(setting) // setting.summary.dataset.width)
-        )
-        if sample is None:
+        rows = max(rows, _SEEN * _unknowns(setting) // setting.summary.dataset.width)
+        if (sample := on_a_sample(setting, rows)) is None:
             yield from self._racers(self._problem, self._runs, tick)
             return
         # Only "auto" gets the fast forms for blocks, but on a sample it may choose another q.
@@ -143,10 +136,8 @@ class Restarts:
 
         heats: Heats = _HEATS
         for attempt in itertools.count():
-            agree = (
-                attempt == len(runs) == _ENOUGH_ALIKE and len(_distinct(self._ranked(runs))) == 1
-            )
-            if agree or attempt >= heats[0][0]:
+            enough = attempt == len(runs) == _ENOUGH_ALIKE
+            if attempt >= heats[0][0] or (enough and len(_distinct(self._ranked(runs))) == 1):
                 break
             with suppress(Breakdown):
                 runs.append(run := self._begun(problem, attempt))
@@ -167,10 +158,8 @@ class Restarts:
         return problem
 
     def _begun(self, problem: Problem, attempt: int) -> Run:
-        maximise = self._maximise
-        params, shared = beginning(
-            problem.setting, self._given, maximise.floors, self._rng, attempt
-        )
+        maximise, setting = self._maximise, problem.setting
+        params, shared = beginning(setting, self._given, maximise.floors, self._rng, attempt)
         params |= {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
         return self._run(problem.e_step(params, None, None, shared))
 

@@ -10,9 +10,9 @@ import numpy as np
 from ..accelerators.base import Step
 from ..diagnostics import Breakdown
 from ..m_step.maximiser import Maximiser
+from .walks import LAST_BITS
 
 _TRIALS, _MARGIN = 4, 10
-_LAST_BITS = 4 * np.finfo(float).eps
 
 
 def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
@@ -36,5 +36,5 @@ def rounding_error(step: Step, maximiser: Callable[[], Maximiser]) -> float:
 
 
 def _blurred(rng: np.random.Generator, arrays: Mapping[str, Any]) -> dict[str, Any]:
-    noises = (rng.uniform(-_LAST_BITS, _LAST_BITS, np.shape(a)) for a in arrays.values())
+    noises = (rng.uniform(-LAST_BITS, LAST_BITS, np.shape(a)) for a in arrays.values())
     return {key: a + a * noise for (key, a), noise in zip(arrays.items(), noises, strict=True)}

@@ -1,6 +1,7 @@
 """F along straight lines from the end of a run. No gradient is needed, so none can mislead."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..problem import Estimate
 
 GEOMETRIC = 4.0 ** np.arange(-3, 10)  # in natural units. A shorter leap could gain nothing
 DECADES = np.array([1.0, *np.arange(3, 36, 4.5)])  # in a logarithm
+LAST_BITS = 4 * np.finfo(float).eps  # relative: what rounding leaves uncertain
 _WIDEST = 40  # a move of a logarithm, beyond which no formula can be trusted
 _CLEAR_FALL, _ABRUPT = 1e-6, 1e-3
 _MARGIN, _JITTER = 10, 1e-9
@@ -36,10 +38,9 @@ class Surroundings:
     """
 
     def __init__(self, step: Step, takeover: Takeover) -> None:
-        self.step, current = step, step.current
-        self.coordinates = step.maximise.coordinates.aligned(
-            current.params, step.maximise.floors.usual
-        )
+        self.step, self.takeover, self.floors = step, takeover, step.maximise.floors
+        current = step.current
+        self.coordinates = step.maximise.coordinates.aligned(current.params, self.floors.usual)
         self.centre = self.coordinates.encode(step.plain.params)
         scales = self.coordinates.scales(current.params, takeover.curvatures(current))
         # The logarithms of a matrix are those of standard deviations.
@@ -60,16 +61,25 @@ class Surroundings:
         allowed = self.step.maximise.allowed
         return {name: allowed(name, values[name]) for name in values if moved[name].any()}
 
-    def at(self, move: np.ndarray) -> Estimate | None:
-        try:
-            return self.step.attempt(self.params(move))
-        except np.linalg.LinAlgError:
-            return None
+    def floored(self, params: dict[str, np.ndarray]) -> np.ndarray:
+        """Which coordinates these values put at a floor. Of a matrix, all are or none."""
 
-    def rounding_at(self, move: np.ndarray, free_energy: float) -> float:
+        def reached(name: str) -> np.ndarray:
+            mask = self.floors.reached(name, params[name])
+            return np.expand_dims(mask, (-2, -1)) if self.floors.is_matrix(name) else mask
+
+        names = self.coordinates.bijectors
+        return self.coordinates.joined(name in params and reached(name) for name in names)
+
+    def at(self, move: np.ndarray) -> Estimate | None:
+        with suppress(np.linalg.LinAlgError):
+            return self.step.attempt(self.params(move))
+        return None
+
+    def rounding_at(self, move: np.ndarray, there: Estimate) -> float:
         """The error of F there, measured by moves that change only how it is rounded."""
         again = (self.at(move * (1 + k * _JITTER)) for k in (-1, 1))
-        return _MARGIN * max(abs(e.free_energy - free_energy) if e else np.inf for e in again)
+        return _MARGIN * max(abs(e.free_energy - there.free_energy) if e else np.inf for e in again)
 
     def unit(self, direction: np.ndarray) -> np.ndarray:
         """The move of length 1 in a direction."""
@@ -78,22 +88,18 @@ class Surroundings:
     def walk(self, direction: np.ndarray, lengths: Iterable[float]) -> Walk:
         """Ever longer leaps, until F falls clearly, levels off or is lost in rounding."""
         unit, best, highest = self.unit(direction), None, self.level
-        reach, length, loss, peaked, last = 0.0, 0.0, 0.0, False, None
+        reach, length, loss, peaked, last = 0.0, 0.0, 0.0, False, dict[str, np.ndarray]()
         decades = np.abs(unit * self.units)[self.coordinates.logarithmic & ~self.probabilities]
         for length in lengths:
             trial = self.at(length * unit) if length * decades.max(initial=0) < _WIDEST else None
             if trial is None:
                 break
-            change, noise = (
-                trial.free_energy - highest,
-                self.noise + trial.rounding + 2 * trial.error * trial.is_exact,
-            )
+            change = trial.free_energy - highest
+            noise = self.noise + trial.rounding + 2 * trial.error * trial.is_exact
             doubtful = abs(change) > noise and (change > -_CLEAR_FALL or reach >= 3)
-            lost = doubtful and abs(change) < self.rounding_at(length * unit, trial.free_energy)
+            lost = doubtful and abs(change) < self.rounding_at(length * unit, trial)
             lost |= trial.rounding > _CLEAR_FALL
-            floored = last is not None and all(
-                np.array_equal(last[n], trial.params[n]) for n in last
-            )
+            floored = last and all(np.array_equal(last[n], trial.params[n]) for n in last)
             if lost or floored or (best is not None and abs(change) <= noise):
                 reach = reach if peaked else np.inf
                 break

@@ -6,7 +6,7 @@ The same goes for a positive weight, which elsewhere would move by its logarithm
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -47,8 +47,7 @@ _LAYERS = {
 }
 
 
-@dataclass(frozen=True)
-class Coefficient:
+class Coefficient(NamedTuple):
     """`stand_in` has the parameter's key, and is its value after the `layers`."""
 
     stand_in: Param

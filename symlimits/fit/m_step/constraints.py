@@ -1,54 +1,48 @@
 """The values that a run allows: in their domains, above the floors, and with held entries."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ...expressions import Param
 from ...families.domains import inside
 from ...graph import sized
 from ..diagnostics import Breakdown
 from ..optimise.bijectors import Coordinates, SimplexBijector, bijector
 from ..optimise.quasi_newton import Function
 from .floors import Floors
+from .plan import Plan
+
+Arrays = dict[str, Any]  # by parameter
 
 
 class Constraints:
     """`held` has the fixed values, with NaN for entries that are free."""
 
     def __init__(
-        self,
-        params: Sequence[Param],
-        sizes: Mapping[str, Any],
-        held: Mapping[str, Any],
-        floors: Floors,
+        self, plan: Plan, sizes: Mapping[str, Any], held: Mapping[str, Any], floors: Floors
     ) -> None:
-        self.floors, self.sizes = floors, sizes
+        self.plan, self.floors, self.sizes = plan, floors, sizes
         self.bijectors = {
             p.name: bijector(p, held.get(p.name, np.full(sized(p.shape, sizes), np.nan)))
-            for p in params
+            for p in plan.learned
         }
         self.wholly_free = {name for name, own in self.bijectors.items() if own.free.all()}
-        self._matrices = {p.name for p in params if p.domain == "spd"}
 
     def allowed(self, name: str, value: Any) -> np.ndarray:
         """Above the floor, and with the held entries in place."""
         own, value = self.bijectors[name], self.floors.project(name, np.asarray(value))
         if name in self.wholly_free:
             return value
-        return np.where(
-            own.free, own.share_out(value) if isinstance(own, SimplexBijector) else value, own.held
-        )
+        shared_out = own.share_out(value) if isinstance(own, SimplexBijector) else value
+        return np.where(own.free, shared_out, own.held)
 
     def in_coordinates(
-        self,
-        coordinates: Coordinates,
-        function: Callable[[dict[str, Any]], tuple[float, dict[str, Any]]],
+        self, coordinates: Coordinates, function: Callable[[Arrays], tuple[float, Arrays]]
     ) -> Function:
         """A function of parameters and its gradients, as one of unconstrained coordinates."""
-        matrices = self._matrices & coordinates.bijectors.keys()
+        matrices = set(filter(self.floors.is_matrix, coordinates.bijectors))
 
         def value_and_gradient(x: np.ndarray) -> tuple[float, np.ndarray]:
             raw = coordinates.decode(x)

@@ -1,13 +1,13 @@
 """Why the end of an ascent may not be the one maximum: it lies at infinity, or on a flat ridge."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 from functools import lru_cache
 
 import numpy as np
 
 from ...expressions import LogSumExp, Param, entries_of
 from ...graph import Factor
-from ..diagnostics import Diagnostic, Kind, entries
+from ..diagnostics import Diagnostic, Kind, named
 from ..optimise.whitening import HessianProducts, Whitening, curvature_in, whiten
 from .surface import Space, Surface
 
@@ -17,27 +17,26 @@ _INVOLVED = 1e-3  # of a direction's largest entry, in natural units
 _HUGE = np.log(1e5)  # a positive parameter counts as on its way to infinity only beyond this
 
 
-def diagnose(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> list[Diagnostic]:
+def diagnose(surface: Surface, x: np.ndarray, layouts: list[np.ndarray]) -> list[Diagnostic]:
     space = surface.space
     parts = [whiten(places, len(x), surface.hessian(x)) for places in layouts]
     infinite = _at_a_limit(space, x, parts)
     if not _is_a_parabola(surface, x, parts):
         infinite |= _receding(surface, x, layouts)
     if infinite.any():
-        return [_no_finite_maximum(space, infinite)]
-    if space.group.has_regressors and (names := _names(space, _unidentified(surface, x, parts))):
-        message = (
-            f"The data does not identify {names}: other values fit exactly as well, since the "
-            "design is rank-deficient. Drop a column that the others determine, such as one "
-            "dummy beside an intercept, or give an entry in fixed."
-        )
-        return [Diagnostic(Kind.NOT_IDENTIFIED, message)]
-    return []
+        return no_finite_maximum(space.coordinates.split(infinite))
+    if not space.group.has_regressors:
+        return []
+    names = named(space.coordinates.split(_unidentified(surface, x, parts)))
+    message = (
+        f"The data does not identify {names}: other values fit exactly as well, since the "
+        "design is rank-deficient. Drop a column that the others determine, such as one "
+        "dummy beside an intercept, or give an entry in fixed."
+    )
+    return [Diagnostic(Kind.NOT_IDENTIFIED, message)] if names else []
 
 
-def by_gradients(
-    surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]
-) -> list[Diagnostic]:
+def by_gradients(surface: Surface, x: np.ndarray, layouts: list[np.ndarray]) -> list[Diagnostic]:
     """Without a Hessian: the blocks in which Q rises from the origin to x, and on beyond it."""
     space, infinite = surface.space, np.zeros(len(x), dtype=bool)
     way = np.where(space.logarithmic, 0.0, x)
@@ -45,29 +44,21 @@ def by_gradients(
     for places in layouts:
         rows = places[(near[places].sum(1) > _SHORT) & (far[places].sum(1) > -1e-12)]
         infinite[rows[rows >= 0]] = True
-    return [_no_finite_maximum(space, infinite & (way != 0))] if infinite.any() else []
+    return no_finite_maximum(space.coordinates.split(infinite & (way != 0)))
 
 
-def _no_finite_maximum(space: Space, infinite: np.ndarray) -> Diagnostic:
-    return no_finite_maximum(_names(space, infinite))
-
-
-def no_finite_maximum(names: str) -> Diagnostic:
-    return Diagnostic(
-        Kind.NO_FINITE_MAXIMUM,
+def no_finite_maximum(infinite: Mapping[str, np.ndarray]) -> list[Diagnostic]:
+    """The diagnostic that names these entries, if there are any."""
+    message = (
         "The likelihood has no finite maximum: it keeps rising on the way to infinity in "
-        f"{names}. The values found only show where the fit stopped. Look for "
+        f"{named(infinite)}. The values found only show where the fit stopped. Look for "
         "outcomes that the parents separate perfectly or that never occur, or give the entries "
-        "in fixed.",
+        "in fixed."
     )
+    return [Diagnostic(Kind.NO_FINITE_MAXIMUM, message)] if named(infinite) else []
 
 
-def _names(space: Space, chosen: np.ndarray) -> str:
-    by_name = space.coordinates.split(chosen).items()
-    return " and ".join(entries(name, own) for name, own in by_name if own.any())
-
-
-def _at_a_limit(space: Space, x: np.ndarray, parts: Sequence[Whitening]) -> np.ndarray:
+def _at_a_limit(space: Space, x: np.ndarray, parts: list[Whitening]) -> np.ndarray:
     """Coefficients at an end of their range that no finite parameter reaches, as exp(a) at 0."""
     units = np.zeros_like(x)
     for part in parts:
@@ -79,7 +70,7 @@ def _at_a_limit(space: Space, x: np.ndarray, parts: Sequence[Whitening]) -> np.n
     )
 
 
-def _is_a_parabola(surface: Surface, x: np.ndarray, parts: Sequence[Whitening]) -> bool:
+def _is_a_parabola(surface: Surface, x: np.ndarray, parts: list[Whitening]) -> bool:
     """Whether Q bends as its Hessian says over a short step, which rules out a top at infinity.
 
     Where the curvature has died away, a short whitened step is a long way.
@@ -100,7 +91,7 @@ def _huge(space: Space, x: np.ndarray) -> np.ndarray:
     return positive & space.logarithmic & (x > _HUGE)
 
 
-def _receding(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) -> np.ndarray:
+def _receding(surface: Surface, x: np.ndarray, layouts: list[np.ndarray]) -> np.ndarray:
     """The entries of a direction in which Q never falls again.
 
     On the way to a maximum at infinity, the curvature dies away in some directions. The part of x
@@ -127,9 +118,7 @@ def _receding(surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]) ->
     return nothing
 
 
-def _ways_out(
-    surface: Surface, x: np.ndarray, parts: Sequence[Whitening]
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _ways_out(surface: Surface, x: np.ndarray, parts: list[Whitening]) -> Iterator[tuple]:
     """The part of x where the curvature has collapsed, and its entries' sizes in natural units."""
     space, spectra = surface.space, []
     # The curvature in a huge shape parameter is lost in rounding, so those are tried as they are.
@@ -139,9 +128,8 @@ def _ways_out(
         if way.any():
             yield way, way
     for part in parts:
-        ratios, turn = np.linalg.eigh(
-            curvature_in(part.basis, part.places, len(x), surface.hessian(x))
-        )
+        curvature = curvature_in(part.basis, part.places, len(x), surface.hessian(x))
+        ratios, turn = np.linalg.eigh(curvature)
         basis, scales = part.basis @ turn, part.scales[..., None]
         shares = np.linalg.pinv(basis * scales, rtol=1e-15) @ (part.gather(x)[..., None] * scales)
         spectra.append((np.abs(ratios)[..., None], basis, shares))
@@ -155,7 +143,7 @@ def _ways_out(
             yield way, sizes
 
 
-def _unidentified(surface: Surface, x: np.ndarray, parts: Sequence[Whitening]) -> np.ndarray:
+def _unidentified(surface: Surface, x: np.ndarray, parts: list[Whitening]) -> np.ndarray:
     """The entries that a flat direction moves."""
     found, scales, ways = np.zeros(len(x), dtype=bool), np.zeros(len(x)), []
     for part in parts:
@@ -171,9 +159,7 @@ def _unidentified(surface: Surface, x: np.ndarray, parts: Sequence[Whitening]) -
     return found
 
 
-def _flat_across(
-    times: HessianProducts, rows: Whitening, shared: Whitening, size: int
-) -> list[np.ndarray]:
+def _flat_across(times: HessianProducts, rows: Whitening, shared: Whitening, size: int) -> list:
     """Moves of the shared entries that the rows can undo, as the levels do for an intercept."""
     moves = np.zeros((shared.basis.shape[2], size))
     for move, direction in zip(moves, shared.basis.transpose(2, 0, 1), strict=True):
@@ -194,9 +180,7 @@ def _unshifted(space: Space, way: np.ndarray) -> np.ndarray:
     return space.coordinates.joined(by_name.values())
 
 
-def without_shifts(
-    surface: Surface, x: np.ndarray, layouts: Sequence[np.ndarray]
-) -> list[np.ndarray]:
+def without_shifts(surface: Surface, x: np.ndarray, layouts: list[np.ndarray]) -> list[np.ndarray]:
     """The layouts, with the first entry held along each axis whose shift a softmax ignores.
 
     Such a direction is flat by design, and its rounding errors would blur the others.

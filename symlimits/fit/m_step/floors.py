@@ -7,17 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy as sp
 
-from ...expressions import (
-    Delta,
-    Index,
-    Inverse,
-    Param,
-    entries_of,
-    open_array,
-    variable_of,
-    variables,
-)
-from ...graph import Graph, Node, sized
+from ...expressions import Delta, Inverse, Param, entries_of, open_array, variable_of, variables
+from ...graph import Factor, Graph, Node, sized
 from ..data.sequences import by_scope
 from ..data.summary import DataSummary
 from .slopes import known_terms
@@ -42,35 +33,28 @@ class Link(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _links(graph: Graph) -> list[Link]:
-    return list(dict.fromkeys(_find_links(graph)))
+    return list(dict.fromkeys(link for factor in graph.factors for link in _links_of(factor)))
 
 
-def _find_links(graph: Graph) -> Iterator[Link]:
-    for factor in graph.factors:
-        if factor.family.spread is None:
-            continue
-        name, power = factor.family.spread
-        shapes = [a for n, a in factor.arguments.items() if n not in (name, factor.family.location)]
-        for case in factor.cases:
-            own, entry = open_array(case.arguments[list(factor.arguments).index(name)])
-            columns = case.indices[: len(factor.whole.indices)] + own[:1]
-            if inverted := isinstance(entry, Inverse):  # a precision matrix
-                entry = entry.at(*entry.outer)
-            for term in sp.Add.make_args(entry):
-                link = _link(
-                    factor.node, term.xreplace({Delta(*own): sp.S.One} if own else {}), own, columns
-                )
-                if link is None or any(link.parameter in variables(shape) for shape in shapes):
-                    continue  # a rate that is also the shape may rightly grow without end
-                if inverted:
-                    yield link._replace(factor=1 / link.factor, power=-link.power)
-                else:
-                    yield link._replace(
-                        factor=link.factor ** (2 / power), power=link.power * 2 / power
-                    )
+def _links_of(factor: Factor) -> Iterator[Link]:
+    if factor.family.spread is None:
+        return
+    name, power = factor.family.spread
+    shapes = [a for n, a in factor.arguments.items() if n not in (name, factor.family.location)]
+    for case in factor.cases:
+        own, entry = open_array(case.arguments[list(factor.arguments).index(name)])
+        columns, to_variance = case.indices[: len(factor.whole.indices)] + own[:1], 2 / power
+        if isinstance(entry, Inverse):  # a precision matrix
+            entry, to_variance = entry.at(*entry.outer), -1
+        for term in sp.Add.make_args(entry):
+            diagonal = term.xreplace({Delta(*own): sp.S.One} if own else {})
+            link = _link(factor.node, diagonal, own, columns)
+            # A rate that is also the shape may rightly grow without end.
+            if link and not any(link.parameter in variables(shape) for shape in shapes):
+                yield link._replace(factor=link.factor**to_variance, power=link.power * to_variance)
 
 
-def _link(node: Node, term: sp.Expr, own: tuple[Index, ...], columns: Any) -> Link | None:
+def _link(node: Node, term: sp.Expr, own: tuple, columns: tuple) -> Link | None:
     params = [variable for variable in variables(term) if isinstance(variable, Param)]
     uses = set(entries_of(term, params[0])) if len(params) == 1 else set()
     if len(uses) != 1:
@@ -111,9 +95,7 @@ class Floors:
     ) -> None:
         self._params, self.least, self.summary = graph.params, least, summary
         self._ranges: dict[str, list[Any]] = {}
-        self._domains = {
-            n: _RANGES[p.domain] for n, p in graph.params.items() if p.domain in _RANGES
-        }
+        self._domains = {name: _RANGES.get(p.domain) for name, p in graph.params.items()}
         self._domains |= dict.fromkeys(_concentrations(graph), _CONCENTRATIONS)
         self._conditions: dict[str, float] = {}
         self.usual: dict[str, np.ndarray] = {}  # of each matrix: a value that the data would feel
@@ -144,10 +126,9 @@ class Floors:
 
     def project(self, name: str, value: np.ndarray) -> np.ndarray:
         """The nearest allowed value, which for a variance is also the best one."""
-        domain = self._params[name].domain
-        if domain == "spd":
+        if self.is_matrix(name):
             return self._lifted(name, value, 1.0)
-        for ends in (self._ranges.get(name), self._domains.get(name)):
+        for ends in (self._ranges.get(name), self._domains[name]):
             value = value if ends is None else np.minimum(np.maximum(value, ends[0]), ends[1])
         return value
 
@@ -157,7 +138,7 @@ class Floors:
     def ends(self, name: str) -> tuple[Any, Any]:
         """The least and the greatest value of each entry, for a parameter that is no matrix."""
         low, high = self._ranges.get(name, (-np.inf, np.inf))
-        least, most = self._domains.get(name, (-np.inf, np.inf))
+        least, most = self._domains[name] or (-np.inf, np.inf)
         return np.clip(low, least, most), np.clip(high, least, most)
 
     def _lifted(self, name: str, matrix: np.ndarray, margin: float) -> np.ndarray:

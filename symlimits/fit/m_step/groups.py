@@ -20,6 +20,11 @@ class Group(NamedTuple):
     has_regressors: bool
     kinks: Deviations | Heights | None = None  # a form of kinks that has an exact maximiser
 
+    @property
+    def leaders(self) -> tuple[Param, ...]:
+        """The group takes its turn in the M-step with the first of these."""
+        return self.params if self.has_regressors else self.numeric or self.params
+
 
 def regressors(graph: Graph, factor: Factor) -> frozenset[Variable]:
     """The parents whose values the data gives, at whatever scale and shift it likes."""
@@ -42,9 +47,7 @@ def groups(graph: Graph, learned: tuple[Param, ...], numeric: tuple[Param, ...])
     left = [p for p in left if p in numeric or not _stands_alone(graph, p, learned)]
     for members in _connected(graph, left):
         joint = group(members)
-        solved = (derive.update(graph, parameter)._solved for parameter in members)
-        crawls = len(members) > 1 and any(own and own.may_crawl for own in solved)
-        if joint.numeric or crawls or (joint.has_regressors and _are_coupled(graph, members)):
+        if joint.numeric or _would_crawl(graph, joint):
             found.append(joint)
     return found
 
@@ -62,11 +65,8 @@ def _stands_alone(graph: Graph, parameter: Param, learned: Collection[Param]) ->
     """Whether its closed form loses nothing by a turn of its own, as that of a variance does."""
 
     def is_the_spread(factor: Factor) -> bool:
-        family = factor.family
-        holders = [
-            name for name, array in factor.arguments.items() if parameter in variables(array)
-        ]
-        if family.location is None or family.location in holders or len(holders) > 1:
+        holders = [name for name, own in factor.arguments.items() if parameter in variables(own)]
+        if factor.family.location in (None, *holders) or len(holders) > 1:
             return False
         return variables(factor.arguments[holders[0]]).intersection(learned) == {parameter}
 
@@ -74,9 +74,12 @@ def _stands_alone(graph: Graph, parameter: Param, learned: Collection[Param]) ->
     return parameter.domain in ("simplex", "spd") or all(map(is_the_spread, users))
 
 
-def _are_coupled(graph: Graph, params: Sequence[Param]) -> bool:
-    solved = derive.update(graph, params[0])._solved
-    return len(params) > 1 or (solved is not None and solved.coupled)
+def _would_crawl(graph: Graph, group: Group) -> bool:
+    """Whether its closed forms, taking turns, could stop far short of their joint maximum."""
+    solved = [derive.update(graph, parameter)._solved for parameter in group.params]
+    if len(solved) > 1:
+        return group.has_regressors or any(own and own.may_crawl for own in solved)
+    return group.has_regressors and solved[0] is not None and solved[0].coupled
 
 
 def _connected(graph: Graph, params: Sequence[Param]) -> list[list[Param]]:

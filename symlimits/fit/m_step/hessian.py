@@ -5,10 +5,12 @@ keeps the derivative as short as the gradient however deep the nesting. It also 
 where the plain Hessian would form the products of the inputs first and lose half of the digits.
 """
 
+import math
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from ...expressions import (
@@ -16,6 +18,7 @@ from ...expressions import (
     Entry,
     Expect,
     Formula,
+    NotDifferentiable,
     Param,
     RandomSlot,
     Slot,
@@ -25,17 +28,22 @@ from ...expressions import (
     canonical_order,
     differential,
     fresh,
+    gradient,
     holds,
     is_random,
     map_children,
     open_array,
     variables,
 )
-from ...lowering import Compiled
+from ...expressions.budget import within_steps
+from ...lowering import Compiled, Values
 from ...lowering.gathering import gathered
 from ...lowering.statistics import indices_in
+from ..expectations.posterior import ScopePosterior
 
 DIRECTIONS = Dim("<directions>")
+_MOST_STEPS = 60_000  # of deriving a Hessian: about a second
+_MOST_ENTRIES = 2**22  # of an array over states, points, units and directions
 
 
 def direction(variable: Variable) -> Slot:
@@ -75,7 +83,46 @@ def with_whole_residuals(expr: sp.Expr, params: tuple[Param, ...]) -> sp.Expr:
     return sp.Mul(*map(whole, expr.args)) if expr.is_Mul else expr
 
 
-def with_hessian_products(gradients: Sequence[sp.Expr], params: Sequence[Param]) -> Compiled:
+@lru_cache(maxsize=1024)
+def gradients_of(expr: sp.Expr, params: tuple[Param, ...]) -> list[sp.Expr]:
+    """They are taken after q is applied: under a Gaussian, |x| has no kink left."""
+    return [gradient(with_whole_residuals(expr, params), parameter) for parameter in params]
+
+
+def hessian_products(
+    directions: list[np.ndarray],
+    units: int,
+    expr: sp.Expr,
+    params: tuple[Param, ...],
+    values: Values,
+    q: ScopePosterior | None,
+) -> list[np.ndarray]:
+    """The gradient in each parameter, and then each one's changes along the directions.
+
+    A parameter's `directions` are (count, *its shape). A few go at a time, so memory stays flat.
+    """
+    if (code := _second_order(expr, params)) is None:
+        raise NotDifferentiable("The second derivative is too long.")
+    entries = max(math.prod(array.shape[1:]) for array in directions)
+    if q is not None:
+        slots = (values[v.key] for v in variables(expr) if isinstance(v, RandomSlot))
+        entries = max(entries, q.weights.size * units, *(np.size(a) * 4 for a in slots))
+    batch, batches = max(1, _MOST_ENTRIES // entries), []
+    for start in range(0, len(directions[0]), batch):
+        some = [array[start : start + batch] for array in directions]
+        given = {direction(p).key: array for p, array in zip(params, some, strict=True)}
+        results = code({**values, **given, DIRECTIONS.key: len(some[0])})
+        batches.append(results[-len(params) :])
+    gradients = results[-2 * len(params) : -len(params)]
+    return [*gradients, *map(np.concatenate, zip(*batches, strict=True))]
+
+
+@lru_cache(maxsize=1024)
+def _second_order(expr: sp.Expr, params: tuple[Param, ...]) -> Compiled | None:
+    return within_steps(partial(_with_changes, gradients_of(expr, params), params), _MOST_STEPS)
+
+
+def _with_changes(gradients: Sequence[sp.Expr], params: Sequence[Param]) -> Compiled:
     """Code whose last results are the gradients, and then their changes along the directions."""
     along, moving = fresh(DIRECTIONS), set[Variable](params)
     names: dict[sp.Expr, Slot] = {}

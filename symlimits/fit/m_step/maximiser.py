@@ -1,6 +1,6 @@
 """Running the derived M-step on numbers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -46,15 +46,10 @@ class Maximiser:
     """
 
     def __init__(
-        self,
-        plan: Plan,
-        sizes: Mapping[str, Any],
-        held: Mapping[str, Any],
-        floors: Floors,
-        rough: bool = False,
+        self, plan: Plan, sizes: Values, held: Values, floors: Floors, rough: bool = False
     ) -> None:
         self.plan, self.floors, self._rough = plan, floors, rough
-        self._constraints = constraints = Constraints(plan.learned, sizes, held, floors)
+        self._constraints = constraints = Constraints(plan, sizes, held, floors)
         self.bijectors, self.wholly_free = constraints.bijectors, constraints.wholly_free
         self.allowed, self.in_coordinates = constraints.allowed, constraints.in_coordinates
         self.coordinates = Coordinates(self.bijectors, list(self.bijectors))
@@ -63,33 +58,30 @@ class Maximiser:
         self._on_bounds: dict[Param, sp.Expr] = {}  # the updates that raise a bound on Q
         self.infinite: dict[str, Any] = {}  # where each closed form was so, when it last ran
 
-    def __call__(
-        self, values: Values, posterior: HeldPosterior, expand: bool = True
-    ) -> MStepResult:
+    def __call__(self, values: Values, held: HeldPosterior, expand: bool = True) -> MStepResult:
         """The new parameters, from the sizes, parameters and statistics of an E-step.
 
         Without `expand` this is the printed M-step, as far as that is accurate.
         """
         old, values, motions = values, dict(values), {}
-        waiting, settled = list(self._numeric_steps(posterior)), set[str]()
+        waiting, settled = list(self._numeric_steps(held)), set[str]()
         decrements, rounding = dict[str, float](), 0.0
         for position, (parameter, update, _) in enumerate(self.plan.steps):
-            for step in [step for step in waiting if parameter in _leaders(step)]:
+            for step in [step for step in waiting if parameter in step.group.leaders]:
                 waiting.remove(step)
-                found, group = step(values, posterior), step.group
+                found, group = step(values, held), step.group
                 if group.numeric or expand or self._rough or found.ill_conditioned:
                     values.update(found.params)
                     settled.update(p.name for p in group.numeric)
-                    settled.update(p.name for p in _leaders(step) if p.name in found.params)
+                    settled.update(p.name for p in group.leaders if p.name in found.params)
                 if found.distance is not None:
                     decrements.update(dict.fromkeys(found.params, found.distance))
                 rounding = max(rounding, found.rounding)
             if parameter.name not in settled:
                 update = self._on_bounds.get(parameter, update)
-                values[parameter.key] = self._update(parameter, update, values, posterior, position)
+                values[parameter.key] = self._update(parameter, update, values, held, position)
         for expansion in self.plan.expansions if expand else ():
-            follows = posterior.follows(expansion.node)
-            if follows and (motion := expansion.apply(values, posterior)) is not None:
+            if held.follows(expansion.node) and (motion := expansion.apply(values, held)):
                 motions[expansion.node] = motion
         settled -= {p.name for e in self.plan.expansions if e.node in motions for p in e.params}
         params = {name: values[name] for name in self.plan.graph.params}
@@ -121,15 +113,11 @@ class Maximiser:
         real = (p for p in self.plan.learned if p.domain == "real")
         return bool(examined) and not self.has_latents and examined.issuperset(real)
 
-    def ascend(
-        self, params: Sequence[Param], values: Values, posterior: HeldPosterior
-    ) -> dict[str, Any]:
-        """The maximum over these parameters with the others held, found without closed forms."""
-        found: dict[str, Any] = {}
-        for group in groups(self.plan.graph, tuple(params), tuple(params)):
-            step = NumericStep(self.plan, group, self._constraints, posterior)
-            found.update(step({**values, **found}, posterior, fully=True).params)
-        return found
+    def ascend(self, parameter: Param, values: Values, posterior: HeldPosterior) -> np.ndarray:
+        """The maximum over one parameter with the others held, found without its closed form."""
+        (group,) = groups(self.plan.graph, (parameter,), (parameter,))
+        found = NumericStep(group, self._constraints, posterior)(values, posterior, fully=True)
+        return found.params.get(parameter.name, values[parameter.key])
 
     def _numeric_steps(self, posterior: HeldPosterior) -> list[NumericStep]:
         if self._numeric is None:
@@ -145,18 +133,13 @@ class Maximiser:
                 ):
                     numeric.append(parameter)
             self._numeric = [
-                NumericStep(self.plan, group, self._constraints, posterior, self._rough)
+                NumericStep(group, self._constraints, posterior, self._rough)
                 for group in groups(graph, tuple(self.plan.learned), tuple(numeric))
             ]
         return self._numeric
 
     def _update(
-        self,
-        parameter: Param,
-        update: sp.Expr,
-        values: dict[str, Any],
-        posterior: HeldPosterior,
-        position: int,
+        self, parameter: Param, update: sp.Expr, values: dict, held: HeldPosterior, position: int
     ) -> np.ndarray:
         """By the closed form. Statistics that hold parameters are measured again, in `values`."""
         on_rows = any(
@@ -165,18 +148,14 @@ class Maximiser:
         )
         if on_rows:
             update = _from_residuals(self.plan.updates[parameter.name].expr)
-        if (position or on_rows or parameter in self._on_bounds) and (
-            stale := _open_moments(update)
-        ):
-            measure = partial(stale.measure, values=values)
-            values.update(posterior.fold(measure, stale.merge).values)
+        may_be_stale = position or on_rows or parameter in self._on_bounds
+        if may_be_stale and (stale := _open_moments(update)):
+            values.update(held.fold(partial(stale.measure, values=values), stale.merge).values)
         # At a huge shape the terms of its equation cancel, and a root would follow their rounding.
         is_noisy = update.has(Root) and np.max(values[parameter.key]) > _HUGE_SHAPE
         if is_noisy or out_of_range(update, values):
-            return self.ascend([parameter], values, posterior).get(
-                parameter.name, values[parameter.key]
-            )
-        new = self.closed_form(parameter, update, values, posterior)
+            return self.ascend(parameter, values, held)
+        new = self.closed_form(parameter, update, values, held)
         bounded = parameter.prior is not None and parameter.domain not in ("real", "spd")
         if bounded and np.any((new < 0) | (new > 1) & (parameter.domain == "unit")):
             if self._rough:
@@ -198,8 +177,7 @@ class Maximiser:
             unknown |= new != evaluate(update, {**values, **blanks})
         self.infinite[parameter.name] = infinite = np.isinf(new) & ~unknown
         if np.count_nonzero(infinite):  # an ascent gets near enough
-            found = self.ascend([parameter], values, posterior)
-            new = np.where(infinite, found.get(parameter.name, values[parameter.key]), new)
+            new = np.where(infinite, self.ascend(parameter, values, posterior), new)
         if not np.count_nonzero(unknown):
             return new
         whole = {"simplex": (-1,), "spd": (-2, -1)}.get(parameter.domain, ())
@@ -212,13 +190,6 @@ class Maximiser:
             for statistic, (_, mass, _, _) in self.plan.moments.recipes
             if mass is not None and not values[mass.key].all()
         }
-
-
-def _leaders(step: NumericStep) -> tuple[Param, ...]:
-    """A group takes its turn with the first of these."""
-    return (
-        step.group.params if step.group.has_regressors else step.group.numeric or step.group.params
-    )
 
 
 @lru_cache(maxsize=256)

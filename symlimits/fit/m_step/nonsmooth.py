@@ -2,9 +2,8 @@
 
 import math
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
-from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -17,8 +16,9 @@ from ...lowering import Values, evaluate
 from ..expectations.posterior import ScopePosteriors
 from ..kernels.bits import maximal_causes
 from ..kernels.least_deviations import least_deviations
-from ..optimise.bijectors import Bijector
 from .objective import HeldPosterior
+
+Arrays = dict[str, np.ndarray]  # by parameter
 
 _NEGLIGIBLE = 1e-13  # a probability whose row could not move F beyond rounding
 _LIKELY = 1e-5  # rows above it choose a maximum's heights under |·|, and all rows judge them
@@ -30,19 +30,20 @@ class NoRows(Exception):
 
 
 def maximise(
-    block: Deviations | Heights,
-    values: Values,
-    posterior: HeldPosterior,
-    bijectors: Mapping[str, Bijector],
-    fully: bool,
-) -> dict[str, np.ndarray]:
-    """Better values of the block's parameters. Only a maximum needs `fully` to reach the best."""
-    if isinstance(block, Deviations):
-        return _regress(block, values, posterior, bijectors)
-    (parameter,) = block.params
-    parts = posterior.fold(partial(_gated_rows, block, values), operator.add)
+    block: Deviations | Heights, values: Values, posterior: HeldPosterior, free: Arrays, fully: bool
+) -> Arrays:
+    """Better values of the `free` entries. Only a maximum needs `fully` to reach the best."""
+    lay_out = _design_rows if isinstance(block, Deviations) else _gated_rows
+    parts = posterior.fold(partial(_rows, lay_out, block, values), operator.add)
     if not parts:
         return {}
+    if isinstance(block, Deviations):
+        return _regress(block, values, parts, free)
+    (name,) = (parameter.name for parameter in block.params)
+    return {name: _sweep(block, values[name], parts, free[name], _MOST_SWEEPS if fully else 1)}
+
+
+def _sweep(block: Heights, old: np.ndarray, parts: list, free: np.ndarray, most: int) -> np.ndarray:
     rows = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
     power = block.loss.power
     if power == 2:
@@ -50,25 +51,25 @@ def maximise(
     else:
         likely = rows.pop()
         guides = [array[likely] for array in rows]
-    start = np.transpose(values[parameter.key], block.axes)
+    start = np.transpose(old, block.axes)
     heights = start.reshape(len(start), -1)
-    free = np.transpose(bijectors[parameter.name].free, block.axes).reshape(heights.shape)
-    least = 1e-12 * heights.max() if parameter.domain == "positive" else -np.inf
-    for _ in range(_MOST_SWEEPS if fully else 1):
+    free = np.transpose(free, block.axes).reshape(heights.shape)
+    least = 1e-12 * heights.max() if block.params[0].domain == "positive" else -np.inf
+    for _ in range(most):
         before = heights
         heights = maximal_causes.sweep(heights, free, guides[0], guides[1], guides[2], power, least)
         if power == 1:
-            old, new = (maximal_causes.deviation(h, *rows) for h in (before, heights))
-            heights = np.where(new < old, heights, before)
+            loss, new_loss = (maximal_causes.deviation(h, *rows) for h in (before, heights))
+            heights = np.where(new_loss < loss, heights, before)
         if np.allclose(heights, before, 1e-12, 0):
             break
-    return {parameter.name: np.transpose(heights.reshape(start.shape), np.argsort(block.axes))}
+    return np.transpose(heights.reshape(start.shape), np.argsort(block.axes))
 
 
 def _rows(
-    block: Deviations | Heights, values: Values, q_by_scope: ScopePosteriors
-) -> tuple[np.ndarray, dict[str, Any]]:
-    """The probability of each row, and the values with the rows on one leading axis."""
+    lay_out: Callable, block: Deviations | Heights, values: Values, q_by_scope: ScopePosteriors
+) -> list[Sequence[np.ndarray]]:
+    """A chunk's part, if it has rows. They lie on one leading axis of the values for `lay_out`."""
     factor = block.loss.factor
     scope_q = q_by_scope[factor.scope]
     if resolved(mean := _mean_loss(block), scope_q.rule) != mean:
@@ -82,7 +83,7 @@ def _rows(
     weights = np.broadcast_to(scope_q.weights, shape)
     states, points = np.nonzero(weights > _NEGLIGIBLE)
     rows = {k: a[states * (len(a) > 1), points * (a.shape[1] > 1)] for k, a in arrays.items()}
-    return weights[states, points], {**values, **rows}
+    return [lay_out(block, weights[states, points], {**values, **rows})] if len(states) else []
 
 
 @lru_cache(maxsize=256)
@@ -100,12 +101,7 @@ def _table(expr: sp.Expr, indices: Sequence[Index], values: Values) -> np.ndarra
 _array = lru_cache(maxsize=1024)(Tensor)
 
 
-def _gated_rows(
-    block: Heights, values: Values, q_by_scope: ScopePosteriors
-) -> list[Sequence[np.ndarray]]:
-    probs, values = _rows(block, values, q_by_scope)
-    if not len(probs):
-        return []
+def _gated_rows(block: Heights, probs: np.ndarray, values: Values) -> Sequence[np.ndarray]:
     units = block.loss.factor.whole.indices
     shape = (len(probs), *sized([index.size for index in units], values))
     targets, weights = (
@@ -115,7 +111,7 @@ def _gated_rows(
     gates = _table(block.gate, [block.cause], values) != 0
     gates = np.broadcast_to(gates, (len(probs), *sized([block.cause.size], values)))
     rows = gates, targets, weights * probs[:, None]
-    return [_pooled(*rows) if block.loss.power == 2 else (*rows, probs > _LIKELY)]
+    return _pooled(*rows) if block.loss.power == 2 else (*rows, probs > _LIKELY)
 
 
 def _pooled(gates: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> list[np.ndarray]:
@@ -141,18 +137,13 @@ def _columns(block: Deviations) -> list[tuple[sp.Expr, list[Index]]]:
     return columns
 
 
-def _regress(
-    block: Deviations, values: Values, posterior: HeldPosterior, bijectors: Mapping[str, Bijector]
-) -> dict[str, np.ndarray]:
-    parts = posterior.fold(partial(_design_rows, block, values), operator.add)
-    if not parts:
-        return {}
+def _regress(block: Deviations, values: Values, parts: list, moving: Arrays) -> Arrays:
     residuals, weights, *designs = (np.concatenate(a, -2) for a in zip(*parts, strict=True))
     front = range(len(block.units))
     new = {p.name: np.array(values[p.key], dtype=float) for p in block.params}
     places = dict(zip(new, block.axes, strict=True))
     views = [np.moveaxis(new[name], axes, front) for name, axes in places.items()]
-    masks = [np.moveaxis(bijectors[name].free, axes, front) for name, axes in places.items()]
+    masks = [np.moveaxis(moving[name], axes, front) for name, axes in places.items()]
     for unit in np.ndindex(residuals.shape[:-2]):
         counted = weights[unit][:, 0] > 0
         own = [d[tuple(np.minimum(unit, np.array(d.shape[:-2], int) - 1))] for d in designs]
@@ -160,22 +151,16 @@ def _regress(
         step = np.zeros(len(free))
         design, own_weights = np.hstack(own)[counted], weights[unit][counted, 0]
         terms = np.abs(design) @ np.abs(np.concatenate([np.ravel(view[unit]) for view in views]))
-        step[free] = least_deviations(
-            design[:, free], residuals[unit][counted, 0], own_weights, 1e-15 * own_weights @ terms
-        )
+        targets, rounding = residuals[unit][counted, 0], 1e-15 * own_weights @ terms
+        step[free] = least_deviations(design[:, free], targets, own_weights, rounding)
         cuts = np.cumsum([design.shape[1] for design in own])[:-1]
         for view, part in zip(views, np.split(step, cuts), strict=True):
             view[unit] += part.reshape(view.shape[len(unit) :])
     return new
 
 
-def _design_rows(
-    block: Deviations, values: Values, q_by_scope: ScopePosteriors
-) -> list[list[np.ndarray]]:
+def _design_rows(block: Deviations, probs: np.ndarray, values: Values) -> Sequence[np.ndarray]:
     """Residuals, weights and each parameter's design, as (*units, rows, columns)."""
-    probs, values = _rows(block, values, q_by_scope)
-    if not len(probs):
-        return []
     shared = [index for index in block.loss.factor.whole.indices if index not in block.units]
     units, depth = sized([index.size for index in block.units], values), len(block.units)
     rows = (len(probs), *sized([index.size for index in shared], values))
@@ -186,8 +171,6 @@ def _design_rows(
         columns = sized([index.size for index in own], values)
         return np.broadcast_to(table, front + rows + columns).reshape(*front, math.prod(rows), -1)
 
-    weights = (
-        laid_out(block.loss.weight, whole=True) * np.repeat(probs, math.prod(rows[1:]))[:, None]
-    )
-    residuals = laid_out(block.loss.residual, whole=True)
-    return [[residuals, weights, *(laid_out(*column) for column in _columns(block))]]
+    residuals, weights = (laid_out(e, whole=True) for e in (block.loss.residual, block.loss.weight))
+    weights = weights * np.repeat(probs, math.prod(rows[1:]))[:, None]
+    return [residuals, weights, *(laid_out(*column) for column in _columns(block))]

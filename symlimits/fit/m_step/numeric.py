@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...derive.expectations.rules import ExpectationRule, resolved
-from ...expressions import Maximum, NotDifferentiable
+from ...expressions import Maximum, NotDifferentiable, Scope
 from ...expressions.budget import tree_size
 from ...expressions.symbols import DISCRETE_DOMAINS
 from ...lowering import Values
 from ..diagnostics import Diagnostic, Kind
+from ..expectations.posterior import ScopePosteriors
 from ..optimise.bijectors import Coordinates
 from ..optimise.newton import Ascent, Effort, Newton
 from ..optimise.quasi_newton import QuasiNewton
@@ -20,15 +21,7 @@ from . import degeneracy, nonsmooth
 from .coefficients import unwrapped
 from .constraints import Constraints
 from .groups import Group, regressors
-from .objective import (
-    HeldPosterior,
-    Objective,
-    entries_per_point,
-    objective,
-    objective_of,
-    rules_of,
-)
-from .plan import Plan
+from .objective import HeldPosterior, Objective, objective, objective_of
 from .smoothing import Smoothing, kinks_in
 from .surface import Space, Surface
 
@@ -58,30 +51,25 @@ class NumericStep:
     """One group's M-steps in one run. `rough` ones only have to find a start."""
 
     def __init__(
-        self,
-        plan: Plan,
-        group: Group,
-        constraints: Constraints,
-        posterior: HeldPosterior,
-        rough: bool = False,
+        self, group: Group, constraints: Constraints, posterior: HeldPosterior, rough: bool = False
     ) -> None:
         self.group, self.on_rows, self._turns_off = group, False, 0
-        self._plan, self._constraints, self._rough = plan, constraints, rough
-        self._bound = posterior.surrogate(plan.graph.using(*group.params))
+        self._plan, self._constraints, self._rough = constraints.plan, constraints, rough
+        self._bound = posterior.surrogate(self._plan.graph.using(*group.params))
         self._climber = QuasiNewton()
         self._moving: list[np.ndarray] = []  # the layouts, less what a softmax ignores
         self._dear: bool | None = None
-        self._rules: set[tuple[Any, ExpectationRule]] | None = None
-        hidden = {v for f in group.factors for v in (f.node, *f.variables) if v.random}
-        self._latents = [n for n in plan.graph.latents if n.name in {v.name for v in hidden}]
+        self._rules: set[tuple[Scope, ExpectationRule]] = set()
+        random = {v.name for f in group.factors for v in (f.node, *f.variables) if v.random}
+        self._latents = [node for node in self._plan.graph.latents if node.name in random]
 
     def __call__(self, values: Values, posterior: HeldPosterior, fully: bool = False) -> Found:
         """Any gain makes an EM step, so a costly search ends early unless asked for `fully`."""
         fully = fully or not self._latents
         if self.group.kinks is not None:
             with suppress(nonsmooth.NoRows):
-                bijectors = self._constraints.bijectors
-                new = nonsmooth.maximise(self.group.kinks, values, posterior, bijectors, fully)
+                free = {name: own.free for name, own in self._constraints.bijectors.items()}
+                new = nonsmooth.maximise(self.group.kinks, values, posterior, free, fully)
                 return Found({n: self._constraints.allowed(n, value) for n, value in new.items()})
         if self._rough and self._would_overfit(posterior):
             return Found({})
@@ -109,7 +97,7 @@ class NumericStep:
             ascent = self._by_newton(self._surface(values, posterior), x, fully)
         params, distance = self._space.params(ascent.x), ascent.distance
         if ascent.stuck:
-            params, distance = self._unstuck(self._surface(values, posterior), ascent, posterior)
+            params, distance = self._unstuck(self._surface(values, posterior), ascent)
         if not (ill_conditioned or self._newton.is_singular) and self._is_one_closed_form():
             self._turns_off = _TURNS_OFF
         return Found(params, distance, self._newton.noise, ill_conditioned)
@@ -148,7 +136,7 @@ class NumericStep:
 
     @cached_property
     def _space(self) -> Space:
-        return Space(self._plan, self.group, self._constraints, self._bound is None)
+        return Space(self.group, self._constraints, self._bound is None)
 
     @cached_property
     def _widest(self) -> int:
@@ -211,7 +199,7 @@ class NumericStep:
         """Whether q is so large that the products of a Hessian share little of their work."""
         if self._dear is None:
             passes = bool(self._latents and self._energy.open)
-            self._dear = passes and entries_per_point(posterior) > _MOST_ENTRIES
+            self._dear = passes and posterior.fold(_entries_per_point, max) > _MOST_ENTRIES
         return self._dear
 
     def _has_kinks(self, posterior: HeldPosterior) -> bool:
@@ -230,9 +218,8 @@ class NumericStep:
             for kind in kinks_in(resolved(expr, rule), energy.params)
         }
 
-    def _rules_of(self, posterior: HeldPosterior) -> set[tuple[Any, ExpectationRule]]:
-        if self._rules is None:
-            self._rules = rules_of(posterior)
+    def _rules_of(self, posterior: HeldPosterior) -> set[tuple[Scope, ExpectationRule]]:
+        self._rules = self._rules or posterior.fold(_rules, set.union)
         return self._rules
 
     def _is_one_closed_form(self) -> bool:
@@ -261,16 +248,12 @@ class NumericStep:
         effort = Effort() if fully or not surface.energy.open else _PARTLY
         return self._newton.ascend(surface, x, effort)
 
-    def _unstuck(
-        self, surface: Surface, ascent: Ascent, posterior: HeldPosterior
-    ) -> tuple[dict[str, Any], float]:
+    def _unstuck(self, surface: Surface, ascent: Ascent) -> tuple[dict[str, Any], float]:
         """Where Q is all but flat or straight, its gradient is a better guide than its Hessian."""
         self._newton.forget()
         params, value = self._space.params(ascent.x), surface(ascent.x)[0]
-        climbed = {
-            **params,
-            **self._climb({**surface.values, **params}, posterior, False, True).params,
-        }
+        found = self._climb({**surface.values, **params}, surface.posterior, False, jointly=True)
+        climbed = params | found.params
         gain = surface(self._space.encode(climbed))[0] - value
         if gain > 1e-13 * (1 + abs(value)) + 4 * self._newton.noise:
             return climbed, max(ascent.distance, float(np.sqrt(2 * gain)))
@@ -289,10 +272,8 @@ class NumericStep:
             coordinates, lambda at: energy({**values, **at}, posterior)
         )
         x = start = coordinates.encode(values)
-        first, scales = (
-            function(start),
-            coordinates.scales(values, self._plan.curvatures_at(values)),
-        )
+        first = function(start)
+        scales = coordinates.scales(values, self._plan.curvatures_at(values))
         steps = self._climber.ascend(lambda at: first if at is start else function(at), x, scales)
         travelled, partly = 0.0, bool(energy.open) and not fully
         most = (_PARTLY.steps // 2 if self._dear else _PARTLY.steps) if partly else _MOST_CLIMBS
@@ -305,3 +286,14 @@ class NumericStep:
             return Found({})
         found = {name: constraints.allowed(name, v) for name, v in coordinates.decode(x).items()}
         return Found(found, float(np.sqrt(np.abs(first[1] * (x - start)).max())))
+
+
+def _entries_per_point(q_by_scope: ScopePosteriors) -> float:
+    """The most that an array of q has, which its states or quadrature nodes decide."""
+    arrays = (a for q in q_by_scope.values() for a in (q.weights, *q.values.values()))
+    tables = (array for array in arrays if isinstance(array, np.ndarray) and array.ndim > 1)
+    return max((table.size / max(table.shape[1], 1) for table in tables), default=1)
+
+
+def _rules(q_by_scope: ScopePosteriors) -> set[tuple[Scope, ExpectationRule]]:
+    return {(scope, scope_q.rule) for scope, scope_q in q_by_scope.items()}

@@ -1,5 +1,6 @@
 """All that a fit derives before it sees a number. It is kept for the network's next fit."""
 
+from contextlib import suppress
 from copy import copy
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -100,14 +101,10 @@ def _curvature(graph: Graph, parameter: Param) -> sp.Expr:
     at, total = fresh_indices(parameter.axes), sp.S.Zero
     for factor in graph.using(parameter):
         for case in factor.cases:
-            try:
+            with suppress(NotDifferentiable):
                 share = within_steps(partial(_share, factor, case, parameter, at), _MOST_STEPS)
-            except NotDifferentiable:
-                continue
-            if share is not None and not any(
-                statistic.is_open for statistic in statistics_in(share)
-            ):
-                total += share
+                if share is not None and not any(s.is_open for s in statistics_in(share)):
+                    total += share
     return Tensor(total, *at)
 
 

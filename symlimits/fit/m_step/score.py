@@ -50,8 +50,7 @@ def _from_update(
 
     root = np.sqrt(wide)
     found, expected = root @ at_wide @ root, root @ form(wide) @ root
-    c = np.sum(found * expected, (-2, -1), keepdims=True) / np.sum(
-        expected**2, (-2, -1), keepdims=True
-    )
+    overlap, size = (np.sum(own * expected, (-2, -1), keepdims=True) for own in (found, expected))
+    c = overlap / size
     holds = np.all(np.abs(found - c * expected) <= 1e-7 * np.abs(c), (-2, -1), keepdims=True)
     return np.where(holds, c * form(values[parameter.key]), plain)

@@ -1,7 +1,6 @@
 """Q as a function of one vector: the free entries of a group, with q held."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +14,6 @@ from .coefficients import Coefficient, coefficient
 from .constraints import Constraints
 from .groups import Group, row_axes
 from .objective import HeldPosterior, Objective
-from .plan import Plan
 
 _JITTER = 1e-15  # of a coordinate: enough to change how each term is rounded
 _STATISTICS_JITTER = 1e-12  # far more than their own rounding errors
@@ -24,15 +22,15 @@ _STATISTICS_JITTER = 1e-12  # far more than their own rounding errors
 class Space:
     """A group's coordinates: coefficients as they are, and the rest through their bijectors."""
 
-    def __init__(self, plan: Plan, group: Group, constraints: Constraints, unwrap: bool) -> None:
-        self.group, self.constraints, self.curvatures = group, constraints, plan.curvatures_at
+    def __init__(self, group: Group, constraints: Constraints, unwrap: bool) -> None:
+        self.group, self.constraints, self.plan = group, constraints, constraints.plan
         self.coefficients: dict[str, Coefficient] = {}
         bijectors, ends = {}, list[Any]()
         for p in group.params:
             own = bijectors[p.name] = constraints.bijectors[p.name]
             if p.domain in ("simplex", "spd"):
                 ends.append((-np.inf, np.inf))
-            elif unwrap and (found := coefficient(plan.graph, p)) is not None:
+            elif unwrap and (found := coefficient(self.plan.graph, p)) is not None:
                 self.coefficients[p.name], bijectors[p.name] = found, Bijector(found.of(own.held))
                 ends.append(found.ends(*constraints.floors.ends(p.name)))
             else:
@@ -42,10 +40,8 @@ class Space:
         self.logarithmic = self.coordinates.joined(
             p.domain != "real" and p.name not in self.coefficients for p in group.params
         )
-        self.stand_ins = tuple(
-            self.coefficients[p.name].stand_in if p.name in self.coefficients else p
-            for p in group.params
-        )
+        stand_ins = {name: own.stand_in for name, own in self.coefficients.items()}
+        self.stand_ins = tuple(stand_ins.get(p.name, p) for p in group.params)
         shapes = [f.node.axes for f in group.factors] + [p.axes[:-1] for p in group.params]
         self.units = max(math.prod(sized(shape, constraints.sizes)) for shape in shapes)
 
@@ -74,10 +70,8 @@ class Space:
             return [np.arange(size)[None]]
         count = math.prod(rows[0].shape[: len(next(iter(axes.values())))])
         blocks = np.hstack([own.reshape(count, -1) for own in rows])
-        return [
-            blocks[:, (blocks >= 0).any(0)],
-            *([np.concatenate(shared)[None]] if shared else []),
-        ]
+        blocks = blocks[:, (blocks >= 0).any(0)]
+        return [blocks, np.concatenate(shared)[None]] if shared else [blocks]
 
 
 @dataclass(frozen=True)
@@ -101,7 +95,7 @@ class Surface:
             return -np.inf, np.zeros_like(x)
 
     def usual_curvature(self) -> np.ndarray:
-        found, wrapped = self.space.curvatures(self.values), self.space.coefficients
+        found, wrapped = self.space.plan.curvatures_at(self.values), self.space.coefficients
         return self.space.coordinates.joined(
             0.0 if name in wrapped and wrapped[name].layers else np.nan_to_num(found.get(name, 0.0))
             for name in self.space.coordinates.bijectors
@@ -120,9 +114,7 @@ class Surface:
 
         return times
 
-    def _products(
-        self, x: np.ndarray, values: Mapping[str, Any], directions: np.ndarray
-    ) -> np.ndarray:
+    def _products(self, x: np.ndarray, values: Values, directions: np.ndarray) -> np.ndarray:
         coordinates = self.space.coordinates
         at, along = coordinates.decode(x), coordinates.split(directions)
         moves = {n: own.push_forward(at[n], along[n]) for n, own in coordinates.bijectors.items()}

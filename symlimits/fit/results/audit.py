@@ -187,7 +187,7 @@ def _updates(estimate: Estimate) -> dict[str, np.ndarray]:
         if update.closed_form and not out_of_range(in_statistics(update.expr), values):
             new = maximise.closed_form(parameter, in_statistics(update.expr), values, estimate)
         elif update.gradient is not None:
-            new = maximise.ascend([parameter], values, estimate).get(name, values[name])
+            new = maximise.ascend(parameter, values, estimate)
         else:
             continue
         updates[name] = np.array(new, dtype=float)[()]
@@ -206,7 +206,6 @@ def _moves(estimate: Estimate, updates: Values, slack: Values) -> dict[str, floa
             new = np.clip(old, new - slack[name], new + slack[name])
         size = np.abs(old) * bijector.scale(old, curvature) if domain == "real" else 1
         bounded = np.clip(new, 0, 1) if domain in ("unit", "simplex") else new
-        moves[name] = float(
-            np.max(bijector.distance(old, bounded, curvature) / np.maximum(size, 1))
-        )
+        distances = bijector.distance(old, bounded, curvature)
+        moves[name] = float(np.max(distances / np.maximum(size, 1)))
     return moves

@@ -138,6 +138,7 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
     if engine.name != "given":
         statistics = _of_the_stationary_limit(estimate) | statistics
     statistics[Q_ENTROPY.name] = estimate.evidence - figures["Q"]
+    gaps = map(float, problem.plan.gaps(estimate.in_full))
     named = graph.params.keys() | graph.dims.keys()
     return {
         "params": {name: _plain(estimate.params[name]) for name in graph.params},
@@ -145,9 +146,7 @@ def figures_of(estimate: Estimate) -> dict[str, Any]:
         "statistics": {name: value for name, value in statistics.items() if name not in named},
         **figures,
         "log_likelihood": estimate.evidence if engine.posterior == "exact" else None,
-        "gaps": dict(
-            zip(graph.nodes, map(float, problem.plan.gaps(estimate.in_full)), strict=True)
-        ),
+        "gaps": dict(zip(graph.nodes, gaps, strict=True)),
         "engine": engine.name,
         "_posterior": engine.posterior,
         "_request": engine.request,

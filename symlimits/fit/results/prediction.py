@@ -9,17 +9,9 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
+from ...derive.posterior.unknowns import level_of
 from ...errors import SymlimitsError
-from ...expressions import (
-    Entry,
-    RandomSlot,
-    Scope,
-    Tensor,
-    entry_at,
-    fresh_indices,
-    open_array,
-    variables,
-)
+from ...expressions import Entry, RandomSlot, Tensor, entry_at, fresh_indices, open_array, variables
 from ...graph import Factor, sized
 from ...graph.intervals import interval_ends
 from ...lowering import Values, evaluate
@@ -49,7 +41,7 @@ def _predict(
         low, high = (chunk.values.get(end.key) for end in interval_ends(node))
         seen = seen if low is None else low == high
         if not seen.all():
-            scope_q = q_by_scope[Scope.STEP if node.per_step else Scope.POINT]
+            scope_q = q_by_scope[level_of(node)]
             try:
                 moments = _moments(factor, node.name in inferred, scope_q, context.values)
             except SymlimitsError as error:

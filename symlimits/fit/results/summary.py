@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -15,7 +15,7 @@ from ...graph import Node
 from ...graph.intervals import interval_ends
 from ...printing import Displayed, Paragraph, Table
 from ..data.dataset import Chunk
-from ..diagnostics import Diagnostic, Kind, entries
+from ..diagnostics import Diagnostic, Kind, named
 from ..expectations.posterior import chunk_sums
 from ..problem import Estimate
 from .information import Information, information
@@ -141,10 +141,6 @@ def _rows_seen(observed: list[Node], chunk: Chunk, state: None) -> tuple[float, 
 
 def _notes(estimate: Estimate, found: Information, diagnostics: Sequence[Diagnostic]) -> Iterator:
     """Gives the caveats on the figures, and last what the fit itself found that bears on them."""
-
-    def named(masks: Mapping[str, np.ndarray]) -> str:
-        return ", ".join(entries(name, mask) for name, mask in masks.items() if mask.any())
-
     engine = estimate.problem.engine
     if engine.posterior != "exact":
         yield (
@@ -158,13 +154,13 @@ def _notes(estimate: Estimate, found: Information, diagnostics: Sequence[Diagnos
             f"The priors of {', '.join(priors)} count in the standard errors, which give the width "
             "of the posterior at its mode. They do not count in the likelihood, AIC or BIC."
         )
-    if names := named(found.unidentified):
+    if names := named(found.unidentified, ", "):
         yield (
             f"Not identified: {names}. Other values fit the data equally well, so there is no "
             "standard error. Hold some entries with fixed= to identify the rest."
         )
     held = "The count includes them, and the other errors take them as known."
-    if names := named(found.at_edge):
+    if names := named(found.at_edge, ", "):
         yield f"At the edge of their range, where no standard error holds: {names}. {held}"
     if found.kinked:
         yield (

@@ -25,7 +25,7 @@ def surface_of(net, data, posterior="auto"):
     estimate = Problem(setting, posterior).e_step(values)
     floors = Floors(graph, setting.summary, setting.constants, 0)
     (group,) = groups(graph, learned, learned)
-    space = Space(setting.plan, group, Constraints(learned, setting.constants, {}, floors), False)
+    space = Space(group, Constraints(setting.plan, setting.constants, {}, floors), False)
     surface = Surface(space, objective(graph, learned), estimate.values, estimate)
     return surface, space.encode(values)
 

@@ -107,10 +107,8 @@ class GivenPosterior(Engine[None]):
             if node in self.rule.gaussian | self.rule.finite:
                 means[node.key], covariances[node.key] = _moments(factor, values)
             if family is not None:
-                each = np.broadcast_to(
-                    evaluate(family.entropy(*slots), values), factor.copies(chunk)
-                )
-                each = each.reshape(len(each), -1).sum(1)
+                copies, each = factor.copies(chunk), evaluate(family.entropy(*slots), values)
+                each = np.broadcast_to(each, copies).reshape(copies[0], -1).sum(1)
                 entropy += chunk_sums(each, Scope.STEP, chunk.lengths) if node.per_step else each
         scoped = by_scope(self.graph, {**chunk.values, **draws}, chunk)
         latents = with_previous(factor.node for factor in self.factors)

@@ -5,7 +5,6 @@ scale too, and handing it to the weights, is an EM step of a larger model (Liu, 
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,11 +24,11 @@ from ....expressions import (
     variable_of,
     variables,
 )
-from ....graph import Graph, Node
+from ....graph import Factor, Graph, Node
 from ....graph.gaussian_form import gaussian_form
 from ....lowering import compiled, moment
 from ..objective import HeldPosterior
-from .unmixing import Unmixing
+from .unmixing import unmixing
 
 
 class Motion(NamedTuple):
@@ -39,8 +38,7 @@ class Motion(NamedTuple):
     shift: Any = 0.0
 
 
-@dataclass(frozen=True)
-class Loading:
+class Loading(NamedTuple):
     """Weights whose axis `axis` is summed against the latent, and an offset added to that sum."""
 
     weights: Param
@@ -48,14 +46,13 @@ class Loading:
     offset: Param | None
 
 
-@dataclass(frozen=True)
-class Expansion:
+class Expansion(NamedTuple):
     """For a latent that enters its children only through learned weights."""
 
     node: Node
     loadings: tuple[Loading, ...]
     arrays: tuple[sp.Expr, ...] = ()  # the mean and covariance of a standard normal latent
-    unmixing: Unmixing | None = None  # for any other
+    prior: Factor | None = None  # of any other
 
     @property
     def params(self) -> list[Param]:
@@ -63,9 +60,9 @@ class Expansion:
 
     def apply(self, values: dict[str, Any], posterior: HeldPosterior) -> Motion | None:
         """Changes the weights and offsets in `values`."""
-        if self.unmixing is None:
+        if self.prior is None:
             motion = self._whitening(values)
-        elif (matrix := self.unmixing(values, posterior)) is not None:
+        elif (matrix := unmixing(self.prior, values, posterior)) is not None:
             motion = Motion(np.linalg.inv(matrix))
         else:
             return None
@@ -75,9 +72,8 @@ class Expansion:
             if np.ndim(motion.shift) and loading.offset is not None:
                 values[loading.offset.key] = values[loading.offset.key] + weights @ motion.shift
             moved = weights @ motion.matrix
-            values[loading.weights.key] = (
-                moved[..., 0] if axis is None else np.moveaxis(moved, -1, axis)
-            )
+            moved = moved[..., 0] if axis is None else np.moveaxis(moved, -1, axis)
+            values[loading.weights.key] = moved
         return motion
 
     def _whitening(self, values: dict[str, Any]) -> Motion:
@@ -100,7 +96,7 @@ def expansions(graph: Graph, learned: Collection[Param]) -> list[Expansion]:
                 cov = moment(sp.S.One, [Entry(node, *i), Entry(node, *j)], scope)
                 found.append(Expansion(node, loadings, (Tensor(mean, *i), Tensor(cov, *i, *j))))
         elif _is_source(graph, node) and (loadings := loadings_of(graph, node, learned)):
-            found.append(Expansion(node, loadings, unmixing=Unmixing(graph.factors_of(node)[0])))
+            found.append(Expansion(node, loadings, prior=graph.factors_of(node)[0]))
     return found
 
 

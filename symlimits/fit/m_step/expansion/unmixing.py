@@ -4,7 +4,6 @@ Such a prior is not closed under linear maps, so no formula gives the best one. 
 independent component analysis on q gives a better one, and any gain makes an EM step.
 """
 
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
 
@@ -22,30 +21,24 @@ from ..objective import HeldPosterior
 _LEAST_BEND, _LONGEST_STEP, _BACKTRACKS = 0.05, 0.5, 4
 
 
-@dataclass(frozen=True)
-class Unmixing:
-    """Raises G(B) = ⟨log p(Bz)⟩ + log|det B| above G(I)."""
-
-    prior: Factor
-
-    def __call__(self, values: Values, held: HeldPosterior) -> np.ndarray | None:
-        count = held.counts[Scope.POINT]
-        sums = held.fold(partial(_slopes, self.prior, values), add_each)
-        if not sums:
-            return None
-        value, slope, bend = (part / count for part in sums)
-        identity = np.eye(len(slope))
-        slope = slope + identity
-        step = _newton(slope, bend)
-        step *= min(1, _LONGEST_STEP / (np.linalg.norm(np.nan_to_num(step), 2) + 1e-300))
-        for _ in range(_BACKTRACKS):
-            matrix, promised = identity + step, np.vdot(slope, step)
-            (new,) = held.fold(partial(_value, self.prior, values, matrix), add_each)
-            gain = new / count + np.linalg.slogdet(matrix)[1] - value
-            if gain >= -1e-14 * (1 + abs(value)):
-                return matrix
-            step = step * np.clip(np.nan_to_num(promised / (2 * (promised - gain))), 0.1, 0.5)
+def unmixing(prior: Factor, values: Values, held: HeldPosterior) -> np.ndarray | None:
+    """A matrix B that raises G(B) = ⟨log p(Bz)⟩ + log|det B| above G(I), if one is found."""
+    count = held.counts[Scope.POINT]
+    if not (sums := held.fold(partial(_slopes, prior, values), add_each)):
         return None
+    value, slope, bend = (part / count for part in sums)
+    identity = np.eye(len(slope))
+    slope = slope + identity
+    step = _newton(slope, bend)
+    step *= min(1, _LONGEST_STEP / (np.linalg.norm(np.nan_to_num(step), 2) + 1e-300))
+    for _ in range(_BACKTRACKS):
+        matrix, promised = identity + step, np.vdot(slope, step)
+        new = held.fold(partial(_value, prior, values, matrix), np.add)
+        gain = new / count + np.linalg.slogdet(matrix)[1] - value
+        if gain >= -1e-14 * (1 + abs(value)):
+            return matrix
+        step = step * np.clip(np.nan_to_num(promised / (2 * (promised - gain))), 0.1, 0.5)
+    return None
 
 
 def _newton(slope: np.ndarray, bend: np.ndarray) -> np.ndarray:
@@ -92,8 +85,6 @@ def _slopes(prior: Factor, values: Values, q_by_scope: ScopePosteriors) -> list[
     return [value, slope.T @ mean + (bend.T[:, None] @ cov.transpose(1, 0, 2))[:, 0], curvature]
 
 
-def _value(
-    prior: Factor, values: Values, matrix: np.ndarray, q_by_scope: ScopePosteriors
-) -> list[Any]:
+def _value(prior: Factor, values: Values, matrix: np.ndarray, q_by_scope: ScopePosteriors) -> float:
     mean, cov = _moments(prior, q_by_scope)
-    return _prior_at(prior, values, mean @ matrix.T, np.vecdot(matrix @ cov, matrix))[:1]
+    return _prior_at(prior, values, mean @ matrix.T, np.vecdot(matrix @ cov, matrix))[0]
