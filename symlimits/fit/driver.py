@@ -75,7 +75,7 @@ def optimise(
             raise SymlimitsError(f"{update._explanation} Give it in fixed={{{name!r}: ...}}.")
     starts = Restarts(setting, given, held, options, as_generator(rng))
     run, found, interrupted = starts.best_run()
-    maximise, estimate = starts.maximiser(), run.estimate
+    maximise, estimate = starts.maximise, run.estimate
     if options.max_iter and options.tol != 0 and not interrupted:
         found += maximise.diagnose(estimate.values, estimate)
     if not any(diagnostic.kind is Kind.NO_FINITE_MAXIMUM for diagnostic in found):

@@ -18,6 +18,8 @@ from ..data.dataset import Chunk, Dataset
 from ..data.summary import DataSummary
 from ..expectations.posterior import Marginal, Posterior, ScopePosterior, SharedQ
 from ..m_step.expansion import Motion
+from ..m_step.floors import Floors
+from ..m_step.maximiser import Maximiser
 from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce
 
@@ -35,6 +37,11 @@ class Setting:
     @property
     def graph(self) -> Graph:
         return self.plan.graph
+
+    def maximiser(self, held: Values, min_variance: float) -> Maximiser:
+        """An M-step. `held` has the fixed values, with NaN for the entries that are free."""
+        floors = Floors(self.graph, self.summary, self.constants, min_variance)
+        return Maximiser(self.plan, self.constants, held, floors)
 
 
 @dataclass(frozen=True)
@@ -204,11 +211,10 @@ def needs_two_moments(setting: Setting, random: frozenset[Variable], farthest: f
     """
     statistics, summary = setting.plan.moments.statistics, setting.summary
     features = [getattr(f, "body", f) for statistic in statistics for f in statistic.features]
+    is_near = (np.all(m**2 <= farthest**2 * summary.variances[k]) for k, m in summary.means.items())
     return (
         all(variable.domain == "real" for variable in random)
         and all(degree(factor.log_density, random) <= 2 for factor in setting.graph.factors)
         and all(degree(feature, random) <= 1 for feature in features)
-        and all(
-            np.all(m**2 <= farthest**2 * summary.variances[k]) for k, m in summary.means.items()
-        )
+        and all(is_near)
     )

@@ -59,12 +59,11 @@ class Stack:
         self, matrix: np.ndarray, pairs: Sequence[Sequence[Variable]] | None = None
     ) -> dict[str, np.ndarray]:
         """The covariance slots of these pairs, or of all, from the joint covariance."""
-        return {
-            covariance(u, v).key: matrix[..., self.places[u], self.places[v]].reshape(
-                matrix.shape[:-2] + self.shapes[u] + self.shapes[v]
-            )
-            for u, v in (self.pairs if pairs is None else pairs)
-        }
+        found = {}
+        for u, v in self.pairs if pairs is None else pairs:
+            shape = matrix.shape[:-2] + self.shapes[u] + self.shapes[v]
+            found[covariance(u, v).key] = matrix[..., self.places[u], self.places[v]].reshape(shape)
+        return found
 
     def vector(self, nodes: Sequence[Variable], arrays: Sequence[Any]) -> np.ndarray:
         """The sum of these nodes' arrays, each in its place, with leading axes (states, points)."""
@@ -86,7 +85,7 @@ class Stack:
         batch = batches.pop() if len(batches) == 1 else np.broadcast_shapes((1, 1), *batches)
         total = np.zeros((*batch, *shape))
         for key, part in zip(keys, parts, strict=True):
-            place = [self.places[node] for node in key]
+            place: list[Any] = [self.places[node] for node in key]
             total[..., *place] += part
             if key[0] != key[-1]:
                 total[..., *place[::-1]] += part.mT

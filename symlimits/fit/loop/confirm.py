@@ -29,6 +29,7 @@ from .walks import GEOMETRIC, LAST_BITS, Surroundings
 _SLOW = 1e-3  # of 1 - ρ. At a faster rate the maximum is within a thousand steps
 _NUDGE = 0.3  # in natural units
 _MARGINS = 30.0 ** np.arange(5)  # multiples of a floor
+_REOPENED = 1e5  # the multiple of its floor at which a matrix no longer blurs any gradient
 _ZERO = -680  # a logarithm below this stands for a probability of 0, which must stay one
 
 Follower = Callable[[Estimate], Estimate]  # where a few iterations lead from a point
@@ -115,9 +116,9 @@ def _after_a_nudge(
     held_still = run.ends.frozen or np.any(run.ends.move) or stalled
     if singular or (held_still and not takeover.is_at_top(step.current)):
         lifted = around.at(run.ends.lift) if np.any(run.ends.lift) else None
-        for top in deque(takeover.ascent(lifted or step.current), maxlen=1):
-            if top.free_energy > around.level + around.noise + around.clear_gain:
-                return top
+        least = around.level + around.noise + around.clear_gain
+        if top := _top_above(least, takeover, lifted or step.current):
+            return top
     if follow and nudged:
         end = follow(_with_shared_nudged(nudged, rng))
         least = around.level + 100 * negligible(around.level) + around.clear_gain + 2 * end.error
@@ -142,6 +143,26 @@ def _with_shared_nudged(estimate: Estimate, rng: np.random.Generator) -> Estimat
         if node.domain not in ("spd", "count"):
             start[node.key] = scattered(node.domain, marginal.mean, _NUDGE * noise, width)[None]
     return problem.e_step(estimate.params, None, None, SharedQ(start=start))
+
+
+def reopened(step: Step, takeover: Takeover) -> Estimate | None:
+    """A clearly better point for a run that rounding has stopped beside a singular matrix.
+
+    Newton's method can narrow a matrix faster than the other parameters settle, until their
+    gradients are lost. So it climbs once more, with the matrices some way above their floors.
+    """
+    here, floors = step.current, step.maximise.floors
+    matrices = filter(floors.is_matrix, step.maximise.bijectors)
+    wider = {name: floors.raised(name, here.params[name], _REOPENED) for name in matrices}
+    is_blurred = here.rounding > negligible(here.free_energy)
+    start = step.attempt(here.params | wider) if is_blurred else None
+    return start and _top_above(here.free_energy + here.rounding, takeover, start)
+
+
+def _top_above(least: float, takeover: Takeover, start: Estimate) -> Estimate | None:
+    """Where Newton's method on F ends, if F is above `least` there."""
+    ends = deque(takeover.ascent(start), maxlen=1)
+    return next((top for top in ends if top.free_energy > least), None)
 
 
 def onto_floors(run: Run, step: Step, takeover: Takeover) -> Estimate | None:

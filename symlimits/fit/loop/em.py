@@ -1,6 +1,6 @@
 """The one loop that drives every engine."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from enum import IntEnum, auto
 from functools import partial
@@ -15,13 +15,17 @@ from ..diagnostics import Breakdown
 from ..m_step.maximiser import Maximiser
 from ..options import Options
 from ..problem import Estimate
-from .confirm import better_point, onto_floors
-from .rounding import rounding_error
+from .confirm import better_point, onto_floors, reopened
 from .run import Fall, Run, Stop
+from .walks import LAST_BITS
 
 _STANDSTILL, _OF_A_BOUND, _ON_ROUGH_INTEGRALS, _AFTER_NEWTON = 50, 20, 10, 4  # iterations
 _DOUBT = 10  # a grid can err by so many times its own estimate, where the integrand is steep
 _SLIGHT = 1e-6  # a fall of F by rounding that leaves it as good as at its maximum
+_TRIALS, _MARGIN = (
+    4,
+    10,
+)  # repeats of a step that fell, and a multiple of the scatter of their gains
 _TRIAL_STEPS, _TRIAL_TOL = 30, 3e-4  # from a random step, to see whether it leaves a saddle
 
 
@@ -34,11 +38,9 @@ class Care(IntEnum):
     SADDLES = auto()  # it confirms that a random step leads nowhere better
 
 
-def em(
-    run: Run, maximiser: Callable[[], Maximiser], options: Options, care: Care
-) -> Iterator[None]:
+def em(run: Run, maximise: Maximiser, options: Options, care: Care) -> Iterator[None]:
     """Alternate M-steps and E-steps. Yields after each iteration, and at last sets `run.stop`."""
-    engine, maximise = run.estimate.problem.engine, maximiser()
+    engine, maximise = run.estimate.problem.engine, maximise.fresh()
     tol, lenient = engine.tol if options.tol is None else options.tol, options.tol is None
     first = InitialState(run.estimate.problem, maximise)
     takeover = Takeover(run.estimate, maximise, first)
@@ -49,7 +51,7 @@ def em(
         helpers.append(LikelihoodAscent(run.estimate, maximise))
     if options.accelerate and tol:
         helpers += [Anderson(first.others, first.refit), first]
-    follow = partial(_follow, maximiser, options) if care is Care.SADDLES else None
+    follow = partial(_follow, maximise, options) if care is Care.SADDLES else None
     run.stop, stalled = Stop.INTERRUPT, False
     while True:
         step = Step(run.n_iter, run.estimate, maximise, tol, options.accelerate)
@@ -77,9 +79,12 @@ def em(
             return
         run.fall = None
         following = following or _accelerated(step, helpers)
-        following = following or _plain(run, step, maximiser)
+        following = following or _plain(run, step)
         stalled = following is None and lenient and _fell_slightly(run)
+        if run.stop is Stop.ROUNDING and not stalled and takeover in helpers:
+            following = reopened(step, takeover)
         if following is not None:
+            run.stop = Stop.INTERRUPT
             run.accept(following)
             yield
         elif stalled:
@@ -90,12 +95,12 @@ def em(
             return
 
 
-def _follow(maximiser: Callable[[], Maximiser], options: Options, start: Estimate) -> Estimate:
+def _follow(maximise: Maximiser, options: Options, start: Estimate) -> Estimate:
     """Where a few iterations lead from a point."""
     trial = Run(start, lambda estimate, fully: {})
     tol = max(options.tol or 0, _TRIAL_TOL)
     options = replace(options, method="em", max_iter=_TRIAL_STEPS, tol=tol, accelerate=True)
-    for _ in em(trial, maximiser, options, Care.TRIAL):
+    for _ in em(trial, maximise, options, Care.TRIAL):
         pass
     return trial.estimate
 
@@ -132,7 +137,7 @@ def _accelerated(step: Step, helpers: Sequence[Accelerator]) -> Estimate | None:
     return None
 
 
-def _plain(run: Run, step: Step, maximiser: Callable[[], Maximiser]) -> Estimate | None:
+def _plain(run: Run, step: Step) -> Estimate | None:
     """The EM step. It cannot lower F, so if it does, the run ends and records why."""
     params, before = step.plain.params, step.current.free_energy
     try:
@@ -147,7 +152,7 @@ def _plain(run: Run, step: Step, maximiser: Callable[[], Maximiser]) -> Estimate
     if fall <= negligible(before) + step.plain.rounding + integration:
         return following
     del following
-    run.fall = Fall(step.number + 1, fall, rounding_error(step, maximiser), integration)
+    run.fall = Fall(step.number + 1, fall, _rounding_error(step), integration)
     # The floor of a matrix moves with its own diagonal, so an M-step that it cuts short can lose.
     matrices = (p.name for p in problem.plan.learned if p.domain == "spd")
     if fall <= run.fall.rounding + integration:
@@ -157,3 +162,29 @@ def _plain(run: Run, step: Step, maximiser: Callable[[], Maximiser]) -> Estimate
     else:
         run.stop = Stop.DEFECT
     return None
+
+
+def _rounding_error(step: Step) -> float:
+    """How far rounding alone can move F in this step.
+
+    The step is repeated with noise in the last bits of parameters and statistics. An
+    ill-conditioned one amplifies that noise as it does its own rounding errors, so its gain
+    scatters. A wrong update loses the same amount each time.
+    """
+    blurred, gains = partial(_blurred, np.random.default_rng(0)), []
+    try:
+        for _ in range(_TRIALS):
+            start = step.current
+            if start.is_exact:
+                start = start.moved(blurred(start.params))
+            start = replace(start, values={**start.values, **blurred(start.total.measured.values)})
+            trial = replace(step, current=start, maximise=step.maximise.fresh())
+            gains.append(trial.e_step(blurred(trial.plain.params)).free_energy - start.free_energy)
+    except (Breakdown, np.linalg.LinAlgError):
+        return np.inf
+    return _MARGIN * float(np.ptp(gains))
+
+
+def _blurred(rng: np.random.Generator, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    noises = (rng.uniform(-LAST_BITS, LAST_BITS, np.shape(a)) for a in arrays.values())
+    return {key: a + a * noise for (key, a), noise in zip(arrays.items(), noises, strict=True)}

@@ -23,6 +23,7 @@ class Recorder:
             self._limit = in_statistics(limit)
             self._is_Q_bar = self._limit == problem.plan.Q_bar
         self._needs = [] if self._limit is None else statistics_in(self._limit)
+        self._keys = {statistic.key for statistic in self._needs}
 
     def __call__(self, estimate: Estimate, fully: bool) -> Figures:
         """Unless it records `fully`, a figure that takes another pass over the data is left out."""
@@ -31,9 +32,7 @@ class Recorder:
         figures = dict(estimate.figures)
         if self._is_Q_bar:
             figures["Q_stationary"] = figures["Q_bar"]
-        elif self._limit is not None and (
-            fully or all(s.key in estimate.values for s in self._needs)
-        ):
+        elif self._limit is not None and (fully or estimate.values.keys() >= self._keys):
             with suppress(SymlimitsError, KeyError):  # q's rule has no such mean, or lacks an array
                 values = estimate.with_statistics(self._needs, estimate.in_full)
                 limit = evaluate(self._limit, values)

@@ -19,8 +19,6 @@ from ..diagnostics import Breakdown, Diagnostic, Kind
 from ..engines.base import Setting
 from ..initialise.forms import has_several_optima
 from ..initialise.parameters import beginning, left_open
-from ..m_step.floors import Floors
-from ..m_step.maximiser import Maximiser
 from ..options import Options
 from ..problem import Estimate, Problem
 from ..setup import on_a_sample
@@ -56,9 +54,8 @@ class Restarts:
         filled = {n: np.where(np.isnan(own), init.get(n, np.nan), own) for n, own in held.items()}
         self._given = init | filled
         self._problem, graph = self._problem_of(setting), setting.graph
-        floors = Floors(graph, setting.summary, setting.constants, options.min_variance)
-        self.maximiser = partial(Maximiser, setting.plan, setting.constants, held, floors)
-        self._maximise, self._open = self.maximiser(), left_open(graph, self._given)
+        self.maximise = setting.maximiser(held, options.min_variance)  # each run takes a fresh one
+        self._open = left_open(graph, self._given)
         self._care = Care.SADDLES if init or has_several_optima(graph) else Care.EDGES
         self._attempts = options.n_init if self._open else 1
         self._runs: list[Run] = []  # the best so far, and those under way
@@ -78,7 +75,7 @@ class Restarts:
                     found = found or [outcome.defect(run) for run in defects][:1]
                     self._runs = self._ranked(self._runs)[:1]
                 if attempts > 1 and self._runs[0].stop is Stop.CONVERGED:
-                    for _ in em(self._runs[0], self.maximiser, self._options, self._care):
+                    for _ in em(self._runs[0], self.maximise, self._options, self._care):
                         tick("the best start", self._runs[0])
         except KeyboardInterrupt:
             if not self._runs:
@@ -94,9 +91,9 @@ class Restarts:
         races = not attempt and self._open and options.max_iter and options.tol != 0
         races = races and _unknowns(self._problem.setting) <= _MOST_RACED_ENTRIES
         for run in self._race(tick) if races and has_several_optima(graph) else ():
-            hopeless = collapsed(run.estimate, self._maximise)  # and so are those ranked after it
+            hopeless = collapsed(run.estimate, self.maximise)  # and so are those ranked after it
             self._finish(run, tick)
-            if hopeless or not collapsed(run.estimate, self._maximise):
+            if hopeless or not collapsed(run.estimate, self.maximise):
                 break
         if attempt or not self._runs:
             self._finish(self._begun(self._problem, attempt), tick)
@@ -105,7 +102,7 @@ class Restarts:
         self._runs.append(run)
         run.record_fully()
         care = self._care if self._attempts == 1 else Care.NEWTON  # the best is confirmed later
-        for _ in em(run, self.maximiser, self._options, care):
+        for _ in em(run, self.maximise, self._options, care):
             tick(run)
 
     def _race(self, tick: Callable[[Run], None]) -> Iterator[Run]:
@@ -130,7 +127,7 @@ class Restarts:
         steps: dict[int, Iterator[None]] = {}
 
         def advance(run: Run, iterations: int) -> None:
-            own = steps.setdefault(id(run), em(run, self.maximiser, self._options, Care.TRIAL))
+            own = steps.setdefault(id(run), em(run, self.maximise, self._options, Care.TRIAL))
             for _ in itertools.islice(own, iterations):
                 tick(run)
 
@@ -158,7 +155,7 @@ class Restarts:
         return problem
 
     def _begun(self, problem: Problem, attempt: int) -> Run:
-        maximise, setting = self._maximise, problem.setting
+        maximise, setting = self.maximise, problem.setting
         params, shared = beginning(setting, self._given, maximise.floors, self._rng, attempt)
         params |= {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
         return self._run(problem.e_step(params, None, None, shared))
@@ -170,7 +167,7 @@ class Restarts:
         """By F. A collapse onto the variance floor can give any F, so it counts first."""
 
         def standing(run: Run) -> tuple[int, float]:
-            masks = collapsed(run.estimate, self._maximise).values()
+            masks = collapsed(run.estimate, self.maximise).values()
             return sum(int(mask.sum()) for mask in masks), -run.estimate.free_energy
 
         return sorted(runs, key=standing) if len(runs) > 1 else runs

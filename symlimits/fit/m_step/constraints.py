@@ -1,6 +1,6 @@
 """The values that a run allows: in their domains, above the floors, and with held entries."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from ...families.domains import inside
 from ...graph import sized
+from ...lowering import Values
 from ..diagnostics import Breakdown
 from ..optimise.bijectors import Coordinates, SimplexBijector, bijector
 from ..optimise.quasi_newton import Function
@@ -20,9 +21,7 @@ Arrays = dict[str, Any]  # by parameter
 class Constraints:
     """`held` has the fixed values, with NaN for entries that are free."""
 
-    def __init__(
-        self, plan: Plan, sizes: Mapping[str, Any], held: Mapping[str, Any], floors: Floors
-    ) -> None:
+    def __init__(self, plan: Plan, sizes: Values, held: Values, floors: Floors) -> None:
         self.plan, self.floors, self.sizes = plan, floors, sizes
         self.bijectors = {
             p.name: bijector(p, held.get(p.name, np.full(sized(p.shape, sizes), np.nan)))

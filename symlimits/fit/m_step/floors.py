@@ -1,6 +1,6 @@
 """Bounds that keep each variance above a small part of its column's variance."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -9,6 +9,7 @@ import sympy as sp
 
 from ...expressions import Delta, Inverse, Param, entries_of, open_array, variable_of, variables
 from ...graph import Factor, Graph, Node, sized
+from ...lowering import Values
 from ..data.sequences import by_scope
 from ..data.summary import DataSummary
 from .slopes import known_terms
@@ -90,9 +91,7 @@ def _concentrations(graph: Graph) -> set[str]:
 class Floors:
     """Keeps parameters in their domains, and variances at or above `min_variance`, relative."""
 
-    def __init__(
-        self, graph: Graph, summary: DataSummary, sizes: Mapping[str, Any], least: float
-    ) -> None:
+    def __init__(self, graph: Graph, summary: DataSummary, sizes: Values, least: float) -> None:
         self._params, self.least, self.summary = graph.params, least, summary
         self._ranges: dict[str, list[Any]] = {}
         self._domains = {name: _RANGES.get(p.domain) for name, p in graph.params.items()}
@@ -199,7 +198,7 @@ class _Units(NamedTuple):
     correlations: np.ndarray | None = None
 
 
-def _units(graph: Graph, node: Node, summary: DataSummary, sizes: Mapping[str, Any]) -> _Units:
+def _units(graph: Graph, node: Node, summary: DataSummary, sizes: Values) -> _Units:
     if node.key in summary.spreads:
         spreads, distance = summary.spreads[node.key], np.abs(summary.medians[node.key])
         real = spreads > (_LAST_DIGITS * distance) ** 2

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ... import derive
 from ...derive.m_step.kinks import Deviations, Heights, kinks
 from ...expressions import Param, Variable, entries_of, variables
-from ...graph import Case, Factor, Graph
+from ...graph import Factor, Graph
 from .objective import factors_with
 
 
@@ -103,7 +103,7 @@ def row_axes(group: Group) -> dict[str, tuple[int, ...]]:
     if not all(isinstance(prior.node, Param) for prior in priors):
         return {}
     places = [
-        {p: _axis(factor.cases, p, position, priors) for p in group.params}
+        {p: _axis(factor, p, position, priors) for p in group.params}
         for position in range(len(factor.cases[0].indices))
     ]
     largest = max(group.params, key=lambda p: (sum(a[p] is not None for a in places), len(p.axes)))
@@ -112,13 +112,11 @@ def row_axes(group: Group) -> dict[str, tuple[int, ...]]:
     return {name: axes for name, axes in rows.items() if axes and None not in axes}
 
 
-def _axis(
-    cases: Sequence[Case], parameter: Param, position: int, priors: Sequence[Factor]
-) -> int | None:
+def _axis(factor: Factor, parameter: Param, position: int, priors: list[Factor]) -> int | None:
     """The axis on which every use of the parameter has the factor's index of this position."""
     uses = [
         (use.args[1:], case.indices[position])
-        for case in cases
+        for case in factor.cases
         for argument in case.arguments
         for use in entries_of(argument, parameter)
     ]

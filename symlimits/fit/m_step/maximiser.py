@@ -96,6 +96,11 @@ class Maximiser:
 
         return MStepResult(params, motions, distances, rounding)
 
+    def fresh(self) -> "Maximiser":
+        """The same M-step, without what this one has kept from its calls."""
+        held = {name: own.held for name, own in self.bijectors.items()}
+        return Maximiser(self.plan, self._constraints.sizes, held, self.floors, self._rough)
+
     def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
         """What keeps the end of a run from being the one maximum of Q."""
         steps = self._numeric_steps(posterior)
@@ -117,7 +122,7 @@ class Maximiser:
         """The maximum over one parameter with the others held, found without its closed form."""
         (group,) = groups(self.plan.graph, (parameter,), (parameter,))
         found = NumericStep(group, self._constraints, posterior)(values, posterior, fully=True)
-        return found.params.get(parameter.name, values[parameter.key])
+        return {**values, **found.params}[parameter.key]
 
     def _numeric_steps(self, posterior: HeldPosterior) -> list[NumericStep]:
         if self._numeric is None:
@@ -128,9 +133,9 @@ class Maximiser:
                     bound += inner_energy(graph.priors_on(parameter))
                     if (update := update_on_bound(bound, parameter)) is not None:
                         self._on_bounds[parameter] = in_statistics(update)
-                if update is None or any(
-                    np.prod(sized(s.axes, sizes)) > MOST_UNKNOWNS for s in update.atoms(LeastNorm)
-                ):
+                systems = () if update is None else update.atoms(LeastNorm)
+                widest = max((np.prod(sized(system.axes, sizes)) for system in systems), default=0)
+                if update is None or widest > MOST_UNKNOWNS:
                     numeric.append(parameter)
             self._numeric = [
                 NumericStep(group, self._constraints, posterior, self._rough)
@@ -142,11 +147,8 @@ class Maximiser:
         self, parameter: Param, update: sp.Expr, values: dict, held: HeldPosterior, position: int
     ) -> np.ndarray:
         """By the closed form. Statistics that hold parameters are measured again, in `values`."""
-        on_rows = any(
-            step.on_rows and {*self.plan.graph.using(parameter)} & {*step.group.factors}
-            for step in self._numeric or ()
-        )
-        if on_rows:
+        by_rows = {f for step in self._numeric or () if step.on_rows for f in step.group.factors}
+        if on_rows := bool(by_rows and by_rows.intersection(self.plan.graph.using(parameter))):
             update = _from_residuals(self.plan.updates[parameter.name].expr)
         may_be_stale = position or on_rows or parameter in self._on_bounds
         if may_be_stale and (stale := _open_moments(update)):

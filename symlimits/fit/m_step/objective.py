@@ -30,31 +30,28 @@ class HeldPosterior(Protocol):
     @property
     def is_cheap(self) -> bool:
         """Whether a new q costs no more than a gradient, so that a long M-step does not pay."""
+        return False
 
-    def surrogate(self, factors: list[Factor]) -> sp.Expr | None: ...
+    def surrogate(self, factors: list[Factor]) -> sp.Expr | None:
+        """What F has in the place of these factors' share of Q, if that is only a bound."""
+        return None
 
     def follows(self, node: Node) -> bool:
         """Whether the next q keeps up with a linear map of this latent."""
+        return False
 
     def fold(self, task: Callable[[ScopePosteriors], Any], merge: Merge) -> Any: ...
 
 
 @dataclass(frozen=True)
-class KeptPosterior:
+class KeptPosterior(HeldPosterior):
     """A q that no engine stands behind: a first guess."""
 
     q_by_scope: ScopePosteriors
-    is_cheap = False
 
     @property
     def counts(self) -> Mapping[Scope, float]:
         return {scope: scope_q.count for scope, scope_q in self.q_by_scope.items()}
-
-    def surrogate(self, factors: list[Factor]) -> None:
-        return None
-
-    def follows(self, node: Node) -> bool:
-        return False
 
     def fold(self, task: Callable[[ScopePosteriors], Any], merge: Merge) -> Any:
         return task(self.q_by_scope)

@@ -118,9 +118,8 @@ class Surface:
         coordinates = self.space.coordinates
         at, along = coordinates.decode(x), coordinates.split(directions)
         moves = {n: own.push_forward(at[n], along[n]) for n, own in coordinates.bijectors.items()}
-        gradients, changes = self.energy.hessian_times(
-            {**values, **at}, self.posterior, moves, self.space.units
-        )
+        values, units = {**values, **at}, self.space.units
+        gradients, changes = self.energy.hessian_times(values, self.posterior, moves, units)
         products = []
         for name, own in coordinates.bijectors.items():
             curved = own.hessian_term(at[name], gradients[name], along[name])

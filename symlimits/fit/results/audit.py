@@ -17,8 +17,7 @@ from ..data.forms import Bundle
 from ..engines.base import Setting
 from ..engines.given import GivenPosterior, dims_shown, read_factors
 from ..initialise.parameters import beginning
-from ..m_step.floors import Floors
-from ..m_step.maximiser import Maximiser, out_of_range
+from ..m_step.maximiser import out_of_range
 from ..options import MIN_VARIANCE, require
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
@@ -113,7 +112,7 @@ def audit(
             estimate = _under(GivenPosterior(setting, factors), setting, values)
         else:
             problem = Problem(setting, posterior)
-            floors = Floors(setting.graph, setting.summary, setting.constants, MIN_VARIANCE)
+            floors = setting.maximiser({}, MIN_VARIANCE).floors
             _, shared = beginning(setting, values, floors, np.random.default_rng(0), 0)
             estimate = problem.settled(values, min(problem.engine.tol, tol / 100), None, shared)
         found = _findings(estimate)
@@ -173,15 +172,10 @@ def _monte_carlo(estimate: Estimate, updates: dict) -> tuple[dict | None, dict, 
     return errors, {name: width * own for name, own in errors["updates"].items()}, [note]
 
 
-def _maximiser(setting: Setting) -> Maximiser:
-    floors = Floors(setting.graph, setting.summary, setting.constants, 0.0)
-    return Maximiser(setting.plan, setting.constants, {}, floors)
-
-
 def _updates(estimate: Estimate) -> dict[str, np.ndarray]:
     """Finds each parameter's maximiser of Q with the others held, where an update is known."""
     setting, values = estimate.problem.setting, estimate.values
-    maximise, updates = _maximiser(setting), {}
+    maximise, updates = setting.maximiser({}, 0.0), {}
     for parameter in setting.plan.learned:
         name, update = parameter.name, setting.plan.updates[parameter]
         if update.closed_form and not out_of_range(in_statistics(update.expr), values):
@@ -197,7 +191,7 @@ def _updates(estimate: Estimate) -> dict[str, np.ndarray]:
 def _moves(estimate: Estimate, updates: Values, slack: Values) -> dict[str, float]:
     """How far each update moves: relative to an entry, or to its natural unit if it is near 0."""
     setting, values = estimate.problem.setting, estimate.values
-    maximise, moves = _maximiser(setting), {}
+    maximise, moves = setting.maximiser({}, 0.0), {}
     curvatures = maximise.curvatures(values)
     for name, new in updates.items():
         old, bijector, curvature = values[name], maximise.bijectors[name], curvatures.get(name, 1)

@@ -69,8 +69,7 @@ def modes(estimate: Estimate) -> dict[str, np.ndarray | list[np.ndarray]]:
     return by_node(estimate, partial(_modes, discrete), discrete)
 
 
-def _modes(nodes: list[Node], engine: Engine, *arguments: Any) -> dict[str, np.ndarray]:
-    context, chunk, state = arguments
+def _modes(nodes: list, engine: Engine, context: Context, chunk: Chunk, state: ChunkState) -> dict:
     found = engine.most_likely(chunk, context, state)
     return {
         n.name: np.rint(found[n.name]).astype(int) if n.states is None else found[n.name].argmax(-1)

@@ -14,7 +14,6 @@ import numpy as np
 from ...derive.m_step.kinks import kinks
 from ...errors import SymlimitsError
 from ..diagnostics import Breakdown
-from ..m_step.floors import Floors
 from ..m_step.maximiser import Maximiser
 from ..m_step.score import score as score_of
 from ..options import MIN_VARIANCE
@@ -83,8 +82,7 @@ class _Score:
 def information(estimate: Estimate, held: ByParameter, rows: float) -> Information:
     """Measures the information. `held` has the fixed values, with NaN for the free entries."""
     setting = estimate.problem.setting
-    floors = Floors(setting.graph, setting.summary, setting.constants, MIN_VARIANCE)
-    maximise = Maximiser(setting.plan, setting.constants, held, floors)
+    maximise = setting.maximiser(held, MIN_VARIANCE)
     if not maximise.bijectors:
         return Information({}, 0, {}, {}, [], 0.0, True)
     floored = _floored(estimate, maximise)
