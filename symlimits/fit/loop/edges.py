@@ -5,6 +5,7 @@ saturated. A small step proves nothing there, so F itself is scanned over decade
 again. If it holds up to the end of a line, the maximum lies there: at an edge, or at infinity.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -125,29 +126,39 @@ def follow_ridge(around: Surroundings, trail: Sequence[tuple[float, Any]], ends:
 
     `trail` has F and the parameters of the last iterations.
     """
-    for iterations in (2**n for n in range(len(trail).bit_length())):
-        free_energy, params = trail[-iterations]
-        if around.level - free_energy > _FLAT:
-            return
-        way = around.centre - around.coordinates.encode(params)
-        way *= ~around.probabilities & (ends.move == 0)
-        if (sizes := np.abs(way) * around.units).max(initial=0) >= 1:
-            if _holds_up(around, around.unit(np.where(sizes > 0.01 * sizes.max(), way, 0.0))):
-                ends.note(around, np.where(sizes > 0.2 * sizes.max(), way, 0.0))
+
+    def way_since(iterations: int) -> np.ndarray:
+        way = around.centre - around.coordinates.encode(trail[-iterations][1])
+        return way * (~around.probabilities & (ends.move == 0))
+
+    def is_long(iterations: int) -> bool:
+        return np.abs(way_since(iterations) * around.units).max(initial=0) >= 1
+
+    # A short way shows little of the ridge, and a long one may start beside it. So both are tried.
+    long = next((2**n for n in range(len(trail).bit_length()) if is_long(2**n)), 0)
+    short = bisect_left(range(long), True, long // 2 + 1, key=is_long)
+    for iterations in dict.fromkeys([long, short] if long else []):
+        sizes = np.abs((way := way_since(iterations)) * around.units)
+        is_flat = around.level - trail[-iterations][0] <= _FLAT
+        if is_flat and _holds_up(around, way * (sizes > 0.01 * sizes.max())):
+            ends.note(around, way * (sizes > 0.2 * sizes.max()))
             return
 
 
-def _holds_up(around: Surroundings, unit: np.ndarray) -> bool:
+def _holds_up(around: Surroundings, way: np.ndarray) -> bool:
     """Whether F falls backwards and not forwards. At a finite maximum it falls alike both ways."""
-    if not (back := around.walk(-unit, DECADES[:5])).loss:
+    unit, travelled = around.unit(way), np.abs(way * around.units).max()
+    # One long step can carry a run so far out that F is level for a while behind it too.
+    beyond = [length for length in (travelled, 2 * travelled) if length > DECADES[4]]
+    if not (back := around.walk(-unit, [*DECADES[:5], *beyond])).loss:
         return False
     floors, length = around.floors, min(back.end, _FAR)
     if _LOPSIDED * back.loss * (length / back.end) ** 2 < around.noise:  # too short to tell
         length = back.end
     if any(floors.reached(n, value).any() for n, value in around.params(length * unit).items()):
         return around.walk(unit, [1e-3]).reach > 0 and back.end > 1  # a floor cuts the way short
-    further, allowed = around.at(length * unit), _LOPSIDED * back.loss * (length / back.end) ** 2
-    if further is None:
+    allowed = _LOPSIDED * back.loss * (length / back.end) ** 2
+    if (further := around.settled_at(length * unit)) is None:
         return False
     loss = around.level - further.free_energy - around.noise
     return loss < min(allowed, _RIDGE) or loss < around.rounding_at(length * unit, further)

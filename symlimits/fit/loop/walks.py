@@ -8,6 +8,7 @@ import numpy as np
 
 from ..accelerators.base import Step, negligible
 from ..accelerators.likelihood_ascent import Takeover
+from ..diagnostics import Breakdown
 from ..problem import Estimate
 
 GEOMETRIC = 4.0 ** np.arange(-3, 10)  # in natural units. A shorter leap could gain nothing
@@ -76,9 +77,19 @@ class Surroundings:
             return self.step.attempt(self.params(move))
         return None
 
+    def settled_at(self, move: np.ndarray) -> Estimate | None:
+        """The same, with more sweeps while a loss of F is mostly that of a q which lags."""
+        trial = self.at(move)
+        with suppress(Breakdown):
+            while trial and trial.unsettled and trial.free_energy < self.level - self.noise:
+                loss, trial = self.level - trial.free_energy, trial.moved(trial.params)
+                if self.level - trial.free_energy > loss / 2:
+                    break
+        return trial
+
     def rounding_at(self, move: np.ndarray, there: Estimate) -> float:
         """The error of F there, measured by moves that change only how it is rounded."""
-        again = (self.at(move * (1 + k * _JITTER)) for k in (-1, 1))
+        again = (self.settled_at(move * (1 + k * _JITTER)) for k in (-1, 1))
         return _MARGIN * max(abs(e.free_energy - there.free_energy) if e else np.inf for e in again)
 
     def unit(self, direction: np.ndarray) -> np.ndarray:
@@ -91,8 +102,8 @@ class Surroundings:
         reach, length, loss, peaked, last = 0.0, 0.0, 0.0, False, dict[str, np.ndarray]()
         decades = np.abs(unit * self.units)[self.coordinates.logarithmic & ~self.probabilities]
         for length in lengths:
-            trial = self.at(length * unit) if length * decades.max(initial=0) < _WIDEST else None
-            if trial is None:
+            too_far = length * decades.max(initial=0) >= _WIDEST
+            if too_far or (trial := self.settled_at(length * unit)) is None:
                 break
             change = trial.free_energy - highest
             noise = self.noise + trial.rounding + 2 * trial.error * trial.is_exact
