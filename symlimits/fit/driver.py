@@ -51,9 +51,7 @@ def fit(
             **figures_of(estimate),
             converged=best.converged,
             n_iter=best.run.n_iter,
-            history={
-                key: np.array([row.get(key, np.nan) for row in history]) for key in history[-1]
-            },
+            history={k: np.array([row.get(k, np.nan) for row in history]) for k in history[-1]},
             Q_stationary=stationary,
             _fixed=best.held,
             _interior=interior and not _stopped_at_edge(network, best, options),
@@ -77,7 +75,7 @@ def optimise(
             raise SymlimitsError(f"{update._explanation} Give it in fixed={{{name!r}: ...}}.")
     starts = Restarts(setting, given, held, options, as_generator(rng))
     run, found, interrupted = starts.best_run()
-    maximise, estimate = starts.maximiser(), run.estimate
+    maximise, estimate = starts.maximise, run.estimate
     if options.max_iter and options.tol != 0 and not interrupted:
         found += maximise.diagnose(estimate.values, estimate)
     if not any(diagnostic.kind is Kind.NO_FINITE_MAXIMUM for diagnostic in found):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ... import derive
 from ...derive.m_step.kinks import Deviations, Heights, kinks
 from ...expressions import Param, Variable, entries_of, variables
-from ...graph import Case, Factor, Graph
+from ...graph import Factor, Graph
 from .objective import factors_with
 
 
@@ -19,6 +19,11 @@ class Group(NamedTuple):
     factors: tuple[Factor, ...]
     has_regressors: bool
     kinks: Deviations | Heights | None = None  # a form of kinks that has an exact maximiser
+
+    @property
+    def leaders(self) -> tuple[Param, ...]:
+        """The group takes its turn in the M-step with the first of these."""
+        return self.params if self.has_regressors else self.numeric or self.params
 
 
 def regressors(graph: Graph, factor: Factor) -> frozenset[Variable]:
@@ -42,9 +47,7 @@ def groups(graph: Graph, learned: tuple[Param, ...], numeric: tuple[Param, ...])
     left = [p for p in left if p in numeric or not _stands_alone(graph, p, learned)]
     for members in _connected(graph, left):
         joint = group(members)
-        solved = (derive.update(graph, parameter)._solved for parameter in members)
-        crawls = len(members) > 1 and any(own and own.may_crawl for own in solved)
-        if joint.numeric or crawls or (joint.has_regressors and _are_coupled(graph, members)):
+        if joint.numeric or _would_crawl(graph, joint):
             found.append(joint)
     return found
 
@@ -62,11 +65,8 @@ def _stands_alone(graph: Graph, parameter: Param, learned: Collection[Param]) ->
     """Whether its closed form loses nothing by a turn of its own, as that of a variance does."""
 
     def is_the_spread(factor: Factor) -> bool:
-        family = factor.family
-        holders = [
-            name for name, array in factor.arguments.items() if parameter in variables(array)
-        ]
-        if family.location is None or family.location in holders or len(holders) > 1:
+        holders = [name for name, own in factor.arguments.items() if parameter in variables(own)]
+        if factor.family.location in (None, *holders) or len(holders) > 1:
             return False
         return variables(factor.arguments[holders[0]]).intersection(learned) == {parameter}
 
@@ -74,9 +74,12 @@ def _stands_alone(graph: Graph, parameter: Param, learned: Collection[Param]) ->
     return parameter.domain in ("simplex", "spd") or all(map(is_the_spread, users))
 
 
-def _are_coupled(graph: Graph, params: Sequence[Param]) -> bool:
-    solved = derive.update(graph, params[0])._solved
-    return len(params) > 1 or (solved is not None and solved.coupled)
+def _would_crawl(graph: Graph, group: Group) -> bool:
+    """Whether its closed forms, taking turns, could stop far short of their joint maximum."""
+    solved = [derive.update(graph, parameter)._solved for parameter in group.params]
+    if len(solved) > 1:
+        return group.has_regressors or any(own and own.may_crawl for own in solved)
+    return group.has_regressors and solved[0] is not None and solved[0].coupled
 
 
 def _connected(graph: Graph, params: Sequence[Param]) -> list[list[Param]]:
@@ -100,7 +103,7 @@ def row_axes(group: Group) -> dict[str, tuple[int, ...]]:
     if not all(isinstance(prior.node, Param) for prior in priors):
         return {}
     places = [
-        {p: _axis(factor.cases, p, position, priors) for p in group.params}
+        {p: _axis(factor, p, position, priors) for p in group.params}
         for position in range(len(factor.cases[0].indices))
     ]
     largest = max(group.params, key=lambda p: (sum(a[p] is not None for a in places), len(p.axes)))
@@ -109,13 +112,11 @@ def row_axes(group: Group) -> dict[str, tuple[int, ...]]:
     return {name: axes for name, axes in rows.items() if axes and None not in axes}
 
 
-def _axis(
-    cases: Sequence[Case], parameter: Param, position: int, priors: Sequence[Factor]
-) -> int | None:
+def _axis(factor: Factor, parameter: Param, position: int, priors: list[Factor]) -> int | None:
     """The axis on which every use of the parameter has the factor's index of this position."""
     uses = [
         (use.args[1:], case.indices[position])
-        for case in cases
+        for case in factor.cases
         for argument in case.arguments
         for use in entries_of(argument, parameter)
     ]
