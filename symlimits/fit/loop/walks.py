@@ -89,7 +89,9 @@ class Surroundings:
 
     def rounding_at(self, move: np.ndarray, there: Estimate) -> float:
         """The error of F there, measured by moves that change only how it is rounded."""
-        again = (self.settled_at(move * (1 + k * _JITTER)) for k in (-1, 1))
+        # Beyond a floor a longer move changes nothing, so the real parameters are shaken too.
+        shake = _JITTER * move + 1e-14 * self.centre * self.of_domain("real")
+        again = (self.settled_at(move + k * shake) for k in (-1, 1))
         return _MARGIN * max(abs(e.free_energy - there.free_energy) if e else np.inf for e in again)
 
     def unit(self, direction: np.ndarray) -> np.ndarray:
