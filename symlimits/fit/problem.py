@@ -206,7 +206,8 @@ class Estimate:
         names = (p.name for p in self.problem.plan.learned if p.domain == "spd")
         matrices = (self.params[name] for name in names)
         inflations = (diagonals(matrix) * diagonals(inverse(matrix)) for matrix in matrices)
-        return 1e-15 * sum(float(np.abs(own).max()) for own in inflations)
+        of_params = 1e-15 * sum(float(np.abs(own).max()) for own in inflations)
+        return of_params + self.problem.engine.rounding(self.context)
 
     @property
     def counts(self) -> Mapping[Scope, float]:

@@ -141,6 +141,10 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
         """The q that `infer` gave along with this state. F may be left out."""
         return self.infer(chunk, context, state)
 
+    def rounding(self, context: Context[Prepared]) -> float:
+        """The error of one point's F from a posterior precision that is nearly singular."""
+        return 0.0
+
     def economise(self, rows: int) -> None:  # noqa: B027
         """Lets a long run on so many rows trade accuracy for time, within its stated error."""
 

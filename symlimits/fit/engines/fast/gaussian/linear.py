@@ -76,6 +76,12 @@ class LinearGaussian(Engine[np.ndarray]):
         precision = self.quadratic.precision(self.stack, context.values)
         return replace(context, prepared=inverse_cholesky(precision))
 
+    def rounding(self, context: Context[np.ndarray]) -> float:
+        """The log-determinant errs by about ε Λ_ii Σ_ii, where Σ = W'W for the prepared root W."""
+        if (root := context.prepared) is None:
+            return 0.0
+        return 1e-16 * float(np.max(np.sum(np.linalg.inv(root) ** 2, -1) * np.sum(root**2, -2)))
+
     def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
         values, root = context.values, context.prepared
         data = {key: array[None] for key, array in chunk.values.items()}
