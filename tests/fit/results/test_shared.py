@@ -31,7 +31,7 @@ def assert_uses_its_posterior(fit):
     assert_allclose([fit.shared["w"].mean, fit.shared["w"].var], [mean, np.diag(cov)])
     found, spread = fit.predict({"x": X[:4]})["y"], np.diag(X @ cov @ X.T)[:4]
     assert_allclose([found.mean, found.var], [X[:4] @ mean, s + spread])
-    scores = stats.norm(X[:4] @ mean, np.sqrt(s)).logpdf(Y[:4]) - spread / (2 * s)
+    scores = stats.norm(X[:4] @ mean, np.sqrt(s + spread)).logpdf(Y[:4])
     assert_allclose(fit.score({"x": X[:4], "y": Y[:4]}, per_point=True), scores)
 
 

@@ -206,7 +206,8 @@ def test_data_far_from_the_origin():
     net = sl.models.gmm(covariance="full")
     near, far = (summarised(net, frame + shift, dims={"K": 2}) for shift in (0, 1e8))
     assert far.n_params == 11 and far._warning is None
-    assert_allclose(far.standard_errors["mu"], near.standard_errors["mu"], rtol=1e-3)
+    errors = (own.standard_errors["mu"][own._params["mu"][:, 0].argsort()] for own in (far, near))
+    assert_allclose(*errors, rtol=1e-3)
 
 
 def test_a_linear_dynamical_system_counts_no_change_of_coordinates():
