@@ -21,6 +21,8 @@ from tests.twins import SIZES, network, numbers
 
 COUNT, SHARDS = int(os.environ.get("SYMLIMITS_NETWORKS", 16)), 4
 POINTS = 300
+# By shard, how often the first 16 networks have their likelihood and a stationary limit checked.
+CHECKED = [(3, 2), (0, 0), (2, 1), (2, 0)]
 CLOSED_FORMS = [
     "enumeration",
     "binary_quadratic",
@@ -260,3 +262,5 @@ def test_random_networks(shard):
     verdicts = sum(count for key, count in tally.items() if key.startswith("independent"))
     assert tally["independent: None"] <= 0.05 * verdicts
     assert tally["engine: none"] <= 0.02 * tally["networks"]
+    assert tally["likelihood by draws"] + tally["likelihood by a grid"] >= CHECKED[shard][0]
+    assert tally["stationary limit reached"] >= CHECKED[shard][1]
