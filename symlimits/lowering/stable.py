@@ -14,6 +14,7 @@ from ..expressions import (
     multiply_out,
     replace_parts,
     split_logs,
+    variables,
 )
 from ..expressions.precision import mp
 from ..expressions.special import (
@@ -67,7 +68,7 @@ class logit_entropy(Special):
         return softplus.number(-abs(args[0])) + abs(args[0]) * sigmoid.number(-abs(args[0]))
 
 
-_GAMMAS = (loggamma, logbeta, polygamma, logmultigamma, multipolygamma)
+_LOG_GAMMAS, _PSIS = (loggamma, logbeta, logmultigamma), (polygamma, multipolygamma)
 
 
 def by_gammas(call: sp.Function, guarded: bool = False) -> sp.Expr:
@@ -118,23 +119,23 @@ def allow_infinite_logits(expr: sp.Expr) -> sp.Expr:
 
 def _opened(term: sp.Expr) -> sp.Expr:
     """A product with one level of brackets opened, so that equal terms meet."""
-    return sp.Add(
-        *(sp.Mul(*parts) for parts in product(*map(sp.Add.make_args, sp.Mul.make_args(term))))
-    )
+    choices = product(*map(sp.Add.make_args, sp.Mul.make_args(term)))
+    return sp.Add(*(sp.Mul(*parts) for parts in choices))
 
 
 def stabilise(expr: sp.Expr) -> sp.Expr:
     """Take the large parts out of log Γ, ψ and Iₙ, so that they cancel exactly."""
     if has_kind(expr, sp.besseli):
         expr = _cancel_in(expr, (sp.besseli,))
-    if has_kind(expr, polygamma, multipolygamma) and has_kind(
-        expr, loggamma, logbeta, logmultigamma
-    ):
-        expr = _cancel_in(expr, _GAMMAS)
+    if has_kind(expr, *_PSIS) and has_kind(expr, *_LOG_GAMMAS):
+        expr = _cancel_in(expr, (*_PSIS, *_LOG_GAMMAS))
     return expr
 
 
 def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
+    """A log Γ stays whole if no ψ has any of its variables, since nothing could cancel it."""
+    in_psis = set().union(*map(variables, expr.atoms(*_PSIS)))
+
     @cache
     def split(part: sp.Expr) -> sp.Expr:
         if not has_kind(part, *kinds):
@@ -144,7 +145,7 @@ def _cancel_in(expr: sp.Expr, kinds: tuple[type, ...]) -> sp.Expr:
         if isinstance(part, logmultigamma | multipolygamma):
             return split(by_gammas(part))
         x = part.args[-1]
-        if isinstance(part, loggamma):
+        if isinstance(part, loggamma) and (variables(x) & in_psis or not variables(x)):
             stirling = (x - sp.S.Half) * sp.log(x) - x + sp.log(2 * sp.pi) / 2
             return stirling + loggamma_tail(x)
         if isinstance(part, polygamma) and part.args[0] == 0:
