@@ -6,7 +6,7 @@ integrand and reaches far into heavy tails. Every other node alone gives the err
 
 import math
 from collections.abc import Callable
-from functools import lru_cache, reduce
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -91,11 +91,12 @@ def _log_shares_of_parts(grid: Grid, nodes: np.ndarray) -> np.ndarray | float:
         return 0.0
 
     def log_claim(centre: np.ndarray, root: np.ndarray) -> np.ndarray:
-        standard = np.einsum("...ij,...j->...i", np.linalg.inv(root), nodes - centre)
-        return -6 * np.log1p(np.sum(standard**2, -1) / _CORE**2) - 2 * np.linalg.slogdet(root)[1]
+        standard = np.einsum("...ij,...j->...i", np.linalg.inv(_CORE * root), nodes - centre)
+        squares = np.einsum("...i,...i->...", standard, standard)
+        return -6 * np.log1p(squares) - 2 * np.linalg.slogdet(root)[1]
 
-    claims = map(log_claim, grid.centre, grid.root)
-    return log_claim(grid.centre, grid.root) - reduce(np.logaddexp, claims)
+    own = log_claim(grid.centre, grid.root)
+    return -np.log(sum(np.exp(claim - own) for claim in map(log_claim, grid.centre, grid.root)))
 
 
 def integrate(

@@ -152,6 +152,8 @@ class Restarts:
                 runs.append(run := self._begun(problem, attempt))
                 heats = heats if len(runs) > 1 else _heats(run.estimate)
                 advance(run, heats[0][1])
+                if run.estimate.error:  # a grid that all points shared may have stopped serving
+                    heats = ((_INTEGRATED_HEATS[0][0], heats[0][1]),)
         ranked = _distinct(self._ranked(runs))
         for count, iterations in heats[1:]:
             for run in ranked[:count] if len(ranked) > 1 else ():
