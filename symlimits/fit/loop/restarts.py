@@ -19,8 +19,6 @@ from ..diagnostics import Breakdown, Diagnostic, Kind
 from ..engines.base import Setting
 from ..initialise.forms import has_several_optima
 from ..initialise.parameters import beginning, left_open
-from ..m_step.floors import Floors
-from ..m_step.maximiser import Maximiser
 from ..options import Options
 from ..problem import Estimate, Problem
 from ..setup import on_a_sample
@@ -53,14 +51,11 @@ class Restarts:
         self, setting: Setting, init: Arrays, held: Arrays, options: Options, rng: Any
     ) -> None:
         self._options, self._rng, self._held = options, rng, held
-        self._given = init | {
-            name: np.where(np.isnan(value), init.get(name, np.nan), value)
-            for name, value in held.items()
-        }
+        filled = {n: np.where(np.isnan(own), init.get(n, np.nan), own) for n, own in held.items()}
+        self._given = init | filled
         self._problem, graph = self._problem_of(setting), setting.graph
-        floors = Floors(graph, setting.summary, setting.constants, options.min_variance)
-        self.maximiser = partial(Maximiser, setting.plan, setting.constants, held, floors)
-        self._maximise, self._open = self.maximiser(), left_open(graph, self._given)
+        self.maximise = setting.maximiser(held, options.min_variance)  # each run takes a fresh one
+        self._open = left_open(graph, self._given)
         self._care = Care.SADDLES if init or has_several_optima(graph) else Care.EDGES
         self._attempts = options.n_init if self._open else 1
         self._runs: list[Run] = []  # the best so far, and those under way
@@ -80,7 +75,7 @@ class Restarts:
                     found = found or [outcome.defect(run) for run in defects][:1]
                     self._runs = self._ranked(self._runs)[:1]
                 if attempts > 1 and self._runs[0].stop is Stop.CONVERGED:
-                    for _ in em(self._runs[0], self.maximiser, self._options, self._care):
+                    for _ in em(self._runs[0], self.maximise, self._options, self._care):
                         tick("the best start", self._runs[0])
         except KeyboardInterrupt:
             if not self._runs:
@@ -95,13 +90,10 @@ class Restarts:
         options, graph = self._options, self._problem.plan.graph
         races = not attempt and self._open and options.max_iter and options.tol != 0
         races = races and _unknowns(self._problem.setting) <= _MOST_RACED_ENTRIES
-        racers: Iterator[Run] = (
-            self._race(tick) if races and has_several_optima(graph) else iter(())
-        )
-        for run in itertools.islice(racers, _MOST_FINISHES):
-            hopeless = collapsed(run.estimate, self._maximise)  # and so are those ranked after it
+        for run in self._race(tick) if races and has_several_optima(graph) else ():
+            hopeless = collapsed(run.estimate, self.maximise)  # and so are those ranked after it
             self._finish(run, tick)
-            if hopeless or not collapsed(run.estimate, self._maximise):
+            if hopeless or not collapsed(run.estimate, self.maximise):
                 break
         if attempt or not self._runs:
             self._finish(self._begun(self._problem, attempt), tick)
@@ -110,17 +102,15 @@ class Restarts:
         self._runs.append(run)
         run.record_fully()
         care = self._care if self._attempts == 1 else Care.NEWTON  # the best is confirmed later
-        for _ in em(run, self.maximiser, self._options, care):
+        for _ in em(run, self.maximise, self._options, care):
             tick(run)
 
     def _race(self, tick: Callable[[Run], None]) -> Iterator[Run]:
         """The best racers in their order, as runs on all the data."""
         setting = self._problem.setting
         rows = _RACED_ROWS if self._problem.engine.posterior == "exact" else _RACED_ROWS // 10
-        sample = on_a_sample(
-            setting, max(rows, _SEEN * _unknowns(setting) // setting.summary.dataset.width)
-        )
-        if sample is None:
+        rows = max(rows, _SEEN * _unknowns(setting) // setting.summary.dataset.width)
+        if (sample := on_a_sample(setting, rows)) is None:
             yield from self._racers(self._problem, self._runs, tick)
             return
         # Only "auto" gets the fast forms for blocks, but on a sample it may choose another q.
@@ -137,16 +127,14 @@ class Restarts:
         steps: dict[int, Iterator[None]] = {}
 
         def advance(run: Run, iterations: int) -> None:
-            own = steps.setdefault(id(run), em(run, self.maximiser, self._options, Care.TRIAL))
+            own = steps.setdefault(id(run), em(run, self.maximise, self._options, Care.TRIAL))
             for _ in itertools.islice(own, iterations):
                 tick(run)
 
         heats: Heats = _HEATS
         for attempt in itertools.count():
-            agree = (
-                attempt == len(runs) == _ENOUGH_ALIKE and len(_distinct(self._ranked(runs))) == 1
-            )
-            if agree or attempt >= heats[0][0]:
+            enough = attempt == len(runs) == _ENOUGH_ALIKE
+            if attempt >= heats[0][0] or (enough and len(_distinct(self._ranked(runs))) == 1):
                 break
             with suppress(Breakdown):
                 runs.append(run := self._begun(problem, attempt))
@@ -169,10 +157,8 @@ class Restarts:
         return problem
 
     def _begun(self, problem: Problem, attempt: int) -> Run:
-        maximise = self._maximise
-        params, shared = beginning(
-            problem.setting, self._given, maximise.floors, self._rng, attempt
-        )
+        maximise, setting = self.maximise, problem.setting
+        params, shared = beginning(setting, self._given, maximise.floors, self._rng, attempt)
         params |= {name: maximise.allowed(name, params[name]) for name in maximise.bijectors}
         return self._run(problem.e_step(params, None, None, shared))
 
@@ -183,7 +169,7 @@ class Restarts:
         """By F. A collapse onto the variance floor can give any F, so it counts first."""
 
         def standing(run: Run) -> tuple[int, float]:
-            masks = collapsed(run.estimate, self._maximise).values()
+            masks = collapsed(run.estimate, self.maximise).values()
             return sum(int(mask.sum()) for mask in masks), -run.estimate.free_energy
 
         return sorted(runs, key=standing) if len(runs) > 1 else runs
