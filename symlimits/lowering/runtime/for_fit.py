@@ -28,6 +28,16 @@ def xlog1py(x: Array, y: Array) -> Array:
     return x * np.log1p(y) if np.all(y > -1) else xlogy(x, 1 + y)
 
 
+def loggamma(x: Array) -> Array:
+    """Many small counts are looked up in a table, which takes a fraction of the time."""
+    from scipy.special import gammaln
+
+    if np.size(x) > 4096 and x.flat[0] % 1 == 0 and 0 < x.min() <= (top := x.max()) < 1024:
+        counts = x.astype(np.intp)
+        return gammaln(np.arange(top + 1))[counts] if np.array_equal(counts, x) else gammaln(x)
+    return gammaln(x)
+
+
 def softplus(x: Array) -> Array:
     """numpy vectorises exp and log1p, but not logaddexp."""
     return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
