@@ -118,7 +118,7 @@ def _forward_backward(space: Workspace, call: Call) -> Iterator[Block]:
 def _smoother(space: Workspace, call: Call) -> Iterator[Block]:
     """The Kalman filter in information form, and the Rauch-Tung-Striebel smoother."""
     (linear, precision, coupling, _), (mean, cov, cross) = call.arguments, call.outputs
-    filtered, carried = _like(space, cov, "filtered"), _like(space, linear, "term")
+    filtered, carried = _like(space, cov, "filtered"), _like(space, linear, "carried")
     *unit, i, j, a, b, c, d = fresh_indices([*linear.axes, *linear.axes[-1:] * 5])
 
     def entry(array: Named, *at: sp.Expr) -> sp.Expr:
@@ -144,13 +144,14 @@ def _natural_step(space: Workspace, call: Call) -> Iterator[Block]:
     (mean, *covs), (value, gradient, *targets) = call.parameters, call.results
     precisions, (i, j) = call.outputs[len(covs) + 1 :], fresh_indices(mean.axes * 2)
     words = (
-        "Take a natural-gradient step. Its size #1 starts at $1/2$, and is halved while the step "
+        "Take a natural-gradient step from the last Gaussian, which may at first be any. Its size "
+        "#1 is $1/2$. If that lowers #2, or leaves a precision that is not positive definite, "
+        "undo it and try half the size:"
     )
-    words += "would lower #2 or leave a precision that is not positive definite:"
     yield prose(words, size := _STEP_SIZE, Timeless(value))
     for old, target in zip(precisions, targets, strict=True):
         yield equation(old, (1 - size) * Entry(old, i, j) + size * Entry(target, i, j), i, j)
-    shift = _like(space, mean, "term")
+    shift = _like(space, mean, "shift")
     yield from blocks_for(space, solved(gradient, precisions, [shift, *covs]))
     yield equation(mean, Entry(mean, i) + size * Entry(shift, i), i)
 

@@ -106,7 +106,7 @@ def _summary(plan: PosteriorPlan, dims: Mapping[str, int]) -> Paragraph:
     large = [d for name, d in plan.unknowns.graph.dims.items() if name not in dims and d in entries]
     factors = joined(map(q_of, plan.blocks)) if len(plan.blocks) <= _MOST_LISTED else "below"
     kind = _KINDS.get(plan.posterior, "a product of the factors #1")
-    sizes = " We take #2 to be large." if large else ""
+    sizes = " It is chosen for large #2, and its formulas hold at any size." if large else ""
     return prose(f"$q$ is an approximation: {kind}.{sizes}", factors, joined(large))
 
 

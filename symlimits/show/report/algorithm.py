@@ -130,7 +130,7 @@ def _box(
     listing: Listing, inference: list[Block], updates: Steps
 ) -> Iterator[tuple[int, Paragraph]]:
     """The lines of the algorithm, each with its depth."""
-    also = ", also of $q$" if listing.is_iterative else ""
+    also = ", and a random $q$" if listing.is_iterative else ""
     yield 0, prose(f"Choose starting values{also}. Repeat:")
     titles = {n: block.content for n, block in enumerate(inference) if isinstance(block, Heading)}
     if listing.graph.latents:

@@ -49,7 +49,7 @@ _FREE_SCALE = (
     "The scale of #1 is not identified. For any $c > 0$, the change #2 leaves the likelihood as it "
     r"is, but adds #3 to $\bar{Q}$. So compare fits by $F$, or fix the scale first."
 )
-_STATIONARY = "$F$ is stationary in #1, in the interior of the domain, as at a fixed point of EM"
+_STATIONARY = "$F$ is stationary in #1, as at a fixed point of EM in the interior of the domain"
 _MOTIONS = (
     "$F$ is stationary under the changes of $q$ that #1. That holds for the posterior, and for a "
     "converged $q$ in a family that is closed under those changes"

@@ -23,7 +23,7 @@ def test_the_steps_name_the_intermediates():
         "a_u = (D + ν)/2",
     }
     sparse = sl.models.sparse_coding()
-    assert "We take H to be large" in str(sparse.e_step())
+    assert "chosen for large H" in str(sparse.e_step())
     assert "large" not in str(sparse.e_step(dims={"H": 5}))
 
 
