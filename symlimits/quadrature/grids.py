@@ -90,13 +90,15 @@ def _log_shares_of_parts(grid: Grid, nodes: np.ndarray) -> np.ndarray | float:
     if len(grid.centre) == 1:
         return 0.0
 
-    def log_claim(centre: np.ndarray, root: np.ndarray) -> np.ndarray:
+    def distance(centre: np.ndarray, root: np.ndarray) -> np.ndarray:
+        """A part's claim on a node falls with the sixth power of this."""
         standard = np.einsum("...ij,...j->...i", np.linalg.inv(_CORE * root), nodes - centre)
         squares = np.einsum("...i,...i->...", standard, standard)
-        return -6 * np.log1p(squares) - 2 * np.linalg.slogdet(root)[1]
+        return (1 + squares) * np.cbrt(np.linalg.det(root))
 
-    own = log_claim(grid.centre, grid.root)
-    return -np.log(sum(np.exp(claim - own) for claim in map(log_claim, grid.centre, grid.root)))
+    own = distance(grid.centre, grid.root)
+    ratios = (own / other for other in map(distance, grid.centre, grid.root))
+    return -np.log(sum(np.square(ratio * ratio * ratio) for ratio in ratios))
 
 
 def integrate(
