@@ -176,6 +176,8 @@ class BlockSearch:
         ]
         if any(n.shared for n in unknowns.nodes) or not any(node.per_step for node in nodes):
             return
+        if not effort.rough and any(node.previous is not None for node in nodes):
+            effort = effort._replace(dimensions=max(effort.dimensions - 1, 1))  # a chain is dear
         for count in range(1, _MOST_ELIMINATED + 1):
             for chosen in itertools.combinations(own, count):
                 dimension = sum(sizes.entries(n) for n in chosen if unknowns.levels(n) is None)
