@@ -28,6 +28,7 @@ _FADED = np.log(0.003)  # of a standard deviation, relative to the usual one
 _MOST_SCANS = 16
 _SETTLED = 1e-4
 _FAR = 3.0  # in natural units
+_SATURATED = 15.0  # in natural units
 _LOPSIDED = 0.1
 _FLAT, _RIDGE = 1e-3, 1e-6  # of F: the gain of the way so far, and the loss that a ridge may show
 _UNBOUNDED = 0.3  # nats. Each point on a collapsed component loses 1.15 to a tenfold variance
@@ -143,6 +144,10 @@ def follow_ridge(around: Surroundings, trail: Sequence[tuple[float, Any]], ends:
         if is_flat and _holds_up(around, way * (sizes > 0.01 * sizes.max())):
             ends.note(around, way * (sizes > 0.2 * sizes.max()))
             return
+    # An M-step on a bound stalls where logits have saturated, so the run's last way misses them.
+    far = around.of_domain("real") & (np.abs(around.centre * around.units) > _SATURATED)
+    if far.any() and not around.step.current.is_exact and _holds_up(around, around.centre * far):
+        ends.note(around, around.centre * far)
 
 
 def _holds_up(around: Surroundings, way: np.ndarray) -> bool:

@@ -243,6 +243,14 @@ def test_a_maximum_at_infinity_is_named(kind):
     assert set(names.split()) <= set(said.split("infinity in ")[1].split(".")[0].split())
 
 
+def test_a_bound_names_a_unit_that_copies_a_bit():
+    net, weights = sl.models.sigmoid_belief_net(), np.random.default_rng(0).normal(size=(12, 4))
+    y = net.sample(500, {"a": 0, "B": 2 * weights, "c": -weights.sum(1)}, rng=1)["y"]
+    fit, said = fitted(net, y, dims={"H": 4}, posterior="mean_field", tol=1e-4)
+    assert np.abs(fit.params["B"]).max() > 30
+    assert not fit.converged and "no finite maximum" in said
+
+
 def test_a_large_but_finite_shape_is_no_alarm():
     y = np.random.default_rng(3).negative_binomial(40, 0.5, 3000)
     fit = converged(observing(AT_INFINITY["a ridge"][0]), y)
