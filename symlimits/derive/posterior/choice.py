@@ -20,7 +20,7 @@ from .unknowns import DISCRETE, NoPlan, PlanSizes, Unknowns
 SEARCHED = ("auto", *EXACT_REQUESTS, "joint", "structured", "mean_field", "gaussian")
 USUAL_NODES = {2: 1500, 3: 15_000}  # of a quadrature once it is refined, by its dimension
 _AFFORDABLE = 2**22  # those nodes times the entries of the data
-_SKEWED = 8  # times as many nodes are needed in the logarithm or logit of a latent
+_SKEWED = 4  # times as many nodes are needed in the logarithm or logit of a latent
 
 
 def choose_plan(

@@ -76,7 +76,7 @@ def test_a_random_network_shows_and_exports_the_q_of_its_fit(seed):
     assert_one_q(network(seed).net, SIZES, 200 if seed % 2 else 6, seed=seed)
 
 
-@pytest.mark.parametrize(("count", "engine"), [(34, "quadrature"), (35, "structured")])
+@pytest.mark.parametrize(("count", "engine"), [(69, "quadrature"), (70, "structured")])
 def test_the_number_of_points_decides_on_a_quadrature(count, engine):
     assert assert_one_q(GAMMA_POISSON, {"H": 2, "D": 10}, count).engine == engine
 
