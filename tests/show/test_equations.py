@@ -26,6 +26,7 @@ from tests import declarations as own
 from tests import twins
 from tests.derive.limits import test_motions as motions
 from tests.show.reader import Reader
+from tests.test_random_networks import CLOSED_FORMS
 
 LENGTHS = np.array([4, 1, 3, 2, 4, 3])
 LAWS = {
@@ -441,7 +442,7 @@ def spoilt(equation):
 @pytest.mark.parametrize("name", ["ppca", "hmm", "shared_slope", "item_response", "poisson_lds"])
 def test_any_spoilt_equation_is_found(name):
     case, missed = case_of(name), []
-    tolerance = 1e-9 if case.report._e_step._plan.name in EXACT else 1e-4
+    tolerance = 1e-9 if case.report._e_step._plan.name in CLOSED_FORMS else 1e-4
     definitions = (
         "model-",
         "elbo",
@@ -472,14 +473,6 @@ def test_the_equations_of_random_networks(seed):
     case = Case(twins.network(seed).net, sizes=twins.SIZES, seed=seed)
     check_brackets(case, case.blocks)
     # A product of factors has several optima, and a fixed grid cannot follow every posterior.
-    check_algorithm(case, case.blocks, 2, 1e-6 if case.report._e_step._plan.name in EXACT else 0)
-
-
-EXACT = [
-    "enumeration",
-    "binary_quadratic",
-    "linear_gaussian",
-    "hidden_markov",
-    "kalman",
-    "elimination",
-]
+    check_algorithm(
+        case, case.blocks, 2, 1e-6 if case.report._e_step._plan.name in CLOSED_FORMS else 0
+    )

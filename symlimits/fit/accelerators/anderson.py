@@ -121,9 +121,10 @@ class Anderson(Accelerator):
         self._fed = self._offered if accepted else self._fed
         self._trust = min(1.0, self._trust * 2) if accepted else max(self._trust / 4, 1 / 64)
         self._failures = 0 if accepted else self._failures + 1
-        self._rest = min(self._failures, 8) if self._failures > 1 else 0
         if self._layout.places:  # such a proposal takes two passes over the data
             self._rest = min(3 * self._failures, 8)
+        else:
+            self._rest = min(self._failures, 8) if self._failures > 1 else 0
 
 
 def _is_closing_in(steps: np.ndarray) -> bool:

@@ -20,11 +20,10 @@ from ..base import Context, Setting
 from ..states import normalise
 from .engine import GeneralEngine, SweepState
 from .frame import Arrays, Frame
-from .free_form import FreeFormRunner
+from .free_form import NO_WEIGHT, FreeFormRunner
 from .modes import modes
 from .states import BlockStates
 
-_NEGLIGIBLE = 1e-30  # the weight of a state that no mean can feel
 _STRIDE_ABOVE_A_GRID = 5
 
 
@@ -50,7 +49,7 @@ class Conditioned(GeneralEngine[None]):
         copies, log_weights = self._weighed(frame, context)
         weights, by_point = normalise(log_weights)
         # Far out, a state may have infinite terms. It has no weight, so the best stands in for it.
-        unfit = weights < _NEGLIGIBLE
+        unfit = weights < NO_WEIGHT
         needed = ~unfit.all(1)
         states = np.where(unfit, weights.argmax(0), np.arange(len(unfit))[:, None])[needed]
         q = {

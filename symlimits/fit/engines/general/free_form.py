@@ -20,7 +20,7 @@ from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
 from .states import BlockStates
 
 PAIRS = "pairs"  # the key of a chain's q(previous state, state), at the row of the later step
-_NEGLIGIBLE = 1e-30  # the weight of a quadrature node that no mean can feel
+NO_WEIGHT = 1e-30  # the weight of a state or a quadrature node that no mean can feel
 _JITTER, _ROUNDING = 0.3, 16 * np.finfo(float).eps
 
 
@@ -206,7 +206,7 @@ class FreeFormRunner:
             entropy = entropy + np.sum(weights * np.where(weights > 0, log_widths, 0.0), (0, 1))
         weights = weights.reshape(-1, *weights.shape[2:])
         impossible = np.isinf(log_weights).reshape(-1, *log_weights.shape[2:])
-        unfit = impossible | (weights < _NEGLIGIBLE * bool(block.numeric))
+        unfit = impossible | (weights < NO_WEIGHT * bool(block.numeric))
         del q[block.constant.key]
         mass = weights
         common = all(array.shape[1] == 1 for key, array in q.items() if key != PAIRS)
