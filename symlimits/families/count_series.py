@@ -2,9 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from itertools import count
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import sympy as sp
 from mpmath import mpf
@@ -13,56 +12,55 @@ from ..expressions.precision import mp, working_digits
 from ..lowering import Lowerer, Value
 from .entropy_node import EntropySource
 
-
-def _spare_digits(*values: mpf) -> int:
-    return 10 + sum(abs(mp.mag(value)) // 3 for value in values if value)
-
-
-def _log_poisson(rate: mpf, k: mpf) -> mpf:
-    return k * mp.log(rate) - rate - mp.loggamma(k + 1)
-
-
-def _log_binomial(n: mpf, p: mpf, k: mpf) -> mpf:
-    ways = mp.loggamma(n + 1) - mp.loggamma(k + 1) - mp.loggamma(n - k + 1)
-    return ways + k * mp.log(p) + (n - k) * mp.log1p(-p)
-
-
-def _series(
-    log_p: Callable, mean: mpf, variance: mpf, last: mpf, digits: int, of: Callable | None = None
-) -> mpf:
-    """The mean of the positive function `of`, or else of -log p, summed outwards from the mean.
-
-    For a wide distribution a sparse grid has that sum.
-    """
-    wide = variance > 4 * digits
-    stride = max(1, int(mp.sqrt(variance / digits) * 2)) if wide else 1
-    total, centre = mp.mpf(0), int(mean)
-    for counts in (count(centre, stride), count(centre - stride, -stride)):
-        for k in counts:
-            if not 0 <= k <= last:
-                break
-            term = mp.exp(log := log_p(k)) * (of(k) if of else -log)
-            total += term
-            if term < total * mp.mpf(10) ** (-digits - 5):
-                break
-    return total * stride
+Library = Any  # sympy or mpmath, in both of which one formula is evaluated
+Number = sp.Expr | mpf
 
 
 @dataclass(frozen=True)
 class CountSeries(EntropySource):
-    """Each backend sums the series in the function named `helper`. A mean of 0 is certain."""
+    """The mean of `summand` over a count. Each backend sums it in the function named `helper`."""
 
     helper: ClassVar[str]
-    formula: ClassVar[Callable]  # the series in the count k, given k and the arguments
+    log_mass: ClassVar[Callable]  # log p(k), given a library, k and the arguments
+    moments: ClassVar[Callable]  # the mean, the variance and the last count, given the arguments
+
+    def summand(self, library: Library, log_p: Number, k: Number, *args: Number) -> Number:
+        return -log_p
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
-        return self.formula(sp.Symbol(variable, integer=True, nonnegative=True), *args)
+        k = sp.Symbol(variable, integer=True, nonnegative=True)
+        log_p, (_, _, last) = self.log_mass(sp, k, *args), self.moments(*args)
+        return sp.Sum(sp.exp(log_p) * self.summand(sp, log_p, k, *args), (k, 0, last))
 
     def is_certain(self, *args: sp.Expr) -> bool:
-        return bool(args[0].is_zero)
+        _, variance, _ = self.moments(*args)
+        return bool(variance.is_zero)
 
     def lower(self, lowerer: Lowerer, args: tuple[sp.Expr, ...]) -> Value:
         return lowerer.apply(lowerer.helper(self.helper), *args)
+
+    def number(self, values: tuple, digits: int) -> mpf:
+        """Sums outwards from the mean. For a wide distribution a sparse grid has the same sum."""
+        with working_digits(digits + _spare_digits(values)):
+            mean, variance, last = self.moments(*values)
+            if min(*values, variance) < 0 or mp.floor(last) != last:
+                return mp.nan
+            if not variance:
+                return variance
+            stride = int(2 * mp.sqrt(variance / digits)) if variance > 4 * digits else 1
+            negligible = mp.log(min(variance, 1) / stride) - (digits + 5) * mp.ln10
+            total, centre = mp.mpf(0), int(mean)
+            for counts in (count(centre, stride), count(centre - stride, -stride)):
+                for k in counts:
+                    if not 0 <= k <= last or (log_p := self.log_mass(mp, k, *values)) < negligible:
+                        break
+                    total += mp.exp(log_p) * self.summand(mp, log_p, k, *values)
+            return total * stride
+
+
+def _spare_digits(values: tuple) -> int:
+    """The digits that cancel where an argument is large, or is close to 0 or to 1."""
+    return 10 + sum(max(abs(mp.mag(x or 1)) for x in (v, 1 - v)) // 3 for v in values)
 
 
 class PoissonEntropy(CountSeries):
@@ -70,16 +68,12 @@ class PoissonEntropy(CountSeries):
     domains = ("positive",)
     helper = "poisson_entropy"
 
-    def formula(self, k: sp.Symbol, rate: sp.Expr) -> sp.Expr:
-        series = sp.Sum(rate**k * sp.log(sp.factorial(k)) / sp.factorial(k), (k, 0, sp.oo))
-        return rate * (1 - sp.log(rate)) + sp.exp(-rate) * series
+    @staticmethod
+    def log_mass(library: Library, k: Number, rate: Number) -> Number:
+        return k * library.log(rate) - rate - library.loggamma(k + 1)
 
-    def number(self, values: tuple, digits: int) -> mpf:
-        (rate,) = values
-        if rate <= 0:
-            return mp.nan if rate else rate
-        with working_digits(digits + _spare_digits(rate)):
-            return _series(partial(_log_poisson, rate), rate, rate, mp.inf, digits)
+    def moments(self, rate: Number) -> tuple[Number, Number, Number]:
+        return rate, rate, mp.inf
 
 
 class BinomialEntropy(CountSeries):
@@ -87,48 +81,24 @@ class BinomialEntropy(CountSeries):
     domains = ("positive", "unit")
     helper = "binomial_entropy"
 
-    def formula(self, k: sp.Symbol, n: sp.Expr, p: sp.Expr) -> sp.Expr:
-        ways = sp.binomial(n, k)
-        series = sp.Sum(ways * p**k * (1 - p) ** (n - k) * sp.log(ways), (k, 0, n))
-        return -n * (p * sp.log(p) + (1 - p) * sp.log(1 - p)) - series
+    def log_mass(self, library: Library, k: Number, n: Number, p: Number) -> Number:
+        ways = library.loggamma(n + 1) - library.loggamma(k + 1) - library.loggamma(n - k + 1)
+        return ways + k * library.log(p) + (n - k) * library.log(1 - p)
 
-    def is_certain(self, *args: sp.Expr) -> bool:
-        n, p = args
-        return bool(n.is_zero or p.is_zero or (1 - p).is_zero)
-
-    def number(self, values: tuple, digits: int) -> mpf:
-        n, p = values[0], min(values[1], mp.fsub(1, values[1], exact=True))
-        if n < 0 or p < 0 or not mp.isint(n):
-            return mp.nan
-        if not (n and p):
-            return mp.mpf(0)
-        with working_digits(digits + _spare_digits(n, p)):
-            return _series(partial(_log_binomial, n, p), n * p, n * p * (1 - p), n, digits)
+    def moments(self, n: Number, p: Number) -> tuple[Number, Number, Number]:
+        return n * p, n * p * (1 - p), n
 
 
 class MultinomialShare(BinomialEntropy):
-    """E[log x!] - p log n! - n p log p for a binomial x. Summed over p, a multinomial's entropy."""
+    """What an outcome of probability p adds to the entropy of a multinomial with n trials."""
 
     name = "Multinomial"
     helper = "multinomial_share"
 
-    def formula(self, k: sp.Symbol, n: sp.Expr, p: sp.Expr) -> sp.Expr:
-        mass = sp.binomial(n, k) * p**k * (1 - p) ** (n - k)
-        series = sp.Sum(mass * sp.log(sp.factorial(k)), (k, 0, n))
-        return series - p * sp.log(sp.factorial(n)) - n * p * sp.log(p)
-
-    def number(self, values: tuple, digits: int) -> mpf:
-        n, p = values
-        if n < 0 or not 0 <= p <= 1 or not mp.isint(n):
-            return mp.nan
-        if not n or p in (0, 1):
-            return mp.mpf(0)
-        with working_digits(digits + _spare_digits(n, p, 1 - p)):
-            log_p, mean = partial(_log_binomial, n, p), n * p
-            total = _series(
-                log_p, mean, mean * (1 - p), n, digits, lambda k: -_log_poisson(mean, k)
-            )
-            return total + p * _log_poisson(n, n)
+    def summand(self, library: Library, log_p: Number, k: Number, *args: Number) -> Number:
+        """A multinomial is a product of Poisson distributions, given their sum."""
+        (n, p), log_poisson = args, PoissonEntropy.log_mass
+        return p * log_poisson(library, n, n) - log_poisson(library, k, n * p)
 
 
 class NegativeBinomialEntropy(CountSeries):
@@ -136,11 +106,12 @@ class NegativeBinomialEntropy(CountSeries):
     domains = ("positive", "positive")
     helper = "negative_binomial_entropy"
 
-    def formula(self, k: sp.Symbol, mean: sp.Expr, size: sp.Expr) -> sp.Expr:
-        ways, total = sp.binomial(k + size - 1, k), mean + size
-        mass = ways * (size / total) ** size * (mean / total) ** k
-        series = sp.Sum(mass * sp.log(ways), (k, 0, sp.oo))
-        return mean * sp.log(total / mean) + size * sp.log(total / size) - series
+    def log_mass(self, library: Library, k: Number, mean: Number, size: Number) -> Number:
+        ways = library.loggamma(k + size) - library.loggamma(size) - library.loggamma(k + 1)
+        return ways - k * library.log(1 + size / mean) - size * library.log(1 + mean / size)
+
+    def moments(self, mean: Number, size: Number) -> tuple[Number, Number, Number]:
+        return mean, mean * (1 + mean / size), mp.inf
 
     def number(self, values: tuple, digits: int) -> mpf:
         """The tail may be too long to add up. log Γ is an integral of exponentials, whose means
@@ -148,7 +119,7 @@ class NegativeBinomialEntropy(CountSeries):
         mean, size = values
         if mean <= 0 or size <= 0:
             return mp.mpf(0) if mean == 0 and size > 0 else mp.nan
-        with working_digits(digits + _spare_digits(mean, size)):
+        with working_digits(digits + _spare_digits(values)):
 
             def integrand(t: mpf) -> mpf:
                 step = -mp.expm1(-t)
