@@ -1,5 +1,8 @@
 """The errors and warnings that users can catch."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SymlimitsError(ValueError):
     """Bad input. The message names the node, parameter or column, and the way out."""
@@ -11,3 +14,12 @@ class NoEntropyLimit(SymlimitsError):
 
 class ConvergenceWarning(UserWarning):
     """A fit stopped short of a stationary point, or reached the edge of a parameter's domain."""
+
+
+@contextmanager
+def naming(subject: str) -> Iterator[None]:
+    """Says in any error what was being declared."""
+    try:
+        yield
+    except SymlimitsError as error:
+        raise SymlimitsError(f"{subject}: {error}") from error.__cause__

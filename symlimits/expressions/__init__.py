@@ -4,7 +4,6 @@ from . import operators  # attaches the operators to the classes below
 from .arrays import Tensor, as_array, broadcast, elementwise, entry_at, open_array, shape_of
 from .calculus import NotDifferentiable, derivative, differential, gradient
 from .calls import Call, FunctionSymbol
-from .choices import choices
 from .expectation import Expect, InArguments, Updated, is_random
 from .indices import (
     Binder,
@@ -29,6 +28,7 @@ from .reductions import LogSumExp, Maximum, Product, Total, Winner
 from .rewrite import (
     Term,
     at_state,
+    choices,
     degree,
     entries_of,
     entry_of,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from .indices import Formula
-from .symbols import Shape, Variable, checked_domain, checked_latex, checked_name, checked_shape
+from .symbols import Shape, Variable, checked_traits
 
 
 class FunctionSymbol(Variable):
@@ -35,7 +35,4 @@ def function(
     name: str, shape: Any = (), domain: str = "real", *, latex: str | None = None
 ) -> FunctionSymbol:
     """An unspecified function, to be called on nodes: `function("f", D)(z)`."""
-    owner = f"function {checked_name(name, 'function')!r}"
-    sizes = checked_shape(shape, owner)
-    domain = checked_domain(domain, sizes, owner)
-    return FunctionSymbol(name, sizes, domain, checked_latex(latex, owner))
+    return FunctionSymbol(*checked_traits("function", name, shape, domain, latex))

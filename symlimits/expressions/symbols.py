@@ -46,6 +46,8 @@ class Variable(Shaped, sp.Symbol):
     states: sp.Expr | None  # the number of values of a categorical variable
     random = False  # whether it is a node or an input, and so stays inside an expectation
     shared = False  # whether it is a node with one value for the whole data set
+    key_pattern = "{}"  # the name goes into these patterns, to make the `key` and the `label`
+    label_pattern = "{}"
     _signature: str
 
     def __new__(
@@ -75,12 +77,12 @@ class Variable(Shaped, sp.Symbol):
     @property
     def key(self) -> str:
         """Its key in a dict of values. Only a user's own names are identifiers."""
-        return self.name
+        return self.key_pattern.format(self.name)
 
     @property
     def label(self) -> str:
         """The word for it in the name of a statistic."""
-        return self.name
+        return self.label_pattern.format(self.name)
 
     def _hashable_content(self) -> tuple[str, str]:
         return self.name, self._signature
@@ -89,10 +91,6 @@ class Variable(Shaped, sp.Symbol):
         # The traits travel as state, after the symbol exists: a chain refers to itself.
         base = (type(self), self.name, self.domain, self._signature)
         return _restore, base, vars(self)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        for name, value in state.items():
-            setattr(self, name, value)
 
     def _eval_subs(self, old: sp.Basic, new: sp.Basic) -> sp.Basic | None:
         # `subs("D", 3)` and `subs(sympy.Symbol("D"), 3)` can only mean this symbol.
@@ -153,14 +151,8 @@ class Previous(Variable):
     """The chain of this name, one step earlier."""
 
     random = True
-
-    @property
-    def key(self) -> str:
-        return f"<previous {self.name}>"
-
-    @property
-    def label(self) -> str:
-        return f"{self.name}_prev"
+    key_pattern = "<previous {}>"
+    label_pattern = "{}_prev"
 
     def _sympystr(self, printer: Any) -> str:
         return self.label
@@ -169,9 +161,7 @@ class Previous(Variable):
 class Slot(Variable):
     """An array that a later stage supplies by key, such as a posterior mean."""
 
-    @property
-    def key(self) -> str:
-        return f"<{self.name}>"
+    key_pattern = "<{}>"
 
 
 class RandomSlot(Slot):
@@ -183,13 +173,8 @@ class RandomSlot(Slot):
 class Seen(RandomSlot):
     """1 for each entry of the node of this name that the data holds, and 0 for a missing one."""
 
-    @property
-    def key(self) -> str:
-        return f"<seen {self.name}>"
-
-    @property
-    def label(self) -> str:
-        return f"{self.name}_seen"
+    key_pattern = "<seen {}>"
+    label_pattern = "{}_seen"
 
 
 class Constant(sp.AtomicExpr):
@@ -298,7 +283,10 @@ def checked_shape(shape: Any, owner: str) -> Shape:
     return tuple(size if isinstance(size, Dim) else sp.Integer(int(size)) for size in sizes)
 
 
-def checked_domain(domain: Any, shape: Shape, owner: str) -> str:
+def checked_traits(kind: str, name: Any, shape: Any, domain: Any, latex: Any) -> tuple:
+    """Checks the declaration of a parameter or a function, and gives its symbol's arguments."""
+    owner = f"{kind} {checked_name(name, kind)!r}"
+    shape = checked_shape(shape, owner)
     if domain not in PARAMETER_DOMAINS:
         raise SymlimitsError(
             f"The domain of {owner} is {domain!r}. Choose from {', '.join(PARAMETER_DOMAINS)}."
@@ -309,7 +297,7 @@ def checked_domain(domain: Any, shape: Shape, owner: str) -> str:
         raise SymlimitsError(
             f"The spd matrix {owner} has shape {shape}. Its last two axes must be the same."
         )
-    return domain
+    return name, shape, domain, checked_latex(latex, owner)
 
 
 def checked_latex(latex: Any, owner: str) -> str | None:
@@ -329,9 +317,7 @@ def dims(names: str) -> Any:
 
 def param(name: str, shape: Any = (), domain: str = "real", *, latex: str | None = None) -> Param:
     """A parameter with no prior."""
-    owner = f"parameter {checked_name(name, 'parameter')!r}"
-    sizes = checked_shape(shape, owner)
-    return Param(name, sizes, checked_domain(domain, sizes, owner), checked_latex(latex, owner))
+    return Param(*checked_traits("parameter", name, shape, domain, latex))
 
 
 def checked_size(size: Any, owner: str) -> sp.Expr | None:

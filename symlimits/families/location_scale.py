@@ -18,7 +18,9 @@ from .templates import where
 Tails = tuple[sp.Expr, sp.Expr]  # log P(X < x) and log P(X > x)
 
 _DOMAINS = {"loc": "real", "scale": "positive"}
-_location_scale = partial(built_in, location="loc", spread=("scale", 1))
+_location_scale = partial(
+    built_in, support="real", domains=_DOMAINS, location="loc", spread=("scale", 1)
+)
 
 
 def log_complement(log_p: sp.Expr) -> sp.Expr:
@@ -45,11 +47,9 @@ def _laplace_below(z: sp.Expr) -> sp.Expr:
 
 LAPLACE = _location_scale(
     "Laplace",
-    "real",
-    _DOMAINS,
-    lambda x, loc, scale: -sp.log(2 * scale) - sp.Abs(x - loc) / scale,
-    lambda loc, scale: sp.log(2 * sp.E * scale),
-    lambda rng, size, loc, scale: rng.laplace(loc, scale, size),
+    log_density=lambda x, loc, scale: -sp.log(2 * scale) - sp.Abs(x - loc) / scale,
+    entropy=lambda loc, scale: sp.log(2 * sp.E * scale),
+    sample=lambda rng, size, loc, scale: rng.laplace(loc, scale, size),
     mean=lambda loc, scale: loc,
     variance=lambda loc, scale: 2 * scale**2,
     log_tails=partial(_symmetric_tails, _laplace_below),
@@ -63,11 +63,11 @@ def Laplace(loc: Any, scale: Any) -> Distribution:
 
 CAUCHY = _location_scale(
     "Cauchy",
-    "real",
-    _DOMAINS,
-    lambda x, loc, scale: -sp.log(sp.pi * scale) - sp.log(1 + (x - loc) ** 2 / scale**2),
-    lambda loc, scale: sp.log(4 * sp.pi * scale),
-    lambda rng, size, loc, scale: loc + scale * rng.standard_cauchy(size),
+    log_density=lambda x, loc, scale: (
+        -sp.log(sp.pi * scale) - sp.log(1 + (x - loc) ** 2 / scale**2)
+    ),
+    entropy=lambda loc, scale: sp.log(4 * sp.pi * scale),
+    sample=lambda rng, size, loc, scale: loc + scale * rng.standard_cauchy(size),
     log_tails=partial(_symmetric_tails, lambda z: sp.log(sp.atan2(1, -z) / sp.pi)),
 )
 
@@ -79,11 +79,11 @@ def Cauchy(loc: Any, scale: Any) -> Distribution:
 
 LOGISTIC = _location_scale(
     "Logistic",
-    "real",
-    _DOMAINS,
-    lambda x, loc, scale: (x - loc) / scale - 2 * softplus((x - loc) / scale) - sp.log(scale),
-    lambda loc, scale: sp.log(scale) + 2,
-    lambda rng, size, loc, scale: rng.logistic(loc, scale, size),
+    log_density=lambda x, loc, scale: (
+        (x - loc) / scale - 2 * softplus((x - loc) / scale) - sp.log(scale)
+    ),
+    entropy=lambda loc, scale: sp.log(scale) + 2,
+    sample=lambda rng, size, loc, scale: rng.logistic(loc, scale, size),
     mean=lambda loc, scale: loc,
     variance=lambda loc, scale: (sp.pi * scale) ** 2 / 3,
     log_tails=partial(_symmetric_tails, lambda z: -softplus(-z)),
@@ -97,11 +97,9 @@ def Logistic(loc: Any, scale: Any) -> Distribution:
 
 GUMBEL = _location_scale(
     "Gumbel",
-    "real",
-    _DOMAINS,
-    lambda x, loc, scale: (loc - x) / scale - sp.exp((loc - x) / scale) - sp.log(scale),
-    lambda loc, scale: sp.log(scale) + sp.EulerGamma + 1,
-    lambda rng, size, loc, scale: rng.gumbel(loc, scale, size),
+    log_density=lambda x, loc, scale: (loc - x) / scale - sp.exp((loc - x) / scale) - sp.log(scale),
+    entropy=lambda loc, scale: sp.log(scale) + sp.EulerGamma + 1,
+    sample=lambda rng, size, loc, scale: rng.gumbel(loc, scale, size),
     mean=lambda loc, scale: loc + sp.EulerGamma * scale,
     variance=lambda loc, scale: (sp.pi * scale) ** 2 / 6,
     log_tails=lambda x, loc, scale: by_hazard(sp.exp((loc - x) / scale))[::-1],
@@ -125,13 +123,12 @@ def _sample(rng: np.random.Generator, size: Size, loc: Any, scale: Any, power: A
 
 GENERALIZED_NORMAL = _location_scale(
     "GeneralizedNormal",
-    "real",
-    {**_DOMAINS, "power": "positive"},
-    lambda x, loc, scale, power: (
+    domains={**_DOMAINS, "power": "positive"},
+    log_density=lambda x, loc, scale, power: (
         -powers.power(sp.Abs(x - loc) / scale, power) - _log_normaliser(scale, power)
     ),
-    lambda loc, scale, power: 1 / power + _log_normaliser(scale, power),
-    _sample,
+    entropy=lambda loc, scale, power: 1 / power + _log_normaliser(scale, power),
+    sample=_sample,
     mean=lambda loc, scale, power: loc,
     variance=lambda loc, scale, power: scale**2 * sp.exp(loggamma(3 / power) - loggamma(1 / power)),
 )

@@ -1,6 +1,7 @@
 """A user's formula in the nodes that the later stages can index, differentiate and lower."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, Self
 
 import sympy as sp
@@ -64,13 +65,11 @@ def _from_piecewise(piecewise: sp.Piecewise) -> sp.Expr:
 
 
 def _choose(condition: sp.Basic, then: sp.Expr, otherwise: sp.Expr) -> sp.Expr:
-    if isinstance(condition, sp.And | sp.Or):
-        first, rest = (
-            condition.args[0],
-            _choose(condition.func(*condition.args[1:]), then, otherwise),
-        )
-        both = isinstance(condition, sp.And)
-        return _choose(first, rest, otherwise) if both else _choose(first, then, rest)
+    tests = reversed(condition.args)
+    if isinstance(condition, sp.And):
+        return reduce(lambda rest, test: _choose(test, rest, otherwise), tests, then)
+    if isinstance(condition, sp.Or):
+        return reduce(lambda rest, test: _choose(test, then, rest), tests, otherwise)
     if isinstance(condition, sp.Not):
         return _choose(condition.args[0], otherwise, then)
     if isinstance(condition, sp.Eq | sp.GreaterThan | sp.LessThan):

@@ -8,13 +8,12 @@ from functools import partial
 import numpy as np
 import sympy as sp
 
-from ..errors import SymlimitsError
+from ..errors import SymlimitsError, naming
 from .analysis import Analysis, analyse
 from .analysis.density import NAMED_SUPPORTS, Density
 from .analysis.sampler import draws
 from .base import Distribution, Family
-from .numeric_moments import numeric_moments
-from .quadrature_entropy import QuadratureEntropy
+from .numeric_facts import QuadratureEntropy, numeric_moments
 from .reading import expression, of_parameters, read_density, signature_of
 from .templates import Template, for_networks
 
@@ -73,7 +72,7 @@ def family(
     """
     if not (isinstance(name, str) and name.strip() and name.isprintable()):
         raise SymlimitsError(f"A family's name is one line of text, not {name!r}.")
-    try:
+    with naming(f"Family {name!r}"):
         if sample is not None and not callable(sample):
             raise SymlimitsError("sample must be a function of (rng, size, *parameters).")
         density = read_density(log_density, support, domains)
@@ -81,8 +80,6 @@ def family(
         if entropy is not None:
             given = expression(of_parameters("entropy", entropy, params), "entropy", params)
         analysis = analyse(density, given)
-    except SymlimitsError as error:
-        raise SymlimitsError(f"Family {name!r}: {error}") from error.__cause__
     density, standard, _, formula, guess = analysis
     if formula is None:
         numeric = QuadratureEntropy(name, standard.density, guess)(*standard.density.params)

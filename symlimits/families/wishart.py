@@ -1,5 +1,7 @@
 """Wishart and inverse Wishart: families of symmetric positive definite matrices."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,8 @@ import sympy as sp
 
 from ..expressions import Tensor, open_array, shape_of, substitute
 from ..expressions.special import logmultigamma, multipolygamma, reciprocal_or_infinity
-from .base import Condition, Distribution, Size, built_in, total
+from .base import Condition, Distribution, Family, Size, built_in, total
 from .matrices import inverse, log_det, square_root
-
-_DOMAINS, _RANKS = {"df": "positive", "scale": "spd"}, {"scale": 2, "df": 0}
 
 
 def _size(scale: sp.Expr) -> sp.Expr:
@@ -65,44 +65,39 @@ def _bartlett(rng: np.random.Generator, size: Size, df: Any, order: int) -> np.n
     return factor
 
 
-def _sample(rng: np.random.Generator, size: Size, df: Any, scale: np.ndarray) -> np.ndarray:
-    root = square_root(scale) @ _bartlett(rng, size, df, scale.shape[-1])
+def _sample(rng: np.random.Generator, size: Size, df: Any, scale: Any, sign: int) -> np.ndarray:
+    factor = _bartlett(rng, size, df, scale.shape[-1])
+    root = square_root(scale) @ (factor if sign == 1 else np.linalg.inv(factor.mT))
     return root @ root.mT
 
 
-def _sample_inverse(rng: np.random.Generator, size: Size, df: Any, scale: np.ndarray) -> np.ndarray:
-    root = square_root(scale) @ np.linalg.inv(_bartlett(rng, size, df, scale.shape[-1]).mT)
-    return root @ root.mT
+def _family(name: str, sign: int, mean: Callable, variance: Callable) -> Family:
+    """`sign` is 1 for the Wishart, and -1 for the inverse Wishart, here and in the facts."""
+    return built_in(
+        name,
+        "spd",
+        {"df": "positive", "scale": "spd"},
+        partial(_log_density, sign=sign),
+        partial(_entropy, sign=sign),
+        partial(_sample, sign=sign),
+        ranks={"scale": 2, "df": 0},
+        tempering=lambda df, scale: {"df": df - sign * (_size(scale) + 1), "scale": -sign * scale},
+        mean=mean,
+        variance=variance,
+        requires=_enough_degrees,
+    )
 
 
-WISHART = built_in(
-    "Wishart",
-    "spd",
-    _DOMAINS,
-    lambda x, df, scale: _log_density(x, df, scale, 1),
-    lambda df, scale: _entropy(df, scale, 1),
-    _sample,
-    ranks=_RANKS,
-    tempering=lambda df, scale: {"df": df - _size(scale) - 1, "scale": -scale},
-    mean=lambda df, scale: _by_entry(scale, lambda s, _: df * s),
-    variance=lambda df, scale: _by_entry(scale, lambda s, d: df * (s**2 + d)),
-    requires=_enough_degrees,
-)
-INVERSE_WISHART = built_in(
-    "InverseWishart",
-    "spd",
-    _DOMAINS,
-    lambda x, df, scale: _log_density(x, df, scale, -1),
-    lambda df, scale: _entropy(df, scale, -1),
-    _sample_inverse,
-    ranks=_RANKS,
-    tempering=lambda df, scale: {"df": df + _size(scale) + 1, "scale": scale},
-    mean=lambda df, scale: _by_entry(
-        scale, lambda s, _: s * reciprocal_or_infinity(df - _size(scale) - 1)
-    ),
-    variance=_inverse_variance,
-    requires=_enough_degrees,
-)
+def _variance(df: sp.Expr, scale: sp.Expr) -> sp.Expr:
+    return _by_entry(scale, lambda s, d: df * (s**2 + d))
+
+
+def _inverse_mean(df: sp.Expr, scale: sp.Expr) -> sp.Expr:
+    return scale * reciprocal_or_infinity(df - _size(scale) - 1)
+
+
+WISHART = _family("Wishart", 1, lambda df, scale: scale * df, _variance)
+INVERSE_WISHART = _family("InverseWishart", -1, _inverse_mean, _inverse_variance)
 
 
 def Wishart(df: Any, scale: Any) -> Distribution:

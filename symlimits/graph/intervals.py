@@ -10,10 +10,7 @@ class IntervalSlot(RandomSlot):
     """An array with an entry for each of a node's. It repeats as the node does."""
 
     per_step = False
-
-    @property
-    def key(self) -> str:
-        return f"<end {self.name}>"
+    key_pattern = "<end {}>"
 
 
 class IntervalSlots(NamedTuple):

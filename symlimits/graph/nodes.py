@@ -2,13 +2,12 @@
 
 import inspect
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import sympy as sp
 
-from ..errors import SymlimitsError
+from ..errors import SymlimitsError, naming
 from ..expressions import (
     Dim,
     Input,
@@ -55,15 +54,6 @@ class Node(RandomVariable):
     previous: Previous | None
     length: sp.Expr | None  # that of the chain or plate along which it repeats, if one is known
     repeat: sp.Expr | None  # the size of a plate that it declares itself
-
-
-@contextmanager
-def naming(subject: str) -> Iterator[None]:
-    """Say in any error what was being declared."""
-    try:
-        yield
-    except SymlimitsError as error:
-        raise SymlimitsError(f"{subject}: {error}") from None
 
 
 def read_conditional(distribution: object, shape: object) -> tuple[Conditional, Shape]:

@@ -5,11 +5,11 @@ from typing import Any
 
 import sympy as sp
 
-from ..errors import SymlimitsError
+from ..errors import SymlimitsError, naming
 from ..expressions import FunctionSymbol, Param, symbols
 from ..families import BUILT_IN, Distribution, Family
 from ..lowering.statistics import spelling
-from .nodes import Conditional, naming, read_conditional
+from .nodes import Conditional, read_conditional
 from .support import RANGES
 
 

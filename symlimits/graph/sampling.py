@@ -137,7 +137,7 @@ def draw(
     n: int,
     values: dict[str, Any],
     rng: np.random.Generator,
-    instead: Callable[[Node, tuple[int, ...]], Any] = lambda node, batch: None,
+    instead: Callable[[Node, tuple[int, ...]], Any],
     longest: int | None = None,
 ) -> None:
     """Add each node to `values`, with leading axes (n, steps); 1 step if it does not repeat.

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import sympy as sp
 
+from ..errors import naming
 from ..expressions import Tensor, variables
 from ..families.domains import DESCRIPTIONS, inside
 from ..lowering import Values, evaluate
 from .factors import Factor
-from .nodes import naming
 from .probes import sized
 
 Refuse = Callable[[np.ndarray, str], None]  # (bad, why) raises if any entry is bad

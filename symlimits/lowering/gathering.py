@@ -23,7 +23,7 @@ from ..expressions import (
     substitute,
     variables,
 )
-from ..expressions.choices import choices
+from ..expressions.rewrite import choices
 
 
 def is_categorical_data(variable: Variable) -> bool:

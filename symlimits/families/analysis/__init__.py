@@ -3,15 +3,12 @@
 from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
 import sympy as sp
 
 from ...errors import SymlimitsError
-from .checks import check_mass, disagreement, trial_points
+from .checks import check_entropy, check_mass, disagreement
 from .closed_form import closed_forms, guess_entropy, merge_logs
 from .density import Density
-from .evaluate import in_floats
-from .measure import measure
 from .preparation import prepared, prepared_entropy
 from .standard import Standard, standardise
 
@@ -36,7 +33,7 @@ def analyse(density: Density, given: sp.Expr | None = None) -> Analysis:
     standard = standardise(density)
     entropies = check_mass(standard.density, standard.values)
     if given is not None:
-        _check_given(given, density, standard)
+        check_entropy(given, density, standard.density, standard.scale)
         return Analysis(density, standard, "given", given)
     for entropy in closed_forms(standard.density):
         with suppress(SymlimitsError):  # it uses a function that cannot be evaluated
@@ -46,17 +43,3 @@ def analyse(density: Density, given: sp.Expr | None = None) -> Analysis:
     if not standard.density.params and (guess := guess_entropy(standard.density)) is not None:
         return Analysis(density, standard, "guessed", guess=merge_logs(guess))
     return Analysis(density, standard, "numeric")
-
-
-def _check_given(given: sp.Expr, density: Density, standard: Standard) -> None:
-    """Every parameter varies here, so that a wrong dependence on location or scale shows."""
-    points, shapes = trial_points(density), list(map(density.params.index, standard.density.params))
-    found = measure(standard.density, points[:, shapes])
-    entropies = found.entropy + np.log(in_floats(standard.scale, density.params)(*points.T))
-    entropies = np.where((abs(found.mass - 1) < 1e-8) & (found.error < 1e-8), entropies, np.nan)
-    pairs = zip(points, np.broadcast_to(entropies, len(points)), strict=True)
-    sure = [(point, entropy) for point, entropy in pairs if not np.isnan(entropy)]
-    if not sure:
-        raise SymlimitsError("The given entropy could not be checked: quadrature did not converge.")
-    if fault := disagreement(given, density, sure):
-        raise SymlimitsError(f"The given entropy is wrong: {fault}.")

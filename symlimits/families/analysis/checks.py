@@ -46,7 +46,7 @@ def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Entropi
         raise SymlimitsError("The support is empty: its lower end is never below its upper end.")
     _check_real(density, points, others)
     found = measure(density, points)
-    sure = (abs(found.mass - 1) < _TOLERANCE) & (found.error < _TOLERANCE)
+    sure = _is_sure(found)
     entropies = np.array(found.entropy)
     # A slow tail at a few points is no fault, if the mass there is 1 within its error.
     excused = (abs(found.mass - 1) < np.minimum(found.error, 0.01)) & (sure.mean() >= 0.5)
@@ -55,7 +55,7 @@ def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Entropi
     for row in sorted(doubtful, key=lambda row: not found.error[row] < _TOLERANCE)[:2]:
         again = measure_within_budget(density, points[row], 11)
         again = again or Measure(*(column[row] for column in found))
-        at = _at(density, points[row], others)
+        at = density.place(points[row], others)
         if not again.error < _TOLERANCE * max(1, again.mass):
             raise SymlimitsError(
                 f"The density's mass could not be computed{at}: it is infinite, or the tails are "
@@ -68,6 +68,22 @@ def check_mass(density: Density, others: Mapping[sp.Symbol, sp.Expr]) -> Entropi
             )
         sure[row], entropies[row] = True, float(again.entropy)
     return list(zip(points[sure], entropies[sure], strict=True))
+
+
+def _is_sure(found: Measure) -> np.ndarray:
+    return (abs(found.mass - 1) < _TOLERANCE) & (found.error < _TOLERANCE)
+
+
+def check_entropy(given: sp.Expr, density: Density, standard: Density, scale: sp.Expr) -> None:
+    """Refuses a wrong entropy. Every parameter varies, so that a wrong scale or location shows."""
+    points, shapes = trial_points(density), list(map(density.params.index, standard.params))
+    found = measure(standard, points[:, shapes])
+    entropies = found.entropy + np.log(in_floats(scale, density.params)(*points.T))
+    entropies = np.broadcast_to(np.where(_is_sure(found), entropies, np.nan), len(points))
+    if not (sure := ~np.isnan(entropies)).any():
+        raise SymlimitsError("The given entropy could not be checked: quadrature did not converge.")
+    if fault := disagreement(given, density, list(zip(points[sure], entropies[sure], strict=True))):
+        raise SymlimitsError(f"The given entropy is wrong: {fault}.")
 
 
 def _check_real(density: Density, points: np.ndarray, others: Mapping[sp.Symbol, sp.Expr]) -> None:
@@ -85,7 +101,7 @@ def _check_real(density: Density, points: np.ndarray, others: Mapping[sp.Symbol,
             broken = np.broadcast_to(np.isnan(log_p(np.array(places), *point)), len(places))
             for x in np.array(places)[broken][:3]:
                 if mp.isnan(precise(*map(mp.mpf, (x, *point)))):
-                    at = _at(density, point, {density.x: sp.Float(x), **others})
+                    at = density.place(point, {density.x: sp.Float(x), **others})
                     raise SymlimitsError(
                         f"The log density is not a real number{at}. Check `support` and `domains`."
                     )
@@ -99,12 +115,6 @@ def disagreement(entropy: sp.Expr, density: Density, entropies: Entropies) -> st
             value = formula(*map(mp.mpf, point))
             error = float(abs(value - expected))
         if not error < 10 * _TOLERANCE * max(1, abs(expected)):
-            at = _at(density, point, {})
+            at = density.place(point, {})
             return f"it is {mp.nstr(value, 9)}{at}, where quadrature gives {expected:.9g}"
     return None
-
-
-def _at(density: Density, point: np.ndarray, others: Mapping[sp.Symbol, sp.Expr]) -> str:
-    values = {**others, **dict(zip(density.params, point, strict=True))}
-    listed = ", ".join(f"{symbol.name} = {float(value):.6g}" for symbol, value in values.items())
-    return f" at {listed}" if listed else ""

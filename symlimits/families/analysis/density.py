@@ -1,5 +1,6 @@
 """A scalar log density, with its support and its parameters' domains."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,6 +45,12 @@ class Density:
     support: Support
     params: tuple[sp.Symbol, ...]
     domains: tuple[str, ...]
+
+    def place(self, point: Iterable[float], others: Mapping[sp.Symbol, sp.Expr]) -> str:
+        """Names values of the parameters, and of other symbols, for an error: " at s = 2"."""
+        values = {**others, **dict(zip(self.params, point, strict=True))}
+        listed = ", ".join(f"{symbol.name} = {float(x):.6g}" for symbol, x in values.items())
+        return f" at {listed}" if listed else ""
 
     def is_positive(self, expr: sp.Expr) -> bool:
         """Whether `expr` is provably positive inside the support, for all parameters."""

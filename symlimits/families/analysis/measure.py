@@ -75,15 +75,6 @@ def totals(density: Density, compiler: Compiler) -> tuple[Callable, tuple]:
     return quadrature.integral_totals, (own,)
 
 
-def distinct_rows(values: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Lists the distinct values of parameters as (rows, parameters), and each entry's row."""
-    if not values:
-        return np.empty((1, 0)), np.zeros((), int)
-    table = np.stack(np.broadcast_arrays(*values), -1).astype(float)
-    distinct, rows = np.unique(table.reshape(-1, len(values)), axis=0, return_inverse=True)
-    return distinct, rows.reshape(table.shape[:-1])
-
-
 def measure(density: Density, points: np.ndarray) -> Measure:
     """Integrates in floats, for each row of `points`: (rows, parameters)."""
     return _measure(density, list(points.T), in_floats, quadrature.float_numbers())

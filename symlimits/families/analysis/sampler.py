@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ...errors import SymlimitsError
-from ...lowering.runtime.quadrature import float_numbers, integrate_ray
+from ...lowering.runtime.quadrature import distinct_rows, float_numbers, integrate_ray
 from . import Analysis
 from .density import Density
 from .evaluate import in_floats
-from .measure import DISTANCE, distinct_rows, rays
+from .measure import DISTANCE, rays
 
 _ROWS, _DRAWS = 512, 16_384
 _MOST_COUNTS = 2**24
@@ -112,9 +112,8 @@ def _invert_sum(density: Density, points: NDArray, rows: NDArray, levels: NDArra
 
 def _require(fine: NDArray, density: Density, points: NDArray) -> None:
     if not np.all(fine):
-        point = points[np.argmin(fine)]
-        at = ", ".join(f"{p.name} = {v:g}" for p, v in zip(density.params, point, strict=True))
+        at = density.place(points[np.argmin(fine)], {})
         raise SymlimitsError(
-            f"Cannot sample from this density{at and ' at '}{at}: its mass is not 1 there, or is "
+            f"Cannot sample from this density{at}: its mass is not 1 there, or is "
             "out of reach. Give `family` a sampler of your own, as `sample=`."
         )

@@ -131,18 +131,29 @@ def float_numbers() -> Any:
     )
 
 
-def quadrature_entropy(totals: Any, parts: Any, *values: Any) -> Any:
-    """The entropy at each entry of the parameters: NaN where the mass is not found to be 1."""
-    shape = np.broadcast_shapes(*map(np.shape, values))
-    table = np.empty((*shape, len(values)))
-    for column, value in enumerate(values):
-        table[..., column] = value
-    table = table.reshape(int(np.prod(shape)), len(values))
-    distinct, inverse = np.unique(table, axis=0, return_inverse=True)
+def distinct_rows(values: Any) -> Any:
+    """Lists the distinct values of parameters as (rows, parameters), and each entry's row."""
+    table = np.stack(np.broadcast_arrays(0.0, *values), -1)  # the 0 gives a row without parameters
+    distinct, rows = np.unique(table.reshape(-1, table.shape[-1]), axis=0, return_inverse=True)
+    return distinct[:, 1:], rows.reshape(table.shape[:-1])
+
+
+def at_each_entry(function: Any, *values: Any) -> Any:
+    """Applies a function of (rows, parameters) to arrays of parameters, once for equal entries."""
+    distinct, rows = distinct_rows(values)
     result = np.empty(len(distinct))
     with np.errstate(all="ignore"):
         for at in range(0, len(distinct), 256):
-            mass, entropy, error = totals(*parts, list(distinct[at : at + 256].T), float_numbers())
-            sure = (abs(mass - 1) < 1e-7) & (error < 1e-7)
-            result[at : at + 256] = np.where(sure, entropy / mass + np.log(mass), np.nan)
-    return result[inverse].reshape(shape)[()]
+            result[at : at + 256] = function(distinct[at : at + 256])
+    return result[rows]
+
+
+def quadrature_entropy(totals: Any, parts: Any, *values: Any) -> Any:
+    """The entropy at each entry of the parameters: NaN where the mass is not found to be 1."""
+
+    def at_rows(points: Any) -> Any:
+        mass, entropy, error = totals(*parts, list(points.T), float_numbers())
+        sure = (abs(mass - 1) < 1e-7) & (error < 1e-7)
+        return np.where(sure, entropy / mass + np.log(mass), np.nan)
+
+    return at_each_entry(at_rows, *values)
