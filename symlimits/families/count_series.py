@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import sympy as sp
 from mpmath import mpf
@@ -12,25 +12,21 @@ from ..expressions.precision import mp, working_digits
 from ..lowering import Lowerer, Value
 from .entropy_node import EntropySource
 
-Library = Any  # sympy or mpmath, in both of which one formula is evaluated
-Number = sp.Expr | mpf
-
 
 @dataclass(frozen=True)
 class CountSeries(EntropySource):
     """The mean of `summand` over a count. Each backend sums it in the function named `helper`."""
 
     helper: ClassVar[str]
-    log_mass: ClassVar[Callable]  # log p(k), given a library, k and the arguments
-    moments: ClassVar[Callable]  # the mean, the variance and the last count, given the arguments
+    formula: ClassVar[Callable]  # the series as textbooks write it, given k and the arguments
+    log_mass: ClassVar[Callable]  # log p(k) in mpmath, given k and the arguments
+    moments: ClassVar[Callable]  # the mean, the variance and the last count, in sympy or mpmath
 
-    def summand(self, library: Library, log_p: Number, k: Number, *args: Number) -> Number:
+    def summand(self, log_p: mpf, k: int, *values: mpf) -> mpf:
         return -log_p
 
     def definition(self, variable: str, *args: sp.Expr) -> sp.Expr:
-        k = sp.Symbol(variable, integer=True, nonnegative=True)
-        log_p, (_, _, last) = self.log_mass(sp, k, *args), self.moments(*args)
-        return sp.Sum(sp.exp(log_p) * self.summand(sp, log_p, k, *args), (k, 0, last))
+        return self.formula(sp.Symbol(variable, integer=True, nonnegative=True), *args)
 
     def is_certain(self, *args: sp.Expr) -> bool:
         _, variance, _ = self.moments(*args)
@@ -52,9 +48,9 @@ class CountSeries(EntropySource):
             total, centre = mp.mpf(0), int(mean)
             for counts in (count(centre, stride), count(centre - stride, -stride)):
                 for k in counts:
-                    if not 0 <= k <= last or (log_p := self.log_mass(mp, k, *values)) < negligible:
+                    if not 0 <= k <= last or (log_p := self.log_mass(k, *values)) < negligible:
                         break
-                    total += mp.exp(log_p) * self.summand(mp, log_p, k, *values)
+                    total += mp.exp(log_p) * self.summand(log_p, k, *values)
             return total * stride
 
 
@@ -63,16 +59,21 @@ def _spare_digits(values: tuple) -> int:
     return 10 + sum(max(abs(mp.mag(x or 1)) for x in (v, 1 - v)) // 3 for v in values)
 
 
+def _log_poisson(k: mpf, rate: mpf) -> mpf:
+    return k * mp.log(rate) - rate - mp.loggamma(k + 1)
+
+
 class PoissonEntropy(CountSeries):
     name = "Poisson"
     domains = ("positive",)
     helper = "poisson_entropy"
+    log_mass = staticmethod(_log_poisson)
 
-    @staticmethod
-    def log_mass(library: Library, k: Number, rate: Number) -> Number:
-        return k * library.log(rate) - rate - library.loggamma(k + 1)
+    def formula(self, k: sp.Symbol, rate: sp.Expr) -> sp.Expr:
+        series = sp.Sum(rate**k * sp.log(sp.factorial(k)) / sp.factorial(k), (k, 0, sp.oo))
+        return rate * (1 - sp.log(rate)) + sp.exp(-rate) * series
 
-    def moments(self, rate: Number) -> tuple[Number, Number, Number]:
+    def moments(self, rate: mpf) -> tuple[mpf, mpf, mpf]:
         return rate, rate, mp.inf
 
 
@@ -81,11 +82,15 @@ class BinomialEntropy(CountSeries):
     domains = ("positive", "unit")
     helper = "binomial_entropy"
 
-    def log_mass(self, library: Library, k: Number, n: Number, p: Number) -> Number:
-        ways = library.loggamma(n + 1) - library.loggamma(k + 1) - library.loggamma(n - k + 1)
-        return ways + k * library.log(p) + (n - k) * library.log(1 - p)
+    def formula(self, k: sp.Symbol, n: sp.Expr, p: sp.Expr) -> sp.Expr:
+        ways = sp.binomial(n, k)
+        series = sp.Sum(ways * p**k * (1 - p) ** (n - k) * sp.log(ways), (k, 0, n))
+        return -n * (p * sp.log(p) + (1 - p) * sp.log(1 - p)) - series
 
-    def moments(self, n: Number, p: Number) -> tuple[Number, Number, Number]:
+    def log_mass(self, k: int, n: mpf, p: mpf) -> mpf:
+        return _log_poisson(k, n * p) + _log_poisson(n - k, n * (1 - p)) - _log_poisson(n, n)
+
+    def moments(self, n: mpf, p: mpf) -> tuple[mpf, mpf, mpf]:
         return n * p, n * p * (1 - p), n
 
 
@@ -95,10 +100,15 @@ class MultinomialShare(BinomialEntropy):
     name = "Multinomial"
     helper = "multinomial_share"
 
-    def summand(self, library: Library, log_p: Number, k: Number, *args: Number) -> Number:
+    def formula(self, k: sp.Symbol, n: sp.Expr, p: sp.Expr) -> sp.Expr:
+        mass = sp.binomial(n, k) * p**k * (1 - p) ** (n - k)
+        series = sp.Sum(mass * sp.log(sp.factorial(k)), (k, 0, n))
+        return series - p * sp.log(sp.factorial(n)) - n * p * sp.log(p)
+
+    def summand(self, log_p: mpf, k: int, *values: mpf) -> mpf:
         """A multinomial is a product of Poisson distributions, given their sum."""
-        (n, p), log_poisson = args, PoissonEntropy.log_mass
-        return p * log_poisson(library, n, n) - log_poisson(library, k, n * p)
+        n, p = values
+        return p * _log_poisson(n, n) - _log_poisson(k, n * p)
 
 
 class NegativeBinomialEntropy(CountSeries):
@@ -106,11 +116,13 @@ class NegativeBinomialEntropy(CountSeries):
     domains = ("positive", "positive")
     helper = "negative_binomial_entropy"
 
-    def log_mass(self, library: Library, k: Number, mean: Number, size: Number) -> Number:
-        ways = library.loggamma(k + size) - library.loggamma(size) - library.loggamma(k + 1)
-        return ways - k * library.log(1 + size / mean) - size * library.log(1 + mean / size)
+    def formula(self, k: sp.Symbol, mean: sp.Expr, size: sp.Expr) -> sp.Expr:
+        ways, total = sp.binomial(k + size - 1, k), mean + size
+        mass = ways * (size / total) ** size * (mean / total) ** k
+        series = sp.Sum(mass * sp.log(ways), (k, 0, sp.oo))
+        return mean * sp.log(total / mean) + size * sp.log(total / size) - series
 
-    def moments(self, mean: Number, size: Number) -> tuple[Number, Number, Number]:
+    def moments(self, mean: mpf, size: mpf) -> tuple[mpf, mpf, mpf]:
         return mean, mean * (1 + mean / size), mp.inf
 
     def number(self, values: tuple, digits: int) -> mpf:

@@ -36,6 +36,11 @@ def test_the_series_has_the_value():
     assert sl.latex(2 * BINOMIAL) == r"2\mathcal{H}_{\mathrm{Binomial}}(n,p)"
 
 
+def test_the_series_is_written_as_in_textbooks():
+    assert POISSON.definition().has(sp.factorial)
+    assert BINOMIAL.subs(n, 10**9).definition().has(sp.binomial)  # and writes out no factorial
+
+
 def test_subs_diff_and_pickle():
     assert POISSON.subs(rate, 0) == BINOMIAL.subs(p, 1) == BINOMIAL.subs(n, 0) == 0
     assert POISSON.free_symbols == {rate}
