@@ -5,13 +5,13 @@ from typing import Any
 
 import sympy as sp
 
-from ...expressions import Formula, Slot, derivative, variables
+from ...expressions import Formula, Slot, derivative
 from ...families.templates import Template
 from ...lowering import Compiled
 from ...lowering.gaussian_means import smooth_abs, smooth_by_quadrature, smooth_log1p_square
+from .breaks import breaks_in
 
 U = Slot("u")
-KINKS = (sp.Abs, sp.sign, sp.Heaviside, sp.Max, sp.Min)
 _OWN_RULES = {sp.Abs(U): smooth_abs, sp.log(1 + U**2): smooth_log1p_square}
 
 
@@ -49,8 +49,7 @@ def _quadrature(profile: Template, order: int) -> Any:
     slope = profile.expr
     for _ in range(order):
         slope = derivative(slope, U)
-    kinked = any(U in variables(part) for part in profile.expr.atoms(*KINKS))
-    whole = _function(profile.expr, profile.symbols) if kinked else None
+    whole = _function(profile.expr, profile.symbols) if set(breaks_in(profile.expr, U)) else None
     return partial(smooth_by_quadrature, order, _function(slope, profile.symbols), whole)
 
 

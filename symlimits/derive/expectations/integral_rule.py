@@ -21,7 +21,8 @@ from ...expressions import (
 )
 from ...expressions.special import sigmoid, softplus
 from ...families.templates import Template
-from .gaussian_integrals import KINKS, GaussianIntegral, U
+from .breaks import breaks_in
+from .gaussian_integrals import GaussianIntegral, U
 from .rules import (
     GaussianRule,
     MayBeUndefined,
@@ -99,7 +100,7 @@ class GaussianIntegralRule(GaussianRule):
 
     def _by_profile(self, expr: sp.Expr) -> sp.Expr:
         """Write `expr` as g(u, extras), with any kink of g at u = 0."""
-        breaks = {_break(part) for part in expr.atoms(*KINKS) if not self._is_certain(part)}
+        breaks = set(breaks_in(expr, *self.uncertain))
         forms = list(self._affine_parts(expr))
         u = min(breaks or forms, key=canonical_order)
         if not self.is_affine(u) or not all(self._line(b, u)[1] == 0 for b in breaks):
@@ -160,13 +161,6 @@ def over_gaussians(expr: sp.Expr, groups: Iterable[Iterable[Variable]]) -> sp.Ex
 
 
 _SEVERAL = "has a nonlinear function of more than one affine form of the latents"
-
-
-def _break(kink: sp.Expr) -> sp.Expr:
-    """What is zero at the kink."""
-    if not isinstance(kink, sp.Max | sp.Min):
-        return kink.args[0]
-    return kink.args[0] - kink.args[1] if len(kink.args) == 2 else kink
 
 
 def _plain_logs(expr: sp.Expr) -> sp.Expr:

@@ -27,13 +27,13 @@ from ...expressions import (
 from ...families import Family
 from ...families.domains import natural_ends
 from ...families.location_scale import log_complement
-from ...families.templates import Template, where
+from ...families.templates import Template
 from ...graph import Factor
 from ...graph.intervals import interval_slots
 from ...lowering import Compiled, Lowerer, Value, compiled
 from ...quadrature.coordinates import IntervalMap
 from ...quadrature.grids import Grid, integrate
-from .gaussian_integrals import KINKS
+from .breaks import breaks_in, zero_of
 from .products import Entries, Place
 from .rules import ExpectationRule, NoClosedMean
 
@@ -267,11 +267,8 @@ def _cuts(family: Family) -> list[sp.Expr]:
     """Where a quadrature is split: at the density's kinks, and at its location."""
     named = dict(zip(family.domains, _arguments(family), strict=True))
     cuts = [named[family.location]] if family.location else []
-    for kink in _log_density(family).atoms(*KINKS, where):
-        test = kink.args[0] - kink.args[-1] if isinstance(kink, sp.Max | sp.Min) else kink.args[0]
-        if degree(test, frozenset([X])) == 1:
-            cuts.append(-test.xreplace({X: sp.S.Zero}) / derivative(test, X))
-    return list(dict.fromkeys(cuts))
+    cuts += (zero_of(line, X) for line in breaks_in(_log_density(family), X))
+    return [cut for cut in dict.fromkeys(cuts) if cut is not None]
 
 
 def _by_quadrature(

@@ -4,20 +4,8 @@ from functools import lru_cache
 
 import sympy as sp
 
-from ...expressions import (
-    Maximum,
-    Tensor,
-    Variable,
-    degree,
-    differential,
-    free_indices,
-    holds,
-    replace_entries,
-    replace_parts,
-    variables,
-)
-from ...families.templates import where
-from ..expectations.gaussian_integrals import KINKS
+from ...expressions import Tensor, Variable, free_indices, variables
+from ..expectations.breaks import breaks_in, zero_of
 from .free_form import FreeFormBlock, own
 
 
@@ -28,39 +16,20 @@ def kinks(block: FreeFormBlock) -> list[sp.Expr] | None:
     None if there are kinks at places that are not known.
     """
     continuous = [own(node) for node in block.numeric if node.domain != "count"]
-    moving, arrays = holds(*continuous), []
-
-    def note(kink: sp.Expr) -> sp.Expr:
-        if moving(kink):
-            two = isinstance(kink, sp.Max | sp.Min) and len(kink.args) == 2
-            plain = not isinstance(kink, sp.Max | sp.Min | Maximum)
-            test = kink.args[0] - kink.args[1] if two else kink.args[0] if plain else kink
-            arrays.append(_root(test, block, continuous) if level else None)
-            for inner in () if isinstance(kink, Maximum) else kink.args:
-                replace_parts_of_kinds(inner)
-        return kink
-
-    def replace_parts_of_kinds(expr: sp.Expr) -> None:
-        for kind in (*KINKS, where, Maximum):
-            replace_parts(expr, kind, note)
-
-    for source, log_density in block.log_densities.items():
-        level = source.scope is block.level
-        replace_parts_of_kinds(log_density)
+    arrays = [
+        _root(line, block, continuous[0]) if source.scope is block.level else None
+        for source, log_density in block.log_densities.items()
+        for line in breaks_in(log_density, *continuous)
+    ]
     return None if None in arrays else list(dict.fromkeys(arrays))
 
 
-def _root(test: sp.Expr, block: FreeFormBlock, continuous: list[Variable]) -> sp.Expr | None:
-    """In one dimension, a test that is linear in the node is 0 at a known value."""
-    node = continuous[0]
+def _root(line: sp.Expr, block: FreeFormBlock, node: Variable) -> sp.Expr | None:
+    """In one dimension, a line in the node is 0 at a known value, unless other unknowns move it."""
     others = {own(other) for other in block.nodes if other not in block.finite} - {node}
-    random = {v for v in variables(test) if getattr(v, "observed", True) is False}
-    if len(block.numeric) > 1 or random or not others.isdisjoint(variables(test)):
+    hidden = (v in others or not getattr(v, "observed", True) for v in variables(line))
+    if len(block.numeric) > 1 or any(hidden) or (root := zero_of(line, node)) is None:
         return None
-    if degree(test, frozenset([node])) != 1:
-        return None
-    slope = differential(test, node, lambda entry: sp.S.One)
-    root = -replace_entries(test, node, lambda *at: sp.S.Zero) / slope
     spare = sorted(free_indices(root) - set(block.unit), key=lambda index: index.label)
     return Tensor(root, *block.unit, *spare)
 

@@ -12,6 +12,7 @@ from symlimits.derive.expectations.integral_rule import GaussianIntegralRule
 from symlimits.derive.expectations.rules import covariance
 from symlimits.expressions import derivative
 from symlimits.expressions.special import sigmoid, softplus
+from symlimits.families.templates import where
 from symlimits.lowering import Compiled
 
 z, c = sl.latent("z", sl.Normal(0, var=1)), sl.param("c", domain="positive")
@@ -33,6 +34,8 @@ CASES = {
     "power": (sp.Abs(z) ** c, lambda u, c: abs(u) ** c, 0, WIDE),
     "cosh": (sp.cosh(c * z), lambda u, c: mpmath.cosh(c * u), 0, [(1.0, 4.0)]),
     "kink_times_z": (z * sp.Max(z, c), lambda u, c: u * max(u, c), C, WIDE[1:4]),
+    "piecewise": (where(z - c, z - c, 3 * (c - z)), lambda u, c: max(u - c, 3 * (c - u)), C, WIDE),
+    "max_without_a_kink": (sp.Max(z + c, z + 1), lambda u, c: u + max(c, 1), 0, NARROW),
 }
 
 
@@ -63,3 +66,15 @@ def test_mean_and_its_derivatives(name):
         unit = (1 + np.abs(wanted[0])) / np.maximum(s, 1) ** order
         np.testing.assert_allclose(ours / unit, theirs / unit, rtol=1e-7, atol=3e-8)
     np.testing.assert_allclose(by_c, (above - below) / 2e-5, rtol=1e-5, atol=1e-8)
+
+
+def test_a_piecewise_density_gets_the_gaussian_q_of_its_other_spelling():
+    def piecewise(x, s):
+        return sp.Piecewise((-x / s, x > 0), (x / s, True)) - sp.log(2 * s)
+
+    by_pieces = sl.family("ByPieces", piecewise, support="real", domains={"s": "positive"})
+    data, found = np.random.default_rng(0).laplace(size=(20, 2)), []
+    for prior in (by_pieces(1), sl.Laplace(0, 1)):
+        net = sl.Network(sl.observed("y", sl.Normal(sl.latent("z", prior, shape=2), var=c)))
+        found.append(net.audit(data, {"c": C}, posterior="gaussian").free_energy)
+    assert found[0] == pytest.approx(found[1], 1e-7)
