@@ -1,12 +1,12 @@
 """The search for a stationary point at which a gap is not zero, by fitting small seeded data."""
 
-from collections.abc import Collection, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .derive import Counterexample
+from .derive.posterior.plan import Request
 from .derive.posterior.requests import plan_for
 from .derive.posterior.unknowns import DISCRETE, NoPlan
 from .errors import SymlimitsError
@@ -21,7 +21,6 @@ from .graph.sampling import sample
 
 _ATTEMPTS, _MOST_ENTRIES, _MOST_NODES = 3, 400, 300
 _TOL, _CLEAR = 1e-5, 3e-3  # a gap this far above the tolerance is not an error of convergence
-_NOT_RUN = "no small fit could be run"
 _TOO_SLOW = "no small fit finished in time"
 
 Found = dict[str, Any] | str  # the figures of a fit at an interior point, or why there are none
@@ -42,67 +41,67 @@ _FOR_BITS = _Design(600, 30, 0.9, 100, 10_000_000)
 _FOR_OTHERS = _Design(60, 5, 1.5, 300, 4_000_000)
 
 
-class Search:
-    """The fits are shared by all nodes, and made only when asked for."""
+def find_counterexample(
+    graph: Graph, fixed: tuple[str, ...], posterior: Request, node: str | None
+) -> Counterexample:
+    """Looks for a small fit that leaves a gap at this node, or in the total if that is None."""
+    outcome = ""
+    for seed in range(_ATTEMPTS):
+        found = _fit_in_time(graph, fixed, posterior, seed)
+        if isinstance(found, str):
+            outcome = outcome or found
+            if found == _TOO_SLOW:
+                break
+            continue
+        gap = found["Q"] - found["Q_bar"] if node is None else found["gaps"][node]
+        if abs(gap) > _CLEAR:
+            sizes = "".join(f", {name} = {size:g}" for name, size in found["dims"].items())
+            where = f"{_design(graph).points} seeded points{sizes}, {found['engine']} engine"
+            return Counterexample(gap, f"A converged fit ({where}) leaves a gap of {gap:.2g}.")
+        outcome = "small fits left no clear gap"
+    return Counterexample(None, f"No counterexample was found either: {outcome}.")
 
-    def __init__(self, graph: Graph, fixed: Collection[str], posterior: Any) -> None:
-        self._graph, self._fixed, self._posterior = graph, fixed, posterior
-        self._fits: dict[int, Found] = {}
-        bits = all(node.domain == "binary" for node in graph.observed)
-        self._design = _FOR_BITS if bits else _FOR_OTHERS
 
-    def __call__(self, node: str | None) -> Counterexample:
-        outcome = ""
-        for found in self._each():
-            if isinstance(found, str):
-                outcome = outcome or found
-                continue
-            gap = found["Q"] - found["Q_bar"] if node is None else found["gaps"][node]
-            if abs(gap) > _CLEAR:
-                sizes = "".join(f", {name} = {size:g}" for name, size in found["dims"].items())
-                where = f"{self._design.points} seeded points{sizes}, {found['engine']} engine"
-                return Counterexample(gap, f"A converged fit ({where}) leaves a gap of {gap:.2g}.")
-            outcome = "small fits left no clear gap"
-        return Counterexample(None, f"No counterexample was found either: {outcome}.")
+def _design(graph: Graph) -> _Design:
+    return _FOR_BITS if all(node.domain == "binary" for node in graph.observed) else _FOR_OTHERS
 
-    def _each(self) -> Iterator[Found]:
-        for seed in range(_ATTEMPTS):
-            if seed not in self._fits:
-                with computing():
-                    found = within_budget(partial(self._fit, seed), self._design.budget)
-                self._fits[seed] = found or _TOO_SLOW
-            yield self._fits[seed]
-            if self._fits[seed] is _TOO_SLOW:
-                return
 
-    def _fit(self, seed: int) -> Found:
-        graph, design = self._graph, self._design
-        rng, sizes = np.random.default_rng(seed), _sizes(graph, design.width)
-        if graph.functions:
-            return "a network with an unspecified function cannot be fitted"
-        entries = sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values())
-        arguments = (a for f in graph.using(*graph.latents) for a in f.arguments.values())
-        if entries > _MOST_ENTRIES or max(map(tree_size, arguments), default=0) > _MOST_NODES:
-            return "the network is too large for a quick fit"
-        shapes = (node.shape for node in graph.latents if node.domain not in DISCRETE)
-        ones = {size.name: 1 for shape in shapes for size in shape if not size.is_Integer}
-        if ones and self._posterior in ("exact", "quadrature") and _needs_integrals(graph, sizes):
-            # An approximate q would prove nothing here. With fewer latents, quadrature is quick.
-            sizes = {**sizes, **ones}
-        options = Options(self._posterior, max_iter=design.iterations, tol=_TOL, progress=False)
-        try:
-            data, truth, other = _made_up(graph, sizes, design, rng)
-            if seed % 2:  # unrelated fixed weights can explain nothing, and hide any gap
-                other |= {n: truth[n] / 2 for n, p in graph.params.items() if p.domain == "real"}
-            fixed = {name: other[name] for name in self._fixed}
-            best = optimise(graph, data, sizes, truth, fixed, options, rng)
-            figures = figures_of(best.run.estimate)
-        except SymlimitsError:
-            return _NOT_RUN
-        if best.interrupted:  # a fit keeps what it has, but half a search is no verdict
-            raise KeyboardInterrupt
-        interior = best.converged and not best.diagnostics
-        return figures if interior else "no small fit reached an interior point"
+@lru_cache(maxsize=256)
+def _fit_in_time(graph: Graph, fixed: tuple[str, ...], posterior: Request, seed: int) -> Found:
+    """The searches for all nodes of a network share these fits."""
+    with computing():
+        fit = partial(_fit, graph, fixed, posterior, seed)
+        return within_budget(fit, _design(graph).budget) or _TOO_SLOW
+
+
+def _fit(graph: Graph, fixed: tuple[str, ...], posterior: Request, seed: int) -> Found:
+    design = _design(graph)
+    rng, sizes = np.random.default_rng(seed), _sizes(graph, design.width)
+    if graph.functions:
+        return "a network with an unspecified function cannot be fitted"
+    entries = sum(np.prod(sized(node.axes, sizes)) for node in graph.nodes.values())
+    arguments = (a for f in graph.using(*graph.latents) for a in f.arguments.values())
+    if entries > _MOST_ENTRIES or max(map(tree_size, arguments), default=0) > _MOST_NODES:
+        return "the network is too large for a quick fit"
+    shapes = (node.shape for node in graph.latents if node.domain not in DISCRETE)
+    ones = {size.name: 1 for shape in shapes for size in shape if not size.is_Integer}
+    if ones and posterior in ("exact", "quadrature") and _needs_integrals(graph, sizes):
+        # An approximate q would prove nothing here. With fewer latents, quadrature is quick.
+        sizes = {**sizes, **ones}
+    options = Options(posterior, max_iter=design.iterations, tol=_TOL, progress=False)
+    try:
+        data, truth, other = _made_up(graph, sizes, design, rng)
+        if seed % 2:  # unrelated fixed weights can explain nothing, and hide any gap
+            other |= {n: truth[n] / 2 for n, p in graph.params.items() if p.domain == "real"}
+        held = {name: other[name] for name in fixed}
+        best = optimise(graph, data, sizes, truth, held, options, rng)
+        figures = figures_of(best.run.estimate)
+    except SymlimitsError:
+        return "no small fit could be run"
+    if best.interrupted:  # a fit keeps what it has, but half a search is no verdict
+        raise KeyboardInterrupt
+    interior = best.converged and not best.diagnostics
+    return figures if interior else "no small fit reached an interior point"
 
 
 def _needs_integrals(graph: Graph, sizes: dict[str, Any]) -> bool:

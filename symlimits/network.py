@@ -257,10 +257,10 @@ class Network(Displayed):
         return Steps(outline(self._graph, with_picture=True))._repr_markdown_()
 
 
-def _search(graph: Graph, fixed: tuple[str, ...], posterior: Any) -> Any:
-    from .counterexample import Search
+def _search(graph: Graph, fixed: tuple[str, ...], posterior: Any, node: str | None) -> Any:
+    from .counterexample import find_counterexample
 
-    return Search(graph, fixed, posterior)
+    return find_counterexample(graph, fixed, posterior, node)
 
 
 def load(path: Any) -> "Fit":

@@ -1,6 +1,6 @@
 """Derive once for factors that differ only in their names, as the layers of a network do."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import is_dataclass, replace
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
@@ -30,7 +30,8 @@ def by_analogy(derive: Callable[..., T]) -> Callable[..., T]:
         # sympy orders terms by name, so only a renaming that keeps the order keeps normal forms.
         names = sorted(used, key=lambda variable: (variable.name, type(variable).__name__))
         key = tuple((f.family, f.scope) for f in factors), tuple(map(_traits, names))
-        earlier = _memory(derive, key, tuple(map(_Pattern(names), parts)))
+        positions: dict[Any, Hashable] = {name: (n,) for n, name in enumerate(names)}
+        earlier = _memory(derive, key, tuple(_pattern(part, positions) for part in parts))
         if not earlier:
             earlier.append((names + factors, derive(*arguments)))
         old, result = earlier[0]
@@ -52,18 +53,13 @@ def _traits(variable: Variable) -> Any:
     return type(variable), variable.domain, variable.shape, variable.states, *roles
 
 
-class _Pattern:
-    """An expression as nested tuples, with each variable's position in its place."""
-
-    def __init__(self, names: Sequence[Variable]) -> None:
-        self._done: dict[Any, Hashable] = {name: (n,) for n, name in enumerate(names)}
-
-    def __call__(self, part: Any) -> Hashable:
-        if not isinstance(part, sp.Basic) or not variables(part):
-            return part
-        if part not in self._done:
-            self._done[part] = type(part), *map(self, part.args)
-        return self._done[part]
+def _pattern(part: Any, done: dict[Any, Hashable]) -> Hashable:
+    """Writes an expression as nested tuples. `done` has what stands for each variable."""
+    if not isinstance(part, sp.Basic) or not variables(part):
+        return part
+    if part not in done:
+        done[part] = type(part), *(_pattern(arg, done) for arg in part.args)
+    return done[part]
 
 
 def _translated(result: Any, changes: dict[Any, Any]) -> Any:

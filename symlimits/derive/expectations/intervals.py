@@ -134,8 +134,7 @@ class IntervalRule(ExpectationRule):
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         node = self.factor.node
-        entries = Entries(frozenset([node]), len(node.axes))
-        return entries.mean(expr, self._at)
+        return Entries(frozenset([node]), len(node.axes)).mean(expr, self._at)
 
     def _at(self, expr: sp.Expr, place: Place) -> sp.Expr:
         node, family, whole = self.factor.node, self.factor.family, self.factor.whole
@@ -168,10 +167,11 @@ class _Intervals:
         low, high = self.values[LOW.key], self.values[HIGH.key]
         lowest, highest = _support(family)(self.values)
         self.wide = low < high
-        as_given = ~self.wide | ((family.support == "circle") & np.isfinite(high - low))
         self.from_below, self.to_top = low <= lowest, high >= highest
-        self.values[LOW.key] = np.where(as_given, low, np.maximum(low, lowest))
-        self.values[HIGH.key] = np.where(as_given, high, np.minimum(high, highest))
+        if family.support == "circle":  # an arc may reach past either end
+            is_arc = np.isfinite(high - low)
+            lowest, highest = np.where(is_arc, low, lowest), np.where(is_arc, high, highest)
+        self.values |= {LOW.key: np.maximum(low, lowest), HIGH.key: np.minimum(high, highest)}
 
     def at(self, chosen: np.ndarray) -> dict[str, np.ndarray]:
         return {key: array[chosen] for key, array in self.values.items()}

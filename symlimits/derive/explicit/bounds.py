@@ -31,6 +31,7 @@ from ...families.finite import BERNOULLI
 from ...graph import Factor, Graph, Node
 from ...lowering import Output, Program
 from ...printing import Displayed, Equation, Notation, Paragraph
+from .discrete import cumulant
 
 _LOWER, _UPPER = Notation(r"\mathcal{L}", "L"), Notation(r"\mathcal{U}", "U")
 
@@ -87,12 +88,8 @@ def at_zero(expr: sp.Expr) -> sp.Expr:
 
 def _cumulant(logits: sp.Expr, t: sp.Expr) -> sp.Expr:
     """log E_q exp(t η), less the share of η's offset."""
-    shares = []
-    for node in latents_in(logits):
-        at = fresh_indices(node.axes)
-        phi = Entry(variational("phi", node), *at)
-        shares.append(Total(log_mgf(phi, t * derivative(logits, node, at)), *at))
-    return sp.Add(*shares)
+    bits = latents_in(logits)
+    return sp.Add(*(cumulant(t * logits, node, variational("phi", node)) for node in bits))
 
 
 def _above_softplus(term: sp.Expr, xi: sp.Expr) -> sp.Expr:

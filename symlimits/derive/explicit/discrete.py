@@ -27,6 +27,12 @@ from ..expectations.rules import NoClosedMean
 _MOST_ENUMERATED = 4
 
 
+def cumulant(exponent: sp.Expr, bits: Variable, probs: Variable) -> sp.Expr:
+    """log E[exp(exponent)] for an exponent that is affine in the bits, without its offset."""
+    at = fresh_indices(bits.axes)
+    return Total(log_mgf(Entry(probs, *at), derivative(exponent, bits, at)), *at)
+
+
 def over_discrete(expr: sp.Expr, node: Variable, probs: Variable) -> sp.Expr:
     """E[expr], where each entry of the stored `node` is 1 with the probability in `probs`."""
     return by_linearity(expr, frozenset([node]), partial(_over_product, node, probs))
@@ -42,9 +48,7 @@ def _over_product(node: Variable, probs: Variable, product: sp.Expr) -> sp.Expr:
     if all(isinstance(factor, sp.exp) for factor in factors):
         exponent = sp.Add(*(factor.args[0] for factor in factors))
         if node.states is None and degree(exponent, frozenset([node])) == 1:
-            at = fresh_indices(node.axes)
-            cumulants = Total(log_mgf(Entry(probs, *at), derivative(exponent, node, at)), *at)
-            return sp.exp(put_in(exponent, {node: sp.S.Zero}) + cumulants)
+            return sp.exp(put_in(exponent, {node: sp.S.Zero}) + cumulant(exponent, node, probs))
     with suppress(NoClosedMean):
         entries = Entries(frozenset([node]), len(node.shape))
         return entries.mean(product, lambda part, place: over_discrete(part, node, probs))

@@ -49,7 +49,7 @@ class FreeEnergy(Displayed):
             for node in graph.nodes.values()
         }
         latent = (factor for factor in graph.factors if not factor.node.observed)
-        entropies = (counted(f, Expect(self._q.entropy(f.node), f.scope)) for f in latent)
+        entropies = (counted(f, Expect(self._q.entropies[f.node], f.scope)) for f in latent)
         self._entropy = sp.Add(*entropies)
         self._priors = sp.Add(*(self._energy(prior, updates) for prior in graph.priors))
         self.expr = sp.Add(*self._energies.values(), self._priors, self._entropy)

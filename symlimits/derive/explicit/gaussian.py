@@ -1,7 +1,7 @@
 """The mean of an expression over Gaussian nodes: in closed form, or at reparametrised draws."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from functools import partial
 
 import sympy as sp
 
@@ -17,38 +17,12 @@ from ...expressions import (
     replace_parts,
     shape_of,
 )
+from ...graph.gaussian_form import GaussianForm
 from ..expectations.gaussian_integrals import GaussianIntegral, U
 from ..expectations.integral_rule import over_gaussians
 from ..expectations.rules import NoClosedMean, covariance, mean_slot
 
 _HIGHEST_DEGREE = 8
-
-
-class GaussianArguments(NamedTuple):
-    """`spread` is a covariance matrix, or the variance of each entry. `noise` is N(0, 1)."""
-
-    mean: Variable
-    spread: Variable
-    noise: Variable
-
-    @property
-    def is_diagonal(self) -> bool:
-        return self.spread.axes == self.mean.axes
-
-    def covariance(self, *at: sp.Expr) -> sp.Expr:
-        left, right = at[: len(at) // 2], at[len(at) // 2 :]
-        if self.is_diagonal:
-            return deltas(left, right) * Entry(self.spread, *left)
-        return Entry(self.spread, *at)
-
-    def draw(self, *at: sp.Expr) -> sp.Expr:
-        if self.is_diagonal:
-            shift = sp.sqrt(Entry(self.spread, *at)) * Entry(self.noise, *at)
-        else:
-            column = fresh(self.mean.axes[0])
-            root = Entry(Cholesky(self.spread), *at, column)
-            shift = Total(root * Entry(self.noise, column), column)
-        return Entry(self.mean, *at) + shift
 
 
 class Cholesky(Formula):
@@ -61,20 +35,32 @@ class Cholesky(Formula):
         return shape_of(self.args[0])
 
 
-def at_draws(expr: sp.Expr, qs: Mapping[Variable, GaussianArguments]) -> sp.Expr:
-    return put_in(expr, {node: q.draw for node, q in qs.items()})
+def draw(q: GaussianForm, noise: Variable, *at: sp.Expr) -> sp.Expr:
+    """Writes an entry of a draw from q, in terms of standard normal noise."""
+    if q.is_diagonal:
+        return Entry(q.mean, *at) + sp.sqrt(Entry(q.spread, *at)) * Entry(noise, *at)
+    column = fresh(noise.axes[0])
+    root = Entry(Cholesky(q.spread), *at, column)
+    return Entry(q.mean, *at) + Total(root * Entry(noise, column), column)
 
 
-def in_arguments(expr: sp.Expr, qs: Mapping[Variable, GaussianArguments]) -> sp.Expr:
-    """The mean of `expr` in each q's own mean and spread. Raises `NoClosedMean`."""
+def in_arguments(expr: sp.Expr, qs: Mapping[Variable, GaussianForm]) -> sp.Expr:
+    """E[expr], in the arrays of each node's mean and spread. Raises `NoClosedMean`."""
     mean = over_gaussians(expr, ([node] for node in qs))
     for node, q in qs.items():
         slot = mean_slot(node)
-        mean = put_in(mean, {covariance(slot, slot): q.covariance, slot: q.mean})
+        spread = partial(_diagonal, q.spread) if q.is_diagonal else q.spread
+        mean = put_in(mean, {covariance(slot, slot): spread, slot: q.mean})
     return replace_parts(mean, GaussianIntegral, _closed)
 
 
+def _diagonal(variances: sp.Expr, *at: sp.Expr) -> sp.Expr:
+    left, right = at[: len(at) // 2], at[len(at) // 2 :]
+    return deltas(left, right) * Entry(variances, *left)
+
+
 def _closed(integral: GaussianIntegral) -> sp.Expr:
+    """Raises `NoClosedMean` unless the integrand is a polynomial on either side of its kink."""
     profile, order, *arguments = integral.args
     m, v = sp.Dummy("m", real=True), sp.Dummy("v", positive=True)
     value = sp.expand(sp.diff(_piecewise_polynomial(profile.expr, m, v), m, order), power_exp=False)

@@ -1,5 +1,6 @@
 """A q that is a product over the latent nodes, with named arguments."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,24 +9,24 @@ import sympy as sp
 from ...errors import SymlimitsError
 from ...expressions import (
     Call,
-    Entry,
     Expect,
     RandomSlot,
-    Tensor,
-    Total,
+    Scope,
     Variable,
-    fresh_indices,
+    put_in,
     replace_parts,
     variables,
 )
 from ...expressions.budget import within_steps
+from ...families import Family
 from ...families.finite import BERNOULLI, CATEGORICAL
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
-from ...graph import Graph, Node
+from ...graph import Factor, Graph, Node
+from ...graph.gaussian_form import GaussianForm
 from ..expectations.rules import MayBeUndefined, NoClosedMean
 from .batch import Source
 from .discrete import over_discrete
-from .gaussian import GaussianArguments, at_draws, in_arguments
+from .gaussian import draw, in_arguments
 
 MOST_STEPS = 200_000
 
@@ -34,15 +35,17 @@ class ExplicitQ:
     """A product over the latent nodes. Its arguments are slots, with a value for each point."""
 
     def __init__(self, graph: Graph, posterior: str) -> None:
-        self.gaussians: dict[Variable, GaussianArguments] = {}
-        self.probs: dict[Variable, Variable] = {}
+        self.entropies: dict[Variable, sp.Expr] = {}  # H[q(node)], at one step
+        self._gaussians: dict[Variable, GaussianForm] = {}
+        self._draws: dict[Variable, Callable[..., sp.Expr]] = {}
+        self._probs: dict[Variable, Variable] = {}
         self.sources = {
             v: Source(v.name, v, "the data" + ", as ints" * (v.states is not None))
             for v in (*graph.observed, *graph.inputs.values())
         }
         for node in graph.latents:
             _check_latent(graph, node, posterior)
-            for lag, value in enumerate([node, node.previous][: 1 + (node.previous is not None)]):
+            for lag, value in enumerate(filter(None, (node, node.previous))):
                 self._add(node, value, lag, posterior == "gaussian")
 
     def _add(self, node: Node, value: Variable, lag: int, full: bool) -> None:
@@ -53,15 +56,17 @@ class ExplicitQ:
 
         axes, of = node.axes, f"of q({node.name})"
         if node.domain != "real":
-            domain = "unit" if node.states is None else "simplex"
-            self.probs[value] = slot("probs", axes, domain, f"the probabilities {of}")
+            family = BERNOULLI if node.states is None else CATEGORICAL
+            self._probs[value] = slot("probs", axes, family.domains["p"], f"the probabilities {of}")
+            self.entropies[value] = _entropy(node, family, self._probs[value])
             return
-        word, domain = "cov" if full else "var", "spd" if full and axes else "positive"
-        self.gaussians[value] = GaussianArguments(
-            slot("mean", axes, "real", f"the means {of}"),
-            slot(word, axes * (1 + full), domain, f"the {'co' * full}variances {of}"),
-            slot("noise", axes, "real", "standard normal draws"),
-        )
+        mean, is_matrix = slot("mean", axes, "real", f"the means {of}"), full and bool(axes)
+        word, meaning = ("cov", "covariances") if full else ("var", "variances")
+        domain, family = ("spd", MULTIVARIATE_NORMAL) if is_matrix else ("positive", NORMAL)
+        spread = slot(word, axes * 2 if full else axes, domain, f"the {meaning} {of}")
+        self._gaussians[value] = q = GaussianForm(mean, spread, not is_matrix)
+        self._draws[value] = partial(draw, q, slot("noise", axes, "real", "standard normal draws"))
+        self.entropies[value] = _entropy(node, family, mean, spread)
 
     def resolved(self, expr: sp.Expr, what: str) -> sp.Expr:
         """`expr`, with each ⟨·⟩ a mean over the data, and over any draws."""
@@ -81,30 +86,21 @@ class ExplicitQ:
             ) from None
 
     def _mean_of(self, expr: sp.Expr) -> sp.Expr:
-        hidden = any(variables(call) & self.gaussians.keys() for call in expr.atoms(Call))
+        hidden = any(variables(call) & self._gaussians.keys() for call in expr.atoms(Call))
         try:
-            expr = (at_draws if hidden else in_arguments)(expr, self.gaussians)
+            expr = put_in(expr, self._draws) if hidden else in_arguments(expr, self._gaussians)
         except MayBeUndefined:
             raise
         except NoClosedMean:
-            expr = at_draws(expr, self.gaussians)
-        for node, probs in self.probs.items():
+            expr = put_in(expr, self._draws)
+        for node, probs in self._probs.items():
             expr = over_discrete(expr, node, probs)
         return expr
 
-    def entropy(self, node: Node) -> sp.Expr:
-        """H[q(node)], at one step."""
-        at = fresh_indices(node.shape)
-        if node.states is not None:
-            state = fresh_indices([node.states])
-            row = Tensor(Entry(self.probs[node], *at, *state), *state)
-            return Total(CATEGORICAL.entropy(row), *at)
-        if node in self.probs:
-            return Total(BERNOULLI.entropy(Entry(self.probs[node], *at)), *at)
-        mean, spread, _ = q = self.gaussians[node]
-        if q.is_diagonal:
-            return Total(NORMAL.entropy(Entry(mean, *at), Entry(spread, *at)), *at)
-        return MULTIVARIATE_NORMAL.entropy(mean, spread)
+
+def _entropy(node: Node, family: Family, *arguments: Variable) -> sp.Expr:
+    named = dict(zip(family.domains, arguments, strict=True))
+    return Factor(node, family, named, Scope.POINT, sp.S.One).entropy
 
 
 def _check_latent(graph: Graph, node: Node, posterior: str) -> None:

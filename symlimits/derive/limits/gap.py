@@ -32,7 +32,9 @@ from ...printing import (
     Paragraph,
     Steps,
     Timeless,
+    joined,
     partial,
+    prose,
     word,
 )
 from ..analogy import by_analogy
@@ -117,9 +119,7 @@ class Gap(Displayed):
             fixed = f" with {listed(self._gaps._fixed)} fixed" if self._gaps._fixed else ""
             start = f"No proof was found that it is zero at a stationary point{fixed}"
             return f"{start}. {self._counterexample.description}"
-        if not self._proof:
-            return "It is zero at all parameters."
-        return "".join(map(str, _in_words(self._proof, self._gaps._graph)))
+        return str(_in_words(self._proof, self._gaps._graph, str))
 
     @cached_property
     def steps(self) -> Steps:
@@ -135,9 +135,8 @@ class Gap(Displayed):
             blocks.append(Equation(self._name, sp.Add(*terms)))
         word = {True: "vanishes", False: "does not vanish", None: "undecided"}[self.vanishes]
         name = "Total" if self._node is None else Timeless(self._node)
-        reason = _in_words(self._proof, self._gaps._graph) if self._proof else [self.reason]
-        pieces = (Timeless(piece) if isinstance(piece, Node) else piece for piece in reason)
-        return Steps([*blocks, Paragraph(name, f": {word}. ", *pieces)])
+        why = _in_words(self._proof, self._gaps._graph, Timeless) if self._proof else self.reason
+        return Steps([*blocks, Paragraph(name, f": {word}. ", why)])
 
     @property
     def _name(self) -> Any:
@@ -156,33 +155,24 @@ class Gap(Displayed):
         return Program.of_array(self.expr, f"The gap between Q and its entropy limit{share}.")
 
 
-def _in_words(proof: Proof, graph: Graph) -> list[Any]:
-    """A sentence, in pieces of text and the variables between them."""
-
-    def joined(phrases: list[list[Any]]) -> list[Any]:
-        joints = ["", *[", "] * (len(phrases) - 2), " and "]
-        return [p for joint, phrase in zip(joints, phrases, strict=False) for p in (joint, *phrase)]
-
-    learned = [[v] for v in dict.fromkeys(c.variable for c in proof if c.motion is None)]
-    borrowed = [[f"the borrowed {c.motion} of ", c.variable] for c in proof if c.motion]
-    parts, conditions = borrowed, []
-    if learned:
-        parts = [["the gradient of ", Q, " in ", *joined(learned)], *borrowed]
-        verb = "are" if len(learned) > 1 else "is"
-        conditions.append([*joined(learned), f" {verb} stationary in the interior of the domain"])
-    if borrowed:
-        conditions.append(["the E-step has converged on the true free energy"])
+def _in_words(proof: Proof, graph: Graph, shown: Callable[[sp.Expr], Any]) -> Paragraph:
+    """Says which equations a proof combines. Each symbol is `shown` as text or as a formula."""
+    if not proof:
+        return Paragraph("It is zero at all parameters.")
+    parts, conditions = [], []
+    if learned := [shown(v) for v in dict.fromkeys(c.variable for c in proof if not c.motion)]:
+        names, verb = joined(learned), "are" if len(learned) > 1 else "is"
+        parts.append(prose("the gradient of #1 in #2", Q, names))
+        conditions.append(prose(f"#1 {verb} stationary in the interior of the domain", names))
+    if borrowed := [condition for condition in proof if condition.motion]:
+        parts += [prose(f"the borrowed {c.motion} of #1", shown(c.variable)) for c in borrowed]
+        conditions.append(prose("the E-step has converged on the true free energy"))
     moved = holds(*(condition.variable for condition in proof))
     calls = (c for f in graph.factors for c in sp.Tuple(*f.arguments.values()).atoms(Call))
     for function in sorted({call.function for call in calls if moved(call)}, key=str):
-        conditions.append([function, " is differentiable"])
-    return [
-        "It is a combination of ",
-        *joined(parts),
-        ", so it is zero wherever ",
-        *joined(conditions),
-        ".",
-    ]
+        conditions.append(prose("#1 is differentiable", shown(function)))
+    sentence = "It is a combination of #1, so it is zero wherever #2."
+    return prose(sentence, joined(parts), joined(conditions))
 
 
 def _notation(condition: Any) -> sp.Expr:
@@ -210,22 +200,14 @@ class Gaps(ByName[Gap]):
     """Each node's gap by name, and their `total`."""
 
     def __init__(
-        self,
-        graph: Graph,
-        fixed: Collection[str],
-        approximation: Approximation,
-        search: Callable[[], Search],
+        self, graph: Graph, fixed: Collection[str], approximation: Approximation, search: Search
     ) -> None:
         self._graph, self._fixed, self._approximation = graph, fixed, approximation
-        self._start_search = search
+        self._search = search
         self._learned = dict.fromkeys(p for name, p in graph.params.items() if name not in fixed)
         self._shares = {f: _through_update(graph, f, self._learned) for f in graph.factors}
         super().__init__({name: Gap(self, node) for name, node in graph.nodes.items()})
         self.total = Gap(self, None)
-
-    @cached_property
-    def _search(self) -> Search:
-        return self._start_search()
 
     @cached_property
     def _prover(self) -> Prover:

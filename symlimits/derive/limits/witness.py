@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from ...lowering import evaluate, to_mpmath
 
 _DRAWS, _STEPS = 48, 3
 MILD, WIDE = (1.0,), (1.0, 1.0, 5.0, 30.0, 1e3, 1e6, 1e12)
+
+Parents = dict[Variable, Any]  # one value of each, as it is stored
 
 
 @dataclass(frozen=True)
@@ -70,14 +72,21 @@ def find_witness(graph: Graph, factor: Factor, spreads: tuple[float, ...]) -> Wi
         if np.isnan(entropies).all():
             continue
         extremes = np.nanargmin(entropies), np.nanargmax(entropies)
-        places = [np.unravel_index(extreme, entropies.shape) for extreme in extremes]
-        low, high = (float(entropies[place]) for place in places)
-        if high - low > 1e-9 * (1 + abs(low)):
-            witness = _witness(factor, values, parents, places, (low, high))
-            mild = all(np.abs(values[parent.key]).max() < 100 for parent in parents)
-            if (mild and high - low > 1e-3) or _holds_exactly(factor, witness, parents):
-                return witness
+        low, high = (float(entropies.flat[extreme]) for extreme in extremes)
+        if not high - low > 1e-9 * (1 + abs(low)):
+            continue
+        places = (np.unravel_index(extreme, entropies.shape) for extreme in extremes)
+        sides = [{parent: _at(values[parent.key], *at) for parent in parents} for at in places]
+        witness = _witness(factor, values, sides, (low, high))
+        mild = all(np.abs(values[parent.key]).max() < 100 for parent in parents)
+        if (mild and high - low > 1e-3) or _holds_exactly(factor, witness, sides):
+            return witness
     return None
+
+
+def _at(draws: np.ndarray, draw: int, step: int) -> Any:
+    """A parent that does not repeat has one step, which serves for all."""
+    return draws[draw, min(step, draws.shape[1] - 1)].copy()[()]
 
 
 def _as_seen_by(factor: Factor, world: dict[str, Any]) -> dict[str, Any]:
@@ -86,40 +95,28 @@ def _as_seen_by(factor: Factor, world: dict[str, Any]) -> dict[str, Any]:
 
 
 def _witness(
-    factor: Factor,
-    values: dict[str, Any],
-    parents: list[Variable],
-    places: list[Any],
-    entropies: tuple[float, float],
+    factor: Factor, values: dict[str, Any], sides: list[Parents], entropies: tuple[float, float]
 ) -> Witness:
-    def at(parent: Variable, place: Any) -> Any:
-        draws = values[parent.key]
-        value = draws[place[0], min(place[1], draws.shape[1] - 1)]
+    def as_declared(parent: Variable, value: Any) -> Any:
         if parent.states is None:
-            return value.copy()[()]
+            return value
         return value.argmax(-1) if parent.shape else int(value.argmax())
 
-    low, high = ({parent.label: at(parent, place) for parent in parents} for place in places)
+    low, high = ({v.label: as_declared(v, x) for v, x in side.items()} for side in sides)
     others = [variable for variable in variables(factor.entropy) if not variable.random]
     dims = {v.name: values[v.key] for v in others if isinstance(v, Dim)}
     params = {v.name: copy(values[v.key]) for v in others if not isinstance(v, Dim)}
     return Witness(params, dims, (low, high), entropies)
 
 
-def _holds_exactly(factor: Factor, witness: Witness, parents: list[Variable]) -> bool:
+def _holds_exactly(factor: Factor, witness: Witness, sides: list[Parents]) -> bool:
     """Rounding can make equal entropies differ, so look again with spare digits."""
     arrays = [value for value in witness.params.values() if not callable(value)]
     if sum(map(np.size, arrays)) > 10_000:
         return False
-    entropy, results = to_mpmath(factor.entropy), []
-    for side in witness.parents:
-        stored = dict(side)
-        for parent in parents:
-            if parent.states is not None:
-                one_hot = np.eye(sized(parent.axes, witness.dims)[-1])
-                stored[parent.label] = one_hot[side[parent.label]]
-        try:
-            results.append(complex(entropy(**witness.params, **witness.dims, **stored)))
-        except (ArithmeticError, ValueError):
-            return False
-    return math.isclose(abs(results[1] - results[0]), np.ptp(witness.entropies), rel_tol=1e-3)
+    entropy = partial(to_mpmath(factor.entropy), **witness.params, **witness.dims)
+    try:
+        low, high = (complex(entropy(**{v.label: x for v, x in side.items()})) for side in sides)
+    except (ArithmeticError, ValueError):
+        return False
+    return math.isclose(abs(high - low), np.ptp(witness.entropies), rel_tol=1e-3)

@@ -1,7 +1,6 @@
 """The update of one parameter: the maximiser of Q with the others held."""
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -92,7 +91,7 @@ class Update(Displayed):
     @property
     def _explanation(self) -> str:
         names = self._parameter.name, str(self._objective), getattr(self._edge_of, "name", "")
-        return re.sub("#([123])", lambda place: names[int(place[1]) - 1], self._sentence)
+        return str(prose(self._sentence, *names))
 
     @property
     def closed_form(self) -> bool:
@@ -100,14 +99,13 @@ class Update(Displayed):
 
     @cached_property
     def steps(self) -> Steps:
-        steps = [self._gradient_equation()] * (self.gradient is not None)
+        steps = [] if self.gradient is None else [self._gradient_equation()]
         parts = self._parameter, self._objective, Timeless(self._edge_of or self._parameter)
         steps.append(prose(self._sentence, *parts))
         return Steps([*steps, self._formula()] if self.closed_form else steps)
 
     def _gradient_equation(self) -> Any:
-        name = partial(self._objective, self._parameter)
-        return None if self.gradient is None else Equation(name, self.gradient)
+        return Equation(partial(self._objective, self._parameter), self.gradient)
 
     def _formula(self) -> Any:
         if self.expr is not None:

@@ -41,15 +41,11 @@ class PosteriorPlan:
         outer: FreeFormBlock | None = None,
     ) -> "PosteriorPlan":
         """The plan with these blocks. They tell whether it is exact."""
-        numeric = any(
-            isinstance(block, FreeFormBlock) and block.numeric for block in (*blocks, outer)
-        )
+        free = (block for block in (*blocks, outer) if isinstance(block, FreeFormBlock))
         name = posterior = "structured"
         if is_exact := _are_exact(unknowns, blocks):
-            name, posterior = (
-                "quadrature" if numeric or unknowns.integrated else "elimination",
-                "exact",
-            )
+            numeric = unknowns.integrated or any(block.numeric for block in free)
+            name, posterior = "quadrature" if numeric else "elimination", "exact"
         if request == "auto":
             # The other requests give closed formulas for several shared nodes, or cut the levels.
             joins = (b for b in blocks if isinstance(b, GaussianBlock) and len(b.together) > 1)
@@ -85,9 +81,6 @@ class PosteriorPlan:
 
 
 def _are_exact(unknowns: Unknowns, blocks: Sequence[LatentBlock]) -> bool:
-    return not unknowns.bounded and all(b.is_optimal and is_alone(unknowns, b) for b in blocks)
-
-
-def is_alone(unknowns: Unknowns, block: LatentBlock) -> bool:
-    """Whether no unknown of another block meets this one's in a factor."""
-    return unknowns.neighbours(block.together) == set(block.together)
+    """Each block must be optimal, and meet no unknown of another block in a factor."""
+    alone = (b.is_optimal and unknowns.neighbours(b.together) == set(b.together) for b in blocks)
+    return not unknowns.bounded and all(alone)

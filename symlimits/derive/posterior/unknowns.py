@@ -97,9 +97,7 @@ class Unknowns:
         factor = self.graph.factors_of(node)[-1]
         if factor.family.ends is not None and not factor.family.ranks:
             low, high = map(sp.S, factor.family.ends(*factor.whole.arguments))
-            if node.previous is None and self.variables.isdisjoint(
-                variables(low) | variables(high)
-            ):
+            if node.previous is None and self.variables.isdisjoint(variables(sp.Tuple(low, high))):
                 return low, high
         return natural_ends(node.domain)
 
@@ -154,10 +152,8 @@ def _log_density(
     terms = [log_mass(factor)] if integrated else []
     for indices, weight, x, arguments in factor.cases:
         if integrated:
-            _, _, is_exact, x = (
-                Entry(s, *factor.whole.indices) for s in interval_slots(factor.node)
-            )
-            weight *= is_exact
+            slots, at = interval_slots(factor.node), factor.whole.indices
+            x, weight = Entry(slots.value, *at), weight * Entry(slots.is_exact, *at)
         log_p = tidy(sp.S(factor.family.log_density(x, *arguments)))
         if factor.family.ends is not None and not hidden.isdisjoint(factor.bounding):
             low, high = map(sp.S, factor.family.ends(*arguments))

@@ -251,3 +251,20 @@ def test_a_trained_vaes_elbo_is_three_entropies():
 def test_a_bad_posterior_is_named(linear, posterior, message):
     with pytest.raises(sl.SymlimitsError, match=message):
         PPCA.audit(*linear, posterior=posterior)
+
+
+@pytest.mark.parametrize("rows", [(), (3,)])
+def test_the_exact_posterior_of_a_shared_latent_gives_the_evidence(rows):
+    w = sl.latent("w", sl.Normal(0, var=2), shape=2, shared=True)
+    x = sl.input("x", 2, repeat=sl.dims("M") if rows else None)
+    net = sl.Network(sl.observed("y", sl.Normal(x @ w, var=sl.param("s", domain="positive"))))
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(12, 2)), rng.normal(size=12)
+    data = {"x": x.reshape(-1, *rows, 2), "y": y.reshape(-1, *rows)}
+    cov = np.linalg.inv(np.eye(2) / 2 + x.T @ x / 0.7)
+    q = sl.MultivariateNormal(cov @ x.T @ y / 0.7, cov)
+    evidence = stats.multivariate_normal(cov=2 * x @ x.T + 0.7 * np.eye(12)).logpdf(y)
+    audit = net.audit(data, {"s": 0.7}, posterior={"w": q})
+    assert audit.free_energy == pytest.approx(evidence / len(data["y"]), 1e-12)
+    with pytest.raises(sl.SymlimitsError, match="the node is shared"):
+        net.audit(data, {"s": 0.7}, posterior={"w": sl.Normal(x[: len(data["y"])], var=1)})

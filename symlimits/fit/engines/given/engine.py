@@ -109,7 +109,11 @@ class GivenPosterior(Engine[None]):
             if family is not None:
                 copies, each = factor.copies(chunk), evaluate(family.entropy(*slots), values)
                 each = np.broadcast_to(each, copies).reshape(copies[0], -1).sum(1)
-                entropy += chunk_sums(each, Scope.STEP, chunk.lengths) if node.per_step else each
+                each = chunk_sums(each, Scope.STEP, chunk.lengths) if node.per_step else each
+                entropy += each / self.sizes[self.graph.points_name] if node.shared else each
+            if node.shared and chunk.lengths is not None:  # one row broadcasts over all steps
+                for arrays in (own for own in (draws, means, covariances) if node.key in own):
+                    arrays[node.key] = arrays[node.key][:1]
         scoped = by_scope(self.graph, {**chunk.values, **draws}, chunk)
         latents = with_previous(factor.node for factor in self.factors)
         for arrays, slot in ((means, mean_slot), (covariances, covariance_slot)):
@@ -141,10 +145,10 @@ def _gaussian(factor: QFactor) -> GaussianForm | None:
 def _moments(factor: QFactor, values: Values) -> tuple[np.ndarray, np.ndarray]:
     """The mean and covariance of each row. A categorical node is one-hot."""
     node, family, slots = factor
-    assert family is not None and family.mean is not None
+    assert family is not None
     if (form := _gaussian(factor)) is not None:
         mean, spread = evaluate(form.mean, values), evaluate(form.spread, values)
-    elif node.states is not None:
+    elif node.states is not None and family.mean is not None:
         mean = evaluate(family.mean(*slots), values)
         spread = mean[..., None] * (np.eye(mean.shape[-1]) - mean[..., None, :])
     else:

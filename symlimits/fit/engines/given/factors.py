@@ -111,6 +111,8 @@ def _arguments(setting: Setting, node: Node, q: Distribution, what: str) -> dict
         array = array if convert is None else convert(array)
         array = array / array.sum(-1, keepdims=True) if domain == "simplex" else array
         arrays[name] = _in_rows(array, node, setting.summary.dataset, shape, label)
+        if node.shared and (arrays[name] != arrays[name][0]).any():
+            raise SymlimitsError(f"{label} varies from point to point, but the node is shared.")
     return arrays
 
 
