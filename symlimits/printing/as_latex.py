@@ -3,8 +3,8 @@
 import re
 
 from . import tree
-from .render import Renderer, bare, first_atom, has_word, is_short, is_sum, subscripts
-from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
+from .render import Renderer, bare, first_atom, has_word, is_sum, subscripts
+from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script
 
 FENCES = {
     "(": ("(", ")"),
@@ -61,17 +61,6 @@ class Latex(Renderer):
     def _group(text: str) -> str:
         return text if re.fullmatch(r"[A-Za-z0-9]|\\[A-Za-z]+", text) else f"{{{text}}}"
 
-    def _Sum(self, total: Sum) -> str:
-        shown, gap = "", "" if is_short(total) else " "
-        for negative, term in self.terms(total):
-            sign = "-" if negative else "+"
-            shown += self.between_terms(f"{gap}{sign}{gap}") if shown else "-" * negative
-            shown += self(term)
-        return shown
-
-    def between_terms(self, sign: str) -> str:
-        return sign
-
     def _Row(self, product: Row) -> str:
         factors = self.factors(product)
         pieces = [self(factors[0])]
@@ -118,15 +107,12 @@ class Latex(Renderer):
             return join(self(call.name), self(first))
         simple = all(isinstance(bare(argument), Atom) for argument in call.arguments)
         inside = ("," if simple else self.comma).join(map(self, call.arguments))
-        return self(call.name) + self.fenced(call.fence, inside, *call.arguments)
+        return self(call.name) + self.fenced("(", inside, *call.arguments)
 
     def _Big(self, big: Big) -> str:
         sign = big.sign.latex + "_" + self._group(",".join(map(self._small, big.indices)))
         sign += "" if big.top is None else "^" + self._group(self._small(big.top))
         return join(sign, self.bracketed(big.body, is_sum(big.body)))
-
-    def _Infix(self, infix: Infix) -> str:
-        return f" {infix.sign.latex} ".join(map(self, self.operands(infix)))
 
     def _Grid(self, grid: tree.Grid) -> str:
         lines = (" & ".join(map(LATEX, cells)) for cells in grid.rows())

@@ -4,8 +4,8 @@ import re
 
 from . import tree
 from .escape import LOWERED, RAISED
-from .render import Renderer, bare, has_word, is_closed, is_short, is_sum, reaches_right, subscripts
-from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
+from .render import Renderer, bare, has_word, is_closed, is_sum, reaches_right, subscripts
+from .tree import Apply, Atom, Big, Fence, Fraction, Node, Row, Script
 
 _CLOSING = dict(zip("([|‖⟨", ")]|‖⟩", strict=True))
 _RAISE = str.maketrans({plain: raised for raised, plain in RAISED.items()})
@@ -44,13 +44,6 @@ class Text(Renderer):
         groups = ("".join(map(self, group)) for group in subscripts(scripts))
         return ",".join(groups).replace(" > ", ">")
 
-    def _Sum(self, total: Sum) -> str:
-        shown, gap = "", "" if is_short(total) else " "
-        for negative, term in self.terms(total):
-            sign = "-" if negative else "+"
-            shown += (f"{gap}{sign}{gap}" if shown else "-" * negative) + self(term)
-        return shown
-
     def _Row(self, product: Row) -> str:
         factors = self.factors(product)
         pieces = list(map(self, factors))
@@ -88,8 +81,7 @@ class Text(Renderer):
         first = call.arguments[0]
         if call.bare and isinstance(first, Fence) and first.kind == "|":
             return self(call.name) + self(first)
-        inside = ", ".join(map(self, call.arguments))
-        return self(call.name) + call.fence + inside + _CLOSING[call.fence]
+        return f"{self(call.name)}({', '.join(map(self, call.arguments))})"
 
     def _Big(self, big: Big) -> str:
         letters = ",".join(map(self, big.indices)).replace(" ", "")
@@ -97,9 +89,6 @@ class Text(Renderer):
         sign = f"{big.sign.text}_{script}"
         sign += "" if big.top is None else f"^{{{self(big.top)}}}"
         return f"{sign} {self.bracketed(big.body, is_sum(big.body))}"
-
-    def _Infix(self, infix: Infix) -> str:
-        return f" {infix.sign.text} ".join(map(self, self.operands(infix)))
 
     def _Grid(self, grid: tree.Grid) -> str:
         lines = [", ".join(map(self, cells)) for cells in grid.rows()]

@@ -275,10 +275,10 @@ class Layout:
             )
             raised |= over_function and terms.place(factor) == terms.FUNCTION  # I₁(κ)/I₀(κ)
             raised |= stacked and factor.is_Add and not beside_array
-            fits = tree.width(row(*top, shown)) < _WIDEST_FRACTION
+            fits = row(*top, shown).width < _WIDEST_FRACTION
             flat = stacked or not _has_fraction(shown)
             (top if raised and fits and flat and not outside else outside).append(shown)
-        if bottom and tree.width(row(*bottom)) > _WIDEST_FRACTION:
+        if bottom and row(*bottom).width > _WIDEST_FRACTION:
             top.append(Script(Fence("(", row(*bottom)), (), tree.MINUS_ONE))
         elif bottom:
             top = [tree.Fraction(row(*top), row(*bottom))]
@@ -298,7 +298,7 @@ class Layout:
         named = isinstance(base, sp.Symbol | ex.Entry) and base.is_positive
         if named and isinstance(shown, Script) and shown.above == tree.TWO and exponent.is_Integer:
             return Script(shown.base, shown.below, number(2 * exponent))  # σ⁴
-        if exponent is sp.S.Half and tree.width(shown) < _WIDEST_FRACTION:
+        if exponent is sp.S.Half and shown.width < _WIDEST_FRACTION:
             return tree.Root(shown)
         return above(shown, self(exponent))
 

@@ -6,7 +6,6 @@ in points of Computer Modern at 10 pt.
 
 import re
 
-from . import tree
 from .as_latex import LATEX, Latex, join
 from .glyphs import tokens
 from .tree import Apply, Fence, Node
@@ -41,7 +40,7 @@ class _Marked(Latex):
 
     def __call__(self, node: Node) -> str:
         enclosed = isinstance(node, Fence | Apply)
-        if enclosed and tree.width(node) < _NARROW:
+        if enclosed and node.width < _NARROW:
             return LATEX(node)
         self.depth += enclosed
         shown = super().__call__(node)
@@ -52,7 +51,7 @@ class _Marked(Latex):
         return f"\0{self.depth * 3}\0{sign}" if " " in sign else sign
 
     def between_factors(self, left: Node, right: Node) -> str:
-        wide = tree.width(left) + tree.width(right) > 12
+        wide = left.width + right.width > 12
         return f"\0{self.depth * 3 + (5 if wide else 12)}*\0{super().between_factors(left, right)}"
 
     def tall(self, left: str, right: str, inside: str) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ plain `Variable` or `Slot`, then give way to them. Only π and e cannot, so the 
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from string import ascii_uppercase
 
 import sympy as sp
@@ -16,7 +16,7 @@ from .glyphs import in_unicode, letters_in, with_letters, words_in
 from .notation import Notation
 from .spelling import is_loose, spell, spell_override, verbatim
 from .sums import RowSum, UnderQ, depth
-from .tree import BESSEL, Atom, Node, Script, operator
+from .tree import BESSEL, Atom, Name, Node, Script, operator
 
 # What stands in for a standard symbol when a user's variable has its letter.
 _STANDARD = {
@@ -49,7 +49,7 @@ class Names:
 
     def __init__(self, *expressions: sp.Basic, typed: bool = False) -> None:
         self.typed = typed
-        self.spelled: dict[sp.Symbol, Script] = {}
+        self.spelled: dict[sp.Symbol, Name] = {}
         self.letters: set[str] = set()  # every letter that a name uses, subscripts included
         self.constants: set[str] = set()
         self.stacks: set[sp.Expr] = set()  # dims that count things, as K counts the means μ_k
@@ -83,7 +83,7 @@ class Names:
         for symbol in symbols:
             if symbol not in self.spelled and symbol not in helpers:
                 self._register(symbol, names)
-        written += [_latex(spell(helper.name).base) for helper in helpers if not helper.latex]
+        written += [spell(helper.name).base.latex for helper in helpers if not helper.latex]
         self._our_sources += " ".join(["", *written])
         letters = set(letters_in(" ".join(written))) - _NUMBERS.keys() - {"I"}
         self.letters.update(letter for letter in letters - {"t"} if len(letter) == 1)
@@ -93,7 +93,7 @@ class Names:
             self.time = self._unused(choices, ()).text
             self._choose("t", self.time)
         for letter in sorted(letters - self.ours.keys()):
-            self._choose(letter, next(filter(self._is_free(letter), _choices(letter))))
+            self._choose(letter, next(c for c in _choices(letter) if self._is_free(c, letter)))
         if counted:
             self.point = (Atom(self.ours["n"], in_unicode(self.ours["n"]), "index"),)
         for helper in helpers:
@@ -106,14 +106,12 @@ class Names:
         self.ours[letter] = shown
         self.letters.add(in_unicode(shown, ascii_uppercase))
 
-    def _is_free(self, letter: str) -> Callable[[str], bool]:
-        def test(choice: str) -> bool:
-            if choice in self.theirs or self._in_text(choice) in self.theirs:
-                return False
-            used = choice in self.letters or choice in self.ours.values()
-            return choice == letter or not (used or (choice[1:] and choice in self._our_sources))
-
-        return test
+    def _is_free(self, choice: str, letter: str) -> bool:
+        """Whether our letter can be shown as this choice."""
+        if choice in self.theirs or self._in_text(choice) in self.theirs:
+            return False
+        used = choice in self.letters or choice in self.ours.values()
+        return choice == letter or not (used or (choice[1:] and choice in self._our_sources))
 
     def _in_text(self, latex: str) -> str:
         return in_unicode(latex, self.letters)
@@ -132,14 +130,14 @@ class Names:
         atom = Atom(notation.latex, notation.text, kind)
         return atom if self.typed else self._given_way(atom)
 
-    def _our_name(self, helper: Variable) -> Script:
+    def _our_name(self, helper: Variable) -> Name:
         """Its letters give way, but a subscript that names a variable is that variable."""
         head, _, label = helper.name.partition("_")
         if helper.latex:
             name = spell_override(helper.latex, in_unicode(helper.latex))
         elif head and (owner := self.variable(label)) is not None:
             name = spell(head)
-            return Script(self._script(name.base, False), (*name.below, self.spelled[owner]))
+            return Script(self._given_way(name.base), (*name.below, self.spelled[owner]))
         elif len(label) > 2 and label.isalpha() and getattr(self.variable(head), "random", False):
             node = self.spelled[self.variable(head)]  # z_mean
             return Script(node.base, (*node.below, spell(label).base), node.above)
@@ -148,14 +146,12 @@ class Names:
         above = name.above and self._script(name.above)
         owners = (self.of(owner) for owner in getattr(helper, "owners", ()))
         below = (*owners, *map(self._script, name.below))
-        return Script(self._script(name.base, False), below, above)
+        return Script(self._given_way(name.base), below, above)
 
-    def _script(self, atom: Node, may_be_node: bool = True) -> Node:
+    def _script(self, atom: Node) -> Node:
         assert isinstance(atom, Atom)
         owner = self.variable(atom.latex) or self.variable(atom.text)
-        if may_be_node and getattr(owner, "random", False):
-            return self.spelled[owner]
-        return self._given_way(atom)
+        return self.spelled[owner] if getattr(owner, "random", False) else self._given_way(atom)
 
     # The user's symbols
 
@@ -174,10 +170,10 @@ class Names:
             if isinstance(atom, Atom):
                 self.letters.update([atom.text, *map(in_unicode, letters_in(atom.latex))])
         if not _is_ours(symbol):
-            base = _latex(chosen.base)
-            self.theirs.update([base, _text(chosen.base), *letters_in(base)])
+            base = chosen.base
+            self.theirs.update([base.latex, base.text, *letters_in(base.latex)])
 
-    def _options(self, symbol: sp.Symbol, names: set[str]) -> Iterator[Script]:
+    def _options(self, symbol: sp.Symbol, names: set[str]) -> Iterator[Name]:
         name = symbol.name
         if self.typed:
             yield Script(Atom(name.replace("_", r"\_"), name, "word"))
@@ -191,7 +187,6 @@ class Names:
         squared = re.fullmatch(r"(?:sigma|σ)2(_.+)?", name) and not is_counted
         usual = spell(name, bool(squared))
         base = usual.base
-        assert isinstance(base, Atom)
         if base.text in _NUMBERS.values() and not usual.below:
             yield Script(Atom(rf"\tilde{{{base.latex}}}", base.text + "\u0303"))
         if base.kind != "word" or base.text not in self.words:
@@ -200,13 +195,11 @@ class Names:
             yield verbatim(name)
         yield from _starred(usual)
 
-    def _is_clear(self, name: Script) -> bool:
+    def _is_clear(self, name: Name) -> bool:
         """Whether it differs from every other name, and from their powers and entries."""
-        assert isinstance(name.base, Atom)
         if name.base.text in self.constants and not name.below:
             return False
         for symbol, other in self.spelled.items():
-            assert isinstance(other.base, Atom)
             if name.base.latex != other.base.latex and name.base.text != other.base.text:
                 continue
             mine, its = _subscripts(name), _subscripts(other)
@@ -224,7 +217,7 @@ class Names:
         pickers = (v for v in self.spelled if getattr(v, "states", None) is not None)
         return subscript.isdigit() or any(_text(self.spelled[v]) == subscript for v in pickers)
 
-    def of(self, symbol: sp.Expr) -> Script:
+    def of(self, symbol: sp.Expr) -> Name:
         """The name of a symbol, or of the parameter that an `Updated` stands for."""
         symbol = _updated(symbol) if isinstance(symbol, Updated) else getattr(symbol, "now", symbol)
         if symbol not in self.spelled:
@@ -278,10 +271,10 @@ def _choices(letter: str) -> Iterator[str]:
         letter = rf"\tilde{{{letter}}}"
 
 
-def _starred(name: Script) -> Iterator[Script]:
+def _starred(name: Name) -> Iterator[Name]:
     for count in itertools.count(1):
         stars = "*" * count
-        base = Atom(f"{{{_latex(name.base)}^{{{stars}}}}}", _text(name.base) + stars, "word")
+        base = Atom(f"{{{name.base.latex}^{{{stars}}}}}", name.base.text + stars, "word")
         yield Script(base, name.below, name.above)
 
 
@@ -333,15 +326,9 @@ def _primed(letter: str) -> Iterator[str]:
     return (letter + "'" * count for count in itertools.count())
 
 
-def _latex(node: Node) -> str:
-    assert isinstance(node, Atom)
-    return node.latex
-
-
-def _text(node: object) -> str:
-    assert isinstance(node, Atom | Script)
+def _text(node: Node) -> str:
     return "".join(atom.text for atom in node.walk() if isinstance(atom, Atom))
 
 
-def _subscripts(name: Script) -> list[str]:
+def _subscripts(name: Name) -> list[str]:
     return [_text(script) for script in name.below]

@@ -1,5 +1,7 @@
 """From a layout to a string. The rules for brackets are here, once for every format."""
 
+from collections.abc import Iterator
+
 from . import tree
 from .spelling import is_one_term
 from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
@@ -8,38 +10,38 @@ _MATRIX_VALUED = tree.operator("diag"), tree.operator("Cov")
 
 
 class Renderer:
-    """A format supplies the methods that return strings from strings."""
+    """A format has a method for each kind of node. Those that all formats share are here."""
 
     def __call__(self, node: Node) -> str:
         return getattr(self, f"_{type(node).__name__}")(node)
 
     def bracketed(self, node: Node, needed: bool = True) -> str:
-        return self(Fence("(", node) if needed else node)
+        return self(_in_brackets(node, needed))
+
+    def _Sum(self, total: Sum) -> str:
+        shown, gap = "", "" if _is_short(total) else " "
+        for negative, term in zip(total.negative, total.terms, strict=True):
+            if shown:
+                shown += self.between_terms(f"{gap}{'-' if negative else '+'}{gap}")
+            elif negative:
+                shown = "-"
+            shown += self.bracketed(term, is_sum(term) and not _is_one_term(term))
+        return shown
+
+    def between_terms(self, sign: str) -> str:
+        return sign
+
+    def _Infix(self, infix: Infix) -> str:
+        return f" {self(infix.sign)} ".join(map(self, self.operands(infix)))
 
     def factors(self, product: Row) -> list[Node]:
         """Each factor, in brackets if it would otherwise reach its neighbours."""
-        flat = _flatten(product)
-        last = len(flat) - 1
-        return [
-            self._closed(factor) if n < last else Fence("(", factor) if is_sum(factor) else factor
-            for n, factor in enumerate(flat)
-        ]
-
-    def _closed(self, factor: Node) -> Node:
-        if isinstance(factor, Apply):
-            return Apply(factor.name, factor.arguments, fence=factor.fence)
-        return Fence("(", factor) if is_sum(factor) or reaches_right(factor) else factor
-
-    def terms(self, total: Sum) -> list[tuple[bool, Node]]:
-        return [
-            (negative, Fence("(", term) if is_sum(term) and not _is_one_term(term) else term)
-            for negative, term in zip(total.negative, total.terms, strict=True)
-        ]
+        *others, last = _flatten(product)
+        return [*map(_closed, others), _in_brackets(last, is_sum(last))]
 
     def operands(self, infix: Infix) -> list[Node]:
-        if infix.sign != tree.ENTRYWISE:
-            return list(infix.parts)
-        return [part if is_closed(part) else Fence("(", part) for part in infix.parts]
+        is_product = infix.sign == tree.ENTRYWISE
+        return [_in_brackets(part, is_product and not is_closed(part)) for part in infix.parts]
 
     def base(self, script: Script) -> Node:
         """The base of a script. log(x)² and x²² would be misread."""
@@ -48,31 +50,37 @@ class Renderer:
             return base
         if isinstance(base, Apply):
             named = isinstance(base.name, Script) or base.name in _MATRIX_VALUED
-            safe = named and not base.bare and (bool(script.below) or not _is_power(script.above))
+            is_power = not script.below and script.above not in (tree.MINUS_ONE, tree.TRANSPOSE)
+            safe = named and not base.bare and not is_power
+        elif isinstance(base, Atom) and base.kind == "word":  # it may have scripts of its own
+            safe = not any(mark in base.latex.replace(r"\_", "") for mark in "^_")
         else:
-            is_name = isinstance(base, Atom) and is_closed(base)
-            safe = is_name or isinstance(base, Fence | tree.Grid)
-            if isinstance(base, Atom) and base.kind == "word":  # notation with scripts of its own
-                safe = not any(mark in base.latex.replace(r"\_", "") for mark in "^_")
-        return base if safe else Fence("(", base)
+            safe = isinstance(base, Atom | Fence | tree.Grid) and is_closed(base)
+        return _in_brackets(base, not safe)
 
 
-def _flatten(product: Row) -> list[Node]:
-    flat: list[Node] = []
+def _in_brackets(node: Node, needed: bool) -> Node:
+    return Fence("(", node) if needed else node
+
+
+def _closed(factor: Node) -> Node:
+    if isinstance(factor, Apply):
+        return Apply(factor.name, factor.arguments)
+    return _in_brackets(factor, is_sum(factor) or reaches_right(factor))
+
+
+def _flatten(product: Row) -> Iterator[Node]:
     for factor in map(bare, product.factors):
-        inner = isinstance(factor, Row) and factor.matrix == product.matrix
-        flat += _flatten(factor) if inner and isinstance(factor, Row) else [factor]
-    return flat
+        if isinstance(factor, Row) and factor.matrix == product.matrix:
+            yield from _flatten(factor)
+        else:
+            yield factor
 
 
 def bare(node: Node) -> Node:
     """A name without the wrapping that waits for its scripts."""
     empty = isinstance(node, Script) and not node.below and node.above is None
     return node.base if empty and isinstance(node, Script) else node
-
-
-def _is_power(script: Node | None) -> bool:
-    return script is not None and script not in (tree.MINUS_ONE, tree.TRANSPOSE)
 
 
 def _is_one_term(node: Node) -> bool:
@@ -100,7 +108,7 @@ def reaches_right(node: Node) -> bool:
     return isinstance(node, Big) or (isinstance(node, Apply) and node.bare)
 
 
-def is_short(total: Sum) -> bool:
+def _is_short(total: Sum) -> bool:
     """T-1 and 1-λ are written without spaces."""
     parts = [bare(term) for term in total.terms]
     atoms = [part for part in parts if isinstance(part, Atom)]

@@ -4,7 +4,7 @@ import re
 
 from .escape import GREEK, MATHS_ACCENTS, latex_word
 from .glyphs import in_unicode
-from .tree import TWO, Atom, Node, Script, number
+from .tree import TWO, Atom, Name, Node, Script, number
 
 _LETTER_OF = {name: letter for letter, name in GREEK.items()}
 _ALIASES = {"lam": "lambda", "lamda": "lambda", "lambda_": "lambda", "Lam": "Lambda"}
@@ -19,7 +19,7 @@ _BASE = rf"(?:\\[A-Za-z]+\{{[^{{}}]*\}}|\\(?:bar|hat|tilde|vec|dot) ?{_TOKEN}|{_
 _SCRIPT = rf"(?:\{{(?:[^{{}}]|\{{[^{{}}]*\}})*\}}|\\[A-Za-z]+\{{[^{{}}]*\}}|{_TOKEN})"
 
 
-def spell(name: str, squared: bool = False) -> Script:
+def spell(name: str, squared: bool = False) -> Name:
     """With `squared`, a 2 after the first letter is a power and not a subscript."""
     head, *rest = _ALIASES.get(name, name).split("_")
     if not head or not all(rest) or head in _RESERVED or "new" in rest:
@@ -30,7 +30,7 @@ def spell(name: str, squared: bool = False) -> Script:
     return Script(_piece(head), tuple(map(_piece, rest)), TWO if squared else None)
 
 
-def verbatim(name: str) -> Script:
+def verbatim(name: str) -> Name:
     """As it was typed, for a name whose usual form would be misread."""
     return Script(Atom(latex_word(name, "mathtt"), f"‘{name}’", "word"))
 
@@ -48,7 +48,7 @@ def _piece(word: str) -> Atom:
     return Atom(latex_word(word), word, "word")
 
 
-def spell_override(latex: str, name: str) -> Script:
+def spell_override(latex: str, name: str) -> Name:
     """A user's own LaTeX, taken apart where possible so that it can carry more scripts."""
     latex = re.sub(r"^\{([^{}]+)\}$", r"\1", latex.strip())
     latex = "".join(f"\\{GREEK[c]} " if c in GREEK else c for c in latex).strip()

@@ -5,6 +5,8 @@ It holds no grouping brackets. The renderer adds those, by one set of rules for 
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, TypeVar
 
 
 class Node:
@@ -19,6 +21,22 @@ class Node:
         for child in self.children():
             yield from child.walk()
 
+    @cached_property
+    def width(self) -> float:
+        """About how many characters wide it is when typeset."""
+        if isinstance(self, Atom):
+            return len(self.text)
+        if isinstance(self, Grid):
+            return max(sum(cell.width + 2 for cell in cells) for cells in self.rows())
+        widths = [child.width for child in self.children()]
+        if isinstance(self, Fraction):
+            return max(widths) + 0.5
+        if isinstance(self, Script):
+            return widths[0] + 0.7 * sum(widths[1:])
+        if isinstance(self, Sum | Infix):
+            return sum(widths) + 2 * (len(widths) - 1)
+        return sum(widths) + (0 if isinstance(self, Row) else 1.5)
+
 
 @dataclass(frozen=True)
 class Atom(Node):
@@ -29,11 +47,17 @@ class Atom(Node):
     kind: str = "letter"
 
 
+Base = TypeVar("Base", bound=Node, covariant=True)
+
+
 @dataclass(frozen=True)
-class Script(Node):
-    base: Node
+class Script(Node, Generic[Base]):
+    base: Base
     below: tuple[Node, ...] = ()
     above: Node | None = None
+
+
+Name = Script[Atom]
 
 
 @dataclass(frozen=True)
@@ -76,7 +100,6 @@ class Apply(Node):
     name: Node
     arguments: tuple[Node, ...]
     bare: bool = False
-    fence: str = "("
 
 
 @dataclass(frozen=True)
@@ -132,27 +155,6 @@ def above(base: Node, script: Node) -> Node:
     if isinstance(base, Script) and base.above is None:
         return Script(base.base, base.below, script)
     return Script(base, (), script)
-
-
-def width(node: Node) -> float:
-    """About how many characters wide it is when typeset."""
-    if "_width" not in vars(node):
-        vars(node)["_width"] = _width(node)
-    return vars(node)["_width"]
-
-
-def _width(node: Node) -> float:
-    if isinstance(node, Atom):
-        return len(node.text)
-    if isinstance(node, Grid):
-        return max(sum(width(cell) + 2 for cell in cells) for cells in node.rows())
-    widths = [width(child) for child in node.children()]
-    if isinstance(node, Fraction):
-        return max(widths) + 0.5
-    if isinstance(node, Script):
-        return widths[0] + 0.7 * sum(widths[1:])
-    gaps = 2 * (len(widths) - 1) if isinstance(node, Sum | Infix) else 0
-    return sum(widths) + (gaps if isinstance(node, Row | Sum | Infix) else 1.5)
 
 
 ONE = number(1)
