@@ -178,7 +178,7 @@ class Network(Displayed):
         e_step, m_step = self.e_step(posterior=posterior, dims=dims), self.m_step(fixed=fixed)
         gaps = self._gap(fixed=fixed, posterior=e_step._resolved, dims=e_step._dims)
         gaussian_gaps = partial(self.gap, fixed=fixed, posterior="gaussian")
-        return Report(self._graph, self.check(), m_step, gaps, e_step, gaussian_gaps)
+        return Report(self.check(), m_step, gaps, e_step, gaussian_gaps)
 
     def sample(
         self,

@@ -23,11 +23,11 @@ class Whole(Array):
 
 
 class Transposed(Array):
-    pass
+    """The transpose of its one argument."""
 
 
 class Inverted(Array):
-    pass
+    """The inverse of a matrix."""
 
 
 class Chain(Array):
@@ -55,7 +55,7 @@ class Ones(Array):
 
 
 class Softmax(Array):
-    pass
+    """The softmax of a vector."""
 
 
 class Listed(Array):
@@ -79,7 +79,7 @@ class Inner(Written):
 
 
 class Trace(Written):
-    pass
+    """The trace of a matrix."""
 
 
 class Norm(Written):

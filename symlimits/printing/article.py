@@ -90,7 +90,7 @@ def _ending(after: Block | None) -> str:
 
 def _display(equations: list[Equation], ending: str, names: Names, room: float) -> str:
     laid_out = [equation.laid_out(names) for equation in equations]
-    indent = max(width_of(sides.start) for sides in laid_out)
+    indent = max(width_of(sides.left) for sides in laid_out)
     rows = []
     for equation, sides in zip(equations, laid_out, strict=True):
         lines = list(_lines(sides, indent if indent <= _WIDEST_LEFT * room else None, room))
@@ -105,7 +105,7 @@ def _display(equations: list[Equation], ending: str, names: Names, room: float) 
 
 def _lines(sides: Sides, indent: float | None, room: float) -> Iterator[str]:
     """Aligned at the relation after `indent`, or else flush left."""
-    left, sign, right, ranges = sides.start, sides.sign, sides.right, sides.end
+    left, sign, right, ranges = sides
     taken = (width_of(left) if indent is None else indent) + width_of(sign)
     own_line = indent is None and taken + width_of(LATEX(right)) > room
     if own_line:

@@ -1,26 +1,28 @@
 """The blocks that every result is shown with, each as text, Markdown and LaTeX."""
 
-import copy
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 import sympy as sp
 
 from ..errors import SymlimitsError
-from . import tree
+from ..expressions import Tensor, as_array
 from .abbreviation import Abbreviations
 from .as_latex import LATEX
 from .as_text import TEXT
-from .equations import readable, sides
 from .escape import SIGNS, latex_text, markdown_text
 from .layout import Layout
 from .lines import broken, width_of
 from .names import Names
 from .notation import phrase
+from .render import Renderer
+from .tree import Atom, Node
 
-_RELATIONS = {"<=": "≤", ">=": "≥", "!=": "≠", "~": "∼", "<-": "←", r"\le": "≤", r"\ge": "≥"}
+_BEFORE_RANGES, _BETWEEN_RANGES = Atom(r", \quad ", ",  "), Atom(r",\ ", ",  ")
 _ROOM = 420.0  # points of maths that fit a notebook cell
 _LONG_CELL = 24  # characters, above which the cells of a column wrap
 _MOST_ROWS = 30
@@ -36,7 +38,14 @@ class _Shown:
     _numbered = False  # whether its equations are
 
     def __repr__(self) -> str:
-        return as_text(self)
+        blocks, names = prepared(blocks_of(self), self._numbered)
+        lines: list[str] = []
+        for block in blocks:
+            gap = "\n" if isinstance(block, Heading) and lines else ""
+            indented = isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
+            if line := block.shown("text", names):
+                lines.append(gap + ("    " if indented else "") + line)
+        return "\n".join(lines)
 
     def _repr_markdown_(self) -> str:
         blocks, names = prepared(blocks_of(self), self._numbered)
@@ -80,11 +89,12 @@ def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Bloc
         if numbered and isinstance(block, Equation):
             number = len(names.numbers) + 1
             if not block.label or block.label in names.numbers:
-                done[n] = block = block.labelled(f"{block.label or 'equation'}-{number}")
+                done[n] = block = replace(block, label=f"{block.label or 'equation'}-{number}")
             names.numbers[block.label] = number
     return done, names
 
 
+@dataclass(repr=False, eq=False)
 class Equation(Block):
     """`left` may be None. Between arrays, both sides show the same indices.
 
@@ -92,82 +102,72 @@ class Equation(Block):
     `at_first`, it shows the nodes at their first step.
     """
 
+    left: Any
+    right: Any
+    relation: str = "="
+    label: str = ""
+    ranges: Sequence[sp.Expr] = ()
+    at_first: bool = False
+
     joins_previous = True
 
-    def __init__(
-        self,
-        left: Any,
-        right: Any,
-        relation: str = "=",
-        label: str = "",
-        ranges: Sequence[sp.Expr] = (),
-        at_first: bool = False,
-    ) -> None:
-        self.left = None if left is None else readable(left)
-        self.right = readable(right)
-        self.relation = _RELATIONS.get(relation, relation)
-        self.label, self.ranges, self.at_first = _as_label(label), ranges, at_first
-
-    def labelled(self, label: str) -> "Equation":
-        changed = copy.copy(self)
-        changed.label = _as_label(label)
-        return changed
+    def __post_init__(self) -> None:
+        self.left = None if self.left is None else _readable(self.left)
+        self.right, self.label = _readable(self.right), _as_label(self.label)
 
     def expressions(self) -> list[sp.Basic]:
         return [part for part in (self.left, self.right, *self.ranges) if part is not None]
 
     def rewritten(self, rule: Rule) -> "Equation":
-        changed = copy.copy(self)
-        changed.right = rule(self.right)
-        return changed
+        return replace(self, right=rule(self.right))
 
-    def laid_out(self, names: Names) -> "Sides":
-        layout = Layout(names)
-        layout.shift = None if self.at_first else 0
-        *left, right = sides(layout, *(s for s in (self.left, self.right) if s is not None))
-        sign = f"\\{SIGNS[self.relation]}" if self.relation in SIGNS else self.relation
-        ranges = list(map(layout, self.ranges))
-        return Sides(left[0] if left else None, sign if left else "", right, ranges)
+    def laid_out(self, names: Names, render: Renderer = LATEX) -> "Sides":
+        layout = Layout(names, None if self.at_first else 0)
+        *left, right = layout.sides(*(side for side in (self.left, self.right) if side is not None))
+        command = f"\\{SIGNS[self.relation]}" if self.relation in SIGNS else self.relation
+        sign = render(Atom(command, self.relation)) if left else ""
+        ranges = render(_BETWEEN_RANGES).join(render(layout(own)) for own in self.ranges)
+        return Sides(render(left[0]) if left else "", sign, right, ranges)
 
-    def formula(self, names: Names, align: str = "") -> str:
-        shown = self.laid_out(names)
-        start = f"{shown.start} {align}{shown.sign} " if shown.sign else align
-        return start + LATEX(shown.right) + rf", \quad {shown.end}" * bool(shown.ranges)
-
-    def inline(self, names: Names) -> str:
-        left, _, right, ranges = self.laid_out(names)
-        start = "" if left is None else f"{TEXT(left)} {self.relation} "
-        return start + ",  ".join(map(TEXT, [right, *ranges]))
+    def formula(self, names: Names, render: Renderer = LATEX, align: str = "") -> str:
+        left, sign, right, ranges = self.laid_out(names, render)
+        start = f"{left} {align}{sign} " if sign else align
+        return start + render(right) + (render(_BEFORE_RANGES) + ranges if ranges else "")
 
     def text(self, names: Names) -> str:
         number = names.numbers.get(self.label)
-        return self.inline(names) + f"    ({number})" * bool(number)
+        return self.formula(names, TEXT) + (f"    ({number})" if number else "")
 
     def markdown(self, names: Names) -> str:
-        shown = self.laid_out(names)
-        start = f"{shown.start} {shown.sign} " if shown.sign else ""
-        lines = broken(shown.right, max(_ROOM - width_of(start), _ROOM / 2))
-        body = r" \\ &\quad ".join(lines) + rf", \quad {shown.end}" * bool(shown.ranges)
+        left, sign, right, ranges = self.laid_out(names)
+        start = f"{left} {sign} " if sign else ""
+        lines = broken(right, max(_ROOM - width_of(start), _ROOM / 2))
+        body = r" \\ &\quad ".join(lines) + (_BEFORE_RANGES.latex + ranges if ranges else "")
         body = rf"\begin{{aligned}}{start}{{}}&{body}\end{{aligned}}" if lines[1:] else start + body
         number = names.numbers.get(self.label)
-        return f"$${_inert(body)}" + rf" \tag{{{number}}}" * bool(number) + "$$"
+        return f"$${_inert(body)}" + (rf" \tag{{{number}}}$$" if number else "$$")
 
 
 class Sides(NamedTuple):
-    """An equation's layout. The sign is LaTeX, and so are `start` and `end`."""
+    """An equation in one format. The right side is still a layout, so that it can be broken."""
 
-    left: tree.Node | None
+    left: str
     sign: str
-    right: tree.Node
-    ranges: list[tree.Node]
+    right: Node
+    ranges: str
 
-    @property
-    def start(self) -> str:
-        return "" if self.left is None else LATEX(self.left)
 
-    @property
-    def end(self) -> str:
-        return r",\ ".join(map(LATEX, self.ranges))
+def _readable(value: object) -> sp.Basic:
+    """An expression in index form. `diff` by an array leaves bare Tensors in sums and products."""
+    if not isinstance(value, sp.Basic):
+        return as_array(value)
+    return as_array(value) if not isinstance(value, Tensor) and _holds_tensor(value) else value
+
+
+@lru_cache(maxsize=50_000)
+def _holds_tensor(expr: sp.Basic) -> bool:
+    arithmetic = expr.is_Add or expr.is_Mul or expr.is_Pow or isinstance(expr, sp.Function)
+    return isinstance(expr, Tensor) or (arithmetic and any(map(_holds_tensor, expr.args)))
 
 
 def _as_label(label: str) -> str:
@@ -195,24 +195,24 @@ class Paragraph(Block):
                 self.parts.append(str(part) if isinstance(part, str) else Equation(None, part))
 
     def expressions(self) -> Iterator[sp.Basic]:
-        for part in self.parts:
-            yield from part.expressions() if isinstance(part, Equation) else ()
+        return (e for part in self.parts if isinstance(part, Equation) for e in part.expressions())
 
     def rewritten(self, rule: Rule) -> "Paragraph":
         return Paragraph(*(p.rewritten(rule) if isinstance(p, Equation) else p for p in self.parts))
 
     def shown(self, form: Form, names: Names) -> str:
-        def piece(part: str | Equation | Reference) -> str:
-            if isinstance(part, str):
-                return _ESCAPES[form](part)
-            if isinstance(part, Equation):
-                safe = _inert if form == "markdown" else str
-                return part.inline(names) if form == "text" else f"${safe(part.formula(names))}$"
-            if form == "latex":
-                return rf"\eqref{{{names.label_prefix}{part.label}}}"
-            return f"({names.numbers.get(part.label, part.label)})"
+        return "".join(_piece(part, form, names) for part in self.parts).lstrip(" ")
 
-        return "".join(map(piece, self.parts)).lstrip(" ")
+
+def _piece(part: str | Equation | Reference, form: Form, names: Names) -> str:
+    if isinstance(part, str):
+        return _ESCAPES[form](part)
+    if isinstance(part, Equation):
+        formula = part.formula(names, TEXT if form == "text" else LATEX)
+        return formula if form == "text" else f"${formula if form == 'latex' else _inert(formula)}$"
+    if form == "latex":
+        return rf"\eqref{{{names.label_prefix}{part.label}}}"
+    return f"({names.numbers.get(part.label, part.label)})"
 
 
 def _inert(formula: str) -> str:
@@ -325,23 +325,15 @@ class Displayed(_Shown):
     def _blocks(self) -> Sequence[Any]:
         raise NotImplementedError
 
+    def _formula(self) -> Any:
+        """The expression or equation that `latex` gives. With None, it gives all equations."""
+
     def _repr_latex_(self) -> str | None:
         """None if it has words too: some notebooks prefer this form, and would lose them."""
         blocks = blocks_of(self)
         if not blocks or not all(isinstance(block, Equation) for block in blocks):
             return None
-        return rf"$\displaystyle {_inert(formula_of(self) or '')}$"
-
-
-def as_text(shown: _Shown) -> str:
-    blocks, names = prepared(blocks_of(shown), shown._numbered)
-    lines: list[str] = []
-    for block in blocks:
-        apart = isinstance(block, Heading) and lines
-        indented = isinstance(block, Equation) and isinstance(blocks[0], Paragraph | Heading)
-        if line := block.shown("text", names):
-            lines.append("\n" * bool(apart) + "    " * indented + line)
-    return "\n".join(lines)
+        return rf"$\displaystyle {_inert(latex(self))}$"
 
 
 def blocks_of(*items: Any) -> list[Block]:
@@ -355,31 +347,11 @@ def blocks_of(*items: Any) -> list[Block]:
     return blocks
 
 
-def formula_of(result: Displayed) -> str | None:
-    """The LaTeX of a result's own formula, or else of all its equations."""
-    own = result._formula() if hasattr(result, "_formula") else None
-    if own is not None:
-        equations = [own if isinstance(own, Equation) else Equation(None, own)]
-    else:
-        equations = [block for block in blocks_of(result) if isinstance(block, Equation)]
-    return aligned(equations) if equations else None
-
-
-def aligned(given: Sequence[Equation]) -> str:
-    """For maths mode. An abbreviation is defined on a line of its own."""
-    blocks, names = prepared(given)
-    equations = [block for block in blocks if isinstance(block, Equation)]
-    if len(equations) == 1:
-        return equations[0].formula(names)
-    lines = " \\\\\n".join(equation.formula(names, align="&") for equation in equations)
-    return f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
-
-
 class Steps(Displayed, tuple[Any, ...]):
     """The blocks of a derivation, in order."""
 
     def _blocks(self) -> Sequence[Any]:
-        return tuple(self)
+        return self
 
 
 class Paper(Steps):
@@ -390,13 +362,21 @@ class Paper(Steps):
 
 def latex(x: Any) -> str:
     """The LaTeX of an expression or a result, for maths mode. It needs only amsmath."""
-    if isinstance(x, Displayed):
-        if (shown := formula_of(x)) is None:
-            raise SymlimitsError(f"This result has no formula. It says: {x!r}")
-        return shown
-    return aligned([x if isinstance(x, Equation) else Equation(None, x)])
+    own = x._formula() if isinstance(x, Displayed) else x
+    if isinstance(x, Displayed) and own is None:
+        given = [block for block in blocks_of(x) if isinstance(block, Equation)]
+    else:
+        given = [own if isinstance(own, Equation) else Equation(None, own)]
+    if not given:
+        raise SymlimitsError(f"This result has no formula. It says: {x!r}")
+    blocks, names = prepared(given)  # an abbreviation is defined on a line of its own
+    equations = [block for block in blocks if isinstance(block, Equation)]
+    if len(equations) == 1:
+        return equations[0].formula(names)
+    lines = " \\\\\n".join(equation.formula(names, align="&") for equation in equations)
+    return f"\\begin{{aligned}}\n{lines}\n\\end{{aligned}}"
 
 
 def text(x: Any) -> str:
     """An expression or a result, for a terminal."""
-    return as_text(x if isinstance(x, Displayed | Block) else Equation(None, x))
+    return repr(x if isinstance(x, _Shown) else Equation(None, x))

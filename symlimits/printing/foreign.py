@@ -54,11 +54,11 @@ class _Guest:
 
 
 class _LatexGuest(_Guest, LatexPrinter):
-    pass
+    """It writes the node as sympy's `latex` does."""
 
 
 class _StrGuest(_Guest, StrPrinter):
-    pass
+    """It writes the node as sympy's `str` does."""
 
 
 def foreign(expr: sp.Basic, layout: Any) -> Node:

@@ -6,8 +6,7 @@ from collections.abc import Callable, Collection
 
 from .escape import GREEK, MATHS_ACCENTS, SIGNS
 
-_CHARACTERS = {name: character for character, name in (GREEK | SIGNS).items() if name != "|"}
-_CHARACTERS |= {name: letter for letter, name in GREEK.items()}
+_CHARACTERS = {name: character for character, name in (SIGNS | GREEK).items()}
 _CHARACTERS |= {"sum": "∑", "prod": "∏", "|": "‖", "mid": "|", "leq": "≤", "geq": "≥", "neq": "≠"}
 _CHARACTERS |= {"dots": "…", "ldots": "…", "cdots": "…", "gets": "←", "setminus": "∖"}
 _CHARACTERS |= {",": " ", ";": " ", " ": " ", "quad": "  ", "qquad": "  ", "!": ""}

@@ -7,7 +7,6 @@ import sympy as sp
 from .abbreviation import Abbreviations
 from .as_latex import LATEX
 from .as_text import TYPED
-from .equations import sides
 from .foreign import embedded
 from .layout import Layout
 from .names import Names
@@ -37,7 +36,7 @@ def _laid_out(expr: sp.Basic, printer: Any, typed: bool) -> Node:
     layout.name_free_indices(expr)
     if not definitions:
         return layout(expr)
-    named = (Infix(EQUALS, tuple(sides(layout, *pair))) for pair in definitions)
+    named = (Infix(EQUALS, tuple(layout.sides(*pair))) for pair in definitions)
     return Infix(_WHERE, (layout(expr), Infix(_AND, tuple(named))))
 
 

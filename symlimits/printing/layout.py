@@ -19,7 +19,7 @@ from .escape import latex_word
 from .foreign import foreign, prints_itself
 from .matrix import LARGEST_GRID, MatrixPass
 from .names import Names
-from .notation import Notation, phrase
+from .notation import New, Notation, Partial, phrase
 from .render import is_closed
 from .sums import RowSum, depth, is_lagged
 from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, operator, row
@@ -31,6 +31,7 @@ _NAMESAKES = sp.MatrixExpr, sp.Trace, sp.Product, AppliedUndef  # they may be na
 _PLAIN = "exp sin cos tan sinh cosh tanh erf erfc sign softplus Max Min Softmax"
 _OPERATORS = {name: name.lower() for name in _PLAIN.split()}
 _OPERATORS |= {"Cholesky": "chol", "DiagonalOf": "diag", "Trace": "tr"}
+_MARKS = {"Transposed": tree.TRANSPOSE, "Inverted": tree.MINUS_ONE}
 # For each special function: its standard symbol, its form, and what the symbol stands for. In a
 # form, "log" is its logarithm, _ an argument below it, and ' the order of a derivative above it.
 SPECIAL = {
@@ -49,11 +50,13 @@ SPECIAL = {
 
 
 class Layout:
-    def __init__(self, names: Names) -> None:
+    """It shows nodes at the step t + `shift`, or at the first step if that is None."""
+
+    def __init__(self, names: Names, shift: int | None = 0) -> None:
         self.names = names
         self.matrices = MatrixPass(names.stacks)
         self.letters: dict[ex.Index, Node] = {}
-        self.shift: int | None = 0  # nodes are shown at the step t + shift, or if None at the first
+        self.shift = shift
 
     def __call__(self, expr: sp.Basic) -> Node:
         if hasattr(expr, "orders") and expr.source.guess is None:
@@ -62,13 +65,33 @@ class Layout:
             return foreign(expr, self)
         if (name := type(expr).__name__) in _OPERATORS:
             return self._apply(operator(_OPERATORS[name]), *expr.args)
-        if isinstance(expr, al.Transposed | al.Inverted):
-            mark = tree.TRANSPOSE if name == "Transposed" else tree.MINUS_ONE
-            return above(self(expr.args[0]), mark)
+        if name in _MARKS:
+            return above(self(expr.args[0]), _MARKS[name])
         for kind in type(expr).__mro__:
             if method := getattr(self, f"_{kind.__name__}", None):
                 return method(expr)
         return foreign(expr, self)
+
+    def sides(self, *given: sp.Basic) -> list[Node]:
+        """The sides of an equation, which show the same indices if they are arrays.
+
+        They are in matrix notation, or slice by slice, or entry by entry: the first that suits all.
+        """
+        self.name_free_indices(*given)
+        shape = max(map(_shape, given), key=len)
+        if len(given) == 1 or not shape or any(_shape(s) != shape and s != 0 for s in given):
+            return list(map(self, given))
+        at = ex.fresh_indices(shape)
+        entries = [_entry(side, at) for side in given]
+        for count in range(len(at)):
+            if set(shape[:count]) & set(shape[count:]):  # a row could pass for a column
+                continue
+            arrays = [self.matrices.array(entry, at[count:]) for entry in entries]
+            if all(array is not None and not array.has(al.Ones) for array in arrays):
+                with self.binding(at[:count]):
+                    return list(map(self, arrays))
+        with self.binding(at):
+            return list(map(self, entries))
 
     # Indices
 
@@ -162,11 +185,10 @@ class Layout:
     def _Partial(self, partial: sp.Expr) -> Node:
         return tree.Fraction(*(Row((tree.PARTIAL, self(part))) for part in partial.args))
 
-    def _Call(self, call: ex.Call) -> Node:
-        return Apply(self(call.function), tuple(map(self, call.args[1:])))
-
     def _Applied(self, applied: sp.Expr) -> Node:
-        return Apply(self(applied.args[0]), tuple(map(self, applied.args[1:])))
+        return self._apply(self(applied.args[0]), *applied.args[1:])
+
+    _Call = _Applied
 
     def _Dot(self, product: sp.Expr) -> Node:
         left, right = map(self, product.args)
@@ -215,11 +237,6 @@ class Layout:
     def _Infinity(self, _: sp.Expr) -> Node:
         return Atom(r"\infty", "∞")
 
-    def _Rational(self, value: sp.Rational) -> Node:
-        return self._Mul(value)
-
-    _Float = _Rational
-
     def _Constant(self, constant: ex.Constant) -> Node:
         value = constant.value
         if value.ndim > 2 or max(value.shape) > LARGEST_GRID:
@@ -247,6 +264,8 @@ class Layout:
 
     def _Mul(self, product: sp.Expr) -> Node:
         return self._sum([product])
+
+    _Rational = _Float = _Mul
 
     def _term(self, term: sp.Expr) -> tuple[bool, Node]:
         # Where a sum stands depends on whether it keeps its Σ.
@@ -456,6 +475,17 @@ class Layout:
         if kind == 1:
             return Script(bars, (tree.ONE,))
         return Script(bars, () if kind == 2 else (Atom(r"\mathrm{F}", "F"),), tree.TWO)
+
+
+def _shape(side: sp.Basic) -> tuple[sp.Expr, ...]:
+    return ex.shape_of(side.args[-1] if isinstance(side, New | Partial) else side)
+
+
+def _entry(side: sp.Basic, at: tuple[sp.Expr, ...]) -> sp.Expr:
+    if isinstance(side, New | Partial):
+        return side.func(*side.args[:-1], ex.entry_at(side.args[-1], at))
+    is_array = isinstance(side, ex.Tensor | ex.Variable) and _shape(side)
+    return ex.entry_at(side, at) if is_array else side
 
 
 def _test(sign: Atom, left: Node, right: Node) -> Node:

@@ -5,22 +5,28 @@ import unicodedata
 
 from .escape import GREEK, MATHS_ACCENTS, pairs
 
-_LETTERS = pairs("ßøØæÆœŒłŁıåÅ", "ss o O ae AE oe OE l L i aa AA")
+_LETTERS = pairs("ßøØæÆœŒłŁı", "ss o O ae AE oe OE l L i")
 _T1_LETTERS = pairs("þÞðÐđĐŋŊ", "th TH dh DH dj DJ ng NG")
 _ACCENTS = pairs(
     "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0323\u0327\u0328\u0331",
     "` ' ^ ~ = u . \" r H v d c k b",
 )
 _MATHS_ACCENTS = MATHS_ACCENTS | pairs("\u0300\u0301\u0308", "grave acute ddot")
-_LOOK_ALIKES = pairs("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "A B E Z H I K M N O P T X o")
 # Where the AMS font wncyr keeps each letter. It comes with amssymb, and T2A fonts need not.
 _CYRILLIC = {
     **dict(zip("абвгдезиклмнопрстуфхцчшщыјАБВГДЕЗИКЛМНОПРСТУФХЦЧШЩЫЈ",
                "abvgdeziklmnoprstufhcqxwyjABVGDEZIKLMNOPRSTUFHCQXWYJ", strict=True)),
-    **{letter: rf"\char{slot} " for slot, letter in
+    **{letter: rf"\char{slot}" for slot, letter in
        enumerate("ЊЉЏЭІЄЂЋњљџэієђћЮЖЙЁѴѲЅЯюжйёѵѳѕя")},
-    "Ь": r"\char94 ", "Ъ": r"\char95 ", "ь": r"\char126 ", "ъ": r"\char127 ",
+    "Ь": r"\char94", "Ъ": r"\char95", "ь": r"\char126", "ъ": r"\char127",
 }  # fmt: skip
+_SPELLINGS = {
+    **{letter: rf"\cyrillic{{{code}}}" for letter, code in _CYRILLIC.items()},
+    **{letter: rf"{{\{name}}}" for letter, name in _LETTERS.items()},
+    **{letter: rf"\UseTextSymbol{{T1}}{{\{name}}}" for letter, name in _T1_LETTERS.items()},
+    **{letter: rf"\ensuremath{{\{name}}}" for letter, name in GREEK.items()},
+    **pairs("ΑΒΕΖΗΙΚΜΝΟΡΤΧο", "A B E Z H I K M N O P T X o"),  # Greek letters that look Latin
+}
 _CYRILLIC_MACRO = r"""\providecommand{\cyrillic}[1]{\mbox{%
   \font\cyrillicfont=wncyr10 at\csname f@size\endcsname pt\relax\cyrillicfont#1}}
 """
@@ -35,10 +41,8 @@ def portable(source: str) -> str:
 
 def _letter(match: re.Match[str]) -> str:
     cluster = match[0]
-    if cluster in _CYRILLIC:
-        return _plain(cluster) or ""
-    base, *marks = list(unicodedata.normalize("NFD", cluster))
-    shown = _plain(base)
+    base, *marks = list(cluster if cluster in _SPELLINGS else unicodedata.normalize("NFD", cluster))
+    shown = base if base.isascii() else _SPELLINGS.get(base)
     if shown is None or not set(marks) <= _ACCENTS.keys():
         return "".join(f"(U+{ord(character):04X})" for character in cluster)
     for mark in marks:
@@ -50,15 +54,3 @@ def _letter(match: re.Match[str]) -> str:
         else:
             shown = rf"\{_ACCENTS[mark]}{{{shown}}}"
     return shown
-
-
-def _plain(letter: str) -> str | None:
-    if letter in _CYRILLIC:
-        return rf"\cyrillic{{{_CYRILLIC[letter].strip()}}}"
-    if letter in _LETTERS:
-        return rf"{{\{_LETTERS[letter]}}}"
-    if letter in _T1_LETTERS:
-        return rf"\UseTextSymbol{{T1}}{{\{_T1_LETTERS[letter]}}}"
-    if letter in GREEK:
-        return rf"\ensuremath{{\{GREEK[letter]}}}"
-    return letter if letter.isascii() else _LOOK_ALIKES.get(letter)

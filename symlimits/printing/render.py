@@ -6,8 +6,6 @@ from . import tree
 from .spelling import is_one_term
 from .tree import Apply, Atom, Big, Fence, Fraction, Infix, Node, Row, Script, Sum
 
-_MATRIX_VALUED = tree.operator("diag"), tree.operator("Cov")
-
 
 class Renderer:
     """A format has a method for each kind of node. Those that all formats share are here."""
@@ -49,7 +47,7 @@ class Renderer:
         if not script.below and script.above is None:
             return base
         if isinstance(base, Apply):
-            named = isinstance(base.name, Script) or base.name in _MATRIX_VALUED
+            named = isinstance(base.name, Script) or base.name == tree.operator("diag")
             is_power = not script.below and script.above not in (tree.MINUS_ONE, tree.TRANSPOSE)
             safe = named and not base.bare and not is_power
         elif isinstance(base, Atom) and base.kind == "word":  # it may have scripts of its own

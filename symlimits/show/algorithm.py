@@ -31,9 +31,8 @@ class EMAlgorithm(Displayed):
 
     @cached_property
     def _document(self) -> list[Block]:
-        graph = self._plan.unknowns.graph
-        body = list(sections(graph, self._e_step, self._m_step))
-        return [*model.section(graph, self._m_step, body), *body]
+        body = list(sections(self._e_step, self._m_step))
+        return [*model.section(self._e_step._graph, self._m_step, body), *body]
 
     def _blocks(self) -> list[Block]:
         return self._document

@@ -9,7 +9,6 @@ import sympy as sp
 import symlimits as sl
 from symlimits.__main__ import main
 from symlimits.printing import Equation, Picture, as_article, blocks_of, text
-from symlimits.printing.as_text import TEXT
 from symlimits.printing.document import names_in
 from symlimits.printing.lines import broken
 from symlimits.show.report.scales import free_scale
@@ -143,14 +142,14 @@ def test_a_plate_holds_its_own_nodes_and_no_other():
     picture = next(
         block for block in blocks_of(sl.models.lda().report()) if isinstance(block, Picture)
     )
-    drawing = picture._draw(names_in([picture]))
+    placed = picture._placed(picture._labels(names_in([picture])))
     held = {
-        TEXT(size): {
-            vertex.labels[0].name
-            for vertex, ((x, y), _) in zip(picture.vertices, drawing.vertices, strict=True)
-            if box.left < x < box.right and box.top < y < box.bottom
+        text(sizes[-1]): {
+            picture.vertices[n].labels[0].name
+            for n, box in placed.boxes.items()
+            if 0 < box.centre.real - left < width and 0 < box.centre.imag - top < height
         }
-        for box, size in drawing.plates
+        for sizes, (left, top, width, height) in placed.plates.items()
     }
     assert held == {"K": {"topics"}, "M_n": {"z", "w"}, "N": {"theta", "z", "w"}}
 

@@ -138,7 +138,7 @@ class EStep(Displayed):
         return "exact" if isinstance(self._plan, NoPlan) else self._plan.request
 
     def _formula(self) -> Equation | None:
-        return None if self.meaning == "log joint" else self._whole.equation  # or all equations
+        return self._whole.equation
 
     def _blocks(self) -> list[Any]:
         return [*self.gap._argument, *self.steps]

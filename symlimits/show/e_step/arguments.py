@@ -1,7 +1,8 @@
 """The family and the arguments of one node's q, with means ⟨·⟩ that an export takes as keywords."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import sympy as sp
 
@@ -9,19 +10,30 @@ from ... import expressions as ex
 from ...derive.expectations.products import by_linearity
 from ...derive.explicit.bounds import energy_bound, variational
 from ...derive.posterior.blocks import BeliefNetBlock, LatentBlock
-from ...derive.posterior.free_form import FreeFormBlock, own
+from ...derive.posterior.conditional import Match, recognise
+from ...derive.posterior.exponential_form import X
+from ...derive.posterior.free_form import FreeFormBlock, candidates, own
 from ...derive.posterior.gaussian import GaussianBlock
 from ...derive.posterior.monomials import tidy
+from ...derive.posterior.unknowns import Unknowns
 from ...derive.program import EMProgram, WeighStates
 from ...expressions import Expect, Scope, Tensor, Variable, put_in, replace_entries, variables
 from ...expressions.special import sigmoid
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
 from ...families.half_line import shown_arguments
 from ...graph import Node
+from ...listing.workspace import softmax
 from ...printing.sums import depth, depth_of_scope
-from .recognised import Recognised, in_families, recognised
 
 _ROWS = "the rows that are summed"
+
+
+class Recognised(NamedTuple):
+    """A family by name, and its arguments for the draw at the indices `place`."""
+
+    family: str
+    place: tuple[ex.Index, ...]
+    arguments: dict[str, sp.Expr]
 
 
 class Averages:
@@ -129,8 +141,8 @@ def family_of(
         terms = (averages := Averages(program, block)).update.log_densities.items()
         if not (block.is_chain or block.joint):
             held = ((source.scope, e) for source, e in terms if own(node) in variables(e))
-            log_density = averages.total(held)
-            found = in_families(log_density, node, (), [NORMAL, MULTIVARIATE_NORMAL])
+            match = recognise(averages.total(held), own(node), (), [NORMAL, MULTIVARIATE_NORMAL])
+            found = _read(match) if match else None
         found = found or Recognised((MULTIVARIATE_NORMAL if node.shape else NORMAL).name, (), {})
     if found is None:
         return None, {}
@@ -150,7 +162,7 @@ def _of_free_form(averages: Averages, block: FreeFormBlock, node: Node) -> Recog
         return Recognised(family.name, conditional.place, shown_arguments(family, arguments))
     if block.numeric == (node,):
         log_weight = tidy(averages.resolved(block.log_weight))
-        return recognised(averages.program.unknowns, log_weight, node, block.unit)
+        return _of_numeric(averages.program.unknowns, log_weight, node, block.unit)
     if block.numeric or any(
         n.shape[len(block.unit) :] or n.domain == "count" for n in block.finite
     ):
@@ -161,11 +173,36 @@ def _of_free_form(averages: Averages, block: FreeFormBlock, node: Node) -> Recog
     # It is given the finite nodes before it in the block, and those after it are summed out.
     log_weight = averages.resolved(block.log_weight)
     for other in block.finite[block.finite.index(node) + 1 :]:
-        log_weight = _log_sum(log_weight, other)
+        j = ex.fresh(other.states or sp.Integer(2))
+        log_weight = ex.LogSumExp(by_state(log_weight, other, j), j)
     if node.states is None:
         on, off = (by_state(log_weight, node, sp.S(state)) for state in (1, 0))
         return Recognised(name, block.unit, {"p": sigmoid(on - off)})
     return Recognised(name, block.unit, {"p": responsibilities(log_weight, node)})
+
+
+def _of_numeric(
+    unknowns: Unknowns, log_density: sp.Expr, node: Node, unit: Sequence[ex.Index]
+) -> Recognised | None:
+    """The narrowest family that a node has, although a fit integrates or sums it numerically."""
+    if match := recognise(log_density, own(node), unit, candidates(unknowns, node)):
+        return _read(match)
+    if node.domain in ("count", "simplex", "circle"):
+        return None
+    match = recognise(log_density, own(node), unit, [NORMAL])
+    square = match and match.coefficients.get((X**2,))
+    if not match or not square or square.value.is_nonnegative:
+        return None
+    moves = dict(zip(unknowns.graph.factors_of(node)[-1].whole.indices, match.place, strict=True))
+    low, high = (ex.substitute(end, moves) for end in unknowns.ends(node))
+    arguments = {**_read(match).arguments, "low": low, "high": high}
+    return Recognised("TruncatedNormal", match.place, arguments)
+
+
+def _read(match: Match) -> Recognised:
+    natural, family = match.natural(), match.form.family
+    arguments = {name: put_in(array, natural) for name, array in match.form.arguments.items()}
+    return Recognised(family.name, match.place, shown_arguments(family, arguments))
 
 
 def in_nodes(expr: sp.Expr, block: LatentBlock) -> sp.Expr:
@@ -184,12 +221,5 @@ def by_state(expr: sp.Expr, node: Node, k: sp.Expr) -> sp.Expr:
 
 
 def responsibilities(log_weight: sp.Expr, node: Node) -> sp.Expr:
-    """It is left unevaluated, or a weight of 0 would stand outside and meet an overflow."""
     k = ex.fresh(node.states or sp.Integer(2))
-    log_share = by_state(log_weight, node, k) - _log_sum(log_weight, node)
-    return Tensor(sp.exp(log_share, evaluate=False), k)
-
-
-def _log_sum(expr: sp.Expr, node: Node) -> sp.Expr:
-    j = ex.fresh(node.states or sp.Integer(2))
-    return ex.LogSumExp(by_state(expr, node, j), j)
+    return Tensor(softmax(partial(by_state, log_weight, node), k), k)

@@ -1,6 +1,5 @@
 """The ELBO gap: the distance from the free energy to the log-likelihood."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import sympy as sp
@@ -11,6 +10,9 @@ from ...errors import SymlimitsError
 from ...graph import Graph
 from ...lowering import Program
 from ...printing import Equation, InOrder, Notation, Steps, Timeless, density, phrase, prose
+
+_ENTROPY = Notation(r"\mathcal{H}[q]", "H[q]")
+_ELBO = "Angle brackets are means under $q$. For one data point, the free energy (ELBO) is"
 
 
 class Words:
@@ -37,21 +39,24 @@ class Words:
         return phrase(r"\langle\log #1\rangle", notation)
 
 
-Q_OWN_ENTROPY = Notation(r"\mathcal{H}[q]", "H[q]")
-
-
-@dataclass(frozen=True, repr=False)
 class ElboGap(pr.Displayed):
     """log p(y) - F for one data point. `expr` exports where the posterior has a closed form."""
 
-    expr: sp.Expr
-    _equation: Equation
-    _argument: tuple[Any, ...]
-    _for_this_network: tuple[Any, ...] = ()
-
-    @property
-    def steps(self) -> Steps:
-        return Steps([*self._argument, *self._for_this_network])
+    def __init__(self, graph: Graph, written_out: sp.Expr | None = None, about_q: Any = None):
+        """`written_out` is the divergence for the q that the paragraph `about_q` introduces."""
+        words = Words(graph)
+        left = InOrder(words.log(words.evidence), -F)
+        self._argument = [
+            prose(_ELBO),
+            Equation(F, InOrder(words.mean_log(words.joint), _ENTROPY)),
+            prose("The joint is the evidence times the posterior, and $q$ has mass 1, so"),
+            Equation(left, InOrder(-words.mean_log(words.posterior), -_ENTROPY)),
+            Equation(left, words.divergence),
+            prose("That is never negative, and is 0 only where $q$ is the posterior."),
+        ]
+        self.expr = words.divergence if written_out is None else written_out
+        self._equation = Equation(left, self.expr)
+        self.steps = Steps(self._argument + ([about_q, self._equation] if about_q else []))
 
     def _formula(self) -> Equation:
         return self._equation
@@ -63,20 +68,3 @@ class ElboGap(pr.Displayed):
         if self.expr.has(Notation):
             raise SymlimitsError("This ELBO gap has no closed form to export.")
         return Program.of_array(self.expr, "The KL divergence from q to the posterior.")
-
-
-def elbo_gap(words: Words, written_out: sp.Expr | None = None, about_q: Any = None) -> ElboGap:
-    """`written_out` is the divergence for the q that the paragraph `about_q` introduces."""
-    left = InOrder(words.log(words.evidence), -F)
-    steps = [
-        prose("Angle brackets are means under $q$. For one data point, the free energy (ELBO) is"),
-        Equation(F, InOrder(words.mean_log(words.joint), Q_OWN_ENTROPY)),
-        prose("The joint is the evidence times the posterior, and $q$ has mass 1, so"),
-        Equation(left, InOrder(-words.mean_log(words.posterior), -Q_OWN_ENTROPY)),
-        equation := Equation(left, words.divergence),
-        prose("That is never negative, and is 0 only where $q$ is the posterior."),
-    ]
-    if written_out is None:
-        return ElboGap(words.divergence, equation, tuple(steps))
-    equation = Equation(left, written_out)
-    return ElboGap(written_out, equation, tuple(steps), (about_q, equation))

@@ -18,14 +18,14 @@ from ...graph import Graph, Node
 from ...listing import Workspace
 from ...printing import Equation, InOrder, Paragraph
 from .arguments import Averages, by_state, family_of, responsibilities
-from .divergence import ElboGap, Words, elbo_gap
+from .divergence import ElboGap, Words
 
 
 class WholeStep(NamedTuple):
     expr: sp.Expr
     meaning: str
     gap: ElboGap
-    equation: Equation
+    equation: Equation | None = None
     mean: sp.Expr | None = None
     precision: sp.Expr | None = None
 
@@ -53,8 +53,7 @@ def whole_step(graph: Graph, request: Request) -> WholeStep:
             found = _fixed_point(graph)
         elif request != "truncated" and not isinstance(request, tuple):
             found = _closed_form(graph)
-    equation = log_joint_steps(graph)[-1]
-    return found or WholeStep(log_joint(graph), "log joint", elbo_gap(Words(graph)), equation)
+    return found or WholeStep(log_joint(graph), "log joint", ElboGap(graph))
 
 
 def _closed_form(graph: Graph) -> WholeStep | None:
@@ -78,14 +77,14 @@ def _mixture(graph: Graph, label: Node) -> WholeStep | None:
     if (block := derive_block(Unknowns(graph), tuple(graph.latents), 0, ())) is None:
         return None
     log_weight = Averages(EMProgram(Unknowns(graph), (block,)), block).resolved(block.log_weight)
-    shares, gap = responsibilities(log_weight, label), elbo_gap(Words(graph))
+    shares, gap = responsibilities(log_weight, label), ElboGap(graph)
     (k,), share = shares.open()
     q = Variable(graph.unused_name("q"), (k.size,), "unit")
     if len(graph.latents) == 1:
         mean_log = Total(Entry(q, k) * share.args[0], k)
         divergence = Total(Entry(q, k) * sp.log(Entry(q, k)), k) - mean_log
         about = Paragraph("With the probabilities ", q, " for the states,")
-        gap = elbo_gap(Words(graph), divergence, about)
+        gap = ElboGap(graph, divergence, about)
     weights = Tensor(sp.exp(by_state(log_weight, label, k)), k)
     return WholeStep(shares, "responsibilities", gap, Equation(q, weights, "∝"))
 
@@ -111,7 +110,7 @@ def _gaussian(graph: Graph, node: Node) -> WholeStep | None:
     distance = Total(sp.Mul(left, weight, right), *rows, *columns)
     log_dets = _log_det(precision) + _log_det(own_cov)
     about = Paragraph("For a Gaussian q with mean ", own_mean, " and covariance ", own_cov, ",")
-    gap = elbo_gap(Words(graph), (spread + distance - sp.Mul(*shape) - log_dets) / 2, about)
+    gap = ElboGap(graph, (spread + distance - sp.Mul(*shape) - log_dets) / 2, about)
     return WholeStep(mean, "mean", gap, Equation(Variable("m", shape), mean), mean, precision)
 
 
@@ -126,7 +125,7 @@ def _fixed_point(graph: Graph) -> WholeStep | None:
     phi = Variable(graph.unused_name("phi"), node.shape)
     p = family_of(EMProgram(Unknowns(graph), (block,)), block, node)[1]["p"]
     expr = ex.replace_parts(p, ex.Expect, lambda mean: ex.put_in(mean.body, {node: phi}))
-    return WholeStep(expr, "fixed point", elbo_gap(Words(graph)), Equation(phi, expr))
+    return WholeStep(expr, "fixed point", ElboGap(graph), Equation(phi, expr))
 
 
 def _log_det(matrix: sp.Expr) -> sp.Expr:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Real
 from typing import Any
@@ -10,29 +11,22 @@ from ...derive.limits.gap import Gaps
 from ...derive.limits.verdicts import Verdicts
 from ...derive.m_step.sequence import MStep
 from ...errors import SymlimitsError
-from ...graph import Graph
 from ...printing import Displayed, Heading, as_article, as_sections
 from ..e_step import EStep
 from . import algorithm, model, references, theorem
 
 
+@dataclass(repr=False, eq=False)
 class Report(Displayed):
     """The model, its ELBO, the E-step, the M-step, the algorithm, and the limit with its proof."""
 
-    _numbered = True
+    _verdicts: Verdicts
+    _m_step: MStep
+    _gaps: Gaps
+    _e_step: EStep
+    _gaussian_gaps: Callable[[], Gaps]  # those of a Gaussian q, which decide whether F reaches F̄
 
-    def __init__(
-        self,
-        graph: Graph,
-        verdicts: Verdicts,
-        m_step: MStep,
-        gaps: Gaps,
-        e_step: EStep,
-        gaussian_gaps: Callable[[], Gaps] | None = None,
-    ) -> None:
-        """`gaussian_gaps` gives those of a Gaussian q, which decide whether F reaches F̄."""
-        self._graph, self._verdicts, self._m_step, self._gaps = graph, verdicts, m_step, gaps
-        self._e_step, self._gaussian_gaps = e_step, gaussian_gaps or (lambda: gaps)
+    _numbered = True
 
     def to_markdown(self) -> str:
         """For Jupyter. The picture of the graph is part of the text."""
@@ -57,9 +51,8 @@ class Report(Displayed):
 
     @cached_property
     def _document(self) -> list[Any]:
-        graph = self._graph
-        body = list(algorithm.sections(graph, self._e_step, self._m_step))
+        body = list(algorithm.sections(self._e_step, self._m_step))
         body += theorem.section(self._e_step, self._verdicts, self._gaps, self._gaussian_gaps)
         title = Heading("Entropy limit and EM updates", 1)
         cited = references.section(bool(self._e_step._listing.bounds))
-        return [title, *model.section(graph, self._m_step, body), *body, *cited]
+        return [title, *model.section(self._e_step._graph, self._m_step, body), *body, *cited]

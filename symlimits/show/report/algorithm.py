@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import sympy as sp
 
@@ -38,11 +39,11 @@ _ON_BOUND = prose(
 _JOINTLY = "It is linear in #1 and #2. Set the gradients in both to zero, and eliminate #2:"
 
 
-def sections(graph: Graph, e_step: EStep, m_step: MStep) -> Iterator[Block]:
-    space, listing = Workspace(Unknowns(graph)), e_step._listing
+def sections(e_step: EStep, m_step: MStep) -> Iterator[Block]:
+    space, listing = Workspace(Unknowns(e_step._graph)), e_step._listing
     yield from _elbo(space)
     inference = _labelled(derivation(e_step._plan, listing, e_step._dims), "e-step")
-    if graph.latents:
+    if space.graph.latents:
         yield from (Heading("The E-step"), _E_STEP, *inference)
     updates = [_update(space, m_step, statements) for statements in listing.m_step(m_step)]
     yield from (Heading("The M-step"), _M_STEP) if updates else ()
@@ -53,7 +54,7 @@ def sections(graph: Graph, e_step: EStep, m_step: MStep) -> Iterator[Block]:
         *lines, last = listing.free_energy
         terms, total = _labelled(list(blocks_for(listing, lines)), "free-energy"), equation(*last)
         yield prose("In the quantities above, the free energy is")
-        yield from (*terms, total.labelled("free-energy"), *legend(terms, {*listing.held}))
+        yield from (*terms, replace(total, label="free-energy"), *legend(terms, {*listing.held}))
     yield pr.algorithm("EM for this model", list(_box(listing, inference, updates)))
 
 
@@ -98,7 +99,7 @@ def _elbo(space: Workspace) -> Iterator[Block]:
 
 def _labelled(blocks: Sequence[Block], label: str) -> list[Block]:
     labels = (f"{label}-{number}" for number in itertools.count(1))
-    return [b.labelled(next(labels)) if isinstance(b, Equation) else b for b in blocks]
+    return [replace(b, label=next(labels)) if isinstance(b, Equation) else b for b in blocks]
 
 
 def _numbers(blocks: Sequence[Block]) -> Paragraph:
@@ -123,7 +124,7 @@ def _update(
         blocks = [prose("The gradient is"), Equation(*sides, label=f"gradient-{parameter.name}")]
         blocks.append(prose(_JOINTLY, parameter, offset) if offset else update.steps[1])
     blocks += _labelled(list(blocks_for(space, before)), f"statistic-{parameter.name}")
-    return [parameter], [*blocks, equation(*last).labelled(f"update-{parameter.name}")]
+    return [parameter], [*blocks, replace(equation(*last), label=f"update-{parameter.name}")]
 
 
 def _box(

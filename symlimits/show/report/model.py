@@ -112,7 +112,7 @@ def distributions(space: Workspace, by_point: bool = False) -> list[Equation]:
             last = _length(space, factor.node, by_point)
             ends.append((_STEP, 1 + (factor.scope == Scope.NEXT), last))
         ranges = [phrase(r"#1 = #2, \dots, #3", *end) for end in ends]
-        equations.append(Equation(*sides, "~", _label(factor), ranges, factor.scope == Scope.FIRST))
+        equations.append(Equation(*sides, "∼", _label(factor), ranges, factor.scope == Scope.FIRST))
     return equations
 
 

@@ -5,11 +5,11 @@ distribution if every factor's arguments then scale as its node does. Those cond
 in the powers.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from functools import cache
 from typing import NamedTuple
 
 import sympy as sp
-from sympy.polys.matrices import DomainMatrix
 
 from ...expressions import Entry, Inverse, Maximum, Param, Tensor, Total, Variable
 from ...graph import Factor, Graph
@@ -30,17 +30,12 @@ def free_scale(graph: Graph, learned: Collection[Param]) -> FreeScale | None:
     movable = [variable for variable in movable if not graph.priors_on(variable)]
     if not any(variable.random for variable in movable):
         return None
-    degrees = _Degrees({variable.name: sp.Dummy() for variable in movable})
-    for factor in graph.factors:
-        degrees.keep(factor)
-    column = {unknown: n for n, unknown in enumerate(degrees.unknowns.values())}
-    rows = {
-        n: {column[unknown]: sp.QQ(c.p, c.q) for unknown, c in zero.as_coefficients_dict().items()}
-        for n, zero in enumerate(zero for zero in degrees.zeros if zero != 0)
-    }
-    system = DomainMatrix(rows, (len(rows) + 1, len(column)), sp.QQ)
-    for solution in system.nullspace().to_Matrix().tolist():
-        found = {v: power for v, power in zip(movable, solution, strict=True) if power != 0}
+    unknowns = {variable.name: sp.Dummy() for variable in movable}
+    conditions = _conditions(graph.factors, unknowns)
+    (solution,) = sp.linsolve(conditions, *unknowns.values()) if conditions else [unknowns.values()]
+    solved = dict(zip(movable, solution, strict=True))
+    for free in (unknowns[v.name] for v in movable if solved[v] == unknowns[v.name]):
+        found = {v: power.coeff(free) for v, power in solved.items() if power.has(free)}
         latents = [node for node in graph.latents if node in found]
         unit = found[latents[0]] if latents else 1
         powers = {v: found[v] / unit for v in (*latents, *found)}
@@ -54,42 +49,35 @@ def free_scale(graph: Graph, learned: Collection[Param]) -> FreeScale | None:
     return None
 
 
-class _Degrees:
-    """The power of c by which an expression grows, and what must be zero for it to have one."""
+def _conditions(factors: Iterable[Factor], unknowns: dict[str, sp.Symbol]) -> list[sp.Expr]:
+    """What must be zero for each argument to grow by the power of c that its node asks for."""
+    zeros: list[sp.Expr] = []
 
-    def __init__(self, unknowns: dict[str, sp.Symbol]) -> None:
-        self.unknowns = unknowns
-        self.zeros: dict[sp.Expr, None] = {}
-        self._known: dict[sp.Basic, sp.Expr] = {}
+    @cache
+    def degree(expr: sp.Basic) -> sp.Expr:
+        if isinstance(expr, Variable):
+            return unknowns.get(expr.name, sp.S.Zero)  # a previous step has its chain's name
+        if isinstance(expr, Entry | Tensor | Total | Maximum | sp.Abs):
+            return degree(expr.args[0])
+        if isinstance(expr, Inverse):
+            return -degree(expr.body)
+        if expr.is_Pow and expr.exp.is_Rational:
+            return expr.exp * degree(expr.base)
+        parts = [degree(arg) for arg in expr.args if arg != 0]
+        if expr.is_Mul:
+            return sp.Add(*parts)
+        common = parts[0] if expr.is_Add or isinstance(expr, sp.Max | sp.Min) else sp.S.Zero
+        zeros.extend(part - common for part in parts)
+        return common
 
-    def keep(self, factor: Factor) -> None:
-        family, own = factor.family, self.of(factor.node)
+    for factor in factors:
+        family, own = factor.family, degree(factor.node)
         wanted = {family.location: own}
         if family.spread is None:
-            self.zeros[own] = None
+            zeros.append(own)
         else:
             wanted[family.spread[0]] = family.spread[1] * own
         for name, argument in factor.arguments.items():
             if (argument.body if isinstance(argument, Tensor) else argument) != 0:
-                self.zeros[self.of(argument) - wanted.get(name, 0)] = None
-
-    def of(self, expr: sp.Basic) -> sp.Expr:
-        if expr not in self._known:
-            self._known[expr] = self._degree(expr)
-        return self._known[expr]
-
-    def _degree(self, expr: sp.Basic) -> sp.Expr:
-        if isinstance(expr, Variable):
-            return self.unknowns.get(expr.name, sp.S.Zero)  # a previous step has its chain's name
-        if isinstance(expr, Entry | Tensor | Total | Maximum | sp.Abs):
-            return self.of(expr.args[0])
-        if isinstance(expr, Inverse):
-            return -self.of(expr.body)
-        if expr.is_Pow and expr.exp.is_Rational:
-            return expr.exp * self.of(expr.base)
-        parts = [self.of(arg) for arg in expr.args if arg != 0]
-        if expr.is_Mul:
-            return sp.Add(*parts)
-        common = parts[0] if expr.is_Add or isinstance(expr, sp.Max | sp.Min) else sp.S.Zero
-        self.zeros.update(dict.fromkeys(part - common for part in parts))
-        return common
+                zeros.append(degree(argument) - wanted.get(name, 0))
+    return [zero for zero in dict.fromkeys(zeros) if zero != 0]
