@@ -15,6 +15,7 @@ from ...expressions import (
     deltas,
     derivative,
     entries_of,
+    entry_of,
     free_indices,
     fresh,
     fresh_indices,
@@ -27,18 +28,18 @@ from ..expectations.rules import NoClosedMean
 _MOST_ENUMERATED = 4
 
 
-def cumulant(exponent: sp.Expr, bits: Variable, probs: Variable) -> sp.Expr:
+def cumulant(exponent: sp.Expr, bits: Variable, probs: sp.Expr) -> sp.Expr:
     """log E[exp(exponent)] for an exponent that is affine in the bits, without its offset."""
     at = fresh_indices(bits.axes)
-    return Total(log_mgf(Entry(probs, *at), derivative(exponent, bits, at)), *at)
+    return Total(log_mgf(entry_of(probs, at), derivative(exponent, bits, at)), *at)
 
 
-def over_discrete(expr: sp.Expr, node: Variable, probs: Variable) -> sp.Expr:
+def over_discrete(expr: sp.Expr, node: Variable, probs: sp.Expr) -> sp.Expr:
     """E[expr], where each entry of the stored `node` is 1 with the probability in `probs`."""
     return by_linearity(expr, frozenset([node]), partial(_over_product, node, probs))
 
 
-def _over_product(node: Variable, probs: Variable, product: sp.Expr) -> sp.Expr:
+def _over_product(node: Variable, probs: sp.Expr, product: sp.Expr) -> sp.Expr:
     order, places = degree(product, frozenset([node])), _places(product, node)
     if order <= 1:
         return put_in(product, {node: probs})
@@ -63,7 +64,7 @@ def _places(expr: sp.Expr, node: Variable) -> list[tuple[sp.Expr, ...]] | None:
     return None if summed or (node.axes and node in uses) else list(dict.fromkeys(places))
 
 
-def _by_states(expr: sp.Expr, node: Variable, probs: Variable, place: tuple) -> sp.Expr:
+def _by_states(expr: sp.Expr, node: Variable, probs: sp.Expr, place: tuple) -> sp.Expr:
     """Sum over the states of one variable. Another place may turn out to be the same one."""
 
     def given(state: sp.Expr) -> sp.Expr:
@@ -75,7 +76,7 @@ def _by_states(expr: sp.Expr, node: Variable, probs: Variable, place: tuple) -> 
         return over_discrete(put_in(expr, {node: value}), node, probs)
 
     if node.states is None:
-        p = Entry(probs, *place)
+        p = entry_of(probs, place)
         return p * given(sp.S.One) + (1 - p) * given(sp.S.Zero)
     state = fresh(node.states)
-    return Total(Entry(probs, *place, state) * given(state), state)
+    return Total(entry_of(probs, (*place, state)) * given(state), state)

@@ -12,9 +12,9 @@ from ...expressions import (
     Total,
     Variable,
     deltas,
+    entry_of,
     fresh,
     put_in,
-    replace_parts,
     shape_of,
 )
 from ...graph.gaussian_form import GaussianForm
@@ -45,21 +45,21 @@ def draw(q: GaussianForm, noise: Variable, *at: sp.Expr) -> sp.Expr:
 
 
 def in_arguments(expr: sp.Expr, qs: Mapping[Variable, GaussianForm]) -> sp.Expr:
-    """E[expr], in the arrays of each node's mean and spread. Raises `NoClosedMean`."""
+    """E[expr], in each node's mean and spread. Raises `NoClosedMean`."""
     mean = over_gaussians(expr, ([node] for node in qs))
     for node, q in qs.items():
         slot = mean_slot(node)
         spread = partial(_diagonal, q.spread) if q.is_diagonal else q.spread
         mean = put_in(mean, {covariance(slot, slot): spread, slot: q.mean})
-    return replace_parts(mean, GaussianIntegral, _closed)
+    return mean
 
 
 def _diagonal(variances: sp.Expr, *at: sp.Expr) -> sp.Expr:
     left, right = at[: len(at) // 2], at[len(at) // 2 :]
-    return deltas(left, right) * Entry(variances, *left)
+    return deltas(left, right) * entry_of(variances, left)
 
 
-def _closed(integral: GaussianIntegral) -> sp.Expr:
+def closed_integral(integral: GaussianIntegral) -> sp.Expr:
     """Raises `NoClosedMean` unless the integrand is a polynomial on either side of its kink."""
     profile, order, *arguments = integral.args
     m, v = sp.Dummy("m", real=True), sp.Dummy("v", positive=True)

@@ -23,10 +23,11 @@ from ...families.finite import BERNOULLI, CATEGORICAL
 from ...families.gaussian import MULTIVARIATE_NORMAL, NORMAL
 from ...graph import Factor, Graph, Node
 from ...graph.gaussian_form import GaussianForm
+from ..expectations.gaussian_integrals import GaussianIntegral
 from ..expectations.rules import MayBeUndefined, NoClosedMean
 from .batch import Source
 from .discrete import over_discrete
-from .gaussian import draw, in_arguments
+from .gaussian import closed_integral, draw, in_arguments
 
 MOST_STEPS = 200_000
 
@@ -88,7 +89,8 @@ class ExplicitQ:
     def _mean_of(self, expr: sp.Expr) -> sp.Expr:
         hidden = any(variables(call) & self._gaussians.keys() for call in expr.atoms(Call))
         try:
-            expr = put_in(expr, self._draws) if hidden else in_arguments(expr, self._gaussians)
+            mean = put_in(expr, self._draws) if hidden else in_arguments(expr, self._gaussians)
+            expr = replace_parts(mean, GaussianIntegral, closed_integral)
         except MayBeUndefined:
             raise
         except NoClosedMean:

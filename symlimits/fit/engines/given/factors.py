@@ -2,21 +2,25 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from functools import lru_cache
 
 import numpy as np
+import sympy as sp
 
 from ....errors import SymlimitsError
-from ....expressions import Dim, RandomSlot
+from ....expressions import Dim, RandomSlot, Scope, Variable
 from ....families import Distribution, Family, Spelled
 from ....families.domains import DESCRIPTIONS, inside
-from ....graph import Data, Graph, Node, sized
+from ....graph import Data, Factor, Graph, Node, sized
+from ....graph.factors import copies
 from ....graph.labels import lowered
 from ....graph.support import check_support
 from ....graph.values import as_mapping, as_numbers, by_symbol
 from ....lowering import Values
-from ...data.dataset import Chunk, Dataset
+from ...data.dataset import Dataset
 from ..base import Setting
+
+GivenQ = dict[Node, Factor | RandomSlot]  # for each latent, its `q_factor` or the slot of samples
 
 _POSITIVE = ("positive", "nonnegative", "unit")
 _SUPPORTS_WITHIN = {
@@ -27,17 +31,14 @@ _SUPPORTS_WITHIN = {
 }
 
 
-class QFactor(NamedTuple):
-    """q(node): a family and the slots of its arguments, or no family and the slot of samples."""
-
-    node: Node
-    family: Family | None
-    slots: tuple[RandomSlot, ...]
-
-    def copies(self, chunk: Chunk) -> tuple[int, ...]:
-        """The rows, and the axes along which the family's draws are independent."""
-        shape = chunk.values[self.slots[0].key].shape
-        return shape[: len(shape) - len(self.slots[0].shape)]
+@lru_cache(maxsize=1024)
+def q_factor(variable: Variable, family: Family) -> Factor:
+    """Makes q(variable) a factor of this family, with a slot for each argument."""
+    slots = {}
+    for name, domain in family.domains.items():
+        axes = copies(variable, family) + variable.axes[-1:] * family.ranks.get(name, 0)
+        slots[name] = RandomSlot(f"q {variable.key} {name}", axes, domain)
+    return Factor(variable, family, slots, Scope.POINT, sp.S.One)
 
 
 def _by_node(graph: Graph, posterior: Mapping) -> dict[Node, Data]:
@@ -62,28 +63,26 @@ def dims_shown(graph: Graph, posterior: Mapping, dims: Data) -> dict:
     return {**found, **as_mapping(dims, "dims")}
 
 
-def read_factors(setting: Setting, posterior: Mapping, params: Values) -> tuple[Setting, list]:
+def read_factors(setting: Setting, posterior: Mapping, params: Values) -> tuple[Setting, GivenQ]:
     """The setting with the array of each slot beside the data, and the factors of q."""
     if setting.summary.filled:
         name = setting.summary.filled[0].name
         raise SymlimitsError(f"Your posterior does not cover the missing entries of {name!r}.")
-    factors, dataset = [], setting.summary.dataset
+    factors, dataset = GivenQ(), setting.summary.dataset
     arrays = dict(dataset.arrays)
     for node, q in _by_node(setting.graph, posterior).items():
         what = f"The posterior of {node.name!r}"
         if any(node in factor.bounding for factor in setting.graph.using(node)):
             raise SymlimitsError(f"{what} cannot be audited: it moves the support of a child.")
         if isinstance(q, Distribution):
-            family, own = q.family, _arguments(setting, node, q, what)
+            factors[node] = factor = q_factor(node, q.family)
+            own = {factor.arguments[n]: a for n, a in _arguments(setting, node, q, what).items()}
         else:
-            family, own = None, {"samples": _samples(setting, node, q, params, what)}
-        slots = []
-        for name, array in own.items():
-            rank, domain = (family.ranks.get(name, 0), family.domains[name]) if family else (0, "")
-            slots.append(RandomSlot(f"q {node.name} {name}", node.axes[-1:] * rank, domain))
-            slots[-1].per_step = node.per_step
-            arrays[slots[-1]] = array
-        factors.append(QFactor(node, family, tuple(slots)))
+            factors[node] = samples = RandomSlot(f"samples of {node.name}")
+            own = {samples: _samples(setting, node, q, params, what)}
+        for slot, array in own.items():
+            slot.per_step = node.per_step
+            arrays[slot] = array
     summary = replace(setting.summary, dataset=replace(dataset, arrays=arrays))
     return replace(setting, summary=summary), factors
 
