@@ -3,8 +3,6 @@
 import itertools
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import lru_cache
 
 import sympy as sp
 
@@ -35,13 +33,8 @@ from .rules import (
 _MOST_BRACKETS = 3
 
 
-@dataclass(frozen=True)
 class GaussianIntegralRule(GaussianRule):
     """q is Gaussian in the `uncertain` nodes, and their arrays are its means."""
-
-    @lru_cache(maxsize=8192)  # noqa: B019 - a rule is a small value
-    def mean_of(self, expr: sp.Expr) -> sp.Expr:
-        return super().mean_of(expr)
 
     def _mean_of_product(self, factors: list[sp.Expr]) -> sp.Expr:
         """Many brackets in one affine form stay whole: multiplied out, their terms would cancel."""

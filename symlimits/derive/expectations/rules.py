@@ -97,6 +97,7 @@ class GaussianRule(ExpectationRule):
 
     uncertain: frozenset[Variable]
 
+    @lru_cache(maxsize=8192)  # noqa: B019 - a rule is a small value
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         if self.is_affine(expr):
             return expr

@@ -1,6 +1,7 @@
 """From a formula in one data point and ⟨·⟩, to plain sums over the arrays of a batch."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import sympy as sp
@@ -9,7 +10,6 @@ from ...expressions import (
     Dim,
     Entry,
     Expect,
-    Index,
     Scope,
     Total,
     Variable,
@@ -31,10 +31,6 @@ class Source(NamedTuple):
     meaning: str
     lag: int = 0  # 1 for the step before
     drawn: bool = False  # whether it has a first axis of draws
-
-    @property
-    def is_shared(self) -> bool:
-        return getattr(self.owner, "shared", False)
 
 
 class Batch:
@@ -67,28 +63,22 @@ class Batch:
             step = indices[-1] + int(expect.scope == Scope.NEXT)
         for variable in held:
             source = self._sources[variable]
-            lead = [draw] * source.drawn + [point] * (not source.is_shared)
-            lead += [step - source.lag] * source.owner.per_step
-            body = _led(body, variable, self._array(variable, source), lead)
+            lead = {self._draws: draw} if source.drawn else {}
+            if not source.owner.shared:
+                lead[self._points] = point
+            if source.owner.per_step:
+                lead[self._graph.length_of(source.owner)] = step - source.lag
+            domain = variable.domain if variable.states is None else "real"
+            array = Variable(source.name, (*lead, *variable.shape), domain)
+            self.meanings[array] = source.meaning
+            if variable.states is not None:
+                self.states[array] = variable.states
+            body = replace_entries(body, variable, partial(_entry, variable, array, *lead.values()))
         return Total(body, *indices) / sp.Mul(*(index.size for index in indices))
 
-    def _array(self, variable: Variable, source: Source) -> Variable:
-        steps = [self._graph.length_of(source.owner)] if source.owner.per_step else []
-        lead = [self._draws] * source.drawn + [self._points] * (not source.is_shared)
-        axes = (*lead, *steps, *variable.shape)
-        array = Variable(source.name, axes, variable.domain if variable.states is None else "real")
-        self.meanings[array] = source.meaning
-        if variable.states is not None:
-            self.states[array] = variable.states
-        return array
 
-
-def _led(expr: sp.Expr, variable: Variable, array: Variable, lead: list[Index]) -> sp.Expr:
-    """Read `variable` from `array`, at these leading indices."""
-
-    def entry(*at: sp.Expr) -> sp.Expr:
-        if variable.states is None:
-            return Entry(array, *lead, *at)
-        return 1 - sp.sign(Entry(array, *lead, *at[:-1]) - at[-1]) ** 2  # the array holds ints
-
-    return replace_entries(expr, variable, entry)
+def _entry(variable: Variable, array: Variable, *at: sp.Expr) -> sp.Expr:
+    """Reads an entry of the variable from its array, which holds ints for a categorical one."""
+    if variable.states is None:
+        return Entry(array, *at)
+    return 1 - sp.sign(Entry(array, *at[:-1]) - at[-1]) ** 2

@@ -46,7 +46,7 @@ _PLAIN_VALUES = {"positive": 1, "unit": sp.S.Half}
 def without_parents(entropy: sp.Expr) -> sp.Expr | None:
     """The entropy with no parent left in it, or None if that could not be proved."""
     entropy = _within_ends(entropy)
-    proofs = (_reduced(entropy, rules) for rules in _PROOFS)
+    proofs = (_reduced(entropy, rule) for rule in _PROOFS)
     proved = within_steps(lambda: next((p for p in proofs if p is not None), None), _MOST_STEPS)
     if proved is None:
         return None
@@ -81,31 +81,22 @@ def _plain_value(parent: Variable, *at: sp.Expr) -> sp.Expr:
 
 def is_zero(expr: sp.Expr) -> bool:
     """Whether it is provably 0, whatever values its nodes have."""
-    proofs = (_reduced(expr, rules) for rules in _PROOFS)
+    proofs = (_reduced(expr, rule) for rule in _PROOFS)
     return bool(within_steps(lambda: any(proof == 0 for proof in proofs), _MOST_STEPS))
 
 
-Rule = Callable[[sp.Expr], sp.Expr]
-
-
-def _reduced(expr: sp.Expr, rules: tuple[Rule, ...]) -> sp.Expr | None:
-    """Substitute each state of a categorical parent. The rules must cancel all other parents."""
+def _reduced(expr: sp.Expr, rule: Callable[[sp.Expr], sp.Expr]) -> sp.Expr | None:
+    """Substitute each state of a categorical parent. The rule must cancel all other parents."""
     for choice in choices(expr)[:1]:
         count = choice.variable.axes[-1]
         few = count.is_Integer and count <= _MOST_STATES
         states = list(map(sp.Integer, range(count))) if few else [fresh(count)]
-        first, *others = (_reduced(choice.in_state(expr, state), rules) for state in states)
-        if first is None or any(o is None or _apply(rules, o - first) != 0 for o in others):
+        first, *others = (_reduced(choice.in_state(expr, state), rule) for state in states)
+        if first is None or any(o is None or rule(o - first) != 0 for o in others):
             return None
         return None if free_indices(first) & set(states) else first
-    expr = _apply(rules, expr)
+    expr = rule(expr)
     return None if is_random(expr) or expr.has(sp.nan, sp.zoo) else expr
-
-
-def _apply(rules: tuple[Rule, ...], expr: sp.Expr) -> sp.Expr:
-    for rule in rules:
-        expr = rule(expr)
-    return expr
 
 
 def canonical(expr: sp.Expr) -> sp.Expr:
@@ -186,8 +177,8 @@ def _searched(expr: sp.Expr) -> sp.Expr:
     return replaced(simplify(plain), back)
 
 
-_PROOFS: tuple[tuple[Rule, ...], ...] = (
-    (canonical,),
-    (_written_out, canonical),
-    (_written_out, canonical, _searched, canonical),
-)
+def _by_entries(expr: sp.Expr) -> sp.Expr:
+    return canonical(_written_out(expr))
+
+
+_PROOFS = canonical, _by_entries, lambda expr: canonical(_searched(_by_entries(expr)))

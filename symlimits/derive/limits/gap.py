@@ -75,19 +75,18 @@ def _through_update(graph: Graph, factor: Factor, learned: Collection[Param]) ->
     scalars = [p for p in variables(sp.S(spread or 1)) if p in learned and not p.shape]
     for parameter in scalars:
         value = update(graph, parameter).expr
-        if value is not None and (found := _as_ratio(factor, parameter, value)):
-            size, power = found
-            return sp.Mul(size, 1 - (Updated.of(parameter, value) / parameter) ** power)
+        if value is not None and (found := _as_ratio(factor, parameter, value)) is not None:
+            return found
     return factor_gap(factor)
 
 
 @by_analogy
-def _as_ratio(factor: Factor, parameter: Param, value: sp.Expr) -> tuple[sp.Expr, int] | None:
+def _as_ratio(factor: Factor, parameter: Param, value: sp.Expr) -> sp.Expr | None:
     gap = factor_gap(factor)
     size = replace_parts(gap, Expect, lambda expect: sp.S.Zero)
     for power in (1, 2):
         if multiply_out(gap - size * (1 - value**power / parameter**power)) == 0:
-            return size, power
+            return sp.Mul(size, 1 - (Updated.of(parameter, value) / parameter) ** power)
     return None
 
 

@@ -37,7 +37,7 @@ from .motions import response
 Combination = dict[str, sp.Expr]  # the coefficient of each argument's score
 
 
-class Split(NamedTuple):
+class ScoreSplit(NamedTuple):
     """A function of x and the arguments, as Σ coefficient · score, plus a `rest` free of x."""
 
     combination: Combination
@@ -67,7 +67,7 @@ def base_measure(
 
 def without_base_measure(
     family: Family, x: sp.Expr, arguments: Sequence[sp.Expr], known: frozenset[str]
-) -> Split | None:
+) -> ScoreSplit | None:
     """log p - log h. Its rest is minus the pseudo-entropy, η·∇A - A in an exponential family."""
     if not family.ranks:
         x, symbols = variable_for(family), _symbols(family)
@@ -85,10 +85,10 @@ def without_base_measure(
     if own != Total(entry_at(x, [k]) * sp.log(entry), k):
         return None
     rest = Total(entry_at(family.mean(*arguments), [k]) * sp.log(entry), k)
-    return Split({name: _towards(p, Tensor(sp.log(entry), k))}, rest)
+    return ScoreSplit({name: _towards(p, Tensor(sp.log(entry), k))}, rest)
 
 
-def statistic(family: Family, function: sp.Expr, arguments: Sequence[sp.Expr]) -> Split | None:
+def statistic(family: Family, function: sp.Expr, arguments: Sequence[sp.Expr]) -> ScoreSplit | None:
     """A function of `variable_for(family)`, for a scalar family. Its rest is its mean."""
     return _at(family, _solved(family, function, with_rest=True), arguments)
 
@@ -116,7 +116,9 @@ def score(
     return put_in(found, {own: given[name]})
 
 
-def _at(family: Family, split: Split | None, arguments: Sequence[sp.Expr]) -> Split | None:
+def _at(
+    family: Family, split: ScoreSplit | None, arguments: Sequence[sp.Expr]
+) -> ScoreSplit | None:
     if split is None:
         return None
     values = dict(zip(_symbols(family), arguments, strict=True))
@@ -129,7 +131,7 @@ def _at(family: Family, split: Split | None, arguments: Sequence[sp.Expr]) -> Sp
         elif value in (0, 1):  # an outcome that cannot occur has weight 0
             values[sp.log(symbol if value == 0 else 1 - symbol)] = sp.Integer(LOG_ZERO)
     combination = {name: replaced(c, values | odds) for name, c in split.combination.items()}
-    return Split(combination, replaced(split.rest, values))
+    return ScoreSplit(combination, replaced(split.rest, values))
 
 
 def _stated(family: Family, what: str, arguments: dict[str, sp.Expr]) -> Combination | None:
@@ -152,7 +154,7 @@ def variable_for(family: Family) -> Variable:
 
 
 @lru_cache(maxsize=1024)
-def _identity(family: Family, what: str) -> Split | None:
+def _identity(family: Family, what: str) -> ScoreSplit | None:
     x, arguments = variable_for(family), _symbols(family)
     if what == "gap":
         return _solved(family, family.log_density(x, *arguments) + family.entropy(*arguments))
@@ -160,7 +162,7 @@ def _identity(family: Family, what: str) -> Split | None:
 
 
 @lru_cache(maxsize=1024)
-def _solved(family: Family, target: sp.Expr, with_rest: bool = False) -> Split | None:
+def _solved(family: Family, target: sp.Expr, with_rest: bool = False) -> ScoreSplit | None:
     x, arguments = variable_for(family), dict(zip(family.domains, _symbols(family), strict=True))
     log_p = sp.S(family.log_density(x, *arguments.values()))
     names = [name for name, domain in family.domains.items() if domain != "count"]
@@ -172,7 +174,7 @@ def _solved(family: Family, target: sp.Expr, with_rest: bool = False) -> Split |
     if found is None:
         return None
     combination = {name: c for name, c in zip(names, found, strict=False) if c != 0}
-    return Split(combination, _by_logarithm(found[-1]) if with_rest else sp.S.Zero)
+    return ScoreSplit(combination, _by_logarithm(found[-1]) if with_rest else sp.S.Zero)
 
 
 def _by_logarithm(expr: sp.Expr) -> sp.Expr:

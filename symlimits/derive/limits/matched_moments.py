@@ -37,7 +37,7 @@ from ...expressions.budget import within_steps
 from ...expressions.powers import replaced
 from ...graph import Case, Factor
 from ..energy import averaged
-from .identities import Split, of_the_state, score, statistic, variable_for
+from .identities import ScoreSplit, of_the_state, score, statistic, variable_for
 from .score_forms import Share, in_case
 from .stationary import Prover
 
@@ -109,7 +109,7 @@ def _given_parents(
 
 def _split(
     factor: Factor, case: Case, term: Term, weight: sp.Expr, apart: Collection[Index]
-) -> Split | None:
+) -> ScoreSplit | None:
     """The weighted term in scores, and the mean of the term itself, for one draw of the node."""
     family, node, copy = factor.family, factor.node, case.indices[: len(factor.whole.indices)]
     entries = set(entries_of(term.inner, node))
@@ -125,17 +125,17 @@ def _split(
         if node.states is not None and term.inner == entry:
             log_p = family.log_density(case.x, *case.arguments)
             log_p = replace_entries(log_p, node, lambda *own: Delta(own[-1], at[-1]))
-            return Split(of_the_state(family, table, case.arguments), summed(sp.exp(log_p)))
+            return ScoreSplit(of_the_state(family, table, case.arguments), summed(sp.exp(log_p)))
         # Else it may be the score of the first argument, up to its mean, as a Dirichlet's log is.
         if family.ranks.get(name := next(iter(family.domains))) != 1 or node.states is not None:
             return None
         own = replaced(term.inner, {entry: entry_of(case.x, at[-1:])})
         mean = own - score(family, name, case.x, case.arguments, at[-1:])
-        return None if node in variables(mean) else Split({name: table}, summed(mean))
+        return None if node in variables(mean) else ScoreSplit({name: table}, summed(mean))
     function = replaced(term.inner, {entry: (x := variable_for(family))})
     if family.ranks or variables(function) != {x}:
         return None
     if (split := statistic(family, function, case.arguments)) is None:
         return None
     size = multiply_out(Total(summed(weight), *apart))
-    return Split({name: size * c for name, c in split.combination.items()}, summed(split.rest))
+    return ScoreSplit({name: size * c for name, c in split.combination.items()}, summed(split.rest))

@@ -48,11 +48,12 @@ _MOST_STEPS = 2_000  # for one direction
 
 
 class Share(NamedTuple):
-    """⟨Σ coefficient · score⟩, in one case of a factor."""
+    """Σ coefficient · score, plus a `rest` that is free of the node, in one case of a factor."""
 
     factor: Factor
     case: Case
     combination: Mapping[str, sp.Expr]
+    rest: sp.Expr = sp.S.Zero
 
 
 def own_shares(
@@ -130,7 +131,7 @@ def _as_euler(expr: sp.Expr) -> sp.Expr:
 def form_of(shares: Iterable[Share]) -> Form:
     """Σ coefficient · score, over the entries of the arguments."""
     found: Form = {}
-    for factor, case, combination in shares:
+    for factor, case, combination, _ in shares:
         for name, coefficient in combination.items():
             own, entry = open_array(coefficient) if factor.family.ranks else ((), coefficient)
             at = case.indices[: len(factor.whole.indices)] + own  # each copy has its own score
@@ -170,7 +171,7 @@ Moves = tuple[tuple[Param, sp.Expr], ...]
 def moves_for(shares: Iterable[Share]) -> Moves:
     """The moves of parameters that move an argument as these shares do."""
     moves = []
-    for factor, case, combination in shares:
+    for factor, case, combination, _ in shares:
         arguments = dict(zip(factor.arguments, case.arguments, strict=True))
         for name, coefficient in combination.items():
             present = (v for v in variables(arguments[name]) if isinstance(v, Param))
@@ -224,7 +225,7 @@ def weights_for(share: Share, motion: str) -> Iterator[sp.Expr]:
 
     They go by the node's entry and its parents' states. A parameter may give a part of the share.
     """
-    factor, case, wanted = share
+    factor, case, wanted, _ = share
     copies = case.indices[: len(factor.whole.indices)]
     own = in_scores(factor.family, motion, case.arguments) or {}
     moved = (induced(factor, case, *move).combination for move in moves_for([share]))

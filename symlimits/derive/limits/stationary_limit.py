@@ -4,7 +4,7 @@ Each factor's log density is written as a value plus a combination of its scores
 shows that the combination has mean zero at stationary points, the values add up to Q there.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -13,11 +13,11 @@ import sympy as sp
 from ...errors import NoEntropyLimit
 from ...expressions import Param, free_indices, holds, multiply_out, split_logs, variables
 from ...expressions.budget import within_steps
-from ...graph import Case, Factor, Graph
+from ...graph import Factor, Graph
 from ..approximation import Approximation
 from ..energy import averaged, counted
 from ..results import listed
-from .identities import Split, base_measure, in_scores, score, without_base_measure
+from .identities import base_measure, score, without_base_measure
 from .matched_moments import mean_at_stationary_points
 from .motions import response
 from .score_forms import Share, accumulate, cancelled, own_shares
@@ -28,17 +28,11 @@ _MOST_STEPS = 20_000
 
 
 class Reading(NamedTuple):
-    """log p = `base` + the split of each case. `is_entropy` says that their rests are -H."""
+    """log p = `base` + the share of each case. `is_entropy` says that their rests are -H."""
 
-    factor: Factor
-    splits: list[Split]
+    shares: list[Share]
     base: sp.Expr = sp.S.Zero  # its mean, for one occurrence
     is_entropy: bool = False
-
-    @property
-    def shares(self) -> list[Share]:
-        pairs = zip(self.factor.cases, self.splits, strict=True)
-        return [Share(self.factor, case, split.combination) for case, split in pairs]
 
 
 class StationaryLimit(NamedTuple):
@@ -86,76 +80,71 @@ def _derived(
     """The limit, or the names of the nodes that stand in its way."""
     learned = [parameter for name, parameter in graph.params.items() if name not in fixed]
     prover = Prover(graph, learned, approximation, for_a_limit=True)
-    alone: list[_Proved] = []
+    proofs: dict[Factor, Proof] = {}
     tried: dict[Factor, list[Reading]] = {f: [] for f in graph.factors if f not in without}
-    unproved = []
-    for factor in tried:
+    for factor, readings in tried.items():
         for reading in _readings(factor, learned):
-            tried[factor].append(reading)
+            readings.append(reading)
             if (proof := prover.prove_zero(reading.shares)) is not None:
-                alone.append(([reading], proof))
+                proofs[factor] = proof
                 break
-        else:
-            unproved.append(factor)
-    if not unproved:
-        return _total(prover, alone)
-    if all(tried.values()):
-        if rest := _together(prover, [tried[factor] for factor in unproved]):
-            return _total(prover, [*alone, rest])
-        if alone and (whole := _together(prover, list(tried.values()))):
-            return _total(prover, [whole])
+    # Nodes that share a parameter have gaps that vanish only in their sum.
+    unproved = [factor for factor in tried if factor not in proofs]
+    for group in [unproved, list(tried)] if proofs else [unproved]:
+        if found := _together(prover, {factor: tried[factor] for factor in group}):
+            alone = {factor: tried[factor][-1] for factor in proofs if factor not in group}
+            return _total(prover, alone | found[0], [*(proofs[f] for f in alone), found[1]])
     return list(dict.fromkeys(factor.node.name for factor in unproved))
 
 
-_Proved = tuple[list[Reading], Proof]
-
-
-def _together(prover: Prover, options: list[list[Reading]]) -> _Proved | None:
-    """Nodes that share a parameter have gaps that vanish only in their sum."""
-    for position in range(max(map(len, options)) if len(options) > 1 else 0):
-        readings = [own[min(position, len(own) - 1)] for own in options]
-        shares = [share for reading in readings for share in reading.shares]
+def _together(
+    prover: Prover, options: dict[Factor, list[Reading]]
+) -> tuple[dict[Factor, Reading], Proof] | None:
+    """Finds a reading of each factor, such that all their shares add up to zero."""
+    if not options:
+        return {}, {}
+    counts = list(map(len, options.values()))
+    for position in range(max(counts) if len(counts) > 1 and all(counts) else 0):
+        readings = {f: own[min(position, len(own) - 1)] for f, own in options.items()}
+        shares = [share for reading in readings.values() for share in reading.shares]
         if (proof := prover.prove_zero(shares)) is not None:
             return readings, proof
     return None
 
 
-def _total(prover: Prover, parts: Sequence[_Proved]) -> StationaryLimit:
-    graph = prover.graph
-    readings = {reading.factor: reading for some, _ in parts for reading in some}
-    proof: Proof = {}
-    for _, own_proof in parts:
-        accumulate(proof, own_proof)
-    common, rests = [prover.left_by_priors(proof)], list[tuple[Factor, Case, sp.Expr]]()
+def _total(prover: Prover, readings: dict[Factor, Reading], proofs: list[Proof]) -> StationaryLimit:
+    graph, proof = prover.graph, Proof()
+    for part in proofs:
+        accumulate(proof, part)
+    common, shares = [prover.left_by_priors(proof)], []
     for node in graph.nodes.values():
-        own = [readings[factor] for factor in graph.factors_of(node) if factor in readings]
-        whole = len(own) == len(graph.factors_of(node)) and all(r.is_entropy for r in own)
+        factors = graph.factors_of(node)
+        whole = all(factor in readings and readings[factor].is_entropy for factor in factors)
         if whole and (verdict := judge(graph, node)).independent:
             common.append(-verdict.entropy)
             continue
-        for factor, splits, base, _ in own:
-            common.append(counted(factor, base))
-            for case, split in zip(factor.cases, splits, strict=True):
-                rests.append((factor, case, split.rest))
+        for factor in filter(readings.__contains__, factors):
+            common.append(counted(factor, readings[factor].base))
+            shares += readings[factor].shares
     for condition, size in proof.items():
         factors = graph.factors_of(condition.variable) if (motion := condition.motion) else []
         if motion and own_shares(factors, motion) is None:  # the prover left the response out
             for factor, case in ((f, case) for f in factors for case in f.cases):
                 found = multiply_out(response(factor.family, motion, case.x, case.arguments))
-                rests.append((factor, case, -size * found))
-    plain = (counted(f, averaged(f, *rest)) for f, *rest in rests)
-    matched = (counted(f, mean_at_stationary_points(prover, f, *rest)) for f, *rest in rests)
+                shares.append(Share(factor, case, {}, -size * found))
+    plain = (counted(f, averaged(f, case, rest)) for f, case, _, rest in shares)
+    matched = (
+        counted(f, mean_at_stationary_points(prover, f, c, rest)) for f, c, _, rest in shares
+    )
     return StationaryLimit(sp.Add(*common, *matched), sp.Add(*common, *plain), proof)
 
 
 def _readings(factor: Factor, learned: Collection[Param]) -> Iterator[Reading]:
     """By the entropy; by the pseudo-entropy; then each with more in its base measure."""
     family, found = factor.family, []
-    gaps = [in_scores(family, "gap", case.arguments) for case in factor.cases]
-    pairs = zip(gaps, factor.cases, strict=True)
-    splits = [Split(gap, -family.entropy(*c.arguments)) for gap, c in pairs if gap is not None]
-    if len(splits) == len(factor.cases):
-        found.append(Reading(factor, splits, is_entropy=True))
+    if gaps := own_shares([factor], "gap"):
+        shares = [gap._replace(rest=-family.entropy(*gap.case.arguments)) for gap in gaps]
+        found.append(Reading(shares, is_entropy=True))
         yield found[-1]
     known = frozenset(
         name
@@ -165,9 +154,10 @@ def _readings(factor: Factor, learned: Collection[Param]) -> Iterator[Reading]:
     )
     base = base_measure(family, factor.whole.x, factor.whole.arguments, known)
     if holds(factor.node)(base) and len(known) < len(factor.arguments):
-        pseudo = (without_base_measure(family, c.x, c.arguments, known) for c in factor.cases)
-        if len(splits := list(filter(None, pseudo))) == len(factor.cases):
-            found.append(Reading(factor, splits, averaged(factor, factor.whole, base)))
+        splits = ((c, without_base_measure(family, c.x, c.arguments, known)) for c in factor.cases)
+        shares = [Share(factor, case, *split) for case, split in splits if split]
+        if len(shares) == len(factor.cases):
+            found.append(Reading(shares, averaged(factor, factor.whole, base)))
             yield found[-1]
     if factor.node.observed and not family.ranks:
         for reading in found[::-1]:
@@ -177,8 +167,8 @@ def _readings(factor: Factor, learned: Collection[Param]) -> Iterator[Reading]:
 
 def _wider_base(reading: Reading, learned: Collection[Param]) -> Reading | None:
     """Known inputs and fixed shapes add constants of the data, such as y log(exposure)."""
-    factor, splits, bases = reading.factor, [], []
-    for case, (combination, rest) in zip(factor.cases, reading.splits, strict=True):
+    shares, bases = [], []
+    for factor, case, combination, rest in reading.shares:
         states = set(case.indices[len(factor.whole.indices) :])
         kept = dict.fromkeys(combination, sp.S.Zero)
         for name, coefficient in combination.items():
@@ -192,10 +182,10 @@ def _wider_base(reading: Reading, learned: Collection[Param]) -> Reading | None:
                     rest += sp.Add(*products) - base
                 else:
                     kept[name] += term
-        splits.append(Split(kept, multiply_out(split_logs(rest))))
-    if not bases or all(c == 0 for split in splits for c in split.combination.values()):
+        shares.append(Share(factor, case, kept, multiply_out(split_logs(rest))))
+    if not bases or all(c == 0 for share in shares for c in share.combination.values()):
         return None  # nothing has changed, or all of log p would count as its base measure
-    return Reading(factor, splits, sp.Add(reading.base, *bases))
+    return Reading(shares, sp.Add(reading.base, *bases))
 
 
 def _is_constant_of_the_data(expr: sp.Expr, learned: Collection[Param]) -> bool:

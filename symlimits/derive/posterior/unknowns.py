@@ -66,12 +66,6 @@ class Unknowns:
     def variables(self) -> frozenset[Variable]:
         return frozenset(with_previous(self.nodes))
 
-    @property
-    def n_points(self) -> str:
-        """The key of the number of data points, which a network with a shared node has."""
-        assert self.graph.n_points is not None
-        return self.graph.n_points.key
-
     def is_partly_seen(self, node: Node) -> bool:
         return node in self.missing or node in self.censored
 

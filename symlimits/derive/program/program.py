@@ -6,13 +6,12 @@ from functools import cached_property, lru_cache
 
 import sympy as sp
 
-from ...expressions import Tensor, Variable, open_array, variables
+from ...expressions import Tensor, Variable, opened, put_in, variables
 from ...graph import Factor
 from ..expectations.intervals import IntervalRule
 from ..expectations.products import ProductRule
 from ..expectations.rules import ExpectationRule
 from ..posterior.blocks import LatentBlock
-from ..posterior.exponential_form import put_in
 from ..posterior.free_form import DRAWS, FreeFormBlock
 from ..posterior.gaussian import GaussianBlock, GaussiansRule, SlopesRule
 from ..posterior.unknowns import Unknowns
@@ -59,7 +58,7 @@ class EMProgram:
     @lru_cache(maxsize=4096)  # noqa: B019 - programs are cached themselves
     def mean(self, array: sp.Expr) -> sp.Expr:
         """The mean under q of an array for one occurrence, in the slots of the blocks."""
-        at, body = array.open() if isinstance(array, Tensor) else open_array(array)
+        at, body = opened(array)
         mean = self.rule.mean_of(body)
         held = {s: self.mean(a) for s, a in self.held_means.items() if s in variables(mean)}
         return Tensor(put_in(mean, held), *at)

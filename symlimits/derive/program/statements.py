@@ -79,18 +79,14 @@ class AscendGaussian(NamedTuple):
         slope is under its slot too. The Hessian's part within units is under (u, v, its slot).
         """
         held, means = variables(mean), in_canonical_order(*map(mean_slot, self.stacked))
-        firsts = (
-            *means,
-            *map(draws_of, self.stacked),
-            *starmap(slope, product(self.stacked, self.given)),
-        )
+        of_outer = starmap(slope, product(self.stacked, self.given))
+        firsts = *means, *map(draws_of, self.stacked), *of_outer
         found: Derivatives = {(slot,): gradient(mean, slot) for slot in firsts if slot in held}
         for u, v in combinations_with_replacement(means, 2):
             for slot, shared in (covariance(u, v), 0), (within_units(u, v), 1):
                 if slot in held:
-                    k, i, j = map(
-                        fresh_indices, (u.axes[:shared], u.axes[shared:], v.axes[shared:])
-                    )
+                    k = fresh_indices(u.axes[:shared])
+                    i, j = fresh_indices(u.axes[shared:]), fresh_indices(v.axes[shared:])
                     orders = [(*k, *i, *j), (*k, *j, *i)] if u == v else [(*k, *i, *j)]
                     hessian = sp.Add(*(derivative(mean, slot, at) for at in orders))
                     found[(u, v, slot) if shared else (u, v)] = Tensor(-hessian, *k, *i, *j)

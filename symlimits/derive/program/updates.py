@@ -1,19 +1,10 @@
 """From each kind of block to the statements of its update. No reader derives them again."""
 
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import sympy as sp
 
-from ...expressions import (
-    Entry,
-    RandomSlot,
-    Scope,
-    Variable,
-    open_array,
-    replace_entries,
-    variables,
-)
-from ...graph import Factor
+from ...expressions import RandomSlot, Scope, Variable, open_array, put_in
 from ..expectations.rules import mean_slot
 from ..posterior.blocks import LatentBlock, TermSource
 from ..posterior.derivatives import derivatives
@@ -57,11 +48,10 @@ def _of_quadratic(unknowns: Unknowns, block: GaussianBlock) -> BlockUpdate:
     nodes = {own(variable): variable for variable in (*block.stacked, *block.given)}
     parts: dict[tuple[Variable, ...], Variable] = {}
     sums = []
-    for source, log_density in (_across_levels(unknowns, block) or log_densities).items():
+    for source, terms in _log_joint(unknowns, block, "tangent").items():
         arrays = {}
-        for values, array in derivatives(log_density, tuple(nodes)).items():
-            for value in nodes.keys() & variables(array):
-                array = replace_entries(array, value, lambda *at: sp.S.Zero)
+        for values, array in derivatives(_at_its_level(block, terms), tuple(nodes)).items():
+            array = put_in(array, dict.fromkeys(nodes, sp.S.Zero))
             if open_array(array)[1] != 0 and nodes[values[0]] not in block.given:
                 key = tuple(nodes[value] for value in values)
                 name, axes = " ".join(v.key for v in key), sum((v.axes for v in key), ())
@@ -70,34 +60,27 @@ def _of_quadratic(unknowns: Unknowns, block: GaussianBlock) -> BlockUpdate:
     return BlockUpdate(block, log_densities, tuple(sums), kernel=SolveGaussian(parts))
 
 
-def _across_levels(unknowns: Unknowns, block: GaussianBlock) -> dict[TermSource, sp.Expr]:
-    """The terms of one level of a joint Gaussian, with the inner ones at their means given it."""
+def _log_joint(unknowns: Unknowns, block: GaussianBlock, part: str) -> dict[TermSource, sp.Expr]:
+    """Sums the "bound" or "tangent" of the factors that hold the block, or a level inside it."""
     terms: dict[TermSource, sp.Expr] = {}
-    for factor in _factors_of(unknowns, block) if block.joint else ():
-        expr = unknowns.log_density(factor).tangent
-        expr = in_own_values(expr, frozenset(with_previous(block.joint)), ())
-        for inner in block.inner:
-            expr = inner.with_slopes(expr, own)
-            for variable in inner.stacked:
-                expr = replace_entries(expr, own(variable), partial(Entry, mean_slot(variable)))
+    for factor in unknowns.factors_holding(n for b in (block, *block.inner) for n in b.nodes):
         source = TermSource(factor.scope, factor.node in block.nodes)
-        terms[source] = terms.get(source, sp.S.Zero) + expr
+        terms[source] = terms.get(source, 0) + getattr(unknowns.log_density(factor), part)
     return terms
 
 
-def _factors_of(unknowns: Unknowns, block: GaussianBlock) -> list[Factor]:
-    """Those that change with the block's q. The nodes of inner levels move along with it."""
-    return unknowns.factors_holding(n for own in (block, *block.inner) for n in own.nodes)
+def _at_its_level(block: GaussianBlock, expr: sp.Expr) -> sp.Expr:
+    """Writes terms in a block's `own` values, with the inner levels at their means given it."""
+    expr = in_own_values(expr, frozenset(with_previous(block.together)), ())
+    for inner in block.inner:
+        means = {own(variable): mean_slot(variable) for variable in inner.stacked}
+        expr = put_in(inner.with_slopes(expr, own), means)
+    return expr
 
 
 def _of_ascent(unknowns: Unknowns, block: GaussianBlock) -> BlockUpdate:
     """The ascent is on F's own terms, with any local bound in the place of its tangent."""
-    terms: dict[TermSource, sp.Expr] = {}
-    for factor in _factors_of(unknowns, block):
-        source = TermSource(factor.scope, factor.node in block.nodes)
-        terms[source] = terms.get(source, sp.S.Zero) + unknowns.log_density(factor).bound
+    terms = _log_joint(unknowns, block, "bound")
     sums = tuple(SumOver(*source, {_ENERGY: energy}) for source, energy in terms.items())
-    log_densities = log_densities_of(unknowns, block.nodes, ())
-    return BlockUpdate(
-        block, log_densities, sums, kernel=AscendGaussian(block.stacked, block.given)
-    )
+    kernel = AscendGaussian(block.stacked, block.given)
+    return BlockUpdate(block, log_densities_of(unknowns, block.nodes, ()), sums, kernel=kernel)

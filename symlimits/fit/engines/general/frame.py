@@ -221,7 +221,9 @@ class Frame:
         """Each data point's sum over its rows, and over all later axes."""
         rows = array.sum(tuple(range(2, array.ndim)))
         if scope is Scope.SHARED:
-            return np.full(self.chunk.count, rows[0, 0] / self.values[self.unknowns.n_points])
+            return np.full(
+                self.chunk.count, rows[0, 0] / self.values[self.unknowns.graph.points_name]
+            )
         return np.broadcast_to(self.scatter(rows, scope, Scope.POINT)[0], self.chunk.count)
 
     # What the data says of a node

@@ -114,7 +114,7 @@ class SharedMixture(WithShared[_SharedMeans]):
         frame = self._frame(NO_DATA, context, None, local=False)
         parts = [q[ENTROPY] for q in frame.q.values()]
         parts += self._energies[Scope.SHARED](frame.seen_by(Scope.SHARED))
-        share = sum(map(np.sum, parts)) / values[self.plan.unknowns.n_points]
+        share = sum(map(np.sum, parts)) / values[self.plan.unknowns.graph.points_name]
         slots = {**self.sizes, **frame.arrays(Scope.POINT, self._extras), **self._states}
         shared = {**self.sizes, **frame.arrays(Scope.SHARED, self._extras)}
         coefficients = self._form.coefficients({**values, **slots})
