@@ -177,8 +177,8 @@ def _in_parameters(graph: Graph, blocks: Sequence[LatentBlock]) -> sp.Expr | Non
     for block in blocks:
         if not isinstance(block, FreeFormBlock) or block.states is not None:
             return None
-        for node, entropy in block.entropies.items():
-            if is_random(entropy := _resolved(graph, block, entropy)) or entropy.has(Expect):
+        for node, q in zip(block.closed, block.conditionals, strict=True):
+            if is_random(entropy := _resolved(graph, block, q.entropy)) or entropy.has(Expect):
                 return None
             terms.append(_mean(graph, node, entropy, block.unit))
     return multiply_out(tidy(sp.Add(*terms)))

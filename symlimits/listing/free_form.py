@@ -297,7 +297,7 @@ class FreeFormPart(Part):
 
     def entropies(self) -> list[Term]:
         block, unit, state = self.block, self.block.unit, self.fresh_state()
-        closed = (block.entropies[node] for node in block.closed)
+        closed = (conditional.entropy for conditional in block.conditionals)
         parts = [block.mean_of_own(entropy, unit, self._over_states) for entropy in closed]
         if self.grid:
             weight, width = (self._entry(a, state, *unit) for a in (self.weights, self.widths))

@@ -266,7 +266,7 @@ def _by_moments(integrand: Integrand) -> sp.Expr | None:
 def _cuts(family: Family) -> list[sp.Expr]:
     """Where a quadrature is split: at the density's kinks, and at its location."""
     named = dict(zip(family.domains, _arguments(family), strict=True))
-    cuts = [named[family.location]] if family.location else []
+    cuts: list[sp.Expr | None] = [named[family.location]] if family.location else []
     cuts += (zero_of(line, X) for line in breaks_in(_log_density(family), X))
     return [cut for cut in dict.fromkeys(cuts) if cut is not None]
 

@@ -76,7 +76,7 @@ def find_witness(graph: Graph, factor: Factor, spreads: tuple[float, ...]) -> Wi
         if not high - low > 1e-9 * (1 + abs(low)):
             continue
         places = (np.unravel_index(extreme, entropies.shape) for extreme in extremes)
-        sides = [{parent: _at(values[parent.key], *at) for parent in parents} for at in places]
+        sides = [{parent: _at(values[parent.key], at) for parent in parents} for at in places]
         witness = _witness(factor, values, sides, (low, high))
         mild = all(np.abs(values[parent.key]).max() < 100 for parent in parents)
         if (mild and high - low > 1e-3) or _holds_exactly(factor, witness, sides):
@@ -84,9 +84,9 @@ def find_witness(graph: Graph, factor: Factor, spreads: tuple[float, ...]) -> Wi
     return None
 
 
-def _at(draws: np.ndarray, draw: int, step: int) -> Any:
+def _at(draws: np.ndarray, place: tuple[Any, ...]) -> Any:
     """A parent that does not repeat has one step, which serves for all."""
-    return draws[draw, min(step, draws.shape[1] - 1)].copy()[()]
+    return draws[place[0], min(place[1], draws.shape[1] - 1)].copy()[()]
 
 
 def _as_seen_by(factor: Factor, world: dict[str, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ _FROM_FREE = {"real": sp.sinh(_FREE), "positive": sp.exp(_FREE), "unit": sigmoid
 _RANGES = {"real": "{}", "positive": "{} > 0", "unit": "0 < {} < 1"}
 
 
-class Root(Formula):
+class FallingRoot(Formula):
     """The x at which a falling function is 0, with args (template, *its other arguments).
 
     If the function has one sign throughout the domain of x, this is the end that it points to.

@@ -30,9 +30,9 @@ from ...expressions.powers import power, replaced
 from ...expressions.special import sigmoid, softplus
 from ...families.templates import Template
 from .normal_equations import Solution, ratio
-from .roots import Root
+from .roots import FallingRoot
 
-Equation = dict[sp.Expr, sp.Expr]  # Σ f(t) · coefficient = 0, as {f(t): coefficient}
+Coefficients = dict[sp.Expr, sp.Expr]  # Σ f(t) · coefficient = 0, as {f(t): coefficient}
 
 _T = {"real": Unknown("t", real=True), "positive": Unknown("t", positive=True)}
 _U = Unknown("u", positive=True)
@@ -54,8 +54,8 @@ class Substitution(NamedTuple):
 
 def _equation(
     gradient: sp.Expr, parameter: Variable, at: Sequence[Index], t: Any
-) -> Equation | None:
-    equation: Equation = {}
+) -> Coefficients | None:
+    equation: Coefficients = {}
     for term in separate(gradient, holds(parameter)):
         coefficient = Total(term.outer, *term.indices)
         entries = set(entries_of(term.inner, parameter))
@@ -104,7 +104,7 @@ def solve_scalar(
         x = Slot("unknown", (), substitution.domain)
         in_x = sp.Add(*(replaced(f, {_U: x, t: x}) * c for f, c in in_u))
         template, others = Template.of(in_x, x)
-        return Solution("root", substitution.inverse(Root(template, *others)))
+        return Solution("root", substitution.inverse(FallingRoot(template, *others)))
     return None
 
 
@@ -121,7 +121,7 @@ def _out_of_exponents(expr: sp.Expr, parameter: Variable) -> sp.Expr:
     return replace_parts(expr, sp.exp, split)
 
 
-def _thresholded(equation: Equation, t: sp.Expr) -> sp.Expr | None:
+def _thresholded(equation: Coefficients, t: sp.Expr) -> sp.Expr | None:
     """The soft threshold, where the gradient is b - a t - c sign(t - m)."""
     match [f for f in equation if f not in (1, t)]:
         case [sp.sign() as jump] if t in equation and (way := jump.args[0].diff(t)) in (1, -1):
@@ -139,7 +139,7 @@ def _angle(sine: sp.Expr, cosine: sp.Expr) -> sp.Expr:
     return sp.atan2(sine / scale, cosine / scale)
 
 
-def _substitutions(equation: Equation, t: Any, domain: str) -> Iterator[Substitution]:
+def _substitutions(equation: Coefficients, t: Any, domain: str) -> Iterator[Substitution]:
     """The parameter itself, and the invertible functions of it that the equation holds."""
     yield Substitution(t, domain, lambda u: u)
     atoms = set().union(*(function.atoms(*_INVERSES) for function in equation if domain == "real"))

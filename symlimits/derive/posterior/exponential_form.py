@@ -164,10 +164,10 @@ def exponential_form(family: Family, axes: Shape) -> ExponentialForm | None:
     return ExponentialForm(family, len(axes), natural, base_measure, by_name, log_normaliser)
 
 
-Equation = tuple[tuple[Index, ...], sp.Expr, sp.Expr]  # at these indices, left = right
+Relation = tuple[tuple[Index, ...], sp.Expr, sp.Expr]  # at these indices, left = right
 
 
-def _solved(equations: list[Equation], unknowns: list[Variable]) -> dict[Variable, sp.Expr] | None:
+def _solved(equations: list[Relation], unknowns: list[Variable]) -> dict[Variable, sp.Expr] | None:
     """One argument at a time, each from an equation in which it is the last one left."""
     if len(equations) != len(unknowns):
         return None
@@ -212,7 +212,7 @@ def _isolated(
 
 
 def _in_polar_form(
-    equations: list[Equation], unknowns: list[Variable]
+    equations: list[Relation], unknowns: list[Variable]
 ) -> dict[Variable, sp.Expr] | None:
     """r cos φ = a and r sin φ = b."""
     known = {left: right for _, left, right in equations}

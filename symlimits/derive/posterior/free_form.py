@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 
 import sympy as sp
@@ -82,7 +82,6 @@ class FreeFormBlock(LatentBlock, ExpectationRule):
     definitions: dict[Variable, sp.Expr]
     conditionals: tuple[ConditionalQ, ...]
     log_weight: sp.Expr
-    entropies: dict[Node, sp.Expr]  # of each conditional, for one unit
 
     __eq__, __hash__ = object.__eq__, object.__hash__
 
@@ -225,7 +224,6 @@ def derive_block(
         work.definitions,
         tuple(work.conditionals),
         log_weight,
-        work.entropies,
     )
 
 
@@ -238,7 +236,7 @@ def outer_block(unknowns: Unknowns, nodes: tuple[Node, ...]) -> FreeFormBlock:
     numeric = tuple(node for node in nodes if node not in finite)
     log_densities, constant = log_densities_of(unknowns, nodes, ()), RandomSlot("log weight")
     return FreeFormBlock(
-        nodes, (), finite, numeric, (), log_densities, {}, constant, {}, (), constant, {}
+        nodes, (), finite, numeric, (), log_densities, {}, constant, {}, (), constant
     )
 
 
@@ -278,7 +276,6 @@ class _Elimination:
     terms: dict[TermSource, dict[Variable, sp.Expr]] = field(default_factory=dict)
     definitions: dict[Variable, sp.Expr] = field(default_factory=dict)
     conditionals: list[ConditionalQ] = field(default_factory=list)
-    entropies: dict[Node, sp.Expr] = field(default_factory=dict)
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     @cached_property
@@ -334,8 +331,7 @@ class _Elimination:
         if match is None:
             return None
         conditional, left = eliminate(match, own(node), later, len(self.unit), self._define)
-        self.conditionals.append(conditional)
-        self.entropies[node] = conditional.entropy + padding
+        self.conditionals.append(replace(conditional, entropy=conditional.entropy + padding))
         name = partial(self._define, domain="real")
         return with_named_coefficients(left, later, self.unit, name) if later else left
 

@@ -231,13 +231,12 @@ def _require_closed_gaussian_means(unknowns: Unknowns) -> None:
     rule = GaussiansRule((GaussianBlock.of(unknowns, graph.latents),), all_closed=True)
     wanted = [("log density", f, unknowns.log_density(f).bound) for f in graph.factors]
     for what, factor, expr in [*wanted, *(("entropy", f, f.entropy) for f in graph.factors)]:
+        subject = f"the {what} of {factor.node.name!r}"
         try:
             if DRAWS in variables(rule.mean_of(expr)):
                 over_gaussians(expr, [rule.variables])  # raises the reason
-                raise NoClosedMean("has no closed mean")
+                raise NoPlan(f"{subject} has no closed mean")
         except NoClosedMean as why:
-            raise NoPlan(f"the {what} of {factor.node.name!r} {why}") from None
+            raise NoPlan(f"{subject} {why}") from None
         except NotDifferentiable:
-            raise NoPlan(
-                f"the {what} of {factor.node.name!r} has an unspecified function"
-            ) from None
+            raise NoPlan(f"{subject} has an unspecified function") from None

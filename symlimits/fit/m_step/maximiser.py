@@ -9,7 +9,7 @@ import sympy as sp
 
 from ...derive import inner_energy
 from ...derive.m_step.normal_equations import MOST_UNKNOWNS
-from ...derive.m_step.roots import LeastNorm, Root
+from ...derive.m_step.roots import FallingRoot, LeastNorm
 from ...derive.m_step.updates import update_on_bound
 from ...errors import SymlimitsError
 from ...expressions import Expect, Param, RandomSlot, opened, replace_parts, variables
@@ -154,7 +154,7 @@ class Maximiser:
         if may_be_stale and (stale := _open_moments(update)):
             values.update(held.fold(partial(stale.measure, values=values), stale.merge).values)
         # At a huge shape the terms of its equation cancel, and a root would follow their rounding.
-        is_noisy = update.has(Root) and np.max(values[parameter.key]) > _HUGE_SHAPE
+        is_noisy = update.has(FallingRoot) and np.max(values[parameter.key]) > _HUGE_SHAPE
         if is_noisy or out_of_range(update, values):
             return self.ascend(parameter, values, held)
         new = self.closed_form(parameter, update, values, held)

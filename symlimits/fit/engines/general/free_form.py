@@ -50,10 +50,11 @@ class FreeFormRunner:
         )
         self._log_weight = Tensor(kernel.log_weight, *block.unit)
         self._moves = list(map(code, kernel.moves or ()))
-        childless = [node for node in block.padded if not program.unknowns.graph.using(node)]
+        childless = [own(node) for node in block.padded if not program.unknowns.graph.using(node)]
+        entropies = {q.variable: q.entropy for q in block.conditionals}
         self._entropy, self._unseen = (
             compiled(Tensor(block.mean_of_own(sp.Add(*parts), block.unit), *block.unit))
-            for parts in (block.entropies.values(), map(block.entropies.get, childless))
+            for parts in (entropies.values(), map(entropies.get, childless))
         )
         on_demand = {slot for c in block.conditionals for slot in c.quadrature}
         self._held = [slot for slot in block.slots if slot not in on_demand]
