@@ -1,10 +1,13 @@
 """From a user's arguments to the setting of a fit or an audit."""
 
+import math
+import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import sympy as sp
 
 from ..errors import SymlimitsError
 from ..families.domains import DESCRIPTIONS, inside
@@ -27,6 +30,7 @@ from .engines.base import Setting
 from .m_step.plan import Plan, plan
 
 Arrays = dict[str, np.ndarray]
+_LEAST_COPIES = 4  # of its largest array, which any fit holds at once
 
 
 def for_fit(
@@ -45,9 +49,11 @@ def for_fit(
     start |= {node.key: _as_stored(node, value, sizes) for node, value in latents.items()}
     held = {name: value for name, value in held.items() if not np.isnan(value).all()}
     whole = {name: value for name, value in held.items() if not np.isnan(value).any()}
-    found = _summary(graph, dataset, sizes, {**sizes, **whole})
+    found = summarise(graph, dataset, {**sizes, **whole})
     derived = plan(found.graph, frozenset(whole), frozenset(held) - set(whole))
-    return _setting(derived, found, sizes, dict(sizes)), start, held
+    setting = _setting(derived, found, sizes, dict(sizes))
+    _require_memory(setting)
+    return setting, start, held
 
 
 def _read_shared(node: Node, value: Any, sizes: Sizes) -> np.ndarray:
@@ -89,7 +95,7 @@ def at_params(
     sizes.require(graph)
     values = at_full_shape(graph, given, sizes)
     constants = {**sizes, **read_functions(graph, functions, sizes)}
-    found = _summary(graph, dataset, sizes, {**constants, **values})
+    found = summarise(graph, dataset, {**constants, **values})
     return _setting(plan(found.graph, fixed, frozenset()), found, sizes, constants), values
 
 
@@ -112,14 +118,40 @@ def on_a_sample(setting: Setting, rows: int) -> Setting | None:
     return Setting(setting.plan, summary, {**setting.constants, **sizes})
 
 
-def _summary(graph: Graph, dataset: Dataset, sizes: Sizes, known: dict[str, Any]) -> DataSummary:
-    for node in graph.latents:
+def _setting(derived: Plan, found: DataSummary, sizes: Sizes, constants: dict[str, Any]) -> Setting:
+    """Joins the parts, unless one array of the E-step would be past the limit on sizes."""
+    for node in derived.graph.latents:
         if node.states is not None:
             sizes.require_room((node.states,) * 2, f"the table of the states of {node.name!r}")
-    return summarise(graph, dataset, known)
-
-
-def _setting(derived: Plan, found: DataSummary, sizes: Sizes, constants: dict[str, Any]) -> Setting:
     for statistic in derived.moments.statistics:
         sizes.require_room(statistic.axes, f"the statistic {statistic.name}")
     return Setting(derived, found, constants)
+
+
+def _require_memory(setting: Setting) -> None:
+    """Refuses a fit if one of the arrays that no chunk divides is too large for the memory."""
+    graph, lengths = setting.graph, setting.summary.dataset.lengths
+    arrays = {repr(v.name): v.axes for v in (*graph.params.values(), *graph.shared)}
+    arrays |= {f"the statistic {s.name}": s.axes for s in setting.plan.moments.statistics}
+    if lengths is not None:
+        for node in set(graph.chains).intersection(graph.latents):
+            arrays[f"{node.name!r} in the longest sequence"] = (sp.S(lengths.max()), *node.axes)
+    for what, axes in arrays.items():
+        shape = sized(axes, setting.constants)
+        if (needed := _LEAST_COPIES * 8 * math.prod(shape)) > (memory := _memory()):
+            raise SymlimitsError(
+                f"The fit is too large for the memory: {what} has shape {tuple(axes)} = {shape}, "
+                f"and a fit holds several such arrays. That takes at least {needed / 2**30:.1f} "
+                f"GiB, and this process can have {memory / 2**30:.1f} GiB. Use smaller sizes."
+            )
+
+
+def _memory() -> float:
+    """The bytes that the machine has, or fewer if this process has a limit. Only Unix tells."""
+    if os.name != "posix":
+        return math.inf
+    import resource
+
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return installed if limit == resource.RLIM_INFINITY else min(limit, installed)

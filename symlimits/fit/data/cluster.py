@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import SymlimitsError
 from ..parallel.threads import numpy_settings
-from .dataset import ChunkTask, Dataset, Encode, Merge, repeats
+from .dataset import ChunkTask, Dataset, Encode, Merge, part_of, repeats, slices
 
 
 def checked(array: da.Array, what: str) -> da.Array:
@@ -77,11 +77,11 @@ class ClusterDataset(Dataset):
         for variable, array in self.arrays.items():
             rows = np.diff(ends[cuts] if ends is not None and repeats(variable) else cuts)
             chunks = (tuple(rows.tolist()), *array.shape[1:])
-            local = not isinstance(array, da.Array)
-            array = da.from_array(array, chunks, name=False) if local else array.rechunk(chunks)
-            columns.append(array.to_delayed().ravel())
-        spans = itertools.starmap(slice, itertools.pairwise(cuts.tolist()))
-        heads = [(at.start, _part(self.lengths, at), _part(self.weights, at)) for at in spans]
+            if not isinstance(array, da.Array):  # the slice writes out a table of counts
+                array = da.from_array(array[:], chunks, name=False)
+            columns.append(array.rechunk(chunks).to_delayed().ravel())
+        lengths, weights = self.lengths, self.weights
+        heads = [(at.start, part_of(lengths, at), part_of(weights, at)) for at in slices(cuts)]
         return list(map(dask.delayed(_packed), heads, *columns))
 
     def _cuts(self, ends: np.ndarray | None) -> np.ndarray:
@@ -93,10 +93,6 @@ class ClusterDataset(Dataset):
             cuts = np.searchsorted(ends, cuts)
             cuts[ends[cuts] == ends[-1]] = self.count  # points without rows may come last
         return np.unique(cuts)
-
-
-def _part(array: np.ndarray | None, points: slice) -> np.ndarray | None:
-    return None if array is None else array[points]
 
 
 def _packed(*parts: object) -> tuple:

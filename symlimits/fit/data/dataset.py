@@ -17,7 +17,11 @@ from .forms import Columns, StateLabels
 Result = TypeVar("Result")
 ChunkArrays = dict[str, np.ndarray]
 Encode = Callable[[ChunkArrays], ChunkArrays]
-_SAMPLE_ENTRIES, _WHOLE_ENTRIES, _SAMPLE_POINTS = 100_000, 600_000, 1000
+# Rows with groups, a table of counts, a list of sequences, a single one, or one array of them.
+LAYOUTS = ("long", "table", "list", "single", "array")
+_SAMPLE_ENTRIES = 100_000
+_SAMPLE_POINTS = 1000  # at least, however wide a point is
+_WHOLE_ENTRIES = 600_000  # data up to this size is its own sample
 _COPIES = 10  # of each point on average, where the weights are no whole numbers
 
 
@@ -26,10 +30,23 @@ def repeats(variable: Variable) -> bool:
     return getattr(variable, "per_step", False)
 
 
-def steps_of(lengths: np.ndarray, points: Data, taken: np.ndarray, skipped: Data = 0) -> np.ndarray:
+def steps_of(
+    lengths: np.ndarray, points: Data, taken: np.ndarray, skipped: Data = 0, strides: Data = 1
+) -> np.ndarray:
     """The rows of some of the sequences: of each, `taken` steps after the first `skipped`."""
     firsts = (np.cumsum(lengths) - lengths)[points] + skipped
-    return np.arange(taken.sum()) + np.repeat(firsts - (np.cumsum(taken) - taken), taken)
+    ranks = np.arange(taken.sum()) - np.repeat(np.cumsum(taken) - taken, taken)
+    return np.repeat(firsts, taken) + (ranks * strides).astype(int)
+
+
+def slices(cuts: np.ndarray) -> Iterator[slice]:
+    """Gives the slices from each cut to the next."""
+    return itertools.starmap(slice, itertools.pairwise(cuts.tolist()))
+
+
+def part_of(array: np.ndarray | None, points: Data) -> np.ndarray | None:
+    """Takes some points of the lengths or the weights, which a dataset need not have."""
+    return None if array is None else array[points]
 
 
 def add_each(first: Sequence, second: Sequence) -> list:
@@ -71,7 +88,7 @@ class Dataset:
     arrays: Mapping[Variable, Data]  # (points, ...), or (steps, ...) for a variable that repeats
     lengths: np.ndarray | None = None
     weights: np.ndarray | None = None  # as in a chunk
-    layout: str = "array"  # sequences came as one "array", a "list", a "single" one, or "long"
+    layout: str = "array"  # how the sequences came: one of LAYOUTS
     order: np.ndarray | None = None  # of long data: the user's row for each step, if it moved
     padded: np.ndarray | None = None  # marks the empty sequences that were given one blank step
     columns: Columns = field(default_factory=dict)
@@ -111,8 +128,9 @@ class Dataset:
         total: Any = None
         new_states = {}
 
-        def run(span: tuple[int, int, int, int]) -> tuple[int, Result, Any]:
-            return span[0], *task(self._chunk(*span), states.get(span[0]) if states else None)
+        def run(span: tuple[slice, slice]) -> tuple[int, Result, Any]:
+            start = span[0].start
+            return start, *task(self._chunk(*span), states.get(start) if states else None)
 
         for start, result, state in in_order(run, self._spans(size)):
             total = result if total is None else merge(total, result)
@@ -120,33 +138,33 @@ class Dataset:
                 new_states[start] = state
         return total, new_states
 
-    def _spans(self, size: int) -> Iterator[tuple[int, int, int, int]]:
-        """The first and last point, and the first and last step, of each chunk."""
+    def _spans(self, size: int) -> Iterator[tuple[slice, slice]]:
+        """Gives the points and the steps of each chunk."""
         if self.lengths is None:
             chunks = math.ceil(self.count / size)
             size = math.ceil(self.count / (chunks + chunks % 2 * (chunks > 1)))  # even, for threads
-            return ((n, min(n + size, self.count), 0, 0) for n in range(0, self.count, size))
+            return ((slice(n, n + size), slice(0)) for n in range(0, self.count, size))
         if (steps := int(self.lengths.sum())) <= size:
-            return iter([(0, self.count, 0, steps)])
+            return iter([(slice(0, self.count), slice(steps))])
         ends = np.zeros(self.count + 1, int)  # freed before the chunks' work begins
         np.cumsum(self.lengths, out=ends[1:])
         cuts = np.searchsorted(ends, np.arange(0, ends[-1], size))
         cuts = np.unique([*cuts[ends[cuts] < ends[-1]], self.count])  # each chunk has a row
-        return iter([(a, b, ends[a], ends[b]) for a, b in itertools.pairwise(cuts.tolist())])
+        return zip(slices(cuts), slices(ends[cuts]), strict=True)
 
-    def _chunk(self, start: int, stop: int, first_step: int, last_step: int) -> Chunk:
-        lengths = None if self.lengths is None else self.lengths[start:stop]
-        points, steps = slice(start, stop), slice(first_step, last_step)
-        return self._take(points, steps, stop - start, lengths, self.start + start)
+    def _chunk(self, points: slice, steps: slice) -> Chunk:
+        lengths, weights = part_of(self.lengths, points), part_of(self.weights, points)
+        count = len(range(self.count)[points])
+        return Chunk(
+            self._values(points, steps), count, lengths, self.start + points.start, weights
+        )
 
     def _rows(self, points: Data, steps: Data) -> dict[Variable, Data]:
         return {v: array[steps if repeats(v) else points] for v, array in self.arrays.items()}
 
-    def _take(self, points: Data, steps: Data, count: int, lengths: Data, start: int = 0) -> Chunk:
-        rows = self._rows(points, steps)
-        values = {v.key: np.ascontiguousarray(array, dtype=float) for v, array in rows.items()}
-        weights = None if self.weights is None else self.weights[points]
-        return Chunk(self.encode(values), count, lengths, start, weights)
+    def _values(self, points: Data, steps: Data) -> ChunkArrays:
+        rows = self._rows(points, steps).items()
+        return self.encode({v.key: np.ascontiguousarray(array, dtype=float) for v, array in rows})
 
     def sample(self, most: int | None = None) -> Chunk:
         """A fixed part of the data that is small enough to hold: all of it, where it is small.
@@ -161,14 +179,14 @@ class Dataset:
         wanted = most or max(_SAMPLE_POINTS, _SAMPLE_ENTRIES // self.width)
         if (rows * self.width <= _WHOLE_ENTRIES and not most) or rows <= wanted:
             if copies is None and (plain or lengths.all() or not rows):
-                return self._chunk(0, self.count, 0, rows)
+                return self._chunk(slice(0, self.count), slice(rows))
             times = 1 if copies is None else copies
             points = np.repeat(np.arange(self.count), times * ((lengths > 0) | (not rows)))
             return self._stretches(points, 0, lengths[points])
         size = wanted if self.lengths is None else wanted // 50
         starts = np.unique(np.random.default_rng(0).integers(rows, size=size))
         if plain:
-            return self._take(starts, None, len(starts), None)
+            return Chunk(self._values(starts, None), len(starts))
         # Short stretches from all over the sequences, each standing in for a sequence.
         ends = np.cumsum(spans)
         points = np.searchsorted(ends, starts, side="right")
@@ -186,9 +204,13 @@ class Dataset:
 
     def _stretches(self, points: np.ndarray, skipped: Data, lengths: np.ndarray) -> Chunk:
         """Takes these points without their weights, and of each `lengths` steps after `skipped`."""
-        steps = None if self.lengths is None else steps_of(self.lengths, points, lengths, skipped)
-        chunk = self._take(points, steps, len(points), None if steps is None else lengths)
-        return replace(chunk, weights=None)
+        if self.lengths is None:
+            return Chunk(self._values(points, None), len(points))
+        strides: Data = 1
+        if self.layout == "table":  # its rows are sorted, so a stretch would show only a few states
+            skipped, strides = 0, np.repeat(self.lengths[points] / np.maximum(lengths, 1), lengths)
+        steps = steps_of(self.lengths, points, lengths, skipped, strides)
+        return Chunk(self._values(points, steps), len(points), lengths)
 
     def without_zero_weights(self) -> "Dataset":
         """Drops the points that never occur. They must not count, even if they are impossible."""
@@ -197,7 +219,7 @@ class Dataset:
         kept = self.weights > 0
         steps = kept if self.lengths is None else np.repeat(kept, self.lengths)
         arrays = self._rows(np.flatnonzero(kept), np.flatnonzero(steps))
-        lengths, weights = None if self.lengths is None else self.lengths[kept], self.weights[kept]
+        lengths, weights = part_of(self.lengths, kept), self.weights[kept]
         return replace(
             self, arrays=arrays, lengths=lengths, weights=weights, order=None, padded=None
         )
@@ -212,7 +234,7 @@ class Dataset:
         lengths = self.lengths
         if self.padded is not None:
             rows, lengths = rows[np.repeat(~self.padded, lengths)], lengths - self.padded
-        if self.layout == "list":
+        if self.layout != "array":
             return np.split(rows, np.cumsum(lengths)[:-1])
         return rows.reshape(self.count, lengths[0], *rows.shape[1:])
 

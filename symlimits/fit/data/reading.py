@@ -15,8 +15,8 @@ from ...graph.intervals import interval_ends
 from ...graph.labels import axis_labels, common_labels, is_frame, lowered, require_one_order_of_dims
 from ...graph.values import Sizes, as_numbers, by_symbol
 from .censoring import as_interval, read_ends
-from .count_tables import read_counts
-from .dataset import Dataset, repeats
+from .counted import COUNT, read_counts, total_counts
+from .dataset import LAYOUTS, Dataset, repeats
 from .forms import Bundle, Counts
 from .groups import Groups
 from .layouts import DataRows, RowReader
@@ -27,7 +27,10 @@ ByWords = dict[str, DataRows]  # by the words that name each in an error
 
 
 def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
-    """Reads each variable's data, and learns sizes. Only shapes and labels are checked here."""
+    """Reads each variable's data, and learns sizes. Only shapes and labels are checked here.
+
+    A table of counts has a row for each cell, until `summarise` has checked those.
+    """
     bundle = data if isinstance(data, Bundle) else Bundle(data)
     given, columns = _by_variable(graph, bundle.data, bundle.optional), dict(bundle.columns or {})
     groups = None if bundle.groups is None else Groups(bundle.groups, graph)
@@ -40,14 +43,16 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
     for variable in sorted(given, key=lambda v: isinstance(given[v], list | tuple)):
         what = _what(variable)
         reader = RowReader(graph, variable, what, sizes, columns, groups, coders.get(variable))
-        if (interval := as_interval(value := given[variable])) is None:
-            is_table = isinstance(value, Counts)
-            read[what] = read_counts(value.table, reader) if is_table else reader(value)
+        if isinstance(value := given[variable], Counts):
+            read[what], arrays[COUNT] = read_counts(value.table, reader)
             arrays[variable] = read[what].values
-        else:
+        elif (interval := as_interval(value)) is not None:
             read.update(ends := read_ends(interval, reader))
             low, high = (rows.values for rows in ends.values())
             arrays.update(zip((variable, *interval_ends(variable)), (low, low, high), strict=True))
+        else:
+            read[what] = reader(value)
+            arrays[variable] = read[what].values
         reader.note_columns()
     labels = as_states(arrays, coders, sizes, bundle.labels, bundle.growing)
     _advise_on_states(arrays, sizes)
@@ -61,7 +66,8 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
     lengths = padded = None
     if graph.lengths:
         lengths = _common_lengths(graph, read, count, groups, sizes)
-        _learn_length(graph, lengths, weights, sizes)
+        totals = total_counts(arrays[COUNT], lengths) if COUNT in arrays else lengths
+        _learn_length(graph, totals, weights, sizes)
         if bundle.columns is None and not lengths.any():
             raise SymlimitsError(f"{next(iter(read))} is empty: no data point has a row.")
     for size in bundle.growing:
@@ -81,7 +87,7 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
     # The declared order, so that the form of the data changes no sum.
     arrays = {v: arrays[v] for v in (*graph.observed, *graph.inputs.values(), *arrays)}
     layouts = {rows.layout for rows in read.values()} | ({"long"} if groups else set())
-    layout = min(layouts, key=("long", "list", "single", "array").index)
+    layout = min(layouts, key=LAYOUTS.index)
     order = groups.order if groups else None
     return kind(arrays, lengths, weights, layout, order, padded, columns, labels)
 

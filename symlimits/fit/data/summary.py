@@ -12,11 +12,13 @@ from ...graph.intervals import interval_ends
 from ...graph.support import check_support
 from ...lowering import Values
 from . import censoring
-from .dataset import Chunk, ChunkArrays, Dataset, Encode
+from .counted import in_rows
+from .dataset import Chunk, Dataset
 from .encoding import encode
 from .forms import Columns
 
-_CHUNK_ENTRIES, _MEDIAN_ROWS = 2**20, 500
+_CHUNK_ENTRIES = 2**20
+_MEDIAN_ROWS = 500
 _INSIDE = {"positive": 1.0, "unit": 0.5, "count": 1.0}
 
 
@@ -46,6 +48,7 @@ def summarise(graph: Graph, dataset: Dataset, known: Values) -> DataSummary:
     intervals = tuple(v for v in graph.observed if interval_ends(v)[0] in dataset.arrays)
     check = partial(_check_chunk, graph, intervals, dataset.columns, dict(known))
     (unseen, wide), _ = dataset.fold(check, _merge, max(1, _CHUNK_ENTRIES // dataset.width))
+    dataset = in_rows(dataset)
     censored = tuple(node for node in intervals if node.name in wide)
     if exact := {end for node in intervals if node not in censored for end in interval_ends(node)}:
         arrays = {v: array for v, array in dataset.arrays.items() if v not in exact}
@@ -68,15 +71,11 @@ def summarise(graph: Graph, dataset: Dataset, known: Values) -> DataSummary:
             lowest = np.fmin.reduce(values, axis=0)
             benign[key] = np.nan_to_num(lowest, nan=_INSIDE.get(variable.domain, 0.0))
     encoded = partial(encode, graph, benign, {name: known[name] for name in graph.dims})
-    dataset = dataset.encoded(partial(_composed, encoded, complete) if censored else encoded)
+    dataset = dataset.encoded(lambda values: encoded(complete(values)))
     sample = replace(sample, values=encoded(sample.values))
     return DataSummary(
         graph, dataset, sample, filled, means, variances, unseen, medians, spreads, censored
     )
-
-
-def _composed(outer: Encode, inner: Encode, values: ChunkArrays) -> ChunkArrays:
-    return outer(inner(values))
 
 
 def _mean_and_variance(values: np.ndarray, gappy: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,7 @@
 """Starting values for any network: M-steps on a guess at the latents."""
 
+import math
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from ...graph import Graph, Node, sized
 from ...lowering import Values
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
+from ..data.summary import DataSummary
 from ..engines.base import Setting
 from ..expectations.posterior import ScopePosterior, SharedQ
 from ..m_step.floors import Floors
@@ -29,6 +32,7 @@ _WIDENED = 1e-2  # of a column's variance, for a variance that the guess leaves 
 _ENOUGH = 1000  # points, for a numeric search that rests on a guess
 _SHAKE = 0.4  # in natural units
 _COPIES = 16  # of the shared nodes, for their priors to be fitted to
+_MOST_GUESSED = 2**24  # entries of one-hot states, or of those copies
 
 
 class Start(NamedTuple):
@@ -60,7 +64,7 @@ def left_open(graph: Graph, given: Values) -> list[str]:
 
 def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attempt: int) -> Start:
     """`given` has the user's values, with NaN for the entries that are left to us."""
-    graph, sizes, summary = setting.graph, setting.constants, setting.summary
+    graph, sizes, summary = setting.graph, setting.constants, _with_room_for_states(setting)
     kind = START_KINDS[attempt % len(START_KINDS)]
     # In a sum, each cause of a blind guess would get only a share of the data's size.
     stand_in = easier(graph, kind.blind and any(f.log_density.has(Maximum) for f in graph.factors))
@@ -120,6 +124,17 @@ def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attem
     return Start({name: params[name] for name in graph.params}, latents)
 
 
+def _with_room_for_states(setting: Setting) -> DataSummary:
+    """A guess has an entry for each row and state, so many states need a smaller sample."""
+    summary, sample = setting.summary, setting.summary.sample
+    local = (n for n in setting.graph.latents if n.states is not None and not n.shared)
+    states = max((math.prod(sized(node.axes, setting.constants)) for node in local), default=1)
+    rows = max(_MOST_GUESSED // states, 2 * states)
+    if max(map(len, sample.values.values())) <= rows:
+        return summary
+    return replace(summary, sample=summary.dataset.sample(rows))
+
+
 def _spanned(setting: Setting, stand_in: Graph, params: Values, known: Values) -> dict[str, Span]:
     """For parameters, and for latents whose prior is learned and so can follow them anywhere."""
     graph, sizes = setting.graph, setting.constants
@@ -164,8 +179,9 @@ def _posterior(
         for scope, (arrays, count) in by_scope(graph, values, sample).items()
     }
     if scatter:
-        copies = {node.key: _copies(node, values[node.key], rng)[None] for node in graph.shared}
-        q_by_scope[Scope.SHARED] = ScopePosterior(np.ones((1, _COPIES)), copies, _COPIES)
+        count = np.clip(_MOST_GUESSED // sum(values[n.key].size for n in graph.shared), 2, _COPIES)
+        copies = {n.key: _copies(n, values[n.key], count, rng)[None] for n in graph.shared}
+        q_by_scope[Scope.SHARED] = ScopePosterior(np.ones((1, count)), copies, count)
     return KeptPosterior(q_by_scope)
 
 
@@ -176,9 +192,9 @@ def _thinned(q: KeptPosterior, stride: int) -> KeptPosterior:
     return KeptPosterior({Scope.POINT: ScopePosterior(weights, arrays, weights.size)})
 
 
-def _copies(node: Node, value: np.ndarray, rng: Generator) -> np.ndarray:
+def _copies(node: Node, value: np.ndarray, count: int, rng: Generator) -> np.ndarray:
     """The spread of the entries sets the width, so that it does not depend on the origin."""
-    noise = rng.standard_normal((_COPIES, *value.shape[1:]))
+    noise = rng.standard_normal((count, *value.shape[1:]))
     return scattered(node.domain, value, noise, (value.std() or np.abs(value).max()) / 2)
 
 

@@ -185,7 +185,7 @@ SCATTERED = sparse.coo_array(
 def test_a_table_of_counts(table):
     audit = TOPICS.audit(sl.counts(table), PARAMS, weights=[1, 2, 1])
     assert audit.log_likelihood == pytest.approx(np.average(LIKELIHOODS, weights=[1, 2, 1]))
-    assert dataset_of(TOPICS, sl.counts(table)).lengths.tolist() == [3, 1, 5]
+    assert audit.dims["M"] == (3 + 2 * 1 + 5) / 4
 
 
 def test_the_columns_of_a_table_of_counts_are_labels():
