@@ -39,7 +39,7 @@ def entries(name: str, chosen: np.ndarray) -> str:
     if chosen.all() or not chosen.ndim:
         return name
     places = [f"{name}{place.tolist()}" for place in np.argwhere(chosen)]
-    more = f" and {len(places) - _MOST_NAMED} more entries" * (len(places) > _MOST_NAMED)
+    more = f" and {len(places) - _MOST_NAMED} more entries" if len(places) > _MOST_NAMED else ""
     return ", ".join(places[:_MOST_NAMED]) + more
 
 

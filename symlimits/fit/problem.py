@@ -12,6 +12,7 @@ from ..expressions import Scope
 from ..graph import Node
 from ..lowering import Statistic, Values, compiled
 from ..lowering.runtime.for_fit import inverse
+from .data.counted import CountedDataset
 from .data.dataset import Chunk, Dataset, Merge
 from .diagnostics import Breakdown
 from .engines.base import ChunkState, Context, Engine, Setting, StepHints
@@ -263,6 +264,8 @@ class Estimate:
         """
         context = self.problem.engine.context(self.values, detailed=True)
         dataset = self.problem.setting.summary.dataset
+        if statistics and isinstance(self.problem.dataset, CountedDataset):  # no row is needed
+            dataset = self.problem.dataset
         return self._answers(question, merge, dataset, replace(context, statistics=statistics))
 
     def _answers(self, question: Question, merge: Merge, dataset: Dataset, context: Context) -> Any:

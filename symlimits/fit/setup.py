@@ -10,6 +10,7 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
+from ..expressions import Shape
 from ..families.domains import DESCRIPTIONS, inside
 from ..graph import Graph, Node, sized
 from ..graph.values import (
@@ -120,19 +121,23 @@ def on_a_sample(setting: Setting, rows: int) -> Setting | None:
 
 def _setting(derived: Plan, found: DataSummary, sizes: Sizes, constants: dict[str, Any]) -> Setting:
     """Joins the parts, unless one array of the E-step would be past the limit on sizes."""
-    for node in derived.graph.latents:
-        if node.states is not None:
-            sizes.require_room((node.states,) * 2, f"the table of the states of {node.name!r}")
-    for statistic in derived.moments.statistics:
-        sizes.require_room(statistic.axes, f"the statistic {statistic.name}")
+    for what, axes in _tables_and_statistics(derived).items():
+        sizes.require_room(axes, what)
     return Setting(derived, found, constants)
+
+
+def _tables_and_statistics(derived: Plan) -> dict[str, Shape]:
+    """The shapes of the arrays that an E-step makes for any data, by the words for each."""
+    discrete = (node for node in derived.graph.latents if node.states is not None)
+    tables = {f"the table of the states of {n.name!r}": (n.states, n.states) for n in discrete}
+    return tables | {f"the statistic {s.name}": s.axes for s in derived.moments.statistics}
 
 
 def _require_memory(setting: Setting) -> None:
     """Refuses a fit if one of the arrays that no chunk divides is too large for the memory."""
     graph, lengths = setting.graph, setting.summary.dataset.lengths
     arrays = {repr(v.name): v.axes for v in (*graph.params.values(), *graph.shared)}
-    arrays |= {f"the statistic {s.name}": s.axes for s in setting.plan.moments.statistics}
+    arrays |= _tables_and_statistics(setting.plan)
     if lengths is not None:
         for node in set(graph.chains).intersection(graph.latents):
             arrays[f"{node.name!r} in the longest sequence"] = (sp.S(lengths.max()), *node.axes)
@@ -141,8 +146,8 @@ def _require_memory(setting: Setting) -> None:
         if (needed := _LEAST_COPIES * 8 * math.prod(shape)) > (memory := _memory()):
             raise SymlimitsError(
                 f"The fit is too large for the memory: {what} has shape {tuple(axes)} = {shape}, "
-                f"and a fit holds several such arrays. That takes at least {needed / 2**30:.1f} "
-                f"GiB, and this process can have {memory / 2**30:.1f} GiB. Use smaller sizes."
+                f"and a fit holds several such arrays. That takes at least {needed / 2**30:.3g} "
+                f"GiB, and this process can have {memory / 2**30:.3g} GiB. Use smaller sizes."
             )
 
 
@@ -152,6 +157,6 @@ def _memory() -> float:
         return math.inf
     import resource
 
-    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    limits = [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
     installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return installed if limit == resource.RLIM_INFINITY else min(limit, installed)
+    return min({installed, *limits} - {resource.RLIM_INFINITY})

@@ -83,6 +83,37 @@ def test_a_fit_keeps_no_arrays_of_q_once_it_is_dropped():
     assert left < 20_000 * 5 * 8
 
 
+def test_a_table_of_counts_costs_only_its_cells():
+    table = np.kron(np.eye(2), np.full((5, 40), 10**5))  # 4e7 words, on two topics
+    fit = partial(sl.models.lda().fit, sl.counts(table), dims={"K": 2}, **STEPS)
+    topics = fit(weights=np.arange(10)).shared["topics"].mean
+    np.testing.assert_allclose(np.sort(topics[:, :40].sum(1)), [0, 1], atol=0.02)
+    assert traced(fit)[1] < table.sum()  # less than a byte for each
+
+
+@pytest.mark.parametrize(
+    ("net", "data", "dims", "message"),
+    [
+        (sl.models.gmm(), draws(9), {"K": 300}, "the states of 'z'"),
+        (sl.models.ppca(), draws(9), {"H": 300}, r"statistic \w*z_z"),
+        (sl.models.hmm(), np.zeros((1, 20_000, 1)), {"K": 5}, "'z' in the longest sequence"),
+        (sl.models.lda(), [[0, 1], [2]], {"K": 10, "V": 30_000}, "'topics'.* 0.00894 GiB"),
+    ],
+)
+def test_a_fit_too_large_for_the_memory_is_refused_by_name(net, data, dims, message, monkeypatch):
+    monkeypatch.setattr("symlimits.fit.setup._memory", lambda: 2**21)
+    with pytest.raises(sl.SymlimitsError, match=f"too large for the memory.*{message}"):
+        net.fit(data, dims=dims, **STEPS)
+
+
+def test_many_states_start_from_a_smaller_sample(monkeypatch):
+    monkeypatch.setattr("symlimits.fit.initialise.parameters._MOST_GUESSED", 2**16)
+    data, options = draws(10_000).reshape(-1, 1), {**STEPS, "max_iter": 0}
+    sl.models.gmm().fit(data[:100], dims={"K": 50}, **options)
+    _, peak = traced(lambda: sl.models.gmm().fit(data, dims={"K": 50}, **options))
+    assert peak < 8 * len(data) * 50  # what the one-hot states of all points would take
+
+
 def test_a_fit_leaves_numpy_as_it_found_it():
     before = np.geterr(), np.getbufsize()
     sl.models.gmm().fit(draws(100), dims={"K": 2}, **STEPS)

@@ -46,7 +46,15 @@ class ClusterDataset(Dataset):
     is_local = False
 
     def fold(self, task: ChunkTask, merge: Merge, size: int, states: Any = None) -> tuple:
-        job = partial(_fold_block, tuple(self.arrays), self.encode, (task, merge, size))
+        variables, encode = tuple(self.arrays), self.encode  # the job must not carry the arrays
+
+        def job(block: tuple, states: Any) -> tuple:
+            (start, lengths, weights), *columns = block
+            arrays = dict(zip(variables, columns, strict=True))
+            dataset = Dataset(arrays, lengths, weights, encode=encode, start=start)
+            with numpy_settings():
+                return dataset.fold(task, merge, size, states)
+
         if self._workers is not None:
             return self._workers.fold(job, merge, states)
         # Inside a partial, or Dask would search the states for its own collections.
@@ -82,7 +90,7 @@ class ClusterDataset(Dataset):
             columns.append(array.rechunk(chunks).to_delayed().ravel())
         lengths, weights = self.lengths, self.weights
         heads = [(at.start, part_of(lengths, at), part_of(weights, at)) for at in slices(cuts)]
-        return list(map(dask.delayed(_packed), heads, *columns))
+        return list(map(dask.delayed, zip(heads, *columns, strict=True)))
 
     def _cuts(self, ends: np.ndarray | None) -> np.ndarray:
         """The first point of each block of the largest Dask array, and the count."""
@@ -93,17 +101,3 @@ class ClusterDataset(Dataset):
             cuts = np.searchsorted(ends, cuts)
             cuts[ends[cuts] == ends[-1]] = self.count  # points without rows may come last
         return np.unique(cuts)
-
-
-def _packed(*parts: object) -> tuple:
-    return parts
-
-
-def _fold_block(
-    variables: tuple, encode: Encode, fold: tuple[ChunkTask, Merge, int], block: tuple, states: Any
-) -> tuple:
-    """Runs a fold, which is (task, merge, size), on one block as a dataset of its own."""
-    (start, lengths, weights), *columns = block
-    arrays = dict(zip(variables, columns, strict=True))
-    with numpy_settings():
-        return Dataset(arrays, lengths, weights, encode=encode, start=start).fold(*fold, states)

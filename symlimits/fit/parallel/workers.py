@@ -112,11 +112,9 @@ class Workers:
         return states
 
 
-_unpickled_once = lru_cache(maxsize=16)(pickle.loads)
-
-
-def _kept_part(pickled: bytes) -> object:
-    return _unpickled_once(pickled)
+@lru_cache(maxsize=16)
+def _unpickled_once(pickled: bytes) -> object:
+    return pickle.loads(pickled)
 
 
 class _JobPickler(cloudpickle.Pickler):
@@ -128,7 +126,7 @@ class _JobPickler(cloudpickle.Pickler):
 
     def reducer_override(self, item: object) -> Any:
         if isinstance(item, SentOnce | Graph):
-            return _kept_part, (self._pickle_of(item),)
+            return _unpickled_once, (self._pickle_of(item),)
         return super().reducer_override(item)
 
 

@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -17,13 +16,9 @@ from ..expectations.posterior import Marginal
 from ..problem import Estimate, Question
 
 
-def _listed(question: Question, *arguments: Any) -> list:
-    return [question(*arguments)]
-
-
 def by_node(estimate: Estimate, question: Question, nodes: Iterable[Node]) -> dict:
     """Joins the chunks' answers, each of which has an array or a `Marginal` by node name."""
-    answers = estimate.ask(partial(_listed, question), operator.iadd)
+    answers = estimate.ask(lambda *arguments: [question(*arguments)], operator.iadd)
     dataset = estimate.problem.setting.summary.dataset
 
     def joined(node: Node, parts: list) -> Marginal | np.ndarray | list[np.ndarray] | None:

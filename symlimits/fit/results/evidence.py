@@ -2,12 +2,11 @@
 
 import operator
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
 from ...derive.explicit import bounds
-from ...lowering import Compiled, Values, compiled
+from ...lowering import compiled
 from ...printing import Displayed, Paragraph, Table
 from ..data.dataset import Chunk
 from ..engines.fast.discrete.mean_field import MeanField, slots
@@ -35,14 +34,12 @@ def evidence(estimate: Estimate) -> EvidenceBounds:
     assert isinstance(engine, MeanField)
     if bounds.why_no_upper_bound(engine.graph) is not None:
         return EvidenceBounds(estimate.evidence, None)
-    task = partial(_upper, engine, compiled(bounds.upper_bound(engine.graph)), estimate.values)
-    total, _ = dataset.fold(task, operator.add, engine.chunk_size)
+    bound, values = compiled(bounds.upper_bound(engine.graph)), estimate.values
+
+    def upper_bound(chunk: Chunk, state: None) -> tuple[float, None]:
+        epsilon = slots("epsilon", engine.units, best_epsilon(*engine.numbers(chunk, values)))
+        (upper,) = bound({**values, **chunk.values, **epsilon})
+        return float(np.sum(upper if chunk.weights is None else upper * chunk.weights)), None
+
+    total, _ = dataset.fold(upper_bound, operator.add, engine.chunk_size)
     return EvidenceBounds(estimate.evidence, total / dataset.total_weight)
-
-
-def _upper(
-    engine: MeanField, bound: Compiled, values: Values, chunk: Chunk, state: None
-) -> tuple[float, None]:
-    epsilon = slots("epsilon", engine.units, best_epsilon(*engine.numbers(chunk, values)))
-    (upper,) = bound({**values, **chunk.values, **epsilon})
-    return float(np.sum(upper if chunk.weights is None else upper * chunk.weights)), None

@@ -10,6 +10,7 @@ from scipy import sparse
 import symlimits as sl
 from symlimits.fit.data.forms import Bundle
 from symlimits.fit.data.reading import read_data
+from symlimits.fit.data.summary import summarise
 from symlimits.graph.values import Sizes
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -186,6 +187,25 @@ def test_a_table_of_counts(table):
     audit = TOPICS.audit(sl.counts(table), PARAMS, weights=[1, 2, 1])
     assert audit.log_likelihood == pytest.approx(np.average(LIKELIHOODS, weights=[1, 2, 1]))
     assert audit.dims["M"] == (3 + 2 * 1 + 5) / 4
+
+
+def test_the_rows_of_a_table_are_in_the_order_of_its_columns():
+    z = sl.latent("z", sl.Categorical([0.5, 0.5]), repeat=M)
+    net = sl.Network(sl.observed("w", sl.Categorical(sl.param("B", (2, V), "simplex")[z])))
+    frame = pd.DataFrame(TABLE, columns=list("dcba"))
+    fit = net.fit(sl.counts(frame), fixed={"B": PARAMS["B"]})
+    found = fit.posterior(sl.counts(frame[list("abcd")]))["z"].probs
+    shares = (PARAMS["B"] / PARAMS["B"].sum(0)).T
+    for own, states in zip(found, ([2, 0, 0], [2], [1, 1, 1, 1, 0]), strict=True):
+        np.testing.assert_allclose(own, shares[states])
+
+
+def test_the_sample_of_a_table_shows_all_of_a_point():
+    sizes = Sizes(TOPICS._graph)
+    dataset = read_data(TOPICS._graph, sl.counts(10**5 * TABLE), sizes)
+    sample = summarise(TOPICS._graph, dataset, sizes).sample
+    first = sample.values["w"][: sample.lengths[0]]
+    np.testing.assert_allclose(first.mean(0), TABLE[0] / 3, atol=0.02)
 
 
 def test_the_columns_of_a_table_of_counts_are_labels():

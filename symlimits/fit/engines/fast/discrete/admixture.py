@@ -33,7 +33,6 @@ from ...general.frame import ENTROPY, Arrays, Frame, with_axes
 from ...general.shared import WithShared
 
 _CHUNK_ENTRIES = 2**22  # of an array over cells and states
-_MOST_ROWS_OF_A_CELL = 32  # that a chunk's size allows for, since a detailed q has a row for each
 _ROUGH_SWEEPS = 8
 
 
@@ -200,9 +199,7 @@ class Admixture(WithShared[None], _OnShares):
         if not dataset.is_local:
             return dataset
         counted = CountedDataset.of(dataset, self._rule.symbol)
-        self.chunk_size *= int(
-            np.clip(counted.table.sum() / max(counted.table.nnz, 1), 1, _MOST_ROWS_OF_A_CELL)
-        )
+        self.chunk_size *= max(1, int(counted.table.sum() / max(counted.table.nnz, 1)))
         return counted
 
     def infer(self, chunk: Chunk, context: Context[None], state: SweepState | None) -> Posterior:
