@@ -11,7 +11,9 @@ from typing import NamedTuple
 
 import sympy as sp
 
-from ..expressions import Binder, Entry, Formula, Index, RandomSlot, Slot, Tensor, Total, Updated
+from ..expressions import Binder, Entry, Index, RandomSlot, Slot, Tensor, Total, Updated
+from ..expressions.indices import _with_args
+from .names import reached
 from .sums import depth
 
 _LONG = 80  # symbols in a formula, above which its repeats count
@@ -41,11 +43,10 @@ class Abbreviations:
         self._done: dict[sp.Basic, sp.Basic] = {}
         self._pending: list[Definition] = []
         self._unwieldy = set(filter(self._is_unwieldy, expressions))
-        used = self._reached(*(self._form(expr).number for expr in self._unwieldy))
+        used = reached(
+            (self._form(expr).number for expr in self._unwieldy), self._children.__getitem__
+        )
         self._uses = Counter(child for number in used for child in self._children[number])
-
-    def __bool__(self) -> bool:
-        return bool(self._unwieldy)
 
     def __call__(self, expr: sp.Basic) -> sp.Basic:
         return self._shortened(expr) if expr in self._unwieldy else expr
@@ -59,17 +60,8 @@ class Abbreviations:
         size, levels = _extent(expr)
         if levels > _DEEP or size <= _LONG:
             return levels > _DEEP
-        distinct = self._reached(self._form(expr).number)
+        distinct = reached([self._form(expr).number], self._children.__getitem__)
         return size > _REPEATS * sum(max(len(self._children[n]) - 1, 0) for n in distinct)
-
-    def _reached(self, *numbers: int) -> set[int]:
-        found: set[int] = set()
-        waiting = list(numbers)
-        while waiting:
-            if (number := waiting.pop()) not in found:
-                found.add(number)
-                waiting += self._children[number]
-        return found
 
     def _form(self, part: sp.Basic) -> _Form:
         if part in self._forms:
@@ -102,7 +94,7 @@ class Abbreviations:
     def _named_if_need_be(self, part: sp.Basic) -> sp.Basic:
         number, free = self._form(part)
         if number not in self._names:
-            short = _rebuilt(part, list(map(self._shortened, part.args)))
+            short = _with_args(part, list(map(self._shortened, part.args)))  # no value changes
             size, levels = _extent(short)
             wanted = levels >= _MOST_LEVELS or (self._uses[number] > 1 and size >= _LEAST_SIZE)
             if not (wanted and _can_be_named(part)) or part in self._unwieldy:
@@ -133,17 +125,6 @@ def _can_be_named(part: sp.Basic) -> bool:
     """Only numbers are: not arrays, and not notation such as a distribution."""
     arithmetic = part.is_Add or isinstance(part, sp.Function | Total | Entry)
     return arithmetic or (part.is_Mul and _extent(part)[1] > 0)
-
-
-def _rebuilt(part: sp.Basic, args: list[sp.Basic]) -> sp.Basic:
-    """Without evaluating it: a name changes no value."""
-    if all(new is old for new, old in zip(args, part.args, strict=True)):
-        return part
-    if isinstance(part, Formula):
-        return sp.Expr.__new__(type(part), *args)
-    if part.is_Add or part.is_Mul or part.is_Pow or isinstance(part, sp.Function | sp.Max | sp.Min):
-        return part.func(*args, evaluate=False)
-    return part.func(*args)
 
 
 def _stand_in(count: int, part: sp.Basic, free: tuple[Index, ...]) -> sp.Expr:

@@ -13,6 +13,7 @@ FENCES = {
     "‖": (r"\|", r"\|"),
     "⟨": (r"\langle", r"\rangle"),
 }
+_TALL = re.compile(r"\\(?:frac|sum|int|prod|begin)(?![a-z])")
 _ENDS_IN_WORD = re.compile(r"(?:\\[A-Za-z]+|[_^][A-Za-z0-9])$")
 
 
@@ -22,14 +23,6 @@ def join(*pieces: str) -> str:
     for piece in pieces:
         joined += " " * (piece[:1].isalpha() and bool(_ENDS_IN_WORD.search(joined[-24:]))) + piece
     return joined
-
-
-def is_tall(node: Node) -> bool:
-    if isinstance(node, Atom):
-        return bool(re.search(r"\\(?:frac|sum|int|prod)(?![a-z])", node.latex))
-    if isinstance(node, Script):
-        return is_tall(node.base)
-    return isinstance(node, Fraction | Big | tree.Grid) or any(map(is_tall, node.children()))
 
 
 class Latex(Renderer):
@@ -51,8 +44,8 @@ class Latex(Renderer):
 
     def _small(self, node: Node) -> str:
         """In a script, where a stacked fraction would be too small to read."""
-        if isinstance(node, Fraction) and all(isinstance(bare(n), Atom) for n in node.children()):
-            return "/".join(LATEX.bracketed(part, is_sum(part)) for part in node.children())
+        if isinstance(node, Fraction) and all(isinstance(bare(part), Atom) for part in node):
+            return "/".join(LATEX.bracketed(part, is_sum(part)) for part in node)
         if isinstance(node, Infix):
             return node.sign.latex.join(map(LATEX, self.operands(node)))
         return LATEX(node)
@@ -87,14 +80,13 @@ class Latex(Renderer):
         return rf"\sqrt{{{LATEX(root.body)}}}"
 
     def _Fence(self, fence: Fence) -> str:
-        return self.fenced(fence.kind, self(fence.body), fence.body)
+        return self.fenced(fence.kind, self(fence.body))
 
-    def fenced(self, kind: str, inside: str, *bodies: Node) -> str:
+    def fenced(self, kind: str, inside: str) -> str:
         left, right = FENCES[kind]
-        if any(map(is_tall, bodies)):
+        if _TALL.search(inside):
             return join(*self.tall(left, right, inside))
-        inner = (part for body in bodies for part in body.walk() if isinstance(part, Fence))
-        if kind in "|‖" and any(part.kind in "|‖" for part in inner):
+        if kind in "|‖" and "|" in inside:
             return join(rf"\bigl{left}", inside, rf"\bigr{right}")
         return join(left, inside, right)
 
@@ -107,16 +99,12 @@ class Latex(Renderer):
             return join(self(call.name), self(first))
         simple = all(isinstance(bare(argument), Atom) for argument in call.arguments)
         inside = ("," if simple else self.comma).join(map(self, call.arguments))
-        return self(call.name) + self.fenced("(", inside, *call.arguments)
+        return self(call.name) + self.fenced("(", inside)
 
     def _Big(self, big: Big) -> str:
         sign = big.sign.latex + "_" + self._group(",".join(map(self._small, big.indices)))
         sign += "" if big.top is None else "^" + self._group(self._small(big.top))
         return join(sign, self.bracketed(big.body, is_sum(big.body)))
-
-    def _Grid(self, grid: tree.Grid) -> str:
-        lines = (" & ".join(map(LATEX, cells)) for cells in grid.rows())
-        return r"\begin{pmatrix}" + r" \\ ".join(lines) + r"\end{pmatrix}"
 
 
 def _is_operator(node: Node) -> bool:

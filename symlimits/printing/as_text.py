@@ -90,10 +90,6 @@ class Text(Renderer):
         sign += "" if big.top is None else f"^{{{self(big.top)}}}"
         return f"{sign} {self.bracketed(big.body, is_sum(big.body))}"
 
-    def _Grid(self, grid: tree.Grid) -> str:
-        lines = [", ".join(map(self, cells)) for cells in grid.rows()]
-        return f"[{', '.join(lines if grid.columns == 1 else (f'[{line}]' for line in lines))}]"
-
 
 class Typed(Text):
     """Close to what the user typed, and to what sympy's `str` puts around it."""

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -32,10 +32,20 @@ Form = Literal["text", "markdown", "latex"]
 Rule = Callable[[sp.Basic], sp.Basic]
 
 
-class _Shown:
-    """It prints as Unicode text, and shows as Markdown in Jupyter."""
+class Displayed:
+    """Shows as Unicode text in a terminal and as typeset maths in Jupyter.
+
+    A dataclass needs `repr=False`, or it writes its own `__repr__`.
+    """
 
     _numbered = False  # whether its equations are
+
+    def _blocks(self) -> Sequence[Any]:
+        """Blocks, strings and other displayed things. By default, the steps of a derivation."""
+        return self.steps  # type: ignore[attr-defined]
+
+    def _formula(self) -> Any:
+        """The expression or equation that `latex` gives. With None, it gives all equations."""
 
     def __repr__(self) -> str:
         blocks, names = prepared(blocks_of(self), self._numbered)
@@ -51,15 +61,23 @@ class _Shown:
         blocks, names = prepared(blocks_of(self), self._numbered)
         return "\n\n".join(filter(None, (block.shown("markdown", names) for block in blocks)))
 
+    def _repr_latex_(self) -> str | None:
+        """None if it has words too: some notebooks prefer this form, and would lose them."""
+        blocks = blocks_of(self)
+        if not blocks or not all(isinstance(block, Equation) for block in blocks):
+            return None
+        return rf"$\displaystyle {_inert(latex(self))}$"
 
-class Block(_Shown):
+
+class Block(Displayed):
     """The blocks of one document share `names`, so that a symbol means one thing throughout."""
 
     # Whether it is in one paragraph with its neighbour, in LaTeX.
     joins_previous = joins_next = False
+    parts: Sequence[Any] = ()  # among which are the blocks inside it
 
     def expressions(self) -> Iterable[sp.Basic]:
-        return ()
+        return (e for part in self.parts if isinstance(part, Block) for e in part.expressions())
 
     def shown(self, form: Form, names: Names) -> str:
         """By default, through the method that has the name of the form."""
@@ -68,6 +86,15 @@ class Block(_Shown):
     def rewritten(self, rule: Rule) -> "Block":
         """With the rule applied to each of its formulas."""
         return self
+
+
+def blocks_of(item: Any) -> list[Block]:
+    """A flat list, from a block, a string or another displayed thing."""
+    if isinstance(item, Block):
+        return [item]
+    if isinstance(item, Displayed):
+        return [block for own in item._blocks() for block in blocks_of(own)]
+    return [Paragraph(item)]
 
 
 def names_in(blocks: Iterable[Block]) -> Names:
@@ -81,7 +108,7 @@ def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Bloc
     for block in blocks:
         if numbered and done and isinstance(block, Paragraph) and isinstance(done[-1], Paragraph):
             block = Paragraph(done.pop(), " ", block)  # in a paper, sentences run on
-        done.append(block.rewritten(short) if short else block)
+        done.append(block.rewritten(short))
         if definitions := short.definitions():
             done += [Paragraph("where"), *itertools.starmap(Equation, definitions)]
     names = names_in(done)
@@ -194,9 +221,6 @@ class Paragraph(Block):
             else:
                 self.parts.append(str(part) if isinstance(part, str) else Equation(None, part))
 
-    def expressions(self) -> Iterator[sp.Basic]:
-        return (e for part in self.parts if isinstance(part, Equation) for e in part.expressions())
-
     def rewritten(self, rule: Rule) -> "Paragraph":
         return Paragraph(*(p.rewritten(rule) if isinstance(p, Equation) else p for p in self.parts))
 
@@ -232,7 +256,7 @@ def prose(template: str, *parts: Any) -> Paragraph:
     pieces: list[Any] = []
     for piece in re.split(r"(\$[^$]+\$|#[0-9]+)", template):
         if piece.startswith("#"):
-            pieces.append(_paragraph(parts[int(piece[1:]) - 1]))
+            pieces.append(parts[int(piece[1:]) - 1])
         elif piece.startswith("$"):
             places = re.findall(r"#([0-9]+)", piece)
             held = (part if str(n + 1) in places else 0 for n, part in enumerate(parts))
@@ -242,19 +266,13 @@ def prose(template: str, *parts: Any) -> Paragraph:
     return Paragraph(*pieces)
 
 
-def _paragraph(content: Any) -> Paragraph:
-    return Paragraph(*content) if isinstance(content, tuple | list) else Paragraph(content)
-
-
 class Heading(Block):
-    """Level 1 is a title. `text` is a string, an expression, or a tuple of them."""
+    """Level 1 is a title. `text` is a string, an expression or a paragraph."""
 
     def __init__(self, text: Any, level: int = 2, numbered: bool = True) -> None:
-        self.content, self.level, self.numbered = _paragraph(text), level, numbered
+        self.content, self.level, self.numbered = Paragraph(text), level, numbered
+        self.parts = [self.content]
         self.joins_next = level > 2
-
-    def expressions(self) -> Iterable[sp.Basic]:
-        return self.content.expressions()
 
     def shown(self, form: Form, names: Names) -> str:
         title, level = self.content.shown(form, names), min(self.level, 3)
@@ -267,13 +285,11 @@ class Heading(Block):
 
 
 class Table(Block):
-    """The first row is the header. A cell is a string, an expression, or a tuple of them."""
+    """The first row is the header. A cell is a string, an expression or a paragraph."""
 
     def __init__(self, rows: Iterable[Iterable[Any]]) -> None:
-        self.rows = [[_paragraph(cell) for cell in cells] for cells in rows]
-
-    def expressions(self) -> Iterator[sp.Basic]:
-        return (expr for cells in self.rows for cell in cells for expr in cell.expressions())
+        self.rows = [list(map(Paragraph, cells)) for cells in rows]
+        self.parts = [cell for cells in self.rows for cell in cells]
 
     def _texts(self, names: Names) -> tuple[list[list[str]], list[int]]:
         texts = [[c.shown("text", names) for c in cells] for cells in self.rows]
@@ -316,37 +332,6 @@ def _length(text: str) -> int:
     return sum(not "\u0300" <= character <= "\u036f" for character in text)
 
 
-class Displayed(_Shown):
-    """Shows as text in a terminal and as typeset maths in Jupyter.
-
-    A dataclass needs `repr=False`, or it writes its own `__repr__`.
-    """
-
-    def _blocks(self) -> Sequence[Any]:
-        raise NotImplementedError
-
-    def _formula(self) -> Any:
-        """The expression or equation that `latex` gives. With None, it gives all equations."""
-
-    def _repr_latex_(self) -> str | None:
-        """None if it has words too: some notebooks prefer this form, and would lose them."""
-        blocks = blocks_of(self)
-        if not blocks or not all(isinstance(block, Equation) for block in blocks):
-            return None
-        return rf"$\displaystyle {_inert(latex(self))}$"
-
-
-def blocks_of(*items: Any) -> list[Block]:
-    """A flat list, from blocks, strings and other displayed things."""
-    blocks: list[Block] = []
-    for item in items:
-        if isinstance(item, Displayed):
-            blocks += blocks_of(*item._blocks())
-        else:
-            blocks.append(item if isinstance(item, Block) else Paragraph(item))
-    return blocks
-
-
 class Steps(Displayed, tuple[Any, ...]):
     """The blocks of a derivation, in order."""
 
@@ -362,11 +347,8 @@ class Paper(Steps):
 
 def latex(x: Any) -> str:
     """The LaTeX of an expression or a result, for maths mode. It needs only amsmath."""
-    own = x._formula() if isinstance(x, Displayed) else x
-    if isinstance(x, Displayed) and own is None:
-        given = [block for block in blocks_of(x) if isinstance(block, Equation)]
-    else:
-        given = [own if isinstance(own, Equation) else Equation(None, own)]
+    own = _displayed(x)._formula()
+    given = [b for b in blocks_of(_displayed(x if own is None else own)) if isinstance(b, Equation)]
     if not given:
         raise SymlimitsError(f"This result has no formula. It says: {x!r}")
     blocks, names = prepared(given)  # an abbreviation is defined on a line of its own
@@ -379,4 +361,8 @@ def latex(x: Any) -> str:
 
 def text(x: Any) -> str:
     """An expression or a result, for a terminal."""
-    return repr(x if isinstance(x, _Shown) else Equation(None, x))
+    return repr(_displayed(x))
+
+
+def _displayed(x: Any) -> Displayed:
+    return x if isinstance(x, Displayed) else Equation(None, x)

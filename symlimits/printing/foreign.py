@@ -10,7 +10,6 @@ from sympy.printing.str import StrPrinter
 from ..expressions import Constant, Formula, Variable
 from ..expressions.special import Special
 from .as_latex import LATEX
-from .as_text import TEXT, TYPED
 from .escape import latex_word
 from .notation import Notation
 from .render import Renderer, is_closed, is_sum, reaches_right
@@ -68,10 +67,11 @@ def foreign(expr: sp.Basic, layout: Any) -> Node:
         word = Atom(latex_word(name), name, "word")
         return Apply(word, parts) if parts else word
 
-    ours, text = isinstance(expr, _OURS), TYPED if layout.names.typed else TEXT
-    if ours and not _has_own(expr, "_latex"):
+    if isinstance(expr, _OURS) and not _has_own(expr, "_latex"):
         return plainly()
     latex = _LatexGuest(expr, layout, LATEX)._print(expr)
     hookless = isinstance(expr, Formula) and not _has_own(expr, "_sympystr")
-    shown = text(plainly()) if hookless else _StrGuest(expr, layout, text)._print(expr)
+    shown = (
+        layout.text(plainly()) if hookless else _StrGuest(expr, layout, layout.text)._print(expr)
+    )
     return Atom(latex, shown, "loose" if is_loose(latex) or is_loose(shown) else "word")

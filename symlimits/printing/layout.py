@@ -14,9 +14,10 @@ from ..expressions import Scope
 from . import algebra as al
 from . import terms, tree
 from .as_latex import LATEX, join
-from .as_text import TEXT
+from .as_text import TEXT, TYPED
 from .escape import latex_word
 from .foreign import foreign, prints_itself
+from .lines import width
 from .matrix import LARGEST_GRID, MatrixPass
 from .names import Names
 from .notation import New, Notation, Partial, phrase
@@ -24,14 +25,16 @@ from .render import is_closed
 from .sums import RowSum, depth, is_lagged
 from .tree import Apply, Atom, Fence, Node, Row, Script, above, below, number, operator, row
 
-_WIDEST_FRACTION = 45  # wider ones are written as products, which can break across lines
+_WIDEST_FRACTION = 250  # points. Wider ones become products, which can break across lines
 _LOG_ZERO = 10**199  # numbers from here on stand for an impossible outcome
+_ALL = Atom(":", ":", "word")
+_CONSTANTS = {sp.pi: Atom(r"\pi", "π"), sp.E: Atom("e", "e")}
 _OVER_E = sp.exp(-1)
 _NAMESAKES = sp.MatrixExpr, sp.Trace, sp.Product, AppliedUndef  # they may be named as ours are
 _PLAIN = "exp sin cos tan sinh cosh tanh erf erfc sign softplus Max Min Softmax"
 _OPERATORS = {name: name.lower() for name in _PLAIN.split()}
 _OPERATORS |= {"Cholesky": "chol", "DiagonalOf": "diag", "Trace": "tr"}
-_MARKS = {"Transposed": tree.TRANSPOSE, "Inverted": tree.MINUS_ONE}
+_MARKS: dict[str, Node] = {"Transposed": tree.TRANSPOSE, "Inverted": tree.MINUS_ONE}
 # For each special function: its standard symbol, its form, and what the symbol stands for. In a
 # form, "log" is its logarithm, _ an argument below it, and ' the order of a derivative above it.
 SPECIAL = {
@@ -54,6 +57,7 @@ class Layout:
 
     def __init__(self, names: Names, shift: int | None = 0) -> None:
         self.names = names
+        self.text = TYPED if names.typed else TEXT
         self.matrices = MatrixPass(names.stacks)
         self.letters: dict[ex.Index, Node] = {}
         self.shift = shift
@@ -157,7 +161,7 @@ class Layout:
         rest = base.axes[len(at) :]
         # A row must not pass for a column.
         unclear = any(i.is_Integer or i.size in rest for i in leading if not i.is_Add)
-        return self._named(base, at + [Atom(":", ":", "word")] * len(rest) * unclear)
+        return self._named(base, [*at, *(_ALL for _ in rest if unclear)])
 
     def _New(self, new: sp.Expr) -> Node:
         return _as_new(self(new.args[0]))
@@ -204,7 +208,7 @@ class Layout:
         node, *at = wrapper.args
         if depth(node) < 2:
             return self._Draw(wrapper)
-        steps = Atom(":", ":", "word")
+        steps = _ALL
         if (length := getattr(node, "length", None)) is not None:
             last = self._last_step(length)
             steps = Atom(f"1:{LATEX(last)}", f"1:{TEXT(last)}", "word")
@@ -223,16 +227,11 @@ class Layout:
 
     # Numbers
 
-    def _Pi(self, _: sp.Expr) -> Node:
-        return Atom(r"\pi", "pi" if self.names.typed else "π")
+    def _EulerGamma(self, constant: sp.Expr) -> Node:
+        shown = _CONSTANTS.get(constant) or self.names.standard("euler")
+        return shown._replace(text=str(constant)) if self.names.typed else shown
 
-    def _EulerGamma(self, _: sp.Expr) -> Node:
-        if self.names.typed:
-            return Atom(r"\mathrm{EulerGamma}", "EulerGamma", "word")
-        return self.names.standard("euler")
-
-    def _Exp1(self, _: sp.Expr) -> Node:
-        return Atom("e", "E" if self.names.typed else "e")
+    _Pi = _Exp1 = _EulerGamma
 
     def _Infinity(self, _: sp.Expr) -> Node:
         return Atom(r"\infty", "∞")
@@ -242,10 +241,15 @@ class Layout:
         if value.ndim > 2 or max(value.shape) > LARGEST_GRID:
             label = f"const_{constant.digest[:4]}"
             return Atom(latex_word(label, "mathtt"), label, "word")
-        return tree.Grid(value.size // len(value), tuple(self(sp.Float(x)) for x in value.flat))
+        return self._Cells(al.Cells(value.size // len(value), *map(sp.Float, value.flat)))
 
     def _Cells(self, cells: al.Cells) -> Node:
-        return tree.Grid(int(cells.args[0]), tuple(map(self, cells.args[1:])))
+        columns, *entries = cells.args
+        rows = [list(map(self, entries[n : n + columns])) for n in range(0, len(entries), columns)]
+        latex = r" \\ ".join(" & ".join(map(LATEX, own)) for own in rows)
+        lines = [", ".join(map(self.text, own)) for own in rows]
+        text = ", ".join(line if columns == 1 else f"[{line}]" for line in lines)
+        return Atom(rf"\begin{{pmatrix}}{latex}\end{{pmatrix}}", f"[{text}]")
 
     # Arithmetic
 
@@ -294,10 +298,10 @@ class Layout:
             )
             raised |= over_function and terms.place(factor) == terms.FUNCTION  # I₁(κ)/I₀(κ)
             raised |= stacked and factor.is_Add and not beside_array
-            fits = row(*top, shown).width < _WIDEST_FRACTION
+            fits = width(row(*top, shown)) < _WIDEST_FRACTION
             flat = stacked or not _has_fraction(shown)
             (top if raised and fits and flat and not outside else outside).append(shown)
-        if bottom and row(*bottom).width > _WIDEST_FRACTION:
+        if bottom and width(row(*bottom)) > _WIDEST_FRACTION:
             top.append(Script(Fence("(", row(*bottom)), (), tree.MINUS_ONE))
         elif bottom:
             top = [tree.Fraction(row(*top), row(*bottom))]
@@ -317,7 +321,7 @@ class Layout:
         named = isinstance(base, sp.Symbol | ex.Entry) and base.is_positive
         if named and isinstance(shown, Script) and shown.above == tree.TWO and exponent.is_Integer:
             return Script(shown.base, shown.below, number(2 * exponent))  # σ⁴
-        if exponent is sp.S.Half and shown.width < _WIDEST_FRACTION:
+        if exponent is sp.S.Half and width(shown) < _WIDEST_FRACTION:
             return tree.Root(shown)
         return above(shown, self(exponent))
 
@@ -432,18 +436,14 @@ class Layout:
 
     # Arrays
 
-    def _matrix(self, binder: ex.Binder) -> sp.Expr:
-        bound, body = binder.open()
-        return self.matrices.array_or_list(body, bound)
-
     def _Tensor(self, tensor: ex.Tensor) -> Node:
-        return self(self._matrix(tensor))
+        return self(self.matrices.whole(tensor))
 
     def _LogDet(self, determinant: ex.LogDet) -> Node:
-        return _log_of(Fence("|", self(self._matrix(determinant))))
+        return _log_of(Fence("|", self(self.matrices.whole(determinant))))
 
     def _Inverse(self, inverse: ex.Inverse) -> Node:
-        matrix = Fence("(", self(al.Inverted(self._matrix(inverse))))
+        matrix = Fence("(", self(al.Inverted(self.matrices.whole(inverse))))
         return Script(matrix, tuple(map(self, inverse.outer)))
 
     def _Listed(self, listed: al.Listed) -> Node:
@@ -493,7 +493,7 @@ def _test(sign: Atom, left: Node, right: Node) -> Node:
 
 
 def _has_fraction(node: Node) -> bool:
-    return any(isinstance(part, tree.Fraction) for part in node.walk())
+    return r"\frac" in LATEX(node)
 
 
 def _as_new(name: Node) -> Node:

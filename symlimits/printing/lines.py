@@ -11,7 +11,8 @@ from .glyphs import tokens
 from .tree import Apply, Fence, Node
 
 _MARK = re.compile(r"\0([0-9]+)(\*?)\0")  # the cost, and whether it is between two factors
-_NARROW = 16  # characters between brackets that stay on one line
+_NARROW = 108.0  # of brackets that stay on one line
+_WIDE = 60.0  # of two factors that a break may well part
 _INDENT = 10.0
 
 _WIDTHS = {
@@ -40,7 +41,7 @@ class _Marked(Latex):
 
     def __call__(self, node: Node) -> str:
         enclosed = isinstance(node, Fence | Apply)
-        if enclosed and node.width < _NARROW:
+        if enclosed and width(node) < _NARROW:
             return LATEX(node)
         self.depth += enclosed
         shown = super().__call__(node)
@@ -51,7 +52,7 @@ class _Marked(Latex):
         return f"\0{self.depth * 3}\0{sign}" if " " in sign else sign
 
     def between_factors(self, left: Node, right: Node) -> str:
-        wide = left.width + right.width > 12
+        wide = width(left) + width(right) > _WIDE
         return f"\0{self.depth * 3 + (5 if wide else 12)}*\0{super().between_factors(left, right)}"
 
     def tall(self, left: str, right: str, inside: str) -> tuple[str, ...]:
@@ -61,8 +62,8 @@ class _Marked(Latex):
 
 def broken(node: Node, room: float) -> list[str]:
     """As few lines as fit the room, broken outside all brackets and between terms if possible."""
-    if width_of(whole := LATEX(node)) <= room:
-        return [whole]
+    if width(node) <= room:
+        return [LATEX(node)]
     first, *rest = _MARK.split(_Marked()(node))
     pieces, costs, products = [first, *rest[2::3]], [0, *map(int, rest[0::3])], ["", *rest[1::3]]
     widths = list(map(width_of, pieces))
@@ -89,6 +90,10 @@ def broken(node: Node, room: float) -> list[str]:
         lines.append(line)
         end = start
     return lines[::-1]
+
+
+def width(node: Node) -> float:
+    return width_of(LATEX(node))
 
 
 def width_of(latex: str) -> float:

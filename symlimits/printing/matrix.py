@@ -5,6 +5,7 @@ Scalar parts stay in index form: the layout comes back here when it meets their 
 
 import itertools
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 
 import sympy as sp
 
@@ -22,7 +23,7 @@ _MOST_INDICES = 8  # the search over which sums keep their Σ is exponential
 
 
 class NoMatrixForm(Exception):
-    pass
+    """The part at hand cannot be written without its indices."""
 
 
 class MatrixPass:
@@ -39,7 +40,9 @@ class MatrixPass:
         except NoMatrixForm:
             return None
 
-    def array_or_list(self, entry: sp.Expr, axes: Axes) -> sp.Expr:
+    def whole(self, binder: ex.Binder) -> sp.Expr:
+        """The array whose entries a binder holds. If it has no matrix form, it is listed."""
+        axes, entry = binder.open()
         written = self.array(entry, axes)
         return al.Listed(entry, *axes) if written is None else written
 
@@ -104,8 +107,7 @@ class MatrixPass:
     def _inverse(self, inverse: Inverse, axes: Axes) -> sp.Expr:
         if set(inverse.outer) != set(axes):
             raise NoMatrixForm
-        bound, body = inverse.open()
-        matrix = al.Inverted(self.array_or_list(body, bound))
+        matrix = al.Inverted(self.whole(inverse))
         return matrix if len(axes) == 2 else al.DiagonalOf(matrix)
 
     def _function(self, expr: sp.Expr, axes: Axes) -> sp.Expr:
@@ -147,11 +149,9 @@ class MatrixPass:
         order = sorted(bound, key=lambda index: index.size not in self.stacks)
         for count in range(len(bound) if len(bound) <= _MOST_INDICES else 0):
             for kept in itertools.combinations(order, count):
-                try:
+                with suppress(NoMatrixForm):
                     written = self._product(factors, _without(bound, kept), axes)
-                except NoMatrixForm:
-                    continue
-                return al.Over(written, *kept) if kept else written
+                    return al.Over(written, *kept) if kept else written
         return al.Over(self._view(sp.Mul(*factors), axes), *order)
 
     def _product(self, factors: Factors, bound: Axes, axes: Axes) -> sp.Expr:
@@ -195,10 +195,8 @@ class _Walk:
                 self.left = before
                 for edge in self._edges(start) or [None]:
                     self.left = list(before)
-                    try:
+                    with suppress(NoMatrixForm):
                         options.append((self._number_from(start, edge), self.left))
-                    except NoMatrixForm:
-                        continue
             if not options:
                 raise NoMatrixForm
             best, self.left = min(options, key=lambda option: _awkwardness(option[0]))

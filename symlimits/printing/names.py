@@ -6,8 +6,9 @@ plain `Variable` or `Slot`, then give way to them. Only π and e cannot, so the 
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from string import ascii_uppercase
+from typing import TypeVar
 
 import sympy as sp
 
@@ -17,6 +18,8 @@ from .notation import Notation
 from .spelling import is_loose, spell, spell_override, verbatim
 from .sums import RowSum, UnderQ, depth
 from .tree import BESSEL, Atom, Name, Node, Script, operator
+
+T = TypeVar("T")
 
 # What stands in for a standard symbol when a user's variable has its letter.
 _STANDARD = {
@@ -166,9 +169,8 @@ class Names:
         options = self._options(symbol, names)
         chosen = next(name for name in options if self.typed or self._is_clear(name))
         self.spelled[symbol] = chosen
-        for atom in chosen.walk():
-            if isinstance(atom, Atom):
-                self.letters.update([atom.text, *map(in_unicode, letters_in(atom.latex))])
+        for atom in _atoms(chosen):
+            self.letters.update([atom.text, *map(in_unicode, letters_in(atom.latex))])
         if not _is_ours(symbol):
             base = chosen.base
             self.theirs.update([base.latex, base.text, *letters_in(base.latex)])
@@ -306,28 +308,40 @@ def _priority(symbol: sp.Symbol) -> tuple[object, ...]:
     return _is_echo(symbol), not chosen, parts, len(symbol.name), symbol.name, *rest
 
 
-def parts_of(expressions: Iterable[sp.Basic]) -> set[sp.Basic]:
-    """Each once, however often it is shared."""
-    found: set[sp.Basic] = set()
-    waiting = list(expressions)
+def reached(starts: Iterable[T], children: Callable[[T], Iterable[T]]) -> set[T]:
+    """The starts and all below them, each visited once however often it is shared."""
+    found: set[T] = set()
+    waiting = list(starts)
     while waiting:
         if (part := waiting.pop()) not in found:
             found.add(part)
-            waiting += part.args
-            if isinstance(part, Variable):
-                waiting += [*part.axes, *getattr(part, "owners", ())]
-            # What a node shows beside its arguments: a chain's length, or a guessed entropy.
-            extra = getattr(part, "length", None), getattr(getattr(part, "source", 0), "guess", 0)
-            waiting += [shown for shown in extra if isinstance(shown, sp.Basic)]
+            waiting += children(part)
     return found
+
+
+def parts_of(expressions: Iterable[sp.Basic]) -> set[sp.Basic]:
+    return reached(expressions, _shown_in)
+
+
+def _shown_in(part: sp.Basic) -> list[sp.Basic]:
+    """Beside its arguments, a node shows its sizes and owners, or a guessed entropy."""
+    own = (*part.axes, *getattr(part, "owners", ())) if isinstance(part, Variable) else ()
+    extra = getattr(part, "length", None), getattr(getattr(part, "source", 0), "guess", 0)
+    return [*part.args, *own, *(shown for shown in extra if isinstance(shown, sp.Basic))]
 
 
 def _primed(letter: str) -> Iterator[str]:
     return (letter + "'" * count for count in itertools.count())
 
 
-def _text(node: Node) -> str:
-    return "".join(atom.text for atom in node.walk() if isinstance(atom, Atom))
+def _atoms(name: Node) -> list[Atom]:
+    if not isinstance(name, Script):
+        return [name] if isinstance(name, Atom) else []
+    return [a for part in (name.base, *name.below, name.above) if part for a in _atoms(part)]
+
+
+def _text(name: Node) -> str:
+    return "".join(atom.text for atom in _atoms(name))
 
 
 def _subscripts(name: Name) -> list[str]:

@@ -6,7 +6,6 @@ from typing import Any, Self
 import sympy as sp
 
 from ..expressions import Formula
-from ..expressions.symbols import PRINTERS
 from .escape import latex_word
 from .glyphs import in_unicode
 
@@ -34,11 +33,7 @@ class Notation(sp.AtomicExpr):
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return Notation, (self.latex, self.text)
 
-    def _latex(self, printer: Any) -> str:
-        return PRINTERS["latex"](self, printer)
-
-    def _sympystr(self, printer: Any) -> str:
-        return PRINTERS["text"](self, printer)
+    _latex, _sympystr = Formula._latex, Formula._sympystr
 
 
 class New(Formula):

@@ -1,9 +1,7 @@
 """The blocks that only a paper has: theorems, lists and the box of an algorithm."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
-
-import sympy as sp
 
 from .document import Block, Form, Paragraph
 from .names import Names
@@ -26,14 +24,12 @@ class Lines(Block):
 
     def __init__(self, lines: Iterable[tuple[Starts, Paragraph]], end: str = "") -> None:
         self.lines, self.end = list(lines), end
-
-    def expressions(self) -> Iterator[sp.Basic]:
-        return (expr for _, line in self.lines for expr in line.expressions())
+        self.parts = [line for _, line in self.lines]
 
     def shown(self, form: Form, names: Names) -> str:
         which = ("text", "markdown", "latex").index(form)
         starts = (own[which].replace("PREFIX", names.label_prefix) for own, _ in self.lines)
-        lines = [a + b.shown(form, names) for a, (_, b) in zip(starts, self.lines, strict=True)]
+        lines = [a + b.shown(form, names) for a, b in zip(starts, self.parts, strict=True)]
         return "\n".join(filter(None, [*lines, self.end if form == "latex" else ""]))
 
 

@@ -2,9 +2,7 @@
 
 import base64
 import html
-from collections.abc import Iterator, Sequence
-
-import sympy as sp
+from collections.abc import Sequence
 
 from . import tree
 from .as_latex import LATEX
@@ -35,10 +33,7 @@ class Picture(Block):
 
     def __init__(self, vertices: Sequence[Vertex], edges: Sequence[Edge], caption: Paragraph):
         self.vertices, self.edges, self.caption = vertices, edges, caption
-
-    def expressions(self) -> Iterator[sp.Basic]:
-        yield from (part for vertex in self.vertices for part in (*vertex.labels, *vertex.plates))
-        yield from self.caption.expressions()
+        self.parts = [caption, *(Paragraph(*vertex.labels, *vertex.plates) for vertex in vertices)]
 
     def _labels(self, names: Names) -> list[list[tree.Node]]:
         return [list(map(Layout(names), vertex.labels)) for vertex in self.vertices]

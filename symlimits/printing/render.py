@@ -53,7 +53,7 @@ class Renderer:
         elif isinstance(base, Atom) and base.kind == "word":  # it may have scripts of its own
             safe = not any(mark in base.latex.replace(r"\_", "") for mark in "^_")
         else:
-            safe = isinstance(base, Atom | Fence | tree.Grid) and is_closed(base)
+            safe = isinstance(base, Atom | Fence) and is_closed(base)
         return _in_brackets(base, not safe)
 
 
@@ -129,9 +129,9 @@ def _is_index(node: Node) -> bool:
 
 
 def first_atom(node: Node) -> Node:
-    while isinstance(node, Script | Row | Apply):
-        node = next(node.children())
-    return node
+    if isinstance(node, Row):
+        return first_atom(node.factors[0])
+    return first_atom(node[0]) if isinstance(node, Script | Apply) else node
 
 
 def has_word(node: Node) -> bool:

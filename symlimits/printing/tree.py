@@ -3,43 +3,12 @@
 It holds no grouping brackets. The renderer adds those, by one set of rules for every format.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Generic, TypeVar
+from __future__ import annotations
+
+from typing import Generic, NamedTuple, TypeVar
 
 
-class Node:
-    def children(self) -> Iterator["Node"]:
-        for value in tuple(vars(self).values()):
-            for item in value if isinstance(value, tuple) else (value,):
-                if isinstance(item, Node):
-                    yield item
-
-    def walk(self) -> Iterator["Node"]:
-        yield self
-        for child in self.children():
-            yield from child.walk()
-
-    @cached_property
-    def width(self) -> float:
-        """About how many characters wide it is when typeset."""
-        if isinstance(self, Atom):
-            return len(self.text)
-        if isinstance(self, Grid):
-            return max(sum(cell.width + 2 for cell in cells) for cells in self.rows())
-        widths = [child.width for child in self.children()]
-        if isinstance(self, Fraction):
-            return max(widths) + 0.5
-        if isinstance(self, Script):
-            return widths[0] + 0.7 * sum(widths[1:])
-        if isinstance(self, Sum | Infix):
-            return sum(widths) + 2 * (len(widths) - 1)
-        return sum(widths) + (0 if isinstance(self, Row) else 1.5)
-
-
-@dataclass(frozen=True)
-class Atom(Node):
+class Atom(NamedTuple):
     """Its kind is letter, index, number, word, or loose: notation that brackets must protect."""
 
     latex: str
@@ -47,11 +16,10 @@ class Atom(Node):
     kind: str = "letter"
 
 
-Base = TypeVar("Base", bound=Node, covariant=True)
+Base = TypeVar("Base", bound="Node", covariant=True)
 
 
-@dataclass(frozen=True)
-class Script(Node, Generic[Base]):
+class Script(NamedTuple, Generic[Base]):
     base: Base
     below: tuple[Node, ...] = ()
     above: Node | None = None
@@ -60,41 +28,35 @@ class Script(Node, Generic[Base]):
 Name = Script[Atom]
 
 
-@dataclass(frozen=True)
-class Sum(Node):
+class Sum(NamedTuple):
     terms: tuple[Node, ...]
     negative: tuple[bool, ...]
 
 
-@dataclass(frozen=True)
-class Row(Node):
+class Row(NamedTuple):
     """Factors side by side: numbers, or with `matrix` a matrix product."""
 
     factors: tuple[Node, ...]
     matrix: bool = False
 
 
-@dataclass(frozen=True)
-class Fraction(Node):
+class Fraction(NamedTuple):
     top: Node
     bottom: Node
 
 
-@dataclass(frozen=True)
-class Root(Node):
+class Root(NamedTuple):
     body: Node
 
 
-@dataclass(frozen=True)
-class Fence(Node):
+class Fence(NamedTuple):
     """Delimiters with a meaning, named by the opening one: ( [ | ‖ ⟨."""
 
     kind: str
     body: Node
 
 
-@dataclass(frozen=True)
-class Apply(Node):
+class Apply(NamedTuple):
     """A function. With `bare`, a simple argument needs no brackets: log λ."""
 
     name: Node
@@ -102,8 +64,7 @@ class Apply(Node):
     bare: bool = False
 
 
-@dataclass(frozen=True)
-class Big(Node):
+class Big(NamedTuple):
     """Σ or Π, with `indices` below it and perhaps a limit on `top`. It ends with its term."""
 
     sign: Atom
@@ -112,19 +73,12 @@ class Big(Node):
     top: Node | None = None
 
 
-@dataclass(frozen=True)
-class Infix(Node):
+class Infix(NamedTuple):
     sign: Atom
     parts: tuple[Node, ...]
 
 
-@dataclass(frozen=True)
-class Grid(Node):
-    columns: int
-    cells: tuple[Node, ...]
-
-    def rows(self) -> list[tuple[Node, ...]]:
-        return [self.cells[n : n + self.columns] for n in range(0, len(self.cells), self.columns)]
+Node = Atom | Script | Sum | Row | Fraction | Root | Fence | Apply | Big | Infix
 
 
 def number(value: object) -> Atom:

@@ -41,9 +41,6 @@ class NodePosterior(Displayed):
     arguments: dict[str, sp.Expr]
     steps: Steps
 
-    def _blocks(self) -> list[Any]:
-        return list(self.steps)
-
     def _program(self) -> Program:
         if not self.arguments:
             raise SymlimitsError("This q has no arguments in closed form. See its .steps.")

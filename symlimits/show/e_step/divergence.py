@@ -1,5 +1,6 @@
 """The ELBO gap: the distance from the free energy to the log-likelihood."""
 
+from functools import partial
 from typing import Any
 
 import sympy as sp
@@ -22,21 +23,18 @@ class Words:
         groups = graph.observed, graph.latents, graph.inputs.values()
         whole = Timeless if graph.shared else pr.AllSteps  # all the data, or one point of it
         y, z, x = (list(map(whole, group)) for group in groups)
-        self.joint, self.evidence = density("p", [*y, *z], x), density("p", y, x)
-        self.posterior, self.q = density("p", z, [*y, *x]), density("q", z)
-        self.divergence = phrase(r"\mathrm{KL}(#1 \,\|\, #2)", self.q, self.posterior)
+        self.q, posterior = density("q", z), density("p", z, [*y, *x])
+        self.log_joint, self.log_evidence = log(density("p", [*y, *z], x)), log(density("p", y, x))
+        self.log_posterior = log(posterior)
+        self.divergence = phrase(r"\mathrm{KL}(#1 \,\|\, #2)", self.q, posterior)
 
     def bayes_rule(self) -> list[Any]:
-        posterior = InOrder(self.log(self.joint), -self.log(self.evidence))
-        return [prose("Bayes' rule gives the posterior:"), Equation(self.log(self.q), posterior)]
+        posterior = InOrder(self.log_joint, -self.log_evidence)
+        return [prose("Bayes' rule gives the posterior:"), Equation(log(self.q), posterior)]
 
-    @staticmethod
-    def log(notation: sp.Expr) -> sp.Expr:
-        return phrase(r"\log #1", notation)
 
-    @staticmethod
-    def mean_log(notation: sp.Expr) -> sp.Expr:
-        return phrase(r"\langle\log #1\rangle", notation)
+log = partial(phrase, r"\log #1")
+_mean = partial(phrase, r"\langle#1\rangle")
 
 
 class ElboGap(pr.Displayed):
@@ -45,12 +43,12 @@ class ElboGap(pr.Displayed):
     def __init__(self, graph: Graph, written_out: sp.Expr | None = None, about_q: Any = None):
         """`written_out` is the divergence for the q that the paragraph `about_q` introduces."""
         words = Words(graph)
-        left = InOrder(words.log(words.evidence), -F)
+        left = InOrder(words.log_evidence, -F)
         self._argument = [
             prose(_ELBO),
-            Equation(F, InOrder(words.mean_log(words.joint), _ENTROPY)),
+            Equation(F, InOrder(_mean(words.log_joint), _ENTROPY)),
             prose("The joint is the evidence times the posterior, and $q$ has mass 1, so"),
-            Equation(left, InOrder(-words.mean_log(words.posterior), -_ENTROPY)),
+            Equation(left, InOrder(-_mean(words.log_posterior), -_ENTROPY)),
             Equation(left, words.divergence),
             prose("That is never negative, and is 0 only where $q$ is the posterior."),
         ]
@@ -60,9 +58,6 @@ class ElboGap(pr.Displayed):
 
     def _formula(self) -> Equation:
         return self._equation
-
-    def _blocks(self) -> list[Any]:
-        return list(self.steps)
 
     def _program(self) -> Program:
         if self.expr.has(Notation):

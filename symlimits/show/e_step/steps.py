@@ -86,7 +86,7 @@ def derivation(
     parts = [part for part in listing.parts if only in part.block.together] or listing.parts
     known = set[Variable]()
     for part in parts:
-        steps += [pr.Heading(("The update of ", q_of(part.block)), 3)] if parts[1:] else []
+        steps += [pr.Heading(prose("The update of #1", q_of(part.block)), 3)] if parts[1:] else []
         lines = list(blocks_for(listing, [*part.tables, *part.statements]))
         start = _ONE_BY_ONE if part.coupled_axes else "The update is as follows."
         steps += [*_opening(listing, part), prose(start), *lines, *legend(lines, known)]

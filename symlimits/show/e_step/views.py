@@ -40,7 +40,7 @@ def log_joint(graph: Graph) -> sp.Expr:
 def log_joint_steps(graph: Graph) -> tuple[Paragraph, Equation]:
     fenced, words = any(factor.family.ends is not None for factor in graph.factors), Words(graph)
     start = f"The log joint{', within the supports of the nodes,' if fenced else ''} is"
-    return Paragraph(start), Equation(words.log(words.joint), log_joint(graph))
+    return Paragraph(start), Equation(words.log_joint, log_joint(graph))
 
 
 def whole_step(graph: Graph, request: Request) -> WholeStep:

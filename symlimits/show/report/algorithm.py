@@ -48,7 +48,7 @@ def sections(e_step: EStep, m_step: MStep) -> Iterator[Block]:
     updates = [_update(space, m_step, statements) for statements in listing.m_step(m_step)]
     yield from (Heading("The M-step"), _M_STEP) if updates else ()
     for parameters, blocks in updates:
-        yield from (Heading(("Update of ", symbols(parameters)), 3), *blocks)
+        yield from (Heading(prose("Update of #1", symbols(parameters)), 3), *blocks)
     yield Heading("The algorithm")
     if not listing.lack:
         *lines, last = listing.free_energy
