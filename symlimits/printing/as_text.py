@@ -21,9 +21,8 @@ class Text(Renderer):
         shown, lower, upper = self(base), "", ""
         if script.below:
             lower = self._indices(script.below)
-            if isinstance(base, Fence) and base.kind == "‖" and lower == "1":
-                lower = "₁"
-            elif base is tree.BESSEL and lower.isdigit():
+            is_norm = isinstance(base, Fence) and base.kind == "‖"
+            if lower.isdigit() and (is_norm or base is tree.BESSEL):
                 lower = lower.translate(_LOWER)
             else:
                 lower = f"_{lower}" if re.fullmatch(r"(?:[^\W_]|')+", lower) else f"_{{{lower}}}"

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from .escape import GREEK, MATHS_ACCENTS, SIGNS
 
@@ -100,8 +101,6 @@ def in_unicode(latex: str, taken: Collection[str] = ()) -> str:
 def _styled(letter: str, font: str) -> str:
     style = "DOUBLE-STRUCK" if font == "mathbb" else "SCRIPT"
     for name in (f"MATHEMATICAL {style} CAPITAL {letter}", f"{style} CAPITAL {letter}"):
-        try:
+        with suppress(KeyError):
             return unicodedata.lookup(name)
-        except KeyError:
-            continue
     return letter

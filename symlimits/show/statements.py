@@ -12,7 +12,8 @@ from ..families.finite import LOG_ZERO
 from ..listing import Call, Define, Named, Statement, Workspace
 from ..listing.gaussian import solved
 from ..listing.workspace import softmax
-from ..printing import Block, Equation, Paragraph, Timeless, joined, phrase, prose
+from ..printing import Block, Equation, Paragraph, Steps, Timeless, joined, phrase, prose, text
+from ..printing.algebra import Norm, Softmax
 from ..printing.layout import SPECIAL
 from ..printing.names import parts_of
 from ..printing.sums import depth
@@ -35,6 +36,12 @@ _KERNELS = {
 _MEANINGS = {name: meaning for name, (_, _, meaning) in SPECIAL.items()}
 _MEANINGS |= {"softplus": r"$\log(1 + \exp #2)$", "erf": "the error function"}
 _MEANINGS |= {"inverse_mills": "the standard normal density over its distribution function"}
+_ANY = Variable("a")
+# Functions of a whole array: how each shows in text, an example, and its meaning.
+_OF_ARRAYS = (
+    ("softmax(", Softmax(_ANY), r"#1 is $\exp(#2)$ divided by the sum of its entries"),
+    ("‖_F²", Norm(_ANY, 0), "#1 is the squared Frobenius norm (the sum of all squared entries)"),
+)
 _FORWARD = prose("The chain's forward recursion runs from the first step to the last:")
 _BACKWARD = prose("The backward recursion runs from the last step to the first:")
 
@@ -78,16 +85,18 @@ def legend(blocks: Iterable[Block], known: set[Variable]) -> Iterator[Paragraph]
     yield from [prose("Here we write #1.", joined(clauses))] if clauses else ()
 
 
-def notation(blocks: Iterable[Block]) -> Iterator[Paragraph]:
-    """What the special functions and the infinities in these blocks stand for."""
-    parts, a = parts_of(e for block in blocks for e in block.expressions()), Variable("a")
+def notation(blocks: Sequence[Block]) -> Iterator[Paragraph]:
+    """What the special functions, the norms and the infinities in these blocks stand for."""
+    parts = parts_of(e for block in blocks for e in block.expressions())
     calls = {type(part).__name__: part for part in sp.ordered(parts) if part.is_Function}
     clauses = []
     for name, call in calls.items():
         if name in _MEANINGS:  # its orders and sizes stay
-            arguments = (x if x.is_Integer or isinstance(x, Dim) else a for x in call.args)
+            arguments = (x if x.is_Integer or isinstance(x, Dim) else _ANY for x in call.args)
             example = call.func(*arguments, evaluate=False)
-            clauses.append(prose(f"#1 is {_MEANINGS[name]}", example, a))
+            clauses.append(prose(f"#1 is {_MEANINGS[name]}", example, _ANY))
+    shown = text(Steps(blocks))  # matrix notation is found only as a formula is laid out
+    clauses += [prose(words, call, _ANY) for sign, call, words in _OF_ARRAYS if sign in shown]
     sources = {part.source.name for part in parts if hasattr(part, "orders")}
     entropy = r"$\mathcal{H}$ with the subscript #1 is the entropy of that distribution"
     if clauses := clauses + [prose(entropy, name) for name in sorted(sources)]:

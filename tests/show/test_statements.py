@@ -44,6 +44,16 @@ def test_an_appendix_speaks_as_its_author_and_defines_its_notation():
     assert "Sum(" not in str(observing(sl.Poisson(positive("r"))).limit())
 
 
+def test_a_report_defines_softmax_norms_and_pseudo_entropies_only_where_it_uses_them():
+    c = sl.latent("c", sl.Categorical(P("w", K, "simplex")))
+    mixture = text(observing(sl.Poisson(positive("r", K)[c])).report())
+    matrices = text(observing(sl.Normal(P("M", (K, K)), var=positive("s"))).report())
+    assert "softmax(a) is exp(a) divided by the sum of its entries" in mixture
+    assert "the pseudo-entropy is the entropy plus" in mixture and "Frobenius" not in mixture
+    assert "‖a‖_F² is the squared Frobenius norm" in matrices
+    assert "softmax" not in matrices and "pseudo-entropy" not in matrices
+
+
 def test_the_entries_of_a_small_vector_are_written_out():
     b = P("b", 2)
     update = observing(sl.Normal(b[0] + b[1] * sl.input("x"), var=1)).m_step()["b"]

@@ -40,7 +40,9 @@ _LIMIT = (
 )
 _OTHER_LIMIT = (
     f"At stationary points there is another limit. As in {STATIONARY}, a node may enter by its "
-    "pseudo-entropy and the mean logarithm of its base measure, and a prior adds a term. That gives"
+    "pseudo-entropy and the mean logarithm of its base measure, and a prior adds a term. The base "
+    "measure is a factor of the density that holds no learned parameter, and the pseudo-entropy is "
+    "the entropy plus that factor's expected logarithm under the density. That gives"
 )
 _IN_PARAMETERS = (
     "Where $F$ is stationary in all the learned parameters, its averages follow from them:"
