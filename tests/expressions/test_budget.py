@@ -1,4 +1,5 @@
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -38,16 +39,22 @@ def test_the_time_of_other_threads_does_not_count(monkeypatch):
     """macOS and Windows cannot read the clock of another thread."""
     monkeypatch.delattr(time, "pthread_getcpuclockid", raising=False)
 
+    finished = threading.Event()
+
     def busy():
-        end = time.thread_time() + 0.01
-        while time.thread_time() < end:
+        while not finished.is_set():
             pass
 
     def waits():
-        return [pool.submit(busy).result() for _ in range(30)]
+        """It takes no lock, which an interrupt could leave held."""
+        return [time.sleep(0.01) for _ in range(30)]
 
     with ThreadPoolExecutor(1) as pool:
-        assert within_budget(waits, 50_000) == [None] * 30
+        pool.submit(busy)
+        try:
+            assert within_budget(waits, 50_000) == [None] * 30
+        finally:
+            finished.set()
 
 
 @pytest.mark.parametrize("within", [within_budget, within_steps])
