@@ -28,6 +28,10 @@ class _Integral(Special):
             raise SymlimitsError(f"{self} exports to numpy only.")
         return lowerer.apply(lowerer.helper(type(self).__name__), *self.args)
 
+    def _eval_evalf(self, prec: int) -> sp.Expr | None:
+        value = self.plain()._evalf(prec) if self.is_number else sp.nan
+        return value if value.is_Number and value.is_finite else None
+
     def _latex(self, printer: Any, exp: str | None = None) -> str:
         return printer._print(self.plain(), exp=exp)
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import sympy as sp
 from scipy import special, stats
 
 import symlimits as sl
+from symlimits.families import half_line
 from symlimits.families.half_line import GENERALIZED_INVERSE_GAUSSIAN, TRUNCATED_NORMAL
 from symlimits.lowering.runtime import for_numpy
 
@@ -27,6 +29,26 @@ def test_the_truncated_normal(b, precision):
     np.testing.assert_allclose(found, wanted, 1e-7)
     draws = TRUNCATED_NORMAL.sample(np.random.default_rng(0), 20_000, b, precision)
     assert stats.ttest_1samp(draws**2, wanted[2]).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("half_gaussian_log_mass", (1, 2)),
+        ("half_gaussian_moment", (1, 2, 3)),
+        ("half_gaussian_moment", (2, -1000, 1)),
+        ("gig_log_mass", (0.5, 1, 2)),
+        ("gig_moment", (-1, 3, 1, 2)),
+    ],
+)
+def test_sympy_evaluates_the_integrals(name, arguments):
+    wanted = getattr(for_numpy, name)(*arguments)
+    assert float(getattr(half_line, name)(*arguments)) == pytest.approx(wanted, rel=1e-10)
+
+
+def test_an_integral_whose_formula_has_no_value_stays_as_it_is():
+    for node in (half_line.half_gaussian_moment(1, -2, 0), half_line.gig_mean_log(1, 2, 3)):
+        assert not isinstance(node.evalf(), sp.Number)
 
 
 @pytest.mark.parametrize(
