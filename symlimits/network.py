@@ -54,9 +54,8 @@ class Network(Displayed):
 
     def parents(self, node: Any) -> set[str]:
         """The names of the other nodes, and the inputs, that a node's distribution uses."""
-        return {
-            parent.name for parent in look_up(self._graph.nodes, node, "parents", "node").parents
-        }
+        child = look_up(self._graph.nodes, node, "parents", "node")
+        return {parent.name for parent in child.parents}
 
     @cached_property
     def _verdicts(self) -> derive.Verdicts:
@@ -83,11 +82,8 @@ class Network(Displayed):
         if stationary and expected:
             raise SymlimitsError("limit takes expected=True or stationary=True, but not both.")
         if stationary:
-            return derive.stationary_limit(
-                self._graph,
-                held,
-                approximation_for(self._graph, read_request(self._graph, posterior), {}),
-            )
+            approximation = approximation_for(self._graph, read_request(self._graph, posterior), {})
+            return derive.stationary_limit(self._graph, held, approximation)
         if held or posterior != "exact":
             raise SymlimitsError("fixed= and posterior= matter only in limit(stationary=True).")
         return derive.limit(self._graph, self._verdicts, expected)
@@ -156,19 +152,14 @@ class Network(Displayed):
         request = read_request(graph, posterior)
         if held and not stationary:
             raise SymlimitsError("fixed= matters only in free_energy_limit(stationary=True).")
-        if request == "gaussian" and (
-            discrete := [n for n in graph.latents if n.domain in DISCRETE]
-        ):
-            raise SymlimitsError(
-                f"Node {discrete[0].name!r} is discrete, so its q cannot be Gaussian. "
-                'Use posterior="auto".'
-            )
-        if (
-            request == "gaussian"
-            and not stationary
-            and {n.domain for n in graph.latents} <= {"real"}
-        ):
-            return self.limit(expected=True) + derive.Q_ENTROPY
+        if request == "gaussian":
+            if discrete := [node for node in graph.latents if node.domain in DISCRETE]:
+                raise SymlimitsError(
+                    f"Node {discrete[0].name!r} is discrete, so its q cannot be Gaussian. "
+                    'Use posterior="auto".'
+                )
+            if not stationary and all(node.domain == "real" for node in graph.latents):
+                return self.limit(expected=True) + derive.Q_ENTROPY
         return free_energy_limit(graph, request, stationary, held, {}).expr
 
     def report(

@@ -6,7 +6,7 @@ So such numbers go behind symbols first, and the size of the expansion is reckon
 
 import math
 from collections.abc import Callable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import sympy as sp
@@ -125,19 +125,16 @@ def hide_degrees(expr: Any) -> tuple[Any, dict[sp.Expr, sp.Expr]]:
     def in_terms(total: sp.Expr) -> sp.Expr:
         return sp.Add(*map(hidden, sp.Add.make_args(total)))
 
-    done: dict[sp.Basic, sp.Basic] = {}
-
+    @cache
     def visit(part: Any) -> Any:
-        if part not in done:
-            args = list(map(visit, part.args))
-            if part.is_Pow:
-                args[1] = in_terms(args[1])
-            elif isinstance(part, _OF_A_MULTIPLE):
-                args[0] = in_terms(args[0])
-            elif part.is_Mul and any(isinstance(arg, sp.log) for arg in args):  # n log x is log xⁿ
-                args[0] = hidden(args[0])
-            done[part] = part if tuple(args) == part.args else part.func(*args)
-        return done[part]
+        args = list(map(visit, part.args))
+        if part.is_Pow:
+            args[1] = in_terms(args[1])
+        elif isinstance(part, _OF_A_MULTIPLE):
+            args[0] = in_terms(args[0])
+        elif part.is_Mul and any(isinstance(arg, sp.log) for arg in args):  # n log x is log xⁿ
+            args[0] = hidden(args[0])
+        return part if tuple(args) == part.args else part.func(*args)
 
     return visit(expr), hidden.units
 

@@ -1,7 +1,7 @@
 """Derivatives with respect to one entry of an array."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import sympy as sp
 
@@ -46,15 +46,13 @@ def differential(
     With `through_calls`, the Jacobian of an unspecified function is another such function.
     """
 
-    done: dict[sp.Expr, sp.Expr] = {}
-
+    @cache
     def d(expr: sp.Expr) -> sp.Expr:
         if variable not in variables(expr):
             return sp.S.Zero
-        if expr not in done:
-            done[expr] = by_kind(expr)
-            spend(tree_size(done[expr]) / NODES_PER_STEP)
-        return done[expr]
+        found = by_kind(expr)
+        spend(tree_size(found) / NODES_PER_STEP)
+        return found
 
     def by_kind(expr: sp.Expr) -> sp.Expr:
         if expr == variable or (isinstance(expr, Entry) and expr.base == variable):

@@ -141,14 +141,11 @@ class Reduction(Binder):
         return cls.close(body, bound)
 
 
-class Product(Reduction):
+class Product(SignedAsBody, Reduction):
     of_constant = staticmethod(power)
 
     def write_out(self, entries: np.ndarray) -> sp.Expr:
         return sp.Mul(*entries.flat)
-
-    def _eval_is_positive(self) -> bool | None:
-        return self.body.is_positive or None
 
 
 class Maximum(SignedAsBody, Reduction):

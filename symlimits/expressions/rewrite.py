@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import sympy as sp
@@ -102,14 +102,12 @@ def opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
 
 def renamed(expr: sp.Expr, names: Mapping[Variable, Variable]) -> sp.Expr:
     """Put in variables of the same kinds and in the same order, so that nothing is re-evaluated."""
-    done: dict[sp.Expr, sp.Expr] = dict(names.items())
 
+    @cache
     def visit(part: sp.Expr) -> sp.Expr:
         if variables(part).isdisjoint(names):
             return part
-        if part not in done:
-            done[part] = _with_args(part, list(map(visit, part.args)))
-        return done[part]
+        return names[part] if part in names else _with_args(part, list(map(visit, part.args)))
 
     return visit(expr)
 
@@ -230,7 +228,7 @@ def separate(expr: sp.Expr, chosen: Predicate) -> list[Term]:
     spend()
     if not chosen(expr):
         return [Term((), sp.S.One, expr)]
-    if (expr.is_Mul or expr.is_Pow) and not _is_affordable(_expansion(expr, chosen, {})):
+    if (expr.is_Mul or expr.is_Pow) and not _expansion(expr, chosen).is_affordable:
         return [Term((), *split_product(expr, chosen))]
     if expr.is_Add:
         parts = [part for term in expr.args for part in separate(term, chosen)]
@@ -283,31 +281,28 @@ class _Expansion(NamedTuple):
         terms = min(math.prod(part.terms for part in parts), _MOST_QUADRATIC_TERMS + 1)
         return cls(terms, sum(part.brackets for part in parts))
 
+    @property
+    def is_affordable(self) -> bool:
+        most = _MOST_QUADRATIC_TERMS if self.brackets == 2 else _MOST_TERMS
+        return self.brackets < 2 or self.terms <= most
 
-def _is_affordable(size: _Expansion) -> bool:
-    most = _MOST_QUADRATIC_TERMS if size.brackets == 2 else _MOST_TERMS
-    return size.brackets < 2 or size.terms <= most
 
+def _expansion(whole: sp.Expr, chosen: Predicate) -> _Expansion:
+    """What `separate` would make of an expression."""
 
-def _expansion(expr: sp.Expr, chosen: Predicate, known: dict[sp.Expr, _Expansion]) -> _Expansion:
-    """What `separate` would make of `expr`."""
-    if expr in known:
-        return known[expr]
-    size = _Expansion()
-    if expr.is_Add or expr.is_Mul:
-        parts = [_expansion(arg, chosen, known) for arg in expr.args if chosen(arg)]
+    @cache
+    def size(expr: sp.Expr) -> _Expansion:
         if expr.is_Mul:
-            size = size.of_product(parts)
-        elif parts:
-            size = size.of_sum(parts + [size] * (len(parts) < len(expr.args)))
-    elif _is_expanded(expr):
-        size = size.of_product([_expansion(expr.base, chosen, known)] * int(expr.exp))
-    elif isinstance(expr, Total | Expect):
-        size = _expansion(expr.body, chosen, known)
-    elif isinstance(expr, sp.sin | sp.cos) and not all(map(chosen, sp.Add.make_args(expr.args[0]))):
-        size = _Expansion(2, 1)
-    known[expr] = size
-    return size
+            return _Expansion.of_product([size(arg) for arg in expr.args if chosen(arg)])
+        if expr.is_Add and (parts := [size(arg) for arg in expr.args if chosen(arg)]):
+            return _Expansion.of_sum(parts + [_Expansion()] * (len(parts) < len(expr.args)))
+        if _is_expanded(expr):
+            return _Expansion.of_product([size(expr.base)] * int(expr.exp))
+        if isinstance(expr, sp.sin | sp.cos) and not all(map(chosen, sp.Add.make_args(*expr.args))):
+            return _Expansion(2, 1)
+        return size(expr.body) if isinstance(expr, Total | Expect) else _Expansion()
+
+    return size(whole)
 
 
 @lru_cache(maxsize=200_000)
@@ -339,7 +334,7 @@ def multiply_out(expr: sp.Expr) -> sp.Expr:
     """
     if expr.is_Add:
         return sp.Add(*map(multiply_out, expr.args))
-    if not (size := _full_expansion(expr)).brackets or not _is_affordable(size):
+    if not (size := _full_expansion(expr)).brackets or not size.is_affordable:
         return merge_exponentials(expr)
     if isinstance(expr, Total):
         bound, body = expr.open()
