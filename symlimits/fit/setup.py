@@ -10,7 +10,6 @@ import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Shape
 from ..families.domains import DESCRIPTIONS, inside
 from ..graph import Graph, Node, sized
 from ..graph.values import (
@@ -26,9 +25,9 @@ from ..graph.values import (
 from .data.dataset import Dataset
 from .data.encoding import has_many_states
 from .data.reading import read_data
-from .data.summary import DataSummary, summarise
+from .data.summary import summarise
 from .engines.base import Setting
-from .m_step.plan import Plan, plan
+from .m_step.plan import plan
 
 Arrays = dict[str, np.ndarray]
 _LEAST_COPIES = 4  # of its largest array, which any fit holds at once
@@ -52,9 +51,7 @@ def for_fit(
     whole = {name: value for name, value in held.items() if not np.isnan(value).any()}
     found = summarise(graph, dataset, {**sizes, **whole})
     derived = plan(found.graph, frozenset(whole), frozenset(held) - set(whole))
-    setting = _setting(derived, found, sizes, dict(sizes))
-    _require_memory(setting)
-    return setting, start, held
+    return _with_room(Setting(derived, found, dict(sizes)), sizes), start, held
 
 
 def _read_shared(node: Node, value: Any, sizes: Sizes) -> np.ndarray:
@@ -97,7 +94,9 @@ def at_params(
     values = at_full_shape(graph, given, sizes)
     constants = {**sizes, **read_functions(graph, functions, sizes)}
     found = summarise(graph, dataset, {**constants, **values})
-    return _setting(plan(found.graph, fixed, frozenset()), found, sizes, constants), values
+    return _with_room(
+        Setting(plan(found.graph, fixed, frozenset()), found, constants), sizes
+    ), values
 
 
 def on_a_sample(setting: Setting, rows: int) -> Setting | None:
@@ -119,36 +118,28 @@ def on_a_sample(setting: Setting, rows: int) -> Setting | None:
     return Setting(setting.plan, summary, {**setting.constants, **sizes})
 
 
-def _setting(derived: Plan, found: DataSummary, sizes: Sizes, constants: dict[str, Any]) -> Setting:
-    """Joins the parts, unless one array of the E-step would be past the limit on sizes."""
-    for what, axes in _tables_and_statistics(derived).items():
-        sizes.require_room(axes, what)
-    return Setting(derived, found, constants)
-
-
-def _tables_and_statistics(derived: Plan) -> dict[str, Shape]:
-    """The shapes of the arrays that an E-step makes for any data, by the words for each."""
-    discrete = (node for node in derived.graph.latents if node.states is not None)
-    tables = {f"the table of the states of {n.name!r}": (n.states, n.states) for n in discrete}
-    return tables | {f"the statistic {s.name}": s.axes for s in derived.moments.statistics}
-
-
-def _require_memory(setting: Setting) -> None:
-    """Refuses a fit if one of the arrays that no chunk divides is too large for the memory."""
+def _with_room(setting: Setting, sizes: Sizes) -> Setting:
+    """Refuses an array that no chunk divides, if it is past the limit on sizes or on memory."""
     graph, lengths = setting.graph, setting.summary.dataset.lengths
+    discrete = (node for node in graph.latents if node.states is not None)
     arrays = {repr(v.name): v.axes for v in (*graph.params.values(), *graph.shared)}
-    arrays |= _tables_and_statistics(setting.plan)
-    if lengths is not None:
-        for node in set(graph.chains).intersection(graph.latents):
+    arrays |= {f"the table of the states of {n.name!r}": (n.states, n.states) for n in discrete}
+    arrays |= {f"the statistic {s.name}": s.axes for s in setting.plan.moments.statistics}
+    for what, axes in arrays.items():
+        sizes.require_room(axes, what)
+    for node in graph.chains:
+        if lengths is not None and not node.observed:
             arrays[f"{node.name!r} in the longest sequence"] = (sp.S(lengths.max()), *node.axes)
     for what, axes in arrays.items():
-        shape = sized(axes, setting.constants)
-        if (needed := _LEAST_COPIES * 8 * math.prod(shape)) > (memory := _memory()):
+        shape, memory = sized(axes, sizes), _memory()
+        if (needed := _LEAST_COPIES * 8 * math.prod(shape)) > memory:
             raise SymlimitsError(
-                f"The fit is too large for the memory: {what} has shape {tuple(axes)} = {shape}, "
-                f"and a fit holds several such arrays. That takes at least {needed / 2**30:.3g} "
-                f"GiB, and this process can have {memory / 2**30:.3g} GiB. Use smaller sizes."
+                f"The sizes are too large for the memory: {what} has shape {tuple(axes)} = "
+                f"{shape}, and several such arrays are held at once. That takes at least "
+                f"{needed / 2**30:.3g} GiB, and this process can have {memory / 2**30:.3g} GiB. "
+                "Use smaller dims, or for a chain shorter sequences."
             )
+    return setting
 
 
 def _memory() -> float:

@@ -1,6 +1,6 @@
 """Tables of counts, which stand for the rows of a plate of one categorical node.
 
-A table is read and checked with one row for each nonzero cell, beside its `COUNT`. After that it
+A table is read and checked with one row for each nonzero cell, beside its `TALLY`. After that it
 looks like the rows that it stands for, but only those of one chunk are ever written out. An engine
 that works on cells needs none of them.
 """
@@ -27,8 +27,8 @@ from .tables import as_table
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-COUNT = RandomSlot("count of a cell", ())
-COUNT.per_step = True
+TALLY = RandomSlot("count of a cell", ())
+TALLY.per_step = True
 _CELLS = "<cells>"  # their key among a chunk's values
 _ROWS_AT_ONCE = 2**18
 
@@ -92,8 +92,8 @@ class _CountedRows:
     """An array with the state of each of these cells as often as it was counted."""
 
     def __init__(self, cells: Dataset, states: np.ndarray) -> None:
-        self.cells, self._states, self._ends = cells, states, np.cumsum(cells.arrays[COUNT])
-        self.shape = (int(cells.arrays[COUNT].sum()),)
+        self.cells, self._states, self._ends = cells, states, np.cumsum(cells.arrays[TALLY])
+        self.shape = (int(cells.arrays[TALLY].sum()),)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -105,10 +105,10 @@ class _CountedRows:
 
 def in_rows(cells: Dataset) -> Dataset:
     """Gives the data that a table's cells stand for. Other data stays as it is."""
-    if COUNT not in cells.arrays:
+    if TALLY not in cells.arrays:
         return cells
     arrays = dict(cells.arrays)
-    lengths = total_counts(arrays.pop(COUNT), cast(np.ndarray, cells.lengths))
+    lengths = total_counts(arrays.pop(TALLY), cast(np.ndarray, cells.lengths))
     (node,) = filter(repeats, arrays)
     arrays[node] = _CountedRows(cells, arrays[node])
     return replace(cells, arrays=arrays, lengths=lengths)
@@ -148,5 +148,5 @@ def _tables(node: Node, chunk: Chunk, state: None) -> tuple[list["csr_array"], N
 
     assert chunk.lengths is not None
     rows, points = chunk.values[node.key], np.repeat(np.arange(chunk.count), chunk.lengths)
-    cells = chunk.values.get(COUNT.key, np.ones(len(rows))), (points, states_of(rows))
+    cells = chunk.values.get(TALLY.key, np.ones(len(rows))), (points, states_of(rows))
     return [csr_array(cells, (chunk.count, rows.shape[1]))], None

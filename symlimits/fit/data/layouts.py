@@ -185,7 +185,7 @@ class RowReader:
         """Puts long data in the order of the groups, or reduces it to one row for each."""
         if repeats(self.variable):
             values = groups.gathered(rows.values, self.what)
-            return replace(rows, values=values, lengths=groups.lengths, layout="long")
+            return replace(rows, values=values, lengths=groups.lengths)
         if len(rows.values) == groups.rows:
             return replace(rows, values=groups.collapsed(rows.values, self.what))
         return DataRows(groups.matched(rows.values, rows.labels[None], self.what))

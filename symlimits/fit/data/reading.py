@@ -15,7 +15,7 @@ from ...graph.intervals import interval_ends
 from ...graph.labels import axis_labels, common_labels, is_frame, lowered, require_one_order_of_dims
 from ...graph.values import Sizes, as_numbers, by_symbol
 from .censoring import as_interval, read_ends
-from .counted import COUNT, read_counts, total_counts
+from .counted import TALLY, read_counts, total_counts
 from .dataset import LAYOUTS, Dataset, repeats
 from .forms import Bundle, Counts
 from .groups import Groups
@@ -44,7 +44,7 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
         what = _what(variable)
         reader = RowReader(graph, variable, what, sizes, columns, groups, coders.get(variable))
         if isinstance(value := given[variable], Counts):
-            read[what], arrays[COUNT] = read_counts(value.table, reader)
+            read[what], arrays[TALLY] = read_counts(value.table, reader)
             arrays[variable] = read[what].values
         elif (interval := as_interval(value)) is not None:
             read.update(ends := read_ends(interval, reader))
@@ -66,7 +66,7 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
     lengths = padded = None
     if graph.lengths:
         lengths = _common_lengths(graph, read, count, groups, sizes)
-        totals = total_counts(arrays[COUNT], lengths) if COUNT in arrays else lengths
+        totals = total_counts(arrays[TALLY], lengths) if TALLY in arrays else lengths
         _learn_length(graph, totals, weights, sizes)
         if bundle.columns is None and not lengths.any():
             raise SymlimitsError(f"{next(iter(read))} is empty: no data point has a row.")
@@ -86,8 +86,7 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
         kind = ClusterDataset
     # The declared order, so that the form of the data changes no sum.
     arrays = {v: arrays[v] for v in (*graph.observed, *graph.inputs.values(), *arrays)}
-    layouts = {rows.layout for rows in read.values()} | ({"long"} if groups else set())
-    layout = min(layouts, key=LAYOUTS.index)
+    layout = "long" if groups else min((rows.layout for rows in read.values()), key=LAYOUTS.index)
     order = groups.order if groups else None
     return kind(arrays, lengths, weights, layout, order, padded, columns, labels)
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import sympy as sp
 
 from ...expressions import Param, Variable, open_array, shape_of, variable_of, variables
 from ...families.domains import inside, into_domain
-from ...graph import Factor, Graph, Node, sized
+from ...graph import Factor, Node, sized
 from ...graph.gaussian_form import gaussian_form
 from ...lowering import Values, evaluate
 from ...lowering.one_hot import OneHot, states_of
@@ -41,6 +42,7 @@ _WHITE, _LOOSE, _BLIND = StartKind(True), StartKind(loose=True), StartKind(loose
 START_KINDS = (StartKind(), _WHITE, _BLIND, _LOOSE, _WHITE, StartKind(True, True), _BLIND, _WHITE)
 
 
+@dataclass
 class LatentInitialiser:
     """Fills `values` with one value of each latent for each point of the sample.
 
@@ -49,19 +51,17 @@ class LatentInitialiser:
     what lies inside nonlinear functions.
     """
 
-    def __init__(
-        self,
-        graph: Graph,
-        summary: DataSummary,
-        known: Values,
-        outlined: Values,
-        spanned: Mapping[str, Span],
-        rng: np.random.Generator,
-        kind: StartKind,
-    ) -> None:
-        self.graph, self.summary, self.known, self.rng = graph, summary, known, rng
-        self.kind, self.lengths, self._outlined = kind, summary.sample.lengths, outlined
-        self.values, self._spanned = dict(summary.sample.values), spanned
+    summary: DataSummary
+    known: Values
+    outlined: Values
+    spanned: Mapping[str, Span]
+    rng: np.random.Generator
+    kind: StartKind
+
+    def __post_init__(self) -> None:
+        graph, summary, known = self.summary.graph, self.summary, self.known
+        self.graph, self.lengths = graph, summary.sample.lengths
+        self.values = dict(summary.sample.values)
         self.values.update({n.key: known[n.key][None] for n in graph.shared if n.key in known})
         for node in summary.filled:
             data = self.values[node.key]
@@ -88,10 +88,10 @@ class LatentInitialiser:
         size, noise = math.prod(shape[1:]), self.rng.standard_normal(shape)
         if node.shared or node.states is not None:  # the first M-steps estimate a shared one
             return self._in_support(node, noise)
-        if node.key in self._spanned:
-            return self._spanned[node.key].varied(noise)
+        if node.key in self.spanned:
+            return self.spanned[node.key].varied(noise)
         if node.domain == "real":
-            known = {**{key: span.value for key, span in self._spanned.items()}, **self.known}
+            known = {**{key: span.value for key, span in self.spanned.items()}, **self.known}
             sample = self.summary.sample
             solved = units.by_least_squares(self.graph, node, self.values, known, sample, noise)
             if solved is not None:
@@ -179,7 +179,7 @@ class LatentInitialiser:
         if node.previous is None or node.shape:
             return None
         each = {node.key: np.eye(count), node.previous.key: np.eye(count)[:, None]}
-        values, tables = {**self.known, **self._outlined, **each}, []
+        values, tables = {**self.known, **self.outlined, **each}, []
         for rank, factor in enumerate(self.graph.factors_of(node), 1):
             given = all(v.key in values for v in factor.variables)
             logs = evaluate(factor.log_density, values) if given else -np.log(count)

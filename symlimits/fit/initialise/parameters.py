@@ -2,8 +2,6 @@
 
 import math
 from dataclasses import replace
-from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -14,7 +12,7 @@ from ...families.domains import inside
 from ...graph import Graph, Node, sized
 from ...lowering import Values
 from ..data.dataset import Chunk
-from ..data.sequences import by_scope
+from ..data.sequences import by_scope, points_of
 from ..data.summary import DataSummary
 from ..engines.base import Setting
 from ..expectations.posterior import ScopePosterior, SharedQ
@@ -35,25 +33,15 @@ _COPIES = 16  # of the shared nodes, for their priors to be fitted to
 _MOST_GUESSED = 2**24  # entries of one-hot states, or of those copies
 
 
-class Start(NamedTuple):
-    """Parameters, and the guess that they were fitted to.
-
-    `latents` has a row for each point or step of the sample, and one for a shared node.
-    """
-
-    params: dict[str, np.ndarray]
-    latents: dict[str, np.ndarray]
-
-
 def beginning(
     setting: Setting, given: Values, floors: Floors, rng: Generator, attempt: int
 ) -> tuple[dict[str, np.ndarray], SharedQ | None]:
     """Where a run begins: its parameters, and the start of the shared latents' q."""
-    if not left_open(setting.graph, given) and not setting.graph.shared:
-        return dict(given), None
-    params, latents = start(setting, given, floors, rng, attempt)
-    shared = {node.key: latents[node.key] for node in setting.graph.shared}
-    return params, SharedQ(start=shared) if shared else None
+    graph = setting.graph
+    if graph.shared or left_open(graph, given):
+        given = start(setting, given, floors, rng, attempt)
+    shared = SharedQ(start={n.key: given[n.key] for n in graph.shared}) if graph.shared else None
+    return {name: given[name] for name in graph.params}, shared
 
 
 def left_open(graph: Graph, given: Values) -> list[str]:
@@ -62,8 +50,12 @@ def left_open(graph: Graph, given: Values) -> list[str]:
     return [v.name for v in variables if np.isnan(given.get(v.key, np.nan)).any()]
 
 
-def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attempt: int) -> Start:
-    """`given` has the user's values, with NaN for the entries that are left to us."""
+def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attempt: int) -> Values:
+    """Gives the parameters, and the guess at the latents that they were fitted to.
+
+    `given` has the user's values, with NaN for the entries that are left to us. A latent has a row
+    for each point or step of the sample, or one if it is shared.
+    """
     graph, sizes, summary = setting.graph, setting.constants, _with_room_for_states(setting)
     kind = START_KINDS[attempt % len(START_KINDS)]
     # In a sum, each cause of a blind guess would get only a share of the data's size.
@@ -81,7 +73,7 @@ def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attem
     spanned = _spanned(setting, stand_in, params, whole)
     if attempt:
         spanned = {key: span.moved(rng) for key, span in spanned.items()}
-    guess = LatentInitialiser(graph, summary, {**sizes, **whole}, outlined, spanned, rng, kind)
+    guess = LatentInitialiser(summary, {**sizes, **whole}, outlined, spanned, rng, kind)
     # Values that say what a latent means would clash with a guess that knows nothing of them.
     held = {n: value for n, value in whole.items() if n in params and n not in guess.anchors}
     params |= {name: span.value for name, span in spanned.items() if name in params} | held
@@ -89,11 +81,12 @@ def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attem
     floors = Floors(easy.graph, summary, sizes, floors.least) if graph.shared else floors
     wide = Floors(easy.graph if graph.shared else graph, summary, sizes, _WIDENED)
     fits_priors = any(factor.scope is Scope.SHARED for factor in easy.graph.using(*easy.learned))
-    guessed = partial(_posterior, graph, values, summary.sample, rng, fits_priors)
-    q = guessed()
+    guessed = replace(summary.sample, values=values)
     numeric = [step.parameter for step in easy.steps if step.value is None]
-    if numeric and graph.latents and summary.sample.lengths is None and not graph.shared:
-        q = _thinned(q, summary.sample.count // _ENOUGH)
+    if numeric and graph.latents and guessed.lengths is None and not graph.shared:
+        stride = max(guessed.count // _ENOUGH, 1)
+        guessed = points_of(graph, guessed, np.arange(0, guessed.count, stride))
+    q = _posterior(graph, guessed, rng, fits_priors)
     params = with_finite_density(stand_in.using(*numeric), params, {**sizes, **held}, q.q_by_scope)
     if effects := _beside_fixed_effects(easy, list(estimated.values())):
         # The fixed effects go first, or the random ones would take a share of the mean.
@@ -112,7 +105,7 @@ def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attem
         for node, parameter in estimated.items():
             if node.key not in whole:
                 values[node.key] = _inward(parameter, params[parameter.name], floors, wide)[None]
-        q = guessed() if graph.shared else q
+        q = _posterior(graph, guessed, rng, fits_priors) if graph.shared else q
     if kind.blind:  # a fit to such a guess lies beside the saddle where no latent matters
         params |= _shaken(maximise, {**known, **params}, rng)
     for name, parameter in graph.params.items():
@@ -120,8 +113,7 @@ def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attem
             params[name] = _inward(parameter, params[name], floors, wide)
         if name in given:
             params[name] = _overlaid(parameter, params[name], given[name])
-    latents = {node.key: values[node.key] for node in graph.latents}
-    return Start({name: params[name] for name in graph.params}, latents)
+    return values | params
 
 
 def _with_room_for_states(setting: Setting) -> DataSummary:
@@ -170,26 +162,15 @@ def _shaken(maximise: Maximiser, values: Values, rng: Generator) -> dict[str, np
     return moved
 
 
-def _posterior(
-    graph: Graph, values: Values, sample: Chunk, rng: Generator, scatter: bool
-) -> KeptPosterior:
+def _posterior(graph: Graph, guess: Chunk, rng: Generator, scatter: bool) -> KeptPosterior:
     """All weight on the guess. A prior fitted to one value would be a spike, so it gets several."""
-    q_by_scope = {
-        scope: ScopePosterior(np.ones((1, count)), arrays, count)
-        for scope, (arrays, count) in by_scope(graph, values, sample).items()
-    }
+    scoped, values = by_scope(graph, guess.values, guess), guess.values
     if scatter:
         count = np.clip(_MOST_GUESSED // sum(values[n.key].size for n in graph.shared), 2, _COPIES)
         copies = {n.key: _copies(n, values[n.key], count, rng)[None] for n in graph.shared}
-        q_by_scope[Scope.SHARED] = ScopePosterior(np.ones((1, count)), copies, count)
-    return KeptPosterior(q_by_scope)
-
-
-def _thinned(q: KeptPosterior, stride: int) -> KeptPosterior:
-    scope_q, every = q.q_by_scope[Scope.POINT], slice(None, None, max(stride, 1))
-    arrays = {key: array[:, every] for key, array in scope_q.values.items()}
-    weights = scope_q.weights[:, every]
-    return KeptPosterior({Scope.POINT: ScopePosterior(weights, arrays, weights.size)})
+        scoped[Scope.SHARED] = copies, count
+    each = {scope: ScopePosterior(np.ones((1, n)), own, n) for scope, (own, n) in scoped.items()}
+    return KeptPosterior(each)
 
 
 def _copies(node: Node, value: np.ndarray, count: int, rng: Generator) -> np.ndarray:

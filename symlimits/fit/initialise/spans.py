@@ -1,10 +1,12 @@
-"""Starts for what lies inside a nonlinear function: where that function varies over the data.
+"""Starts in the units of the data that a parameter meets.
 
-Far from there a sigmoid or a kernel is flat, and no gradient leads back. So each sum inside a
-function is centred by its offset, and each argument is scaled to a spread of about 1.
+A parameter that multiplies data starts where that term is small. One inside a nonlinear function
+starts where that function varies over the data: far from there a sigmoid or a kernel is flat, and
+no gradient leads back. So each sum inside a function is centred by its offset, and each argument is
+scaled to a spread of about 1.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -12,22 +14,27 @@ import numpy as np
 import sympy as sp
 
 from ...expressions import (
+    Binder,
+    Param,
+    Tensor,
     Variable,
     canonical_order,
     degree,
     entries_of,
+    free_indices,
     holds,
     map_children,
     open_array,
     variables,
 )
 from ...graph import Factor, Graph
-from ...lowering import Values
+from ...lowering import Values, evaluate
+from ...lowering.statistics import indices_in
 from ..data.dataset import Chunk
 from ..data.sequences import by_scope
+from ..m_step.coefficients import coefficient
 from ..m_step.groups import regressors
 from .forms import is_curved
-from .plain import over_the_data
 
 _ROWS = 300
 _LOGARITHMS = np.log(10) * np.array(sorted(np.arange(-20, 20.5, 0.5), key=abs))
@@ -56,6 +63,58 @@ class _Task(NamedTuple):
     variable: Variable
     expr: sp.Expr
     spread: str | None
+
+
+def small_for_its_inputs(
+    graph: Graph, parameter: Param, value: np.ndarray, sizes: Values, sample: Chunk
+) -> np.ndarray:
+    """Divides each entry by the largest data that it multiplies, through any function around it."""
+    for factor in graph.using(parameter) if parameter.domain not in ("simplex", "spd") else ():
+        data = {v for v in regressors(graph, factor) if v.states is None}
+        for array in factor.arguments.values() if data else ():
+            for use, column in _products(open_array(array)[1], parameter, data):
+                scoped, _ = by_scope(graph, sample.values, sample, [factor.scope])[factor.scope]
+                table = _over_the_data(column, use.args[1:], {**sizes, **scoped})
+                return _divided(graph, parameter, value, np.fmax.reduce(abs(table), 0, initial=0))
+    return value
+
+
+def _products(
+    expr: sp.Expr, parameter: Param, data: set[Variable]
+) -> Iterator[tuple[sp.Expr, sp.Expr]]:
+    """Each entry of the parameter that multiplies a function of the data alone, with that."""
+    if holds(parameter)(expr) and holds(*data)(expr):
+        factors, of_data = sp.Mul.make_args(expr), holds(*data)
+        unknown = holds(*(v for v in variables(expr) - data if v.random or isinstance(v, Param)))
+        if columns := [f for f in factors if of_data(f) and not unknown(f)]:
+            for use in (use for f in factors if not of_data(f) for use in entries_of(f, parameter)):
+                if all(index.is_fresh for index in free_indices(use)):
+                    yield use, sp.Mul(*columns)
+        for part in [expr.open()[1]] if isinstance(expr, Binder) else expr.args:
+            yield from _products(part, parameter, data)
+
+
+def _divided(graph: Graph, parameter: Param, value: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The value at which its term is small, through whatever function wraps the parameter."""
+    size = np.where(size > 0, size / 3, 1)
+    wrapped = coefficient(graph, parameter)
+    if wrapped is None or not wrapped.layers:
+        return value / size * (1 if parameter.domain == "real" else 0.1)
+    smaller = wrapped.parameter(0.3 * wrapped.of(value) / size)
+    return np.where(np.isfinite(smaller), smaller, value)
+
+
+def _over_the_data(expr: sp.Expr, at: Sequence[sp.Expr], values: Values) -> np.ndarray:
+    """An expression's values, with an axis for each index `at` which a variable is read.
+
+    A first axis has the rows of the data, and all other indices.
+    """
+    free = indices_in(expr)
+    own = [index for index in dict.fromkeys(at) if index in free]
+    found = np.asarray(evaluate(Tensor(expr, *(i for i in free if i not in own), *own), values))
+    found = found.reshape(-1, *found.shape[found.ndim - len(own) :])
+    places = (slice(None) if i in own and i not in at[:n] else None for n, i in enumerate(at))
+    return found[:, *places]
 
 
 def spans(
@@ -121,7 +180,7 @@ def _in_order(expr: sp.Expr, free: frozenset[Variable]) -> list[Variable]:
 
 def _table(task: _Task, values: Values, value: np.ndarray) -> np.ndarray:
     at = next((use.args[1:] for use in entries_of(task.expr, task.variable)), ())
-    return over_the_data(task.expr, at, {**values, task.variable.key: value})
+    return _over_the_data(task.expr, at, {**values, task.variable.key: value})
 
 
 def _centred(task: _Task, values: Values) -> tuple[np.ndarray, np.ndarray]:

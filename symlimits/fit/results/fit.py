@@ -1,6 +1,5 @@
 """What a fit gives back."""
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
@@ -13,7 +12,7 @@ from ...derive.limits.gap import Gap
 from ...derive.posterior.plan import Request
 from ...derive.posterior.requests import plan_for
 from ...derive.posterior.unknowns import NoPlan
-from ...errors import ConvergenceWarning, SymlimitsError
+from ...errors import SymlimitsError
 from ...graph import Data, Graph
 from ...graph.levels import open_sizes
 from ...lowering import Statistic, in_statistics, statistics_in
@@ -323,10 +322,7 @@ class Fit(Figures):
         whole = frozenset(self._fixed.keys() - self._partly_fixed)
         with computing():
             estimate = self._at(Bundle(data, groups, weights), fixed=whole)
-            summary = summarise(estimate, self.params, self._fixed, self._axes, self._diagnostics)
-        if summary._warning:
-            warnings.warn(summary._warning, ConvergenceWarning, stacklevel=2)
-        return summary
+            return summarise(estimate, self.params, self._fixed, self._axes, self._diagnostics)
 
     @property
     def _axes(self) -> dict[str, AxisNames]:

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ...errors import SymlimitsError
+from ...errors import ConvergenceWarning, SymlimitsError
 from ...expressions import Scope
 from ...graph import Node
 from ...graph.intervals import interval_ends
@@ -44,7 +45,6 @@ class Summary(Displayed):
     _axes: dict[str, AxisNames]
     _exact: bool
     _notes: list[str]
-    _warning: str | None
 
     @property
     def aic(self) -> float:
@@ -86,8 +86,7 @@ class Summary(Displayed):
             ["AIC", f"{self.aic:.10g}"],
             ["BIC", f"{self.bic:.10g}"],
         ]
-        notes = filter(None, [self._warning, *self._notes])
-        return [Table(estimates), Table(totals), *map(Paragraph, notes)]
+        return [Table(estimates), Table(totals), *map(Paragraph, self._notes)]
 
 
 def summarise(
@@ -104,13 +103,15 @@ def summarise(
     rows, _ = dataset.encoded(dict).fold(task, operator.add, _CHUNK_ENTRIES // dataset.width + 1)
     found = information(estimate, held, rows)
     variances = {n: found.variances.get(n, np.zeros(np.shape(x))) for n, x in params.items()}
-    warning = None
+    notes = list(_notes(estimate, found, diagnostics))
     if count * found.decrement > _AT_MAXIMUM or not found.is_maximum:
         warning = (
             "These estimates are not at a maximum for this data, so the standard errors and the "
             "count of parameters do not hold. Give summary the data, groups and weights that "
             "were fitted, after a fit that has converged, or try another start."
         )
+        warnings.warn(warning, ConvergenceWarning, stacklevel=3)
+        notes.insert(0, warning)
     return Summary(
         {name: np.sqrt(variance / count)[()] for name, variance in variances.items()},
         [name for name in params if np.any(found.unidentified.get(name, False))],
@@ -120,8 +121,7 @@ def summarise(
         params,
         axes,
         estimate.problem.engine.posterior == "exact",
-        list(_notes(estimate, found, diagnostics)),
-        warning,
+        notes,
     )
 
 

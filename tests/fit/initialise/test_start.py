@@ -29,13 +29,13 @@ def started(net, data, dims=None, attempt=0, **given):
         floors = Floors(graph, summary, setting.constants, 1e-13)
         found = start(setting, given, floors, np.random.default_rng(attempt), attempt)
         filled = {key: np.nan_to_num(summary.sample.values[key]) for key in summary.sample.values}
-        scoped = by_scope(graph, {**filled, **found.latents}, summary.sample)
-        values = {**setting.constants, **found.params}
+        scoped = by_scope(graph, {**found, **filled}, summary.sample)
+        values = {**setting.constants, **found}
         densities = {
             f.node.name: evaluate(f.log_density, {**values, **scoped[f.scope][0]})
             for f in graph.factors
         }
-    assert all(inside(found.params[n], p.domain).all() for n, p in graph.params.items())
+    assert all(inside(found[n], p.domain).all() for n, p in graph.params.items())
     assert all(np.all(np.abs(density) < 1e4) for density in densities.values())
     return found, densities
 
@@ -84,20 +84,20 @@ LINEAR = {
 @pytest.mark.parametrize("name", LINEAR)
 def test_the_guess_at_any_latent_explains_much_of_the_data(name):
     found, _ = started(LINEAR[name](), REAL[None] if name == "switching" else REAL)
-    assert 1e-4 < found.params["s"] / REAL.var() < 0.7
+    assert 1e-4 < found["s"] / REAL.var() < 0.7
 
 
 def test_a_positive_latent_starts_on_the_scale_of_its_prior():
     net = observed(sl.Poisson(P("W", (4, 2), "positive") @ pair(sl.Gamma(2, rate=1e-3))))
     found, _ = started(net, COUNTS)
-    assert found.latents["z"].mean() == pytest.approx(2e3, 0.3)
-    np.testing.assert_allclose(found.params["W"] @ found.latents["z"].mean(0), COUNTS.mean(0), 0.1)
+    assert found["z"].mean() == pytest.approx(2e3, 0.3)
+    np.testing.assert_allclose(found["W"] @ found["z"].mean(0), COUNTS.mean(0), 0.1)
 
 
 def test_a_matrix_latent_starts_with_degrees_of_freedom_that_its_family_allows():
     precision = sl.latent("L", sl.Wishart(P("nu", domain="positive"), P("V", (4, 4), "spd")))
     found, _ = started(observed(sl.MultivariateNormal(P("b", 4), precision=precision)), REAL)
-    assert found.params["nu"] > 3
+    assert found["nu"] > 3
 
 
 def test_spike_and_slab_starts_at_the_true_directions():
@@ -105,7 +105,7 @@ def test_spike_and_slab_starts_at_the_true_directions():
     W = rng.normal(size=(4, 2))
     y = (rng.random((500, 2)) < 0.2) * rng.normal(size=(500, 2)) @ W.T
     found, _ = started(LINEAR["spike and slab"](), y + 0.05 * rng.normal(size=y.shape))
-    ours, true = (w / np.linalg.norm(w, axis=0) for w in (found.params["W"], W))
+    ours, true = (w / np.linalg.norm(w, axis=0) for w in (found["W"], W))
     assert np.abs(ours.T @ true).max(0).min() > 0.98
 
 
@@ -115,7 +115,7 @@ def test_a_random_effect_starts_in_the_units_of_the_data():
     net = observed(sl.Normal((P("w", 2) + effects) @ x, var=S))
     inputs = np.stack([np.ones((60, 4)), 1e5 * RNG.normal(size=(60, 4))], -1)
     found, _ = started(net, {"x": inputs, "y": REAL})
-    shares = found.params["V"].diagonal() * [1, 1e10] / REAL.var()
+    shares = found["V"].diagonal() * [1, 1e10] / REAL.var()
     assert np.all((shares > 0.01) & (shares < 1))
 
 
@@ -128,14 +128,14 @@ def test_missing_and_censored_entries_leave_the_start_finite():
 def test_shared_means_start_at_the_clusters():
     y = np.repeat([[0, 0], [5e3, 0], [0, 5e3]], 20, 0) + 100 * RNG.normal(size=(60, 2))
     found, _ = started(sl.models.bayesian_gmm(), y, {"K": 3})
-    assert sorted(np.round(found.latents["mu"][0] / 5e3).tolist()) == [[0, 0], [0, 1], [1, 0]]
-    np.testing.assert_allclose(found.latents["Lambda"][0].diagonal(0, 1, 2), 1e-4, 2)
+    assert sorted(np.round(found["mu"][0] / 5e3).tolist()) == [[0, 0], [0, 1], [1, 0]]
+    np.testing.assert_allclose(found["Lambda"][0].diagonal(0, 1, 2), 1e-4, 2)
 
 
 def test_topics_start_near_the_planted_ones_and_rule_out_no_word():
     words = RNG.integers(5, size=(30, 20)) + 5 * (np.arange(30) % 2)[:, None]
     found, _ = started(sl.models.lda(), words, {"K": 2, "V": 10})
-    shares = np.sort(found.latents["topics"][0, :, :5].sum(1))
+    shares = np.sort(found["topics"][0, :, :5].sum(1))
     assert 0.05 < shares[0] < 0.35 and 0.65 < shares[1] < 0.95
 
 
@@ -144,7 +144,7 @@ def test_in_a_large_corpus_each_planted_topic_has_a_start_of_its_own():
     topics = rng.dirichlet(np.full(120, 0.05), 8)
     table = rng.multinomial(100, rng.dirichlet(np.full(8, 0.1), 2000) @ topics)
     found, _ = started(sl.models.lda(), sl.counts(table), {"K": 8})
-    assert np.corrcoef(topics, found.latents["topics"][0])[:8, 8:].max(1).min() > 0.8
+    assert np.corrcoef(topics, found["topics"][0])[:8, 8:].max(1).min() > 0.8
 
 
 @pytest.mark.parametrize(("means", "masked"), [([0, 3, 6, 9], False), ([4, 0, 4, 8], True)])

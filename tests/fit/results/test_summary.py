@@ -205,7 +205,7 @@ def test_data_far_from_the_origin():
     _, frame = reference("faithful")
     net = sl.models.gmm(covariance="full")
     near, far = (summarised(net, frame + shift, dims={"K": 2}) for shift in (0, 1e8))
-    assert far.n_params == 11 and far._warning is None
+    assert far.n_params == 11 and "not at a maximum" not in str(far)
     errors = (own.standard_errors["mu"][own._params["mu"][:, 0].argsort()] for own in (far, near))
     assert_allclose(*errors, rtol=1e-3)
 
