@@ -4,14 +4,16 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Protocol, TypeVar
+from functools import lru_cache
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 import sympy as sp
 
+from ...derive.expectations.rules import ExpectationRule
 from ...derive.posterior.plan import PosteriorPlan
 from ...derive.posterior.unknowns import level_of
-from ...expressions import Entry, Index, RandomSlot, Scope, Tensor, Variable, degree, fresh_indices
+from ...expressions import Entry, RandomSlot, Scope, Tensor, Variable, degree, fresh_indices
 from ...graph import Factor, Graph, Node, sized
 from ...lowering import Statistic, Values, evaluate
 from ..data.dataset import Chunk, Dataset
@@ -24,6 +26,7 @@ from ..m_step.plan import Plan
 from ..parallel.sent_once import SentOnce
 
 MOST_ENTRIES_OF_COV = 2**12
+_Kind = Literal["mean", "var", "cov"]
 
 
 @dataclass(frozen=True)
@@ -162,22 +165,21 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
         return {n.name: self._marginal(n, posterior.q_by_scope[level_of(n)]) for n in local}
 
     def _marginal(self, node: Node, scope_q: ScopePosterior) -> Marginal:
-        values, centre = {**self.sizes, **scope_q.values}, RandomSlot("centre", node.axes)
-        i, j = fresh_indices(node.axes), fresh_indices(node.axes)
+        values = {**self.sizes, **scope_q.values}
 
-        def mean_of(entry: sp.Expr, *at: Index) -> np.ndarray:
-            found = evaluate(Tensor(scope_q.rule.mean_of(entry), *at), values)
-            shape = scope_q.weights.shape + sized([index.size for index in at], values)
-            return np.einsum("sn,sn...->n...", scope_q.weights, np.broadcast_to(found, shape))
+        def averaged(kind: _Kind, axes: tuple[sp.Expr, ...]) -> np.ndarray:
+            found = evaluate(_moment(node, scope_q.rule, kind), values)
+            by_state = np.broadcast_to(found, scope_q.weights.shape + sized(axes, values))
+            return np.einsum("sn,sn...->n...", scope_q.weights, by_state)
 
-        mean = mean_of(Entry(node, *i), *i)
+        mean = averaged("mean", node.axes)
         if node.states is not None or node.domain == "binary":
             return marginal_of(node, mean, None)
-        values[centre.key] = mean[None]
-        left, right = (Entry(node, *at) - Entry(centre, *at) for at in (i, j))
+        values[_centre(node).key] = mean[None]
         small = math.prod(mean.shape[1:]) <= MOST_ENTRIES_OF_COV and node.domain != "spd"
-        cov = mean_of(left * right, *i, *j) if small and len(i) <= self.most_axes_of_cov else None
-        return marginal_of(node, mean, np.maximum(mean_of(left**2, *i), 0), cov)
+        has_cov = small and len(node.axes) <= self.most_axes_of_cov
+        cov = averaged("cov", node.axes * 2) if has_cov else None
+        return marginal_of(node, mean, np.maximum(averaged("var", node.axes), 0), cov)
 
     def most_likely(
         self, chunk: Chunk, context: Context[Prepared], state: ChunkState
@@ -190,6 +192,19 @@ class Engine(SentOnce, ABC, Generic[Prepared]):
         best, leading = (scope_q.weights.argmax(0), np.arange(chunk.count)), scope_q.weights.shape
         arrays = {n.name: scope_q.values[n.key] for n in self.graph.latents if is_discrete(n)}
         return {name: np.broadcast_to(a, leading + a.shape[2:])[best] for name, a in arrays.items()}
+
+
+def _centre(node: Node) -> RandomSlot:
+    return RandomSlot("centre", node.axes)
+
+
+@lru_cache(maxsize=1024)
+def _moment(node: Node, rule: ExpectationRule, kind: _Kind) -> sp.Expr:
+    """A moment of the node in the arrays of q. The second ones are taken about `_centre`."""
+    i = fresh_indices(node.axes)
+    j = fresh_indices(node.axes) if kind == "cov" else ()
+    left, right = (Entry(node, *at) - Entry(_centre(node), *at) for at in (i, j or i))
+    return Tensor(rule.mean_of(Entry(node, *i) if kind == "mean" else left * right), *i, *j)
 
 
 def is_discrete(node: Node) -> bool:

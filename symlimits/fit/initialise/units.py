@@ -41,9 +41,9 @@ def by_least_squares(
         whiten = _whitener(design.reshape(-1, design.shape[-1]) / np.sqrt(len(design)))
         if not whiten.size:  # the design is 0
             continue
-        white = design @ whiten
-        pooled = (target[:, None] @ white)[:, 0].mean(0)
-        own = ((target - white @ pooled)[:, None] @ white)[:, 0]
+        white = np.tensordot(design, whiten, 1)
+        pooled = np.einsum("nd,ndk->k", target, white) / rows
+        own = np.einsum("nd,ndk->nk", target - np.tensordot(white, pooled, 1), white)
         if not per_row:
             own = np.add.reduceat(own, np.cumsum(lengths) - lengths) / lengths[:, None]
         elif len(design) > 1:  # one row says little of a point's own slopes

@@ -65,7 +65,9 @@ class Plan:
 
     @cached_property
     def for_exports(self) -> list[Statistic]:
-        """The statistics that exports take. Those of a scale mixture are not the fit's own."""
+        """The statistics that a scale mixture's exports take. They are not the fit's own."""
+        if all(node.domain != "positive" for node in self.graph.latents):
+            return []
         return statistics_in(*(in_statistics(expr, by_scales=False) for expr in self._exported))
 
     @cached_property

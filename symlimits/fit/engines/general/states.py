@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from ....derive.posterior.free_form import FreeFormBlock, own
 from ....derive.posterior.kinks import is_smooth, kinks
 from ....derive.posterior.unknowns import Unknowns
-from ....expressions import holds, separate, variables
+from ....expressions import Term, degree, holds, separate, variables
+from ....expressions.special import softplus
 from ....graph import sized
 from ....lowering import Values, compiled
 from ....quadrature.coordinates import IntervalMap
@@ -70,6 +72,7 @@ class BlockStates:
             for node in block.finite
         }
         self.stride = 1  # of the search for modes
+        self._has_one_mode = _is_log_concave(unknowns, block)
         self.most = math.inf  # states of one row, beyond which only a rough grid is refined
         self.is_smooth = is_smooth(block, self.dimension)
         splits = kinks(block) if self.is_smooth and self.continuous else None
@@ -209,7 +212,7 @@ class BlockStates:
                 on_one_grid, grid = None, Grid.standard(batch, 1)
         limits = self.is_smooth, min(room, _IF_ROUGH * cheap), cheap
         log_terms, log_widths, grid, error = on_one_grid or integrate(log_integrand, grid, *limits)
-        if scans:
+        if scans and not (self._has_one_mode and error.max() <= TOLERANCES[self.dimension]):
             frame.is_hasty = True
             wider, lost = around_all_modes(log_integrand, grid, self.stride)
             frame.is_hasty = False
@@ -251,6 +254,22 @@ def _in_states(chosen: np.ndarray, array: np.ndarray) -> np.ndarray:
     array = array.reshape(len(chosen), -1, *array.shape[1:])
     at = np.expand_dims(chosen, (1, *range(chosen.ndim + 1, array.ndim)))
     return np.take_along_axis(array, at, 1)[:, 0]
+
+
+def _is_log_concave(unknowns: Unknowns, block: FreeFormBlock) -> bool:
+    """Whether each term of the log density is plainly concave in the block's numeric nodes."""
+    values = frozenset(map(own, block.numeric))
+
+    def is_concave(term: Term) -> bool:
+        match term.inner:
+            case softplus(args=(x,)) | sp.exp(args=(x,)) | sp.Pow(args=(x, 2)):
+                return degree(x, values) <= 1 and bool(term.outer.is_nonpositive)
+        return degree(term.inner, values) <= 1
+
+    if not (values and block.terms) or block.conditionals:
+        return False
+    terms = (t for e in block.log_densities.values() for t in separate(e, holds(*values)))
+    return all(map(unknowns.is_unconstrained, block.numeric)) and all(map(is_concave, terms))
 
 
 def _is_free_of_data(unknowns: Unknowns, block: FreeFormBlock) -> bool:
