@@ -15,7 +15,7 @@ import numpy as np
 import sympy as sp
 
 from ...derive.posterior.unknowns import NoPlan
-from ...expressions import Seen, Tensor, entry_at, fresh_indices, replace_entries, variables
+from ...expressions import Seen, Tensor, entry_at, fresh_indices, put_in, variables
 from ...graph import Data, Graph
 from ...lowering import Compiled, Statistic, Values, moment, statistics_in
 from ..data.dataset import Chunk, Dataset, repeats
@@ -117,14 +117,7 @@ def _without_masks(plan: Plan) -> tuple[Plan, Compiled]:
 
 def _where_all_is_seen(statistic: Statistic) -> sp.Expr:
     at = fresh_indices(statistic.axes)
-    weight, *features = (
-        _seen(entry_at(array, at)) for array in (statistic.weight, *statistic.features)
-    )
+    entries = [entry_at(array, at) for array in (statistic.weight, *statistic.features)]
+    masks = {v: sp.S.One for entry in entries for v in variables(entry) if isinstance(v, Seen)}
+    weight, *features = (put_in(entry, masks) for entry in entries)
     return Tensor(moment(weight, features, statistic.scope), *at)
-
-
-def _seen(expr: sp.Expr) -> sp.Expr:
-    for mask in variables(expr):
-        if isinstance(mask, Seen):
-            expr = replace_entries(expr, mask, lambda *at: sp.S.One)
-    return expr

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ...lowering.contraction import contract
+
 _LARGEST_VECTORISED = 12
 
 
@@ -74,4 +76,4 @@ def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
     """Each matrix (..., H, H) times its own vector (..., H)."""
     if matrices.ndim == 2 and vectors.ndim <= 2:
         return (matrices @ vectors.T).T  # one product, whose result has its long axis along memory
-    return np.einsum("...ij,...j->...i", matrices, vectors)
+    return contract("...ij,...j->...i", matrices, vectors)

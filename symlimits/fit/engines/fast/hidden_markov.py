@@ -1,5 +1,6 @@
 """The exact posterior of discrete chains, by forward-backward over their joint states."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -15,13 +16,12 @@ from ...data.sequences import by_scope
 from ...expectations.posterior import Posterior, ScopePosterior, row_weights
 from ...kernels.discrete_chain.forward_backward import forward_backward
 from ...kernels.discrete_chain.viterbi import viterbi
-from ..base import ChunkState, Context, Engine, Setting
+from ..base import ChunkState, Context, Engine, Setting, Unsuited
 from ..stack import widest
 from ..states import state_table
-from .discrete.natural_form import NaturalForm, plain_logits
+from .discrete.natural_form import PLAIN_ENTRIES, NaturalForm, plain_logits
 from .gaussian.partly_seen import GivenSeen, PartlySeen
 
-_PLAIN_ENTRIES = 2**19  # of one array over states, steps and columns
 _CHUNK_ENTRIES = 2**21
 
 _Potentials = tuple[np.ndarray, np.ndarray, np.ndarray]  # as `forward_backward` takes them
@@ -62,21 +62,20 @@ class HiddenMarkov(Engine[np.ndarray]):
         if factors[Scope.STEP] and not self.partly:
             wanted = setting.plan.moments.definitions(Scope.STEP)
             emission = sp.Add(*(factor.log_density for factor in factors[Scope.STEP]))
-            self.natural_form = NaturalForm.of(setting, emission, wanted, self.count)
-        width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
-        self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * width))
+            with suppress(Unsuited):
+                self.natural_form = NaturalForm(setting, emission, wanted, self.count)
+        self.width = self.partly.block.stack.size**2 if self.partly else widest(graph, sizes)
         given = {*graph.observed, *graph.inputs.values()}
         self.moves_vary = any(given & factor.variables for factor in factors[Scope.NEXT])
         per_step = max(self.count ** (3 if self.moves_vary else 1), summary.dataset.width)
         self.chunk_size = max(1, _CHUNK_ENTRIES // per_step)
+        self.plain_size = min(self.chunk_size, 8 * PLAIN_ENTRIES // (self.count * self.width) or 1)
 
     def prepare(self, context: Context[np.ndarray]) -> Context[np.ndarray]:
         """Prepares the coefficients of the natural form, where that serves."""
         values, form = {**context.values, **self.states}, self.natural_form
         coefficients = None if form is None or context.detailed else form.coefficients(values)
-        size = (
-            min(self.chunk_size, 8 * self.plain_size) if coefficients is None else self.chunk_size
-        )
+        size = self.plain_size if coefficients is None else self.chunk_size
         return replace(context, values=values, chunk_size=size, prepared=coefficients)
 
     def infer(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
@@ -136,11 +135,12 @@ class HiddenMarkov(Engine[np.ndarray]):
         later = Scope.NEXT.rows(chunk.lengths) if self.moves_vary else None
         log_step = self._log_step({**values, **data[Scope.NEXT]}, later, steps)
         rows, shape = _steps(data[Scope.STEP]), (self.count, steps)
-        if self.natural_form and context.prepared is not None:
-            log_emission = self.natural_form.logits(context.prepared, rows)
+        if self.natural_form:
+            log_emission = self.natural_form.logits(values, context.prepared, rows)
         else:
-            log_density = self.log_densities[Scope.STEP]
-            log_emission = plain_logits(log_density, values, rows, shape, self.plain_size)
+            log_emission = plain_logits(
+                self.log_densities[Scope.STEP], values, rows, shape, self.width
+            )
         if self.partly:
             conditioned = self.partly.given({**values, **data[Scope.STEP]}, steps)
             log_emission += conditioned.log_density()
@@ -151,7 +151,7 @@ class HiddenMarkov(Engine[np.ndarray]):
         count, moves = self.count, 1 if later is None else len(later)
         table = np.zeros((1 if later is None else steps, count, count))
         # One-hot states make the density's arrays cubic in their number, unless it goes in blocks.
-        size = max(1, _PLAIN_ENTRIES // (count**2 * max(moves, 1)))
+        size = max(1, PLAIN_ENTRIES // (count**2 * max(moves, 1)))
         for rows in (slice(start, start + size) for start in range(0, count, size) if moves):
             earlier = {key: array[rows] for key, array in self.earlier.items()}
             (own,) = self.log_densities[Scope.NEXT]({**values, **earlier})

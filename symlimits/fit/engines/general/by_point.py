@@ -11,21 +11,13 @@ import numpy as np
 from ....derive.expectations.rules import ExpectationRule
 from ....derive.posterior.blocks import LatentBlock
 from ....derive.posterior.free_form import FreeFormBlock
-from ....derive.posterior.unknowns import Unknowns
+from ....derive.posterior.plan import PosteriorPlan
 from ....derive.program import EMProgram, program_for
 from ....expressions import Scope
 from ...expectations.posterior import ScopePosterior
 from ..base import Context
 from .engine import GeneralEngine
 from .frame import Arrays, CompiledSum, Frame
-
-
-def program_by_point(
-    unknowns: Unknowns, blocks: tuple[LatentBlock, ...], over_rows: ExpectationRule
-) -> EMProgram:
-    """The program of blocks of free form, with `over_rows` in the place of the plate's own."""
-    others = (b for b in blocks if isinstance(b, FreeFormBlock) and b.level is not Scope.STEP)
-    return program_for(unknowns, blocks, (over_rows, *others))
 
 
 class FrameByPoint(Frame):
@@ -52,7 +44,14 @@ class FrameByPoint(Frame):
 
 
 class ByPoint(GeneralEngine[None]):
+    """The other blocks have a free form, and `over_rows` takes the place of the plate's own."""
+
     frame_type = FrameByPoint
+    over_rows: ExpectationRule
+
+    def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
+        others = (b for b in blocks if isinstance(b, FreeFormBlock) and b.level is not Scope.STEP)
+        return program_for(plan.unknowns, blocks, (self.over_rows, *others))
 
     def _q_by_scope(self, frame: Any, context: Context[None]) -> dict[Scope, ScopePosterior]:
         found, count = super()._q_by_scope(frame, context), frame.chunk.lengths.sum()

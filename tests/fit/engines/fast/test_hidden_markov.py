@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp, softmax
 
 import symlimits as sl
-from symlimits.fit.engines.fast.discrete.natural_form import NaturalForm
+from symlimits.fit.engines.fast.discrete import natural_form
 from tests.support import assert_monotone
 
 HMM = sl.models.hmm()
@@ -125,7 +125,7 @@ def test_the_fast_forms_agree_with_the_safe_ones(change, monkeypatch):
     fast = HMM.audit(data, params)
     with np.errstate(divide="ignore"):
         assert_allclose(fast.log_likelihood, hmmlearn_model(params).score(data), rtol=1e-10)
-    monkeypatch.setattr(NaturalForm, "of", lambda *_: None)
+    monkeypatch.setattr(natural_form, "_MOST_COEFFICIENTS", 0)
     for name, value in HMM.audit(data, params).updates.items():
         assert_allclose(fast.updates[name], value, rtol=1e-8, atol=1e-12)
 

@@ -15,7 +15,6 @@ import numpy as np
 import sympy as sp
 
 from .....derive.expectations.rules import ExpectationRule
-from .....derive.posterior.blocks import LatentBlock
 from .....derive.posterior.free_form import FreeFormBlock
 from .....derive.posterior.plan import PosteriorPlan
 from .....derive.program import EMProgram
@@ -27,7 +26,7 @@ from ....data.dataset import Chunk, Dataset
 from ....expectations.posterior import SHARED_Q, Posterior
 from ....kernels import admixture as kernel
 from ...base import ChunkState, Context, Setting, Unsuited
-from ...general.by_point import ByPoint, program_by_point
+from ...general.by_point import ByPoint
 from ...general.engine import SweepState
 from ...general.frame import ENTROPY, Arrays, Frame, with_axes
 from ...general.shared import WithShared
@@ -142,13 +141,10 @@ class _OnShares(ByPoint):
 
     def __init__(self, setting: Setting, plan: PosteriorPlan, alone: bool = False) -> None:
         steps = (factor for factor in setting.graph.factors if factor.scope is Scope.STEP)
-        self._rule = _ShareRule(*(factor.node for factor in steps))
+        self.over_rows = self._rule = _ShareRule(*(factor.node for factor in steps))
         super().__init__(setting, plan, alone)
         self.runners[-1] = _Shares(self.program, self._rule)
         self.chunk_size = _CHUNK_ENTRIES // sized([self._rule.state.states], self.sizes)[0]
-
-    def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
-        return program_by_point(plan.unknowns, blocks, self._rule)
 
     def _from_prior(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
         """From the prior. Rough sweeps cost a fifth of the others, so they go most of the way."""
@@ -164,17 +160,10 @@ class _OnShares(ByPoint):
         self, frame: Frame, context: Context[None], kept: np.ndarray, unsettled: float
     ) -> tuple[np.ndarray, float]:
         """The sums by symbol are over all points, so they are taken again after the choice."""
-        other = self._frame(frame.chunk, context, None)
-        fresh, distance = self._from_prior(other, np.inf)
-        better = fresh > kept + 1e-9 * np.abs(kept)
-        for runner in self.runners[:-1]:
-            q = {
-                key: np.where(better.reshape(-1, *[1] * (old.ndim - 2)), other.q[runner][key], old)
-                for key, old in frame.q[runner].items()
-            }
-            frame.set(runner, q)
-        self.runners[-1].update(frame, 1.0)
-        return self._free_energy(frame), max(unsettled, distance * better.any())
+        frame.set(shares := self.runners[-1], {})
+        _, unsettled = super()._or_restarted(frame, context, kept, unsettled)
+        shares.update(frame, 1.0)
+        return self._free_energy(frame), unsettled
 
 
 class Admixture(WithShared[None], _OnShares):

@@ -1,5 +1,6 @@
 """The exact posterior of discrete latents, by Bayes' rule over all their joint states."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,18 +11,19 @@ from .....expressions import Scope
 from .....lowering import compiled
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior, ScopePosterior
-from ...base import ChunkState, Context, Engine, Setting
+from ...base import ChunkState, Context, Engine, Setting, Unsuited
 from ...stack import widest
 from ...states import normalise, state_table
-from .natural_form import NaturalForm
+from .natural_form import PLAIN_ENTRIES, NaturalForm
 
 # Of data. Each chunk starts and ends in Python, which only one thread can run, so chunks are long.
 _CHUNK_POINTS, _CHUNK_ENTRIES = 2**16, 2**20
-_PLAIN_ENTRIES = 2**19  # of one array over states, points and columns
 
 
 class Enumeration(Engine[np.ndarray]):
     """Weighs each state by the log joint, in its natural form where that is accurate."""
+
+    natural_form: NaturalForm | None = None
 
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         super().__init__(setting, plan)
@@ -32,10 +34,10 @@ class Enumeration(Engine[np.ndarray]):
         wanted = setting.plan.moments.definitions(Scope.POINT)
         # With one state, sums save a regression nothing, and its M-step is more accurate on rows.
         regression = not graph.latents and any(v.random for f in graph.factors for v in f.variables)
-        self.natural_form = (
-            None if regression else NaturalForm.of(setting, log_joint, wanted, self.count)
-        )
-        self.plain_size = max(1, _PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
+        with suppress(Unsuited):
+            if not regression:
+                self.natural_form = NaturalForm(setting, log_joint, wanted, self.count)
+        self.plain_size = max(1, PLAIN_ENTRIES // (self.count * widest(graph, sizes)))
         most = min(_CHUNK_POINTS, _CHUNK_ENTRIES // summary.dataset.width, 2**23 // self.count)
         self.chunk_size = max(8, most)
 

@@ -29,7 +29,7 @@ from .....expressions import (
     separate,
     variables,
 )
-from .....lowering import Compiled, Values
+from .....lowering import Compiled, Values, compiled
 from .....lowering.runtime.for_fit import IMPOSSIBLE
 from .....lowering.statistics import indices_in
 from ....data.dataset import Chunk
@@ -38,12 +38,14 @@ from ....data.sequences import by_scope
 from ....expectations.posterior import ScopePosterior
 from ....kernels.long_rows import block_length, combine, padded, products
 from ....kernels.state_weights import skipping_pays, weigh
-from ...base import Setting
+from ...base import Setting, Unsuited
+from ...stack import widest
 from .feature_table import FeatureTable, feature_slot
 
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e5
 _MOST_COEFFICIENTS = 2**24
+PLAIN_ENTRIES = 2**19  # of one array over states, rows and columns, in a density as it is written
 # Of logits and features at once. Smaller blocks suit the cache, but make threads wait for Python.
 _BLOCK_ENTRIES, _BLOCK_POINTS = 3 * 2**17, 5500
 
@@ -82,8 +84,9 @@ class FeatureSumRule(ExpectationRule):
 @lru_cache(maxsize=128)
 def _split(
     log_density: sp.Expr, wanted: tuple[sp.Expr, ...], rule: FeatureSumRule
-) -> tuple[list[sp.Expr], Compiled] | None:
-    """The features that the density and the `wanted` means need, and the density's coefficients."""
+) -> tuple[list[sp.Expr], Compiled, sp.Expr] | None:
+    """The features that the density and the `wanted` means need, the density's coefficients, and
+    the density itself, as a mean over the rule's other latents."""
     features = {sp.S.One: None}
 
     def note(expr: sp.Expr) -> sp.Expr:
@@ -98,7 +101,8 @@ def _split(
     if not all(v in allowed or isinstance(v, Dim) for f in features for v in variables(f)):
         return None
     pooled = rule.mean_of(log_density)
-    return list(features), Compiled([gradient(pooled, feature_slot(f)) for f in features])
+    coefficients = Compiled([gradient(pooled, feature_slot(f)) for f in features])
+    return list(features), coefficients, rule.others.mean_of(log_density)
 
 
 def _sample_rows(setting: Setting) -> dict[str, np.ndarray]:
@@ -109,57 +113,49 @@ def _sample_rows(setting: Setting) -> dict[str, np.ndarray]:
 
 
 def plain_logits(
-    log_density: Compiled, values: Values, data: Values, shape: tuple[int, int], size: int
+    log_density: Compiled, values: Values, data: Values, shape: tuple[int, int], width: int
 ) -> np.ndarray:
-    """The log density (states, rows) as it is written, for `size` rows of the data at a time.
+    """The log density (states, rows) as it is written, where a row has arrays of this `width`.
 
     It serves where there is no natural form, or where that would lose accuracy.
     """
-    logits = np.empty(shape)
+    logits, size = np.empty(shape), max(1, PLAIN_ENTRIES // (shape[0] * width))
     for rows in (slice(start, start + size) for start in range(0, shape[1], size)):
         (logits[:, rows],) = log_density({**values, **{k: a[None, rows] for k, a in data.items()}})
     return logits
 
 
 class NaturalForm:
-    """Built by `of`, which gives None for a density that does not split."""
+    """Raises `Unsuited` for a density that does not split.
+
+    `wanted` holds the expectations to serve, and `others` is as in `FeatureSumRule`.
+    """
 
     def __init__(
         self,
-        split: tuple[list[sp.Expr], Compiled],
-        rule: FeatureSumRule,
-        states: int,
-        setting: Setting,
-    ) -> None:
-        self.rule, (features, self._coefficients), means = rule, split, setting.summary.means
-        real = [variable for variable in rule.data if variable.domain == "real"]
-        self._constants = setting.constants | {_centre(v).key: means[v.key] for v in real}
-        self._is_real = len(real) == len(rule.data)
-        centres = {v.key: means[v.key] if v in real else 0.0 for v in rule.data}
-        self._table = FeatureTable(features, centres, self._constants)
-        self.width = self._table.width
-        self.block = min(max(8, _BLOCK_ENTRIES // (states + self.width)), _BLOCK_POINTS)
-        self._states, self._sample = states, _sample_rows(setting)
-
-    @classmethod
-    def of(
-        cls,
         setting: Setting,
         log_density: sp.Expr,
         wanted: Iterable[sp.Expr],
         states: int,
         others: ExpectationRule | None = None,
-    ) -> "NaturalForm | None":
-        """`wanted` holds the expectations to serve, and `others` is as in `FeatureSumRule`."""
-        sample = _sample_rows(setting)
-        data = frozenset(v for v in variables(log_density) if v.random and v.key in sample)
+    ) -> None:
+        self._states, self._sample, means = states, _sample_rows(setting), setting.summary.means
+        data = frozenset(v for v in variables(log_density) if v.random and v.key in self._sample)
         if not data or any(has_many_states(variable, setting.constants) for variable in data):
-            return None
-        rule = FeatureSumRule(data, others or ExpectationRule())
-        if (split := _split(log_density, tuple(wanted), rule)) is None:
-            return None
-        form = cls(split, rule, states, setting)
-        return form if form.width * max(states, 256) <= _MOST_COEFFICIENTS else None
+            raise Unsuited("the density has no data, or data with many states")
+        self.rule = FeatureSumRule(data, others or ExpectationRule())
+        if (split := _split(log_density, tuple(wanted), self.rule)) is None:
+            raise Unsuited("a feature of the data holds a parameter or a latent")
+        features, self._coefficients, self._as_written = split
+        real = [variable for variable in data if variable.domain == "real"]
+        self._constants = setting.constants | {_centre(v).key: means[v.key] for v in real}
+        self._is_real = len(real) == len(data)
+        centres = {v.key: means[v.key] if v in real else 0.0 for v in data}
+        self._table = FeatureTable(features, centres, self._constants)
+        if self._table.width * max(states, 256) > _MOST_COEFFICIENTS:
+            raise Unsuited("the data has too many features")
+        self.block = min(max(8, _BLOCK_ENTRIES // (states + self._table.width)), _BLOCK_POINTS)
+        self._widest = widest(setting.graph, setting.constants)
 
     @cached_property
     def _typical(self) -> np.ndarray:
@@ -176,9 +172,12 @@ class NaturalForm:
         accurate = (np.abs(table) @ self._typical).max() < _LARGEST_TERM
         return table if accurate and np.abs(table[:, 1:]).max(initial=0) < 1e100 else None
 
-    def logits(self, coefficients: np.ndarray, data: Values) -> np.ndarray:
-        """The log density, as (states, points)."""
-        logits = np.empty((self._states, self._table.count(data)))
+    def logits(self, values: Values, coefficients: np.ndarray | None, data: Values) -> np.ndarray:
+        """The log density (states, points), from its `coefficients` at the values, if any."""
+        shape = self._states, self._table.count(data)
+        if coefficients is None:
+            return plain_logits(compiled(self._as_written), values, data, shape, self._widest)
+        logits = np.empty(shape)
         for rows, features in self._table.blocks(data, self.block):
             np.matmul(coefficients, features, out=logits[:, rows])
         return logits

@@ -19,17 +19,16 @@ from .....derive.posterior.free_form import FreeFormBlock
 from .....derive.posterior.plan import PosteriorPlan
 from .....derive.program import program_for
 from .....expressions import Expect, Scope, Tensor, open_array
-from .....lowering import Compiled, Values, compiled
+from .....lowering import Compiled, Values
 from ....data.dataset import Chunk, Dataset
 from ....expectations.posterior import SHARED_Q, Posterior, ScopePosterior, SharedQ
 from ...base import ChunkState, Context, Setting, Unsuited
 from ...general.frame import ENTROPY, Arrays, CompiledSum, with_axes
 from ...general.shared import NO_DATA, WithShared
-from ...stack import widest
 from ...states import normalise, state_table
-from .natural_form import NaturalForm, plain_logits
+from .natural_form import NaturalForm
 
-_CHUNK_ENTRIES, _PLAIN_ENTRIES = 2**20, 2**19
+_CHUNK_ENTRIES = 2**20
 
 
 class _SharedMeans(NamedTuple):
@@ -66,20 +65,16 @@ class SharedMixture(WithShared[_SharedMeans]):
         sums = (statement for block in shared for statement in program.update(block).sums)
         updates = [list(map(_mean, s.arrays.values())) for s in sums if s.scope is Scope.POINT]
         wanted = [*setting.plan.moments.definitions(Scope.POINT), *sum(updates, [])]
-        if (form := NaturalForm.of(setting, log_joint, wanted, self._count, rule)) is None:
-            raise Unsuited("the log joint has no natural form")
-        super().__init__(setting, plan)
-        self._form, self._log_joint = form, compiled(rule.mean_of(log_joint))
+        self._form = form = NaturalForm(setting, log_joint, wanted, self._count, rule)
         # At the start the shared latents are single values.
         at_start = sp.Add(*(factor.log_density for factor in factors))
-        self._start_form = NaturalForm.of(setting, at_start, (), self._count)
-        self._at_start = compiled(at_start)
+        self._start_form = NaturalForm(setting, at_start, (), self._count)
+        super().__init__(setting, plan)
         terms = [t for runner in self.shared for t in runner.sums if t.scope is Scope.POINT]
         self._updates = {
             term: Compiled([resolved(array, form.rule) for array in arrays])
             for term, arrays in zip(terms, updates, strict=True)
         }
-        self._plain_size = max(1, _PLAIN_ENTRIES // (self._count * widest(graph, sizes)))
         self._general_size = self.chunk_size
         self.chunk_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
@@ -94,9 +89,7 @@ class SharedMixture(WithShared[_SharedMeans]):
         if context.prepared:
             return 0, self.infer(chunk, context, None).state
         form, values = self._start_form, {**context.values, **self._states}
-        if form and (coefficients := form.coefficients(values)) is not None:
-            return 0, self._sums(form.logits(coefficients, chunk.values), chunk)[0]
-        return 0, self._sums(self._logits(self._at_start, values, chunk), chunk)[0]
+        return 0, self._sums(form.logits(values, form.coefficients(values), chunk.values), chunk)[0]
 
     def summed(
         self, values: Values, terms: CompiledSum, own: Arrays, dataset: Dataset, states: ChunkState
@@ -126,7 +119,7 @@ class SharedMixture(WithShared[_SharedMeans]):
             return super().infer(chunk, context, None)
         (slots, coefficients, shared, share), count = context.prepared, chunk.total_weight
         if coefficients is None:
-            logits = self._logits(self._log_joint, {**context.values, **slots}, chunk)
+            logits = self._form.logits({**context.values, **slots}, None, chunk.values)
             sums, evidence = self._sums(logits, chunk)
         else:
             sums, evidence, _ = self._form.independent_sums(coefficients, chunk)
@@ -146,11 +139,6 @@ class SharedMixture(WithShared[_SharedMeans]):
         self, chunk: Chunk, context: Context[_SharedMeans], state: ChunkState
     ) -> dict[str, np.ndarray]:
         return super().most_likely(chunk, context, self.infer(chunk, context, None).state)
-
-    def _logits(self, log_joint: Compiled, values: Values, chunk: Chunk) -> np.ndarray:
-        return plain_logits(
-            log_joint, values, chunk.values, (self._count, chunk.count), self._plain_size
-        )
 
     def _sums(self, logits: np.ndarray, chunk: Chunk) -> tuple[np.ndarray, np.ndarray]:
         """Also gives each point's log evidence."""

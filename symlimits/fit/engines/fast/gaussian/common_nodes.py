@@ -73,17 +73,15 @@ class CommonNodes(GeneralEngine[_CommonGrid]):
             raise Unsuited("the log joint is not smooth")
         wanted, sample = setting.plan.moments.definitions(Scope.POINT), summary.sample
         log_joint = sp.Add(*(factor.log_density for factor in graph.factors))
-        form = NaturalForm.of(setting, log_joint, wanted, _AFFORDABLE_NODES // 6)
-        if form is None:
-            raise Unsuited("the log joint has no natural form")
+        self._form = NaturalForm(setting, log_joint, wanted, _AFFORDABLE_NODES // 6)
         super().__init__(setting, plan)
         # On the nodes' sums every statistic is cheap, and a pass of its own would not be.
         self.deferred, self._extras = frozenset(), self._keys_of(setting.plan.moments.statistics)
-        self._form, self._prior = form, compiled(prior.mean, prior.spread)
+        self._prior = compiled(prior.mean, prior.spread)
         stride = math.ceil(sample.count / _SAMPLE_POINTS)
         some = {key: array[::stride] for key, array in sample.values.items()}
         self._sample = Chunk(some, len(range(0, sample.count, stride)))
-        self._fast_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
+        self._fast_size = max(self._form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
     def prepare(self, context: Context[_CommonGrid]) -> Context[_CommonGrid]:
         """Prepares the nodes, if a sample of the data shows that they suffice."""

@@ -13,12 +13,11 @@ from .....expressions import Scope, Variable
 from .....lowering import compiled
 from ....data.dataset import Chunk, Dataset, add_each
 from ....expectations.posterior import Posterior, ScopePosterior
-from ....kernels.linalg import inverse_cholesky, log_det_of_square, semidefinite_root
+from ....kernels.linalg import inverse_cholesky, log_det_of_square, semidefinite_root, times
 from ...base import ChunkState, Context, Engine, Setting, needs_two_moments
 from ...stack import Stack, widest
 from ...states import normalise, state_table
 from ..quadratic import quadratic
-from .linear_nodes import times
 
 _CHUNK_ENTRIES = 2**18
 _FARTHEST = 1e4  # of a column's mean from 0, in standard deviations, for data to be condensed

@@ -11,7 +11,7 @@ from .....expressions import Tensor, Variable, deltas, entry_at, fresh_indices, 
 from .....graph import Factor
 from .....graph.gaussian_form import gaussian_form
 from .....lowering import Compiled, Values
-from .....lowering.contraction import contract
+from ....kernels.linalg import times
 from ...stack import Stack
 
 
@@ -82,7 +82,3 @@ class _Conditional:
 
 
 _conditional = lru_cache(maxsize=256)(_Conditional)
-
-
-def times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-    return contract("...ij,...j->...i", matrices, vectors)

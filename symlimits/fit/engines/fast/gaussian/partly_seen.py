@@ -8,10 +8,10 @@ import numpy as np
 from .....expressions import Variable
 from .....graph import Node
 from .....lowering import Values
-from ....kernels.linalg import inverse_cholesky, log_det_of_square
+from ....kernels.linalg import inverse_cholesky, log_det_of_square, times
 from ...base import Setting
 from ...stack import Stack
-from .linear_nodes import LinearGaussianLaw, LinearGaussianNodes, times
+from .linear_nodes import LinearGaussianLaw, LinearGaussianNodes
 
 _LOG_2PI = math.log(2 * math.pi)
 

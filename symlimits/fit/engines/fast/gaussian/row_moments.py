@@ -10,18 +10,16 @@ from typing import Any
 import numpy as np
 
 from .....derive.expectations.rules import GaussianRule, in_canonical_order
-from .....derive.posterior.blocks import LatentBlock
 from .....derive.posterior.free_form import FreeFormBlock
 from .....derive.posterior.plan import PosteriorPlan
 from .....derive.posterior.unknowns import Unknowns
-from .....derive.program import EMProgram
 from .....expressions import Expect, Scope, Variable, degree
 from .....graph import Graph
 from .....lowering import Values
 from ....data.dataset import Chunk, repeats
 from ....expectations.posterior import Posterior
 from ...base import Context, Setting, Unsuited
-from ...general.by_point import ByPoint, FrameByPoint, program_by_point
+from ...general.by_point import ByPoint, FrameByPoint
 from ...general.engine import GeneralEngine, SweepState
 from ...general.frame import Arrays
 from ...stack import Stack
@@ -73,9 +71,9 @@ def _row_moments(stack: Stack, chunk: Chunk) -> list[Arrays]:
 class _OnMoments(ByPoint):
     frame_type = _MomentsFrame
 
-    def _program(self, plan: PosteriorPlan, blocks: tuple[LatentBlock, ...]) -> EMProgram:
-        over_rows = GaussianRule(frozenset(_row_data(self.graph)))
-        return program_by_point(plan.unknowns, blocks, over_rows)
+    def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
+        self.over_rows = GaussianRule(frozenset(_row_data(setting.graph)))
+        super().__init__(setting, plan)
 
     def _posterior(self, frame: Any, *rest: Any) -> Any:
         """None where the terms that cancel, which a diagonal covariance shows, are too large."""
