@@ -4,7 +4,7 @@ import hashlib
 import math
 import sys
 import unicodedata
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from numbers import Integral
 from typing import Any, Self
 
@@ -74,7 +74,7 @@ class Variable(Shaped, sp.Symbol):
         """The shape it is stored in: a categorical variable is one-hot along a last axis."""
         return self.shape if self.states is None else (*self.shape, self.states)
 
-    @property
+    @cached_property
     def key(self) -> str:
         """Its key in a dict of values. Only a user's own names are identifiers."""
         return self.key_pattern.format(self.name)

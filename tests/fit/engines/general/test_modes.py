@@ -69,3 +69,14 @@ def test_a_sum_over_a_count_centres_on_its_posterior():
     assert fit.params["lam"] == pytest.approx(y.mean() / 0.3, abs=1)
     assert fit.log_likelihood == pytest.approx(stats.poisson.logpmf(y, y.mean()).mean())
     assert (fit.most_likely(y)["n"] == y + int(0.7 * fit.params["lam"])).all()
+
+
+@pytest.mark.parametrize("count", [0, 40, 10**6])
+def test_a_log_concave_posterior_is_found_without_a_search(count, monkeypatch):
+    z = sl.latent("z", sl.Normal(sl.param("m"), var=9))
+    net, y = sl.Network(sl.observed("y", sl.Poisson(sl.exp(z * sl.input("x"))))), [count]
+    monkeypatch.delattr("symlimits.fit.engines.general.states.around_all_modes")
+    fit, _ = at(net, {"y": y, "x": [1.0]}, {"m": -2.0})
+    z, step = np.linspace(-30, 20, 500_001, retstep=True)
+    logs = stats.norm.logpdf(z, -2, 3) + stats.poisson.logpmf(count, np.exp(z))
+    assert fit.log_likelihood == pytest.approx(special.logsumexp(logs) + np.log(step), abs=1e-7)
