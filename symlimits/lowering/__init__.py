@@ -2,5 +2,6 @@
 
 from .compiled import Compiled, Values, compiled, evaluate
 from .export import Output, Program, to_mpmath, to_numpy, to_source
-from .lowerer import COUNT, WEIGHTS, Lowerer, Value
+from .fit_lowerer import COUNT, WEIGHTS
+from .lowerer import Lowerer, Value
 from .statistics import Statistic, in_statistics, moment, statistics_in

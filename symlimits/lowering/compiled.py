@@ -10,8 +10,8 @@ import sympy as sp
 from ..expressions import Input, Variable, canonical_order, variables
 from .backends import FIT, namespace
 from .block import Block
+from .fit_lowerer import COUNT, WEIGHTS, FitLowerer
 from .gathering import gathered, is_categorical_data
-from .lowerer import COUNT, WEIGHTS, Lowerer
 from .one_hot import OneHot
 
 Values = Mapping[str, Any]
@@ -40,7 +40,7 @@ class Compiled:
         if common not in self._codes:
             known = {v: f"values[{v.key!r}]" for v in (*self._needed, WEIGHTS, COUNT)}
             block, results = Block(["values"]), []
-            lowerer = Lowerer(FIT, block, known, lambda variable: variable.random)
+            lowerer = FitLowerer(block, known)
             for position, array in enumerate(self._arrays):
                 results.append(lowerer.array(array if common is None else gathered(array, common)))
                 if self._targets:

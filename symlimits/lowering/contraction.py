@@ -1,7 +1,7 @@
 """einsum as a cached plan of matrix products."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from itertools import compress
 from typing import Any
@@ -11,7 +11,9 @@ import numpy as np
 from .one_hot import OneHot
 
 _SMALL = 1500  # below this many multiplications, numpy's own loop beats any plan
-_LONG_BATCH, _FEW = 200, 12  # of many small products, and the multiplications in each
+_SHORT = 5  # a loop over an axis of up to this size costs more than its work
+_MANY = 512  # entries, from which another layout is worth a copy
+_LONG_BATCH = 200  # of products of small matrices, for which a call to BLAS costs too much
 _BATCH_LETTERS = "VWXYZ"
 
 Shapes = tuple[tuple[int, ...], ...]
@@ -25,6 +27,27 @@ def contract(subscripts: str, *operands: Any) -> np.ndarray:
     if OneHot in map(type, operands):
         return _by_index(*_spelled(subscripts, shapes), operands)
     return _plan(subscripts, shapes)(*operands)
+
+
+def long_last(array: Any) -> Any:
+    """The same array, laid out in memory so that numpy's inner loop runs along a long axis.
+
+    The results of elementwise functions inherit that layout.
+    """
+    if type(array) is not np.ndarray or array.size < _MANY:
+        return array
+    orders = _better_order(array.shape, array.strides)
+    return array.transpose(orders[0]).copy().transpose(orders[1]) if orders else array
+
+
+@lru_cache(maxsize=4096)
+def _better_order(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[Any, Any] | None:
+    """The order that has the short axes first, and its inverse. None if the layout will do."""
+    in_memory = sorted(range(len(shape)), key=lambda axis: (shape[axis] > 1, -strides[axis]))
+    if shape[in_memory[-1]] > _SHORT or max(shape) <= _SHORT or not strides[in_memory[-1]]:
+        return None
+    order = sorted(in_memory, key=lambda axis: shape[axis] > _SHORT)
+    return order, np.argsort(order).tolist()
 
 
 def _spelled(subscripts: str, shapes: Shapes) -> tuple[list[str], str, dict[str, int]]:
@@ -151,8 +174,12 @@ def _sums_by_place(places: np.ndarray, rows: np.ndarray, count: int) -> np.ndarr
 @lru_cache(maxsize=4096)
 def _plan(subscripts: str, shapes: Shapes) -> Callable[..., np.ndarray]:
     terms, output, sizes = _spelled(subscripts, shapes)
-    if len(terms) == 1 or math.prod(sizes.values()) * len(terms) < _SMALL:
+    if math.prod(sizes.values()) * len(terms) < _SMALL or (
+        len(terms) == 1 and {*output} == {*sizes}
+    ):
         return partial(np.einsum, f"{','.join(terms)}->{output}")
+    if len(terms) == 1:
+        return partial(_looped, f"{terms[0]}->{output}")
     first_steps = []
     for n, (term, shape) in enumerate(zip(terms, shapes, strict=True)):
         terms[n] = "".join(c for c, size in zip(term, shape, strict=True) if size != 1)
@@ -180,7 +207,7 @@ def _plan(subscripts: str, shapes: Shapes) -> Callable[..., np.ndarray]:
     def run(*operands: np.ndarray) -> np.ndarray:
         stack = [operand.squeeze() for operand in operands]
         for n, written in first_steps:
-            stack[n] = np.einsum(written, stack[n])
+            stack[n] = _looped(written, stack[n])
         for first, second, step in steps:
             stack.append(step(stack.pop(second), stack.pop(first)))
         return stack[0].transpose(order).reshape(result_shape)
@@ -193,24 +220,36 @@ def _needed(terms: list[str], output: str, *without: int) -> set[str]:
     return set(output).union(*(term for n, term in enumerate(terms) if n not in without))
 
 
+def _looped(subscripts: str, *operands: np.ndarray) -> np.ndarray:
+    return np.einsum(subscripts, *map(long_last, operands))
+
+
 def _step(left: str, right: str, kept: set[str], sizes: dict[str, int]) -> tuple[Step, str]:
     """The product of two operands, summed over the letters that are not `kept`, and its term."""
+
+    def size(letters: Iterable[str]) -> int:
+        return math.prod(sizes[c] for c in letters)
+
     # In the order of the larger operand, which then needs no transposed copy.
-    larger = max(left, right, key=lambda term: math.prod(sizes[c] for c in term))
-    shared = [c for c in larger if c in left and c in right]
+    shared = [c for c in max(left, right, key=size) if c in left and c in right]
     batch, summed = [c for c in shared if c in kept], [c for c in shared if c not in kept]
     rows, columns = [c for c in left if c not in right], [c for c in right if c not in left]
+    if size(columns) < size(rows) and size(columns) <= _SHORT:  # so the long axis comes last
+        step, result = _step(right, left, kept, sizes)
+        return (lambda a, b: step(b, a)), result
     result = "".join(batch + rows + columns)
-    if batch and sizes[batch[0]] >= _LONG_BATCH:
-        each = math.prod(sizes[c] for c in set(left + right) - {batch[0]})
-        if 1 < each <= _FEW:  # so the long axis runs along memory, and is numpy's inner loop
-            return partial(np.einsum, f"{left},{right}->{result}", order="F"), result
-    if not summed or not (rows or columns):
-        return partial(np.einsum, f"{left},{right}->{result}"), result
+    are_small = size(batch) >= _LONG_BATCH and size(rows + summed + columns) <= _SHORT**2
+    if not summed or not (rows or columns) or are_small:
+        return partial(_looped, f"{left},{right}->{result}"), result
 
     def arranged(term: str, *groups: list[str]) -> Callable[[np.ndarray], np.ndarray]:
-        order = [term.index(c) for c in batch + groups[0] + groups[1]]
-        shape = [sizes[c] for c in batch] + [math.prod(sizes[c] for c in g) for g in groups]
+        """A stack of matrices. If that takes a copy, this runs along their longer side."""
+        is_tall = size(groups[1]) <= _SHORT < size(groups[0])
+        first, second = groups[::-1] if is_tall else groups
+        order = [term.index(c) for c in batch + first + second]
+        shape = [*(sizes[c] for c in batch), size(first), size(second)]
+        if is_tall:
+            return lambda array: array.transpose(order).reshape(shape).mT
         return lambda array: array.transpose(order).reshape(shape)
 
     as_left, as_right = arranged(left, rows, summed), arranged(right, summed, columns)

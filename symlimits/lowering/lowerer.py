@@ -1,6 +1,7 @@
 """From index form to array code: one method for each type of node."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from functools import lru_cache
 from string import ascii_letters
 from typing import Any, NamedTuple
 
@@ -13,17 +14,14 @@ from ..expressions import (
     Constant,
     Delta,
     Entry,
-    Expect,
     Index,
     Inverse,
     Maximum,
-    Slot,
     Tensor,
     Total,
     Updated,
     Variable,
     as_array,
-    free_indices,
     open_array,
     variables,
 )
@@ -33,12 +31,8 @@ from ..expressions.precision import working_digits
 from ..expressions.special import Special, log_of, logbeta
 from .backends import FIT, Backend
 from .block import Block
-from .gathering import is_state_of_data
 from .stable import allow_infinite_logits, by_gammas, stabilise
 from .statistics import Statistic
-
-# In code for a posterior, ⟨·⟩ is a sum under these weights, divided by this count.
-WEIGHTS, COUNT = Slot("weights"), Slot("count")
 
 _MOST_NODES = 500_000
 _LETTERS = ascii_letters.replace("VWXYZ", "")
@@ -83,13 +77,16 @@ class Lowerer:
 
     def array(self, array: sp.Expr) -> str:
         """Code for a whole array, with every axis at its full size."""
-        indices, body = opened(read_array(array))
+        array = read_array(array)
+        indices, body = (array.bound, array.body) if isinstance(array, Tensor) else opened(array)
         if body in (sp.oo, -sp.oo):  # such as the open end of a support
             infinity = f"{'-' * (body == -sp.oo)}{self.helper('math')}.inf"
             return self.spread(self.emit(self.floats(infinity), ()), indices)
-        body = body if self.backend is FIT else allow_infinite_logits(body)
-        body = body if self.backend.exact else stabilise(body)
-        return self.spread(self.lower(body), indices)
+        return self.spread(self.lower(self._rewritten(body)), indices)
+
+    def _rewritten(self, body: sp.Expr) -> sp.Expr:
+        body = allow_infinite_logits(body)
+        return body if self.backend.exact else stabilise(body)
 
     def assign(self, variable: Variable, code: str) -> None:
         """Let later expressions read `variable` from this code."""
@@ -202,13 +199,15 @@ class Lowerer:
             if value.axes == axes:
                 return value
             if value.axes[:-1] == axes and value.axes[-1] not in axes and not value.batched:
-                total = "np.add.reduce" if self.backend is FIT else self.xp("sum")  # no wrapper
-                return self.emit(f"{total}({value.code}, -1)", axes, value)
+                return self.emit(f"{self._sum()}({value.code}, -1)", axes, value)
             if len(set(axes)) == 2 and value.axes == axes[::-1]:
                 return self.emit(f"{value.code}.{'mT' if value.batched else 'T'}", axes, value)
         if product := self._matrix_product(values, axes):
             return product
         return self.emit(self._einsum(values, axes, any(v.batched for v in values)), axes, *values)
+
+    def _sum(self) -> str:
+        return self.xp("sum")
 
     def _matrix_product(self, values: Sequence[Value], axes: tuple[Index, ...]) -> Value | None:
         if len(values) != 2 or any(v.batched or len(v.axes) > 2 for v in values):
@@ -308,17 +307,20 @@ class Lowerer:
 
     # Scalar operations
 
+    def _bulk(self, expr: sp.Expr) -> int:
+        """Small operands go first in a sum or a product, so a large one is passed over once."""
+        return self.lower(expr).batched
+
     def _lower_Add(self, add: sp.Add) -> Value:
         negative = {term: bool(term.as_coeff_Mul()[0] < 0) for term in add.args}
-        values = {term: self.lower(-term if negative[term] else term) for term in add.args}
-        # Small operands first: the large array is then passed over once.
-        terms = sorted(add.args, key=lambda term: (values[term].batched, negative[term]))
+        unsigned = {term: -term if negative[term] else term for term in add.args}
+        terms = sorted(add.args, key=lambda term: (self._bulk(unsigned[term]), negative[term]))
         earlier: list[Value] = []
         for start in range(0, len(terms), 16):  # a longer line could overflow Python's parser
             part = terms[start : start + 16]
             template = "".join(" - {}" if negative[term] else " + {}" for term in part)
             template = "{}" + template if earlier else template.removeprefix(" + ").strip()
-            earlier = [self.combine(template, *earlier, *(values[term] for term in part))]
+            earlier = [self.combine(template, *earlier, *(self.lower(unsigned[t]) for t in part))]
         return earlier[0]
 
     def _lower_Mul(self, product: sp.Mul) -> Value:
@@ -337,17 +339,17 @@ class Lowerer:
                 below.append(sp.Pow(factor.base, -factor.exp))
             else:
                 above.append(factor)
-        top = sorted(map(self.lower, above or [sp.S.One]), key=lambda value: value.batched)
+        top = list(map(self.lower, sorted(above or [sp.S.One], key=self._bulk)))
         template = "-" * bool(number < 0) + " * ".join("{}" for _ in top)
         template += f" / ({' * '.join('{}' for _ in below)})" * bool(below)
-        template += "".join(f" * {part!r}" for part in _in_range(abs(number)) if not short)
+        template += "" if short else "".join(f" * {part!r}" for part in _in_range(abs(number)))
         return self.combine(template, *top, *map(self.lower, below))
 
     def _weighted_log(self, factors: Sequence[sp.Expr]) -> Value | None:
         """w log u as xlogy, where u can be 0."""
         for factor in factors:
             weight = [other for other in factors if other is not factor]
-            if _is_log_of_maybe_zero(factor) and not all(other.is_number for other in weight):
+            if is_log_of_maybe_zero(factor) and not all(other.is_number for other in weight):
                 return self._times_log(self.lower(sp.Mul(*weight)), factor)
         return None
 
@@ -424,26 +426,11 @@ class Lowerer:
         return [weighted] if weighted else list(map(self.lower, factors))
 
     def _lower_Total(self, total: Total) -> Value:
-        if solved := self._solve(total):
-            return solved
-        factors = sp.Mul.make_args(total.body)
-        for log in filter(_is_log_of_maybe_zero, factors) if self.backend is FIT else ():
-            if summed := [index for index in total.bound if index not in free_indices(log)]:
-                weights = self._product([f for f in factors if f is not log], summed)
-                value = self._times_log(weights, log)  # on no more entries than it has to be
-                return self.contract([value], _kept([value], total.bound))
-        return self._product(factors, total.bound)
+        return self._solve(total) or self._product(total.body, total.bound)
 
-    def _product(self, factors: Sequence[sp.Expr], summed: Sequence[Index]) -> Value:
-        means = [factor for factor in factors if isinstance(factor, Expect)]
-        levels = [f for mean in means for f in sp.Mul.make_args(mean.body) if is_state_of_data(f)]
-        has_pairs = self.backend is FIT and len(means) == 1 and len(levels) > 1
-        if has_pairs and not any(map(_is_log_of_maybe_zero, factors)):
-            # One contraction makes no table over the pairs of their levels.
-            others = (self.lower(factor) for factor in factors if factor is not means[0])
-            return self._mean([*self._factors(means[0].body), *others], summed)
-        values = self._factors(sp.Mul(*factors))
-        return self.contract(values, _kept(values, summed))
+    def _product(self, body: sp.Expr, summed: Sequence[Index]) -> Value:
+        values = self._factors(body)
+        return self.contract(values, kept_axes(values, summed))
 
     def _solve(self, total: Total) -> Value | None:
         """Σ_b (M⁻¹)_ab x_b… as a linear solve, where x has one more axis at most."""
@@ -457,7 +444,7 @@ class Lowerer:
         (row,) = (index for index in inverses[0].outer if index != summed[0])
         matrix = self._matrix(inverses[0])
         values = [self.lower(factor) for factor in factors if factor is not inverses[0]]
-        columns = _kept(values, [*total.bound, *matrix.axes])
+        columns = kept_axes(values, [*total.bound, *matrix.axes])
         batched = any(value.batched for value in [matrix, *values])
         if len(columns) > 1 or row in (*columns, *matrix.axes):
             return None
@@ -468,7 +455,7 @@ class Lowerer:
         if not set(matrix.axes).isdisjoint(total.bound):
             return None
         axes = [*matrix.axes, *summed, *columns]
-        product = self.contract(values, _kept(values, set(total.bound) - {*summed}))
+        product = self.contract(values, kept_axes(values, set(total.bound) - {*summed}))
         right = self.spread(product, axes)
         if batched:  # each point's inverse is needed anyway, as its covariance
             inverse, axes = self.lower(inverses[0]), [*matrix.axes, row]
@@ -482,7 +469,7 @@ class Lowerer:
     def _matrix(self, binder: Binder) -> Value:
         """The body with the bound indices last. The result lists only the other axes."""
         body = self.lower(binder.body)
-        axes = _kept([body], binder.bound)
+        axes = kept_axes([body], binder.bound)
         return Value(self.spread(body, [*axes, *binder.bound]), tuple(axes), body.batched)
 
     def _reduce(self, template: str, binder: Binder) -> Value:
@@ -493,11 +480,6 @@ class Lowerer:
         return self._reduce(self.xp("prod") + "({}, -1)", product)
 
     def _lower_Maximum(self, maximum: Maximum) -> Value:
-        if self.backend is FIT and (parts := switched(maximum)):
-            (index,), (bits, heights) = maximum.bound, map(self.lower, parts)
-            axes = _kept([heights], [index])
-            table = self.spread(heights, [index, *axes])
-            return self.emit(f"{self.helper('switched_max')}({bits.code}, {table})", axes, bits)
         return self._reduce(self.xp("amax") + "({}, -1)", maximum)
 
     def _lower_LogSumExp(self, node: Binder) -> Value:
@@ -518,34 +500,18 @@ class Lowerer:
         return self.pick(self._reduce(self.helper(name) + "({})", node), node.outer)
 
     def _may_be_singular(self, node: Inverse) -> bool:
-        """Statistics may be, as those of an input that sums to 1 are. A fit's helpers allow it."""
-        return self.backend is not FIT and _holds_statistics(node)
-
-    def _lower_Expect(self, expect: Expect) -> Value:
-        return self._mean(self._factors(expect.body), ())
-
-    def _mean(self, factors: list[Value], summed: Sequence[Index]) -> Value:
-        values, axes = [Value(self._read(WEIGHTS), (), True), *factors], _kept(factors, summed)
-        return self.emit(f"{self._einsum(values, axes, False)} / {self._read(COUNT)}", axes)
+        """Statistics may be, as those of an input that sums to 1 are."""
+        return _holds_statistics(node)
 
     def _lower_Call(self, call: Call) -> Value:
         """The function sees a stack of arguments, and gives a stack of values."""
         arguments = [(own, self.lower(body)) for own, body in map(opened, call.args[1:])]
         values = [value for _, value in arguments]
-        outer = _kept(values, [index for own, _ in arguments for index in own])
+        outer = kept_axes(values, [index for own, _ in arguments for index in own])
         pairs = (f"({self.spread(v, [*outer, *own])}, {len(own)})" for own, v in arguments)
         function = self._read(call.function)
         code = f"{self.helper('call_on_stack')}({function}, {len(call.axes)}, {', '.join(pairs)})"
         return self.emit(code, outer, *values)
-
-
-def switched(maximum: Maximum) -> tuple[sp.Expr, sp.Expr] | None:
-    """The bit and the height in max_h z_h w_h, if the heights are the same for all points."""
-    for bit in sp.Mul.make_args(maximum.body):
-        if isinstance(bit, Entry) and bit.base.domain == "binary" and bit.indices == maximum.bound:
-            height = sp.Mul(*(f for f in sp.Mul.make_args(maximum.body) if f is not bit))
-            return None if any(v.random for v in variables(height)) else (bit, height)
-    return None
 
 
 def _holds_statistics(expr: sp.Expr) -> bool:
@@ -557,6 +523,7 @@ def _value(number: sp.Expr) -> sp.Expr:
         return number.evalf(20)
 
 
+@lru_cache(maxsize=1024)
 def _in_range(number: sp.Expr) -> list[float]:
     """Floats whose product is the number. One beyond their range may yet give a product inside."""
     value = _value(number)
@@ -581,12 +548,12 @@ def opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
     return open_array(array) if isinstance(array, Variable) else ((), array)
 
 
-def _kept(values: Iterable[Value], summed: Container[Index]) -> list[Index]:
+def kept_axes(values: Iterable[Value], summed: Container[Index]) -> list[Index]:
     axes = dict.fromkeys(axis for value in values for axis in value.axes)
     return [axis for axis in axes if axis not in summed]
 
 
-def _is_log_of_maybe_zero(factor: sp.Expr) -> bool:
+def is_log_of_maybe_zero(factor: sp.Expr) -> bool:
     if not isinstance(factor, sp.log) or factor.is_number:
         return False
     (inside,) = factor.args

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,11 @@ from ...expressions import (
     entry_at,
     free_indices,
     fresh_indices,
+    split_product,
     variable_of,
     variables,
 )
-from ...lowering import Compiled, Statistic, Values, moment
+from ...lowering import Compiled, Statistic, Values, moment, statistics_in
 from ...lowering.gathering import by_levels
 from ..parallel.sent_once import SentOnce
 from .posterior import ScopePosterior
@@ -63,9 +65,10 @@ def recipe(statistic: Statistic) -> Recipe:
     mass = moment(weight, [], scope)
     means = [moment(weight, [feature], scope) for feature in features] * (len(features) - 1)
     centres = [_centre(weight, f, mean, scope) for f, mean in zip(features, means, strict=False)]
-    centred = [f - centre for f, centre in zip(features, centres or [0], strict=True)]
+    centred = [_deviation(weight, *pair, scope) for pair in zip(features, centres, strict=False)]
+    products = (sp.Mul(weight, *terms) for terms in product(*centred or [features]))
     divisor = 1 if mass == 1 else mass + _TINY
-    definition = Expect(by_levels(sp.Mul(weight, *centred)), scope) / divisor
+    definition = sp.Add(*(Expect(by_levels(term), scope) for term in products)) / divisor
     if means:
         definition -= (means[0] - centres[0]) * (means[1] - centres[1]) * mass / divisor
 
@@ -75,7 +78,7 @@ def recipe(statistic: Statistic) -> Recipe:
         expansion = tuple(slice(None) if index in own else None for index in at)
         return View(variable_of(entry).key, order, expansion)  # type: ignore[union-attr]
 
-    needs: Any = tuple(variable_of(entry) for entry in (mass, *means, *centres) if entry != 1)
+    needs = tuple(statistics_in(mass, *means, definition))
     mass_view = None if mass == 1 else view(mass)
     return Recipe(Tensor(definition, *at), mass_view, tuple(map(view, means)), needs)
 
@@ -91,6 +94,19 @@ def _centre(weight: sp.Expr, feature: sp.Expr, mean: sp.Expr, scope: Scope) -> s
     if is_data or all(free_indices(mask) <= free_indices(feature) for mask in masks):
         return mean
     return moment(weight / sp.Mul(*masks), [feature], scope)
+
+
+def _deviation(weight: sp.Expr, feature: sp.Expr, centre: sp.Expr, scope: Scope) -> list[sp.Expr]:
+    """Terms whose sum is the feature less its centre.
+
+    With a shared W, W z - c is W (z - ⟨z⟩) + (W ⟨z⟩ - c). Neither term needs an array over the
+    rows and all of W's axes.
+    """
+    shared, own = split_product(feature, lambda f: getattr(variable_of(f), "shared", False))
+    if own == 1 or free_indices(shared) <= free_indices(own):
+        return [feature - centre]
+    middle = _centre(weight, own, moment(weight, [own], scope), scope)
+    return [shared * (own - middle), shared * middle - centre]
 
 
 @lru_cache(maxsize=1024)

@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ..contraction import contract
+from .. import contraction
 from ..one_hot import OneHot
 
 Array = Any
 IMPOSSIBLE = -1e200  # a log probability that can still be multiplied by 0
 
-einsum = contract
+einsum = contraction.contract
+long_last = contraction.long_last
 
 
 def xlogy(x: Array, y: Array) -> Array:
@@ -50,8 +51,10 @@ def sigmoid(x: Array) -> Array:
 
 def logsumexp(x: Array) -> Array:
     """numpy reduces a short last axis slowly, so that axis goes first."""
-    x = np.moveaxis(x, -1, 0).copy() if np.shape(x)[-1] < 16 else np.moveaxis(x, -1, 0)
-    top = np.nan_to_num(x.max(0), posinf=0.0, neginf=0.0)
+    x = np.moveaxis(x, -1, 0)
+    x = np.ascontiguousarray(x) if len(x) < 16 else x
+    top = x.max(0)
+    top = top if np.isfinite(top).all() else np.nan_to_num(top, posinf=0.0, neginf=0.0)
     return top + np.log(np.exp(x - top).sum(0))
 
 

@@ -15,7 +15,7 @@ from .....derive.posterior.plan import PosteriorPlan
 from .....expressions import LogSumExp, Maximum, Product, Scope, free_indices
 from .....graph import sized
 from .....lowering import Values, compiled
-from .....lowering.lowerer import switched
+from .....lowering.fit_lowerer import switched
 from ....data.dataset import Chunk
 from ....expectations.posterior import Posterior, ScopePosterior
 from ....kernels.bits.kept_states import (
