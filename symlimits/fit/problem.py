@@ -201,6 +201,11 @@ class Estimate:
         """Of F, from integrals that were taken numerically."""
         return self.total.error / self.problem.dataset.count
 
+    @property
+    def assured(self) -> float:
+        """F without what an approximate q may have gained by fitting the error of its integrals."""
+        return self.free_energy - (0.0 if self.is_exact else self.error)
+
     @cached_property
     def rounding(self) -> float:
         """The error of F from covariances that are nearly singular."""

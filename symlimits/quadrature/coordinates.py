@@ -37,6 +37,8 @@ class IntervalMap(NamedTuple):
     def _by_kind(self, x: np.ndarray, slopes: bool) -> list[np.ndarray]:
         """The values and the log Jacobian, or the `slopes` of those two."""
         low, high = self
+        if not low.any() and np.all(high == np.inf) and -_LARGEST < x.min() <= x.max() < _LARGEST:
+            return [*np.broadcast_arrays(np.exp(x), 1.0 if slopes else x, low, high)[:2]]
         above, below, known = np.isfinite(low), np.isfinite(high), low == high
         found: list = [1.0, 0.0] if slopes else [x, 0.0]
 

@@ -29,6 +29,7 @@ _WIDEST = 150  # coordinates, each of which costs a Hessian one E-step
 _DRIFT = 0.3  # of a logarithm, over the later half of the iterations
 _SETTLED, _MOST_SWEEPS = 1e-5, 10  # of a q that is found by iteration
 _MOST_STEPS = 300
+_UNSEEN = 0.01  # nats, in all the data
 _BLURRED = 1e-9  # a rounding error of F
 
 
@@ -76,18 +77,26 @@ class LikelihoodAscent(Accelerator):
 class Takeover(Accelerator):
     """It takes over once EM has cost as much as a Hessian, or while a logarithm drifts.
 
-    `top` is F where its last ascent ended.
+    `top` is F where its last ascent ended. On a ridge without end even Newton's method crawls. If
+    E-steps are costly, a `lenient` one then gives up a gain that no statistical test could see,
+    which is `left_over` from there on.
     """
 
-    def __init__(self, start: Estimate, maximise: Maximiser, first: InitialState) -> None:
+    def __init__(
+        self, start: Estimate, maximise: Maximiser, first: InitialState, lenient: bool
+    ) -> None:
+        self._is_lenient, self.left_over = lenient, 0.0
         self._maximise, self._first, self._start = maximise, first, start.values
         self._steps: Iterator[Estimate] = iter(())
         self._next_look, self._earlier = _PATIENCE // 2, start.params
         self._size = len(first.others.encode(start.params))
         self.top = -np.inf
 
+    def negligible(self, estimate: Estimate) -> float:
+        return too_small_to_matter(estimate) + self.left_over
+
     def is_at_top(self, estimate: Estimate) -> bool:
-        return estimate.free_energy <= self.top + 10 * too_small_to_matter(estimate)
+        return estimate.free_energy <= self.top + 10 * self.negligible(estimate)
 
     def curvatures(self, estimate: Estimate) -> Params:
         """Curvatures of Q to measure F by. They swell as a variance fades, and F's do not."""
@@ -129,7 +138,9 @@ class Takeover(Accelerator):
         function = maximise.in_coordinates(coordinates, likelihood)
         scales = coordinates.scales(best.params, self.curvatures(best))
         newton = DifferenceNewton(function, scales, coordinates.logarithmic)
-        steps = newton.ascend(coordinates.encode(best.params), too_small_to_matter(best))
+        may_give_up = self._is_lenient and (best.error or not best.is_exact)
+        unseen = _UNSEEN / best.problem.dataset.total_weight if may_give_up else 0.0
+        steps = newton.ascend(coordinates.encode(best.params), too_small_to_matter(best), unseen)
         estimates = (likelihood.latest for _ in steps)
         if self._size > _WIDEST:
             estimates = (e for e, _ in _by_gradients(best, maximise, self._first))
@@ -138,6 +149,7 @@ class Takeover(Accelerator):
                 if estimate.free_energy >= best.free_energy:
                     best, self.leads = estimate, True
                     yield best
+        self.left_over = unseen if newton.is_crawling else 0.0
         self.leads, self.top = False, best.free_energy if np.isfinite(newton.decrement) else -np.inf
 
 

@@ -32,7 +32,7 @@ _MARGINS = 30.0 ** np.arange(5)  # multiples of a floor
 _REOPENED = 1e5  # the multiple of its floor at which a matrix no longer blurs any gradient
 _ZERO = -680  # a logarithm below this stands for a probability of 0, which must stay one
 
-Follower = Callable[[Estimate], Estimate]  # where a few iterations lead from a point
+Follower = Callable[[Estimate, float], Estimate]  # from a point and a goal for F, to where EM leads
 
 
 def better_point(
@@ -120,9 +120,9 @@ def _after_a_nudge(
         if top := _top_above(least, takeover, lifted or step.current):
             return top
     if follow and nudged:
-        end = follow(_with_shared_nudged(nudged, rng))
-        least = around.level + 100 * negligible(around.level) + around.clear_gain + 2 * end.error
-        if end.free_energy > least + around.noise and not collapsed(end, step.maximise):
+        least = around.level + 100 * negligible(around.level) + around.clear_gain + around.noise
+        end = follow(_with_shared_nudged(nudged, rng), least + step.current.error)
+        if end.free_energy > least + 2 * end.error and not collapsed(end, step.maximise):
             return end
     follow_ridge(around, run.trail, run.ends)
     return None

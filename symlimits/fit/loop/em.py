@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from ..accelerators.anderson import Anderson
-from ..accelerators.base import ROUGH, Accelerator, Step, negligible, too_small_to_matter
+from ..accelerators.base import ROUGH, Accelerator, Step, negligible
 from ..accelerators.initial_state import InitialState
 from ..accelerators.likelihood_ascent import LikelihoodAscent, Takeover
 from ..diagnostics import Breakdown
@@ -19,13 +19,11 @@ from .confirm import better_point, onto_floors, reopened
 from .run import Fall, Run, Stop
 from .walks import LAST_BITS
 
-_STANDSTILL, _OF_A_BOUND, _ON_ROUGH_INTEGRALS, _AFTER_NEWTON = 50, 20, 10, 4  # iterations
+_STANDSTILL, _OF_A_BOUND, _ON_ROUGH_INTEGRALS, _AFTER_NEWTON = 50, 20, 8, 4  # iterations
 _DOUBT = 10  # a grid can err by so many times its own estimate, where the integrand is steep
 _SLIGHT = 1e-6  # a fall of F by rounding that leaves it as good as at its maximum
-_TRIALS, _MARGIN = (
-    4,
-    10,
-)  # repeats of a step that fell, and a multiple of the scatter of their gains
+_TRIALS = 4  # repeats of a step that fell
+_MARGIN = 10  # a multiple of the scatter of their gains
 _TRIAL_STEPS, _TRIAL_TOL = 30, 3e-4  # from a random step, to see whether it leaves a saddle
 
 
@@ -43,7 +41,7 @@ def em(run: Run, maximise: Maximiser, options: Options, care: Care) -> Iterator[
     engine, maximise = run.estimate.problem.engine, maximise.fresh()
     tol, lenient = engine.tol if options.tol is None else options.tol, options.tol is None
     first = InitialState(run.estimate.problem, maximise)
-    takeover = Takeover(run.estimate, maximise, first)
+    takeover = Takeover(run.estimate, maximise, first, lenient)
     helpers: list[Accelerator] = []  # the first accepted proposal is the step
     if options.accelerate and tol and care is not Care.TRIAL:
         helpers.append(takeover)
@@ -95,13 +93,17 @@ def em(run: Run, maximise: Maximiser, options: Options, care: Care) -> Iterator[
             return
 
 
-def _follow(maximise: Maximiser, options: Options, start: Estimate) -> Estimate:
-    """Where a few iterations lead from a point."""
+def _follow(maximise: Maximiser, options: Options, start: Estimate, goal: float) -> Estimate:
+    """Where a few iterations lead from a point. Under a costly q they end once `goal` is remote."""
     trial = Run(start, lambda estimate, fully: {})
     tol = max(options.tol or 0, _TRIAL_TOL)
     options = replace(options, method="em", max_iter=_TRIAL_STEPS, tol=tol, accelerate=True)
     for _ in em(trial, maximise, options, Care.TRIAL):
-        pass
+        if trial.n_iter > 3 and (start.error or not start.is_exact):
+            earlier, before, now = trial.assured[-4], trial.assured[-3], trial.assured[-1]
+            is_slowing = now - before < 2 * (before - earlier)
+            if is_slowing and now + (now - before) * (_TRIAL_STEPS - trial.n_iter) < goal:
+                break
     return trial.estimate
 
 
@@ -111,7 +113,7 @@ def _fell_slightly(run: Run) -> bool:
 
 def _stands_still(run: Run, takeover: Takeover) -> bool:
     """As F does at the edge of a domain. The default tolerance then gives way."""
-    small = too_small_to_matter(run.estimate)
+    small = takeover.negligible(run.estimate)
     iterations = _AFTER_NEWTON if takeover.is_at_top(run.estimate) else _STANDSTILL
     if not run.estimate.is_exact:  # of many entries, some always creep. F is only a bound anyway
         count = sum(map(np.size, run.estimate.params.values()))
@@ -119,10 +121,7 @@ def _stands_still(run: Run, takeover: Takeover) -> bool:
         iterations = min(iterations, _OF_A_BOUND)
     if run.estimate.error > ROUGH:
         iterations = min(iterations, _ON_ROUGH_INTEGRALS)
-    if run.n_iter < iterations:
-        return False
-    now, before = (run.history[n]["free_energy"] for n in (-1, -1 - iterations))
-    return now - before < small
+    return len(run.assured) > iterations and run.assured[-1] - run.assured[-1 - iterations] < small
 
 
 def _accelerated(step: Step, helpers: Sequence[Accelerator]) -> Estimate | None:

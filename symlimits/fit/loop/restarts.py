@@ -170,7 +170,7 @@ class Restarts:
 
         def standing(run: Run) -> tuple[int, float]:
             masks = collapsed(run.estimate, self.maximise).values()
-            return sum(int(mask.sum()) for mask in masks), -run.estimate.free_energy
+            return sum(int(mask.sum()) for mask in masks), -run.estimate.assured
 
         return sorted(runs, key=standing) if len(runs) > 1 else runs
 

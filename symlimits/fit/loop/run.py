@@ -44,6 +44,7 @@ class Run:
     estimate: Estimate
     record: Callable[[Estimate, bool], Figures]
     history: list[Figures] = field(default_factory=list)
+    assured: list[float] = field(default_factory=list)  # of the estimate after each iteration
     start: Estimate | None = None  # kept until the run is known to count
     moves: dict[str, float] = field(default_factory=dict)  # of the next step, by parameter
     stop: Stop = Stop.INTERRUPT
@@ -71,3 +72,4 @@ class Run:
             self.trail.popleft()
         self.estimate = estimate
         self.history.append(figures)
+        self.assured.append(estimate.assured)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..accelerators.base import Step, negligible
+from ..accelerators.base import ROUGH, Step, negligible
 from ..accelerators.likelihood_ascent import Takeover
 from ..diagnostics import Breakdown
 from ..problem import Estimate
@@ -50,7 +50,7 @@ class Surroundings:
         self.noise = negligible(self.level) + step.plain.rounding + current.rounding
         self.noise += 2 * current.error * current.is_exact
         rows = max(current.counts.values()) / current.problem.dataset.total_weight
-        self.clear_gain = 10 * step.tol * rows + 0.1 * current.error
+        self.clear_gain = 10 * step.tol * rows + 0.1 * current.error + takeover.left_over
 
     def of_domain(self, *domains: str) -> np.ndarray:
         """Which coordinates belong to parameters of these domains."""
@@ -109,7 +109,10 @@ class Surroundings:
                 break
             change = trial.free_energy - highest
             noise = self.noise + trial.rounding + 2 * trial.error * trial.is_exact
+            if change > 0:  # an approximate q may gain only what its integrals have lost
+                noise += max(trial.error - self.step.current.error, 0)
             doubtful = abs(change) > noise and (change > -_CLEAR_FALL or reach >= 3)
+            doubtful &= trial.error < ROUGH  # or rounding is nothing beside it
             lost = doubtful and abs(change) < self.rounding_at(length * unit, trial)
             lost |= trial.rounding > _CLEAR_FALL
             floored = last and all(np.array_equal(last[n], trial.params[n]) for n in last)
@@ -123,7 +126,8 @@ class Surroundings:
             if change > noise:
                 best, highest = trial, trial.free_energy
             reach, last = reach if peaked else length, trial.params
-        if loss > _ABRUPT and best is None and reach:  # it may have leapt over a peak
+        is_smooth = self.step.current.error < ROUGH
+        if loss > _ABRUPT and best is None and reach and is_smooth:  # it may have leapt over a peak
             between = (self.at(own * unit) for own in np.linspace(reach, length, 6)[1:-1])
             best = max(filter(None, between), key=lambda e: e.free_energy, default=None)
             highest = best.free_energy - self.noise if best else highest

@@ -28,11 +28,14 @@ class DifferenceNewton:
         self._function, self._logarithmic = function, logarithmic
         self._scales = np.maximum(scales, 1e-150)[:, None]
         self._basis = np.eye(len(scales)) / self._scales
-        self.decrement = np.inf
+        self.decrement, self.is_crawling = np.inf, False
         self._reach = _LONGEST_STEP  # of any other coordinate. It grows while long steps succeed
 
-    def ascend(self, x: np.ndarray, negligible: float) -> Iterator[np.ndarray]:
-        """Each better point, until the gain that is promised or found is `negligible`."""
+    def ascend(self, x: np.ndarray, negligible: float, crawl: float) -> Iterator[np.ndarray]:
+        """Each better point, until the gain that is promised or found is `negligible`.
+
+        It `is_crawling`, and ends, if all the steps on one Hessian gain no more than `crawl`.
+        """
         value, gradient = self._function(x)
         while np.isfinite(value) and self._whiten(x, gradient):
             memory, before = Memory(maxlen=MEMORY), value
@@ -51,7 +54,8 @@ class DifferenceNewton:
                 yield x
                 if self.decrement**2 < 1e-2 * negligible:
                     return
-            if value - before <= negligible:
+            self.is_crawling = value - before <= crawl
+            if self.is_crawling or value - before <= negligible:
                 return
 
     def _sizes(self, moves: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from ....derive.posterior.gaussian import GaussianBlock, slope
 from ....derive.program import AscendGaussian, EMProgram, SolveGaussian, SumOver
 from ....expressions import Scope, Tensor, Variable, open_array, substitute, variables
 from ....lowering import Values
+from ....quadrature.coordinates import Mapped
 from ...kernels.linalg import inverse_cholesky
 from ...kernels.natural_gradient import Energy, Gaussians, ascend
 from ..base import MOST_ENTRIES_OF_COV
@@ -239,15 +240,25 @@ class _SeenGaussian:
             )
 
     @cached_property
-    def _coordinates(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, dict[Variable, np.ndarray]]:
-        """The standard draws, the covariance's root and its inverse, and each variable's draws."""
+    def _roots(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Cholesky factor of the covariance, and its inverse."""
+        inverse = inverse_cholesky(self.cov, strict=False)
+        return self.cov @ inverse.mT, inverse
+
+    @cached_property
+    def _noise(self) -> np.ndarray:
+        """The standard draws (1 + H, draws), below a row of ones that takes in the mean."""
         values, runner = self.frame.values, self.runner
         noise = standard_draws(values[DRAWS.key], runner.total, values.get(SHIFT, 0))
-        noise = noise[:, runner.columns][:, : self.stack.size]
-        inverse = inverse_cholesky(self.cov, strict=False)
-        root = self.cov @ inverse.mT
-        parts = self.stack.split(self.mean[:, :, None] + noise @ root.mT)
-        return noise, root, inverse, {v: parts[mean_slot(v).key] for v in self.variables}
+        return np.vstack([np.ones(len(noise)), noise.T[runner.columns][: self.stack.size]])
+
+    @cached_property
+    def _coordinates(self) -> dict[Variable, np.ndarray]:
+        """Each variable's draws, from one matrix product that lays them along memory."""
+        maps = np.concatenate([self.mean[0, ..., None], self._roots[0][0]], -1).swapaxes(0, 1)
+        draws = maps.reshape(-1, len(self._noise)).dot(self._noise).reshape(*maps.shape[:2], -1)
+        parts = self.stack.split(draws.transpose(1, 2, 0)[None])
+        return {variable: parts[mean_slot(variable).key] for variable in self.variables}
 
     def _map(self, variable: Variable) -> Any:
         """With an axis for the draws. A chain's ends are the same at each step."""
@@ -257,14 +268,27 @@ class _SeenGaussian:
         return type(found)(*ends)
 
     @cached_property
-    def drawn(self) -> dict[Variable, Any]:
-        return {v: self._map(v)(x) for v, x in self._coordinates[3].items()}
+    def drawn(self) -> dict[Variable, Mapped]:
+        if not self.runner.block.transformed:
+            return {v: Mapped(x, np.zeros(())) for v, x in self._coordinates.items()}
+        return {v: self._map(v)(x) for v, x in self._coordinates.items()}
 
     def log_jacobian(self) -> Any:
         if not self.runner.block.transformed:
             return 0.0
         parts = (mapped.log_jacobian for mapped in self.drawn.values())
-        return sum(part.mean(2).reshape(*part.shape[:2], -1).sum(-1) for part in parts)
+        return sum(part.sum(tuple(range(2, part.ndim))) / part.shape[2] for part in parts)
+
+    def _through_draws(self, arrays: dict[Key, Any], jacobian: bool) -> np.ndarray:
+        """The gradient in the mean and in the covariance's root, with axes (1, rows, H, 1 + H)."""
+        count, parts = self._noise.shape[1], []
+        for variable, x in self._coordinates.items():
+            array = with_axes(arrays.get((draws_of(variable),), 0.0), x.ndim - 2)
+            if self.runner.block.transformed:
+                array = self._map(variable).pull_back(x, array, jacobian / count)
+            array = np.broadcast_to(array, (1, self.frame.count(self.scope), *x.shape[2:]))
+            parts.append(array.reshape(array.shape[1], count, -1).transpose(2, 0, 1))
+        return np.concatenate([part @ self._noise.T for part in parts]).swapaxes(0, 1)[None]
 
     def energy(self, arrays: dict[tuple[Variable, ...], Any], jacobian: bool = False) -> Energy:
         """Joins the value and the derivatives, with axes (1, rows or 1), (..., H) and (..., H, H).
@@ -279,21 +303,11 @@ class _SeenGaussian:
         of_mean = stack.vector(list(firsts), list(firsts.values()))
         precision = stack.matrix(list(seconds), list(seconds.values()))
         if jacobian or any((draws_of(variable),) in arrays for variable in self.variables):
-            count = self.frame.count(self.scope)
-            noise, root, inverse, coordinates = self._coordinates
-            parts = []
-            for variable, x in coordinates.items():
-                array = with_axes(arrays.get((draws_of(variable),), 0.0), x.ndim - 2)
-                array = self._map(variable).pull_back(x, array, jacobian / len(noise))
-                parts.append(
-                    np.broadcast_to(array, (1, count, *x.shape[2:])).reshape(
-                        1, count, len(noise), -1
-                    )
-                )
-            of_draws = np.concatenate(parts, -1)
-            of_mean = of_mean + of_draws.sum(2)
+            (root, inverse), both = self._roots, self._through_draws(arrays, jacobian)
+            of_mean = of_mean + both[..., 0]
             # Back through the Cholesky factor, as in Murray (2016).
-            inner = np.tril(root.mT @ np.tril(of_draws.mT @ noise)) * (1 - np.eye(stack.size) / 2)
+            lower = np.tri(stack.size)
+            inner = root.mT @ (both[..., 1:] * lower) * (lower - np.eye(stack.size) / 2)
             of_cov = inverse.mT @ inner @ inverse
             precision = precision - of_cov - of_cov.mT
         if self.runner.block.given:
