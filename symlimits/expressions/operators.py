@@ -7,8 +7,7 @@ package, and attaches all of them once, when the package is imported.
 
 import operator
 from collections.abc import Callable
-from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -19,14 +18,13 @@ from .calculus import differentiate_by_symbol
 from .calls import Call, FunctionSymbol
 from .indexing import take
 from .indices import Entry, Formula, fresh_indices
-from .symbols import Shaped, variables
+from .symbols import Shaped
 
 _ARITHMETIC = (operator.add, operator.sub, operator.mul, operator.truediv, operator.pow)
 # The method that stands in for each of numpy's operators, with our expression on the right.
 _BY_UFUNC = {"add": "radd", "subtract": "rsub", "multiply": "rmul", "divide": "rtruediv"}
 _BY_UFUNC |= {"power": "rpow", "matmul": "rmatmul", "equal": "eq", "not_equal": "ne"}
 _BY_UFUNC |= {"less": "gt", "less_equal": "ge", "greater": "lt", "greater_equal": "le"}
-_NUMPY_FUNCTIONS = ("exp", "expm1", "log", "log1p", "sqrt", "sin", "cos", "tan", "tanh")
 
 
 def _arithmetic(name: str, op: Callable[[Any, Any], Any], swap: bool) -> Callable[..., Any]:
@@ -47,22 +45,8 @@ def _ufunc(self: Shaped, ufunc: Any, method: str, *inputs: Any, **options: Any) 
     if op and method == "__call__" and not options and inputs[1] is self:
         left = np.asarray(inputs[0]).item() if np.ndim(inputs[0]) == 0 else inputs[0]
         return op == "ne" if op in ("eq", "ne") else getattr(self, f"__{op}__")(left)
-    return _refuse_numpy(ufunc.__name__, self)
-
-
-def _numpy_method(name: str, expr: sp.Expr) -> Callable[[], NoReturn]:
-    """`np.exp(2 * z + 1)` meets one of sympy's classes, and calls the object's method `exp`.
-
-    An expression without our variables has no such method, as in plain sympy.
-    """
-    if not variables(expr):
-        raise AttributeError(f"{type(expr).__name__!r} object has no attribute {name!r}")
-    return partial(_refuse_numpy, name, expr)
-
-
-def _refuse_numpy(name: str, expr: sp.Expr) -> NoReturn:
     raise SymlimitsError(
-        f"numpy's {name} takes numbers, but {expr} is symbolic. Write it with operators "
+        f"numpy's {ufunc.__name__} takes numbers, but {self} is symbolic. Write it with operators "
         "and the functions of symlimits, such as sl.exp, sl.log and sl.sum."
     )
 
@@ -94,7 +78,6 @@ _attach(
     __getitem__=take,
     T=property(transpose),
 )
-_attach(sp.Expr, **{name: property(partial(_numpy_method, name)) for name in _NUMPY_FUNCTIONS})
 _attach(FunctionSymbol, __call__=_call)
 _attach(Formula, _eval_derivative=differentiate_by_symbol)
 _attach(Entry, of_value=staticmethod(entry_of_value))

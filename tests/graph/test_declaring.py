@@ -199,19 +199,6 @@ def test_numpys_functions_point_to_ours(function, shape):
         function(sl.latent("z", sl.Normal(0, var=1), shape=shape))
 
 
-@pytest.mark.parametrize("function", [np.exp, np.log, np.sqrt])
-@pytest.mark.parametrize("scalar", [lambda z: 2 * z[0] + 1, lambda z: sl.tanh(z[0]), sl.sum])
-def test_numpys_functions_of_a_scalar_expression_point_to_ours(function, scalar):
-    with pytest.raises(sl.SymlimitsError, match=r"numpy's .* is symbolic.*sl\.exp"):
-        function(scalar(sl.latent("z", sl.Normal(0, var=1), shape=2)))
-
-
-def test_numpy_treats_other_sympy_expressions_as_before():
-    with pytest.raises(TypeError, match="ufunc"):
-        np.exp(sp.Symbol("x") + 1)
-    assert not hasattr(sp.Symbol("x"), "log")
-
-
 def test_numpy_may_stand_left_of_an_operator():
     w, a, two = sl.param("w", 2), np.array([1.0, 3.0]), np.float64(2)
     value = sl.to_numpy(a @ w + (a - w) * (a / w) + a**w + two * w + (two + w[0]))(w=[2.0, 4.0])
