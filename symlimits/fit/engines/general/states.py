@@ -29,7 +29,6 @@ _FROM_LOWEST, _MOST_STRIDES = 100, 40  # a window with more values is centred on
 _MOST_COMMON_NODES = 300
 _STATES_IN_ALL, _STATES_OF_A_ROW = 2**18, 2500
 _IF_ROUGH = 8  # times the usual budget of states, where that leaves a large error
-_HASTY = range(4)  # E-steps at poor parameters, whose errors the next ones mend for free
 _NEGLIGIBLE = 1e-15
 _MOST_ENTRIES = 2**25  # of one array over states, rows and columns
 
@@ -213,7 +212,7 @@ class BlockStates:
                 on_one_grid, grid = None, Grid.standard(batch, 1)
         limits = (
             self.is_smooth,
-            min(room, cheap * (1 if frame.turn in _HASTY else _IF_ROUGH)),
+            min(room, _IF_ROUGH * cheap),
             cheap,
         )
         log_terms, log_widths, grid, error = on_one_grid or integrate(log_integrand, grid, *limits)
