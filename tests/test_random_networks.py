@@ -215,6 +215,36 @@ def test_networks_of_rare_kinds(seed):
     assert not tally["engine: none"]
 
 
+def default_fit(seed, from_truth=False):
+    pair, truth, dims, samples = drawn(seed)
+    data, init = data_in(samples, 150), truth if from_truth else None
+    with warnings.catch_warnings(action="ignore", category=sl.ConvergenceWarning):
+        return pair.net.fit(data, dims=dims, init=init, rng=0, progress=False), data, truth
+
+
+@pytest.mark.parametrize("seed", [12, 38])
+def test_a_student_t_that_nears_a_gaussian_does_not_lift_f_above_the_likelihood(seed):
+    """No data depends on its chain, so the likelihood is that of the other nodes."""
+    fit = default_fit(seed, from_truth=True)[0]
+    assert fit.free_energy == pytest.approx({12: -3.565, 38: -2.91}[seed], abs=0.01)
+
+
+def test_a_fit_does_not_go_on_to_fit_its_fixed_draws():
+    """On many more draws, its estimates must be about as good as the true values."""
+    fit, data, truth = default_fit(42)
+    with patch("symlimits.fit.engines.general.engine._LEAST_DRAWS", 512):
+        ours, true = (
+            fitted(fit.network, data, dims=fit.dims, fixed=params, max_iter=6).free_energy
+            for params in (fit.params, truth)
+        )
+    assert ours > true - 0.05
+
+
+def test_a_fit_gives_up_a_ridge_on_which_its_grids_grow_ever_finer():
+    fit = default_fit(25)[0]
+    assert fit.n_iter < 100 and fit.log_likelihood == pytest.approx(-2.43928, abs=2e-4)
+
+
 def check_stationary_limit(pair, params, dims, samples, tally):
     """On data from two sets of parameters, which no one set explains."""
     net, rng = pair.net, np.random.default_rng(1)

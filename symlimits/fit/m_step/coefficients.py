@@ -101,6 +101,19 @@ def coefficient(graph: Graph, parameter: Param) -> Coefficient | None:
     return Coefficient(Param(parameter.name, parameter.shape, domain, identity="unwrapped"), layers)
 
 
+def range_within(expr: sp.Expr, parameter: Param, most: float) -> tuple[float, float]:
+    """The values of a parameter that keep each function of it alone in `expr` below `most`."""
+    low, high = -np.inf, np.inf
+    for use, _ in _uses(expr, parameter, frozenset()):
+        function = Coefficient(parameter, (_peeled(use) or [()])[0])
+        end = function.parameter(np.float64(most))
+        if function.of(end + abs(end) / 100) > most:
+            high = min(high, end)
+        elif function.of(end - abs(end) / 100) > most:
+            low = max(low, end)
+    return low, high
+
+
 def _uses(
     expr: sp.Expr, parameter: Param, data: frozenset[Variable], in_sum: bool = False
 ) -> Iterator[tuple[sp.Expr, bool]]:

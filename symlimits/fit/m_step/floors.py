@@ -8,17 +8,19 @@ import numpy as np
 import sympy as sp
 
 from ...expressions import Delta, Inverse, Param, entries_of, open_array, variable_of, variables
+from ...expressions.special import logbeta, loggamma, logmultigamma
 from ...graph import Factor, Graph, Node, sized
 from ...lowering import Values
 from ..data.sequences import by_scope
 from ..data.summary import DataSummary
+from .coefficients import range_within
 from .slopes import known_terms
 
 _CONDITION = 1e-9  # a narrower direction of a covariance is mostly rounding error
 _LAST_DIGITS = 1e-14  # of a value: a smaller standard deviation is mostly rounding error
 _ROWS, _WIDEST = 200, 50  # of a design, to measure its units and its condition
 _RANGES = {"positive": (1e-150, 1e150), "unit": (1e-13, 1 - 1e-13)}
-_CONCENTRATIONS = (1e-6, 1e150)
+_LEAST_CONCENTRATION, _LARGEST_SHAPE = 1e-6, 1e7
 
 
 class Link(NamedTuple):
@@ -88,14 +90,32 @@ def _concentrations(graph: Graph) -> set[str]:
     return {v.name for v in found if isinstance(v, Param) and v.domain == "positive"}
 
 
+@lru_cache(maxsize=1024)
+@np.errstate(all="ignore")
+def _domain(graph: Graph, parameter: Param) -> tuple[float, float]:
+    """The values at which F keeps its digits.
+
+    A shape may grow without end, as a Student-t nears a Gaussian. Its log Γ then cancels against
+    other terms, and a fit would climb their rounding errors. Only data on a half-line or between
+    two ends can show that a huge shape is right.
+    """
+    low, high = _RANGES.get(parameter.domain, (-np.inf, np.inf))
+    low = _LEAST_CONCENTRATION if parameter.name in _concentrations(graph) else low
+    for factor in graph.using(parameter):
+        if not factor.node.observed or factor.node.domain in ("real", "count"):
+            for call in factor.log_density.atoms(loggamma, logbeta, logmultigamma):
+                least, most = range_within(call, parameter, _LARGEST_SHAPE)
+                low, high = max(low, least), min(high, most)
+    return low, high
+
+
 class Floors:
     """Keeps parameters in their domains, and variances at or above `min_variance`, relative."""
 
     def __init__(self, graph: Graph, summary: DataSummary, sizes: Values, least: float) -> None:
         self._params, self.least, self.summary = graph.params, least, summary
         self._ranges: dict[str, list[Any]] = {}
-        self._domains = {name: _RANGES.get(p.domain) for name, p in graph.params.items()}
-        self._domains |= dict.fromkeys(_concentrations(graph), _CONCENTRATIONS)
+        self._domains = {name: _domain(graph, p) for name, p in graph.params.items()}
         self._conditions: dict[str, float] = {}
         self.usual: dict[str, np.ndarray] = {}  # of each matrix: a value that the data would feel
         for link in _links(graph):
@@ -127,18 +147,17 @@ class Floors:
         """The nearest allowed value, which for a variance is also the best one."""
         if self.is_matrix(name):
             return self._lifted(name, value, 1.0)
-        for ends in (self._ranges.get(name), self._domains[name]):
-            value = value if ends is None else np.minimum(np.maximum(value, ends[0]), ends[1])
-        return value
+        low, high = self.ends(name)
+        return np.minimum(np.maximum(value, low), high)
 
     def is_matrix(self, name: str) -> bool:
         return self._params[name].domain == "spd"
 
     def ends(self, name: str) -> tuple[Any, Any]:
         """The least and the greatest value of each entry, for a parameter that is no matrix."""
-        low, high = self._ranges.get(name, (-np.inf, np.inf))
-        least, most = self._domains[name] or (-np.inf, np.inf)
-        return np.clip(low, least, most), np.clip(high, least, most)
+        least, most = self._domains[name]
+        low, high = self._ranges.get(name, (least, most))
+        return np.minimum(np.maximum(low, least), most), np.minimum(np.maximum(high, least), most)
 
     def _lifted(self, name: str, matrix: np.ndarray, margin: float) -> np.ndarray:
         """The matrix, with no direction of its covariance narrower than `margin` floors."""

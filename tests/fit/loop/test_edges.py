@@ -268,3 +268,15 @@ def test_an_intercept_beside_any_number_of_levels_is_not_identified(levels):
     net = observing(sl.Poisson(sl.exp(P("m") + P("a", J)[level_of("g", J)])))
     assert "does not identify a and m" in fitted(net, data, dims={"J": levels})[1]
     assert not fitted(net, data, dims={"J": levels}, fixed={"m": 0})[1]
+
+
+@pytest.mark.filterwarnings("ignore::symlimits.ConvergenceWarning")
+@pytest.mark.parametrize("form", ["plain", "exp", "inverse"])
+def test_a_shape_that_grows_without_end_keeps_the_digits_of_the_likelihood(form):
+    """Counts with less spread than a Poisson's, whose likelihood is then the least upper bound."""
+    counts, own = np.random.default_rng(0).binomial(10, 0.4, 300), sl.param("r", (), "positive")
+    shape = {"plain": own, "exp": sl.exp(sl.param("r")), "inverse": 1 / own}[form]
+    frailty = sl.latent("z", sl.Gamma(shape, rate=shape))
+    net = sl.Network(sl.observed("y", sl.Poisson(sl.param("m", (), "positive") * frailty)))
+    best = stats.poisson(counts.mean()).logpmf(counts).mean()
+    assert best - 1e-6 < net.fit(counts, rng=0).log_likelihood < best + 3e-8
