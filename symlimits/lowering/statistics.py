@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from itertools import product
 
 import sympy as sp
@@ -42,7 +42,7 @@ class Statistic(Slot):
     features: tuple[sp.Expr, ...]
     digest: str
 
-    @property
+    @cached_property
     def key(self) -> str:
         return f"<{self.name} {self.digest}>"
 

@@ -75,15 +75,12 @@ class Stack:
 
     def _assembled(self, keys: Sequence, arrays: Sequence, shape: tuple[int, ...]) -> np.ndarray:
         """A key has a node for each axis of `shape`."""
-        parts = []
-        for key, array in zip(keys, arrays, strict=True):
-            flat = flattened(array, *[self.shapes[node] for node in key])
-            parts.append(flat if flat.ndim > len(shape) else flat[None, None])
+        parts = [self._flattened(key, array) for key, array in zip(keys, arrays, strict=True)]
         if len(parts) == 1 and parts[0].shape[-len(shape) :] == shape:
             return parts[0]
-        batches = {part.shape[:2] for part in parts}
-        batch = batches.pop() if len(batches) == 1 else np.broadcast_shapes((1, 1), *batches)
-        total = np.zeros((*batch, *shape))
+        batches = {part.shape[:2] for part in parts} or {(1, 1)}
+        batch = batches.pop() if len(batches) == 1 else np.broadcast_shapes(*batches)
+        total = np.zeros(batch + shape)
         for key, part in zip(keys, parts, strict=True):
             place: list[Any] = [self.places[node] for node in key]
             total[..., *place] += part
@@ -91,9 +88,8 @@ class Stack:
                 total[..., *place[::-1]] += part.mT
         return total
 
-
-def flattened(array: Any, *shapes: tuple[int, ...]) -> np.ndarray:
-    """With one axis for each shape, after any leading ones."""
-    array = np.asarray(array)
-    leading = array.shape[: array.ndim - sum(map(len, shapes))]
-    return array.reshape(*leading, *map(math.prod, shapes))
+    def _flattened(self, key: Sequence[Variable], array: Any) -> np.ndarray:
+        """With the leading axes (states, points), and then one for each node."""
+        array, shapes = np.asarray(array), [self.shapes[node] for node in key]
+        leading = array.shape[: array.ndim - sum(map(len, shapes))]
+        return array.reshape(*leading or (1, 1), *map(math.prod, shapes))

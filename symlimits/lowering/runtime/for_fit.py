@@ -40,8 +40,9 @@ def loggamma(x: Array) -> Array:
 
 
 def softplus(x: Array) -> Array:
-    """numpy vectorises exp and log1p, but not logaddexp."""
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+    """numpy vectorises exp and log1p, but not logaddexp. They work in place, in the cache."""
+    tail = np.copysign(x, -1.0, out=np.empty_like(x, float))
+    return np.maximum(x, 0) + np.log1p(np.exp(tail, out=tail), out=tail)
 
 
 def sigmoid(x: Array) -> Array:

@@ -72,7 +72,7 @@ def _whitened(
     diagonal = np.einsum("titj->tij", blocks)  # a view
     diagonal[:], diagonal[0] = left + right, opening + right
     diagonal[-1] = (left if length > 1 else opening) + closing
-    np.negative(coupling, out=np.einsum("titj->tij", blocks[1:, :, :-1]))
+    np.einsum("titj->tij", blocks[1:, :, :-1])[:] = -coupling
     return inverse_cholesky(blocks.reshape(length * len(left), -1))  # reads the lower triangle
 
 
