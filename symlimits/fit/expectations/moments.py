@@ -22,7 +22,7 @@ from ...expressions import (
     variable_of,
     variables,
 )
-from ...lowering import Compiled, Statistic, Values, moment, statistics_in
+from ...lowering import Compiled, Statistic, Values, evaluate, in_statistics, moment, statistics_in
 from ...lowering.gathering import by_levels
 from ..parallel.sent_once import SentOnce
 from .posterior import ScopePosterior
@@ -112,6 +112,14 @@ def _deviation(weight: sp.Expr, feature: sp.Expr, centre: sp.Expr, scope: Scope)
 @lru_cache(maxsize=1024)
 def _measuring(statistics: tuple[Statistic, ...], rule: ExpectationRule) -> Compiled:
     return Compiled([resolved(recipe(s).definition, rule) for s in statistics], statistics)
+
+
+def implied(wanted: Iterable[Statistic], known: Values) -> dict[str, Any]:
+    """The unknown means that follow from known statistics, as ⟨u y²⟩ from those weighed by u."""
+    means = (s for s in wanted if s.key not in known and len(s.features) == 1)
+    arrays = {s.key: in_statistics(recipe(s).definition) for s in means if recipe(s).mass is None}
+    served = (key for key, a in arrays.items() if all(s.key in known for s in statistics_in(a)))
+    return {key: evaluate(arrays[key], known) for key in served}
 
 
 class Moments(SentOnce):

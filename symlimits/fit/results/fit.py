@@ -21,6 +21,7 @@ from .. import setup
 from ..data.forms import Bundle, Columns, StateLabels
 from ..data.reading import FixedSize
 from ..diagnostics import Diagnostic, Kind
+from ..expectations.moments import implied
 from ..expectations.posterior import Marginal, SharedQ
 from ..parallel.threads import computing
 from ..problem import Estimate, Problem
@@ -168,7 +169,8 @@ def _of_the_stationary_limit(estimate: Estimate) -> dict[str, Any]:
 
 def _measured(estimate: Estimate, statistics: list[Statistic]) -> dict[str, Any]:
     """By name. Those that no step of the fit has needed take one more pass."""
-    values = estimate.with_statistics(statistics, estimate.in_full)
+    known = estimate.in_full | implied(statistics, estimate.in_full)
+    values = estimate.with_statistics(statistics, known)
     return {statistic.name: _plain(values[statistic.key]) for statistic in statistics}
 
 

@@ -73,6 +73,16 @@ def test_robust_ppca_has_the_likelihood_of_scipy(posterior, engine):
     assert_monotone(fit)
 
 
+def test_the_plain_moments_of_a_scale_mixture_follow_from_its_weighted_ones(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.delattr("symlimits.fit.problem.Estimate.ask")  # so they take no pass of their own
+        fit = ROBUST.fit(Y, dims={"H": 2}, max_iter=2, tol=0, rng=0)
+    u = fit.posterior(Y)["u"].mean
+    found = [value for name, value in fit.statistics.items() if name.startswith("E_u_y_")]
+    for wanted in (u @ Y / len(Y), u @ Y**2 / len(Y)):
+        assert any(a.shape == wanted.shape and np.allclose(a, wanted, 1e-11, 0) for a in found)
+
+
 def test_gamma_poisson_counts_are_negative_binomial():
     net = observing(sl.Poisson(sl.latent("r", sl.Gamma(positive("a", D), rate=positive("b", D)))))
     counts = stats.nbinom([2, 0.7], [0.3, 0.2]).rvs((150, 2), random_state=0)
