@@ -164,7 +164,7 @@ class Floors:
         lowest, highest = self._ranges.get(name, (1e-150, np.inf))
         condition = self._conditions.get(name, _CONDITION)
         matrix = _above(matrix, np.maximum(lowest, 1e-150), condition, margin)
-        if np.all(np.isinf(highest)):
+        if np.isinf(highest).all():
             return matrix
         cov = np.linalg.inv(matrix)
         lifted = _above(cov, 1 / highest, condition, margin)

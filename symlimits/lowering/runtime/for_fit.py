@@ -115,7 +115,7 @@ def refined(solution: Array, matrix: Array, inverse: Array, vector: Array) -> Ar
 
     Where that is large, one step of iterative refinement gives the accuracy of a linear solve.
     """
-    if not np.max(matrix.diagonal(0, -2, -1) * inverse.diagonal(0, -2, -1), initial=0) > 1e3:
+    if not (matrix.diagonal(0, -2, -1) * inverse.diagonal(0, -2, -1)).max(initial=0) > 1e3:
         return solution
     residual = vector - np.einsum("...ij,...j->...i", matrix, solution)
     return solution + np.einsum("...ij,...j->...i", inverse, residual)

@@ -14,6 +14,7 @@ from ..linalg import inverse_cholesky, log_det_of_square
 # Of a dense block. Smaller ones take more levels and thinner products, larger ones more arithmetic.
 _BLOCK_ROWS = 32
 _UNCOUPLED = 1e-22  # a coupling that rounding would swallow, relative to the precision
+_BEFORE_ALONE = np.diag([1.0, 0.0])[..., None, None]  # of a stretch's two neighbours
 
 
 class InvariantPrecision(NamedTuple):
@@ -42,25 +43,31 @@ def reduce_invariant(precision: InvariantPrecision, shift: np.ndarray) -> tuple[
     if (np.abs(coupling) < _UNCOUPLED * own * own[:, None]).all():
         return _uncoupled(precision, shift)
 
-    # The chain is: kept node, gap, kept node, ..., gap, kept node, tail. To the tail, a last kept
-    # node that nothing couples to is the second neighbour.
-    end = (length - 2) // stride * stride + 1
+    # The chain is: kept node, gap, kept node, ..., gap, kept node, and any tail. To the tail, a
+    # last kept node that nothing couples to is the second neighbour.
+    end = (length - 1) // stride * stride + 1
     kept = np.zeros((size, count, end // stride + 2))
     kept[..., :-1] = shift[..., :end:stride]
     in_gaps = shift[..., 1:end].reshape(size, count, -1, stride)[..., :-1]
     gaps = _Stretches(precision, in_gaps, kept[..., :-1], right, coupling)
-    tail = _Stretches(precision, shift[..., None, end:], kept[..., -2:], last, 0 * coupling)
+    if has_tail := end < length:
+        tail = _Stretches(precision, shift[..., None, end:], kept[..., -2:], last, 0 * coupling)
+        last = right - tail.absorbed[0, 0]
 
     (on_before, _), (across, on_after) = gaps.absorbed
-    ends = right - on_before, right - tail.absorbed[0, 0]
-    coarser = InvariantPrecision(first, left - on_after, *ends, across)
-    (at_first, at_last, total, cross), log_det = reduce_invariant(coarser, kept[..., :-1])
+    coarser = InvariantPrecision(first, left - on_after, right - on_before, last, across)
+    sums, log_det = reduce_invariant(coarser, kept[..., :-1])
     shift[..., :end:stride] = kept[..., :-1]
 
-    of_gaps = gaps.substitute([[total - at_last, cross.T], [cross, total - at_first]])
-    of_tail = tail.substitute([[at_last, 0 * cross], [0 * cross, 0 * cross]])
-    sums = [at_first, of_tail[1], total + of_gaps[2] + of_tail[2], of_gaps[3] + of_tail[3]]
-    return np.array(sums), log_det + gaps.log_det + tail.log_det
+    at_first, at_last, total, cross = sums
+    sides = np.array([[total - at_last, cross.T], [cross, total - at_first]])
+    of_gaps = gaps.substitute(sides)
+    sums[2:] = total + of_gaps[2], of_gaps[3]
+    if has_tail:
+        of_tail = tail.substitute(_BEFORE_ALONE * at_last)
+        sums[1], log_det = of_tail[1], log_det + tail.log_det
+        sums[2:] += of_tail[2:]
+    return sums, log_det + gaps.log_det
 
 
 def _whitened(
@@ -94,15 +101,12 @@ def _whole(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray
 def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray, float]:
     """Each level raises the coupling to a power, so the nodes are soon too far apart to feel it."""
     first, left, right, last, _ = precision
-    whiten = [inverse_cholesky(block) for block in (first + right, left + right, left + last)]
-    covs, counts = (
-        np.array([own.T.dot(own) for own in whiten]),
-        np.array([1, shift.shape[2] - 2, 1]),
-    )
+    whiten = np.array([inverse_cholesky(b) for b in (first + right, left + right, left + last)])
+    covs, counts = whiten.mT @ whiten, np.array([1.0, shift.shape[2] - 2, 1.0])
     for cov, nodes in zip(covs, (shift[..., :1], shift[..., 1:-1], shift[..., -1:]), strict=True):
         nodes[:] = cov.dot(nodes.reshape(len(cov), -1)).reshape(nodes.shape)
     sums = [covs[0], covs[2], np.einsum("n,nij->ij", counts, covs), 0 * first]
-    return np.array(sums), counts @ log_det_of_square(np.array(whiten))
+    return np.array(sums), counts @ log_det_of_square(whiten)
 
 
 class _Stretches:
@@ -143,19 +147,18 @@ class _Stretches:
         kept[..., :-1] += on_before
         kept[..., 1:] += on_after
 
-    def substitute(self, sides: list[list[np.ndarray]]) -> np.ndarray:
+    def substitute(self, sides: np.ndarray) -> np.ndarray:
         """Once `kept` holds means, sets those of the nodes.
 
-        `sides` has the blocks of the two neighbours' joint covariance, summed over the stretches.
+        `sides` (2, 2, H, H) is the two neighbours' joint covariance, summed over the stretches.
         Gives their `_sums`, with the cross-covariances of the two neighbours included.
         """
         length, size, _, repeats = self._nodes.shape
         self._columns[-2], self._columns[-1] = self._kept[..., :-1], self._kept[..., 1:]
-        means = np.concatenate([self._cov, self._gains], 1) @ self._columns.reshape(
-            (length + 2) * size, -1
-        )
+        columns = self._columns.reshape((length + 2) * size, -1)
+        means = np.concatenate([self._cov, self._gains], 1) @ columns
         self._nodes[:] = means.reshape(self._nodes.shape)
-        with_sides = self._gains.dot(np.swapaxes(sides, 1, 2).reshape(2 * size, -1))
+        with_sides = self._gains.dot(sides.swapaxes(1, 2).reshape(2 * size, -1))
         sums = _sums(repeats * self._cov + with_sides.dot(self._gains.T), size)
         sums[3] += with_sides[:size, :size] + with_sides[-size:, size:].T
         return sums

@@ -4,6 +4,8 @@
 block is its site, plus W'W from the move into it, plus A'W'WA from the move out of it.
 """
 
+import sys
+
 import numpy as np
 
 from ..linalg import diagonals, inverse_cholesky, log_det_of_square, times, transposed
@@ -42,10 +44,10 @@ def smooth_by_precision(chain: GaussianChain, per_step: bool) -> GaussianPosteri
     starts, noise = chain.starts, times(whiten, means)
     noise -= times(whiten, drift)
     noise[1:] -= times(white_transition[1:] if coupling.ndim == 3 else white_transition, means[:-1])
-    noise[starts] = times(whiten_first, means[starts] - first_mean)
-    log_whiten = np.full(len(noise), log_det_of_square(whiten))
-    log_whiten[starts] = log_det_of_square(whiten_first)
-    log_priors = np.add.reduceat(log_whiten - np.einsum("mi,mi->m", noise, noise), starts)
+    terms = log_det_of_square(whiten) - np.einsum("mi,mi->m", noise, noise)
+    first_noise = times(whiten_first, means[starts] - first_mean)
+    terms[starts] = log_det_of_square(whiten_first) - np.vecdot(first_noise, first_noise)
+    log_priors = np.add.reduceat(terms, starts)
     return GaussianPosterior(means, (log_priors + log_dets) / 2, sums, steps if per_step else None)
 
 
@@ -98,6 +100,6 @@ def _check_rounding(inflation: np.ndarray, magnitude: float) -> None:
     the log-likelihood ε² times the inflation times the magnitude Σ_i Λ_ii mean_i² in each step.
     """
     worst = inflation.max()
-    error_per_step = np.finfo(float).eps ** 2 * worst * magnitude
+    error_per_step = sys.float_info.epsilon**2 * worst * magnitude
     if not (worst < _MAX_INFLATION and error_per_step < _MAX_ERROR_PER_STEP):
         raise np.linalg.LinAlgError("The joint precision is too ill-conditioned")

@@ -88,7 +88,7 @@ class TwoMoments:
         shift += (gradient + coupling @ known.mean)[:, None]
         q = smooth(self._prior.chain(values, chunk, site[None, None], shift.T))
 
-        mean, joint = q.means.mean(0), np.empty_like(precision)
+        mean, joint = q.means.sum(0) / steps, np.empty_like(precision)
         centred = np.subtract(q.means.T, mean[:, None], out=shift)
         cross = (centred @ data - centred.sum(1)[:, None] * known.mean) / steps
         of_steps = StepMoments(mean, centred @ centred.T / steps)
@@ -129,7 +129,7 @@ class TwoMoments:
             joins = np.concatenate([centred[:, first], centred[:, first - 1][carried]])
             excess = joins.sum(1) / count
             cov = (ring - joins @ joins.T) / count - excess[:, None] * excess
-            if np.all(count * cov.diagonal() >= _LEAST_LEFT * ring.diagonal()):
+            if (count * cov.diagonal() >= _LEAST_LEFT * ring.diagonal()).all():
                 return StepMoments(np.concatenate([step.mean, step.mean[carried]]) - excess, cov)
         return _moments([means[1:], means[:-1, carried], *inputs], skipped=first[1:] - 1)
 
@@ -148,7 +148,7 @@ class TwoMoments:
         cov[latents, latents] += self._prior.of_sums(scope, q.sums) / max(count, 1)
         entries, (rule, places) = np.concatenate([mean, cov.ravel()]), self._slots[scope]
         values = {key: entries[place] for key, place in places.items()}
-        return ScopePosterior(np.full((1, 1), float(count)), values, count, rule)
+        return ScopePosterior(np.array([[count]], float), values, count, rule)
 
 
 def _slots_of(stack: Stack) -> tuple[_OnePointRule, dict[str, np.ndarray]]:
