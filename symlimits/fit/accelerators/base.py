@@ -19,6 +19,7 @@ Refit = Callable[[Values, Estimate], Params]
 
 _SETTLED = 1e-2  # of a step's length: extrapolation needs a q that is a function of the parameters
 ROUGH, _LARGEST_NEGLECTED = 1e-5, 1e-3  # errors of F, in nats per data point
+_NEGLECTED_IN_ALL = 0.3  # nats, in all the data
 
 
 def negligible(free_energy: float) -> float:
@@ -28,11 +29,8 @@ def negligible(free_energy: float) -> float:
 
 def too_small_to_matter(estimate: Estimate) -> float:
     """A gain that is not worth more iterations: it is below the error of F's integrals."""
-    return (
-        negligible(estimate.free_energy)
-        + estimate.rounding
-        + min(0.3 * estimate.error, _LARGEST_NEGLECTED)
-    )
+    most = _LARGEST_NEGLECTED + _NEGLECTED_IN_ALL / estimate.problem.dataset.total_weight
+    return negligible(estimate.free_energy) + estimate.rounding + min(estimate.error, most)
 
 
 @dataclass(frozen=True)

@@ -48,9 +48,9 @@ class Surroundings:
         self.units = np.where(self.coordinates.logarithmic, 1.0 + self.of_domain("spd"), scales)
         self.probabilities, self.level = self.of_domain("unit", "simplex"), current.free_energy
         self.noise = negligible(self.level) + step.plain.rounding + current.rounding
-        self.noise += 2 * current.error * current.is_exact
         rows = max(current.counts.values()) / current.problem.dataset.total_weight
         self.clear_gain = 10 * step.tol * rows + 0.1 * current.error + takeover.left_over
+        self.noise += 2 * current.error if current.is_exact else self.clear_gain / 100
 
     def of_domain(self, *domains: str) -> np.ndarray:
         """Which coordinates belong to parameters of these domains."""
