@@ -6,6 +6,7 @@ import numpy as np
 
 from .. import contraction
 from ..one_hot import OneHot
+from . import for_numpy, shared
 
 Array = Any
 IMPOSSIBLE = -1e200  # a log probability that can still be multiplied by 0
@@ -37,6 +38,26 @@ def loggamma(x: Array) -> Array:
         counts = x.astype(np.intp)
         return gammaln(np.arange(top + 1))[counts] if np.array_equal(counts, x) else gammaln(x)
     return gammaln(x)
+
+
+def _are_many_and_positive(x: Array) -> bool:
+    return np.size(x) > 4096 and 1e-100 < np.min(x) <= np.max(x) < 1e100
+
+
+def digamma_tail(x: Array) -> Array:
+    """By ψ(x) = ψ(x + 10) - Σ 1/(x + k), which numpy takes in a third of the time of scipy."""
+    if not _are_many_and_positive(x):
+        return shared.digamma_tail(x)
+    s, product = 1 / (x + 10) ** 2, x * (x + 9)
+    steps = (2 * x + 9) * sum(1 / (product + k * (9 - k)) for k in range(5))  # k with 9 - k
+    series = 1 / 252 - s * (1 / 240 - s * (1 / 132 - s * (691 / 32760 - s / 12)))
+    return np.log1p(10 / x) - steps - 0.5 / (x + 10) - s * (1 / 12 - s * (1 / 120 - s * series))
+
+
+def polygamma(order: int, x: Array) -> Array:
+    if order or not _are_many_and_positive(x):
+        return for_numpy.polygamma(order, x)
+    return digamma_tail(x) + np.log(x)
 
 
 def softplus(x: Array) -> Array:

@@ -111,12 +111,14 @@ class _Shares:
 
         # The entropy is what the energy, as the rule gives it, lacks of the log normaliser.
         log_normaliser = (logs + cells.table @ peak_b) / lengths + peak_a
-        entropy = log_normaliser - np.vecdot(by_point, log_a) - np.vdot(by_symbol, log_b)
+        energy = np.vecdot(by_point, log_a) + np.vdot(by_symbol, log_b)
         q = {
             self._rule.by_point.key: by_point[None],
             self._rule.by_symbol.key: by_symbol.T[None, None],
         }
-        frame.set(self, {**q, ENTROPY: entropy[None]})
+        frame.set(self, {**q, ENTROPY: (log_normaliser - energy)[None]})
+        if evidence == 1:  # F then needs no evaluation of its own for the rows
+            frame.energies[Scope.STEP] = energy[None]
 
     def rough_updates(self, frame: Any) -> Iterator[None]:
         """Each one sets only the shares by point, and in single precision."""
