@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import sympy as sp
 
 from ..expressions import Dim, FunctionSymbol, Variable, variables
-from ..expressions.rewrite import renamed
+from ..expressions.rewrite import renamer
 from ..graph import Factor
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ def by_analogy(derive: Callable[..., T]) -> Callable[..., T]:
             earlier.append((names + factors, derive(*arguments)))
         old, result = earlier[0]
         changes = {a: b for a, b in zip(old, names + factors, strict=True) if a != b}
-        return _translated(result, changes) if changes else result
+        return _translated(result, changes, renamer(changes)) if changes else result
 
     return derived
 
@@ -62,16 +62,16 @@ def _pattern(part: Any, done: dict[Any, Hashable]) -> Hashable:
     return done[part]
 
 
-def _translated(result: Any, changes: dict[Any, Any]) -> Any:
+def _translated(result: Any, changes: dict[Any, Any], rename: Callable) -> Any:
     if isinstance(result, Factor):
         return changes.get(result, result)
     if isinstance(result, sp.Basic):
-        return renamed(result, changes)
+        return rename(result)
     if is_dataclass(result) and not isinstance(result, type):
-        return replace(result, **_translated(vars(result), changes))
+        return replace(result, **_translated(vars(result), changes, rename))
     if isinstance(result, dict):
-        return dict(_translated(item, changes) for item in result.items())
+        return dict(_translated(item, changes, rename) for item in result.items())
     if isinstance(result, tuple):
-        items = [_translated(item, changes) for item in result]
+        items = [_translated(item, changes, rename) for item in result]
         return result._make(items) if hasattr(result, "_make") else tuple(items)
     return result

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sympy as sp
 
@@ -100,16 +100,20 @@ def opened(array: sp.Expr) -> tuple[tuple[Index, ...], sp.Expr]:
     return array.open() if isinstance(array, Tensor) else open_array(array)
 
 
-def renamed(expr: sp.Expr, names: Mapping[Variable, Variable]) -> sp.Expr:
-    """Put in variables of the same kinds and in the same order, so that nothing is re-evaluated."""
+def renamer(names: Mapping[Any, Any]) -> Callable[[sp.Expr], sp.Expr]:
+    """It puts in variables of the same kinds and order, so that nothing is re-evaluated.
+
+    Parts that several expressions have in common are rebuilt once.
+    """
+    old = frozenset(names)
 
     @cache
     def visit(part: sp.Expr) -> sp.Expr:
-        if variables(part).isdisjoint(names):
+        if variables(part).isdisjoint(old):
             return part
-        return names[part] if part in names else _with_args(part, list(map(visit, part.args)))
+        return names[part] if part in old else _with_args(part, list(map(visit, part.args)))
 
-    return visit(expr)
+    return visit
 
 
 def replace_parts(expr: sp.Expr, kind: type, rule: Callable[[sp.Expr], sp.Expr]) -> sp.Expr:
