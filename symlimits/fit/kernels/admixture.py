@@ -32,14 +32,12 @@ class TableCells:
         self.table, pieces = table, -(-lengths // size)
         self._ends = np.append(0, np.cumsum(pieces))
         self._owners, total = np.repeat(np.arange(len(lengths)), pieces), self._ends[-1]
-        places = np.arange(table.nnz) + np.repeat(
-            size * self._ends[:-1] - table.indptr[:-1], lengths
-        )
+        paddings = size * self._ends[:-1] - table.indptr[:-1]  # before each point
+        places = np.arange(table.nnz) + np.repeat(paddings, lengths)
         self.symbols, self.counts = np.zeros((total, size), int), np.zeros((total, size))
         self.symbols.ravel()[places], self.counts.ravel()[places] = table.indices, table.data
-        self._join = csr_array(
-            (np.ones(total, np.float32), np.arange(total), self._ends), shape=(len(lengths), total)
-        )
+        members = np.ones(total, np.float32), np.arange(total), self._ends
+        self._join = csr_array(members, shape=(len(lengths), total))
 
     def ratios(self, a: np.ndarray, b: np.ndarray) -> tuple["csr_array", np.ndarray]:
         """R, and each point's sum of count · log(a[point] · b[symbol])."""
@@ -49,19 +47,16 @@ class TableCells:
         step = max(1, _BLOCK_BYTES // (size * a[0].nbytes))
         for some in (slice(start, start + step) for start in range(0, len(totals), step)):
             of_symbols = b.take(self.symbols[some], 0, mode="clip")
-            np.matmul(
-                of_symbols, a.take(self._owners[some], 0)[..., None], out=totals[some, :, None]
-            )
+            of_points = a.take(self._owners[some], 0)[..., None]
+            np.matmul(of_symbols, of_points, out=totals[some, :, None])
         cells = (self.counts / totals).ravel(), self.symbols.ravel(), size * self._ends
         logs = self._join @ np.vecdot(self.counts, np.log(totals))
         return csr_array(cells, shape=(len(a), len(b))), logs
 
     def sums_by_point(self, b: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """The function a ↦ a * (R b), in the precision of b. It looks b up once, for many a."""
-        of_symbols, counts = (
-            b.take(self.symbols, 0, mode="clip"),
-            self.counts[..., None].astype(b.dtype),
-        )
+        of_symbols = b.take(self.symbols, 0, mode="clip")
+        counts = self.counts[..., None].astype(b.dtype)
 
         def sums(a: np.ndarray) -> np.ndarray:
             ratios = counts / (of_symbols @ a.take(self._owners, 0)[..., None])

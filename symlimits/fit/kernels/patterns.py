@@ -13,9 +13,7 @@ def principal_components(features: np.ndarray, count: int) -> tuple[np.ndarray, 
     rank = int(np.sum(variances > 1e-12 * variances[-1]))
     vectors = vectors[:, ::-1][:, : min(count, rank)]
     scores = vectors if wide else features @ vectors
-    signs = np.sign(
-        vectors.T @ np.sqrt(np.arange(1, len(vectors) + 1))
-    )  # eigh's signs are arbitrary
+    signs = np.sign(vectors.T @ np.sqrt(np.arange(1, len(vectors) + 1)))  # eigh's are arbitrary
     return scores * np.where(signs, signs, 1) / np.sqrt(np.mean(scores**2, 0)), rank > count
 
 

@@ -138,9 +138,8 @@ class HiddenMarkov(Engine[np.ndarray]):
         if self.natural_form:
             log_emission = self.natural_form.logits(values, context.prepared, rows)
         else:
-            log_emission = plain_logits(
-                self.log_densities[Scope.STEP], values, rows, shape, self.width
-            )
+            log_density = self.log_densities[Scope.STEP]
+            log_emission = plain_logits(log_density, values, rows, shape, self.width)
         if self.partly:
             conditioned = self.partly.given({**values, **data[Scope.STEP]}, steps)
             log_emission += conditioned.log_density()

@@ -15,6 +15,7 @@ from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import SharedQ
 from ...kernels.natural_gradient import Energy, ascend, start
+from ..stack import Stack
 from .frame import ENTROPY, Arrays, Frame
 from .free_form import FreeFormRunner
 from .gaussian import GaussianRunner
@@ -107,10 +108,7 @@ def _new_units(
     """The prior is Gaussian, so q keeps what the data gave it and gets the larger one's share."""
     assert runner.arrow and small.arrow
     large, less, q = runner.arrow, small.arrow, runner.placeholder(after)
-    places = large.split(np.arange(large.size))
-    kept = np.concatenate(
-        [places[v.key][(*map(slice, s),)].ravel() for v, s in less.shapes.items()]
-    )
+    kept = _old_entries(less, large)
     q["mean"][..., kept] = old["mean"]
     _, smaller_pull, smaller = small.target(before, 0.0).at(old)
     _, pull, precision = runner.target(after, 0.0).at(q)
@@ -125,6 +123,12 @@ def _new_units(
     return {**q, "mean": q["mean"] + shift, "cov": cov[None], "precision": whole[None]}
 
 
+def _old_entries(small: Stack, large: Stack) -> np.ndarray:
+    """Where each entry of the small stack lies in the large one."""
+    places = large.split(np.arange(large.size))
+    return np.concatenate([places[v.key][*map(slice, s)].ravel() for v, s in small.shapes.items()])
+
+
 def _padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
@@ -136,9 +140,7 @@ class _NewEntries(Points):
         self, runner: GaussianRunner, small: GaussianRunner, frame: Frame, q: Arrays
     ) -> None:
         self.runner, self.frame, self.q = runner, frame, q
-        places = runner.stack.split(np.arange(runner.stack.size))
-        shapes = small.stack.shapes.items()
-        self.old = np.concatenate([places[v.key][(*map(slice, s),)].ravel() for v, s in shapes])
+        self.old = _old_entries(small.stack, runner.stack)
         self.new = np.setdiff1d(np.arange(runner.stack.size), self.old)
 
     def _whole(self, mean: np.ndarray, cov: np.ndarray, slopes: Any = None) -> Arrays:

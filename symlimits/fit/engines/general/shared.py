@@ -38,15 +38,14 @@ class WithShared(GeneralEngine[Prepared]):
     def update_shared(
         self, values: Values, dataset: Dataset, shared: SharedQ, states: Any
     ) -> tuple[SharedQ, Any, float]:
+        plain = self._plain_context(values).values
         if shared.sizes is not None:
-            shared = at_new_sizes(
-                self.program, self.shared, self._plain_context(values).values, shared
-            )
+            shared = at_new_sizes(self.program, self.shared, plain, shared)
         if shared.held:
             return shared, states, 0.0
         if states is None and self._beginner is not None:
             states = self.first_states(values, dataset, shared)
-        values, old = self._plain_context(values).values, shared.arrays
+        values, old = plain, shared.arrays
         several = shared.arrays is None and len(self.shared) > 1
         if shared.arrays is None:
             shared = self._first_sweep(values, dataset, shared, states)

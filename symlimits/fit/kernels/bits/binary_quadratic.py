@@ -29,11 +29,8 @@ def binary_quadratic(
     """
     halves, weights = _Halves(coupling), np.ones(len(fields)) if weights is None else weights
     heads, tails, cut = halves.heads, halves.tails, len(coupling) // 2
-    log_normalisers, means, joint = (
-        np.empty(len(fields)),
-        np.empty(fields.shape),
-        0 * halves.between,
-    )
+    log_normalisers, means = np.empty(len(fields)), np.empty(fields.shape)
+    joint = np.zeros(halves.between.shape)
     size = max(64, _BLOCK_ENTRIES // len(tails))
     for block in (slice(start, start + size) for start in range(0, len(fields), size)):
         own = np.maximum(fields[block], _LOG_IMPOSSIBLE).T

@@ -68,9 +68,8 @@ def _proposals(
 
 def _repeats(states: np.ndarray) -> np.ndarray:
     """Whether each state equals an earlier one of its point, as (points, states)."""
-    order = (
-        np.lexsort(states.transpose(2, 0, 1)) + states.shape[1] * np.arange(len(states))[:, None]
-    )
+    order = np.lexsort(states.transpose(2, 0, 1))
+    order += states.shape[1] * np.arange(len(states))[:, None]
     ordered, repeated = states.reshape(order.size, -1).T.take(order, 1), np.zeros(order.size, bool)
     repeated[order[:, 1:]] = np.all(ordered[..., 1:] == ordered[..., :-1], axis=0)
     return repeated.reshape(order.shape)
@@ -133,11 +132,8 @@ class Flips:
         later = np.bincount(self._state).cumsum()[self._state] - flips - 1
         left = np.repeat(flips, later)
         right = np.arange(len(left)) + (flips + 1 - first_steps(later))[left]
-        self._pairs = (
-            self._state[left],
-            bit[left] * bits + bit[right],
-            self._sign[left] * self._sign[right],
-        )
+        signs = self._sign[left] * self._sign[right]
+        self._pairs = self._state[left], bit[left] * bits + bit[right], signs
 
     def gains(self, fields: np.ndarray, coupling: np.ndarray) -> np.ndarray:
         """fields·z + z'Jz/2 of each state (points, states), less that of the first."""

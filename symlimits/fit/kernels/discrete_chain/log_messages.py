@@ -19,16 +19,14 @@ def log_posterior(chain: DiscreteChain) -> DiscretePosterior:
     emission -= peaks
     predicted, log_scales = _forward(chain._replace(log_emission=emission))
     back = np.roll(step[::-1].mT, 1, axis=0) if chain.varies else step.T
-    reverse = DiscreteChain(
-        np.zeros(chain.log_first.shape), back, emission[:, ::-1], chain.lengths[::-1]
-    )
+    log_last = np.zeros(chain.log_first.shape)
+    reverse = DiscreteChain(log_last, back, emission[:, ::-1], chain.lengths[::-1])
     backward = _forward(reverse)[0][:, ::-1]
     filtered, onward = predicted + emission, emission + backward
 
     starts, pairs = first_steps(chain.lengths), np.zeros(step.shape)
-    weights = np.repeat(
-        np.ones(len(starts)) if chain.weights is None else chain.weights, chain.lengths
-    )
+    of_sequences = np.ones(len(starts)) if chain.weights is None else chain.weights
+    weights = np.repeat(of_sequences, chain.lengths)
     later = np.delete(np.arange(len(peaks)), starts)
     for now in np.array_split(later, 1 + len(later) * len(emission) ** 2 // _PAIR_ENTRIES):
         moves = step[now].transpose(1, 2, 0) if chain.varies else step[..., None]

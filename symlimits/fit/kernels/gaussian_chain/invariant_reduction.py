@@ -86,9 +86,8 @@ def _whitened(
 def _sums(cov: np.ndarray, size: int) -> np.ndarray:
     """The first and the last block on the diagonal, the sum of all, and that of those below it."""
     blocks = cov.reshape(-1, size, len(cov) // size, size)
-    return np.array(
-        [blocks[0, :, 0], blocks[-1, :, -1], blocks.trace(0, 0, 2), blocks.trace(-1, 0, 2)]
-    )
+    first, last = blocks[0, :, 0], blocks[-1, :, -1]
+    return np.array([first, last, blocks.trace(0, 0, 2), blocks.trace(-1, 0, 2)])
 
 
 def _whole(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray, float]:
@@ -131,10 +130,8 @@ class _Stretches:
         self.log_det = repeats * float(log_det_of_square(whiten))
 
         # Given its neighbours, a stretch is N(cov · shift + gains · neighbours, cov).
-        to_before, to_after = (
-            whiten[:, :size].dot(precision.coupling),
-            whiten[:, -size:].dot(onward.T),
-        )
+        to_before = whiten[:, :size].dot(precision.coupling)
+        to_after = whiten[:, -size:].dot(onward.T)
         white_couplings = np.concatenate([to_before, to_after], axis=1)
         self._cov, self._gains = whiten.T.dot(whiten), whiten.T.dot(white_couplings)
         absorbed = white_couplings.T.dot(white_couplings)

@@ -86,9 +86,8 @@ def _solve_invariant(
     later = (total - first) / max(len(shift) - len(lengths), 1)
     inflation = [at_first * first / len(lengths), at_later * last / len(lengths), at_later * later]
     first_squares, squares = (np.vecdot(rows.T, rows.T) for rows in (shift[starts], shift))
-    _check_rounding(
-        np.array(inflation), (at_first @ first_squares + at_later @ squares) / len(shift)
-    )
+    magnitude = (at_first @ first_squares + at_later @ squares) / len(shift)
+    _check_rounding(np.array(inflation), magnitude)
     return shift, log_dets, sums, None
 
 

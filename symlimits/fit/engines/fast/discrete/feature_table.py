@@ -64,10 +64,8 @@ class FeatureTable:
 
     def _fill(self, table: np.ndarray, data: Values) -> None:
         """The data and its products go straight into the table, which spares copying them."""
-        values, rooms = (
-            dict(self._constants),
-            {own.power: table[own.rows].T for own in self._layout},
-        )
+        values = dict(self._constants)
+        rooms = {own.power: table[own.rows].T for own in self._layout}
         for key, centre in self._centres.items():
             values[key] = np.subtract(data[key], centre, out=rooms.get((key, 1)), order="F")
             if (key, 2) in rooms:

@@ -92,9 +92,8 @@ class Truncated(Engine[np.ndarray]):
         values, coupling, points = context.values, context.prepared, np.arange(chunk.count)
         if coupling is None or self.form is None:
             states = unpacked(kept.swapaxes(0, 1), self.bits.size)
-            return self._log_joint(chunk, values, points, states).T, partial(
-                self._neighbours, chunk, values
-            )
+            scores = self._log_joint(chunk, values, points, states).T
+            return scores, partial(self._neighbours, chunk, values)
         flips, fields = Flips(kept, self.bits.size), self.form.fields(chunk, values)
         (first,) = self._log_joint(chunk, values, points, flips.first[None])
         at_zero = first - np.vecdot(flips.first, fields + flips.first @ coupling / 2)

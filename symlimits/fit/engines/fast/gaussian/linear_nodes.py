@@ -52,9 +52,8 @@ class LinearGaussianNodes:
         values, size = {**values, **self._zeros}, self.stack.size
         arrays = [conditional.arrays(values) for conditional in self._conditionals]
         offset = self.stack.vector(self._nodes, [own[0] for own in arrays])
-        noise = self.stack.matrix(
-            [(node, node) for node in self._nodes], [own[1] for own in arrays]
-        )
+        spreads = [own[1] for own in arrays]
+        noise = self.stack.matrix([(node, node) for node in self._nodes], spreads)
         jacobians = self.joint.matrix(self._edges, [array for own in arrays for array in own[2:]])
         matrix, links = jacobians[..., -size:, :-size], jacobians[..., -size:, -size:]
         if not links.any():

@@ -100,9 +100,8 @@ class GivenSeen:
 
     def mean(self, sources: np.ndarray | None = None) -> np.ndarray:
         mean, white = self._residual(sources)
-        return np.where(
-            self._seen, self._data, mean + times(self._by_step(self._white_cov).mT, white)
-        )
+        shift = times(self._by_step(self._white_cov).mT, white)
+        return np.where(self._seen, self._data, mean + shift)
 
     def joint_cov(self, source_cov: np.ndarray | None = None) -> np.ndarray:
         """The covariance of (sources, block), from that of the sources."""
@@ -110,9 +109,8 @@ class GivenSeen:
             return self._by_step(self._cov)
         gain = self._by_step(self._gain)
         cross = gain @ source_cov
-        return np.block(
-            [[source_cov, cross.mT], [cross, self._by_step(self._cov) + cross @ gain.mT]]
-        )
+        own = self._by_step(self._cov) + cross @ gain.mT
+        return np.block([[source_cov, cross.mT], [cross, own]])
 
 
 def _whitened(cov: np.ndarray, kept: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -58,12 +58,10 @@ def _row_moments(stack: Stack, chunk: Chunk) -> list[Arrays]:
     rows = rows - np.repeat(means, lengths, 1)
     cov = np.empty((1, chunk.count, stack.size, stack.size), order="F")
     for n, column in enumerate(rows):
-        cov[..., n, n:] = cov[..., n:, n] = (
-            np.add.reduceat(column * rows[n:], starts, 1) / lengths
-        ).T
-    diagonal = {
-        k: a if a.any() else a[:, :1] for k, a in stack.blocks(cov * np.eye(stack.size)).items()
-    }
+        products = np.add.reduceat(column * rows[n:], starts, 1) / lengths
+        cov[..., n, n:] = cov[..., n:, n] = products.T
+    variances = stack.blocks(cov * np.eye(stack.size))
+    diagonal = {key: array if array.any() else array[:, :1] for key, array in variances.items()}
     parts = stack.split(means.T), stack.blocks(cov), diagonal
     return [{key: array.copy("F") for key, array in part.items()} for part in parts]
 

@@ -76,9 +76,7 @@ class ChainPrior:
 
     def of_move(self, now: np.ndarray, cross: np.ndarray, before: np.ndarray) -> np.ndarray:
         """The matrix over a move's stack, from its blocks (..., H, H) over two whole steps."""
-        cross, before = (
-            cross.take(self.carried, -1),
-            before.take(self.carried, -1).take(self.carried, -2),
-        )
+        cross = cross.take(self.carried, -1)
+        before = before.take(self.carried, -1).take(self.carried, -2)
         rows = np.concatenate([now, cross], -1), np.concatenate([cross.mT, before], -1)
         return np.concatenate(rows, -2)
