@@ -34,9 +34,10 @@ class DifferenceNewton:
     def ascend(self, x: np.ndarray, negligible: float, crawl: float) -> Iterator[np.ndarray]:
         """Each better point, until the gain that is promised or found is `negligible`.
 
-        It `is_crawling`, and ends, if all the steps on one Hessian gain no more than `crawl`.
+        It `is_crawling`, and ends, once several steps together gain no more than `crawl`.
         """
         value, gradient = self._function(x)
+        values = [value]
         while np.isfinite(value) and self._whiten(x, gradient):
             memory, before = Memory(maxlen=MEMORY), value
             for _ in range(max(_LEAST_STEPS, len(x))):
@@ -54,8 +55,11 @@ class DifferenceNewton:
                 yield x
                 if self.decrement**2 < 1e-2 * negligible:
                     return
-            self.is_crawling = value - before <= crawl
-            if self.is_crawling or value - before <= negligible:
+                values.append(value)
+                if len(values) > _LEAST_STEPS and value - values[-1 - _LEAST_STEPS] < crawl:
+                    self.is_crawling = True
+                    return
+            if value - before <= negligible:
                 return
 
     def _sizes(self, moves: np.ndarray) -> np.ndarray:
