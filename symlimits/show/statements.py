@@ -95,7 +95,9 @@ def notation(blocks: Sequence[Block]) -> Iterator[Paragraph]:
             arguments = (x if x.is_Integer or isinstance(x, Dim) else _ANY for x in call.args)
             example = call.func(*arguments, evaluate=False)
             clauses.append(prose(f"#1 is {_MEANINGS[name]}", example, _ANY))
-    shown = text(Steps(blocks))  # matrix notation is found only as a formula is laid out
+    # Matrix notation is found only as a formula is laid out, which is too slow to do for all.
+    likely = set(filter(_may_show_as_function_of_array, parts))
+    shown = text(Steps(own for own in blocks if likely & set(parts_of(own.expressions()))))
     clauses += [prose(words, call, _ANY) for sign, call, words in _OF_ARRAYS if sign in shown]
     sources = {part.source.name for part in parts if hasattr(part, "orders")}
     entropy = r"$\mathcal{H}$ with the subscript #1 is the entropy of that distribution"
@@ -103,6 +105,12 @@ def notation(blocks: Sequence[Block]) -> Iterator[Paragraph]:
         yield prose("Throughout, #1.", joined(clauses))
     if any(part.is_Rational and abs(part) > -LOG_ZERO / 10 for part in parts):
         yield Paragraph("A product of ∞ and 0 counts as 0.")
+
+
+def _may_show_as_function_of_array(part: sp.Basic) -> bool:
+    if isinstance(part, sp.exp):
+        return part.has(LogSumExp)
+    return part.is_Pow and part.exp == 2 and len(ex.free_indices(part)) > 1
 
 
 def _like(space: Workspace, array: Named, word: str) -> Named:
