@@ -65,6 +65,8 @@ class Anderson(Accelerator):
         self._residuals: deque[np.ndarray] = deque(maxlen=_MEMORY)
         self._expected, self._calls, self._trust, self._failures, self._rest = 0, 0, 1.0, 0, 0
         self._layout = _SharedLayout([])
+        self._last = self._plain_gain = 0.0  # F at the last call, and the last gain of plain EM
+        self._has_jumped = self._pays = False
         self._fed = self._offered = np.zeros(0)  # the shared q that an E-step went on from
 
     def propose(self, step: Step) -> Estimate | None:
@@ -73,13 +75,17 @@ class Anderson(Accelerator):
             self._images.clear()
             self._residuals.clear()
             self._calls, self._layout = 0, layout
-        self._expected = step.number + 1
+        self._expected, now = step.number + 1, step.current.free_energy
+        self._plain_gain = self._plain_gain if self._has_jumped else now - self._last
+        self._last, self._has_jumped = now, False
         if (further := self._extrapolated(step)) is None:
             return None
         own, self._offered = np.split(further, [len(further) - len(self._fed)])
         shared = layout.decode(self._offered, step.current.shared) if layout.places else None
         if (estimate := step.attempt(self._coordinates.decode(own), self._refit, shared)) is None:
             self.judge(False)
+        else:  # with shared latents it takes two passes over the data, as two plain steps would
+            self._pays = shared is None or estimate.free_energy - now > 1.5 * self._plain_gain
         return estimate
 
     def _extrapolated(self, step: Step) -> np.ndarray | None:
@@ -120,7 +126,8 @@ class Anderson(Accelerator):
     def judge(self, accepted: bool) -> None:
         self._fed = self._offered if accepted else self._fed
         self._trust = min(1.0, self._trust * 2) if accepted else max(self._trust / 4, 1 / 64)
-        self._failures = 0 if accepted else self._failures + 1
+        self._has_jumped = accepted
+        self._failures = 0 if accepted and self._pays else self._failures + 1
         if self._layout.places:  # such a proposal takes two passes over the data
             self._rest = min(3 * self._failures, 8)
         else:

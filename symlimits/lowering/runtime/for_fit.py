@@ -10,6 +10,8 @@ from . import for_numpy, shared
 
 Array = Any
 IMPOSSIBLE = -1e200  # a log probability that can still be multiplied by 0
+_PAIRED = np.poly([k * (k - 9) for k in range(5)])  # ∏ (x + k) up to k = 9, in x (x + 9)
+_ASYMPTOTIC = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0)  # in 1 / x²
 
 einsum = contraction.contract
 long_last = contraction.long_last
@@ -41,17 +43,25 @@ def loggamma(x: Array) -> Array:
 
 
 def _are_many_and_positive(x: Array) -> bool:
-    return np.size(x) > 4096 and 1e-100 < np.min(x) <= np.max(x) < 1e100
+    return np.size(x) > 4096 and 1e-100 < np.min(x) <= np.max(x) < 1e25
 
 
 def digamma_tail(x: Array) -> Array:
     """By ψ(x) = ψ(x + 10) - Σ 1/(x + k), which numpy takes in a third of the time of scipy."""
     if not _are_many_and_positive(x):
         return shared.digamma_tail(x)
-    s, product = 1 / (x + 10) ** 2, x * (x + 9)
-    steps = (2 * x + 9) * sum(1 / (product + k * (9 - k)) for k in range(5))  # k with 9 - k
-    series = 1 / 252 - s * (1 / 240 - s * (1 / 132 - s * (691 / 32760 - s / 12)))
-    return np.log1p(10 / x) - steps - 0.5 / (x + 10) - s * (1 / 12 - s * (1 / 120 - s * series))
+    inverse, product = 1 / (x + 10), x * (x + 9)
+    steps = _horner(np.polyder(_PAIRED), product) / _horner(_PAIRED, product) * (2 * x + 9)
+    return np.log1p(10 / x) - steps - inverse / 2 - _horner(_ASYMPTOTIC, inverse * inverse)
+
+
+def _horner(coefficients: Array, x: Array) -> Array:
+    """`np.polyval`, in place."""
+    total = coefficients[0] * x
+    for coefficient in coefficients[1:-1]:
+        total += coefficient
+        total *= x
+    return total + coefficients[-1]
 
 
 def polygamma(order: int, x: Array) -> Array:
