@@ -36,11 +36,9 @@ from .states import BlockStates
 _CHUNK_ENTRIES = 2**20  # of one array over states or draws, rows and columns
 _LEAST_DRAWS, _DRAWS_FOR_FIGURES = 64, 16
 _LINE_SEARCH_ERROR = 1e-8  # a smaller change in F is judged by the slopes at both ends of a step
-_ANNEALING: tuple[float, ...] = (
-    0.03,
-    0.1,
-    0.3,
-)  # the powers of the evidence in the first sweeps of a fresh q
+# The powers of the evidence in the first sweeps of a fresh q.
+_ANNEALING: tuple[float, ...] = (0.03, 0.1, 0.3)
+_UNFIT, _MOST_FIRST_ROUNDS = 0.5, 8  # an M-step on a q that still moves so far would undo the start
 _FIRST_ACCURACY, _FIRST_SWEEPS, _MOST_SWEEPS = 0.1, 4, 8
 # A q that was fitted to the first, poor parameters is a trap, so these E-steps try a fresh one too.
 _FRESH_TURNS: tuple[int, ...] = (1, 3, 7, 15, 31)
@@ -110,19 +108,12 @@ class GeneralEngine(Engine[Prepared]):
         draws = self.sizes[DRAWS.key] if DRAWS.key in self._extras else 1
         self.entries_of_a_row = max(states, draws) * width + sum(r.entries for r in self.runners)
         self.chunk_size = max(1, _CHUNK_ENTRIES // self.entries_of_a_row)
-        self._most_sweeps, self._annealing, self._fresh_turns = (
-            _MOST_SWEEPS,
-            _ANNEALING,
-            _FRESH_TURNS,
-        )
-        if any(isinstance(block, GaussianBlock) and not block.is_quadratic for block in blocks):
-            # A sweep with an ascent costs more than the M-step that it would spare.
-            self._most_sweeps, self._annealing, self._fresh_turns = (
-                2,
-                _ANNEALING[1::2],
-                _FRESH_TURNS[2::2],
-            )
-            self.integration_error = _LINE_SEARCH_ERROR
+        # A sweep with an ascent costs more than the M-step that it would spare.
+        self._ascends = any(isinstance(b, GaussianBlock) and not b.is_quadratic for b in blocks)
+        self._most_sweeps = 2 if self._ascends else _MOST_SWEEPS
+        self._annealing = _ANNEALING[1::2] if self._ascends else _ANNEALING
+        self._fresh_turns = _FRESH_TURNS[2::2] if self._ascends else _FRESH_TURNS
+        self.integration_error = _LINE_SEARCH_ERROR if self._ascends else 0.0
         self.tol = self.tol if plan.is_exact else 1e-5
         for own in free:
             self.add_tolerance_of(own)
@@ -308,13 +299,18 @@ class GeneralEngine(Engine[Prepared]):
                 frame.set(runner, runner.jittered(frame.q[runner]))
         for evidence in self._annealing:
             self._sweep(frame, evidence, rough=True)
-        return self._settle(frame, min(accuracy, _FIRST_ACCURACY))
+        for _ in range(_MOST_FIRST_ROUNDS if self._ascends and not frame.turn else 1):
+            by_point, distance = self._settle(frame, min(accuracy, _FIRST_ACCURACY))
+            if distance < _UNFIT:
+                break
+        return by_point, distance
 
     def _or_restarted(
         self, frame: Frame, context: Context[Prepared], kept: np.ndarray, unsettled: float
     ) -> tuple[np.ndarray, float]:
         """Each data point keeps the better of its q and a fresh one."""
         other = self._frame(frame.chunk, context, SweepState(None, frame.memory))
+        other.turn = frame.turn
         fresh, distance = self._from_prior(other, np.inf)
         better = fresh > kept + 1e-9 * np.abs(kept)
         alike = all(len(q[k]) == len(other.q[r][k]) for r, q in frame.q.items() for k in q)
