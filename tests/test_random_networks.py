@@ -240,6 +240,16 @@ def test_a_fit_does_not_go_on_to_fit_its_fixed_draws():
     assert ours > true - 0.05
 
 
+@pytest.mark.parametrize(("seed", "loss"), [(122, 3), (128, 2.2), (135, 4)])
+def test_the_first_q_does_not_stay_far_from_the_posterior(seed, loss):
+    """At the true parameters, F lies near the mean log density of the data given the latents."""
+    pair, truth, dims, samples = drawn(seed)
+    fit = fitted(pair.net, data_in(samples, 25), dims=dims, init=truth, max_iter=0)
+    first = {n: x if pair.net.nodes[n].shared else x[:25] for n, x in samples.items()}
+    given_latents = pair.log_joint(truth, first, list(data_in(samples, 25))).mean()
+    assert fit.free_energy > given_latents - loss
+
+
 def test_a_fit_gives_up_a_ridge_on_which_its_grids_grow_ever_finer():
     fit = default_fit(25)[0]
     assert fit.n_iter < 100 and fit.log_likelihood == pytest.approx(-2.43928, abs=2e-4)

@@ -25,6 +25,7 @@ from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
 from .gaussian_layouts import LOG_2PI_E, Chains, Points
 
 _TRIALS, _JITTER = 4, 0.3
+_FIRST_TRIALS, _FIRST_ACCURACY = 12, 0.3  # the latter in standard deviations, for each entry
 Key = tuple[Variable, ...]  # of a derivative: the slots that it is taken in
 SHIFT = "draws in use"  # in a frame's values: 0, or 1 for a second set that shows their error
 
@@ -108,7 +109,7 @@ class GaussianRunner:
         for node in self.block.nodes:
             if node.key in frame.values and node not in self.block.transformed:  # it has a start
                 q["mean"][..., self.stack.places[mean_slot(node)]] = frame.values[node.key].ravel()
-        q.update({"step": np.ones((1, rows)), ENTROPY: np.full((1, rows), size * LOG_2PI_E / 2)})
+        q.update({"step": np.zeros((1, rows)), ENTROPY: np.full((1, rows), size * LOG_2PI_E / 2)})
         q |= {"slopes": np.zeros((1, rows, size, self.outer.size))} if self.block.given else {}
         return {**q, "cross": 0 * identity, "coupling": 0 * identity} if self.block.is_chain else q
 
@@ -175,8 +176,11 @@ class GaussianRunner:
             linear, precision = target.at(old)[1:]
             mean, cov, log_det = target.solve(precision, linear)
             q = Gaussians(mean, cov, precision, log_det, np.ones(len(mean)))
-        else:
+        elif old["step"].any():
             q = ascend(target, target.packed(old), np.inf, _TRIALS)[0]
+        else:  # one step from a placeholder would leave a q that misleads the other blocks
+            q = target.packed(old | {"step": old["step"] + 1})
+            q = ascend(target, q, _FIRST_ACCURACY * np.sqrt(q.mean[0].size), _FIRST_TRIALS)[0]
         new = target.unpacked(q)
         if self.block.is_chain or self.block.transformed:
             frame.set(self, {**new, ENTROPY: self.entropy(frame, new)})
