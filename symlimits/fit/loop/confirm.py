@@ -16,7 +16,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..accelerators.base import Step, negligible
+from ..accelerators.base import ROUGH, Step, negligible
 from ..accelerators.likelihood_ascent import Takeover
 from ..diagnostics import Breakdown
 from ..expectations.posterior import SharedQ
@@ -182,6 +182,7 @@ def onto_floors(run: Run, step: Step, takeover: Takeover) -> Estimate | None:
     for margin in _MARGINS:
         found, again = above_floors(margin), above_floors(1.0001 * margin)
         blur = abs(found.free_energy - again.free_energy) if found and again else np.inf
-        if found and blur < 10 * slack and found.free_energy > level - slack:
+        is_clear = found and blur < 10 * slack and found.rounding < ROUGH  # two may agree by chance
+        if found and is_clear and found.free_energy > level - slack:
             return found
     return None

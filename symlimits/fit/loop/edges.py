@@ -26,7 +26,7 @@ Masks = dict[str, np.ndarray]  # by parameter
 _IDLE = 1e-4  # in natural units: the most that an EM step takes back of a nudge
 _FADED = np.log(0.003)  # of a standard deviation, relative to the usual one
 _MOST_SCANS = 16
-_SETTLED = 1e-4
+_SETTLED, _MOST_E_STEPS = 1e-4, 5
 _FAR = 3.0  # in natural units
 _SATURATED = 15.0  # in natural units
 _LOPSIDED = 0.1
@@ -175,10 +175,13 @@ def collapsed(estimate: Estimate, maximise: Maximiser) -> Masks:
     for name in maximise.bijectors:
         if (reached := at_floor(estimate, maximise, name)).any():
             raised = maximise.allowed(name, maximise.floors.raised(name, params[name], 10))
-            wider = estimate.moved({**params, name: raised}, StepHints(accuracy=_SETTLED))
-            loss = estimate.free_energy - wider.free_energy
-            if loss * estimate.problem.setting.summary.dataset.count > _UNBOUNDED:
-                found[name] = reached
+            wider, count = estimate, estimate.problem.setting.summary.dataset.count
+            for _ in range(_MOST_E_STEPS):  # the loss of a q that lags shows nothing
+                wider = wider.moved({**params, name: raised}, StepHints(accuracy=_SETTLED))
+                is_lower = (estimate.free_energy - wider.free_energy) * count > _UNBOUNDED
+                if not is_lower or wider.unsettled <= _SETTLED:
+                    break
+            found |= {name: reached} if is_lower else {}
     return found
 
 

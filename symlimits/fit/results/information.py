@@ -160,7 +160,7 @@ def _if_unfelt(start: Estimate, name: str, value: np.ndarray) -> Estimate | None
     """The E-step at another value of one parameter, or None if that lowers F."""
     params, problem = {**start.params, name: value}, start.problem
     trial = problem.settled(params, problem.engine.tol, start.states, start.shared)
-    return trial if start.free_energy - trial.free_energy < _UNFELT else None
+    return trial if start.free_energy - trial.free_energy < _UNFELT + trial.rounding else None
 
 
 def _may_be_singular(estimate: Estimate, maximise: Maximiser, name: str) -> bool:

@@ -91,7 +91,7 @@ def test_a_logistic_intercept_without_variance(posterior):
 
 
 @METHODS
-@pytest.mark.parametrize(("seed", "origin"), [(1, 0), (1, 50), (1, 2020)])
+@pytest.mark.parametrize(("seed", "origin"), [(1, 0), (1, 50), (1, 2000), (1, 2020)])
 def test_a_singular_covariance_of_slopes(seed, origin, method):
     rng, x = np.random.default_rng(seed), with_intercept(np.arange(-2, 3))
     y = x @ [3, 0.5] + rng.normal(size=(20, 1)) + rng.normal(size=(20, 5))
