@@ -63,7 +63,7 @@ def test_fast_paths_and_chunks_change_nothing(model, monkeypatch):
     start = fitted(model, max_iter=0, tol=0).params
     fast = fitted(model, init=start, max_iter=5, tol=0)
     monkeypatch.setattr(natural_form, "_LARGEST_TERM", 0)
-    monkeypatch.setattr(enumeration, "_PLAIN_ENTRIES", 500)
+    monkeypatch.setattr(enumeration, "PLAIN_ENTRIES", 500)
     monkeypatch.setattr(linear_gaussian, "_CHUNK_ENTRIES", 200)
     monkeypatch.setattr(linear_gaussian.LinearGaussian, "condense", lambda self, data: data)
     plain = fitted(model, init=start, max_iter=5, tol=0)

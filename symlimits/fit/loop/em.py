@@ -121,7 +121,13 @@ def _stands_still(run: Run, takeover: Takeover) -> bool:
         iterations = min(iterations, _OF_A_BOUND)
     if run.estimate.error > ROUGH:
         iterations = min(iterations, _ON_ROUGH_INTEGRALS)
-    return len(run.assured) > iterations and run.assured[-1] - run.assured[-1 - iterations] < small
+    if len(run.assured) <= iterations:
+        return False
+    first, middle, last = (run.history[-1 - iterations * n // 2]["free_energy"] for n in (2, 1, 0))
+    is_closing_in = (
+        _SLIGHT < last - middle < (middle - first) / 10
+    )  # a few more steps close the gap
+    return not is_closing_in and run.assured[-1] - run.assured[-1 - iterations] < small
 
 
 def _accelerated(step: Step, helpers: Sequence[Accelerator]) -> Estimate | None:
