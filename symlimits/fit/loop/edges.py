@@ -171,7 +171,7 @@ def _holds_up(around: Surroundings, way: np.ndarray) -> bool:
 
 def collapsed(estimate: Estimate, maximise: Maximiser) -> Masks:
     """The variances at their floor below which the likelihood would grow without bound."""
-    found, params = {}, estimate.params
+    found, params = Masks(), estimate.params
     for name in maximise.bijectors:
         if (reached := at_floor(estimate, maximise, name)).any():
             raised = maximise.allowed(name, maximise.floors.raised(name, params[name], 10))
