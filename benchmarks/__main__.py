@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--list", action="store_true", help="name the workloads, and stop")
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     parser.add_argument("--turns", type=int, help="the most turns of each race")
-    parser.add_argument("--no-goals", dest="goals", action="store_false", help="as in the manual")
+    parser.add_argument("--no-goals", dest="goals", action="store_false", help="leave them out")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", module="sklearn")  # it is held to a number of iterations
     harness.CLOCK = "process_time" if options.cpu else "perf_counter"

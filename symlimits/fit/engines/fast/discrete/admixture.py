@@ -32,6 +32,7 @@ from ...general.frame import ENTROPY, Arrays, Frame, with_axes
 from ...general.shared import WithShared
 
 _CHUNK_ENTRIES = 2**22  # of an array over cells and states
+_MOST_COUNTED = 2**22  # rows. More are counted in each pass, since a table would double the data
 _ROUGH_SWEEPS = 8
 
 
@@ -187,7 +188,8 @@ class Admixture(WithShared[None], _OnShares):
 
     def condense(self, dataset: Dataset) -> Dataset:
         """An iteration then costs the nonzero cells of the table, however large the counts are."""
-        if not dataset.is_local:
+        rows = dataset.arrays[self._rule.symbol]
+        if not dataset.is_local or (isinstance(rows, np.ndarray) and len(rows) > _MOST_COUNTED):
             return dataset
         counted = CountedDataset.of(dataset, self._rule.symbol)
         self.chunk_size *= max(1, int(counted.table.sum() / max(counted.table.nnz, 1)))

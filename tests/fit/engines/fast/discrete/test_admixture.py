@@ -52,6 +52,15 @@ def test_an_iteration_sees_cells_and_no_rows():
     assert rows == 0 and np.array_equal(cells, table)
 
 
+def test_many_words_are_counted_in_each_pass_with_the_same_result(monkeypatch):
+    documents = np.random.default_rng(0).integers(70, size=(12, 30))
+    options = {"dims": {"K": 3, "V": 70}, "tol": 0, "max_iter": 3, "rng": 0}
+    kept = NET.fit(documents, **options)
+    monkeypatch.setattr("symlimits.fit.engines.fast.discrete.admixture._MOST_COUNTED", 100)
+    monkeypatch.setattr("symlimits.fit.data.counted.CountedDataset.of", None)
+    assert NET.fit(documents, **options).free_energy == pytest.approx(kept.free_energy, rel=1e-10)
+
+
 def test_the_starts_race_on_the_fast_form(monkeypatch):
     monkeypatch.setattr("symlimits.fit.loop.restarts._RACED_ROWS", 1000)
     monkeypatch.setattr(Admixture, "_by_row", None)
