@@ -11,7 +11,10 @@ from . import for_numpy, shared
 Array = Any
 IMPOSSIBLE = -1e200  # a log probability that can still be multiplied by 0
 _PAIRED = np.poly([k * (k - 9) for k in range(5)])  # ∏ (x + k) up to k = 9, in x (x + 9)
-_ASYMPTOTIC = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0)  # in 1 / x²
+_PAIRED_SLOPE = np.polyder(_PAIRED)
+# The asymptotic series, in falling powers of 1 / x².
+_DIGAMMA_SERIES = (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0)
+_STIRLING_SERIES = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 
 einsum = contraction.contract
 long_last = contraction.long_last
@@ -47,12 +50,31 @@ def _are_many_and_positive(x: Array) -> bool:
 
 
 def digamma_tail(x: Array) -> Array:
-    """By ψ(x) = ψ(x + 10) - Σ 1/(x + k), which numpy takes in a third of the time of scipy."""
     if not _are_many_and_positive(x):
         return shared.digamma_tail(x)
+    return np.log1p(10 / x) - _digamma_shortfall(x)
+
+
+def polygamma(order: int, x: Array) -> Array:
+    if order or not _are_many_and_positive(x):
+        return for_numpy.polygamma(order, x)
+    return np.log(x + 10) - _digamma_shortfall(x)
+
+
+def _digamma_shortfall(x: Array) -> Array:
+    """log(x + 10) - ψ(x), by ψ(x) = ψ(x + 10) - Σ 1/(x + k). numpy takes half scipy's time."""
     inverse, product = 1 / (x + 10), x * (x + 9)
-    steps = _horner(np.polyder(_PAIRED), product) / _horner(_PAIRED, product) * (2 * x + 9)
-    return np.log1p(10 / x) - steps - inverse / 2 - _horner(_ASYMPTOTIC, inverse * inverse)
+    total = _horner(_PAIRED_SLOPE, product) / _horner(_PAIRED, product) * (2 * x + 9)
+    return total + inverse / 2 + _horner(_DIGAMMA_SERIES, inverse * inverse)
+
+
+def loggamma_tail(x: Array) -> Array:
+    """By Γ(x) = Γ(x + 10) / ∏ (x + k)."""
+    if not _are_many_and_positive(x):
+        return shared.loggamma_tail(x)
+    inverse, steps = 1 / (x + 10), np.log(_horner(_PAIRED, x * (x + 9))) - 10 * np.log(x)
+    series = _horner(_STIRLING_SERIES, inverse * inverse) * inverse
+    return (x + 9.5) * np.log1p(10 / x) - 10 - steps + series
 
 
 def _horner(coefficients: Array, x: Array) -> Array:
@@ -61,13 +83,7 @@ def _horner(coefficients: Array, x: Array) -> Array:
     for coefficient in coefficients[1:-1]:
         total += coefficient
         total *= x
-    return total + coefficients[-1]
-
-
-def polygamma(order: int, x: Array) -> Array:
-    if order or not _are_many_and_positive(x):
-        return for_numpy.polygamma(order, x)
-    return digamma_tail(x) + np.log(x)
+    return np.add(total, coefficients[-1], out=total)
 
 
 def softplus(x: Array) -> Array:
