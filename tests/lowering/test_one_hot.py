@@ -64,3 +64,18 @@ def test_every_operation_equals_that_on_the_dense_array(change, stays):
     found = change(OneHot.of(states, 5))
     assert isinstance(found, OneHot) == stays
     assert_allclose(np.asarray(found), change(np.eye(5)[states]))
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_rows_that_weigh_pairs_of_levels_sum_as_the_dense_arrays_do(seed):
+    """As the pairs of a block model do, which are summed as one sparse matrix."""
+    rng, rows = np.random.default_rng(seed), 11
+    tables = [str(t) for t in rng.choice(["v", "w", "vk", "kw", "mwk", "mv", "k"], 3)]
+    letters = sorted(set("".join(tables)) - {"w"})
+    output = "".join(rng.permutation([c for c in letters if rng.random() < 0.5]))
+    weights = rng.normal(size=(1, rows)) if seed % 3 else np.broadcast_to(1.0 + seed % 2, (1, rows))
+    levels = [OneHot.of(rng.integers(5, size=(1, rows)), 5) for _ in "vw"]
+    operands = [weights, *levels, *map(operand, tables)]
+    subscripts = f"...,...v,...w,{','.join(tables)}->{output}"
+    wanted = np.einsum(subscripts, *map(np.asarray, operands), optimize=True)
+    assert_allclose(contract(subscripts, *operands), wanted, atol=1e-12)
