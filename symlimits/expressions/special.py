@@ -61,13 +61,17 @@ class Special(sp.Function):
         return text if exp is None else rf"\left({text}\right)^{{{exp}}}"
 
 
-class sigmoid(Special):
-    is_positive = True
-    number = staticmethod(mp.sigmoid)
+class _SimpleAtZero(Special):
+    """A function of one argument that is written out at 0."""
 
     @classmethod
     def eval(cls, x: sp.Expr) -> sp.Expr | None:
-        return sp.S.Half if x is sp.S.Zero else None
+        return cls(x, evaluate=False).plain() if x is sp.S.Zero else None
+
+
+class sigmoid(_SimpleAtZero):
+    is_positive = True
+    number = staticmethod(mp.sigmoid)
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return self * sigmoid(-self.args[0])
@@ -76,12 +80,8 @@ class sigmoid(Special):
         return 1 / (1 + sp.exp(-self.args[0]))
 
 
-class softplus(Special):
+class softplus(_SimpleAtZero):
     is_positive = True
-
-    @classmethod
-    def eval(cls, x: sp.Expr) -> sp.Expr | None:
-        return sp.log(2) if x is sp.S.Zero else None
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return sigmoid(self.args[0])
@@ -211,15 +211,11 @@ def _over_halves(function: Any, a: sp.Expr, size: sp.Expr) -> sp.Expr:
     return sp.Sum(function(a - j / 2), (j, 0, size - 1))
 
 
-class normal_cdf(Special):
+class normal_cdf(_SimpleAtZero):
     """Φ(x), the distribution function of the standard normal."""
 
     is_positive = True
     number = staticmethod(mp.ncdf)
-
-    @classmethod
-    def eval(cls, x: sp.Expr) -> sp.Expr | None:
-        return sp.S.Half if x is sp.S.Zero else None
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return normal_pdf(self.args[0])
@@ -232,14 +228,10 @@ def normal_pdf(x: sp.Expr) -> sp.Expr:
     return sp.exp(-(x**2) / 2) / sp.sqrt(2 * sp.pi)
 
 
-class log_normal_cdf(Special):
+class log_normal_cdf(_SimpleAtZero):
     """log Φ(x). In floats Φ itself is 0 below x = -38, and 1 above 8."""
 
     is_negative = True
-
-    @classmethod
-    def eval(cls, x: sp.Expr) -> sp.Expr | None:
-        return -sp.log(2) if x is sp.S.Zero else None
 
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return inverse_mills(self.args[0])

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
 
 from ..errors import SymlimitsError
-from ..expressions import Tensor, Total, broadcast, elementwise, free_indices, variables
+from ..expressions import Tensor, Total, broadcast, free_indices, variables
 from ..lowering import evaluate
 
 Size = tuple[int, ...]  # of the draws that a sampler is asked for
@@ -134,11 +133,6 @@ def one_of(call: str, positional: tuple[Any, ...], **options: Any) -> tuple[str,
         listed = " and ".join(", ".join(options).rsplit(", ", 1))
         raise SymlimitsError(f"Give exactly one of {listed}, by name: {spellings}.")
     return given[0]
-
-
-def entrywise(formula: Callable[..., sp.Expr]) -> Callable[..., sp.Expr]:
-    """A fact of a multivariate family, from a formula for one entry. The arguments broadcast."""
-    return partial(elementwise, formula)
 
 
 def total(formula: Callable[..., sp.Expr], *arrays: sp.Expr) -> sp.Expr:

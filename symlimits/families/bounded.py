@@ -87,7 +87,7 @@ DIRICHLET = built_in(
     _dirichlet_entropy,
     _sample_dirichlet,
     ranks={"concentration": 1},
-    tempering=lambda a: {"concentration": elementwise(lambda a: a - 1, a)},
+    tempering=lambda a: {"concentration": a - 1},
     mean=lambda a: a / total(sp.S, a),
     variance=lambda a: elementwise(_dirichlet_variance, a, total(sp.S, a)),
 )

@@ -8,7 +8,7 @@ import sympy as sp
 from ..errors import SymlimitsError
 from ..expressions import elementwise
 from ..expressions.special import loggamma, sigmoid, softplus
-from .base import Condition, Distribution, Size, built_in, entrywise, one_of, total
+from .base import Condition, Distribution, Size, built_in, one_of, total
 from .count_series import BinomialEntropy, MultinomialShare, NegativeBinomialEntropy, PoissonEntropy
 from .finite import argument_of, weighted_log
 
@@ -136,8 +136,8 @@ MULTINOMIAL = built_in(
     lambda n, p: total(MultinomialShare(), n, p),
     _sample_multinomial,
     ranks={"p": 1, "n": 0},
-    mean=entrywise(lambda n, p: n * p),
-    variance=entrywise(lambda n, p: n * p * (1 - p)),
+    mean=lambda n, p: n * p,
+    variance=lambda n, p: n * p * (1 - p),
     constraint=_sums_to_n,
 )
 

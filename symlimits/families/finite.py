@@ -7,9 +7,9 @@ import numpy as np
 import sympy as sp
 
 from ..expressions import Entry, LogSumExp, Tensor, Total, elementwise, free_indices, open_array
-from ..expressions.functions import softmax
+from ..expressions.functions import log, softmax
 from ..expressions.special import log_of, sigmoid, softplus
-from .base import Distribution, Size, built_in, entrywise, one_of, total
+from .base import Distribution, Size, built_in, one_of, total
 
 LOG_ZERO = -(10**200)  # finite, so that it can be multiplied by 0
 _BLOCK, _MOST_GUMBELS = 2**20, 1000
@@ -111,8 +111,6 @@ def _sample_by_p(rng: np.random.Generator, size: Size, p: np.ndarray) -> np.ndar
         return _sample(rng, size, np.log(p))
 
 
-_indicator_variance = entrywise(lambda p: p * (1 - p))
-
 CATEGORICAL = built_in(
     "Categorical",
     "categorical",
@@ -121,9 +119,9 @@ CATEGORICAL = built_in(
     _entropy,
     _sample_by_p,
     ranks={"p": 1},
-    tempering=lambda p: {"p": elementwise(lambda p, h: p * (sp.log(p) + h), p, _entropy(p))},
+    tempering=lambda p: {"p": p * (log(p) + _entropy(p))},
     mean=lambda p: p,
-    variance=_indicator_variance,
+    variance=lambda p: p * (1 - p),
 )
 CATEGORICAL_LOGITS = built_in(
     "Categorical",
@@ -135,7 +133,7 @@ CATEGORICAL_LOGITS = built_in(
     ranks={"logits": 1},
     tempering=lambda logits: {"logits": logits},
     mean=softmax,
-    variance=lambda logits: _indicator_variance(softmax(logits)),
+    variance=lambda logits: softmax(logits) * (1 - softmax(logits)),
     written=lambda logits: (r"\mathrm{Categorical}", softmax(logits)),
 )
 

@@ -7,7 +7,6 @@ import sympy as sp
 
 from ..expressions import (
     Inverse,
-    Shape,
     Tensor,
     Total,
     Variable,
@@ -18,7 +17,6 @@ from ..expressions import (
     fresh_indices,
     replace_entries,
 )
-from ..families import Family
 from .factors import Factor
 
 
@@ -37,27 +35,12 @@ class GaussianForm(NamedTuple):
 @lru_cache(maxsize=4096)
 def gaussian_form(factor: Factor) -> GaussianForm | None:
     """Gives None unless the log density is quadratic in the node, over the whole real line."""
-    indices, _, _, arguments = factor.whole
-    form = family_form(factor.family, arguments, factor.node.axes[len(indices) :])
-    if form is None:
-        return None
-    if form.is_diagonal:
-        return GaussianForm(Tensor(form.mean, *indices), Tensor(form.spread, *indices), True)
-    row, column = fresh_indices(factor.node.axes[-1:] * 2)
-    others = fresh_indices(index.size for index in indices)  # two copies are independent
-    entry = deltas(indices, others) * entry_at(form.spread, [row, column])
-    mean = Tensor(entry_at(form.mean, [row]), *indices, row)
-    return GaussianForm(mean, Tensor(entry, *indices, row, *others, column), False)
-
-
-@lru_cache(maxsize=256)
-def family_form(family: Family, arguments: tuple[sp.Expr, ...], axes: Shape) -> GaussianForm | None:
-    """The same for one entry of a scalar family, or a multivariate one with these `axes`."""
+    family, (indices, _, _, arguments) = factor.family, factor.whole
     if family.support != "real" or family.ends is not None:
         return None
-    x = Variable("x", axes, identity="gaussian form")
+    x = Variable("x", factor.node.axes[len(indices) :], identity="gaussian form")  # one draw
     log_density = sp.S(family.log_density(x, *arguments))
-    if len(x.axes) > 1 or degree(log_density, frozenset([x])) != 2:
+    if degree(log_density, frozenset([x])) != 2:
         return None
 
     # The mean is one Newton step from anywhere. From the location that step is mostly just 0.
@@ -67,8 +50,12 @@ def family_form(family: Family, arguments: tuple[sp.Expr, ...], axes: Shape) -> 
     precision = -derivative(gradient, x, i)
     gradient = replace_entries(gradient, x, lambda *at: entry_at(start, at) if at else start)
     if not family.ranks:
-        return GaussianForm(start + gradient / precision, 1 / precision, True)
+        mean = Tensor(start + gradient / precision, *indices)
+        return GaussianForm(mean, Tensor(1 / precision, *indices), True)
     row, column = fresh_indices(x.axes * 2)
     cov = Tensor(Inverse(precision, *i, *j, row, column), row, column)
     step = Total(entry_at(cov, [row, *j]) * gradient, *j)
-    return GaussianForm(Tensor(entry_at(start, [row]) + step, row), cov, False)
+    mean = Tensor(entry_at(start, [row]) + step, *indices, row)
+    others = fresh_indices(index.size for index in indices)  # two copies are independent
+    entry = deltas(indices, others) * entry_at(cov, [row, column])
+    return GaussianForm(mean, Tensor(entry, *indices, row, *others, column), False)
