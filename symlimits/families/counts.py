@@ -8,9 +8,9 @@ import sympy as sp
 from ..errors import SymlimitsError
 from ..expressions import elementwise
 from ..expressions.special import loggamma, sigmoid, softplus
-from .base import Condition, Distribution, Size, built_in, one_of, total
+from .base import Condition, Distribution, Size, built_in, total
 from .count_series import BinomialEntropy, MultinomialShare, NegativeBinomialEntropy, PoissonEntropy
-from .finite import argument_of, weighted_log
+from .finite import by_p_or_logits, weighted_log
 
 POISSON = built_in(
     "Poisson",
@@ -64,12 +64,7 @@ BINOMIAL_LOGITS = built_in(
 
 def Binomial(n: Any, p: Any = None, *, logits: Any = None) -> Distribution:
     """The successes in `n` trials: scipy's `binom`. Its entropy is an exact series."""
-    spelling, _ = one_of("Binomial(n, {})", (), p=p, logits=logits)
-    if spelling == "p":
-        logits = argument_of(sigmoid, p)
-    if logits is None:
-        return Distribution(BINOMIAL, n, p)
-    return Distribution(BINOMIAL_LOGITS, n, logits)
+    return by_p_or_logits("Binomial(n, {})", BINOMIAL, BINOMIAL_LOGITS, n, p=p, logits=logits)
 
 
 def _negative_binomial(x: sp.Expr, mean: sp.Expr, size: sp.Expr) -> sp.Expr:

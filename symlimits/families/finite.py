@@ -9,7 +9,7 @@ import sympy as sp
 from ..expressions import Entry, LogSumExp, Tensor, Total, elementwise, free_indices, open_array
 from ..expressions.functions import log, softmax
 from ..expressions.special import log_of, sigmoid, softplus
-from .base import Distribution, Size, built_in, one_of, total
+from .base import Distribution, Family, Size, built_in, one_of, total
 
 LOG_ZERO = -(10**200)  # finite, so that it can be multiplied by 0
 _BLOCK, _MOST_GUMBELS = 2**20, 1000
@@ -44,13 +44,22 @@ def weighted_log(weight: sp.Expr, p: sp.Expr) -> sp.Expr:
 
 def Bernoulli(p: Any = None, *, logits: Any = None) -> Distribution:
     """Independent entries that are 0 or 1: scipy's `bernoulli`."""
-    spelling, value = one_of("Bernoulli({})", (), p=p, logits=logits)
+    return by_p_or_logits("Bernoulli({})", BERNOULLI, BERNOULLI_LOGITS, p=p, logits=logits)
+
+
+def by_p_or_logits(
+    call: str, by_p: Family, by_logits: Family, *others: Any, p: Any, logits: Any
+) -> Distribution:
+    """The distribution in logits wherever it can be: also if p is a sigmoid or a softmax."""
+    spelling, _ = one_of(call, (), p=p, logits=logits)
     if spelling == "p":
-        logits = argument_of(sigmoid, value)
-    return Distribution(BERNOULLI, p) if logits is None else Distribution(BERNOULLI_LOGITS, logits)
+        logits = _softmax_argument(p) if by_p.ranks else _argument_of(sigmoid, p)
+    if logits is None:
+        return Distribution(by_p, *others, p)
+    return Distribution(by_logits, *others, logits)
 
 
-def argument_of(function: Any, array: Any) -> sp.Expr | None:
+def _argument_of(function: Any, array: Any) -> sp.Expr | None:
     """x, if the array is `function` of x entry by entry."""
     if not isinstance(array, sp.Expr):
         return None
@@ -140,16 +149,11 @@ CATEGORICAL_LOGITS = built_in(
 
 def Categorical(p: Any = None, *, logits: Any = None) -> Distribution:
     """An index from 0 to K - 1, for the K entries on the last axis: one for each row of them."""
-    spelling, value = one_of("Categorical({})", (), p=p, logits=logits)
-    if spelling == "p":
-        logits = _softmax_argument(value)
-    if logits is None:
-        return Distribution(CATEGORICAL, p)
-    return Distribution(CATEGORICAL_LOGITS, logits)
+    return by_p_or_logits("Categorical({})", CATEGORICAL, CATEGORICAL_LOGITS, p=p, logits=logits)
 
 
 def _softmax_argument(p: Any) -> sp.Expr | None:
-    log_p = argument_of(sp.exp, p)
+    log_p = _argument_of(sp.exp, p)
     if log_p is None or not getattr(log_p, "shape", ()):
         return None
     indices, entry = open_array(log_p)

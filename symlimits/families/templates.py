@@ -30,10 +30,6 @@ class where(sp.Function):
     def fdiff(self, argindex: int = 1) -> sp.Expr:
         return where(self.args[0], int(argindex == 2), int(argindex == 3))
 
-    def plain(self) -> sp.Expr:
-        test, then, otherwise = self.args
-        return sp.Piecewise((then, test > 0), (otherwise, True))
-
     def _lower(self, lowerer: Lowerer) -> Value:
         array = lowerer.floats("{}")
         template = f"{lowerer.xp('where')}({array} > 0, {array}, {array})"
