@@ -1,5 +1,7 @@
 """Reading a distribution's arguments, and refusing those that can leave their domain."""
 
+from typing import NamedTuple
+
 import numpy as np
 import sympy as sp
 
@@ -14,6 +16,7 @@ from ..expressions import (
     RandomVariable,
     Shape,
     Tensor,
+    Variable,
     as_array,
     broadcast,
     fresh,
@@ -21,7 +24,7 @@ from ..expressions import (
     shape_of,
     variables,
 )
-from ..expressions.symbols import require_floats
+from ..expressions.symbols import checked_shape, require_floats
 from ..families import Distribution, Family, Spelled
 from ..families.domains import DESCRIPTIONS, inside
 from ..lowering import evaluate
@@ -38,10 +41,34 @@ _REMEDIES = {
 }
 
 
-def read_arguments(
-    distribution: Distribution, shape: Shape | None
-) -> tuple[dict[str, sp.Expr], Shape]:
-    """Gives the arguments as arrays, and the variable's axes. Errors do not name the node yet."""
+class Conditional(NamedTuple):
+    """A family, with its arguments as arrays."""
+
+    family: Family
+    arguments: dict[str, sp.Expr]
+
+    @property
+    def variables(self) -> frozenset[Variable]:
+        return frozenset().union(*map(variables, self.arguments.values()))
+
+    @property
+    def ends(self) -> tuple[sp.Expr, ...]:
+        """The two ends of one entry's support, or () if they are those of the family's domain."""
+        if self.family.ends is None:
+            return ()
+        return tuple(map(sp.S, self.family.ends(*broadcast(list(self.arguments.values()))[1])))
+
+
+def read_conditional(distribution: object, stated: object) -> tuple[Conditional, Shape]:
+    """Checks a distribution against a stated shape, and also gives the axes of its variable.
+
+    Errors do not name the node yet.
+    """
+    if not isinstance(distribution, Distribution):
+        raise SymlimitsError(
+            f"It needs a distribution such as sl.Normal(...), not {distribution!r}."
+        )
+    shape = None if stated is None else checked_shape(stated, "the node")
     family, arguments = distribution.family, {}
     for name, given in distribution.arguments.items():
         spelling, value, convert = given if isinstance(given, Spelled) else (name, given, sp.S)
@@ -61,7 +88,7 @@ def read_arguments(
         require_floats(arguments[name])
     axes = _axes(family, arguments, shape)
     family.check(arguments.values(), {})
-    return arguments, axes
+    return Conditional(family, arguments), axes
 
 
 def _axes(family: Family, arguments: dict[str, sp.Expr], shape: Shape | None) -> Shape:

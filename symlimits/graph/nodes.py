@@ -3,7 +3,6 @@
 import inspect
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
 
 import sympy as sp
 
@@ -15,34 +14,14 @@ from ..expressions import (
     RandomVariable,
     Shape,
     Variable,
-    broadcast,
     canonical_order,
-    variables,
 )
 from ..expressions.symbols import checked_latex, checked_name, checked_shape, checked_size
-from ..families import Distribution, Family
-from .arguments import read_arguments
+from ..families import Distribution
+from .arguments import Conditional, read_conditional
 
 Size = int | Dim  # an int, or a dim
 ShapeLike = Size | Sequence[Size]
-
-
-class Conditional(NamedTuple):
-    """A family, with its arguments as arrays."""
-
-    family: Family
-    arguments: dict[str, sp.Expr]
-
-    @property
-    def variables(self) -> frozenset[Variable]:
-        return frozenset().union(*map(variables, self.arguments.values()))
-
-    @property
-    def ends(self) -> tuple[sp.Expr, ...]:
-        """The two ends of one entry's support, or () if they are those of the family's domain."""
-        if self.family.ends is None:
-            return ()
-        return tuple(map(sp.S, self.family.ends(*broadcast(list(self.arguments.values()))[1])))
 
 
 class Node(RandomVariable):
@@ -54,17 +33,6 @@ class Node(RandomVariable):
     previous: Previous | None
     length: sp.Expr | None  # that of the chain or plate along which it repeats, if one is known
     repeat: sp.Expr | None  # the size of a plate that it declares itself
-
-
-def read_conditional(distribution: object, shape: object) -> tuple[Conditional, Shape]:
-    """Checks a distribution against a stated shape, and also gives the axes of its variable."""
-    if not isinstance(distribution, Distribution):
-        raise SymlimitsError(
-            f"It needs a distribution such as sl.Normal(...), not {distribution!r}."
-        )
-    stated = None if shape is None else checked_shape(shape, "the node")
-    arguments, axes = read_arguments(distribution, stated)
-    return Conditional(distribution.family, arguments), axes
 
 
 def _domain(conditional: Conditional) -> str:

@@ -9,7 +9,7 @@ from ..errors import SymlimitsError, naming
 from ..expressions import FunctionSymbol, Param, symbols
 from ..families import BUILT_IN, Distribution, Family
 from ..lowering.statistics import spelling
-from .nodes import Conditional, read_conditional
+from .arguments import Conditional, read_conditional
 from .support import RANGES
 
 

@@ -87,9 +87,6 @@ class Sizes(dict[str, Any]):
                 f"{MAX_ENTRIES:,} entries (4 GiB). Use smaller dims."
             )
 
-    def __reduce__(self) -> tuple:
-        return dict, (dict(self),)
-
 
 @lru_cache(maxsize=64)
 def _int_indices(graph: Graph) -> list[tuple[str, Variable, str, int]]:
@@ -241,16 +238,16 @@ def read_functions(graph: Graph, given: object, sizes: Sizes) -> dict[str, Calla
             f"The function {missing[0]!r} is unspecified. Give functions={{{missing[0]!r}: f}}, "
             "where f maps a stack of arguments to a stack of values."
         )
-    return {symbol.name: _checked(symbol, f, sizes) for symbol, f in functions.items()}
+    return {s.name: _checked(s, f, sized(s.shape, sizes)) for s, f in functions.items()}
 
 
-def _checked(symbol: FunctionSymbol, function: Callable, sizes: Sizes) -> Callable:
+def _checked(symbol: FunctionSymbol, function: Callable, shape: tuple[int, ...]) -> Callable:
     """Wraps a user's function, so that a result of the wrong shape or domain is refused."""
 
     def call(*stacks: np.ndarray) -> np.ndarray:
         what = f"The result of the function {symbol.name!r}"
         result = as_numbers(function(*(stack.copy() for stack in stacks)), what)
-        wanted = (len(stacks[0]), *sized(symbol.shape, sizes))
+        wanted = (len(stacks[0]), *shape)
         if result.shape != wanted:
             raise SymlimitsError(
                 f"{what} has shape {result.shape}, but a stack of {wanted[0]} needs {wanted}."
