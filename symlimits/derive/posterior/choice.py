@@ -51,9 +51,8 @@ def _budget(unknowns: Unknowns, dims: Mapping[str, Any]) -> Budget:
         entries *= _SKEWED
     affordable = (d for d, nodes in USUAL_NODES.items() if nodes * entries <= _AFFORDABLE)
     rows = dims[graph.points_name] * max(steps, 1)
-    return Budget(
-        max(affordable, default=1), 2 ** round(math.log2(rows))
-    )  # rounded, as it is a key
+    # The rows are rounded, as a budget is the key of a cache.
+    return Budget(max(affordable, default=1), 2 ** round(math.log2(rows)))
 
 
 @lru_cache(maxsize=256)
@@ -130,9 +129,8 @@ def _blocks_of_kind(unknowns: Unknowns, sizes: PlanSizes, name: str) -> tuple[La
         case "mean_field":
             return (BeliefNetBlock(tuple(latents), None if name == "mean_field" else sp.S.Zero),)
     with suppress(NoPlan):
-        if (
-            plan := search_plan(unknowns, sizes, "exact", Budget())
-        ).name == "elimination" and not plan.outer:
+        plan = search_plan(unknowns, sizes, "exact", Budget())
+        if plan.name == "elimination" and not plan.outer:
             return plan.blocks
     # The search keeps to one level and a few closed nodes. These kinds have no such limits.
     block = derive_block(unknowns, tuple(sorted(unknowns.nodes, key=lambda n: not n.per_step)))

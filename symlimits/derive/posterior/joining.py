@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import sympy as sp
 
-from ...expressions import Scope, Variable, degree
+from ...expressions import Variable, degree
 from ...graph import Node
 from .blocks import LatentBlock
 from .free_form import FreeFormBlock
@@ -84,9 +84,7 @@ def is_affordable(blocks: Sequence[LatentBlock], sizes: PlanSizes, rows: float) 
 
     def affords(block: GaussianBlock) -> bool:
         width = sum(map(sizes.entries, block.given))
-        by_row = block.is_chain or (
-            block.level is Scope.STEP and not all(n.shared for n in block.given)
-        )
+        by_row = block.is_chain or not all(node.shared for node in block.given)
         entries = rows * width * (width if by_row else 1)
         return width <= _FEW_SLOPES or (entries <= _MOST_SLOPES and rows * width**2 <= _MOST_WORK)
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import sympy as sp
+from sympy.utilities.iterables import connected_components
 
-from ...expressions import Scope, holds, separate
+from ...expressions import holds, separate
 from ...graph import Node
 from ..expectations.products import Entries
 from ..expectations.rules import NoClosedMean
@@ -108,14 +109,11 @@ def _product(
 
     Also gives the search for the unknowns with their local bounds.
     """
-    unknowns, blocks, groups = search.unknowns, [], []
-    for nodes in wanted:
-        whole = None if fully else search.exact(nodes, Effort(AUTO_BITS, 1))
-        blocks += [whole] if whole else []
-        groups += [] if whole else [nodes]
+    wholes = [None if fully else search.exact(nodes, Effort(AUTO_BITS, 1)) for nodes in wanted]
+    groups = [nodes for nodes, whole in zip(wanted, wholes, strict=True) if not whole]
     search = search.with_bounds([node for nodes in groups for node in nodes])
-    if search.unknowns != unknowns:  # a bound changes the terms of its neighbours too
-        blocks = [search.again(block) for block in blocks]
+    # A bound changes the terms of its neighbours too.
+    blocks = [search.again(whole) for whole in wholes if whole]
     return search, blocks + [b for nodes in groups for b in search.factorised(nodes, fully)]
 
 
@@ -146,15 +144,10 @@ class BlockSearch:
 
     def parts(self) -> list[list[Node]]:
         """The groups of unknowns that are independent of each other, given the data."""
-        parts, left = [], set(self.unknowns.nodes)
-        for node in self.unknowns.nodes:
-            part, new = set(), {node} & left
-            while new:
-                part |= new
-                new = self.unknowns.neighbours(new) - part
-            left -= part
-            parts += [[n for n in self.unknowns.nodes if n in part]] if part else []
-        return parts
+        nodes = self.unknowns.nodes
+        links = [(node, other) for node in nodes for other in self.unknowns.neighbours([node])]
+        part_of = {n: part[0] for part in connected_components((nodes, links)) for n in part}
+        return list(sp.sift(nodes, part_of.get).values())
 
     # One block for all of some nodes
 
@@ -171,11 +164,9 @@ class BlockSearch:
     ) -> Iterator[tuple[FreeFormBlock, Effort]]:
         """Sets of a point's own latents, the cheapest first, and what each leaves to the rows."""
         unknowns, sizes, options = self.unknowns, self.sizes, []
-        own = [
-            n for n in nodes if level_of(n) is Scope.POINT and not n.observed and n.domain != "spd"
-        ]
         if any(n.shared for n in unknowns.nodes) or not any(node.per_step for node in nodes):
             return
+        own = [n for n in nodes if not (n.per_step or n.observed) and n.domain != "spd"]
         if not effort.rough and any(node.previous is not None for node in nodes):
             effort = effort._replace(dimensions=max(effort.dimensions - 1, 1))  # a chain is dear
         for count in range(1, _MOST_ELIMINATED + 1):
@@ -185,17 +176,12 @@ class BlockSearch:
         for (dimension, states), chosen in sorted(options, key=lambda option: option[0]):
             if dimension > effort.dimensions or states > CHAIN_BITS:
                 continue
-            block, bits = (
-                outer_block(unknowns, chosen),
-                effort.bits - states - _NODE_BITS[dimension],
-            )
+            block = outer_block(unknowns, chosen)
+            bits = effort.bits - states - _NODE_BITS[dimension]
             # A grid within a grid has the nodes of one more dimension, as neither is cut to a ball.
-            left = effort.dimensions - dimension - bool(dimension)
+            left = max(effort.dimensions - dimension - bool(dimension), 0)
             if bits >= 0 and (effort.rough or is_smooth(block, dimension)):
-                yield (
-                    block,
-                    effort._replace(bits=bits, dimensions=max(left, 0), numeric_first=False),
-                )
+                yield block, Effort(bits, left, rough=effort.rough)
 
     def exact(self, nodes: list[Node], effort: Effort) -> LatentBlock | None:
         if len(set(map(level_of, nodes))) > 1 or not fits_in_memory(self.sizes, nodes):
@@ -272,11 +258,7 @@ class BlockSearch:
         unknowns, nodes = self.unknowns, [n for n in self.unknowns.nodes if n in nodes]
         others = [node for node in nodes if unknowns.levels(node) is None]
         numeric = tuple(n for n in others if n.domain == "count" or n in unknowns.censored)
-        if (
-            len(others) > _MOST_ELIMINATED
-            or rank not in _ranks(nodes)
-            or not fits_in_memory(self.sizes, others)
-        ):
+        if len(others) > _MOST_ELIMINATED or not fits_in_memory(self.sizes, others):
             return None
         if sum(self.sizes.entries(node, rank) for node in numeric) > 1:
             return None
