@@ -14,8 +14,6 @@ from ..expectations.integral_rule import over_gaussians
 from ..expectations.rules import NoClosedMean, in_canonical_order
 from ..explicit.bounds import has_latent_parents, why_no_bounds
 from .derivatives import derivatives
-from .free_form import DRAWS
-from .gaussian import GaussianBlock, GaussiansRule
 from .search import AUTO_BITS, CHAIN_BITS, EXACT_BITS
 from .unknowns import NoPlan, PlanSizes, Unknowns, with_previous
 
@@ -228,14 +226,11 @@ def _require_closed_gaussian_means(unknowns: Unknowns) -> None:
     if not graph.latents:
         raise NoPlan("there is no latent")
     _require_all_seen(unknowns)
-    rule = GaussiansRule((GaussianBlock.of(unknowns, graph.latents),), all_closed=True)
     wanted = [("log density", f, unknowns.log_density(f).bound) for f in graph.factors]
     for what, factor, expr in [*wanted, *(("entropy", f, f.entropy) for f in graph.factors)]:
         subject = f"the {what} of {factor.node.name!r}"
         try:
-            if DRAWS in variables(rule.mean_of(expr)):
-                over_gaussians(expr, [rule.variables])  # raises the reason
-                raise NoPlan(f"{subject} has no closed mean")
+            over_gaussians(expr, [with_previous(graph.latents)])
         except NoClosedMean as why:
             raise NoPlan(f"{subject} {why}") from None
         except NotDifferentiable:
