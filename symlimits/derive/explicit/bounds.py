@@ -94,8 +94,7 @@ def _cumulant(logits: sp.Expr, t: sp.Expr) -> sp.Expr:
 
 def _above_softplus(term: sp.Expr, xi: sp.Expr) -> sp.Expr:
     """E softplus η ≤ ξ E η + log(E e^(-ξη) + E e^((1-ξ)η)), by Jensen's inequality."""
-    if not latents_in(eta := term.args[0]):
-        return term
+    (eta,) = term.args
     offset, low, high = at_zero(eta), _cumulant(eta, -xi), _cumulant(eta, 1 - xi)
     return xi * (eta - offset) + low + softplus(offset + high - low)
 
@@ -117,12 +116,6 @@ def energy_bound(factors: Iterable[Factor], xi: sp.Expr | None) -> sp.Expr:
 
 def _entropy(slot: Variable, weight: sp.Expr, at: tuple[Any, ...]) -> sp.Expr:
     return Total(weight * BERNOULLI.entropy(Entry(slot, *at)), *at)
-
-
-def lower_bound(graph: Graph, xi: sp.Expr | None) -> sp.Expr:
-    means = (variational("phi", node) for node in graph.latents)
-    entropies = (_entropy(phi, sp.S.One, fresh_indices(phi.axes)) for phi in means)
-    return energy_bound(graph.factors, xi) + sp.Add(*entropies)
 
 
 def why_no_upper_bound(graph: Graph) -> str | None:
@@ -174,7 +167,9 @@ class Bounds(Displayed):
     @cached_property
     def lower(self) -> sp.Expr:
         """In terms of φ = q(bit = 1), and of ξ unless that was given."""
-        return lower_bound(self._graph, self._xi)
+        means = (variational("phi", node) for node in self._graph.latents)
+        entropies = (_entropy(phi, sp.S.One, fresh_indices(phi.axes)) for phi in means)
+        return energy_bound(self._graph.factors, self._xi) + sp.Add(*entropies)
 
     @cached_property
     def upper(self) -> sp.Expr:

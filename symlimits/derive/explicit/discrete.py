@@ -40,9 +40,7 @@ def over_discrete(expr: sp.Expr, node: Variable, probs: sp.Expr) -> sp.Expr:
 
 
 def _over_product(node: Variable, probs: sp.Expr, product: sp.Expr) -> sp.Expr:
-    order, places = degree(product, frozenset([node])), _places(product, node)
-    if order <= 1:
-        return put_in(product, {node: probs})
+    places = _places(product, node)
     if places is not None and len(places) <= _MOST_ENUMERATED:
         return _by_states(product, node, probs, places[0])
     factors = sp.Mul.make_args(product)
