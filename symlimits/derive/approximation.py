@@ -26,10 +26,6 @@ class Approximation(NamedTuple):
     bounded: frozenset[Factor] = frozenset()
 
     @classmethod
-    def exact(cls, graph: Graph) -> Self:
-        return cls.of_blocks(graph, [graph.latents])
-
-    @classmethod
     def of_blocks(cls, graph: Graph, joint: Iterable[Sequence[Node]]) -> Self:
         """For a q that follows every motion, and is joint over each of these groups of nodes."""
         motions = {(node.name, motion) for node in graph.latents for motion in MOTIONS}
@@ -40,13 +36,13 @@ class Approximation(NamedTuple):
     @classmethod
     def named(cls, graph: Graph, posterior: str) -> Self:
         if posterior in ("exact", "gaussian"):
-            return cls.exact(graph)
+            return cls.of_blocks(graph, [graph.latents])
         if posterior == "mean_field":
-            return cls(bounded=frozenset(filter(is_bounded, graph.factors)))
+            return cls(bounded=frozenset(filter(_is_bounded, graph.factors)))
         return cls()
 
 
-def is_bounded(factor: Factor) -> bool:
+def _is_bounded(factor: Factor) -> bool:
     """Whether a mean-field fit replaces the factor by a bound: it has a softplus of latents."""
     inside = (v for part in factor.log_density.atoms(softplus) for v in variables(part))
     return any(isinstance(variable, Node) and not variable.observed for variable in inside)

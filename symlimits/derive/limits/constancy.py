@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import sympy as sp
 
 from ...expressions import (
@@ -158,10 +159,7 @@ def _written_out(expr: sp.Expr) -> sp.Expr:
         sizes = [index.size for index in expr.bound]
         if all(size.is_Integer for size in sizes) and math.prod(sizes) <= _MOST_WRITTEN_OUT:
             spend(math.prod(map(int, sizes)) * tree_size(expr.body))
-            entries = expr.entries()
-            assert entries is not None
-            for position in itertools.product(*map(range, entries.shape)):
-                entries[position] = _written_out(entries[position])
+            entries = np.vectorize(_written_out, otypes=[object])(expr.entries())
             if (written := expr.write_out(entries)) is not None:
                 return written
     return map_children(expr, _written_out) if expr.has(Binder) else expr

@@ -205,12 +205,9 @@ class Gaps(ByName[Gap]):
         self._search = search
         self._learned = dict.fromkeys(p for name, p in graph.params.items() if name not in fixed)
         self._shares = {f: _through_update(graph, f, self._learned) for f in graph.factors}
+        self._prover = Prover(graph, self._learned, approximation)
         super().__init__({name: Gap(self, node) for name, node in graph.nodes.items()})
         self.total = Gap(self, None)
-
-    @cached_property
-    def _prover(self) -> Prover:
-        return Prover(self._graph, self._learned, self._approximation)
 
     def _formula(self) -> Any:
         return Equation(self.total._name, self.total.expr)

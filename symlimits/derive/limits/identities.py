@@ -74,12 +74,10 @@ def without_base_measure(
         own = family.log_density(x, *symbols) - base_measure(family, x, symbols, known)
         return _at(family, _solved(family, own, with_rest=True), arguments)
     # Counts with a fixed sum, and Σ x log p as all that holds an argument.
-    moving = [pair for pair in zip(family.domains, arguments, strict=True) if pair[0] not in known]
-    if len(moving) != 1 or family.mean is None or family.constraint is None:
+    name = next(iter(family.ranks))
+    if family.domains[name] != "simplex" or family.mean is None or family.constraint is None:
         return None
-    ((name, p),) = moving
-    if family.domains[name] != "simplex":
-        return None
+    p = dict(zip(family.domains, arguments, strict=True))[name]
     (k,), entry = open_array(p)
     own = family.log_density(x, *arguments) - base_measure(family, x, arguments, known)
     if own != Total(entry_at(x, [k]) * sp.log(entry), k):
@@ -199,8 +197,6 @@ def _last_from_others(exprs: Sequence[sp.Expr], x: Variable) -> list[sp.Expr] | 
 
     Each transcendental part counts as an independent unknown, so what is found is an identity.
     """
-    if sp.expand(exprs[-1]) == 0:
-        return [sp.S.Zero] * (len(exprs) - 1)
     field, fractions = sfield(exprs)
     common = field.ring.one
     for fraction in fractions:

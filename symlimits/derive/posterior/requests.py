@@ -68,7 +68,7 @@ def plan_for(graph: Graph, request: Request, dims: Mapping[str, Any]) -> Posteri
 def approximation_for(graph: Graph, request: Request, dims: Mapping[str, Any]) -> Approximation:
     """What a proof may assume of that q. A q that is asked for by its sort need not be found."""
     if request in EXACT_REQUESTS:
-        return Approximation.exact(graph)
+        return Approximation.named(graph, "exact")
     try:
         return plan_for(graph, request, dims).approximation
     except NoPlan as reason:
