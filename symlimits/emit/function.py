@@ -203,7 +203,7 @@ def _name_for(expr: sp.Expr) -> str | None:
         return f"{expr.name}_one_hot"
     if expr.is_Add:
         lead = [ex.variable_of(term) for term in expr.args if not term.could_extract_minus_sign()]
-        if len(lead) == 1 < len(expr.args) and lead[0] is not None:
+        if len(lead) == 1 < len(expr.args) and lead[0] is not None and lead[0].name in names:
             return f"{lead[0].name}_residual"
         return "_plus_".join(names) if len(names) == len(lead) == 2 else None
     word = _WORDS.get(expr.exp if expr.is_Pow else type(expr), type(expr).__name__.lower())

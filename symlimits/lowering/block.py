@@ -114,7 +114,7 @@ def ascii_name(name: str) -> str:
                 return re.sub(r"\W", "", word.title() if case == "CAPITAL" else word.lower())
         return f"u{ord(letter):04x}"
 
-    return "".join(map(spelled, name))
+    return re.sub(r"\W+", "_", "".join(map(spelled, name)))
 
 
 def tidy(line: str) -> str:
