@@ -129,8 +129,12 @@ class Module:
         function = AlgorithmFunction(self.listing, self.dims, self.parts)
         function.solves_normal_equations = True
         function.run(statement for step in self.listing.m_step(self.m_step) for statement in step)
-        learned = _as_dict(function, (self.graph.params[name] for name in self.m_step))
-        result = "{**params, " + learned[1:]
+        learned = [self.graph.params[name] for name in self.m_step]
+        of_counts = {v for f in self.graph.factors if f.node.domain == "count" for v in f.variables}
+        for rate in (p for p in learned if p in of_counts and p.domain == "positive"):
+            # Counts that are all 0 give it the value 0, and its logarithm is then taken.
+            function.hold(rate, f"np.maximum({function.code(rate)}, 1e-150)")
+        result = "{**params, " + _as_dict(function, learned)[1:]
         doc = "The parameters that maximise F. Each update sees those before it."
         return self._define("m_step", "data, params, q", doc, function.body(result))
 

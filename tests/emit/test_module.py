@@ -261,3 +261,10 @@ def test_what_cannot_run_alone_is_refused_at_export(net, message):
     assert "Algorithm" in str(algorithm)
     with pytest.raises(sl.SymlimitsError, match=message):
         sl.to_source(algorithm)
+
+
+def test_a_rate_whose_counts_are_all_zero_leaves_the_free_energy_finite():
+    z = sl.latent("z", sl.Categorical(P("pi", 2, "simplex")))
+    net = observing(sl.Poisson(positive("rates", (2, 2))[z]))
+    start = {"pi": np.array([0.4, 0.6]), "rates": np.array([[1.0, 1.0], [4.0, 2.0]])}
+    assert_follows(net, {"y": np.array([[0, 0], [1, 0], [5, 0], [7, 0]])}, start, {})
