@@ -298,9 +298,10 @@ class Layout:
             )
             raised |= over_function and terms.place(factor) == terms.FUNCTION  # I₁(κ)/I₀(κ)
             raised |= stacked and factor.is_Add and not beside_array
-            fits = width(row(*top, shown)) < _WIDEST_FRACTION
-            flat = stacked or not _has_fraction(shown)
-            (top if raised and fits and flat and not outside else outside).append(shown)
+            # Without a fraction it is all one row, and nothing need be rendered to be measured.
+            raised = raised and bool(bottom) and not outside
+            fits = raised and width(row(*top, shown)) < _WIDEST_FRACTION
+            (top if fits and (stacked or not _has_fraction(shown)) else outside).append(shown)
         if bottom and width(row(*bottom)) > _WIDEST_FRACTION:
             top.append(Script(Fence("(", row(*bottom)), (), tree.MINUS_ONE))
         elif bottom:

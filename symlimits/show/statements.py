@@ -88,16 +88,16 @@ def legend(blocks: Iterable[Block], known: set[Variable]) -> Iterator[Paragraph]
 def notation(blocks: Sequence[Block]) -> Iterator[Paragraph]:
     """What the special functions, the norms and the infinities in these blocks stand for."""
     parts = parts_of(e for block in blocks for e in block.expressions())
-    calls = {type(part).__name__: part for part in sp.ordered(parts) if part.is_Function}
+    special = (part for part in parts if part.is_Function and type(part).__name__ in _MEANINGS)
     clauses = []
-    for name, call in calls.items():
-        if name in _MEANINGS:  # its orders and sizes stay
-            arguments = (x if x.is_Integer or isinstance(x, Dim) else _ANY for x in call.args)
-            example = call.func(*arguments, evaluate=False)
-            clauses.append(prose(f"#1 is {_MEANINGS[name]}", example, _ANY))
+    for name, call in {type(call).__name__: call for call in sp.ordered(special)}.items():
+        # Its orders and sizes stay.
+        arguments = (x if x.is_Integer or isinstance(x, Dim) else _ANY for x in call.args)
+        example = call.func(*arguments, evaluate=False)
+        clauses.append(prose(f"#1 is {_MEANINGS[name]}", example, _ANY))
     # Matrix notation is found only as a formula is laid out, which is too slow to do for all.
     likely = set(filter(_may_show_as_function_of_array, parts))
-    shown = text(Steps(own for own in blocks if likely & set(parts_of(own.expressions()))))
+    shown = text(Steps(own for own in blocks if likely and likely & parts_of(own.expressions())))
     clauses += [prose(words, call, _ANY) for sign, call, words in _OF_ARRAYS if sign in shown]
     sources = {part.source.name for part in parts if hasattr(part, "orders")}
     entropy = r"$\mathcal{H}$ with the subscript #1 is the entropy of that distribution"

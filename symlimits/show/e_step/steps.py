@@ -80,8 +80,7 @@ def derivation(
     if listing.is_iterative and (listing.parts[1:] or listing.parts[0].coupled_axes):
         steps.append(prose(_PRODUCT))
     steps += [prose(_BOUND, Timeless(factor.node)) for factor in listing.unknowns.bounded_factors]
-    energies = (term for _, term in map(listing.energy, listing.graph.factors))
-    if any(term.has(*listing.normal_rule.outputs) for term in energies):
+    if any(array.has(*listing.normal_rule.outputs) for _, array in listing.free_energy):
         steps += blocks_for(listing, [listing.normal_rule])
     parts = [part for part in listing.parts if only in part.block.together] or listing.parts
     known = set[Variable]()
