@@ -6,7 +6,7 @@ named, it is as long as the declaration was.
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import sympy as sp
@@ -37,10 +37,9 @@ class Abbreviations:
 
     def __init__(self, expressions: Iterable[sp.Basic]) -> None:
         self._numbers: dict[object, int] = {}
-        self._forms: dict[sp.Basic, _Form] = {}
         self._children: list[list[int]] = []
         self._names: dict[int, sp.Expr] = {}
-        self._done: dict[sp.Basic, sp.Basic] = {}
+        self._form, self._shortened = cache(self._find_form), cache(self._shorten)
         self._pending: list[Definition] = []
         self._unwieldy = set(filter(self._is_unwieldy, expressions))
         used = reached(
@@ -63,9 +62,7 @@ class Abbreviations:
         distinct = reached([self._form(expr).number], self._children.__getitem__)
         return size > _REPEATS * sum(max(len(self._children[n]) - 1, 0) for n in distinct)
 
-    def _form(self, part: sp.Basic) -> _Form:
-        if part in self._forms:
-            return self._forms[part]
+    def _find_form(self, part: sp.Basic) -> _Form:
         key: object
         children = [] if isinstance(part, Index) else list(map(self._form, part.args))
         if part.is_Add or part.is_Mul:  # sympy orders their arguments by the labels of indices
@@ -81,17 +78,11 @@ class Abbreviations:
             self._numbers[key] = len(self._children)
             self._children.append([] if _is_leaf(part) else [child.number for child in children])
         bound = part.bound if isinstance(part, Binder) else ()
-        self._forms[part] = _Form(self._numbers[key], tuple(i for i in free if i not in bound))
-        return self._forms[part]
+        return _Form(self._numbers[key], tuple(i for i in free if i not in bound))
 
-    def _shortened(self, part: sp.Basic) -> sp.Basic:
+    def _shorten(self, part: sp.Basic) -> sp.Basic:
         if _is_leaf(part):
             return part
-        if part not in self._done:
-            self._done[part] = self._named_if_need_be(part)
-        return self._done[part]
-
-    def _named_if_need_be(self, part: sp.Basic) -> sp.Basic:
         number, free = self._form(part)
         if number not in self._names:
             short = _with_args(part, list(map(self._shortened, part.args)))  # no value changes
