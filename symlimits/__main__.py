@@ -14,7 +14,7 @@ import numpy as np
 from . import models
 from .errors import SymlimitsError
 from .network import Network
-from .printing import Heading, Paper, Paragraph, Table, as_article, blocks_of, text
+from .printing import Heading, Paragraph, Steps, Table, as_article, blocks_of, text
 
 
 def demonstrate() -> None:
@@ -71,9 +71,9 @@ def derive(path: Path, output: Path | None) -> None:
         title, *body = blocks_of(net.report())
         parts.append([Heading(f"Network {name}", 1) if len(networks) > 1 else title, *body])
     if output is None:
-        print(*map(Paper, parts), sep="\n\n")
+        print(*map(Steps, parts), sep="\n\n")
         return
-    markdown = (Paper(part)._repr_markdown_() + "\n" for part in parts)
+    markdown = (Steps(part)._repr_markdown_() + "\n" for part in parts)
     written = as_article(*parts) if output.suffix == ".tex" else "\n".join(markdown)
     try:
         output.write_text(written, encoding="utf-8")

@@ -10,7 +10,6 @@ from .document import (
     Displayed,
     Equation,
     Heading,
-    Paper,
     Paragraph,
     Reference,
     Steps,

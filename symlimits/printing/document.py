@@ -38,8 +38,6 @@ class Displayed:
     A dataclass needs `repr=False`, or it writes its own `__repr__`.
     """
 
-    _numbered = False  # whether its equations are
-
     def _blocks(self) -> Sequence[Any]:
         """Blocks, strings and other displayed things. By default, the steps of a derivation."""
         return self.steps  # type: ignore[attr-defined]
@@ -48,7 +46,7 @@ class Displayed:
         """The expression or equation that `latex` gives. With None, it gives all equations."""
 
     def __repr__(self) -> str:
-        blocks, names = prepared(blocks_of(self), self._numbered)
+        blocks, names = prepared(blocks_of(self))
         lines: list[str] = []
         for block in blocks:
             gap = "\n" if isinstance(block, Heading) and lines else ""
@@ -58,7 +56,7 @@ class Displayed:
         return "\n".join(lines)
 
     def _repr_markdown_(self) -> str:
-        blocks, names = prepared(blocks_of(self), self._numbered)
+        blocks, names = prepared(blocks_of(self))
         return "\n\n".join(filter(None, (block.shown("markdown", names) for block in blocks)))
 
     def _repr_latex_(self) -> str | None:
@@ -97,12 +95,12 @@ def blocks_of(item: Any) -> list[Block]:
     return [Paragraph(item)]
 
 
-def names_in(blocks: Iterable[Block]) -> Names:
-    return Names(*(expr for block in blocks for expr in block.expressions()))
-
-
 def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Block], Names]:
-    """The blocks of one document with long formulas abbreviated, and the names that they share."""
+    """The blocks of one document with long formulas abbreviated, and the names that they share.
+
+    A document with sections has numbered equations.
+    """
+    numbered |= any(isinstance(block, Heading) and block.level < 3 for block in blocks)
     short = Abbreviations(expr for block in blocks for expr in block.expressions())
     done: list[Block] = []
     for block in blocks:
@@ -111,7 +109,7 @@ def prepared(blocks: Sequence[Block], numbered: bool = False) -> tuple[list[Bloc
         done.append(block.rewritten(short))
         if definitions := short.definitions():
             done += [Paragraph("where"), *itertools.starmap(Equation, definitions)]
-    names = names_in(done)
+    names = Names(*(expr for block in done for expr in block.expressions()))
     for n, block in enumerate(done):
         if numbered and isinstance(block, Equation):
             number = len(names.numbers) + 1
@@ -337,12 +335,6 @@ class Steps(Displayed, tuple[Any, ...]):
 
     def _blocks(self) -> Sequence[Any]:
         return self
-
-
-class Paper(Steps):
-    """Blocks with numbered equations."""
-
-    _numbered = True
 
 
 def latex(x: Any) -> str:

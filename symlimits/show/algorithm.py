@@ -17,8 +17,6 @@ from .report.algorithm import sections
 class EMAlgorithm(Displayed):
     """The model, the ELBO, both steps and their loop. `sl.to_source` gives a numpy module."""
 
-    _numbered = True
-
     def __init__(self, e_step: EStep, fixed: Collection[str]) -> None:
         graph, request = e_step._graph, e_step._request
         # A truncated q has no source, and the box must show what is exported.

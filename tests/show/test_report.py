@@ -9,7 +9,7 @@ import sympy as sp
 import symlimits as sl
 from symlimits.__main__ import main
 from symlimits.printing import Equation, Picture, as_article, blocks_of, text
-from symlimits.printing.document import names_in
+from symlimits.printing.document import prepared
 from symlimits.printing.lines import broken
 from symlimits.show.report.scales import free_scale
 
@@ -70,7 +70,7 @@ def test_a_broken_formula_loses_nothing():
         return re.sub(r"\\(?:left|right|[Bb]igg?[lr]|times|cdot|,)| ", "", latex)
 
     equation = Equation(None, made_up().inner_energy())
-    node = equation.laid_out(names_in([equation])).right
+    node = equation.laid_out(prepared([equation])[1]).right
     for room in (150, 300):
         lines = broken(node, room)
         assert len(lines) > 1 and plain("".join(lines)) == plain(sl.latex(equation))
@@ -142,7 +142,7 @@ def test_a_plate_holds_its_own_nodes_and_no_other():
     picture = next(
         block for block in blocks_of(sl.models.lda().report()) if isinstance(block, Picture)
     )
-    placed = picture._placed(picture._labels(names_in([picture])))
+    placed = picture._placed(picture._labels(prepared([picture])[1]))
     held = {
         text(sizes[-1]): {
             picture.vertices[n].labels[0].name

@@ -26,8 +26,6 @@ class Report(Displayed):
     _e_step: EStep
     _gaussian_gaps: Callable[[], Gaps]  # those of a Gaussian q, which decide whether F reaches F̄
 
-    _numbered = True
-
     def to_markdown(self) -> str:
         """For Jupyter. The picture of the graph is part of the text."""
         return self._repr_markdown_()
