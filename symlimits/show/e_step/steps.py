@@ -23,7 +23,7 @@ from ...listing.outer import OuterPart
 from ...printing import Block, Draw, Equation, Paragraph, Timeless, density, joined, phrase, prose
 from ..statements import blocks_for, legend
 from .arguments import bracketed, in_nodes
-from .divergence import Words
+from .views import Words
 
 _MOST_LISTED = 8
 _CONSTANT = pr.Notation(r"\mathrm{const}", "const")
