@@ -29,6 +29,7 @@ class FreeFormPart(Part):
     `states` and `grid` each hold one size or none. If `is_truncated`, each point has its own
     states. `views` has for each slot an array, a factor and an offset: the array is factor times
     slot plus offset. So it can be an argument of q where the slot is a natural parameter.
+    `averaged` are the variables whose means it takes.
     """
 
     block: FreeFormBlock
@@ -45,6 +46,7 @@ class FreeFormPart(Part):
         self.states: tuple[sp.Expr, ...] = (self._name_states(is_truncated),) if finite else ()
         self.grid: At = (self._name_nodes(),) if block.numeric else ()
         self._name_definitions()
+        self.averaged = frozenset([*map(own, block.variables), *self.views])
 
     # Names
 
@@ -180,8 +182,7 @@ class FreeFormPart(Part):
             state, before = self.fresh_state(), fresh_indices(self.states)
             return self._averaged(self.in_state(product, state, before), place, state, before)
 
-        held = {*map(own, self.block.variables), *self.views}
-        return by_linearity(expr, frozenset(held), of_product)
+        return by_linearity(expr, self.averaged, of_product)
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         return self.block.mean_of(expr, self._over_states)

@@ -7,7 +7,6 @@ from typing import Any
 import sympy as sp
 
 from .. import expressions as ex
-from ..derive.expectations.products import by_linearity
 from ..derive.posterior.free_form import FreeFormBlock, in_own_values
 from .free_form import At, FreeFormPart, State, varying
 from .statements import Call, Define, Named, Statement, outputs_of
@@ -26,6 +25,7 @@ class OuterPart(FreeFormPart):
         arrays = (array for array in outputs_of(self.lines) if array.random)
         self.twins = {array: array.stacked(*self.states, *self.grid) for array in arrays}
         self.twins |= {array.earlier: twin.earlier for array, twin in self.twins.items()}
+        self.averaged |= {*self.nodes, *self.twins}
         self.stored += [self.twins.get(array, array) for part in inner for array in part.stored]
         self.tables += [call for part in inner for call in part.tables]
         space.sizes |= self.given.sizes
@@ -61,15 +61,9 @@ class OuterPart(FreeFormPart):
     def _inner_entropies(self) -> list[Term]:
         return [term for part in self.inner for term in part.entropies()]
 
-    def _over_outer(self, expr: sp.Expr) -> sp.Expr:
-        def of_product(product: sp.Expr) -> sp.Expr:
-            return self._averaged(self.in_state(product, state := self.fresh_state()), (), state)
-
-        return by_linearity(expr, frozenset([*self.nodes, *self.twins]), of_product)
-
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
-        return self._over_outer(self.given.mean_of(expr))
+        return self._over_states(self.given.mean_of(expr), ())
 
     def entropies(self) -> list[Term]:
-        inner = ((scope, self._over_outer(term)) for scope, term in self._inner_entropies())
+        inner = ((scope, self._over_states(term, ())) for scope, term in self._inner_entropies())
         return [*super().entropies(), *inner]
