@@ -87,18 +87,17 @@ def softmax(x: Array) -> Array:
 def forward_backward(log_weights: Array, log_moves: Array, before: Array) -> tuple[Array, Array]:
     """q(state) for each row, and q(previous state, state) for each row that has a move."""
     later = np.flatnonzero(before >= 0)
-    forward, backward = np.array(log_weights, float), np.array(log_weights, float)
+    forward, backward = np.array(log_weights, float), np.zeros(np.shape(log_weights))
     for t, move in zip(later, log_moves, strict=True):
         forward[t] += logsumexp(forward[before[t]][..., None, :] + move.mT)
         forward[t] -= logsumexp(forward[t])[..., None]
-    ahead = np.zeros(forward.shape)
     for t, move in zip(later[::-1], log_moves[::-1], strict=True):
-        message = logsumexp(move + backward[t][..., None, :])
-        ahead[before[t]] = message - logsumexp(message)[..., None]
-        backward[before[t]] += ahead[before[t]]
-    pairs = forward[before[later]][..., None] + log_moves + backward[later][..., None, :]
+        message = logsumexp(move + (log_weights[t] + backward[t])[..., None, :])
+        backward[before[t]] = message - logsumexp(message)[..., None]
+    onward = log_weights[later] + backward[later]
+    pairs = forward[before[later]][..., None] + log_moves + onward[..., None, :]
     flat = pairs.reshape(*pairs.shape[:-2], pairs.shape[-1] ** 2)
-    return softmax(forward + ahead), softmax(flat).reshape(pairs.shape)
+    return softmax(forward + backward), softmax(flat).reshape(pairs.shape)
 
 
 def gaussian_moments(linear: Array, precision: Array) -> tuple[Array, Array]:
