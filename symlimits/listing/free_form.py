@@ -94,9 +94,8 @@ class FreeFormPart(Part):
         """For the slots of each conditional: its node, a word, a domain, a factor and an offset."""
         wishes: dict[Variable, Wish] = {}
         for node, conditional in zip(self.block.closed, self.block.conditionals, strict=True):
-            for parameter, array in (
-                conditional.natural.items() if conditional.form.is_gaussian else ()
-            ):
+            natural = conditional.natural if conditional.form.is_gaussian else {}
+            for parameter, array in natural.items():
                 word = "linear" if parameter.domain == "real" else "precision"
                 wishes |= {old: (node, word, old.domain, 1, 0) for old in variables(array)}
             for word, array in conditional.arguments.items():
@@ -155,9 +154,7 @@ class FreeFormPart(Part):
             for v, k in zip((node, node.previous), (state[self.states[0]], *before), strict=False):
                 if v is not None:
                     expr = ex.replace_entries(expr, own(v), partial(self._value, node, k))
-        for slot in self.views:
-            expr = ex.replace_entries(expr, slot, partial(self._viewed, slot, state))
-        return expr
+        return ex.put_in(expr, {slot: partial(self._viewed, slot, state) for slot in self.views})
 
     def fresh_state(self) -> State:
         return {size: ex.fresh(size) for size in (*self.states, *self.grid)}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 
 import sympy as sp
 from sympy.core.symbol import Str
@@ -38,6 +38,7 @@ class Part(ExpectationRule):
     """One block of q in a listing. q holds its `stored` arrays, and `tables` list its states."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
+    statements: list[Statement]  # of its update
     has_states = False
     coupled_axes = 0  # how many leading axes run over entries that depend on each other
 
@@ -45,11 +46,6 @@ class Part(ExpectationRule):
         self.space, self.block, self.nodes, self.level = space, block, block.nodes, block.level
         self.stored: list[Named] = []
         self.tables: list[Call] = []
-
-    @cached_property
-    def statements(self) -> list[Statement]:
-        """Those of its update."""
-        raise NotImplementedError
 
     def entropies(self) -> list[Term]:
         raise NotImplementedError
@@ -135,16 +131,14 @@ class Workspace(ExpectationRule):
 
     def summed(self, terms: Iterable[Term], level: Scope = Scope.SHARED) -> sp.Expr:
         """For one row of `level`. Factors that are the same throughout a sum stand outside it."""
-        total = sp.S.Zero
+        total, most = sp.S.Zero, min(depth_of_scope(level), 1)
         for scope, body in terms:
             if scope is level or body == 0:
                 total += body
                 continue
             groups: dict[sp.Expr, sp.Expr] = {}
             for term in [body] if level is Scope.STEP else sp.Add.make_args(body):
-                factors, most = sp.Mul.make_args(term), min(depth_of_scope(level), 1)
-                outside = sp.Mul(*(factor for factor in factors if depth(factor) <= most))
-                inner = sp.Mul(*(factor for factor in factors if depth(factor) > most))
+                outside, inner = ex.split_product(term, lambda factor: depth(factor) <= most)
                 groups[outside] = groups.get(outside, sp.S.Zero) + inner
             for outside, inner in groups.items():
                 if inner == 1 and level is Scope.SHARED:
@@ -184,9 +178,8 @@ class Workspace(ExpectationRule):
         return mean
 
     def renamed(self, expr: sp.Expr) -> sp.Expr:
-        for slot in sorted(self.slots.keys() & variables(expr), key=lambda slot: slot.name):
-            expr = ex.replace_entries(expr, slot, self.slots[slot])
-        return expr
+        held = sorted(self.slots.keys() & variables(expr), key=lambda slot: slot.name)
+        return ex.put_in(expr, {slot: self.slots[slot] for slot in held})
 
     def _by_rule(self, integral: GaussianIntegral) -> sp.Expr:
         """The mean of |u| is closed. For any other, Hermite weights give the derivatives."""

@@ -2,6 +2,7 @@
 
 import sympy as sp
 
+from ..expressions import split_product
 from .notation import New, Partial
 from .sums import MEANS
 
@@ -94,15 +95,8 @@ def is_array(expr: sp.Expr) -> bool:
     return isinstance(expr, Array)
 
 
-def split_scale(expr: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-    """The scalar factor of an array, and the rest."""
-    factors = sp.Mul.make_args(expr)
-    scale = sp.Mul(*(factor for factor in factors if not is_array(factor)))
-    return scale, sp.Mul(*filter(is_array, factors))
-
-
 def transposed(array: sp.Expr) -> sp.Expr:
-    scale, rest = split_scale(array)
+    rest, scale = split_product(array, is_array)
     return scale * Transposed(rest)
 
 
@@ -111,7 +105,7 @@ def chain(parts: list[sp.Expr], kind: type = Chain) -> sp.Expr:
     scales: list[sp.Expr] = []
     links: list[sp.Expr] = []
     for part in parts:
-        scale, rest = split_scale(part)
+        rest, scale = split_product(part, is_array)
         scales.append(scale)
         links += rest.args if isinstance(rest, Chain) and kind is not Entrywise else [rest]
     return sp.Mul(*scales, links[0] if len(links) == 1 else kind(*links))

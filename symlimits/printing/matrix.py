@@ -235,7 +235,8 @@ class _Walk:
             links, end = self._follow(after, (start,))
             if end is None:
                 raise NoMatrixForm
-            scale, loop = al.split_scale(al.chain([self.view(edge, (start, after)), *links]))
+            links.insert(0, self.view(edge, (start, after)))
+            loop, scale = ex.split_product(al.chain(links), al.is_array)
             return scale * al.Trace(loop)
         if len(vectors) + len(edges) != 2:
             raise NoMatrixForm

@@ -207,9 +207,7 @@ def _read(match: Match) -> Recognised:
 
 def in_nodes(expr: sp.Expr, block: LatentBlock) -> sp.Expr:
     """With the nodes in the place of the block's `own` values."""
-    for variable in block.variables:
-        expr = replace_entries(expr, own(variable), partial(ex.Entry, variable))
-    return expr
+    return put_in(expr, {own(node): partial(ex.Entry, node) for node in block.variables})
 
 
 def by_state(expr: sp.Expr, node: Node, k: sp.Expr) -> sp.Expr:
