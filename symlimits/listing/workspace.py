@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 import sympy as sp
 from sympy.core.symbol import Str
@@ -38,7 +38,6 @@ class Part(ExpectationRule):
     """One block of q in a listing. q holds its `stored` arrays, and `tables` list its states."""
 
     __eq__, __hash__ = object.__eq__, object.__hash__
-    statements: list[Statement]  # of its update
     has_states = False
     coupled_axes = 0  # how many leading axes run over entries that depend on each other
 
@@ -46,6 +45,11 @@ class Part(ExpectationRule):
         self.space, self.block, self.nodes, self.level = space, block, block.nodes, block.level
         self.stored: list[Named] = []
         self.tables: list[Call] = []
+
+    @cached_property
+    def statements(self) -> list[Statement]:
+        """Those of its update."""
+        raise NotImplementedError
 
     def entropies(self) -> list[Term]:
         raise NotImplementedError

@@ -16,7 +16,7 @@ from ...derive.posterior.unknowns import NoPlan
 from ...derive.program import update_of
 from ...expressions import Entry, Scope, Variable, variables
 from ...graph import Node
-from ...listing import Listing, Part
+from ...listing import Define, Listing, Part
 from ...listing.free_form import FreeFormPart
 from ...listing.listing import BeliefNetPart
 from ...listing.outer import OuterPart
@@ -80,7 +80,8 @@ def derivation(
     if listing.is_iterative and (listing.parts[1:] or listing.parts[0].coupled_axes):
         steps.append(prose(_PRODUCT))
     steps += [prose(_BOUND, Timeless(factor.node)) for factor in listing.unknowns.bounded_factors]
-    if any(array.has(*listing.normal_rule.outputs) for _, array in listing.free_energy):
+    terms = (line.array for line in listing.free_energy if isinstance(line, Define))
+    if any(term.has(*listing.normal_rule.outputs) for term in terms):
         steps += blocks_for(listing, [listing.normal_rule])
     parts = [part for part in listing.parts if only in part.block.together] or listing.parts
     known = set[Variable]()
