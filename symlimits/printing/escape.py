@@ -48,8 +48,6 @@ def _cluster(cluster: str) -> str:
         return _TEXT[cluster]
     if cluster in _MATHS:
         return f"${_MATHS[cluster]}$"
-    if cluster.isspace():
-        return " "
     base, marks = cluster[0], cluster[1:]
     if marks in MATHS_ACCENTS and (base in GREEK or base.isascii()):
         return f"$\\{MATHS_ACCENTS[marks]}{{{_MATHS.get(base, base)}}}$"
