@@ -29,6 +29,7 @@ class FreeFormPart(Part):
     `states` and `grid` each hold one size or none. If `is_truncated`, each point has its own
     states. `views` has for each slot an array, a factor and an offset: the array is factor times
     slot plus offset. So it can be an argument of q where the slot is a natural parameter.
+    `averaged` are the variables whose means it takes.
     """
 
     block: FreeFormBlock
@@ -45,6 +46,7 @@ class FreeFormPart(Part):
         self.states: tuple[sp.Expr, ...] = (self._name_states(is_truncated),) if finite else ()
         self.grid: At = (self._name_nodes(),) if block.numeric else ()
         self._name_definitions()
+        self.averaged = frozenset([*map(own, block.variables), *self.views])
 
     # Names
 
@@ -92,9 +94,8 @@ class FreeFormPart(Part):
         """For the slots of each conditional: its node, a word, a domain, a factor and an offset."""
         wishes: dict[Variable, Wish] = {}
         for node, conditional in zip(self.block.closed, self.block.conditionals, strict=True):
-            for parameter, array in (
-                conditional.natural.items() if conditional.form.is_gaussian else ()
-            ):
+            natural = conditional.natural if conditional.form.is_gaussian else {}
+            for parameter, array in natural.items():
                 word = "linear" if parameter.domain == "real" else "precision"
                 wishes |= {old: (node, word, old.domain, 1, 0) for old in variables(array)}
             for word, array in conditional.arguments.items():
@@ -153,9 +154,7 @@ class FreeFormPart(Part):
             for v, k in zip((node, node.previous), (state[self.states[0]], *before), strict=False):
                 if v is not None:
                     expr = ex.replace_entries(expr, own(v), partial(self._value, node, k))
-        for slot in self.views:
-            expr = ex.replace_entries(expr, slot, partial(self._viewed, slot, state))
-        return expr
+        return ex.put_in(expr, {slot: partial(self._viewed, slot, state) for slot in self.views})
 
     def fresh_state(self) -> State:
         return {size: ex.fresh(size) for size in (*self.states, *self.grid)}
@@ -180,8 +179,7 @@ class FreeFormPart(Part):
             state, before = self.fresh_state(), fresh_indices(self.states)
             return self._averaged(self.in_state(product, state, before), place, state, before)
 
-        held = {*map(own, self.block.variables), *self.views}
-        return by_linearity(expr, frozenset(held), of_product)
+        return by_linearity(expr, self.averaged, of_product)
 
     def mean_of(self, expr: sp.Expr) -> sp.Expr:
         return self.block.mean_of(expr, self._over_states)

@@ -16,14 +16,14 @@ from ...derive.posterior.unknowns import NoPlan
 from ...derive.program import update_of
 from ...expressions import Entry, Scope, Variable, variables
 from ...graph import Node
-from ...listing import Listing, Part
+from ...listing import Define, Listing, Part
 from ...listing.free_form import FreeFormPart
 from ...listing.listing import BeliefNetPart
 from ...listing.outer import OuterPart
 from ...printing import Block, Draw, Equation, Paragraph, Timeless, density, joined, phrase, prose
 from ..statements import blocks_for, legend
 from .arguments import bracketed, in_nodes
-from .divergence import Words
+from .views import Words
 
 _MOST_LISTED = 8
 _CONSTANT = pr.Notation(r"\mathrm{const}", "const")
@@ -80,8 +80,8 @@ def derivation(
     if listing.is_iterative and (listing.parts[1:] or listing.parts[0].coupled_axes):
         steps.append(prose(_PRODUCT))
     steps += [prose(_BOUND, Timeless(factor.node)) for factor in listing.unknowns.bounded_factors]
-    energies = (term for _, term in map(listing.energy, listing.graph.factors))
-    if any(term.has(*listing.normal_rule.outputs) for term in energies):
+    terms = (line.array for line in listing.free_energy if isinstance(line, Define))
+    if any(term.has(*listing.normal_rule.outputs) for term in terms):
         steps += blocks_for(listing, [listing.normal_rule])
     parts = [part for part in listing.parts if only in part.block.together] or listing.parts
     known = set[Variable]()
