@@ -57,11 +57,14 @@ class NumericStep:
         self._plan, self._constraints, self._rough = constraints.plan, constraints, rough
         self._bound = posterior.surrogate(self._plan.graph.using(*group.params))
         self._climber = QuasiNewton()
+        self._space = Space(group, constraints, self._bound is None)
         self._moving: list[np.ndarray] = []  # the layouts, less what a softmax ignores
         self._dear: bool | None = None
         self._rules: set[tuple[Scope, ExpectationRule]] = set()
         random = {v.name for f in group.factors for v in (f.node, *f.variables) if v.random}
         self._latents = [node for node in self._plan.graph.latents if node.name in random]
+        if len(group.params) > _MOST_BLOCKS:  # statistics have a term for each pair of them
+            self._take_rows(posterior)
 
     def __call__(self, values: Values, posterior: HeldPosterior, fully: bool = False) -> Found:
         """Any gain makes an EM step, so a costly search ends early unless asked for `fully`."""
@@ -76,8 +79,6 @@ class NumericStep:
         if self._turns_off:
             self._turns_off -= 1
             return Found({})
-        if len(self.group.params) > _MOST_BLOCKS:  # statistics have a term for each pair of them
-            self._take_rows(posterior)
         if self._has_hessian(posterior):
             try:
                 return self._by_hessian(values, posterior, fully)
@@ -94,6 +95,7 @@ class NumericStep:
         ascent = self._by_newton(surface, x, fully)
         ill_conditioned = self._newton.cancellation > _ILL_CONDITIONED
         if (ill_conditioned or self._newton.is_singular) and self._take_rows(posterior):
+            self._newton.forget()
             ascent = self._by_newton(self._surface(values, posterior), x, fully)
         params, distance = self._space.params(ascent.x), ascent.distance
         if ascent.stuck:
@@ -105,8 +107,6 @@ class NumericStep:
     def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
         if self.group.kinks is not None and not self.group.has_regressors:
             return []
-        if len(self.group.params) > _MOST_BLOCKS:
-            self._take_rows(posterior)
         surface, x = self._surface(values, posterior), self._space.encode(values)
         with suppress(np.linalg.LinAlgError, NotDifferentiable):
             if self._has_hessian(posterior):
@@ -135,10 +135,6 @@ class NumericStep:
         return [Diagnostic(Kind.UNCONFIRMED, message)] * bool(far)
 
     @cached_property
-    def _space(self) -> Space:
-        return Space(self.group, self._constraints, self._bound is None)
-
-    @cached_property
     def _widest(self) -> int:
         if self._rough:
             return _WIDEST_FOR_A_START
@@ -150,14 +146,6 @@ class NumericStep:
     @cached_property
     def _layouts(self) -> list[np.ndarray]:
         return self._space.layouts(min(self._widest, _WIDEST))
-
-    @cached_property
-    def _newton(self) -> Newton:
-        return Newton(self._space, self._moving)
-
-    @cached_property
-    def _smoothing(self) -> Smoothing:
-        return Smoothing(Newton(self._space, self._moving, always_fresh=True))
 
     @property
     def _energy(self) -> Objective:
@@ -233,15 +221,16 @@ class NumericStep:
         if self.on_rows or self._plan.graph.latents or not self.group.has_regressors:
             return False
         self.on_rows = all(rule == ExpectationRule() for _, rule in self._rules_of(posterior))
-        if self.on_rows:
-            self._newton.forget()
         return self.on_rows
 
     def _surface(self, values: Values, posterior: HeldPosterior) -> Surface:
+        """Q under this q. The first one shows which entries the maximisers have to move."""
         surface = Surface(self._space, self._energy, values, posterior)
         if not self._moving:
             x = self._space.encode(values)
             self._moving = degeneracy.without_shifts(surface, x, self._layouts)
+            self._newton = Newton(self._space, self._moving)
+            self._smoothing = Smoothing(Newton(self._space, self._moving, always_fresh=True))
         return surface
 
     def _by_newton(self, surface: Surface, x: np.ndarray, fully: bool) -> Ascent:

@@ -81,6 +81,15 @@ def test_an_affine_map_of_the_inputs_leaves_the_maximum(noise, mean):
         assert fit.converged and fit.log_likelihood == pytest.approx(best.log_likelihood, abs=1e-7)
 
 
+@pytest.mark.parametrize("noise", ["normal", "poisson", "laplace"])
+def test_many_separate_weights_fit_as_one_vector_does(noise):
+    x, y = drawn(noise, rng := np.random.default_rng(0))
+    data = {"x": np.c_[x, rng.normal(size=(len(x), 4))], "y": y}
+    mean = sum(P(f"w{n}") * sl.input("x", 7)[n] for n in range(7)) + B
+    fit, vector = observed(NOISES[noise](mean)).fit(data), regression(noise, "offset").fit(data)
+    assert fit.converged and fit.log_likelihood == pytest.approx(vector.log_likelihood, abs=1e-10)
+
+
 def test_a_trend_in_unix_time():
     i = np.arange(200.0)
     y = 0.1 * i + np.random.default_rng(0).normal(size=200)
