@@ -77,7 +77,7 @@ def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attem
     # Values that say what a latent means would clash with a guess that knows nothing of them.
     held = {n: value for n, value in whole.items() if n in params and n not in guess.anchors}
     params |= {name: span.value for name, span in spanned.items() if name in params} | held
-    easy, values = plan(stand_in, frozenset(held), frozenset()).steps_alone, guess.values
+    easy, values = plan(stand_in, frozenset(held), frozenset()), guess.values
     floors = Floors(easy.graph, summary, sizes, floors.least) if graph.shared else floors
     wide = Floors(easy.graph if graph.shared else graph, summary, sizes, _WIDENED)
     fits_priors = any(factor.scope is Scope.SHARED for factor in easy.graph.using(*easy.learned))
@@ -90,16 +90,16 @@ def start(setting: Setting, given: Values, floors: Floors, rng: Generator, attem
     params = with_finite_density(stand_in.using(*numeric), params, {**sizes, **held}, q.q_by_scope)
     if effects := _beside_fixed_effects(easy, list(estimated.values())):
         # The fixed effects go first, or the random ones would take a share of the mean.
-        first = plan(stand_in, frozenset([*held, *effects]), frozenset()).steps_alone
+        first = plan(stand_in, frozenset([*held, *effects]), frozenset())
         known = {**sizes, **params}
-        known |= first.moments.measure(q.q_by_scope, known).values
+        known |= first.for_steps.measure(q.q_by_scope, known).values
         params |= Maximiser(first, sizes, {}, floors, rough=True)(known, q, expand=False).params
     maximise = Maximiser(easy, sizes, {}, floors, rough=True)
     measured: dict[str, np.ndarray] = {}
-    moving = {Scope.SHARED, *(s.scope for s in easy.moments.statistics if s.is_open)}
+    moving = {Scope.SHARED, *(s.scope for s in easy.for_steps.statistics if s.is_open)}
     for turn in range(3 if numeric or graph.shared or len(easy.learned) > 4 else 1):
         scopes = {scope: own for scope, own in q.q_by_scope.items() if scope in moving or not turn}
-        measured.update(easy.moments.measure(scopes, {**sizes, **params}).values)
+        measured.update(easy.for_steps.measure(scopes, {**sizes, **params}).values)
         known = {**sizes, **params, **measured}
         params.update(maximise(known, q, expand=False).params)
         for node, parameter in estimated.items():

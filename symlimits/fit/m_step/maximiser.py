@@ -16,7 +16,7 @@ from ...expressions import Expect, Param, RandomSlot, opened, replace_parts, var
 from ...graph import sized
 from ...lowering import Statistic, Values, evaluate, in_statistics, moment, statistics_in
 from ..diagnostics import Diagnostic
-from ..expectations.moments import Moments
+from ..expectations.moments import Moments, recipe
 from ..optimise.bijectors import Coordinates
 from .constraints import Constraints
 from .expansion import Motion
@@ -175,7 +175,7 @@ class Maximiser:
         """Entries that the data says nothing about, as in an empty component, stay as they are."""
         new = evaluate(update, values)
         unknown = np.isnan(new)
-        if blanks := self._blanks(values):
+        if blanks := _blanks(update, values):
             unknown |= new != evaluate(update, {**values, **blanks})
         self.infinite[parameter.name] = infinite = np.isinf(new) & ~unknown
         if np.count_nonzero(infinite):  # an ascent gets near enough
@@ -185,13 +185,14 @@ class Maximiser:
         whole = {"simplex": (-1,), "spd": (-2, -1)}.get(parameter.domain, ())
         return np.where(np.any(unknown, whole, keepdims=True), values[parameter.key], new)
 
-    def _blanks(self, values: Mapping[str, Any]) -> dict[str, Any]:
-        """The statistics with other values wherever their weight is 0, and so they mean nothing."""
-        return {
-            statistic.key: np.where(mass(values) == 0, np.pi, values[statistic.key])
-            for statistic, (_, mass, _, _) in self.plan.moments.recipes
-            if mass is not None and not values[mass.key].all()
-        }
+
+def _blanks(update: sp.Expr, values: Values) -> dict[str, Any]:
+    """Its statistics with other values wherever their weight is 0, and so they mean nothing."""
+    return {
+        statistic.key: np.where(mass(values) == 0, np.pi, values[statistic.key])
+        for statistic in statistics_in(update)
+        if (mass := recipe(statistic).mass) is not None and not values[mass.key].all()
+    }
 
 
 @lru_cache(maxsize=256)

@@ -153,7 +153,7 @@ class NumericStep:
         if self._bound is not None:
             return objective(graph, params, self._bound)
         factors = tuple(unwrapped(graph, factor, params) for factor in self.group.factors)
-        measured = frozenset(() if self.on_rows else self._plan.moments.statistics)
+        measured = frozenset(() if self.on_rows else self._plan.for_steps.statistics)
         return objective_of(factors, self._space.stand_ins, measured)
 
     @cached_property

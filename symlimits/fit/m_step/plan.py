@@ -1,7 +1,6 @@
 """All that a fit derives before it sees a number. It is kept for the network's next fit."""
 
 from contextlib import suppress
-from copy import copy
 from functools import cached_property, lru_cache, partial
 from typing import Any
 
@@ -76,14 +75,6 @@ class Plan:
         energies = (in_statistics(derive.energy(f)) for f in self.graph.using(*self.learned))
         closed = (statistic for statistic in statistics_in(*energies) if not statistic.is_open)
         return Moments([*statistics_in(*self._for_steps), *closed])
-
-    @cached_property
-    def steps_alone(self) -> "Plan":
-        """For a start, which measures no statistic that only Q, Q̄ or an export needs."""
-        lean, factors = copy(self), self.graph.using(*self.learned)
-        energies = (in_statistics(derive.energy(factor)) for factor in factors)
-        lean.moments = Moments(statistics_in(*self._for_steps, *energies))
-        return lean
 
     def curvatures_at(self, values: Values) -> dict[str, Any]:
         return dict(zip(self._curved, self._curvatures(values), strict=True))
