@@ -39,21 +39,15 @@ class MStepResult(NamedTuple):
     rounding: float = 0.0  # the error in F where large terms cancel, as with inputs far from 0
 
 
-class Maximiser:
-    """The M-step of one run. `held` has the fixed values, with NaN for entries that are free.
-
-    A `rough` one only has to find a start.
-    """
+class Maximiser(Constraints):
+    """The M-step of one run, within its constraints. A `rough` one only has to find a start."""
 
     def __init__(
         self, plan: Plan, sizes: Values, held: Values, floors: Floors, rough: bool = False
     ) -> None:
-        self.plan, self.floors, self._rough = plan, floors, rough
-        self._constraints = constraints = Constraints(plan, sizes, held, floors)
-        self.bijectors, self.wholly_free = constraints.bijectors, constraints.wholly_free
-        self.allowed, self.in_coordinates = constraints.allowed, constraints.in_coordinates
+        super().__init__(plan, sizes, held, floors)
         self.coordinates = Coordinates(self.bijectors, list(self.bijectors))
-        self.curvatures = plan.curvatures_at
+        self.curvatures, self._rough = plan.curvatures_at, rough
         self._numeric: list[NumericStep] | None = None
         self._on_bounds: dict[Param, sp.Expr] = {}  # the updates that raise a bound on Q
         self.infinite: dict[str, Any] = {}  # where each closed form was so, when it last ran
@@ -99,7 +93,7 @@ class Maximiser:
     def fresh(self) -> "Maximiser":
         """The same M-step, without what this one has kept from its calls."""
         held = {name: own.held for name, own in self.bijectors.items()}
-        return Maximiser(self.plan, self._constraints.sizes, held, self.floors, self._rough)
+        return Maximiser(self.plan, self.sizes, held, self.floors, self._rough)
 
     def diagnose(self, values: Values, posterior: HeldPosterior) -> list[Diagnostic]:
         """What keeps the end of a run from being the one maximum of Q."""
@@ -121,12 +115,12 @@ class Maximiser:
     def ascend(self, parameter: Param, values: Values, posterior: HeldPosterior) -> np.ndarray:
         """The maximum over one parameter with the others held, found without its closed form."""
         (group,) = groups(self.plan.graph, (parameter,), (parameter,))
-        found = NumericStep(group, self._constraints, posterior)(values, posterior, fully=True)
+        found = NumericStep(group, self, posterior)(values, posterior, fully=True)
         return {**values, **found.params}[parameter.key]
 
     def _numeric_steps(self, posterior: HeldPosterior) -> list[NumericStep]:
         if self._numeric is None:
-            graph, sizes, numeric = self.plan.graph, self._constraints.sizes, []
+            graph, sizes, numeric = self.plan.graph, self.sizes, []
             for parameter, update, _ in self.plan.steps:
                 # A closed form maximises Q, and not a bound that stands in for it.
                 if (bound := posterior.surrogate(graph.using(parameter))) is not None:
@@ -138,7 +132,7 @@ class Maximiser:
                 if update is None or widest > MOST_UNKNOWNS:
                     numeric.append(parameter)
             self._numeric = [
-                NumericStep(group, self._constraints, posterior, self._rough)
+                NumericStep(group, self, posterior, self._rough)
                 for group in groups(graph, tuple(self.plan.learned), tuple(numeric))
             ]
         return self._numeric
