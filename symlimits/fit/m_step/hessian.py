@@ -100,6 +100,7 @@ def hessian_products(
     """The gradient in each parameter, and then each one's changes along the directions.
 
     A parameter's `directions` are (count, *its shape). A few go at a time, so memory stays flat.
+    `units` is about the number of terms that one state and point has.
     """
     if (code := _second_order(expr, params)) is None:
         raise NotDifferentiable("The second derivative is too long.")

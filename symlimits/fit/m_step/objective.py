@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +15,7 @@ from ...graph import Factor, Graph, Node
 from ...lowering import Compiled, Values, in_statistics, statistics_in
 from ..data.dataset import Merge, add_each
 from ..expectations.posterior import ScopePosterior, ScopePosteriors
-from .hessian import gradients_of, hessian_products, with_whole_residuals
+from .hessian import gradients_of, with_whole_residuals
 
 # From a term of Q, its parameters, the values and its q: arrays that add up over all terms.
 _Task = Callable[[sp.Expr, tuple[Param, ...], Values, ScopePosterior | None], list[Any]]
@@ -73,40 +73,24 @@ class Objective:
         return Objective(self.params, rewrite(self.closed), terms)
 
     def __call__(self, values: Values, held: HeldPosterior) -> tuple[float, dict[str, Any]]:
-        value, *gradients = self._total(_value_and_gradients, values, held)
-        return float(value), self._by_name(gradients)
+        value, *gradients = self.total(_value_and_gradients, values, held)
+        pairs = zip(self.params, gradients, strict=True)
+        return float(value), {parameter.name: np.asarray(own) for parameter, own in pairs}
 
-    def hessian_times(
-        self, values: Values, held: HeldPosterior, directions: Mapping[str, np.ndarray], units: int
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The gradients, and their changes along directions that lie on a first axis.
+    def total(self, task: _Task, values: Values, held: HeldPosterior) -> list[Any]:
+        """The task's results, summed over all terms. The open ones take a pass over the chunks."""
+        closed = task(self.closed, self.params, values, None)
+        counts, zeros = held.counts, [0.0] * len(closed)
 
-        `units` is about the number of terms that one state and point has.
-        """
-        task = partial(hessian_products, [directions[p.name] for p in self.params], units)
-        results, count = self._total(task, values, held), len(self.params)
-        return self._by_name(results[:count]), self._by_name(results[count:])
+        def share(chunk: ScopePosteriors) -> list[Any]:
+            total = zeros
+            for scope, expr in self.open:
+                if (q := chunk[scope]).count:
+                    results = task(resolved(expr, q.rule), self.params, q.within(values), q)
+                    total = add_each(total, [q.count / counts[scope] * own for own in results])
+            return total
 
-    def _by_name(self, arrays: list[Any]) -> dict[str, Any]:
-        return {p.name: np.asarray(a) for p, a in zip(self.params, arrays, strict=True)}
-
-    def _total(self, task: _Task, values: Values, held: HeldPosterior) -> list[Any]:
-        results = task(self.closed, self.params, values, None)
-        if self.open:
-            over_chunk = partial(self._open_part, task, values, held.counts, len(results))
-            results = add_each(results, held.fold(over_chunk, add_each))
-        return results
-
-    def _open_part(
-        self, task: _Task, values: Values, counts: Mapping, length: int, chunk: ScopePosteriors
-    ) -> list[Any]:
-        """One chunk's share of the open terms. `counts` has each scope's rows in all the data."""
-        total: list[Any] = [0.0] * length
-        for scope, expr in self.open:
-            if (q := chunk[scope]).count:
-                results = task(resolved(expr, q.rule), self.params, q.within(values), q)
-                total = add_each(total, [q.count / counts[scope] * result for result in results])
-        return total
+        return add_each(closed, held.fold(share, add_each)) if self.open else closed
 
 
 def factors_with(graph: Graph, *params: Param) -> tuple[Factor, ...]:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..optimise.whitening import HessianProducts
 from .coefficients import Coefficient, coefficient
 from .constraints import Constraints
 from .groups import Group, row_axes
+from .hessian import hessian_products
 from .objective import HeldPosterior, Objective
 
 _JITTER = 1e-15  # of a coordinate: enough to change how each term is rounded
@@ -117,11 +119,12 @@ class Surface:
     def _products(self, x: np.ndarray, values: Values, directions: np.ndarray) -> np.ndarray:
         coordinates = self.space.coordinates
         at, along = coordinates.decode(x), coordinates.split(directions)
-        moves = {n: own.push_forward(at[n], along[n]) for n, own in coordinates.bijectors.items()}
-        values, units = {**values, **at}, self.space.units
-        gradients, changes = self.energy.hessian_times(values, self.posterior, moves, units)
-        products = []
-        for name, own in coordinates.bijectors.items():
-            curved = own.hessian_term(at[name], gradients[name], along[name])
-            products.append((own.pull_back(at[name], changes[name]) + curved)[..., own.moving])
+        bijectors = coordinates.bijectors.items()
+        moves = [own.push_forward(at[name], along[name]) for name, own in bijectors]
+        task = partial(hessian_products, moves, self.space.units)
+        results, products = self.energy.total(task, {**values, **at}, self.posterior), []
+        gradients, changes = results[: len(moves)], results[len(moves) :]
+        for (name, own), gradient, change in zip(bijectors, gradients, changes, strict=True):
+            curved = own.hessian_term(at[name], gradient, along[name])
+            products.append((own.pull_back(at[name], change) + curved)[..., own.moving])
         return np.hstack(products)
