@@ -60,9 +60,7 @@ def no_finite_maximum(infinite: Mapping[str, np.ndarray]) -> list[Diagnostic]:
 
 def _at_a_limit(space: Space, x: np.ndarray, parts: list[Whitening]) -> np.ndarray:
     """Coefficients at an end of their range that no finite parameter reaches, as exp(a) at 0."""
-    units = np.zeros_like(x)
-    for part in parts:
-        part.add_to(units, np.linalg.norm(part.basis, axis=2))
+    units = np.sum([part.scatter(np.linalg.norm(part.basis, axis=2)) for part in parts], 0)
     at, slack = space.coordinates.decode(x), space.coordinates.split(1e-7 * units)
     return space.coordinates.joined(
         name in space.coefficients and space.coefficients[name].is_limit(at[name], slack[name])
@@ -80,7 +78,7 @@ def _is_a_parabola(surface: Surface, x: np.ndarray, parts: list[Whitening]) -> b
     rng, step, expected = np.random.default_rng(0), np.zeros_like(x), 0.0
     for part in parts:
         moves = rng.choice([-_SHORT, _SHORT], (*part.basis.shape[:2], 1))
-        part.add_to(step, (part.basis @ moves)[..., 0])
+        step += part.scatter((part.basis @ moves)[..., 0])
         expected += _SHORT**2 * np.count_nonzero(part.places >= 0)
     fall = 2 * surface(x)[0] - surface(x + step)[0] - surface(x - step)[0]
     return bool(abs(fall - expected) < 0.02 * expected)
@@ -120,7 +118,7 @@ def _receding(surface: Surface, x: np.ndarray, layouts: list[np.ndarray]) -> np.
 
 def _ways_out(surface: Surface, x: np.ndarray, parts: list[Whitening]) -> Iterator[tuple]:
     """The part of x where the curvature has collapsed, and its entries' sizes in natural units."""
-    space, spectra = surface.space, []
+    space, ways, scales = surface.space, np.zeros((len(_COLLAPSES), len(x))), np.zeros(len(x))
     # The curvature in a huge shape parameter is lost in rounding, so those are tried as they are.
     huge = _huge(space, x)
     for name in space.coordinates.bijectors:
@@ -130,45 +128,38 @@ def _ways_out(surface: Surface, x: np.ndarray, parts: list[Whitening]) -> Iterat
     for part in parts:
         curvature = curvature_in(part.basis, part.places, len(x), surface.hessian(x))
         ratios, turn = np.linalg.eigh(curvature)
-        basis, scales = part.basis @ turn, part.scales[..., None]
-        shares = np.linalg.pinv(basis * scales, rtol=1e-15) @ (part.gather(x)[..., None] * scales)
-        spectra.append((np.abs(ratios)[..., None], basis, shares))
-    for collapse in _COLLAPSES:
-        way, sizes = np.zeros_like(x), np.zeros_like(x)
-        for part, (ratios, basis, shares) in zip(parts, spectra, strict=True):
-            blocks = (basis @ (shares * (ratios < collapse)))[..., 0]
-            part.add_to(way, blocks)
-            part.add_to(sizes, np.abs(blocks) * part.scales)
-        if sizes.max() > 1e-6:
+        basis, own = part.basis @ turn, part.scales[..., None]
+        shares = np.linalg.pinv(basis * own, rtol=1e-15) @ (part.gather(x)[..., None] * own)
+        collapsed = np.abs(ratios)[..., None] < _COLLAPSES
+        ways += part.scatter((basis @ (shares * collapsed)).transpose(2, 0, 1))
+        scales += part.scatter(part.scales)
+    for way in ways:
+        if (sizes := np.abs(way) * scales).max() > 1e-6:
             yield way, sizes
 
 
 def _unidentified(surface: Surface, x: np.ndarray, parts: list[Whitening]) -> np.ndarray:
     """The entries that a flat direction moves."""
-    found, scales, ways = np.zeros(len(x), dtype=bool), np.zeros(len(x)), []
+    found, scales, ways = np.zeros(len(x), dtype=bool), np.zeros(len(x)), list[np.ndarray]()
     for part in parts:
         informed = part.scales.any(1, keepdims=True)  # an empty row has a warning of its own
-        part.add_to(scales, np.where(part.scales > 0, part.scales, 1) * informed)
-        for column in np.flatnonzero(part.null.any((0, 1))):
-            ways.append(np.zeros(len(x)))
-            part.add_to(ways[-1], part.null[..., column])
+        scales += part.scatter(np.where(part.scales > 0, part.scales, 1) * informed)
+        ways.extend(part.scatter(part.null.transpose(2, 0, 1)[part.null.any((0, 1))]))
     if len(parts) == 2:
-        ways += _flat_across(surface.hessian(x), parts[0], parts[1], len(x))
+        ways.extend(_flat_across(surface.hessian(x), *parts))
     for way in ways:
         found |= np.abs(_unshifted(surface.space, way)) * scales > _INVOLVED
     return found
 
 
-def _flat_across(times: HessianProducts, rows: Whitening, shared: Whitening, size: int) -> list:
+def _flat_across(times: HessianProducts, rows: Whitening, shared: Whitening) -> np.ndarray:
     """Moves of the shared entries that the rows can undo, as the levels do for an intercept."""
-    moves = np.zeros((shared.basis.shape[2], size))
-    for move, direction in zip(moves, shared.basis.transpose(2, 0, 1), strict=True):
-        shared.add_to(move, direction)
+    moves = shared.scatter(shared.basis.transpose(2, 0, 1))
     for move, product in zip(moves, times(moves), strict=True):
-        rows.add_to(move, (rows.basis @ rows.whitened(product)[..., None])[..., 0])
+        move += rows.scatter((rows.basis @ rows.whitened(product)[..., None])[..., 0])
     # What curvature is left is the Schur complement, relative to that with the rows held.
     left, turn = np.linalg.eigh(-moves @ times(moves).T)
-    return [way for way in turn.T[np.abs(left) < 1e-11] @ moves if np.abs(way).max() > 0]
+    return turn.T[np.abs(left) < 1e-11] @ moves
 
 
 def _unshifted(space: Space, way: np.ndarray) -> np.ndarray:

@@ -163,16 +163,15 @@ class Newton:
                 nearest = _nearest_within(target, basis, below[n], above[n])
                 whitened[n] = nearest[: whitened.shape[1]]
                 moves[n] = np.clip(basis @ nearest, below[n], above[n])
-            part.add_to(move, moves)
+            move += part.scatter(moves)
             decrement = max(decrement, float(np.linalg.norm(whitened, axis=1).max()))
         return _Step(move, decrement)
 
     def _limited(self, move: np.ndarray, reach: float) -> np.ndarray:
-        limited = np.zeros_like(move)
-        for part in self._parts:
-            longest = np.abs(part.gather(move * self._box.logarithmic)).max(1, keepdims=True)
-            part.add_to(limited, part.gather(move) * (reach / np.maximum(longest, reach)))
-        return limited
+        """Each block's move, shortened until no logarithm changes by more than `reach`."""
+        logs = np.abs(move * self._box.logarithmic)
+        longest = sum(part.scatter(part.gather(logs).max(1, keepdims=True)) for part in self._parts)
+        return move * (reach / np.maximum(longest, reach))
 
 
 def _nearest_within(

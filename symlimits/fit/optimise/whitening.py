@@ -26,6 +26,7 @@ class Whitening(NamedTuple):
     """For a stack of diagonal blocks of the Hessian. Arrays are (blocks, entries, directions)."""
 
     places: np.ndarray  # (blocks, entries): each entry's coordinate, or -1 if it is held
+    size: int  # the number of coordinates, in these blocks or not
     basis: np.ndarray  # a unit of each direction costs half a nat; those without curvature are 0
     null: np.ndarray  # the directions without curvature, of length 1 in `scales`; the rest are 0
     scales: np.ndarray  # (blocks, entries): the root of the Hessian's diagonal
@@ -34,8 +35,11 @@ class Whitening(NamedTuple):
     def gather(self, vector: np.ndarray, held: float = 0.0) -> np.ndarray:
         return np.append(vector, held)[self.places]
 
-    def add_to(self, vector: np.ndarray, blocks: np.ndarray) -> None:
-        vector[self.places[self.places >= 0]] += blocks[self.places >= 0]
+    def scatter(self, blocks: np.ndarray) -> np.ndarray:
+        """The reverse of `gather`, with 0 outside the blocks. Leading axes stay."""
+        vectors = np.zeros((*blocks.shape[:-2], self.size + 1))
+        vectors[..., self.places] = blocks
+        return vectors[..., :-1]
 
     def whitened(self, gradient: np.ndarray) -> np.ndarray:
         return (self.gather(gradient)[:, None] @ self.basis)[:, 0]
@@ -97,7 +101,7 @@ def whiten(
         # Steps should not drift along the flat directions.
         shares = np.linalg.pinv(flat * scales[..., None], rtol=1e-6) @ (basis * scales[..., None])
         basis = basis - flat @ shares
-    return Whitening(places, basis, null, scales, bool(upwards.any()))
+    return Whitening(places, size, basis, null, scales, bool(upwards.any()))
 
 
 def _measured_again(
