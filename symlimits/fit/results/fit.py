@@ -28,7 +28,6 @@ from ..problem import Estimate, Problem
 from . import by_row, storage
 from .evidence import EvidenceBounds, evidence
 from .labels import AxisNames, axis_names, estimate_rows
-from .prediction import predictions
 from .summary import Summary, summarise
 
 CLEAR_GAP = 1e-4  # at a stationary point, a larger gap is no error of convergence
@@ -317,7 +316,7 @@ class Fit(Figures):
         The arrays have the data's layout. Entries that were seen come back with variance 0.
         """
         with computing():
-            return predictions(self._at(Bundle(data, groups, weights, optional=True)))
+            return by_row.predictions(self._at(Bundle(data, groups, weights, optional=True)))
 
     def summary(self, data: Data, *, groups: Data = None, weights: Data = None) -> Summary:
         """Standard errors, the count of identified parameters, AIC and BIC, on the fitted data."""
