@@ -60,12 +60,14 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
     if bundle.weights is not None:
         read["weights"] = _weights(bundle.weights, count, groups)
     weights = read["weights"].values if "weights" in read else None
-    _compare_row_labels(read, groups)
+    if groups is not None:  # all other data must agree with their row labels and lengths
+        read["groups"] = DataRows(None, {None: groups.row_labels}, groups.lengths, "long")
+    _compare_row_labels(read)
     if graph.n_points is not None:
         sizes[graph.n_points.name] = count if weights is None else float(weights.sum())
     lengths = padded = None
     if graph.lengths:
-        lengths = _common_lengths(graph, read, count, groups, sizes)
+        lengths = _common_lengths(graph, read, count, sizes)
         totals = total_counts(arrays[TALLY], lengths) if TALLY in arrays else lengths
         _learn_length(graph, totals, weights, sizes)
         if bundle.columns is None and not lengths.any():
@@ -86,7 +88,7 @@ def read_data(graph: Graph, data: Data, sizes: Sizes) -> Dataset:
         kind = ClusterDataset
     # The declared order, so that the form of the data changes no sum.
     arrays = {v: arrays[v] for v in (*graph.observed, *graph.inputs.values(), *arrays)}
-    layout = "long" if groups else min((rows.layout for rows in read.values()), key=LAYOUTS.index)
+    layout = min((rows.layout for rows in read.values()), key=LAYOUTS.index)
     order = groups.order if groups else None
     return kind(arrays, lengths, weights, layout, order, padded, columns, labels)
 
@@ -205,26 +207,19 @@ def _weights(given: Data, count: int, groups: Groups | None) -> DataRows:
     return replace(rows, values=groups.matched(weights, rows.labels[None], "weights"), labels={})
 
 
-def _compare_row_labels(read: ByWords, groups: Groups | None) -> None:
+def _compare_row_labels(read: ByWords) -> None:
     """Refuses data, groups and weights whose indexes differ."""
-    labelled = {what: rows.labels for what, rows in read.items()}
-    if groups is not None:
-        labelled["groups"] = {None: groups.row_labels}
-    if len(labelled) == 1:
+    if len(read) == 1:
         return
-    for key in dict.fromkeys(key for labels in labelled.values() for key in labels):
+    for key in dict.fromkeys(key for rows in read.values() for key in rows.labels):
         kind = "row labels" if key is None else f"row labels in sequence {key}"
-        common_labels(((what, labels.get(key)) for what, labels in labelled.items()), kind)
+        common_labels(((what, rows.labels.get(key)) for what, rows in read.items()), kind)
 
 
-def _common_lengths(
-    graph: Graph, read: ByWords, count: int, groups: Groups | None, sizes: Sizes
-) -> np.ndarray:
+def _common_lengths(graph: Graph, read: ByWords, count: int, sizes: Sizes) -> np.ndarray:
     """The length of each sequence, on which all data must agree: (N,)."""
     lengths = {what: rows.lengths for what, rows in read.items() if rows.lengths is not None}
-    if groups is not None:
-        lengths["The data"] = groups.lengths
-    elif not lengths and isinstance(stated := sizes.known(graph.lengths[0]), int):
+    if not lengths and isinstance(stated := sizes.known(graph.lengths[0]), int):
         lengths["The data"] = np.full(count, stated)  # no data repeats, so only dims can say
     if not lengths or len(graph.lengths) > 1:
         raise SymlimitsError(
