@@ -32,7 +32,8 @@ from ...expressions import (
     holds,
     is_random,
     map_children,
-    open_array,
+    opened,
+    shape_of,
     variables,
 )
 from ...expressions.budget import within_steps
@@ -151,8 +152,10 @@ def _with_changes(gradients: Sequence[sp.Expr], params: Sequence[Param]) -> Comp
             moving.add(slot)
         return Entry(names[array], *indices)
 
-    opened = [(at, shortened(body)) for at, body in map(open_array, map(gathered, gradients))]
-    results = [Tensor(body, *at) for at, body in opened]
-    results += [Tensor(change(body), along, *at) for at, body in opened]
+    # A scalar is not opened, since that would hold it to the size limit of a declaration.
+    bodies = (opened(own) if shape_of(own) else ((), own) for own in map(gathered, gradients))
+    entries = [(at, shortened(body)) for at, body in bodies]
+    results = [Tensor(body, *at) for at, body in entries]
+    results += [Tensor(change(body), along, *at) for at, body in entries]
     lines.update({Slot(f"result {n}"): array for n, array in enumerate(results)})
     return Compiled(list(lines.values()), list(lines))

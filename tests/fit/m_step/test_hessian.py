@@ -95,7 +95,7 @@ def test_a_step_within_bounds_is_that_of_bounded_least_squares():
 def test_a_nest_too_deep_for_a_hessian_is_still_fitted():
     rng, mean = np.random.default_rng(0), sl.input("x")
     x = y = rng.normal(size=30)
-    for _ in range(6):
+    for _ in range(7):
         mean, y = mean + sl.tanh(P("a") * mean), y + np.tanh(0.2 * y)
     fit = sl.Network(sl.observed("y", sl.Normal(mean, var=1))).fit({"x": x, "y": y}, rng=0)
     assert fit.converged and fit.params["a"] == pytest.approx(0.2)
