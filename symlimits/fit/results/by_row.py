@@ -52,10 +52,8 @@ def scores(estimate: Estimate) -> np.ndarray:
     return np.concatenate(estimate.ask(_scores, operator.iadd))
 
 
-def _scores(engine: Engine, context: Context, chunk: Chunk, state: ChunkState) -> list[np.ndarray]:
-    if (found := engine.infer(chunk, context, state).per_point) is None:
-        raise SymlimitsError(f"The {engine.name} engine has no score for each point.")
-    return [found]
+def _scores(engine: Engine, context: Context, chunk: Chunk, state: ChunkState) -> list:
+    return [engine.infer(chunk, context, state).per_point]
 
 
 def modes(estimate: Estimate) -> dict[str, np.ndarray | list[np.ndarray]]:
