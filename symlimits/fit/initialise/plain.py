@@ -72,7 +72,6 @@ def plain(parameter: Param, shape: tuple[int, ...], rng: np.random.Generator) ->
 
 def _candidates(free: list[Param], params: Values) -> Iterator[Arrays]:
     """First no change. Then smaller real values, against overflow, with other positive ones."""
-    yield {}
     for factors in itertools.product((1, 1e-3, 1e-12), (1, 10, 0.1, 1e3, 1e-3, 1e6, 1e-6)):
         by_domain = dict(zip(("real", "positive"), factors, strict=True))
         yield {p.name: params[p.name] * by_domain.get(p.domain, 1) for p in free}

@@ -185,9 +185,7 @@ class Floors:
         """Which entries are at the floor. For a stack of matrices, which matrices."""
         if self.is_matrix(name):
             return np.any(self._lifted(name, value, 1.5) != (value + value.mT) / 2, axis=(-2, -1))
-        low, high = self._ranges.get(name, (-np.inf, np.inf))
-        slack = 1e-3 * (1 if self._params[name].domain == "real" else np.abs(value))
-        return np.asarray((value - slack <= low) | (value + slack >= high))
+        return np.asarray(self.raised(name, value, 1.001) != value)
 
 
 def _above(matrix: np.ndarray, lowest: Any, condition: float, margin: float) -> np.ndarray:
