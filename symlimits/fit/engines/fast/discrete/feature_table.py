@@ -11,11 +11,10 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from .....expressions import Entry, RandomSlot, Tensor, open_array, variables
+from .....expressions import Entry, RandomSlot, Tensor, variables
 from .....graph import sized
 from .....lowering import Compiled, Values
 from .....lowering.statistics import spelling
-from ....kernels.long_rows import block_length
 
 _upper_triangle = lru_cache(maxsize=16)(np.triu_indices)
 
@@ -31,7 +30,6 @@ class _FeatureRows(NamedTuple):
     shape: tuple[int, ...]
     rows: slice
     vector: str | None  # the key of that vector
-    power: tuple[str, int] | None  # the key of a vector, if the feature is that or its square
 
 
 class FeatureTable:
@@ -45,8 +43,8 @@ class FeatureTable:
             shape = sized(slot.axes, constants)
             size = math.prod(shape) if vector is None else shape[0] * (shape[0] + 1) // 2
             rows, self.width = slice(self.width, self.width + size), self.width + size
-            self._layout.append(_FeatureRows(slot.key, shape, rows, vector, _power_of(array)))
-        self._others = Compiled([f for f in features if not (_outer_product_of(f) or _power_of(f))])
+            self._layout.append(_FeatureRows(slot.key, shape, rows, vector))
+        self._others = Compiled([f for f in features if not _outer_product_of(f)])
 
     def count(self, data: Values) -> int:
         return len(data[next(iter(self._centres))])
@@ -54,7 +52,8 @@ class FeatureTable:
     def blocks(self, data: Values, most: int) -> Iterator[tuple[slice, np.ndarray]]:
         """At most about so many points, and their table. Each table overwrites the last."""
         count = self.count(data)
-        length = block_length(count, most)
+        length = math.ceil(count / math.ceil(count / most))
+        length = (math.ceil(length / 8) | 1) * 8  # rows of a power of two would share cache lines
         room = np.empty(self.width * length)
         for start in range(0, count, length):
             points = slice(start, min(start + length, count))
@@ -63,27 +62,24 @@ class FeatureTable:
             yield points, table
 
     def _fill(self, table: np.ndarray, data: Values) -> None:
-        """The data and its products go straight into the table, which spares copying them."""
+        """Outer products go straight into the table, which spares copying them."""
         values = dict(self._constants)
-        rooms = {own.power: table[own.rows].T for own in self._layout}
         for key, centre in self._centres.items():
-            values[key] = np.subtract(data[key], centre, out=rooms.get((key, 1)), order="F")
-            if (key, 2) in rooms:
-                np.square(values[key], out=rooms[key, 2])
+            values[key] = np.subtract(data[key], centre, order="F")
         others = iter(self._others(values))
-        for _, _, rows, vector, power in self._layout:
+        for _, _, rows, vector in self._layout:
             if vector:
                 columns, start = values[vector].T, rows.start
                 for first, column in enumerate(columns):
                     products = table[start : (start := start + len(columns) - first)]
                     np.multiply(columns[first:], column, out=products)
-            elif not power:
+            else:
                 table[rows] = np.reshape(next(others), (-1, rows.stop - rows.start)).T
 
     def packed(self, coefficients: Sequence[np.ndarray], states: int) -> np.ndarray:
         """(states, rows of the table), from the coefficient of each feature."""
         table = np.empty((states, self.width), order="F")  # faster in a product
-        for (_, shape, rows, vector, _), array in zip(self._layout, coefficients, strict=True):
+        for (_, shape, rows, vector), array in zip(self._layout, coefficients, strict=True):
             array = np.array(array, copy=None, ndmin=2 + len(shape))[:, 0]
             if vector is not None:
                 upper = _upper_triangle(shape[0])
@@ -94,7 +90,7 @@ class FeatureTable:
     def unpacked(self, sums: np.ndarray) -> dict[str, np.ndarray]:
         """Each feature's slot, from each state's sums of the table's rows."""
         values = {}
-        for key, shape, rows, vector, _ in self._layout:
+        for key, shape, rows, vector in self._layout:
             array = sums[:, rows]
             if vector is not None:
                 upper, packed = _upper_triangle(shape[0]), array
@@ -102,13 +98,6 @@ class FeatureTable:
                 array[:, upper[0], upper[1]] = array[:, upper[1], upper[0]] = packed
             values[key] = array.reshape(len(sums), 1, *shape)
         return values
-
-
-def _power_of(array: sp.Expr) -> tuple[str, int] | None:
-    indices, entry = open_array(array)
-    base, power = entry.as_base_exp()
-    whole = isinstance(base, Entry) and base.indices == indices and len(indices) == 1
-    return (base.base.key, int(power)) if whole and power in (1, 2) else None
 
 
 def _outer_product_of(array: sp.Expr) -> str | None:
