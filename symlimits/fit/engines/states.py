@@ -40,10 +40,13 @@ def state_table(
     return size, {node.key: one_hot(node, first + own, sizes) for node, (first, _), own in arrays}
 
 
-def normalise(log_joint: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Bayes' rule over the first axis: the probabilities, and the log evidence."""
-    top = log_joint.max(0)
-    weights = np.exp(log_joint - top)
-    total = weights.sum(0)
+def normalise(logs: np.ndarray, axis: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Bayes' rule along an axis: the probabilities, and the log evidence. 0 / 0 is uniform."""
+    if logs.shape[axis] == 1:
+        return np.ones(logs.shape), logs.squeeze(axis).copy()
+    top = logs.max(axis, keepdims=True)
+    weights = np.exp(logs - top)
+    np.copyto(weights, 1.0, where=~(top > -np.inf))
+    total = weights.sum(axis, keepdims=True)
     weights /= total
-    return weights, top + np.log(total)
+    return weights, np.squeeze(top + np.log(total), axis)

@@ -14,6 +14,7 @@ from ....families.domains import natural_ends
 from ....lowering import Values, evaluate
 from ....quadrature.coordinates import IntervalMap
 from ....quadrature.grids import Grid, integrate
+from ..states import normalise
 from .frame import Arrays, Frame, with_axes
 
 _MOST_NODES = 200
@@ -49,8 +50,7 @@ def quadrature_nodes(conditional: ConditionalQ, values: Values) -> Arrays:
         return np.where(found < np.inf, found, -np.inf)
 
     log_terms = integrate(log_integrand, Grid.standard(batch, 1), True, _MOST_NODES).log_terms
-    weights = np.exp(log_terms - log_terms.max(0))
-    weights /= weights.sum(0)
+    weights = normalise(log_terms)[0]
     nodes = np.where(weights > 1e-16, nodes, np.take_along_axis(nodes, weights.argmax(0)[None], 0))
     of_nodes, of_weights = conditional.quadrature
     return {of_nodes.key: np.moveaxis(nodes, 0, -1), of_weights.key: np.moveaxis(weights, 0, -1)}

@@ -14,6 +14,7 @@ from ....derive.program import EMProgram, SumOver, WeighStates
 from ....expressions import Scope, Tensor, Variable, variables
 from ....lowering import Values, compiled, evaluate
 from ...kernels.discrete_chain.forward_backward import forward_backward
+from ..states import normalise
 from .entry_sweep import EntrySweep
 from .extras import draws, quadrature_nodes
 from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
@@ -121,7 +122,7 @@ class FreeFormRunner:
         q, weights = self.defined(frame, given), np.ones((1, 1))
         if self.block.states is not None:
             found = evaluate(self._log_weight, {**frame.values, **q})
-            weights = _normalised(np.where(found < np.inf, found, -np.inf), 0)[0]
+            weights = normalise(np.where(found < np.inf, found, -np.inf))[0]
         return self._lifted({**q, self.block.weights.key: weights})
 
     def _in_turn(self, frame: Frame, evidence: float) -> None:
@@ -161,16 +162,19 @@ class FreeFormRunner:
                 break
 
     def _to_hold(self, old: Arrays, new: Arrays, copy: bool) -> Arrays:
-        """The old arrays with room for the new ones. States that are added have no weight."""
+        """The old arrays with room for the new ones."""
         room = {}
         for key, array in new.items():
-            kept = old[key]
-            if (spare := len(array) - len(kept)) > 0:
-                weight = key in (self.block.weights.key, PAIRS)
-                kept = np.concatenate([kept, np.repeat(kept[:1] * (not weight), spare, 0)])
+            kept = self.with_states(old, key, len(array))
             shape = np.broadcast_shapes(kept.shape, array.shape)
             room[key] = np.broadcast_to(kept, shape).copy() if copy or shape != kept.shape else kept
         return room
+
+    def with_states(self, q: Arrays, key: str, count: int) -> np.ndarray:
+        """An array of q with at least so many states. Those that are added have no weight."""
+        array, is_weight = q[key], key in (self.block.weights.key, PAIRS)
+        added = np.repeat(array[:1] * (not is_weight), max(count - len(array), 0), 0)
+        return np.concatenate([array, added]) if len(added) else array
 
     def _solved(
         self,
@@ -195,11 +199,11 @@ class FreeFormRunner:
 
         log_weights, log_widths, error = self.states.weigh(frame, log_weight)
         frame.error += float(np.sum(error))
-        within, log_sums = _normalised(log_weights, 1)
+        within, log_sums = normalise(log_weights, 1)
         if block.is_chain:
             probs, q[PAIRS], entropy = self._smoothed(frame, log_sums, evidence, places)
         else:
-            probs = _normalised(log_sums, 0)[0]
+            probs = normalise(log_sums)[0]
             entropy = _entropy(probs)
         weights = probs[:, None] * within
         if block.numeric:
@@ -243,7 +247,7 @@ class FreeFormRunner:
         old = self.defined(frame, {**q, block.constant.key: np.zeros((1, 1, *self.states.unit))})
         new = self.defined(frame, old | {key: old[key] + array for key, array in sums.items()})
         after, before = (evaluate(self._log_weight, {**frame.values, **own}) for own in (new, old))
-        weights, log_means = _normalised(np.log(q[block.weights.key]) + after - before, 0)
+        weights, log_means = normalise(np.log(q[block.weights.key]) + after - before)
         return {**new, block.weights.key: weights}, float(log_means.sum())
 
     def _seen_entries(self, frame: Frame) -> Arrays:
@@ -341,16 +345,6 @@ class FreeFormRunner:
         """Of the missing entries that nothing depends on, for each row. Q and Q̄ leave it out."""
         found = with_axes(self._unseen(frame.seen_by(self.level))[0], len(self.block.unit))
         return found.sum(tuple(range(2, found.ndim)))
-
-
-def _normalised(logs: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """The probabilities along an axis, and the logarithm of their sum. 0 / 0 is uniform."""
-    if logs.shape[axis] == 1:
-        return np.ones(logs.shape), logs.squeeze(axis)
-    top = logs.max(axis, keepdims=True)
-    weights = np.exp(np.where(top > -np.inf, logs - top, 0.0))
-    total = weights.sum(axis, keepdims=True)
-    return weights / total, np.squeeze(top + np.log(total), axis)
 
 
 def _entropy(probs: np.ndarray, axis: int = 0) -> np.ndarray:

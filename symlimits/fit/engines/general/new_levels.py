@@ -77,11 +77,8 @@ def _free_form(runner: FreeFormRunner, before: Frame, after: Frame, old: Arrays)
         runner.update(after, 0.0)
         prior, unit = after.q[runner], before.shape([index.size for index in block.unit])
         count, q = max(len(each[block.weights.key]) for each in (old, prior)), {}
-        for key, array in prior.items():
-            # The two may differ in their number of states. Those that are added have no weight.
-            new, kept = (
-                _with_states(a, count, key != block.weights.key) for a in (array, old[key])
-            )
+        for key in prior:  # the two may differ in their number of states
+            new, kept = (runner.with_states(each, key, count) for each in (prior, old))
             entry = np.broadcast_shapes(new.shape[2 + rank :], kept.shape[2 + rank :])
             q[key] = np.broadcast_to(new, (count, 1, *runner.states.unit, *entry)).copy()
             q[key][:, :, *map(slice, unit)] = kept
@@ -96,10 +93,6 @@ def _free_form(runner: FreeFormRunner, before: Frame, after: Frame, old: Arrays)
         q[key] = array + _padded(of_data, of_data.shape[:2] + array.shape[2:])
     weights = old[block.weights.key] if listed else np.ones((1, 1, *runner.states.unit))
     return {**old, **runner.defined(after, states | q), block.weights.key: weights}
-
-
-def _with_states(array: np.ndarray, count: int, repeat: bool) -> np.ndarray:
-    return np.concatenate([array, np.repeat(array[:1] * repeat, count - len(array), 0)])
 
 
 def _new_units(
