@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from .linalg import inverse_cholesky, log_det_of_square
+
 _MOST_TRIALS = 60
 _SHORTEST, _LONGEST = 1e-12, 2.0
 _ROUNDING, _SHORT_GAIN = 1e-11, 1e-8
@@ -43,6 +45,19 @@ class Target(Protocol):
 
     def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Of the product of two symmetric matrices."""
+
+
+class DenseMatrices:
+    """The `solve` and the `trace` of a target whose matrices are (Gaussians, H, H)."""
+
+    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
+        root = inverse_cholesky(precision, strict=False)
+        cov = root.mT @ root
+        columns = gradient.reshape(*gradient.shape[:2], -1)
+        return (cov @ columns).reshape(gradient.shape), cov, log_det_of_square(root)
+
+    def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return _dot(first, second)
 
 
 def start(target: Target, zero: np.ndarray, identity: np.ndarray) -> Gaussians:

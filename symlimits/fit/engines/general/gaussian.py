@@ -1,9 +1,10 @@
 """Runs the update of a Gaussian block: one linear solve, or a natural-gradient ascent."""
 
+import math
 import weakref
 from collections.abc import Container, Iterator, Set
-from functools import cached_property, lru_cache, reduce
-from itertools import combinations_with_replacement, product
+from functools import cached_property, lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -22,8 +23,9 @@ from ..base import MOST_ENTRIES_OF_COV
 from ..stack import Stack
 from .arrow import Arrow
 from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
-from .gaussian_layouts import LOG_2PI_E, Chains, Points
+from .gaussian_targets import OfChains, OfRows
 
+LOG_2PI_E = math.log(2 * math.pi * math.e)
 _TRIALS, _JITTER = 4, 0.3
 _FIRST_TRIALS, _FIRST_ACCURACY = 12, 0.3  # the latter in standard deviations, for each entry
 Key = tuple[Variable, ...]  # of a derivative: the slots that it is taken in
@@ -56,7 +58,8 @@ class GaussianRunner:
     def __init__(self, program: EMProgram, block: GaussianBlock, sizes: Values, first: int) -> None:
         self.block, self.level, update = block, block.level, program.update(block)
         means = [mean_slot(node) for node in block.nodes]
-        self.stack, self.arrow = Stack(means, sizes), None
+        self.stack = Stack(means, sizes)
+        self.arrow: Arrow | None = None
         if block.by_unit:
             energy = program.energy(program.unknowns.graph.factors)
             self.stack = self.arrow = Arrow(means, sizes, variables(energy))
@@ -135,14 +138,10 @@ class GaussianRunner:
 
     def slots(self, frame: Frame, q: Arrays, scope: Scope, extras: Container[str]) -> Arrays:
         marginal = self._seen(frame, q, scope)
-        pairs = list(combinations_with_replacement(in_canonical_order(*marginal.stack.places), 2))
-        arrays = {
-            **marginal.stack.split(marginal.mean),
-            **marginal.stack.blocks(marginal.cov, pairs),
-        }
-        for slot, rows, columns, shape in marginal.slope_places():
+        arrays = marginal.stack.split(marginal.mean) | marginal.stack.blocks(marginal.cov)
+        for slot, rows, columns in marginal.slope_places():
             part = marginal.slopes[..., rows, columns]
-            arrays[slot.key] = part.reshape(part.shape[:2] + shape)
+            arrays[slot.key] = part.reshape(part.shape[:2] + frame.shape(slot.axes))
         if self.arrow:
             return arrays | self._between_units(frame, q, extras)
         if self.with_draws or any(draws_of(v).key in extras for v in self.block.stacked):
@@ -165,9 +164,9 @@ class GaussianRunner:
             found |= {draws_of(node).key: draws[mean_slot(node).key] for node in self.block.nodes}
         return found
 
-    def target(self, frame: Frame, evidence: float = 1.0) -> "_OfRows | _OfChains":
+    def target(self, frame: Frame, evidence: float = 1.0) -> OfRows | OfChains:
         """The mean log joint as a function of this block's q."""
-        kind = _OfChains if self.block.is_chain else _OfUnits if self.arrow else _OfRows
+        kind = OfChains if self.block.is_chain else OfRows
         return kind(self, frame, evidence)
 
     def update(self, frame: Frame, evidence: float, rough: bool = False) -> None:
@@ -231,17 +230,10 @@ class _SeenGaussian:
                 earlier = frame.gather(q["slopes"], runner.level, scope, 1)[:, :, :head]
                 self.slopes = np.concatenate([self.slopes, earlier], 2)
 
-    def slope_places(self) -> Iterator[tuple[Variable, slice, slice, tuple[int, ...]]]:
-        """Each slope's slot, its rows and columns in the matrix of slopes, and its shape."""
-        stack, outer = self.stack, self.runner.outer
-        for variable, node in product(self.variables, outer.places):
-            shape = stack.shapes[mean_slot(variable)] + outer.shapes[node]
-            yield (
-                slope(variable, node),
-                stack.places[mean_slot(variable)],
-                outer.places[node],
-                shape,
-            )
+    def slope_places(self) -> Iterator[tuple[Variable, slice, slice]]:
+        """Each slope's slot, and its rows and columns in the matrix of slopes."""
+        for variable, (node, columns) in product(self.variables, self.runner.outer.places.items()):
+            yield slope(variable, node), self.stack.places[mean_slot(variable)], columns
 
     @cached_property
     def _roots(self) -> tuple[np.ndarray, np.ndarray]:
@@ -315,156 +307,11 @@ class _SeenGaussian:
             of_cov = inverse.mT @ inner @ inverse
             precision = precision - of_cov - of_cov.mT
         if self.runner.block.given:
-            whole = np.zeros(
-                (1, self.frame.count(self.scope), stack.size, 1 + self.runner.outer.size)
-            )
-            for slot, rows, columns, _ in self.slope_places():
-                if (slot,) in arrays:
-                    array = arrays[slot,]
-                    whole[..., 1:][..., rows, columns] = array.reshape(
-                        *array.shape[:2], rows.stop - rows.start, -1
-                    )
+            count = self.frame.count(self.scope)
+            whole = np.zeros((1, count, stack.size, 1 + self.runner.outer.size))
+            for slot, rows, columns in self.slope_places():
+                if (array := arrays.get((slot,))) is not None:
+                    part = whole[..., 1:][..., rows, columns]
+                    part[:] = array.reshape(array.shape[:2] + part.shape[2:])
             whole[..., 0], of_mean = of_mean, whole
         return Energy(with_axes(arrays.get((), 0.0), 0), of_mean, precision)
-
-
-class _Target:
-    """The mean log joint of a block's Gaussians, in the coordinates of the ascent.
-
-    Below outer levels, a mean gains a last axis (1 + W). It has the mean itself, and then the
-    slopes in the outer entries once those are whitened. A step treats all those columns alike.
-    """
-
-    def __init__(self, runner: GaussianRunner, frame: Frame, evidence: float) -> None:
-        self.runner, self.frame, self.evidence = runner, frame, evidence
-        self.q = frame.q.get(runner, {})
-        self._forth: np.ndarray = np.eye(1 + runner.outer.size)
-        self._back = self._forth
-        if runner.block.given and not runner.is_solved:
-            self._forth = self._whitening()
-            self._back = np.linalg.inv(self._forth)
-
-    def _whitening(self) -> np.ndarray:
-        """[[1, 0], [m, L]], for the outer mean m and the root L of its covariance."""
-        outer, frame, level = self.runner.outer, self.frame, self.runner.level
-        rows = 1 if all(node.shared for node in self.runner.block.given) else frame.count(level)
-        matrix = np.tile(np.eye(1 + outer.size), (1, rows, 1, 1))
-        for node in (node for node in outer.places if node.key in frame.values):  # it is at a start
-            matrix[..., 1:, 0][..., outer.places[node]] = frame.values[node.key].ravel()
-        for other, q in frame.q.items():
-            if (nodes := other.block.nodes)[0] in outer.places:
-                at = 1 + np.r_[tuple(outer.places[node] for node in nodes)]
-                root = q["cov"] @ inverse_cholesky(q["cov"], strict=False).mT
-                matrix[..., at, 0] = frame.gather(q["mean"], other.level, level)
-                matrix[..., at[:, None], at] = frame.gather(root, other.level, level)
-        return matrix
-
-    def _joined(self, q: Arrays) -> np.ndarray:
-        if "slopes" not in q:
-            return q["mean"]
-        return _times(np.concatenate([q["mean"][..., None], q["slopes"]], -1), self._forth)
-
-    def _apart(self, mean: np.ndarray) -> Arrays:
-        if not self.runner.block.given:
-            return {"mean": mean}
-        both = _times(mean, self._back)
-        return {"mean": both[..., 0], "slopes": both[..., 1:]}
-
-    def _pulled(self, gradient: np.ndarray) -> np.ndarray:
-        return _times(gradient, self._back.mT) if self.runner.block.given else gradient
-
-
-def _times(rows: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    if matrices.size > matrices.shape[-1] ** 2:
-        return rows @ matrices
-    return (
-        rows.reshape(-1, rows.shape[-1])
-        .dot(matrices.reshape(matrices.shape[-2:]))
-        .reshape(rows.shape)
-    )
-
-
-class _OfRows(Points, _Target):
-    """Each row is a Gaussian of its own."""
-
-    def packed(self, q: Arrays) -> Gaussians:
-        cov, precision, step = (q[key][0] for key in ("cov", "precision", "step"))
-        return Gaussians(self._joined(q)[0], cov, precision, np.linalg.slogdet(cov)[1], step)
-
-    def unpacked(self, q: Gaussians) -> Arrays:
-        arrays = {key: getattr(q, key)[None] for key in ("cov", "precision", "step")}
-        return self._apart(q.mean[None]) | arrays
-
-    def at(self, q: Arrays) -> Energy:
-        return self.energy(self._joined(q)[0], q["cov"][0], slice(None))
-
-    def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
-        runner, frame, means, covs = self.runner, self.frame, mean[None], cov[None]
-        if runner.is_by_row:
-            frame, rows = frame.at_rows(runner.level, rows), slice(None)
-        elif not isinstance(rows, slice):
-            means, covs = self._joined(self.q).copy(), self.q["cov"].copy()
-            means[0, rows], covs[0, rows] = mean, cov
-        q = {**self._apart(means), "cov": covs}
-        parts = zip(*(part for _, part in runner.energies(frame, q, self.evidence)), strict=True)
-        value, gradient, precision = (reduce(np.add, arrays) for arrays in parts)
-        if runner.block.is_diagonal:
-            precision = precision * np.eye(mean.shape[-1])
-        arrays = (value[0], self._pulled(gradient)[0], precision[0])
-        pairs = zip(arrays, (mean.shape[:1], mean.shape, cov.shape), strict=True)
-        return Energy(*(_writable(a if len(a) == 1 else a[rows], shape) for a, shape in pairs))
-
-
-class _OfUnits(_OfRows):
-    """One Gaussian, whose matrices are arrows."""
-
-    def solve(self, precision: np.ndarray, gradient: np.ndarray) -> tuple[Any, Any, Any]:
-        assert self.runner.arrow is not None
-        return self.runner.arrow.solve(precision, gradient)
-
-    def trace(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        assert self.runner.arrow is not None
-        return self.runner.arrow.trace(first, second)
-
-    def packed(self, q: Arrays) -> Gaussians:
-        mean, precision, step = (q[key][0] for key in ("mean", "precision", "step"))
-        _, cov, log_det = self.solve(precision, mean)
-        return Gaussians(mean, cov, precision, log_det, step)
-
-
-def _writable(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """At its full size, in memory of its own. A full stack of matrices is always a new array."""
-    is_new = array.shape == shape and len(shape) > 2 and array.flags.writeable
-    return array if is_new else np.broadcast_to(array, shape).astype(float)
-
-
-class _OfChains(Chains, _Target):
-    """The whole chunk is one Gaussian."""
-
-    def __init__(self, runner: GaussianRunner, frame: Frame, evidence: float) -> None:
-        _Target.__init__(self, runner, frame, evidence)
-        self.weights = self.step_weights(frame.chunk)
-
-    def packed(self, q: Arrays) -> Gaussians:
-        cov, precision = (
-            np.stack([q[a], q[b]], 1) for a, b in (("cov", "cross"), ("precision", "coupling"))
-        )
-        log_det = self.solve(precision, q["mean"])[2]
-        return Gaussians(self._joined(q), cov, precision, log_det, q["step"].min(1))
-
-    def unpacked(self, q: Gaussians) -> Arrays:
-        matrices = {"cov": q.cov[:, 0], "cross": q.cov[:, 1]}
-        matrices.update(precision=q.precision[:, 0], coupling=q.precision[:, 1])
-        return {**self._apart(q.mean), **matrices, "step": np.full(q.mean.shape[:2], q.step[0])}
-
-    def at(self, q: Arrays) -> Energy:
-        return self.energy(self._joined(q), np.stack([q["cov"], q["cross"]], 1), slice(None))
-
-    def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
-        q, frame = {**self._apart(mean), "cov": cov[:, 0], "cross": cov[:, 1]}, self.frame
-        total = Energy(np.zeros(1), np.zeros(mean.shape), np.zeros(cov.shape))
-        for scope, (value, gradient, precision) in self.runner.energies(frame, q, self.evidence):
-            value = np.broadcast_to(value[0], frame.count(scope))
-            steps = slice(None) if scope is Scope.STEP else frame.rows(scope)
-            self.add(total, Energy(value, gradient[0], precision[0]), steps)
-        return total._replace(gradient=self._pulled(total.gradient))

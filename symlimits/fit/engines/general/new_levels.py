@@ -14,12 +14,11 @@ from ....errors import SymlimitsError
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import SharedQ
-from ...kernels.natural_gradient import Energy, ascend, start
+from ...kernels.natural_gradient import DenseMatrices, Energy, ascend, start
 from ..stack import Stack
 from .frame import ENTROPY, Arrays, Frame
 from .free_form import FreeFormRunner
 from .gaussian import GaussianRunner
-from .gaussian_layouts import Points
 
 _SWEEPS = 3  # new levels of one effect may depend on those of another
 _ACCURACY = 1e-8
@@ -126,7 +125,7 @@ def _padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
 
-class _NewEntries(Points):
+class _NewEntries(DenseMatrices):
     """F as a function of the Gaussian of the new entries, beside the fitted one of the others."""
 
     def __init__(

@@ -20,8 +20,7 @@ from ..base import Context, Setting
 from ..stack import latent_names, widest
 from .engine import GeneralEngine
 from .frame import ENTROPY, Frame, with_axes
-from .gaussian import GaussianRunner
-from .gaussian_layouts import LOG_2PI_E
+from .gaussian import LOG_2PI_E, GaussianRunner
 
 _CHUNK_ENTRIES, _MOST_ENTRIES = 2**17, 2**19
 _ENOUGH_POINTS = 128  # to outweigh a chunk's fixed cost, where the matrices are large
