@@ -1,6 +1,5 @@
 """One chunk during an E-step: its data and the q of each block, as each scope sees them."""
 
-import copy
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -135,13 +134,6 @@ class Frame:
     def set(self, runner: Runner, q: Arrays) -> None:
         self.q[runner], self._slots[runner] = q, {}
         self.energies = {s: e for s, e in self.energies.items() if not _sees(s, runner.level)}
-
-    def at_rows(self, scope: Scope, rows: np.ndarray | slice) -> "Frame":
-        """A frame without any q, in which the scope's data has only these rows."""
-        part = copy.copy(self)
-        part.data = {scope: {key: a[:, rows] for key, a in self.data.get(scope, {}).items()}}
-        part.q, part._slots, part.marginals = {}, {}, {}
-        return part
 
     def seen_by(self, scope: Scope, extras: Container[str] | None = None) -> dict[str, Any]:
         """The sizes, the parameters, the data and the slots of q."""

@@ -83,10 +83,6 @@ class GaussianRunner:
             return CompiledSum(statement, arrays, self.level is Scope.SHARED is not statement.scope)
 
         self._sums = list(map(code, update.sums))
-        # If so, some rows can be evaluated without the others.
-        at_own_level = all(statement.scope is self.level for statement in update.sums)
-        is_alone = len(program.blocks) == 1 and not block.given
-        self.is_by_row = at_own_level and is_alone and not self.with_draws
 
     def _keyed(self, nodes: tuple[Variable, ...], array: sp.Expr) -> tuple[Key, sp.Expr]:
         """A part of a linear term or of a precision, as the ascent would give it."""
@@ -180,6 +176,10 @@ class GaussianRunner:
         else:  # one step from a placeholder would leave a q that misleads the other blocks
             q = target.packed(old | {"step": old["step"] + 1})
             q = ascend(target, q, _FIRST_ACCURACY * np.sqrt(q.mean[0].size), _FIRST_TRIALS)[0]
+        self.hand_over(frame, target, q)
+
+    def hand_over(self, frame: Frame, target: OfRows | OfChains, q: Gaussians) -> None:
+        """Makes a target's Gaussians the block's q in the frame, with their entropy."""
         new = target.unpacked(q)
         if self.block.is_chain or self.block.transformed:
             frame.set(self, {**new, ENTROPY: self.entropy(frame, new)})

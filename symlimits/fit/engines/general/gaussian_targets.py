@@ -25,7 +25,6 @@ class GaussianTerms(Runner, Protocol):
     outer: Stack
     arrow: Arrow | None
     is_solved: bool
-    is_by_row: bool
 
     def energies(self, frame: Frame, q: Arrays, evidence: float) -> Iterator[tuple[Scope, Energy]]:
         """For each scope, its terms' mean and gradients in the moments of what it sees."""
@@ -83,7 +82,7 @@ class OfRows(_Target):
 
     def __init__(self, runner: GaussianTerms, frame: Frame, evidence: float) -> None:
         super().__init__(runner, frame, evidence)
-        self.q, matrices = frame.q.get(runner, {}), runner.arrow or DenseMatrices()
+        matrices = runner.arrow or DenseMatrices()
         self.solve, self.trace = matrices.solve, matrices.trace
 
     def standard(self, rows: int, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -104,10 +103,8 @@ class OfRows(_Target):
 
     def energy(self, mean: np.ndarray, cov: np.ndarray, rows: Any) -> Energy:
         runner, frame, means, covs = self.runner, self.frame, mean[None], cov[None]
-        if runner.is_by_row:
-            frame, rows = frame.at_rows(runner.level, rows), slice(None)
-        elif not isinstance(rows, slice):
-            means, covs = self._joined(self.q).copy(), self.q["cov"].copy()
+        if not isinstance(rows, slice):  # the others stay where they were last tried
+            means, covs = self._joined(frame.q[runner]).copy(), frame.q[runner]["cov"].copy()
             means[0, rows], covs[0, rows] = mean, cov
         q = {**self._apart(means), "cov": covs}
         parts = zip(*(part for _, part in runner.energies(frame, q, self.evidence)), strict=True)

@@ -11,16 +11,15 @@ import numpy as np
 from ....derive.expectations.rules import mean_slot
 from ....derive.posterior.plan import PosteriorPlan
 from ....expressions import Variable
-from ....lowering import compiled
 from ...data.dataset import Chunk
 from ...expectations.posterior import Posterior
 from ...kernels.natural_gradient import Gaussians, ascend, start
 from ...m_step.expansion import Motion
-from ..base import Context, Setting
+from ..base import Context, Setting, StepHints
 from ..stack import latent_names, widest
 from .engine import GeneralEngine
-from .frame import ENTROPY, Frame, with_axes
-from .gaussian import LOG_2PI_E, GaussianRunner
+from .frame import Frame
+from .gaussian import GaussianRunner
 
 _CHUNK_ENTRIES, _MOST_ENTRIES = 2**17, 2**19
 _ENOUGH_POINTS = 128  # to outweigh a chunk's fixed cost, where the matrices are large
@@ -38,11 +37,6 @@ class OneGaussian(GeneralEngine[None]):
         self._runner: GaussianRunner = self.runners[0]
         self.tol, self.integration_error = 1e-6, 0.0
         self.movable = frozenset(() if self._runner.block.is_chain else graph.latents)
-        others = set(graph.factors).difference(plan.unknowns.factors_holding(graph.latents))
-        self._others = [
-            (compiled(self.program.energy([factor])), factor.scope)
-            for factor in filter(others.__contains__, graph.factors)
-        ]
         matrix, width = self._runner.pair.size**2, widest(graph, self.sizes)
         if graph.lengths:
             self.description = f"q is one Gaussian over all steps of {names}."
@@ -53,51 +47,36 @@ class OneGaussian(GeneralEngine[None]):
             self.chunk_size = max(1, cheap, min(_ENOUGH_POINTS, most))
 
     def infer(self, chunk: Chunk, context: Context[None], state: Gaussians | None) -> Posterior:
-        runner, frame = self._runner, self._frame(chunk, context, None, local=False)
+        frame = self._frame(chunk, context, None, local=self.plan.needs_one_sweep)
+        if self.plan.needs_one_sweep:  # the log joint is quadratic, so there is nothing to climb
+            self._sweep(frame)
+            q, unsettled = self._runner.target(frame).packed(frame.q[self._runner]), 0.0
+        else:
+            q, unsettled = self._climb(frame, context.hints, state)
+        by_point = self._free_energy(frame)
+        return Posterior(self._q_by_scope(frame, context), by_point.sum(), q, unsettled, by_point)
+
+    def _climb(
+        self, frame: Frame, hints: StepHints, q: Gaussians | None
+    ) -> tuple[Gaussians, float]:
+        """Sets the frame's q, and gives it with its distance from the best one."""
+        runner, accuracy = self._runner, hints.accuracy
         rows, size, is_chain = frame.count(runner.level), runner.stack.size, runner.block.is_chain
-        if self.plan.needs_one_sweep:
-            return self._solved(self._frame(chunk, context, None), context)
-        if not (is_chain or runner.is_by_row):
-            frame.set(runner, runner.placeholder(frame))
-        target, accuracy = runner.target(frame), context.hints.accuracy
-        if state is None:
+        target = runner.target(frame)
+        if q is None:
             q = start(target, *target.standard(rows, size))
             accuracy = min(accuracy, _FIRST_ACCURACY * (1 if is_chain else math.sqrt(size)))
         else:
-            q = self._moved(state, context.hints.motions)
+            q = self._moved(q, hints.motions)
         steps = rows if is_chain else 1  # of one Gaussian. Distances are in their mean square
-        q, energy, distance = ascend(target, q, accuracy * math.sqrt(steps))
-        own = energy + (q.log_det + steps * size * LOG_2PI_E) / 2
-        frame.set(runner, arrays := target.unpacked(q))
-        by_point: np.ndarray | None = None
-        if not is_chain:
-            by_point = frame.by_point(own[None], runner.level) + self._of_others(frame)
-        elif context.detailed or chunk.weights is not None:
-            frame.set(runner, {**arrays, ENTROPY: runner.entropy(frame, arrays)})
-            by_point = self._free_energy(frame)
-        total = own[0] + self._of_others(frame).sum() if by_point is None else by_point.sum()
-        unsettled = float(distance.max() / math.sqrt(steps))
-        return Posterior(self._q_by_scope(frame, context), total, q, unsettled, by_point)
-
-    def _solved(self, frame: Frame, context: Context[None]) -> Posterior:
-        """Where the log joint is quadratic, there is nothing to climb."""
-        self._sweep(frame)
-        by_point, q = (
-            self._free_energy(frame),
-            self._runner.target(frame).packed(frame.q[self._runner]),
-        )
-        return Posterior(self._q_by_scope(frame, context), by_point.sum(), q, 0.0, by_point)
+        q, _, distance = ascend(target, q, accuracy * math.sqrt(steps))
+        runner.hand_over(frame, target, q)
+        return q, float(distance.max() / math.sqrt(steps))
 
     def recall(self, chunk: Chunk, context: Context[None], state: Gaussians) -> Posterior:
         frame = self._frame(chunk, context, None, local=False)
         frame.set(self._runner, self._runner.target(frame).unpacked(state))
         return Posterior(self._q_by_scope(frame, context), np.nan, state)
-
-    def _of_others(self, frame: Frame) -> np.ndarray:
-        """Each data point's share of F from the factors that hold no latent."""
-        present = ((code, scope) for code, scope in self._others if frame.count(scope))
-        parts = (frame.by_point(with_axes(code(frame.seen_by(s))[0], 0), s) for code, s in present)
-        return sum(parts, np.zeros(frame.chunk.count))
 
     def _moved(self, q: Gaussians, motions: Mapping[Variable, Motion]) -> Gaussians:
         """The same q, in the units that parameter expansion gave the latents."""
