@@ -4,8 +4,6 @@ import numpy as np
 
 from ...lowering.contraction import contract
 
-_LARGEST_VECTORISED = 12
-
 
 def inverse_cholesky(matrices: np.ndarray, strict: bool = True) -> np.ndarray:
     """The lower triangular W with W'W the inverse, from the lower triangles of (..., H, H).
@@ -20,9 +18,6 @@ def inverse_cholesky(matrices: np.ndarray, strict: bool = True) -> np.ndarray:
     if matrices.ndim == 2 and strict:
         factor, failed = lapack.dpotrf(matrices, lower=1)
         roots = lapack.dtrtri(factor, lower=1)[0]
-    elif size <= _LARGEST_VECTORISED and matrices.size >= 4 * size**3:
-        roots = _across_the_stack(matrices.reshape(-1, size, size)).reshape(matrices.shape)
-        failed = strict and np.isnan(diagonals(roots)).any()
     else:
         roots = np.array(matrices, dtype=float, order="C")
         for upper in roots.reshape(-1, size, size).mT:  # LAPACK sees each transposed, in place
@@ -32,20 +27,6 @@ def inverse_cholesky(matrices: np.ndarray, strict: bool = True) -> np.ndarray:
     if failed:
         raise np.linalg.LinAlgError("Matrix is not positive definite")
     return roots
-
-
-@np.errstate(invalid="ignore")
-def _across_the_stack(matrices: np.ndarray) -> np.ndarray:
-    """Factor and substitute with the stack as the inner axis: a call for each matrix costs more."""
-    factor = matrices.transpose(1, 2, 0).astype(float, order="C")
-    inverse = np.zeros_like(factor)
-    for k in range(len(factor)):
-        row, column = factor[k, :k], factor[k:, k]
-        column -= np.einsum("ijm,jm->im", factor[k:, :k], row)
-        inverse[k, k] = 1 / np.sqrt(np.where(column[0] > 0, column[0], np.nan))
-        column *= inverse[k, k]
-        inverse[k, :k] = -inverse[k, k] * np.einsum("im,ijm->jm", row, inverse[:k, :k])
-    return inverse.transpose(2, 0, 1).copy()
 
 
 def log_det_of_square(triangular: np.ndarray) -> np.ndarray:

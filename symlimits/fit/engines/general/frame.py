@@ -129,7 +129,6 @@ class Frame:
         self.energies: dict[Scope, np.ndarray] = {}  # each is kept until its q changes
         self._slots: dict[Runner, dict[Scope, Arrays]] = {}
         self.marginals: dict[tuple[Runner, Scope], Any] = {}  # what a runner made of its last q
-        self._rows: dict[Scope, np.ndarray] = {}
 
     def set(self, runner: Runner, q: Arrays) -> None:
         self.q[runner], self._slots[runner] = q, {}
@@ -183,10 +182,8 @@ class Frame:
         return int(scope.occurrences(self.chunk.lengths).sum())
 
     def rows(self, scope: Scope) -> np.ndarray:
-        if scope not in self._rows:
-            assert self.chunk.lengths is not None
-            self._rows[scope] = scope.rows(self.chunk.lengths)
-        return self._rows[scope]
+        assert self.chunk.lengths is not None
+        return scope.rows(self.chunk.lengths)
 
     def gather(self, array: np.ndarray, level: Scope, scope: Scope, back: int = 0) -> np.ndarray:
         """The row that each occurrence of the scope sees, or the one `back` steps before it."""

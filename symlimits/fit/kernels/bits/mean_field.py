@@ -143,18 +143,12 @@ def _better_phi(
     That sum is 0 at the old φ. It takes the maximiser under a tangent to -log, which is laid at the
     best of φ, 0 and 1.
     """
-    at_off, at_on = -_sum_of_logs(off, weights), linear - _sum_of_logs(on, weights)
+    at_off = -np.einsum("un,un->n", weights, np.log(off))
+    at_on = linear - np.einsum("un,un->n", weights, np.log(on))
     jumping = np.flatnonzero(np.maximum(at_off, at_on) > phi * linear + binary_entropy(phi))
     ratios = on - off
     ratios[:, jumping] /= np.where((at_on > at_off)[jumping], on[:, jumping], off[:, jumping])
     return sigmoid(linear - np.einsum("un,un->n", weights, ratios))
-
-
-def _sum_of_logs(factors: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """By one logarithm for each point, where no entry is missing and the product stays in range."""
-    if weights.min() > 0 and 1e-100 < (products := factors.prod(0)).min() <= products.max() < 1e100:
-        return np.log(products)
-    return np.einsum("un,un->n", weights, np.log(factors))
 
 
 def _better_xi(
