@@ -1,12 +1,13 @@
 """Expectations under independent bits, those of softplus and σ of affine logits among them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import sympy as sp
 
+from .....derive.expectations.products import by_linearity
 from .....derive.expectations.rules import ExpectationRule
 from .....derive.explicit.bounds import at_means, at_zero, latents_in
 from .....errors import SymlimitsError
@@ -72,34 +73,29 @@ class IndependentBitsRule(ExpectationRule):
 
     def read(self, expr: sp.Expr, needed: dict[sp.Expr, None]) -> sp.Expr:
         """Also notes the arrays of logits that it needs."""
-        factors = sp.Mul.make_args(expr)
-        certain = sp.Mul(*(factor for factor in factors if not latents_in(factor)))
-        uncertain = [factor for factor in factors if latents_in(factor)]
-        if not uncertain:
-            return expr
-        for call in (f for f in uncertain if isinstance(f, softplus | sigmoid)):
-            logits, others = call.args[0], sp.Mul(*(f for f in uncertain if f is not call))
+        return by_linearity(expr, frozenset(latents_in(expr)), partial(self._of_product, needed))
+
+    def _of_product(self, needed: dict[sp.Expr, None], product: sp.Expr) -> sp.Expr:
+        factors = sp.Mul.make_args(product)
+        for call in (f for f in factors if isinstance(f, softplus | sigmoid)):
+            logits, others = call.args[0], sp.Mul(*(f for f in factors if f is not call))
             if others == 1 or (others == logits and isinstance(call, sigmoid)):
                 indices = indices_in(logits)
                 needed[array := Tensor(logits, *indices)] = None
                 kind = type(call).__name__ if others == 1 else "product"
-                return certain * Entry(_mean(kind, array), *indices)
-        return certain * sp.Add(*self._parts(uncertain, needed))
-
-    def _parts(self, factors: list[sp.Expr], needed: dict[sp.Expr, None]) -> Iterator[sp.Expr]:
-        """Take one factor apart, the simplest first."""
+                return Entry(_mean(kind, array), *indices)
+        # One factor is taken apart, the simplest first.
         factor = min(factors, key=lambda f: (variable_of(f) is None, isinstance(f, sp.Function)))
         base, power = factor.as_base_exp()
         rest = sp.Mul(*(f for f in factors if f is not factor), base ** (power - 1))
         if (node := variable_of(base)) is not None:
-            yield at_means(base) * self.read(_switched_on(rest, node, base.args[1:]), needed)
-        elif not (power.is_Integer and power > 0 and (base.is_Add or isinstance(base, Total))):
+            return at_means(base) * self.read(_switched_on(rest, node, base.args[1:]), needed)
+        if not (power.is_Integer and power > 0 and (base.is_Add or isinstance(base, Total))):
             raise SymlimitsError(f"The mean of {factor} under a mean-field q is not known.")
-        elif base.is_Add:
-            yield from (self.read(term * rest, needed) for term in base.args)
-        else:
-            indices, body = base.open()
-            yield Total(self.read(body * rest, needed), *indices)
+        if base.is_Add:
+            return sp.Add(*(self.read(term * rest, needed) for term in base.args))
+        indices, body = base.open()
+        return Total(self.read(body * rest, needed), *indices)
 
 
 def _switched_on(expr: sp.Expr, node: Variable, at: Sequence[sp.Expr]) -> sp.Expr:
