@@ -78,8 +78,7 @@ class Stack:
         parts = [self._flattened(key, array) for key, array in zip(keys, arrays, strict=True)]
         if len(parts) == 1 and parts[0].shape[-len(shape) :] == shape:
             return parts[0]
-        batches = {part.shape[:2] for part in parts} or {(1, 1)}
-        batch = batches.pop() if len(batches) == 1 else np.broadcast_shapes(*batches)
+        batch = np.broadcast_shapes((1, 1), *(part.shape[:2] for part in parts))
         total = np.zeros(batch + shape)
         for key, part in zip(keys, parts, strict=True):
             place: list[Any] = [self.places[node] for node in key]

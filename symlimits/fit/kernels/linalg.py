@@ -14,18 +14,17 @@ def inverse_cholesky(matrices: np.ndarray, strict: bool = True) -> np.ndarray:
     # numpy's wrappers cost ten times what these routines do.
     import scipy.linalg.lapack as lapack
 
-    size, failed = matrices.shape[-1], False
-    if matrices.ndim == 2 and strict:
+    if matrices.ndim == 2:
         factor, failed = lapack.dpotrf(matrices, lower=1)
-        roots = lapack.dtrtri(factor, lower=1)[0]
-    else:
-        roots = np.array(matrices, dtype=float, order="C")
-        for upper in roots.reshape(-1, size, size).mT:  # LAPACK sees each transposed, in place
-            if lapack.dpotrf(upper, 0, 0, 1)[1] or lapack.dtrtri(upper, 0, 0, 1)[1]:
-                upper[...], failed = np.nan, strict
-        roots *= np.tri(size)  # several times faster than scipy's own clearing
-    if failed:
-        raise np.linalg.LinAlgError("Matrix is not positive definite")
+        if not failed:
+            return lapack.dtrtri(factor, lower=1)[0]
+    size, roots = matrices.shape[-1], np.array(matrices, dtype=float, order="C")
+    for upper in roots.reshape(-1, size, size).mT:  # LAPACK sees each transposed, in place
+        if lapack.dpotrf(upper, 0, 0, 1)[1] or lapack.dtrtri(upper, 0, 0, 1)[1]:
+            if strict:
+                raise np.linalg.LinAlgError("Matrix is not positive definite")
+            upper[...] = np.nan
+    roots *= np.tri(size)  # several times faster than scipy's own clearing
     return roots
 
 

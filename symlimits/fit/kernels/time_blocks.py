@@ -44,8 +44,5 @@ class TimeBlocks:
     def pack(self, array: np.ndarray, axis: int = -1) -> np.ndarray:
         return array.take(self._steps, axis=axis, mode="clip")
 
-    def unpack(
-        self, array: np.ndarray, axis: int = -1, out: np.ndarray | None = None
-    ) -> np.ndarray:
-        # Any mode but the default writes straight into `out`.
-        return array.take(self._positions, axis=axis, mode="clip", out=out)
+    def unpack(self, array: np.ndarray, axis: int = -1) -> np.ndarray:
+        return array.take(self._positions, axis=axis, mode="clip")

@@ -20,8 +20,7 @@ from ..base import Context, Setting
 from ..states import normalise
 from .engine import GeneralEngine, SweepState
 from .frame import Arrays, Frame
-from .free_form import NO_WEIGHT, FreeFormRunner
-from .modes import modes
+from .free_form import NO_WEIGHT
 from .states import BlockStates
 
 _STRIDE_ABOVE_A_GRID = 5
@@ -129,9 +128,5 @@ class Conditioned(GeneralEngine[None]):
         best = np.where(totals == totals.max(0), weights, -1).argmax(0)
         at = best * chunk.count + np.arange(chunk.count)
         given = {own(node).key: copies.given(node)[:, at] for node in nodes}
-        frame = self._frame(self._copies(chunk, given), context, None)
-        self._sweep(frame)
-        found = {node: given[own(node).key][0] for node in discrete}
-        for runner in self.runners:
-            found |= modes(frame, runner) if isinstance(runner, FreeFormRunner) else {}
-        return {node.name: found[node] for node in found if not node.observed}
+        inner = super().most_likely(self._copies(chunk, given), context, None)
+        return {node.name: given[own(node).key][0] for node in discrete} | inner

@@ -16,7 +16,7 @@ from ....derive.posterior.description import describe
 from ....derive.posterior.free_form import DRAWS, FreeFormBlock
 from ....derive.posterior.gaussian import GaussianBlock
 from ....derive.posterior.plan import PosteriorPlan
-from ....derive.program import EMProgram, SumOver, program_for
+from ....derive.program import EMProgram, program_for
 from ....expressions import Expect, Scope, degree, variables
 from ....graph import Factor
 from ....lowering import Compiled, Statistic, compiled
@@ -27,7 +27,7 @@ from ...expectations.posterior import SHARED_Q, Posterior, ScopePosterior
 from ...m_step.plan import Plan
 from ..base import ChunkState, Context, Engine, Prepared, Setting
 from ..stack import widest
-from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
+from .frame import ENTROPY, Arrays, CompiledSum, Frame, energy_sum, with_axes
 from .free_form import FreeFormRunner
 from .gaussian import SHIFT, GaussianRunner
 from .modes import modes
@@ -88,14 +88,10 @@ class GeneralEngine(Engine[Prepared]):
         free = [runner.states for runner in self.runners if isinstance(runner, FreeFormRunner)]
         for runner in self.runners:
             runner.total = columns
+        drawn = columns if any(getattr(r, "with_draws", False) for r in self.runners) else 0
         self.shared = [runner for runner in self.runners if runner.level is Scope.SHARED]
         self.runners = [runner for runner in self.runners if runner.level is not Scope.SHARED]
         least = _LEAST_DRAWS if columns else _DRAWS_FOR_FIGURES
-        drawn = (
-            columns
-            if any(getattr(r, "with_draws", False) for r in (*self.shared, *self.runners))
-            else 0
-        )
         self.sizes = {**sizes, DRAWS.key: max(least, 2 ** math.ceil(math.log2(4 * drawn + 1)))}
         scopes = [factor.scope for factor in self.graph.factors] + [r.level for r in self.runners]
         self._scopes = [s for s in dict.fromkeys(scopes) if not (alone and s is Scope.SHARED)]
@@ -271,8 +267,7 @@ class GeneralEngine(Engine[Prepared]):
 
     @cached_property
     def _energy_of_points(self) -> CompiledSum:
-        energy = self.program.energy([f for f in self.graph.factors if f.scope is Scope.POINT])
-        return CompiledSum(SumOver(Scope.POINT, True, {}), {(): energy}, contracted=True)
+        return energy_sum(self.program, self.graph.factors, Scope.POINT)
 
     def _settle(self, frame: Frame, accuracy: float) -> tuple[np.ndarray, float]:
         """F after some sweeps, and how far the last one moved q.
@@ -350,12 +345,7 @@ class GeneralEngine(Engine[Prepared]):
     def most_likely(
         self, chunk: Chunk, context: Context[Prepared], state: ChunkState
     ) -> dict[str, np.ndarray]:
-        frame = self._recalled(chunk, context, state)
-        found = {}
-        for runner in self.runners:
-            if isinstance(runner, FreeFormRunner):
-                found.update(modes(frame, runner))
-        return {node.name: found[node] for node in found if not node.observed}
+        return modes(self._recalled(chunk, context, state))
 
 
 def _by_unit(program: EMProgram, block: LatentBlock) -> LatentBlock:

@@ -23,7 +23,7 @@ from ....expressions import (
     replace_entries,
     shape_of,
 )
-from ....graph import Node, sized
+from ....graph import Factor, Node, sized
 from ....graph.intervals import interval_slots
 from ....lowering import COUNT, WEIGHTS, Values, compiled, evaluate
 from ....quadrature.coordinates import IntervalMap, SimplexMap
@@ -111,6 +111,12 @@ class CompiledSum:
 
     def __call__(self, values: Values) -> list[np.ndarray]:
         return [with_axes(a, rank) for a, rank in zip(self.code(values), self.ranks, strict=True)]
+
+
+def energy_sum(program: EMProgram, factors: Sequence[Factor], scope: Scope) -> CompiledSum:
+    """The terms of F from those of the factors that are in this scope, as a shared block sums."""
+    energy = program.energy([factor for factor in factors if factor.scope is scope])
+    return CompiledSum(SumOver(scope, True, {}), {(): energy}, scope is not Scope.SHARED)
 
 
 class Frame:

@@ -17,7 +17,7 @@ from ...kernels.discrete_chain.forward_backward import forward_backward
 from ..states import normalise
 from .entry_sweep import EntrySweep
 from .extras import draws, quadrature_nodes
-from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
+from .frame import ENTROPY, Arrays, CompiledSum, Frame, energy_sum, with_axes
 from .states import BlockStates
 
 PAIRS = "pairs"  # the key of a chain's q(previous state, state), at the row of the later step
@@ -44,11 +44,8 @@ class FreeFormRunner:
         self.sums, self._entry_by_entry = list(map(code, update.sums)), update.entry_by_entry
         self._summed = {block.constant, *(slot for own in update.sums for slot in own.arrays)}
         self._lets = [(slot, compiled(array)) for slot, array in update.lets]
-        kernel = (
-            update.kernel
-            if isinstance(update.kernel, WeighStates)
-            else WeighStates(block.log_weight)
-        )
+        kernel = update.kernel or WeighStates(block.log_weight)
+        assert isinstance(kernel, WeighStates)
         self._log_weight = Tensor(kernel.log_weight, *block.unit)
         self._moves = list(map(code, kernel.moves or ()))
         childless = [own(node) for node in block.padded if not program.unknowns.graph.using(node)]
@@ -62,13 +59,8 @@ class FreeFormRunner:
         self._sweep: EntrySweep | None = None
         if update.entry_by_entry and self.level is Scope.SHARED:
             factors = program.unknowns.factors_holding(block.nodes)
-            scopes = {
-                f.scope: program.energy([g for g in factors if g.scope is f.scope]) for f in factors
-            }
-            self._energies = [
-                CompiledSum(SumOver(scope, True, {}), {(): energy}, scope is not Scope.SHARED)
-                for scope, energy in scopes.items()
-            ]
+            scopes = dict.fromkeys(factor.scope for factor in factors)
+            self._energies = [energy_sum(program, factors, scope) for scope in scopes]
         elif update.entry_by_entry and not (block.is_chain or block.numeric):
             with suppress(NoClosedMean):
                 self._sweep = EntrySweep(program, block, sizes)
@@ -299,10 +291,8 @@ class FreeFormRunner:
             log_step[later] = moves[:, :, :, *place].transpose(2, 0, 1)
             emissions = np.broadcast_to(log_emissions[:, :, *place], (size, steps))
             found = forward_backward(np.zeros(size), log_step, emissions, lengths)
-            probs[:, :, *place], pairs[:, :, :, *place] = (
-                found.probs,
-                found.pairs.transpose(1, 2, 0),
-            )
+            probs[:, :, *place] = found.probs
+            pairs[:, :, :, *place] = found.pairs.transpose(1, 2, 0)
         pairs, entropy = pairs.reshape(size**2, *probs.shape[1:]), _entropy(probs)
         entropy[later] = _entropy(pairs[:, later]) - entropy[later - 1]
         return probs, pairs, entropy

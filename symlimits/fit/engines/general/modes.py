@@ -10,7 +10,14 @@ from .frame import Frame
 from .free_form import PAIRS, FreeFormRunner
 
 
-def modes(frame: Frame, runner: FreeFormRunner) -> dict[Node, np.ndarray]:
+def modes(frame: Frame) -> dict[str, np.ndarray]:
+    """By name, those of the latents that are not shared."""
+    local = (r for r in frame.q if isinstance(r, FreeFormRunner) and r.level is not Scope.SHARED)
+    found = (item for runner in local for item in _of_block(frame, runner).items())
+    return {node.name: value for node, value in found if not node.observed}
+
+
+def _of_block(frame: Frame, runner: FreeFormRunner) -> dict[Node, np.ndarray]:
     """Each node's value as it is stored, for each row. The continuous nodes are integrated out."""
     block, states, q = runner.block, runner.states, frame.q[runner]
     weights, rows = q[block.weights.key], frame.count(block.level)

@@ -88,11 +88,6 @@ class OneGaussian(GeneralEngine[None]):
             place = stack.places[mean_slot(node)]
             matrix[place, place], shift[place] = motion
         back = np.linalg.inv(matrix)
-        cov, precision = _between(back, q.cov), _between(matrix.T, q.precision)
+        cov, precision = back @ q.cov @ back.T, matrix.T @ q.precision @ matrix
         log_det = q.log_det + 2 * np.linalg.slogdet(back)[1]
         return Gaussians((q.mean - shift) @ back.T, cov, precision, log_det, q.step)
-
-
-def _between(outer: np.ndarray, matrices: np.ndarray) -> np.ndarray:
-    """outer M outerᵀ for each M."""
-    return outer @ (matrices.reshape(-1, len(outer)) @ outer.T).reshape(matrices.shape)

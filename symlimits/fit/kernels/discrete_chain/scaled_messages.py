@@ -36,7 +36,7 @@ def scaled_posterior(chain: DiscreteChain) -> DiscretePosterior | None:
     log_scales = blocks.unpack(np.log(messages.scales) + messages.log_peak)
     if chain.varies:
         pairs = blocks.unpack(pairs.transpose(2, 0, 1), axis=0)
-    probs = blocks.unpack(messages.probs, out=messages.emission)
+    probs = blocks.unpack(messages.probs)
     return DiscretePosterior(np.add.reduceat(log_scales, first_steps(chain.lengths)), probs, pairs)
 
 
