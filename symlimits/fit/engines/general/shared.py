@@ -26,14 +26,15 @@ _COUPLED_SWEEPS = 6  # so must entries that depend on each other, or an M-step w
 class WithShared(GeneralEngine[Prepared]):
     """An E-step updates the shared blocks with the last q of each point, and then those."""
 
-    beginner_type: type[GeneralEngine] = GeneralEngine  # it finds each point's first q
+    # It finds each point's first q, from the shared latents' start. None if this engine can.
+    beginner_type: type[GeneralEngine] | None = GeneralEngine
     sums_any_terms = True  # a fast form has code for those of its own blocks alone
 
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
         super().__init__(setting, plan)
         self.tol, self.shared_latents = min(self.tol, 1e-7), self
-        needs_start = self.runners and not plan.is_exact
-        self._beginner = self.beginner_type(setting, plan, alone=True) if needs_start else None
+        self._needs_start, kind = bool(self.runners) and not plan.is_exact, self.beginner_type
+        self._beginner = kind(setting, plan, alone=True) if self._needs_start and kind else None
 
     def update_shared(
         self, values: Values, dataset: Dataset, shared: SharedQ, states: Any
@@ -43,8 +44,8 @@ class WithShared(GeneralEngine[Prepared]):
             shared = at_new_sizes(self.program, self.shared, plain, shared)
         if shared.held:
             return shared, states, 0.0
-        if states is None and self._beginner is not None:
-            states = self.first_states(values, dataset, shared)
+        if states is None and self._needs_start:
+            states = self._first_states(values, dataset, shared)
         values, old = plain, shared.arrays
         several = shared.arrays is None and len(self.shared) > 1
         if shared.arrays is None:
@@ -75,7 +76,7 @@ class WithShared(GeneralEngine[Prepared]):
             runners[position] = runner.like(program_for(self.plan.unknowns, blocks), self.sizes)
         return runners
 
-    def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> Any:
+    def _first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> Any:
         """The q of each point, given the shared latents' start or their q."""
         first = self._beginner if self._beginner and shared.arrays is None else self
         points = {key: array[None] for key, array in shared.start.items()}

@@ -7,7 +7,6 @@ statistics all follow from those. No q is kept for single points.
 
 import operator
 from dataclasses import replace
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from .....derive.program import program_for
 from .....expressions import Expect, Scope, Tensor, open_array
 from .....lowering import Compiled, Values
 from ....data.dataset import Chunk, Dataset
-from ....expectations.posterior import SHARED_Q, Posterior, ScopePosterior, SharedQ
+from ....expectations.posterior import SHARED_Q, Posterior, ScopePosterior
 from ...base import ChunkState, Context, Setting, Unsuited
 from ...general.frame import ENTROPY, Arrays, CompiledSum, with_axes
 from ...general.shared import NO_DATA, WithShared
@@ -43,6 +42,7 @@ class _SharedMeans(NamedTuple):
 class SharedMixture(WithShared[_SharedMeans]):
     """A chunk's state is its sums. Posteriors about each point come from the general step."""
 
+    beginner_type = None
     sums_any_terms = False
 
     def __init__(self, setting: Setting, plan: PosteriorPlan) -> None:
@@ -78,18 +78,11 @@ class SharedMixture(WithShared[_SharedMeans]):
         self._general_size = self.chunk_size
         self.chunk_size = max(form.block, _CHUNK_ENTRIES // summary.dataset.width)
 
-    def first_states(self, values: Values, dataset: Dataset, shared: SharedQ) -> ChunkState:
-        points = {key: array[None] for key, array in shared.start.items()}
-        context = self.context({**values, **({SHARED_Q: shared} if shared.arrays else points)})
-        return dataset.fold(partial(self._begin, context), max, self.chunk_size)[1]
-
-    def _begin(
-        self, context: Context[_SharedMeans], chunk: Chunk, _: None
-    ) -> tuple[int, np.ndarray]:
+    def first_state(self, chunk: Chunk, context: Context[_SharedMeans]) -> ChunkState:
         if context.prepared:
-            return 0, self.infer(chunk, context, None).state
+            return self.infer(chunk, context, None).state
         form, values = self._start_form, {**context.values, **self._states}
-        return 0, self._sums(form.logits(values, form.coefficients(values), chunk.values), chunk)[0]
+        return self._sums(form.logits(values, form.coefficients(values), chunk.values), chunk)[0]
 
     def summed(
         self, values: Values, terms: CompiledSum, own: Arrays, dataset: Dataset, states: ChunkState
@@ -102,7 +95,7 @@ class SharedMixture(WithShared[_SharedMeans]):
 
     def prepare(self, context: Context[_SharedMeans]) -> Context[_SharedMeans]:
         context, values = super().prepare(context), context.values
-        if context.detailed or SHARED_Q not in values:
+        if context.detailed or values[SHARED_Q].arrays is None:
             return replace(context, chunk_size=self._general_size)
         frame = self._frame(NO_DATA, context, None, local=False)
         parts = [q[ENTROPY] for q in frame.q.values()]
