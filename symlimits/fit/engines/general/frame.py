@@ -1,6 +1,5 @@
 """One chunk during an E-step: its data and the q of each block, as each scope sees them."""
 
-import copy
 from collections.abc import Container, Mapping, Sequence
 from functools import partial
 from typing import Any, Protocol
@@ -24,7 +23,7 @@ from ....expressions import (
     replace_entries,
     shape_of,
 )
-from ....graph import Node, sized
+from ....graph import Factor, Node, sized
 from ....graph.intervals import interval_slots
 from ....lowering import COUNT, WEIGHTS, Values, compiled, evaluate
 from ....quadrature.coordinates import IntervalMap, SimplexMap
@@ -114,6 +113,12 @@ class CompiledSum:
         return [with_axes(a, rank) for a, rank in zip(self.code(values), self.ranks, strict=True)]
 
 
+def energy_sum(program: EMProgram, factors: Sequence[Factor], scope: Scope) -> CompiledSum:
+    """The terms of F from those of the factors that are in this scope, as a shared block sums."""
+    energy = program.energy([factor for factor in factors if factor.scope is scope])
+    return CompiledSum(SumOver(scope, True, {}), {(): energy}, scope is not Scope.SHARED)
+
+
 class Frame:
     """`memory` is for what a block wants to know again in the next E-step, such as its grids."""
 
@@ -130,18 +135,10 @@ class Frame:
         self.energies: dict[Scope, np.ndarray] = {}  # each is kept until its q changes
         self._slots: dict[Runner, dict[Scope, Arrays]] = {}
         self.marginals: dict[tuple[Runner, Scope], Any] = {}  # what a runner made of its last q
-        self._rows: dict[Scope, np.ndarray] = {}
 
     def set(self, runner: Runner, q: Arrays) -> None:
         self.q[runner], self._slots[runner] = q, {}
         self.energies = {s: e for s, e in self.energies.items() if not _sees(s, runner.level)}
-
-    def at_rows(self, scope: Scope, rows: np.ndarray | slice) -> "Frame":
-        """A frame without any q, in which the scope's data has only these rows."""
-        part = copy.copy(self)
-        part.data = {scope: {key: a[:, rows] for key, a in self.data.get(scope, {}).items()}}
-        part.q, part._slots, part.marginals = {}, {}, {}
-        return part
 
     def seen_by(self, scope: Scope, extras: Container[str] | None = None) -> dict[str, Any]:
         """The sizes, the parameters, the data and the slots of q."""
@@ -191,10 +188,8 @@ class Frame:
         return int(scope.occurrences(self.chunk.lengths).sum())
 
     def rows(self, scope: Scope) -> np.ndarray:
-        if scope not in self._rows:
-            assert self.chunk.lengths is not None
-            self._rows[scope] = scope.rows(self.chunk.lengths)
-        return self._rows[scope]
+        assert self.chunk.lengths is not None
+        return scope.rows(self.chunk.lengths)
 
     def gather(self, array: np.ndarray, level: Scope, scope: Scope, back: int = 0) -> np.ndarray:
         """The row that each occurrence of the scope sees, or the one `back` steps before it."""

@@ -14,9 +14,10 @@ from ....derive.program import EMProgram, SumOver, WeighStates
 from ....expressions import Scope, Tensor, Variable, variables
 from ....lowering import Values, compiled, evaluate
 from ...kernels.discrete_chain.forward_backward import forward_backward
+from ..states import normalise
 from .entry_sweep import EntrySweep
 from .extras import draws, quadrature_nodes
-from .frame import ENTROPY, Arrays, CompiledSum, Frame, with_axes
+from .frame import ENTROPY, Arrays, CompiledSum, Frame, energy_sum, with_axes
 from .states import BlockStates
 
 PAIRS = "pairs"  # the key of a chain's q(previous state, state), at the row of the later step
@@ -43,11 +44,8 @@ class FreeFormRunner:
         self.sums, self._entry_by_entry = list(map(code, update.sums)), update.entry_by_entry
         self._summed = {block.constant, *(slot for own in update.sums for slot in own.arrays)}
         self._lets = [(slot, compiled(array)) for slot, array in update.lets]
-        kernel = (
-            update.kernel
-            if isinstance(update.kernel, WeighStates)
-            else WeighStates(block.log_weight)
-        )
+        kernel = update.kernel or WeighStates(block.log_weight)
+        assert isinstance(kernel, WeighStates)
         self._log_weight = Tensor(kernel.log_weight, *block.unit)
         self._moves = list(map(code, kernel.moves or ()))
         childless = [own(node) for node in block.padded if not program.unknowns.graph.using(node)]
@@ -61,13 +59,8 @@ class FreeFormRunner:
         self._sweep: EntrySweep | None = None
         if update.entry_by_entry and self.level is Scope.SHARED:
             factors = program.unknowns.factors_holding(block.nodes)
-            scopes = {
-                f.scope: program.energy([g for g in factors if g.scope is f.scope]) for f in factors
-            }
-            self._energies = [
-                CompiledSum(SumOver(scope, True, {}), {(): energy}, scope is not Scope.SHARED)
-                for scope, energy in scopes.items()
-            ]
+            scopes = dict.fromkeys(factor.scope for factor in factors)
+            self._energies = [energy_sum(program, factors, scope) for scope in scopes]
         elif update.entry_by_entry and not (block.is_chain or block.numeric):
             with suppress(NoClosedMean):
                 self._sweep = EntrySweep(program, block, sizes)
@@ -121,7 +114,7 @@ class FreeFormRunner:
         q, weights = self.defined(frame, given), np.ones((1, 1))
         if self.block.states is not None:
             found = evaluate(self._log_weight, {**frame.values, **q})
-            weights = _normalised(np.where(found < np.inf, found, -np.inf), 0)[0]
+            weights = normalise(np.where(found < np.inf, found, -np.inf))[0]
         return self._lifted({**q, self.block.weights.key: weights})
 
     def _in_turn(self, frame: Frame, evidence: float) -> None:
@@ -161,16 +154,19 @@ class FreeFormRunner:
                 break
 
     def _to_hold(self, old: Arrays, new: Arrays, copy: bool) -> Arrays:
-        """The old arrays with room for the new ones. States that are added have no weight."""
+        """The old arrays with room for the new ones."""
         room = {}
         for key, array in new.items():
-            kept = old[key]
-            if (spare := len(array) - len(kept)) > 0:
-                weight = key in (self.block.weights.key, PAIRS)
-                kept = np.concatenate([kept, np.repeat(kept[:1] * (not weight), spare, 0)])
+            kept = self.with_states(old, key, len(array))
             shape = np.broadcast_shapes(kept.shape, array.shape)
             room[key] = np.broadcast_to(kept, shape).copy() if copy or shape != kept.shape else kept
         return room
+
+    def with_states(self, q: Arrays, key: str, count: int) -> np.ndarray:
+        """An array of q with at least so many states. Those that are added have no weight."""
+        array, is_weight = q[key], key in (self.block.weights.key, PAIRS)
+        added = np.repeat(array[:1] * (not is_weight), max(count - len(array), 0), 0)
+        return np.concatenate([array, added]) if len(added) else array
 
     def _solved(
         self,
@@ -195,11 +191,11 @@ class FreeFormRunner:
 
         log_weights, log_widths, error = self.states.weigh(frame, log_weight)
         frame.error += float(np.sum(error))
-        within, log_sums = _normalised(log_weights, 1)
+        within, log_sums = normalise(log_weights, 1)
         if block.is_chain:
             probs, q[PAIRS], entropy = self._smoothed(frame, log_sums, evidence, places)
         else:
-            probs = _normalised(log_sums, 0)[0]
+            probs = normalise(log_sums)[0]
             entropy = _entropy(probs)
         weights = probs[:, None] * within
         if block.numeric:
@@ -243,7 +239,7 @@ class FreeFormRunner:
         old = self.defined(frame, {**q, block.constant.key: np.zeros((1, 1, *self.states.unit))})
         new = self.defined(frame, old | {key: old[key] + array for key, array in sums.items()})
         after, before = (evaluate(self._log_weight, {**frame.values, **own}) for own in (new, old))
-        weights, log_means = _normalised(np.log(q[block.weights.key]) + after - before, 0)
+        weights, log_means = normalise(np.log(q[block.weights.key]) + after - before)
         return {**new, block.weights.key: weights}, float(log_means.sum())
 
     def _seen_entries(self, frame: Frame) -> Arrays:
@@ -295,10 +291,8 @@ class FreeFormRunner:
             log_step[later] = moves[:, :, :, *place].transpose(2, 0, 1)
             emissions = np.broadcast_to(log_emissions[:, :, *place], (size, steps))
             found = forward_backward(np.zeros(size), log_step, emissions, lengths)
-            probs[:, :, *place], pairs[:, :, :, *place] = (
-                found.probs,
-                found.pairs.transpose(1, 2, 0),
-            )
+            probs[:, :, *place] = found.probs
+            pairs[:, :, :, *place] = found.pairs.transpose(1, 2, 0)
         pairs, entropy = pairs.reshape(size**2, *probs.shape[1:]), _entropy(probs)
         entropy[later] = _entropy(pairs[:, later]) - entropy[later - 1]
         return probs, pairs, entropy
@@ -341,16 +335,6 @@ class FreeFormRunner:
         """Of the missing entries that nothing depends on, for each row. Q and Q̄ leave it out."""
         found = with_axes(self._unseen(frame.seen_by(self.level))[0], len(self.block.unit))
         return found.sum(tuple(range(2, found.ndim)))
-
-
-def _normalised(logs: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """The probabilities along an axis, and the logarithm of their sum. 0 / 0 is uniform."""
-    if logs.shape[axis] == 1:
-        return np.ones(logs.shape), logs.squeeze(axis)
-    top = logs.max(axis, keepdims=True)
-    weights = np.exp(np.where(top > -np.inf, logs - top, 0.0))
-    total = weights.sum(axis, keepdims=True)
-    return weights / total, np.squeeze(top + np.log(total), axis)
 
 
 def _entropy(probs: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -14,12 +14,11 @@ from ....errors import SymlimitsError
 from ....lowering import Values
 from ...data.dataset import Chunk
 from ...expectations.posterior import SharedQ
-from ...kernels.natural_gradient import Energy, ascend, start
+from ...kernels.natural_gradient import DenseMatrices, Energy, ascend, start
 from ..stack import Stack
 from .frame import ENTROPY, Arrays, Frame
 from .free_form import FreeFormRunner
 from .gaussian import GaussianRunner
-from .gaussian_layouts import Points
 
 _SWEEPS = 3  # new levels of one effect may depend on those of another
 _ACCURACY = 1e-8
@@ -77,11 +76,8 @@ def _free_form(runner: FreeFormRunner, before: Frame, after: Frame, old: Arrays)
         runner.update(after, 0.0)
         prior, unit = after.q[runner], before.shape([index.size for index in block.unit])
         count, q = max(len(each[block.weights.key]) for each in (old, prior)), {}
-        for key, array in prior.items():
-            # The two may differ in their number of states. Those that are added have no weight.
-            new, kept = (
-                _with_states(a, count, key != block.weights.key) for a in (array, old[key])
-            )
+        for key in prior:  # the two may differ in their number of states
+            new, kept = (runner.with_states(each, key, count) for each in (prior, old))
             entry = np.broadcast_shapes(new.shape[2 + rank :], kept.shape[2 + rank :])
             q[key] = np.broadcast_to(new, (count, 1, *runner.states.unit, *entry)).copy()
             q[key][:, :, *map(slice, unit)] = kept
@@ -96,10 +92,6 @@ def _free_form(runner: FreeFormRunner, before: Frame, after: Frame, old: Arrays)
         q[key] = array + _padded(of_data, of_data.shape[:2] + array.shape[2:])
     weights = old[block.weights.key] if listed else np.ones((1, 1, *runner.states.unit))
     return {**old, **runner.defined(after, states | q), block.weights.key: weights}
-
-
-def _with_states(array: np.ndarray, count: int, repeat: bool) -> np.ndarray:
-    return np.concatenate([array, np.repeat(array[:1] * repeat, count - len(array), 0)])
 
 
 def _new_units(
@@ -133,7 +125,7 @@ def _padded(array: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.pad(array, [(0, new - old) for new, old in zip(shape, array.shape, strict=True)])
 
 
-class _NewEntries(Points):
+class _NewEntries(DenseMatrices):
     """F as a function of the Gaussian of the new entries, beside the fitted one of the others."""
 
     def __init__(
