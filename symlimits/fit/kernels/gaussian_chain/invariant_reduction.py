@@ -13,6 +13,7 @@ from ..linalg import inverse_cholesky, log_det_of_square
 
 # Of a dense block. Smaller ones take more levels and thinner products, larger ones more arithmetic.
 _BLOCK_ROWS = 32
+_UNCOUPLED = 1e-22  # a coupling that rounding would swallow, relative to the precision
 _BEFORE_ALONE = np.diag([1.0, 0.0])[..., None, None]  # of a stretch's two neighbours
 
 
@@ -38,6 +39,9 @@ def reduce_invariant(precision: InvariantPrecision, shift: np.ndarray) -> tuple[
     stride = max(1, _BLOCK_ROWS // size) + 1
     if length <= stride * 3 // 2:
         return _whole(precision, shift)
+    own = np.sqrt(np.minimum(left.diagonal(), first.diagonal()))
+    if (np.abs(coupling) < _UNCOUPLED * own * own[:, None]).all():
+        return _uncoupled(precision, shift)
 
     # The chain is: kept node, gap, kept node, ..., gap, kept node, and any tail. To the tail, a
     # last kept node that nothing couples to is the second neighbour.
@@ -91,6 +95,17 @@ def _whole(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray
     cov, nodes = whiten.T.dot(whiten), shift.transpose(2, 0, 1)
     nodes[:] = (cov @ nodes.reshape(len(cov), -1)).reshape(nodes.shape)
     return _sums(cov, len(shift)), float(log_det_of_square(whiten))
+
+
+def _uncoupled(precision: InvariantPrecision, shift: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each level raises the coupling to a power, so the nodes are soon too far apart to feel it."""
+    first, left, right, last, _ = precision
+    whiten = np.array([inverse_cholesky(b) for b in (first + right, left + right, left + last)])
+    covs, counts = whiten.mT @ whiten, np.array([1.0, shift.shape[2] - 2, 1.0])
+    for cov, nodes in zip(covs, (shift[..., :1], shift[..., 1:-1], shift[..., -1:]), strict=True):
+        nodes[:] = cov.dot(nodes.reshape(len(cov), -1)).reshape(nodes.shape)
+    sums = [covs[0], covs[2], np.einsum("n,nij->ij", counts, covs), 0 * first]
+    return np.array(sums), counts @ log_det_of_square(whiten)
 
 
 class _Stretches:

@@ -4,13 +4,14 @@ Where every density and statistic is quadratic in the latents and the data toget
 can be replaced by one Gaussian point with their mean and covariance.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
 
-from .....derive.expectations.rules import GaussianRule, in_canonical_order
-from .....expressions import Scope
+from .....derive.expectations.rules import ExpectationRule, GaussianRule, in_canonical_order
+from .....expressions import Scope, Slot, variables
 from .....lowering import Values, compiled
 from ....data.dataset import Chunk, repeats
 from ....expectations.posterior import Posterior, ScopePosterior
@@ -33,6 +34,17 @@ class StepMoments(NamedTuple):
     cov: np.ndarray
 
 
+@dataclass(frozen=True)
+class _OnePointRule(ExpectationRule):
+    """There is one point, so q's arrays are plain slots, and nothing is left to average."""
+
+    gaussian: GaussianRule
+
+    def mean_of(self, expr: sp.Expr) -> sp.Expr:
+        mean = self.gaussian.mean_of(expr)
+        return mean.xreplace({v: Slot(v.key, v.axes) for v in variables(mean) if v.random})
+
+
 class TwoMoments:
     """Each scope's latents and then its data are one vector. Built by `of`."""
 
@@ -43,6 +55,7 @@ class TwoMoments:
             used = {v for f in factors for v in (f.node, *f.variables) if v.random}
             self._data[scope] = in_canonical_order(*used - prior.unknowns)
             self._stacks[scope] = Stack([*latents.places, *self._data[scope]], setting.constants)
+        self._slots = {scope: _slots_of(stack) for scope, stack in self._stacks.items()}
         observed = tuple(f for f in graph.factors if f.node.observed and f.scope == Scope.STEP)
         self._log_density = compiled(sp.Add(*(factor.log_density for factor in observed)))
         self._quadratic = quadratic(observed, frozenset(self._stacks[Scope.STEP].places))
@@ -133,10 +146,17 @@ class TwoMoments:
         """From the moments of the posterior means, to which q's own covariance is added."""
         (mean, cov), latents = moments, slice(self._prior.stacks[scope].size)
         cov[latents, latents] += self._prior.of_sums(scope, q.sums) / max(count, 1)
-        stack = self._stacks[scope]
-        values = stack.split(mean[None, None]) | stack.blocks(cov[None, None])
-        rule = GaussianRule(frozenset(stack.places))
+        entries, (rule, places) = np.concatenate([mean, cov.ravel()]), self._slots[scope]
+        values = {key: entries[place] for key, place in places.items()}
         return ScopePosterior(np.array([[count]], float), values, count, rule)
+
+
+def _slots_of(stack: Stack) -> tuple[_OnePointRule, dict[str, np.ndarray]]:
+    """The rule, and where each of its slots lies in the mean followed by the covariance."""
+    places = np.arange(stack.size * (stack.size + 1)).reshape(-1, stack.size)
+    arrays = stack.split(places[0]) | stack.blocks(places[1:])
+    rule = _OnePointRule(GaussianRule(frozenset(stack.places)))
+    return rule, {Slot(key, ()).key: array for key, array in arrays.items()}
 
 
 def _moments(columns: list[np.ndarray], skipped: np.ndarray | tuple[()] = ()) -> StepMoments:
