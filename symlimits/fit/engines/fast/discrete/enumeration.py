@@ -60,3 +60,11 @@ class Enumeration(Engine[np.ndarray]):
         weights, evidence = normalise(np.broadcast_to(log_joint, (self.count, chunk.count)))
         scope_q = ScopePosterior(weights, {**data, **self.states}, chunk.count)
         return Posterior({Scope.POINT: scope_q}, evidence.sum(), per_point=evidence)
+
+    def recall(self, chunk: Chunk, context: Context[np.ndarray], state: ChunkState) -> Posterior:
+        """A single state, as in a regression, has all the weight whatever its log joint."""
+        if self.count > 1 or context.prepared is not None:
+            return super().recall(chunk, context, state)
+        data = {key: array[None] for key, array in chunk.values.items()}
+        scope_q = ScopePosterior(np.ones((1, chunk.count)), {**data, **self.states}, chunk.count)
+        return Posterior({Scope.POINT: scope_q}, np.nan)

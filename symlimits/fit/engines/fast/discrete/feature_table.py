@@ -11,10 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import sympy as sp
 
-from .....expressions import Entry, RandomSlot, Tensor, variables
+from .....expressions import Entry, RandomSlot, Tensor, open_array, variables
 from .....graph import sized
 from .....lowering import Compiled, Values
 from .....lowering.statistics import spelling
+from ....kernels.long_rows import block_length
 
 _upper_triangle = lru_cache(maxsize=16)(np.triu_indices)
 
@@ -30,6 +31,7 @@ class _FeatureRows(NamedTuple):
     shape: tuple[int, ...]
     rows: slice
     vector: str | None  # the key of that vector
+    power: tuple[str, int] | None  # the key of a vector, if the feature is that or its square
 
 
 class FeatureTable:
@@ -43,8 +45,8 @@ class FeatureTable:
             shape = sized(slot.axes, constants)
             size = math.prod(shape) if vector is None else shape[0] * (shape[0] + 1) // 2
             rows, self.width = slice(self.width, self.width + size), self.width + size
-            self._layout.append(_FeatureRows(slot.key, shape, rows, vector))
-        self._others = Compiled([f for f in features if not _outer_product_of(f)])
+            self._layout.append(_FeatureRows(slot.key, shape, rows, vector, _power_of(array)))
+        self._others = Compiled([f for f in features if not (_outer_product_of(f) or _power_of(f))])
 
     def count(self, data: Values) -> int:
         return len(data[next(iter(self._centres))])
@@ -52,8 +54,7 @@ class FeatureTable:
     def blocks(self, data: Values, most: int) -> Iterator[tuple[slice, np.ndarray]]:
         """At most about so many points, and their table. Each table overwrites the last."""
         count = self.count(data)
-        length = math.ceil(count / math.ceil(count / most))
-        length = (math.ceil(length / 8) | 1) * 8  # rows of a power of two would share cache lines
+        length = block_length(count, most)
         room = np.empty(self.width * length)
         for start in range(0, count, length):
             points = slice(start, min(start + length, count))
@@ -62,24 +63,27 @@ class FeatureTable:
             yield points, table
 
     def _fill(self, table: np.ndarray, data: Values) -> None:
-        """Outer products go straight into the table, which spares copying them."""
+        """The data and its products go straight into the table, which spares copying them."""
         values = dict(self._constants)
+        rooms = {own.power: table[own.rows].T for own in self._layout}
         for key, centre in self._centres.items():
-            values[key] = np.subtract(data[key], centre, order="F")
+            values[key] = np.subtract(data[key], centre, out=rooms.get((key, 1)), order="F")
+            if (key, 2) in rooms:
+                np.square(values[key], out=rooms[key, 2])
         others = iter(self._others(values))
-        for _, _, rows, vector in self._layout:
+        for _, _, rows, vector, power in self._layout:
             if vector:
                 columns, start = values[vector].T, rows.start
                 for first, column in enumerate(columns):
                     products = table[start : (start := start + len(columns) - first)]
                     np.multiply(columns[first:], column, out=products)
-            else:
+            elif not power:
                 table[rows] = np.reshape(next(others), (-1, rows.stop - rows.start)).T
 
     def packed(self, coefficients: Sequence[np.ndarray], states: int) -> np.ndarray:
         """(states, rows of the table), from the coefficient of each feature."""
         table = np.empty((states, self.width), order="F")  # faster in a product
-        for (_, shape, rows, vector), array in zip(self._layout, coefficients, strict=True):
+        for (_, shape, rows, vector, _), array in zip(self._layout, coefficients, strict=True):
             array = np.array(array, copy=None, ndmin=2 + len(shape))[:, 0]
             if vector is not None:
                 upper = _upper_triangle(shape[0])
@@ -90,7 +94,7 @@ class FeatureTable:
     def unpacked(self, sums: np.ndarray) -> dict[str, np.ndarray]:
         """Each feature's slot, from each state's sums of the table's rows."""
         values = {}
-        for key, shape, rows, vector in self._layout:
+        for key, shape, rows, vector, _ in self._layout:
             array = sums[:, rows]
             if vector is not None:
                 upper, packed = _upper_triangle(shape[0]), array
@@ -98,6 +102,13 @@ class FeatureTable:
                 array[:, upper[0], upper[1]] = array[:, upper[1], upper[0]] = packed
             values[key] = array.reshape(len(sums), 1, *shape)
         return values
+
+
+def _power_of(array: sp.Expr) -> tuple[str, int] | None:
+    indices, entry = open_array(array)
+    base, power = entry.as_base_exp()
+    whole = isinstance(base, Entry) and base.indices == indices and len(indices) == 1
+    return (base.base.key, int(power)) if whole and power in (1, 2) else None
 
 
 def _outer_product_of(array: sp.Expr) -> str | None:

@@ -36,6 +36,8 @@ from ....data.dataset import Chunk
 from ....data.encoding import has_many_states
 from ....data.sequences import by_scope
 from ....expectations.posterior import ScopePosterior
+from ....kernels.long_rows import block_length, combine, padded, products
+from ....kernels.state_weights import skipping_pays, weigh
 from ...base import Setting, Unsuited
 from ...stack import widest
 from .feature_table import FeatureTable, feature_slot
@@ -43,7 +45,6 @@ from .feature_table import FeatureTable, feature_slot
 # Expanded squares lose a digit for each factor of 10 in the terms that cancel.
 _LARGEST_TERM = 1e5
 _MOST_COEFFICIENTS = 2**24
-_LEAST_LOGIT = -300  # below it, exp and the products after it slow down on subnormal numbers
 PLAIN_ENTRIES = 2**19  # of one array over states, rows and columns, in a density as it is written
 # Of logits and features at once. Smaller blocks suit the cache, but make threads wait for Python.
 _BLOCK_ENTRIES, _BLOCK_POINTS = 3 * 2**17, 5500
@@ -124,17 +125,6 @@ def plain_logits(
     return logits
 
 
-def weigh(logits: np.ndarray) -> np.ndarray | float:
-    """Turns logits (states, points) into exp(logits - shift), in place, and gives the shift."""
-    if logits.min() > _LEAST_LOGIT and logits.max() < -_LEAST_LOGIT:
-        np.exp(logits, out=logits)
-        return 0.0
-    shift = logits.max(0) + 1  # exp takes a slow branch at exactly 0
-    logits -= shift
-    np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
-    return shift
-
-
 class NaturalForm:
     """Raises `Unsuited` for a density that does not split.
 
@@ -159,6 +149,7 @@ class NaturalForm:
         features, self._coefficients, self._as_written = split
         real = [variable for variable in data if variable.domain == "real"]
         self._constants = setting.constants | {_centre(v).key: means[v.key] for v in real}
+        self._is_real = len(real) == len(data)
         centres = {v.key: means[v.key] if v in real else 0.0 for v in data}
         self._table = FeatureTable(features, centres, self._constants)
         if self._table.width * max(states, 256) > _MOST_COEFFICIENTS:
@@ -197,7 +188,7 @@ class NaturalForm:
         The features are faster made again than kept.
         """
         blocks = self._table.blocks(data, self.block)
-        return np.sum([probs[:, rows].dot(features.T) for rows, features in blocks], axis=0)
+        return np.sum([products(probs[:, rows], features) for rows, features in blocks], axis=0)
 
     def independent_sums(
         self, coefficients: np.ndarray, chunk: Chunk, probes: np.ndarray | None = None
@@ -206,19 +197,26 @@ class NaturalForm:
 
         Also gives each point's log evidence, and its posterior means of the rows of `probes`.
         """
-        sums, evidence = np.zeros(coefficients.shape), np.empty(chunk.count)
+        factors, ones = padded(coefficients), np.ones(len(coefficients))
+        sums, evidence = np.zeros(factors.shape), np.empty(chunk.count)
         means = np.empty((0 if probes is None else len(probes), chunk.count))
+        # A sum of counts or of masks can consist of tiny weights alone, so there all must stay.
+        skip = self._is_real and chunk.weights is None
+        room = np.empty(len(factors) * block_length(chunk.count, self.block))
         for rows, features in self._table.blocks(chunk.values, self.block):
-            weights = coefficients @ features
-            shift = weigh(weights)
-            total = np.ones(len(weights)) @ weights
-            evidence[rows] = np.log(total) + shift
+            logits = room[: len(factors) * features.shape[1]].reshape(len(factors), -1)
+            combine(factors, features, out=logits)
+            weights = logits[: len(ones)]
+            if skip and not rows.start:
+                skip = skipping_pays(weights)
+            shift, total = weigh(weights, skip), ones @ weights
+            evidence[rows] = np.log(total) if shift is None else np.log(total) + shift
             if probes is not None:
                 means[:, rows] = probes @ weights / total
             smaller = weights if len(weights) < len(features) else features
             smaller *= (1 if chunk.weights is None else chunk.weights[rows]) / total
-            sums += weights.dot(features.T)
-        return sums, evidence, means
+            sums += products(logits, features)
+        return sums[: len(ones)], evidence, means
 
     def scope_q(self, sums: np.ndarray, states: Values, count: float) -> ScopePosterior:
         """From each state's weighted sums of the features."""
