@@ -79,14 +79,14 @@ def optimise(
     if options.max_iter and options.tol != 0 and not interrupted:
         found += maximise.diagnose(estimate.values, estimate)
     if not any(diagnostic.kind is Kind.NO_FINITE_MAXIMUM for diagnostic in found):
-        found = [*outcome.shortfall(run, options), *found]
+        found = [*outcome.shortfall(run, maximise, options), *found]
     found += outcome.edges(run, maximise)
     return Outcome(run, held, tuple(found), interrupted)
 
 
 def _description(estimate: Estimate) -> str:
     error = f" F rests on numeric integrals, and its error is about {estimate.error:.1e}."
-    return (estimate.problem.engine.description + error * (estimate.error > 1e-8)).strip()
+    return (estimate.problem.engine.description + (error if estimate.error > 1e-8 else "")).strip()
 
 
 def _differs(best: Outcome, options: Options, limit: float) -> bool:

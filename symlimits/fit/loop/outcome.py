@@ -52,10 +52,11 @@ def defect(run: Run) -> Diagnostic:
     )
 
 
-def shortfall(run: Run, options: Options) -> Iterator[Diagnostic]:
+def shortfall(run: Run, maximise: Maximiser, options: Options) -> Iterator[Diagnostic]:
     """Why the run has not converged, unless that was asked for or is a defect."""
     if run.stop is Stop.CONVERGED:
-        yield from no_finite_maximum(run.ends.infinite)
+        run_off = maximise.floors.run_off(run.estimate.params)
+        yield from no_finite_maximum(run.ends.infinite) or no_finite_maximum(run_off)
     if run.stop in (Stop.CONVERGED, Stop.DEFECT) or (run.stop, options.tol) == (Stop.MAX_ITER, 0):
         return
     why = _ADVICE.get(run.stop, run.breakdown)

@@ -217,28 +217,30 @@ def _mean_log_prior(prior: Factor) -> tuple[str, Compiled]:
 
 
 def _prior_at(prior: Factor, values: Values, mean: np.ndarray, var: np.ndarray) -> list[Any]:
+    """For each point: the mean of log p, and its two derivatives (N, H)."""
     key, compiled = _mean_log_prior(prior)
     value, *slopes = compiled({**values, prior.node.key: mean, key: var})
-    return [np.broadcast_to(value, len(mean)).sum(), *(s + 0 * mean for s in slopes)]
+    return [np.broadcast_to(value, len(mean)), *(s + 0 * mean for s in slopes)]
 
 
-def _moments(prior: Factor, q_by_scope: ScopePosteriors) -> tuple[np.ndarray, np.ndarray]:
-    mean, arrays = mean_slot(prior.node), q_by_scope[Scope.POINT].values
-    return arrays[mean.key][0], arrays[covariance(mean, mean).key][0]
+def _moments(prior: Factor, q_by_scope: ScopePosteriors) -> tuple[np.ndarray, ...]:
+    """Each point's weight (N,), and the mean (N, H) and the covariance (N, H, H) of its q."""
+    mean, q = mean_slot(prior.node), q_by_scope[Scope.POINT]
+    return q.weights.sum(0), q.values[mean.key][0], q.values[covariance(mean, mean).key][0]
 
 
 def _slopes(prior: Factor, values: Values, q_by_scope: ScopePosteriors) -> list[Any]:
     """Sums over points of log p, of its gradient in B, and roughly of its curvature."""
     if mean_slot(prior.node).key not in q_by_scope[Scope.POINT].values:
         return []  # any other q could not follow the latent
-    mean, cov = _moments(prior, q_by_scope)
+    weights, mean, cov = _moments(prior, q_by_scope)
     var = cov.diagonal(axis1=1, axis2=2)
-    value, slope, bend = _prior_at(prior, values, mean, var)
-    curvature = -bend.T @ (mean**2 + var)
-    np.fill_diagonal(curvature, -np.sum(bend * mean**2, 0))
-    return [value, slope.T @ mean + (bend.T[:, None] @ cov.transpose(1, 0, 2))[:, 0], curvature]
+    value, slope, bend = (part.T * weights for part in _prior_at(prior, values, mean, var))
+    curvature = -bend @ (mean**2 + var)
+    np.fill_diagonal(curvature, -np.vecdot(bend, mean.T**2))
+    return [value.sum(), slope @ mean + (bend[:, None] @ cov.transpose(1, 0, 2))[:, 0], curvature]
 
 
 def _value(prior: Factor, values: Values, matrix: np.ndarray, q_by_scope: ScopePosteriors) -> float:
-    mean, cov = _moments(prior, q_by_scope)
-    return _prior_at(prior, values, mean @ matrix.T, np.vecdot(matrix @ cov, matrix))[0]
+    weights, mean, cov = _moments(prior, q_by_scope)
+    return weights @ _prior_at(prior, values, mean @ matrix.T, np.vecdot(matrix @ cov, matrix))[0]

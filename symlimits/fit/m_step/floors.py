@@ -10,6 +10,7 @@ import sympy as sp
 from ...expressions import Delta, Inverse, Param, entries_of, open_array, variable_of, variables
 from ...expressions.special import logbeta, loggamma, logmultigamma
 from ...graph import Factor, Graph, Node, sized
+from ...graph.intervals import interval_slots
 from ...lowering import Values
 from ..data.sequences import by_scope
 from ..data.summary import DataSummary
@@ -21,6 +22,7 @@ _LAST_DIGITS = 1e-14  # of a value: a smaller standard deviation is mostly round
 _ROWS, _WIDEST = 200, 50  # of a design, to measure its units and its condition
 _RANGES = {"positive": (1e-150, 1e150), "unit": (1e-13, 1 - 1e-13)}
 _LEAST_CONCENTRATION, _LARGEST_SHAPE = 1e-6, 1e7
+_RUN_OFF = 1e12  # a variance, relative to that of the data
 
 
 class Link(NamedTuple):
@@ -118,6 +120,7 @@ class Floors:
         self._domains = {name: _domain(graph, p) for name, p in graph.params.items()}
         self._conditions: dict[str, float] = {}
         self.usual: dict[str, np.ndarray] = {}  # of each matrix: a value that the data would feel
+        self._of_censored = [k for k in _links(graph) if k.node in summary.censored and k.power > 0]
         for link in _links(graph):
             units = _units(graph, link.node, summary, sizes)
             rounding = np.maximum((_LAST_DIGITS * units.distance) ** 2, 1e-150)
@@ -142,6 +145,19 @@ class Floors:
         self._conditions[name] = _CONDITION * max(np.linalg.eigvalsh(correlations)[0], 1e-4)
         if root.shape[-2] > 1:
             self.usual[name] = usual if link.power > 0 else np.linalg.inv(usual)
+
+    def run_off(self, params: Values) -> dict[str, np.ndarray]:
+        """The entries that make a censored node far wider than all the ends of its intervals.
+
+        Where each interval has an open end, the likelihood can rise with the variance for ever.
+        """
+        found, summary = {}, self.summary
+        for node, parameter, _, factor, power, exponential in self._of_censored:
+            low, high = (summary.sample.values[end.key] for end in interval_slots(node)[:2])
+            value = np.exp(params[parameter.name]) if exponential else params[parameter.name]
+            most = _RUN_OFF * (np.max(summary.variances[node.key]) or 1.0)
+            found[parameter.name] = (factor * value**power > most) & np.isinf(high - low).all()
+        return found
 
     def project(self, name: str, value: np.ndarray) -> np.ndarray:
         """The nearest allowed value, which for a variance is also the best one."""

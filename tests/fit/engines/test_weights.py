@@ -84,3 +84,15 @@ def test_weights_equal_repeated_rows_and_each_point_has_its_own_f(engine, net, g
     each = e_step(net, engine, data(range(16)), params, detailed=True)[0].per_point
     alone = e_step(net, engine, data([6, 6]), params)[1]["figures"][0]
     assert each[6] == pytest.approx(alone, abs=1e-8)
+
+
+def test_the_unmixing_of_sparse_sources_heeds_the_weights():
+    net, rng = sl.models.sparse_coding(), np.random.default_rng(1)
+    y, weights = rng.laplace(size=(30, 2)) @ rng.normal(size=(2, 3)), np.arange(30) % 4
+    options = {"dims": {"H": 2}, "posterior": "gaussian", "max_iter": 4, "tol": 0, "rng": 0}
+    options["init"] = net.fit(y, **options).params
+    weighted, repeated = (
+        net.fit(y, weights=weights, **options),
+        net.fit(y.repeat(weights, 0), **options),
+    )
+    assert weighted.history["free_energy"] == pytest.approx(repeated.history["free_energy"], 1e-5)

@@ -213,9 +213,15 @@ def gamma_mixed(name):
 RNG = np.random.default_rng(0)
 TIMES, EVEN = np.array([3.0, 8, 8, 15, 40]), RNG.binomial(8, 0.5, 80)
 INPUT = RNG.normal(size=(15, 4))
+IS_LATE = np.median(TIMES) < TIMES
 AT_INFINITY = {
     "all censored": (sl.Weibull(positive("k"), positive("s")), sl.interval(TIMES, np.inf), "s"),
     "all below": (sl.Normal(P("m"), var=1), sl.interval(-np.inf, TIMES), "m"),
+    "one-sided intervals that contradict each other": (
+        sl.Logistic(P("m"), positive("s")),
+        sl.interval(np.where(IS_LATE, TIMES, -np.inf), np.where(IS_LATE, np.inf, TIMES)),
+        "s",
+    ),
     "no overdispersion": (sl.Poisson(positive("m") * gamma_mixed("k")), EVEN, "k"),
     "a ridge": (
         sl.Poisson(sl.latent("u", sl.Gamma(positive("k"), rate=positive("r")))),
