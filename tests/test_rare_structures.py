@@ -166,3 +166,9 @@ def test_a_report_states_the_log_prior():
     weights = sl.param("w", 2, prior=sl.Normal(0, var=7))
     report = observing(sl.Normal(weights @ sl.input("x", 2), var=1)).report().to_markdown()
     assert "{14}" in report.split("The log prior is")[1].split("$$")[1]
+
+
+def test_the_derivative_of_a_series_entropy_does_not_print_as_a_power():
+    scale = positive("s")
+    slope = observing(sl.Poisson(positive("r", sl.dims("D")) * scale)).limit().diff(scale)
+    assert "entropy[Poisson]^(1)(" in str(slope) and "**" not in str(slope)

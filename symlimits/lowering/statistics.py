@@ -56,9 +56,10 @@ def _is_open(expr: sp.Expr) -> bool:
     return any(isinstance(variable, Param | FunctionSymbol) for variable in variables(expr))
 
 
-def statistics_in(*arrays: sp.Expr) -> list[Statistic]:
+@lru_cache(maxsize=4096)
+def statistics_in(*arrays: sp.Expr) -> Sequence[Statistic]:
     found = {v for array in arrays for v in variables(array) if isinstance(v, Statistic)}
-    return sorted(found, key=lambda statistic: statistic.key)
+    return tuple(sorted(found, key=lambda statistic: statistic.key))
 
 
 @lru_cache(maxsize=4096)

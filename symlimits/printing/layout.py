@@ -63,7 +63,7 @@ class Layout:
         self.shift = shift
 
     def __call__(self, expr: sp.Basic) -> Node:
-        if hasattr(expr, "orders") and expr.source.guess is None:
+        if hasattr(expr, "orders") and getattr(expr.source, "guess", True) is None:
             return self._entropy(expr)
         if prints_itself(expr) or isinstance(expr, _NAMESAKES):
             return foreign(expr, self)
@@ -367,9 +367,11 @@ class Layout:
         """One that is a series or an integral goes by the name of its family."""
         name = call.source.name
         head: Node = Script(Atom(r"\mathcal{H}", "H"), (Atom(latex_word(name), name, "word"),))
-        head = Atom(name, f"entropy[{name}]", "word") if self.names.typed else head
-        if any(call.orders):
-            head = above(head, Fence("(", number(",".join(map(str, call.orders)))))
+        orders = ",".join(map(str, call.orders)) if any(call.orders) else ""
+        if self.names.typed:  # there a superscript would read as a power
+            head = Atom(name, f"entropy[{name}]" + (f"^({orders})" if orders else ""), "word")
+        elif orders:
+            head = above(head, Fence("(", number(orders)))
         return self._apply(head, *call.args) if call.args else head
 
     def _Expect(self, mean: ex.Expect) -> Node:

@@ -172,7 +172,9 @@ class Floors:
     def ends(self, name: str) -> tuple[Any, Any]:
         """The least and the greatest value of each entry, for a parameter that is no matrix."""
         least, most = self._domains[name]
-        low, high = self._ranges.get(name, (least, most))
+        if name not in self._ranges:
+            return least, most
+        low, high = self._ranges[name]
         return np.minimum(np.maximum(low, least), most), np.minimum(np.maximum(high, least), most)
 
     def _lifted(self, name: str, matrix: np.ndarray, margin: float) -> np.ndarray:

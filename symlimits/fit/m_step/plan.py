@@ -1,5 +1,6 @@
 """All that a fit derives before it sees a number. It is kept for the network's next fit."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -63,7 +64,7 @@ class Plan:
         self._exported = [*map(derive.energy, graph.factors), *exported]
 
     @cached_property
-    def for_exports(self) -> list[Statistic]:
+    def for_exports(self) -> Sequence[Statistic]:
         """The statistics that a scale mixture's exports take. They are not the fit's own."""
         if all(node.domain != "positive" for node in self.graph.latents):
             return []

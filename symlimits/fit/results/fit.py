@@ -1,6 +1,6 @@
 """What a fit gives back."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
@@ -166,7 +166,7 @@ def _of_the_stationary_limit(estimate: Estimate) -> dict[str, Any]:
         return {}
 
 
-def _measured(estimate: Estimate, statistics: list[Statistic]) -> dict[str, Any]:
+def _measured(estimate: Estimate, statistics: Sequence[Statistic]) -> dict[str, Any]:
     """By name. Those that no step of the fit has needed take one more pass."""
     known = estimate.in_full | implied(statistics, estimate.in_full)
     values = estimate.with_statistics(statistics, known)
