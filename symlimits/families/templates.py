@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import sympy as sp
 
-from ..expressions import Slot, Variable, variables
+from ..expressions import Dim, Slot, Variable, variables
 from ..expressions.powers import build, replaced
 from ..expressions.special import softplus
 from ..lowering import Lowerer, Value
@@ -116,13 +116,18 @@ class Template(sp.Atom):
         exact = (sp.sympify(value, strict=True) for value in values)
         return replaced(self.expr, dict(zip(self.symbols, exact, strict=True)))
 
-    def code(self, outer: Lowerer) -> str:
-        """It as a Python lambda, in the block that `outer` writes."""
+    def code(self, outer: Lowerer, arguments: Sequence[sp.Expr] = ()) -> str:
+        """It as a Python lambda, in the block that `outer` writes.
+
+        A dim among the `arguments` that it will be called with can be the length of a sum in it.
+        """
         names = {s: outer.block.unused_name(f"a{n}") for n, s in enumerate(self.symbols)}
         block = _OneExpression()
         block.taken = outer.block.taken
         inner = Lowerer(outer.backend, block, names, lambda symbol: False)
         inner.bound, inner.like = outer.bound, outer.like
+        pairs = zip(self.symbols, arguments, strict=False)
+        inner.sizes = {symbol: outer.size(dim) for symbol, dim in pairs if isinstance(dim, Dim)}
         inner.helper = outer.helper  # type: ignore[method-assign]
         body = inner.array(for_networks(self.expr))
         return outer.block.emit(f"lambda {', '.join(names.values())}: {body}")

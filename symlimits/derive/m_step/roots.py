@@ -27,7 +27,7 @@ class FallingRoot(Formula):
     def _lower(self, lowerer: Lowerer) -> Value:
         (template, *arguments), x = self.args, _FROM_FREE[self._domain]
         others = template.symbols[1:]
-        function = Template(template(x, *others), (_FREE, *others)).code(lowerer)
+        function = Template(template(x, *others), (_FREE, *others)).code(lowerer, (x, *arguments))
         call = f"{lowerer.helper('falling_root')}({function}{', {}' * len(self.args)})"
         zero = lowerer.emit(lowerer.floats("0.0"), ())
         free = lowerer.combine(call, zero, *map(lowerer.lower, arguments))
