@@ -172,3 +172,28 @@ def test_the_derivative_of_a_series_entropy_does_not_print_as_a_power():
     scale = positive("s")
     slope = observing(sl.Poisson(positive("r", sl.dims("D")) * scale)).limit().diff(scale)
     assert "entropy[Poisson]^(1)(" in str(slope) and "**" not in str(slope)
+
+
+def mixing_share(b):
+    """A fit of y = 2t + noise that stays at t ~ Beta(0.5, b), and the true log-likelihood."""
+    share = sl.latent("t", sl.Beta(0.5, positive("b")))
+    net, y = observing(sl.Normal(2 * share, var=0.1)), np.array([0.1, 1.2, 2.3])
+
+    def likelihood(t, y):
+        return stats.norm.pdf(y, 2 * t, 0.1**0.5)
+
+    masses = [integrate.quad(likelihood, 0, 1, v, weight="alg", wvar=(-0.5, b - 1))[0] for v in y]
+    return at(net, y, {"b": b}), np.log(masses).mean() - special.betaln(0.5, b)
+
+
+@pytest.mark.parametrize("b", [0.9, 0.5, 0.35])
+def test_a_latent_share_may_have_a_pole_at_one(b):
+    fit, want = mixing_share(b)
+    assert fit.log_likelihood == pytest.approx(want, abs=10 * 1e-16**b + 1e-9)
+
+
+def test_a_pole_that_floats_cannot_resolve_is_reported_with_its_error():
+    with pytest.warns(sl.ConvergenceWarning, match="Quadrature left an error") as said:
+        fit, want = mixing_share(0.1)
+    stated = float(str(said[0].message).split("about ")[1].split()[0])
+    assert stated / 10 < abs(fit.log_likelihood - want) < stated

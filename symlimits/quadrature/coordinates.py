@@ -61,6 +61,8 @@ class IntervalMap(NamedTuple):
                 put(between, width * share * (1 - share), np.sign(x) * (2 * share - 1))
             else:
                 values = np.where(x > 0, high - width * share, low + width * share)
+                # No value may round to an end, since a density can have a pole there.
+                values = np.clip(values, np.nextafter(low, high), np.nextafter(high, low))
                 put(between, values, np.log(width) - np.abs(x) - 2 * np.log(1 + near))
         if known.any():
             put(known, *((0.0, -x) if slopes else (low, log_normal_density(x))))

@@ -13,12 +13,12 @@ from ....derive.posterior.kinks import is_smooth, kinks
 from ....derive.posterior.unknowns import Unknowns
 from ....expressions import Term, degree, holds, separate, variables
 from ....expressions.special import softplus
-from ....graph import sized
+from ....graph import Node, sized
 from ....lowering import Values, compiled
 from ....quadrature.coordinates import IntervalMap
 from ....quadrature.grids import POSSIBLE, TOLERANCES, Grid, first_nodes, integrate
 from ....quadrature.modes import around_all_modes
-from ..states import joint_values, state_table
+from ..states import joint_values, normalise, state_table
 from .frame import Arrays, Frame, with_axes
 
 # From the nodes' values, with the axes (states, rows, ...), to an array (states, rows, *unit).
@@ -30,6 +30,7 @@ _MOST_COMMON_NODES = 300
 _STATES_IN_ALL, _STATES_OF_A_ROW = 2**18, 2500
 _IF_ROUGH = 8  # times the usual budget of states, where that leaves a large error
 _NEGLIGIBLE = 1e-15
+_BEYOND_FLOATS = 20  # a pole at 1 can hide so many times the mass that the last float gets
 _MOST_ENTRIES = 2**25  # of one array over states, rows and columns
 
 
@@ -186,6 +187,7 @@ class BlockStates:
         if grid is None or grid.centre.shape[1:-1] not in (batch, common):
             grid = Grid.standard(common if self._may_share else batch, self.dimension)
         log_jacobian = np.zeros(())
+        at_one: dict[Node, np.ndarray] = {}  # the nodes of the grid that floats cannot tell from 1
 
         def log_integrand(x: np.ndarray) -> np.ndarray:
             nonlocal log_jacobian
@@ -198,6 +200,8 @@ class BlockStates:
                 states[own(node).key] = mapped.values.swapaxes(0, 1).reshape(
                     -1, *x.shape[2:-1], *shape
                 )
+                if node.domain == "unit":
+                    at_one[node] = (mapped.values > 1 - 2e-16).reshape(*x.shape[:-1], -1).any(-1)
                 start = stop
             found = log_weight(states)
             found = found.reshape(batch[0], len(x), *found.shape[1:]).swapaxes(0, 1)
@@ -222,6 +226,8 @@ class BlockStates:
             frame.is_hasty = False
             log_terms, log_widths, grid, error = integrate(log_integrand, wider or grid, *limits)
             error = error + lost
+        for mask in (mask for mask in at_one.values() if mask.any()):
+            error = error + _BEYOND_FLOATS * np.sum(normalise(log_terms)[0] * mask, 0)
         shares = np.exp(log_terms.max(0) - np.maximum(log_terms.max((0, 1)), POSSIBLE))
         log_widths = log_widths + log_jacobian
         error = np.max(error * shares, 0)
