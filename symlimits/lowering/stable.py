@@ -68,19 +68,21 @@ class logit_entropy(Special):
         return softplus.number(-abs(args[0])) + abs(args[0]) * sigmoid.number(-abs(args[0]))
 
 
+_TINY = sp.Rational(1, 10**30)
 _LOG_GAMMAS, _PSIS = (loggamma, logbeta, logmultigamma), (polygamma, multipolygamma)
 
 
 def by_gammas(call: sp.Function, guarded: bool = False) -> sp.Expr:
     """log Γ_D(a), or a derivative of it, as a sum over log Γ(a - j/2).
 
-    Beyond its pole log Γ is finite again. If `guarded`, the sum stays infinite there.
+    Beyond its pole log Γ is finite again. If `guarded`, the sum stays infinite there, and its
+    derivative all but so, or an equation in it would have false roots.
     """
     *order, a, size = call.args
     j = fresh(size)
     x = a - j / 2
     if order:
-        return Total(polygamma(*order, x), j)
+        return Total(polygamma(*order, sp.Max(x, _TINY, evaluate=False) if guarded else x), j)
     terms = Total(loggamma(sp.Max(x, 0, evaluate=False) if guarded else x), j)
     return size * (size - 1) * sp.log(sp.pi) / 4 + terms
 

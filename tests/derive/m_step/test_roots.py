@@ -105,3 +105,16 @@ def test_the_m_step_of_a_bound_is_the_multiplicative_update():
     wanted = W * ((y / (geometric @ W.T)).T @ geometric) / (shape / rate).sum(0)
     np.testing.assert_allclose(fit.params["W"], wanted, 0.03)  # the first E-step is a rough one
     assert_monotone(net.fit(y, init={"W": W}, max_iter=15, tol=0))
+
+
+@pytest.mark.parametrize(("size", "df"), [(3, 4.5), (7, 6.6), (12, 34.0)])
+def test_a_wisharts_degrees_of_freedom_are_no_root_beyond_the_poles(size, df):
+    net, scale = sl.Network(sl.observed("y", sl.Wishart(positive + 4, sl.eye(D)))), np.eye(size)
+    y = stats.wishart(df, scale).rvs(100, random_state=0)
+    best = optimize.minimize_scalar(
+        lambda v: -stats.wishart(v, scale).logpdf(y.T).sum(), bounds=(size - 1 + 1e-6, 99)
+    )
+    fit, update = net.fit(y, init={"t": 50}, accelerate=False), net.m_step()["t"]
+    exported = (export(update)(D=size, **fit.statistics) for export in (sl.to_numpy, sl.to_mpmath))
+    for found in (fit.params["t"], *exported):
+        assert float(found) + 4 == pytest.approx(best.x, rel=1e-5)
