@@ -45,7 +45,10 @@ class LinearGaussian(Engine[np.ndarray]):
         random = frozenset([*graph.nodes.values(), *graph.inputs.values()])
         is_plain = not (discrete or self.filled or graph.masked)
         self._condensable = is_plain and needs_two_moments(setting, random, _FARTHEST)
-        self._centres = summary.means
+        # Where the means lie within a standard deviation of 0, nothing cancels without centring.
+        self._centres = {
+            k: m * np.any(m**2 > summary.variances[k]) for k, m in summary.means.items()
+        }
 
     def condense(self, dataset: Dataset) -> Dataset:
         """D + 1 points with the mean and covariance of D columns of data serve just as well."""
@@ -132,7 +135,10 @@ def _simplex(dimension: int) -> np.ndarray:
 
 def _raw_moments(centres: dict[Variable, np.ndarray], chunk: Chunk, _: None) -> tuple[list, None]:
     """The weighted sums of the centred rows, and of their outer products."""
-    blocks = [(chunk.values[v.key] - c).reshape(chunk.count, -1) for v, c in centres.items()]
+    arrays = (
+        chunk.values[v.key] - c if c.any() else chunk.values[v.key] for v, c in centres.items()
+    )
+    blocks = [array.reshape(chunk.count, -1) for array in arrays]
     centred = np.hstack(blocks) if len(blocks) > 1 else blocks[0]
     weighted = centred if chunk.weights is None else centred * chunk.weights[:, None]
     return [np.ones(chunk.count).dot(weighted), weighted.T.dot(centred)], None

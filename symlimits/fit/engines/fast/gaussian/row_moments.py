@@ -62,7 +62,12 @@ def _row_moments(stack: Stack, chunk: Chunk) -> list[Arrays]:
         cov[..., n, n:] = cov[..., n:, n] = products.T
     variances = stack.blocks(cov * np.eye(stack.size))
     diagonal = {key: array if array.any() else array[:, :1] for key, array in variances.items()}
-    return [stack.split(means.T), stack.blocks(cov), diagonal]
+    return [stack.split(means.T), _points_last(stack.blocks(cov)), _points_last(diagonal)]
+
+
+def _points_last(arrays: Arrays) -> Arrays:
+    """Copies of arrays (1, points, ...) that are a matrix over entries and points in memory."""
+    return {key: np.moveaxis(np.moveaxis(a, 1, -1).copy(), -1, 1) for key, a in arrays.items()}
 
 
 class _OnMoments(ByPoint):
