@@ -14,6 +14,7 @@ import numpy as np
 import sympy as sp
 
 from ...expressions import Param
+from ...expressions.symbols import DISCRETE_DOMAINS
 from ...graph import Graph
 from ..engines.base import StepHints
 from ..m_step.maximiser import Maximiser
@@ -31,6 +32,7 @@ _FAR = 3.0  # in natural units
 _SATURATED = 15.0  # in natural units
 _LOPSIDED = 0.1
 _FLAT, _RIDGE = 1e-3, 1e-6  # of F: the gain of the way so far, and the loss that a ridge may show
+_EXTREME, _SHAKE, _FELT = 1e10, 1e-12, 0.01  # a value, a relative move, and nats in all the data
 _UNBOUNDED = 0.3  # nats. Each point on a collapsed component loses 1.15 to a tenfold variance
 
 
@@ -170,8 +172,8 @@ def _holds_up(around: Surroundings, way: np.ndarray) -> bool:
 
 
 def collapsed(estimate: Estimate, maximise: Maximiser) -> Masks:
-    """The variances at their floor below which the likelihood would grow without bound."""
-    found, params = Masks(), estimate.params
+    """The entries beyond which the likelihood would grow without bound. Most are at a floor."""
+    found, params = spikes(estimate, maximise), estimate.params
     for name in maximise.bijectors:
         if (reached := at_floor(estimate, maximise, name)).any():
             raised = maximise.allowed(name, maximise.floors.raised(name, params[name], 10))
@@ -183,6 +185,26 @@ def collapsed(estimate: Estimate, maximise: Maximiser) -> Masks:
                     break
             found |= {name: reached} if is_lower else {}
     return found
+
+
+def spikes(estimate: Estimate, maximise: Maximiser) -> Masks:
+    """Extreme parameters that leave F to the last digits of the data and of the other parameters.
+
+    A density can narrow onto one point through a parameter that has no floor, such as a shape.
+    """
+    params, problem, found = estimate.params, estimate.problem, Masks()
+    for p in (p for p in problem.plan.learned if p.domain == "positive"):
+        nodes = (factor.node for factor in problem.plan.graph.using(p))
+        is_density = any(node.observed and node.domain not in DISCRETE_DOMAINS for node in nodes)
+        is_extreme = (params[p.name] > _EXTREME) | (params[p.name] < _EXTREME**-2)
+        if is_density and is_extreme.any() and not maximise.floors.has_floor(p.name):
+            found[p.name] = np.asarray(is_extreme)
+    if not found:
+        return found
+    rng, free = np.random.default_rng(0), maximise.bijectors
+    shaken = {n: params[n] * (1 + _SHAKE * rng.uniform(1, 2, np.shape(params[n]))) for n in free}
+    change = estimate.moved(params | shaken).free_energy - estimate.moved(params).free_energy
+    return found if abs(change) * problem.setting.summary.dataset.count > _FELT else {}
 
 
 def at_floor(estimate: Estimate, maximise: Maximiser, name: str) -> np.ndarray:

@@ -90,6 +90,9 @@ def edges(run: Run, maximise: Maximiser) -> Iterator[Diagnostic]:
         reached = at_floor(estimate, maximise, name) | run.ends.floors.get(name, False)
         if not others and scope is Scope.NEXT and not estimate.counts[scope]:
             uninformed.append(name)
+        elif name in unbounded and not reached.any():
+            what = f"{entries(name, unbounded[name])} has narrowed a density to the last digits"
+            yield Diagnostic(Kind.NO_FINITE_MAXIMUM, what + _UNBOUNDED)
         elif reached.any():
             why = _UNBOUNDED if name in unbounded else _BOUNDED
             why = why if others else _FLOORS.get(scope, why).format(name=name)

@@ -166,6 +166,9 @@ class Floors:
         low, high = self.ends(name)
         return np.minimum(np.maximum(value, low), high)
 
+    def has_floor(self, name: str) -> bool:
+        return name in self._ranges
+
     def is_matrix(self, name: str) -> bool:
         return self._params[name].domain == "spd"
 

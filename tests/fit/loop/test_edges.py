@@ -286,3 +286,20 @@ def test_a_shape_that_grows_without_end_keeps_the_digits_of_the_likelihood(form)
     net = sl.Network(sl.observed("y", sl.Poisson(sl.param("m", (), "positive") * frailty)))
     best = stats.poisson(counts.mean()).logpmf(counts).mean()
     assert best - 1e-6 < net.fit(counts, rng=0).log_likelihood < best + 3e-8
+
+
+SPIKES = {
+    "Weibull": (sl.Weibull, 1, 300, [2, 50], [3, 299]),
+    "log-normal": (lambda a, b: sl.LogNormal(a, log_var=b), 1, 3e4, [1, 10], [0.4, 0.1]),
+    "beta": (sl.Beta, 50, 0.9, [3, 900], [50, 100]),
+}
+
+
+@pytest.mark.parametrize("kind", SPIKES)
+def test_a_component_that_narrows_onto_one_point_has_not_converged(kind):
+    family, shrink, outlier, a, b = SPIKES[kind]
+    z = sl.latent("z", sl.Categorical(P("pi", 2, "simplex")))
+    y = np.append(np.random.default_rng(0).gamma(3, 1, 60) / shrink, outlier)
+    net = observing(family(positive("a", 2)[z], positive("b", 2)[z]))
+    fit, said = fitted(net, y, init={"pi": [0.9, 0.1], "a": a, "b": b})
+    assert not fit.converged and said
