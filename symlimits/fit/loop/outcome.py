@@ -55,7 +55,8 @@ def defect(run: Run) -> Diagnostic:
 def shortfall(run: Run, maximise: Maximiser, options: Options) -> Iterator[Diagnostic]:
     """Why the run has not converged, unless that was asked for or is a defect."""
     if run.stop is Stop.CONVERGED:
-        run_off = maximise.floors.run_off(run.estimate.params)
+        far, learned = maximise.floors.run_off(run.estimate.params), maximise.bijectors
+        run_off = {name: far[name] & learned[name].free for name in far if name in learned}
         yield from no_finite_maximum(run.ends.infinite) or no_finite_maximum(run_off)
     if run.stop in (Stop.CONVERGED, Stop.DEFECT) or (run.stop, options.tol) == (Stop.MAX_ITER, 0):
         return

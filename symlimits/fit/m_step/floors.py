@@ -147,15 +147,17 @@ class Floors:
             self.usual[name] = usual if link.power > 0 else np.linalg.inv(usual)
 
     def run_off(self, params: Values) -> dict[str, np.ndarray]:
-        """The entries that make a censored node far wider than all the ends of its intervals.
+        """The entries that have gone so far that F no longer shows where they are heading.
 
+        Those are shapes near their ceiling, and variances far wider than a censored node's data.
         Where each interval has an open end, the likelihood can rise with the variance for ever.
         """
-        found, summary = {}, self.summary
+        positive = (name for name, own in self._params.items() if own.domain == "positive")
+        found = {name: params[name] > self._domains[name][1] / 10 for name in positive}
         for node, parameter, _, factor, power, exponential in self._of_censored:
-            low, high = (summary.sample.values[end.key] for end in interval_slots(node)[:2])
+            low, high = (self.summary.sample.values[end.key] for end in interval_slots(node)[:2])
             value = np.exp(params[parameter.name]) if exponential else params[parameter.name]
-            most = _RUN_OFF * (np.max(summary.variances[node.key]) or 1.0)
+            most = _RUN_OFF * (np.max(self.summary.variances[node.key]) or 1.0)
             found[parameter.name] = (factor * value**power > most) & np.isinf(high - low).all()
         return found
 

@@ -226,7 +226,7 @@ AT_INFINITY = {
     "a ridge": (
         sl.Poisson(sl.latent("u", sl.Gamma(positive("k"), rate=positive("r")))),
         EVEN,
-        "k and r",
+        "k",  # and r too, unless k has come near its ceiling before the ridge was seen
     ),
     "light tails": (
         sl.Normal(P("m"), var=positive("s") / gamma_mixed("nu")),
